@@ -1,0 +1,29 @@
+/// @file
+/// Derivatives of any order, and gradients summed over samples.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <initializer_list>
+#include <pullback/gradients.hpp>
+#include <pullback/tensor.hpp>
+#include <vector>
+
+namespace pullback {
+
+/// The derivative of `y` by `x`, itself differentiable. The graph is kept.
+///
+/// `x` is a parameter, a variable or any tracked tensor on the way to `y`; anything else throws. `y` must have one
+/// element unless a `seed` of its shape is given, and then the result is the derivative of Σ seed·y at a fixed seed.
+Tensor grad(const Tensor& y, const Tensor& x, const Tensor& seed = {});
+std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const Tensor& seed = {});
+std::vector<Tensor> grad(const Tensor& y, std::initializer_list<Tensor> xs, const Tensor& seed = {});
+std::vector<Tensor> grad(const Tensor& y, const Parameters& xs, const Tensor& seed = {});
+
+/// The sums of `loss_of(i)` and of its gradients for i in [0, count), with one graph for each i, in parallel.
+///
+/// `loss_of` is called from several threads. The order of the sums depends on `count` alone. If calls throw, the
+/// error of the lowest i is passed on. Parts of the graph that samples share are not released.
+Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
+
+}  // namespace pullback

@@ -1,0 +1,91 @@
+/// @file
+/// Making tensors from values.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <pullback/operand.hpp>
+#include <pullback/tensor.hpp>
+#include <span>
+#include <vector>
+
+namespace pullback {
+
+/// How the values given to `tensor` are laid out.
+struct TensorOptions {
+  bool column_major = false;  ///< The first axis varies fastest, as in Eigen and Fortran.
+};
+
+namespace detail {
+Tensor tensor_from(const void* values, std::size_t count, DType dtype, const Shape& shape, TensorOptions options);
+[[noreturn]] void refuse_widening(std::uint64_t value);
+}  // namespace detail
+
+/// Copies `values`, whose type sets the dtype. Throws unless their count fills `shape`.
+template <class T, std::size_t extent>
+requires Element<std::remove_const_t<T>> Tensor tensor(std::span<T, extent> values, const Shape& shape,
+                                                       TensorOptions options = {}) {
+  using Value = std::remove_const_t<T>;
+  if constexpr (Integer<Value> && !std::same_as<Value, std::int64_t>) {
+    const std::vector<std::int64_t> wide(values.begin(), values.end());
+    for (const std::int64_t value : wide) {
+      if (std::is_unsigned_v<Value> && value < 0) detail::refuse_widening(static_cast<std::uint64_t>(value));
+    }
+    return detail::tensor_from(wide.data(), wide.size(), i64, shape, options);
+  } else {
+    return detail::tensor_from(values.data(), values.size(), dtype_of<Value>, shape, options);
+  }
+}
+
+template <Element T>
+Tensor tensor(const std::vector<T>& values, const Shape& shape, TensorOptions options = {}) {
+  if constexpr (std::same_as<T, bool>) {
+    return tensor(std::vector<std::int64_t>(values.begin(), values.end()), shape, options).to(boolean);
+  } else {
+    return tensor(std::span(values), shape, options);
+  }
+}
+
+template <Element T>
+Tensor tensor(std::initializer_list<T> values, const Shape& shape, TensorOptions options = {}) {
+  return tensor(std::span(values.begin(), values.size()), shape, options);
+}
+
+/// Without a shape, the result has one axis.
+template <class T, std::size_t extent>
+Tensor tensor(std::span<T, extent> values) {
+  return tensor(values, {values.size()});
+}
+
+template <Element T>
+Tensor tensor(const std::vector<T>& values) {
+  return tensor(values, {values.size()});
+}
+
+template <Element T>
+Tensor tensor(std::initializer_list<T> values) {
+  return tensor(values, {values.size()});
+}
+
+/// An f64 tensor of rank 0.
+Tensor scalar(double value);
+
+/// Every element is `value`. Throws if the dtype is i64 and the value is not a whole number.
+Tensor full(const Shape& shape, Number value, DType dtype = f32);
+Tensor zeros(const Shape& shape, DType dtype = f32);
+Tensor ones(const Shape& shape, DType dtype = f32);
+Tensor zeros_like(const Tensor& other);
+Tensor ones_like(const Tensor& other);
+
+/// From `start` up to but not including `stop`. The default dtype is i64 if all arguments are integers, else f32.
+Tensor arange(Number start, Number stop, Number step = 1, std::optional<DType> dtype = {});
+Tensor arange(Number start, Number stop, DType dtype);
+Tensor arange(Number stop, std::optional<DType> dtype = {});
+
+/// `count` evenly spaced values, with both ends included.
+Tensor linspace(double start, double stop, Index count, DType dtype = f32);
+
+/// The identity matrix.
+Tensor eye(Index size, DType dtype = f32);
+
+}  // namespace pullback

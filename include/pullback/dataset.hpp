@@ -1,0 +1,64 @@
+/// @file
+/// Samples to train on, how they are batched, and how they are scaled.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <pullback/tensor.hpp>
+#include <vector>
+
+namespace pullback {
+
+/// Tensors with one sample in each row: `Dataset{x, y}`. Throws unless their first axes agree.
+class Dataset {
+ public:
+  /// No samples.
+  Dataset() = default;
+  Dataset(std::initializer_list<Tensor> tensors) : Dataset(std::vector<Tensor>(tensors)) {}
+  explicit Dataset(std::vector<Tensor> tensors);
+
+  /// Sample numbers, for samples that are kept elsewhere, such as trees.
+  static Dataset indices(Index count) { return indices(0, count); }
+  static Dataset indices(Index begin, Index end);
+
+  /// The number of samples.
+  std::int64_t size() const { return tensors_.empty() ? 0 : tensors_.front().shape()[0]; }
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+
+ private:
+  std::vector<Tensor> tensors_;
+};
+
+/// How many samples go into one update. The last batch of an epoch may be short.
+class Batching {
+ public:
+  static Batching stochastic() { return Batching(1); }
+  /// Throws unless `size` is positive.
+  static Batching mini_batch(Index size);
+  static Batching full() { return Batching(INT64_MAX); }
+
+  /// The most samples in a batch.
+  std::int64_t size() const { return size_; }
+
+ private:
+  explicit Batching(std::int64_t size) : size_(size) {}
+  std::int64_t size_;
+};
+
+/// Maps each column x to (x − offset) / scale. Make it from the training rows, and apply it to all.
+/// A constant column gets a scale of 1.
+struct Scaler {
+  /// To mean 0 and population deviation 1. Throws if there are no rows, or a value is not finite.
+  static Scaler standard(const Tensor& rows);
+  /// To the range [0, 1].
+  static Scaler min_max(const Tensor& rows);
+
+  /// Both keep a float tensor's dtype, and throw if its columns are not those that the scaler was made from.
+  Tensor apply(const Tensor& rows) const;
+  Tensor invert(const Tensor& rows) const;
+
+  Tensor offset;  ///< f64, with the shape of one row.
+  Tensor scale;
+};
+
+}  // namespace pullback

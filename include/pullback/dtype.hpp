@@ -1,0 +1,43 @@
+/// @file
+/// The types of a tensor's elements.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+#include <type_traits>
+
+namespace pullback {
+
+/// The type of a tensor's elements. Only floats have gradients.
+enum class DType : std::uint8_t { f32, f64, i64, boolean };
+
+inline constexpr DType f32 = DType::f32;          ///< `float`
+inline constexpr DType f64 = DType::f64;          ///< `double`
+inline constexpr DType i64 = DType::i64;          ///< `std::int64_t`
+inline constexpr DType boolean = DType::boolean;  ///< `bool`
+
+/// True for f32 and f64.
+constexpr bool is_float(DType dtype) { return dtype == f32 || dtype == f64; }
+
+/// "f32", "f64", "i64" or "boolean".
+std::string to_string(DType dtype);
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+
+/// Any integer type but `bool`.
+template <class T>
+concept Integer = std::integral<T> && !std::same_as<T, bool>;
+
+/// A C++ type that tensors can be made from and read as.
+template <class T>
+concept Element = std::integral<T> || std::same_as<T, float> || std::same_as<T, double>;
+
+/// The dtype that holds a C++ type. Every integer type is held as i64.
+template <Element T>
+inline constexpr DType dtype_of = std::same_as<T, float>    ? f32
+                                  : std::same_as<T, double> ? f64
+                                  : std::same_as<T, bool>   ? boolean
+                                                            : i64;
+
+}  // namespace pullback

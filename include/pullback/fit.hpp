@@ -1,0 +1,104 @@
+/// @file
+/// The training loop.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <pullback/dataset.hpp>
+#include <pullback/history.hpp>
+#include <pullback/optim.hpp>
+#include <pullback/schedules.hpp>
+#include <span>
+#include <utility>
+
+namespace pullback {
+
+/// One update.
+struct Step {
+  std::int64_t number = 0;  ///< From 1, counted across epochs.
+  std::int64_t epoch = 0;   ///< From 1.
+  double loss = 0;          ///< The batch's, from before the update.
+};
+
+/// A function that is told of an event. It returns nothing, or false to stop training.
+template <class Event>
+class Callback {
+ public:
+  Callback() = default;
+  template <std::invocable<const Event&> Function>
+  Callback(Function function)
+      : function_([function = std::move(function)](const Event& event) mutable {
+          if constexpr (std::is_void_v<decltype(function(event))>) {
+            function(event);
+            return true;
+          } else {
+            return static_cast<bool>(function(event));
+          }
+        }) {}
+
+  /// Whether to go on.
+  bool operator()(const Event& event) const { return !function_ || function_(event); }
+
+ private:
+  std::function<bool(const Event&)> function_;
+};
+
+/// Options of `fit`.
+struct FitOptions {
+  Batching batching = Batching::mini_batch(32);
+  std::int64_t epochs = 10;
+  bool shuffle = true;  ///< A new order for each epoch, fixed by `seed`.
+  std::uint64_t seed = 0;
+  /// If positive, stop once `patience` epochs in a row fail to beat the best loss by this much.
+  /// The loss is the validation loss, if there is one.
+  double tolerance = 0;
+  std::int64_t patience = 5;
+  Dataset validation{};           ///< Its loss is measured after each epoch.
+  optim::Schedule schedule{};     ///< Scales the optimizer's rate, which is put back when `fit` returns.
+  bool schedule_by_step = false;  ///< Count the schedule's time in steps, not epochs.
+  Callback<Step> on_step{};
+  Callback<Epoch> on_epoch{};
+  bool progress = true;  ///< On standard error: a bar on a terminal, else a few plain lines.
+};
+
+namespace detail {
+
+/// A user's loss function in one of its two forms.
+struct Objective {
+  std::function<Tensor(std::span<const Tensor>)> of_batch{};
+  std::size_t tensors = 0;  ///< How many `of_batch` takes. 0 for any number.
+  std::function<Tensor(std::size_t)> of_sample{};
+};
+
+template <class Function, std::size_t... i>
+Objective objective_of(Function& function, std::index_sequence<i...> /*tensors*/) {
+  constexpr std::size_t count = sizeof...(i);
+  if constexpr (std::invocable<Function&, std::conditional_t<true, const Tensor&, decltype(i)>...>) {
+    return {.of_batch = [&function](std::span<const Tensor> batch) { return function(batch[i]...); }, .tensors = count};
+  } else if constexpr (count < 8) {
+    return objective_of(function, std::make_index_sequence<count + 1>{});
+  } else if constexpr (std::invocable<Function&, std::size_t>) {
+    return {.of_sample = std::ref(function)};
+  } else {
+    static_assert(std::invocable<Function&, std::span<const Tensor>>,
+                  "a loss function takes the dataset's tensors, a span of them, or a sample's number");
+    return {.of_batch = std::ref(function)};
+  }
+}
+
+History fit(const Objective& objective, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options);
+
+}  // namespace detail
+
+/// Trains the optimizer's parameters.
+///
+/// `loss_of` takes one batch of each of the dataset's tensors, and returns the batch's mean loss. For
+/// `Dataset::indices` it may instead take one sample's number, and is then called in parallel as by `sum_gradients`.
+/// If a loss, gradient or parameter stops being finite, `fit` throws and leaves the last finite parameters.
+template <class LossFunction>
+History fit(LossFunction&& loss_of, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options = {}) {
+  return detail::fit(detail::objective_of(loss_of, std::make_index_sequence<1>{}), data, optimizer, options);
+}
+
+}  // namespace pullback

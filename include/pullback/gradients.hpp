@@ -1,0 +1,60 @@
+/// @file
+/// The result of a backward pass.
+#pragma once
+
+#include <cstdint>
+#include <pullback/parameter.hpp>
+#include <pullback/pool_allocator.hpp>
+#include <pullback/tensor.hpp>
+
+namespace pullback {
+
+/// A gradient for each of some parameters and variables. Each has the shape and dtype of its parameter.
+class Gradients {
+ public:
+  /// The gradient of a parameter or variable. Throws if there is none.
+  Tensor operator[](const Tensor& parameter) const;
+  bool contains(const Tensor& parameter) const;
+  /// Adds or replaces a gradient, which must have the parameter's shape. It is converted to the parameter's dtype.
+  void set(const Tensor& parameter, const Tensor& gradient);
+
+  std::size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+
+  /// A gradient that one side lacks counts as 0.
+  Gradients& operator+=(const Gradients& other);
+  Gradients& operator-=(const Gradients& other) { return *this += other * -1.0; }
+  Gradients& operator*=(double factor);
+  Gradients& operator/=(double divisor);
+  friend Gradients operator+(Gradients a, const Gradients& b) { return std::move(a += b); }
+  friend Gradients operator-(Gradients a, const Gradients& b) { return std::move(a -= b); }
+  friend Gradients operator*(Gradients a, double factor) { return std::move(a *= factor); }
+  friend Gradients operator*(double factor, Gradients a) { return std::move(a *= factor); }
+  friend Gradients operator/(Gradients a, double divisor) { return std::move(a /= divisor); }
+
+ private:
+  friend struct GradientTable;
+  struct Entry {
+    std::uint64_t identity;
+    Tensor gradient;
+  };
+  detail::PoolVector<Entry> entries_;  // In order of identity.
+};
+
+/// A loss together with its gradients.
+struct Evaluation : Gradients {
+  Evaluation() = default;
+  /// Runs `backward()`, so a function that returns a loss can stand where one that returns an evaluation is wanted.
+  Evaluation(const Tensor& value) : Gradients(value.backward()), loss(value) {}
+  Evaluation(Tensor value, Gradients gradients) : Gradients(std::move(gradients)), loss(std::move(value)) {}
+
+  Tensor loss;
+};
+
+/// Options of `Tensor::backward`.
+struct BackwardOptions {
+  Parameters wrt{};         ///< If not empty, only these get gradients, and work for the others is skipped.
+  bool keep_graph = false;  ///< Keep the saved values, so that the graph can be differentiated again.
+};
+
+}  // namespace pullback

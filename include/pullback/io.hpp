@@ -1,0 +1,49 @@
+/// @file
+/// Reading data files. Every error names the path and the cause.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <pullback/tensor.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pullback::io {
+
+/// Numbers in named columns. A name is matched exactly if it can be, else without regard to case.
+struct Table {
+  std::vector<std::string> columns;  ///< "0", "1", ... if the file has no header.
+  Tensor values;                     ///< f64 [rows, columns]
+  /// For each column of labels, the text that each class number stands for, in sorted order.
+  std::map<std::string, std::vector<std::string>> classes{};
+
+  /// One column, as f64 [rows].
+  Tensor column(std::string_view name) const;
+  /// The named columns, in the order given.
+  Table select(const std::vector<std::string>& names) const;
+  /// All but the named columns.
+  Table without(const std::vector<std::string>& names) const;
+};
+
+/// Options of `read_csv`. What is left unset is worked out from the file, or is an error if it cannot be.
+struct CsvOptions {
+  std::vector<std::string> columns{};  ///< Read only these, in this order. The others may hold anything.
+  std::vector<std::string> labels{};   ///< Columns of text to read as class numbers.
+  std::optional<double> missing{};     ///< What an empty cell, or one such as NA or nan, becomes.
+  std::optional<double> unreadable{};  ///< What any other cell that is not a number becomes.
+  std::optional<bool> header{};        ///< Whether the first row holds names.
+  std::optional<char> separator{};     ///< ' ' means any run of spaces.
+  std::optional<char> decimal{};       ///< '.' or ','. The other may then group thousands.
+  std::size_t skip_lines = 0;          ///< Lines to pass over before anything else.
+};
+
+/// Reads a table of numbers as spreadsheets, pandas, R and NumPy write it. A cell that is not a number is an error
+/// with its line and column. A file may hold 8 GiB, and a cell 1 MiB.
+Table read_csv(const std::string& path, const CsvOptions& options = {});
+
+/// Reads an IDX file, the format of MNIST, plain or gzipped. Integers are read as i64 unless `dtype` is given.
+/// A file may unpack to 8 GiB.
+Tensor read_idx(const std::string& path, std::optional<DType> dtype = {});
+
+}  // namespace pullback::io

@@ -1,0 +1,73 @@
+/// @file
+/// Ops that work element by element.
+///
+/// Operands broadcast as in NumPy. Mixed floats give f64, and a float with an integer gives that float. A C++ number
+/// takes the tensor's float dtype. Where a float is needed and no tensor is one, i64 becomes f64 and boolean f32.
+#pragma once
+
+#include <pullback/operand.hpp>
+#include <pullback/tensor.hpp>
+
+namespace pullback {
+
+Tensor operator+(const Operand& a, const Operand& b);
+Tensor operator-(const Operand& a, const Operand& b);
+Tensor operator*(const Operand& a, const Operand& b);
+/// Always gives floats.
+Tensor operator/(const Operand& a, const Operand& b);
+Tensor operator-(const Tensor& x);
+
+/// `a += b` is `a = a + b`: it rebinds `a`, and other copies keep their values.
+inline Tensor& operator+=(Tensor& a, const Operand& b) { return a = a + b; }
+inline Tensor& operator-=(Tensor& a, const Operand& b) { return a = a - b; }
+inline Tensor& operator*=(Tensor& a, const Operand& b) { return a = a * b; }
+inline Tensor& operator/=(Tensor& a, const Operand& b) { return a = a / b; }
+
+/// Comparisons give boolean tensors.
+Tensor operator==(const Operand& a, const Operand& b);
+Tensor operator!=(const Operand& a, const Operand& b);
+Tensor operator<(const Operand& a, const Operand& b);
+Tensor operator<=(const Operand& a, const Operand& b);
+Tensor operator>(const Operand& a, const Operand& b);
+Tensor operator>=(const Operand& a, const Operand& b);
+
+/// And, or and not, for boolean tensors only.
+Tensor operator&(const Tensor& a, const Tensor& b);
+Tensor operator|(const Tensor& a, const Tensor& b);
+Tensor operator!(const Tensor& x);
+
+/// `a` where the boolean `condition` holds, else `b`. The side not taken gets a gradient of 0, even where it is NaN.
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+
+/// The larger or smaller of each pair, or NaN if either is. A tie shares the gradient equally.
+Tensor maximum(const Operand& a, const Operand& b);
+Tensor minimum(const Operand& a, const Operand& b);
+
+/// Its slope at 0 is 0.
+Tensor abs(const Tensor& x);
+/// −1, 0 or 1, with slope 0.
+Tensor sign(const Tensor& x);
+Tensor square(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+/// Always gives floats. The slope by `base` is 0 where `exponent` is 0.
+Tensor pow(const Operand& base, const Operand& exponent);
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+
+/// 1 / (1 + e⁻ˣ)
+Tensor sigmoid(const Tensor& x);
+Tensor tanh(const Tensor& x);
+/// max(x, 0). Its slope at 0 is 0.
+Tensor relu(const Tensor& x);
+/// log(1 + eˣ), without overflow.
+Tensor softplus(const Tensor& x);
+/// 1 where x ≥ 0, else 0, with slope 0.
+Tensor step(const Tensor& x);
+
+/// `gradient · slope`, but 0 where `gradient` is 0, even if `slope` is infinite or NaN. Pointwise rules are built on
+/// it.
+Tensor chain(const Operand& gradient, const Operand& slope);
+
+}  // namespace pullback

@@ -1,0 +1,36 @@
+/// @file
+/// Ops that work along axes. Without axes, they work on every element.
+#pragma once
+
+#include <pullback/tensor.hpp>
+
+namespace pullback {
+
+/// Booleans are counted as i64. With `keepdims`, each reduced axis stays, with extent 1.
+Tensor sum(const Tensor& x);
+Tensor sum(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// The mean of nothing is NaN. Integers and booleans give f64.
+Tensor mean(const Tensor& x);
+Tensor mean(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// Passes NaN on, and throws on an empty axis. Ties share the gradient equally.
+Tensor max(const Tensor& x);
+Tensor max(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// The i64 index of the first maximum, or of the first NaN. Without an axis, it counts in row-major order.
+Tensor argmax(const Tensor& x);
+Tensor argmax(const Tensor& x, Index axis, Flag keepdims = false);
+
+/// log Σ eˣ, without overflow.
+Tensor logsumexp(const Tensor& x);
+Tensor logsumexp(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// eˣ / Σ eˣ along an axis. Where the whole axis is −∞, the result and its gradient are 0.
+Tensor softmax(const Tensor& x, Index axis);
+Tensor log_softmax(const Tensor& x, Index axis);
+
+/// Sums over the axes that broadcasting from `shape` would add or stretch.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+}  // namespace pullback

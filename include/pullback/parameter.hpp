@@ -1,0 +1,78 @@
+/// @file
+/// What derivatives are taken with respect to, and the switch that turns tracking off.
+#pragma once
+
+#include <memory>
+#include <pullback/tensor.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pullback {
+
+/// A float tensor that can be given new values. Copies of a parameter are the same parameter.
+///
+/// It converts to a `Tensor`: a differentiable snapshot, which later assignments do not change.
+/// Threads may read one parameter at once, but not while another assigns to it.
+class Parameter {
+ public:
+  /// A placeholder to assign a parameter to. Any other use of it throws.
+  Parameter() = default;
+
+  operator Tensor() const { return current(); }
+  /// The same as the conversion.
+  Tensor value() const { return current(); }
+  bool defined() const { return value_ != nullptr; }
+  Shape shape() const { return current().shape(); }
+  DType dtype() const { return current().dtype(); }
+  std::int64_t size() const { return current().size(); }
+  std::string name() const { return current().name(); }
+
+  /// Takes a new value of the same shape and dtype, without its graph.
+  void assign(const Tensor& value) const;
+  /// A separate parameter with the same value, name and frozen state.
+  [[nodiscard]] Parameter clone() const;
+
+  /// A frozen parameter gets no gradient and no update.
+  void freeze() const { set_tracked(false); }
+  void unfreeze() const { set_tracked(true); }
+  bool frozen() const { return !current().tracked(); }
+
+  /// Whether both are the same parameter. (`==` compares their elements.)
+  bool is(const Parameter& other) const { return value_ == other.value_; }
+
+ private:
+  friend struct detail::Access;
+  friend class Operand;
+  friend Parameter parameter(const Tensor& value, std::string_view name);
+  Tensor& current() const {
+    if (value_ == nullptr) refuse_placeholder();
+    return *value_;
+  }
+  [[noreturn]] static void refuse_placeholder();
+  void set_tracked(bool tracked) const;
+
+  std::shared_ptr<Tensor> value_;
+};
+
+using Parameters = std::vector<Parameter>;
+
+/// A new parameter that starts at `value`, which must be a float tensor.
+[[nodiscard]] Parameter parameter(const Tensor& value, std::string_view name = "");
+
+/// A tracked copy of a float tensor, for derivatives with respect to an input. It has no history of its own.
+Tensor variable(const Tensor& value, std::string_view name = "");
+
+/// While one of these lives, ops on this thread build no graph: `NoGrad guard;`
+class [[nodiscard("name the guard, or it ends at once")]] NoGrad {
+ public:
+  [[nodiscard("name the guard, or it ends at once")]] NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+  ~NoGrad();
+
+ private:
+  bool was_tracking_;
+};
+
+}  // namespace pullback

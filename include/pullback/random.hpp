@@ -1,0 +1,49 @@
+/// @file
+/// Random tensors that depend only on a seed, never on threads.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <pullback/tensor.hpp>
+
+namespace pullback {
+
+/// A counter-based generator (Philox). Each draw advances it. Give each task its own with `split`.
+class Rng {
+ public:
+  explicit Rng(std::uint64_t seed = 0) : key_(seed) {}
+
+  /// An independent generator. The same index gives the same one until this generator next draws.
+  [[nodiscard]] Rng split(std::uint64_t index) const;
+
+  /// 64 random bits. With `min` and `max`, this lets the standard algorithms use the generator.
+  std::uint64_t operator()();
+  using result_type = std::uint64_t;
+  static constexpr std::uint64_t min() { return 0; }
+  static constexpr std::uint64_t max() { return UINT64_MAX; }
+
+  /// The whole state: the key, and the number of draws so far.
+  std::array<std::uint64_t, 2> state() const { return {key_, draws_}; }
+  void load_state(const std::array<std::uint64_t, 2>& state) {
+    key_ = state[0];
+    draws_ = state[1];
+  }
+
+ private:
+  std::uint64_t key_;
+  std::uint64_t draws_ = 0;
+};
+
+/// Uniform on [0, 1).
+Tensor rand(const Shape& shape, Rng& rng, DType dtype = f32);
+
+/// Normal, with mean 0 and deviation 1.
+Tensor randn(const Shape& shape, Rng& rng, DType dtype = f32);
+
+/// Integers from `low` up to but not including `high`.
+Tensor randint(Index low, Index high, const Shape& shape, Rng& rng);
+
+/// The integers from 0 to `count` − 1, shuffled.
+Tensor randperm(Index count, Rng& rng);
+
+}  // namespace pullback

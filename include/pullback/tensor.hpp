@@ -1,0 +1,119 @@
+/// @file
+/// The tensor: an array whose values never change, and its place in the graph.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <pullback/dtype.hpp>
+#include <pullback/error.hpp>
+#include <pullback/shape.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace pullback {
+
+class Gradients;
+struct BackwardOptions;
+
+namespace detail {
+struct Node;
+struct Access;
+void retain(Node* node) noexcept;
+void release(Node* node) noexcept;
+[[noreturn]] void refuse_narrowing(std::int64_t value);
+}  // namespace detail
+
+/// An array of up to `max_rank` axes. Copies are cheap and share their values, which never change.
+/// Any number of threads may read one tensor at once.
+class Tensor {
+ public:
+  /// A placeholder to assign to. Any other use of it throws.
+  Tensor() = default;
+  Tensor(const Tensor& other) noexcept : node_(other.node_) {
+    if (node_ != nullptr) detail::retain(node_);
+  }
+  Tensor(Tensor&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
+  /// Rebinds a variable. A temporary, such as a slice, cannot be assigned to.
+  Tensor& operator=(Tensor other) & noexcept {
+    std::swap(node_, other.node_);
+    return *this;
+  }
+  ~Tensor() {
+    if (node_ != nullptr) detail::release(node_);
+  }
+
+  /// False for a placeholder.
+  bool defined() const { return node_ != nullptr; }
+  Shape shape() const;
+  DType dtype() const;
+  /// The number of axes.
+  std::int64_t rank() const;
+  /// The number of elements.
+  std::int64_t size() const;
+  /// Whether it depends on a parameter or variable, and so can be differentiated.
+  bool tracked() const;
+  /// Empty unless it was named.
+  std::string name() const;
+
+  /// The only element. Throws if there are more or fewer.
+  double item() const;
+  /// One element, by an index for each axis. Negative indices count from the end.
+  double at(const Shape& index) const;
+
+  /// Copies the elements, in row-major order, to a span of the same size. Converts as `to` does.
+  template <Element T, std::size_t extent>
+  void copy_to(std::span<T, extent> out) const {
+    if constexpr (Integer<T> && !std::same_as<T, std::int64_t>) {
+      std::vector<std::int64_t> wide(out.size());
+      copy_to(std::span(wide));
+      for (std::size_t i = 0; i < wide.size(); ++i) {
+        out[i] = static_cast<T>(wide[i]);
+        if (static_cast<std::int64_t>(out[i]) != wide[i] || (std::is_unsigned_v<T> && wide[i] < 0)) {
+          detail::refuse_narrowing(wide[i]);
+        }
+      }
+    } else {
+      copy_as(dtype_of<T>, out.data(), out.size());
+    }
+  }
+
+  /// The elements in row-major order. Converts as `to` does.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    if constexpr (std::same_as<T, bool>) {
+      const std::vector<std::int64_t> flags = to(boolean).to_vector<std::int64_t>();
+      return std::vector<bool>(flags.begin(), flags.end());
+    } else {
+      std::vector<T> values(static_cast<std::size_t>(size()));
+      copy_to(std::span(values));
+      return values;
+    }
+  }
+
+  /// Converts the elements. Floats become integers by truncation, and throw if they are NaN or out of range.
+  Tensor to(DType dtype) const;
+  /// The same values, cut off from the graph.
+  [[nodiscard]] Tensor detach() const;
+  /// The same values under a name, which errors, pictures and equations show. Use the result in place of this tensor.
+  [[nodiscard]] Tensor named(std::string_view name) const;
+
+  /// The gradient of this one-element tensor for each parameter and variable that it depends on.
+  /// Frees the values that the graph saved, so a second call throws unless the first had `keep_graph`.
+  [[nodiscard]] Gradients backward() const;
+  [[nodiscard]] Gradients backward(const BackwardOptions& options) const;
+
+ private:
+  friend struct detail::Access;
+  explicit Tensor(detail::Node* node) : node_(node) {}
+  void copy_as(DType dtype, void* out, std::size_t count) const;
+
+  detail::Node* node_ = nullptr;
+};
+
+/// Prints aligned rows, then the dtype and shape. Long axes are cut short. Follows the stream's precision.
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace pullback

@@ -1,0 +1,45 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+include(cmake/dependencies.cmake)
+find_package(Boost 1.74 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
+find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
+
+# What code that includes the private headers needs: the library itself, its tests and its benchmarks.
+add_library(pullback_private INTERFACE)
+target_include_directories(pullback_private INTERFACE . ../include)
+target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE})
+# Fused multiply-adds are written out, so that the bits do not depend on what the compiler chooses to fuse.
+target_compile_options(pullback_private INTERFACE -ffp-contract=off -fno-math-errno)
+target_compile_definitions(pullback_private INTERFACE
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)"
+  $<$<BOOL:$<FILTER:${PULLBACK_SANITIZE},INCLUDE,address>>:PULLBACK_SANITIZE_ADDRESS>)
+set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv)
+target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
+
+file(GLOB sources CONFIGURE_DEPENDS
+  kernels/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp inspect/*.cpp nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
+add_library(pullback_objects OBJECT ${sources})
+target_link_libraries(pullback_objects PUBLIC pullback_private)
+set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+# Every op touches thread-local state and calls across files, so neither may go through the dynamic linker.
+target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition -ftls-model=initial-exec)
+
+add_library(pullback $<TARGET_OBJECTS:pullback_objects>)
+add_library(pullback::pullback ALIAS pullback)
+target_include_directories(pullback PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(pullback PUBLIC cxx_std_20)
+target_link_libraries(pullback PRIVATE ${links})
+set_target_properties(pullback PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
+install(TARGETS pullback EXPORT pullback-targets)
+install(DIRECTORY ../include/pullback TYPE INCLUDE)
+install(EXPORT pullback-targets NAMESPACE pullback:: DESTINATION ${package_dir})
+configure_package_config_file(cmake/pullback-config.cmake.in pullback-config.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(pullback-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/dependencies.cmake ${CMAKE_CURRENT_BINARY_DIR}/pullback-config.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/pullback-config-version.cmake DESTINATION ${package_dir})

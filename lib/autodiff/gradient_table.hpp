@@ -1,0 +1,26 @@
+// The library's way into `Gradients`.
+#pragma once
+
+#include <algorithm>
+#include <pullback/gradients.hpp>
+
+#include "core/node.hpp"
+
+namespace pullback {
+
+struct GradientTable {
+  using Entry = Gradients::Entry;
+
+  static auto& entries(auto& gradients) { return gradients.entries_; }
+
+  /// Null if there is none.
+  static const Tensor* find(const Gradients& gradients, const detail::Node& parameter) {
+    const auto place = std::ranges::lower_bound(gradients.entries_, parameter.identity(), {}, &Entry::identity);
+    return place != gradients.entries_.end() && place->identity == parameter.identity() ? &place->gradient : nullptr;
+  }
+
+  /// Puts the entries in order, and adds up those of one parameter in the order that they came.
+  static void settle(Gradients& gradients);
+};
+
+}  // namespace pullback

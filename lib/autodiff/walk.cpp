@@ -1,0 +1,159 @@
+#include "autodiff/walk.hpp"
+
+#include <algorithm>
+#include <pullback/ops/pointwise.hpp>
+#include <pullback/ops/reductions.hpp>
+#include <thread>
+
+namespace pullback::detail {
+namespace {
+
+/// The right to read a node's saved values. Passes that keep the graph share it; one that releases them has it alone.
+class Claim {
+ public:
+  Claim(Node& node, bool keep_graph, std::string_view caller) : node_(node), keep_graph_(keep_graph) {
+    std::uint16_t readers = 0;
+    while (!node.readers.compare_exchange_weak(
+        readers, keep_graph ? static_cast<std::uint16_t>(readers + 1) : Node::released, std::memory_order_acquire)) {
+      if (readers == Node::released) {
+        fail(caller, "an earlier backward() released this graph, at ", node.op->name, " ", node,
+             ". Pass {.keep_graph = true} to that call, compute the value again, or detach() what is carried between "
+             "steps");
+      }
+      if (keep_graph) continue;
+      readers = 0;
+      std::this_thread::yield();
+    }
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim() {
+    if (keep_graph_) {
+      node_.readers.fetch_sub(1, std::memory_order_release);
+    } else {
+      release_saved(node_);
+    }
+  }
+
+ private:
+  Node& node_;
+  bool keep_graph_;
+};
+
+/// A node whose inputs are being visited. The deepest goes first: then, in reverse, side branches are done at once
+/// and their gradients do not pile up.
+struct Visit {
+  Node* node;
+  std::uint32_t first_input;
+  std::uint32_t next;
+  std::uint32_t left;
+};
+
+std::uint32_t deepest_input(const Node& node) {
+  const Inputs inputs = node.inputs();
+  std::uint32_t deepest = 0;
+  while (inputs[deepest]->depth + 1 != node.depth) ++deepest;
+  return deepest;
+}
+
+}  // namespace
+
+Walk::Walk(Node& root, Inputs targets) : all_leaves_(targets.empty()) {
+  if (!all_leaves_) least_depth_ = UINT32_MAX;
+  for (const Node* target : targets) {
+    least_depth_ = std::min(least_depth_, target->depth);
+    if (target->identity() != 0) {
+      leaf_targets_.push_back(target->identity());
+    } else {
+      inner_targets_.push_back(target);
+    }
+  }
+  std::ranges::sort(leaf_targets_);
+  std::ranges::sort(inner_targets_);
+  const std::size_t guess = 2 * std::size_t{root.depth - std::min(root.depth, least_depth_)} + 8;
+  steps_.reserve(guess);
+  input_steps_.reserve(2 * guess);
+  order(root);
+}
+
+bool Walk::is_target(const Node& node) const {
+  if (all_leaves_) return node.input_count == 0;
+  if (node.input_count == 0) return std::ranges::binary_search(leaf_targets_, node.identity());
+  return std::ranges::binary_search(inner_targets_, &node);
+}
+
+std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
+  bool leads_to_target = false;
+  for (std::uint32_t i = 0; first_input != no_step && i < node.input_count; ++i) {
+    leads_to_target |= input_steps_[first_input + i] != no_step;
+  }
+  const bool target = is_target(node);
+  std::uint32_t step = no_step;
+  if (target || leads_to_target) {
+    step = static_cast<std::uint32_t>(steps_.size());
+    steps_.push_back({&node, first_input, target, leads_to_target});
+  }
+  // Stored one higher, so that "leads nowhere" wraps to 0 and differs from "not met yet".
+  if (node.consumers() > 1) step_of_.insert(&node, step + 1);
+  return step;
+}
+
+void Walk::order(Node& root) {
+  PoolVector<Visit> stack;
+  stack.reserve(steps_.capacity() / 2);
+  // Returns the node's step if that is known at once, and otherwise starts a visit.
+  const auto enter = [&](Node& node) -> std::uint32_t {
+    if (!node.tracked) return no_step;
+    if (const std::uint32_t known = node.consumers() > 1 ? step_of_.find(&node) : NodeMap::absent;
+        known != NodeMap::absent) {
+      return known - 1;
+    }
+    if (node.depth <= least_depth_) return finish(node, no_step);
+    stack.push_back({&node, static_cast<std::uint32_t>(input_steps_.size()), deepest_input(node), node.input_count});
+    for (std::uint32_t i = 0; i < node.input_count; ++i) input_steps_.push_back(no_step);
+    return no_step;
+  };
+  std::uint32_t step = enter(root);
+  while (!stack.empty()) {
+    const std::size_t height = stack.size();
+    const Visit visit = stack.back();
+    if (visit.left == 0) {
+      step = finish(*visit.node, visit.first_input);
+      stack.pop_back();
+      if (stack.empty()) break;
+    } else {
+      step = enter(*visit.node->inputs()[visit.next]);
+      if (stack.size() > height) continue;
+    }
+    Visit& consumer = stack.back();
+    input_steps_[consumer.first_input + consumer.next] = step;
+    consumer.next = consumer.next + 1 == consumer.node->input_count ? 0 : consumer.next + 1;
+    --consumer.left;
+  }
+}
+
+void Walk::pull_back(const Step& step, const Tensor& gradient) {
+  Rule rule(*step.node, gradient);
+  for (; rule.wanted < step.node->input_count; ++rule.wanted) {
+    const std::uint32_t input = input_steps_[step.first_input + rule.wanted];
+    if (input == no_step) continue;
+    Tensor part = step.node->op->derivative(rule);
+    if (!part.defined()) continue;
+    Step& receiver = steps_[input];
+    if (Access::node(part)->shape != receiver.node->shape) part = sum_to(part, receiver.node->shape);
+    receiver.gradient = receiver.gradient.defined() ? receiver.gradient + part : std::move(part);
+  }
+}
+
+void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
+  if (steps_.empty()) return;
+  steps_.back().gradient = seed;
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    if (!step->leads_to_target || !step->gradient.defined()) continue;
+    const Claim claim(*step->node, keep_graph, caller);
+    pull_back(*step, step->gradient);
+    if (!step->is_target) step->gradient = {};
+  }
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,52 @@
+// The reverse pass: orders the graph under a result, and runs each op's derivative rule.
+#pragma once
+
+#include <cstdint>
+#include <pullback/pool_allocator.hpp>
+#include <span>
+#include <string_view>
+
+#include "core/node_map.hpp"
+#include "core/op.hpp"
+
+namespace pullback::detail {
+
+/// One pass from one result. All its state is here, so threads can walk through the same nodes at once.
+class Walk {
+ public:
+  struct Step {
+    Node* node;
+    std::uint32_t first_input;  ///< Where its inputs' steps are listed.
+    bool is_target;
+    bool leads_to_target;
+    Tensor gradient{};
+  };
+
+  /// Finds the paths from `root` down to `targets`, or to every parameter and variable if there are none.
+  /// Any snapshot of a parameter stands for all its snapshots.
+  Walk(Node& root, Inputs targets);
+
+  /// Afterwards each target holds its gradient, or a placeholder if that is 0.
+  void run(const Tensor& seed, bool keep_graph, std::string_view caller);
+
+  /// Inputs come before their consumers.
+  std::span<Step> steps() { return steps_; }
+
+ private:
+  static constexpr std::uint32_t no_step = UINT32_MAX;
+
+  void order(Node& root);
+  std::uint32_t finish(Node& node, std::uint32_t first_input);
+  bool is_target(const Node& node) const;
+  void pull_back(const Step& step, const Tensor& gradient);
+
+  PoolVector<Step> steps_;
+  PoolVector<std::uint32_t> input_steps_;
+  NodeMap step_of_;  ///< Only for nodes with several consumers: no other can be met twice.
+  PoolVector<const Node*> inner_targets_;
+  PoolVector<std::uint64_t> leaf_targets_;
+  bool all_leaves_;
+  std::uint32_t least_depth_ = 0;  ///< No target lies below a node that is shallower than this.
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,11 @@
+# The libraries that Pullback links to. The installed package reads this too, because a static library passes them on.
+find_package(TBB REQUIRED)
+find_package(hwy REQUIRED)
+find_package(ZLIB REQUIRED)
+foreach(library sleef csv)
+  find_library(PULLBACK_${library}_LIBRARY ${library} REQUIRED)
+  if(NOT TARGET pullback::${library})
+    add_library(pullback::${library} UNKNOWN IMPORTED)
+    set_target_properties(pullback::${library} PROPERTIES IMPORTED_LOCATION ${PULLBACK_${library}_LIBRARY})
+  endif()
+endforeach()

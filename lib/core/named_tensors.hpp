@@ -1,0 +1,16 @@
+// Checks a set of named tensors against the set that is expected.
+#pragma once
+
+#include <map>
+#include <pullback/tensor.hpp>
+#include <string>
+#include <string_view>
+
+namespace pullback::detail {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// Throws an error that lists every entry that is missing, extra, or of another shape or dtype.
+void check_same_entries(const NamedTensors& expected, const NamedTensors& given, std::string_view caller);
+
+}  // namespace pullback::detail

@@ -1,0 +1,160 @@
+#include "core/node.hpp"
+
+#include <algorithm>
+
+#include "core/op.hpp"
+
+namespace pullback::detail {
+namespace {
+
+constexpr std::uint64_t value_bits = Node::one_consumer - 1;
+
+void free_value(Node& node) {
+  Buffer* buffer = std::exchange(node.buffer, nullptr);
+  if (buffer == nullptr) return;
+  node.data = nullptr;
+  if (buffer->holders.load(std::memory_order_acquire) == 1 ||
+      buffer->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    kernels::free_block(buffer, buffer->size_class);
+  }
+}
+
+/// Gives up `share` of a node's counts, and says whether that was the last of them.
+inline bool give_up(Node& node, std::uint64_t share) {
+  std::uint64_t counts = node.counts.load(std::memory_order_acquire);
+  do {
+    if ((counts & ~Node::keeps_own_value) == (share & ~Node::keeps_own_value)) return true;
+    if ((share & value_bits) != 0 && (counts & value_bits) == (share & value_bits)) {
+      // The value goes first: once the count drops, another thread may destroy the node.
+      free_value(node);
+      return node.counts.fetch_sub(share, std::memory_order_acq_rel) == share;
+    }
+  } while (!node.counts.compare_exchange_weak(counts, counts - share, std::memory_order_acq_rel));
+  return false;
+}
+
+/// A consumer's share in its input: a link, and the value too if its rule reads it.
+std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
+  return Node::one_consumer + (saves_input(saved, input) ? Node::one_holder : 0);
+}
+
+void free_node(Node* node) {
+  if (node->label != nullptr && node->label->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) delete node->label;
+  kernels::free_block(node, kernels::size_class(sizeof(Node)));
+}
+
+/// Dead nodes wait in a list threaded through their `data`, so a graph of any depth needs no stack.
+[[gnu::noinline]] void destroy_graph(Node* node) {
+  node->data = nullptr;
+  while (node != nullptr) {
+    auto* next = static_cast<Node*>(node->data);
+    const std::uint8_t saved = node->readers.load(std::memory_order_relaxed) == Node::released ? 0 : node->saved;
+    const Inputs inputs = node->inputs();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!give_up(*inputs[i], share_in_input(saved, i))) continue;
+      free_value(*inputs[i]);
+      inputs[i]->data = std::exchange(next, inputs[i]);
+    }
+    if (inputs.size() > Node::inline_inputs) pool_free(node->many_inputs, inputs.size_bytes());
+    free_node(std::exchange(node, next));
+  }
+}
+
+}  // namespace
+
+void retain(Node* node) noexcept { node->counts.fetch_add(Node::one_holder, std::memory_order_relaxed); }
+
+void release(Node* node) noexcept {
+  if (!give_up(*node, Node::one_holder)) return;
+  free_value(*node);
+  if (node->input_count == 0) return free_node(node);
+  destroy_graph(node);
+}
+
+void refuse_placeholder(std::string_view caller) {
+  fail(caller, "the tensor holds nothing: it was default-constructed or moved from");
+}
+
+std::int64_t checked_size(const Shape& shape, std::string_view caller) {
+  // Zeros are left out of the check, so that the strides of an empty tensor cannot overflow either.
+  constexpr std::int64_t most_elements = std::int64_t{1} << 56;
+  std::int64_t product = 1;
+  bool empty = false;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) fail(caller, "an extent is negative: ", shape);
+    empty |= extent == 0;
+    if (__builtin_mul_overflow(product, std::max<std::int64_t>(extent, 1), &product) || product > most_elements) {
+      fail(caller, "the number of elements overflows: ", shape);
+    }
+  }
+  return empty ? 0 : product;
+}
+
+Buffer* new_buffer(std::int64_t bytes) {
+  const std::size_t size_class = kernels::size_class(sizeof(Buffer) + static_cast<std::size_t>(bytes));
+  return new (kernels::allocate_block(size_class)) Buffer{1, size_class};
+}
+
+void share_value(Node& view, const Node& base, std::int64_t offset) {
+  auto* start = base.elements<std::byte>();
+  if (base.buffer == nullptr) {
+    view.small_value = base.small_value;
+    start = view.small_value.data() + (start - base.small_value.data());
+  } else {
+    base.buffer->holders.fetch_add(1, std::memory_order_relaxed);
+    view.buffer = base.buffer;
+  }
+  view.data = view.size == 0 ? start : start + offset * width_of(base.dtype);
+}
+
+Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller) {
+  Tensor result = new_node(nullptr, shape, dtype);
+  Node& node = node_of(result);
+  node.size = checked_size(shape, caller);
+  allocate_value(node);
+  return result;
+}
+
+bool is_sole_holder(const Node& node) {
+  return (node.counts.load(std::memory_order_acquire) & value_bits) == Node::one_holder &&
+         (node.buffer == nullptr || node.buffer->holders.load(std::memory_order_acquire) == 1);
+}
+
+void link(Node& node, Inputs inputs, std::uint8_t saved) {
+  Node** slots = node.few_inputs.data();
+  if (inputs.size() > Node::inline_inputs)
+    slots = node.many_inputs = static_cast<Node**>(pool_allocate(inputs.size_bytes()));
+  std::uint32_t depth = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    slots[i] = inputs[i];
+    inputs[i]->counts.fetch_add(share_in_input(saved, i), std::memory_order_relaxed);
+    depth = std::max(depth, inputs[i]->depth);
+  }
+  node.input_count = static_cast<std::uint32_t>(inputs.size());
+  node.depth = depth + 1;
+  node.saved = saved;
+  if ((saved & reads_result) != 0)
+    node.counts.store(Node::one_holder + Node::keeps_own_value, std::memory_order_relaxed);
+}
+
+void release_saved(Node& node) {
+  if (node.saved == 0) return;
+  const Inputs inputs = node.inputs();
+  // Neither can be the last share: the node still links to each input, and the caller reaches the node.
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (saves_input(node.saved, i)) give_up(*inputs[i], Node::one_holder);
+  }
+  if ((node.saved & reads_result) != 0) give_up(node, Node::keeps_own_value);
+}
+
+Label* new_label(std::string_view name, bool with_identity) {
+  static constinit std::atomic<std::uint64_t> next_identity{1};
+  return new Label{1, with_identity ? next_identity.fetch_add(1, std::memory_order_relaxed) : 0, std::string(name)};
+}
+
+Label* retain(Label* label) {
+  if (label != nullptr) label->holders.fetch_add(1, std::memory_order_relaxed);
+  return label;
+}
+
+}  // namespace pullback::detail

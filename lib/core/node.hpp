@@ -1,0 +1,201 @@
+// A node of the eager graph: one op's result, and the links to its inputs.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <pullback/parameter.hpp>
+#include <pullback/tensor.hpp>
+#include <span>
+#include <string>
+
+#include "kernels/memory_pool.hpp"
+
+namespace pullback::detail {
+
+struct Op;
+
+/// The head of a block of elements, which a tensor shares with its views.
+struct alignas(kernels::block_alignment) Buffer {
+  std::atomic<std::uint64_t> holders;
+  std::size_t size_class;
+};
+
+/// A name and, for a parameter or variable, the identity that its gradients are filed under.
+struct Label {
+  std::atomic<std::uint64_t> holders;
+  std::uint64_t identity;  ///< 0 for a plain name.
+  std::string name;
+};
+
+/// An op's fixed settings, such as its axes: any small struct without padding.
+class Attributes {
+ public:
+  Attributes() = default;
+  template <class T>
+  requires std::has_unique_object_representations_v<T>
+  static Attributes of(const T& settings) {
+    static_assert(sizeof(T) <= sizeof(words_));
+    Attributes attributes{};
+    std::memcpy(attributes.words_.data(), &settings, sizeof(T));
+    return attributes;
+  }
+  template <class T>
+  T as() const {
+    T settings;
+    std::memcpy(static_cast<void*>(&settings), words_.data(), sizeof(T));
+    return settings;
+  }
+  const std::array<std::uint64_t, 3>& words() const { return words_; }
+  bool operator==(const Attributes&) const = default;
+
+ private:
+  std::array<std::uint64_t, 3> words_;
+};
+
+enum class Layout : std::uint8_t {
+  contiguous,  ///< Row-major with no gaps. `Node::strides` is not filled in.
+  uniform,     ///< Every stride is 0, so one element stands for all.
+  strided,
+};
+
+using Strides = std::array<std::int64_t, max_rank>;
+using Inputs = std::span<Node* const>;
+
+/// A node has two lives. Its *value* lasts while a tensor holds it or a derivative rule will read it. Its *structure*
+/// (op, shape, name, inputs) lasts while it has a value or a consumer. Both counts share one atomic word.
+struct Node {
+  static constexpr std::uint64_t one_holder = 1;
+  static constexpr std::uint64_t keeps_own_value = std::uint64_t{1} << 31;  ///< For its own derivative rule.
+  static constexpr std::uint64_t one_consumer = std::uint64_t{1} << 32;
+  static constexpr std::size_t inline_inputs = 3;
+
+  // Only what every node needs is initialised. Nodes are made at the rate of tens of millions a second.
+  Node(const Op* made_by, const Shape& extents, DType type) : op(made_by), dtype(type), shape(extents) {}
+
+  Inputs inputs() const { return {input_count <= inline_inputs ? few_inputs.data() : many_inputs, input_count}; }
+  std::uint64_t consumers() const { return counts.load(std::memory_order_relaxed) >> 32; }
+  std::uint64_t identity() const { return label == nullptr ? 0 : label->identity; }
+  std::size_t rank() const { return shape.size(); }
+  std::int64_t extent(std::size_t axis) const { return shape.begin()[axis]; }
+  template <class T>
+  T* elements() const {
+    return static_cast<T*>(data);
+  }
+
+  std::atomic<std::uint64_t> counts{one_holder};
+  const Op* op;  ///< Null for a tensor that was made from values.
+  void* data = nullptr;
+  Buffer* buffer = nullptr;  ///< Null when the value fits in `small_value`.
+  union {
+    std::array<Node*, inline_inputs> few_inputs;
+    Node** many_inputs;
+  };
+  std::uint32_t input_count = 0;  ///< 0 for an untracked result, which forgets its inputs.
+  DType dtype;
+  Layout layout = Layout::contiguous;
+  std::uint8_t saved = 0;  ///< The values that the rule will read, as `Reads` bits. Stale once `released`.
+  bool tracked = false;
+
+  Label* label = nullptr;
+  std::int64_t size = 0;
+  std::uint32_t depth = 0;                ///< The longest path down to a leaf.
+  std::atomic<std::uint16_t> readers{0};  ///< Backward passes that are running the rule, or `released`.
+  bool literal = false;                   ///< Stands for a C++ number.
+  alignas(8) std::array<std::byte, 8> small_value;
+  Shape shape;
+  Attributes attributes;
+  Strides strides;
+
+  static constexpr std::uint16_t released = 0xFFFF;
+};
+static_assert(sizeof(Node) == 256);
+
+/// The library's way into the private parts of the public handles.
+struct Access {
+  static Tensor adopt(Node* node) { return Tensor(node); }
+  static Node* node(const Tensor& tensor) { return tensor.node_; }
+  static Tensor& value(const Parameter& parameter) { return parameter.current(); }
+};
+
+[[noreturn]] void refuse_placeholder(std::string_view caller);
+
+/// The node of a tensor that a user passed to `caller`.
+inline Node& node_of(const Tensor& tensor, std::string_view caller = "tensor") {
+  if (!tensor.defined()) refuse_placeholder(caller);
+  return *Access::node(tensor);
+}
+
+/// A `Tensor` for a node that something else keeps alive. It costs no counting.
+class Borrowed {
+ public:
+  explicit Borrowed(Node* node) : tensor_(Access::adopt(node)) {}
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() {}  // NOLINT(modernize-use-equals-default): the union member must not be destroyed.
+
+  const Tensor& operator*() const { return tensor_; }
+
+ private:
+  union {
+    Tensor tensor_;
+  };
+};
+
+constexpr std::int64_t width_of(DType dtype) { return dtype == f32 ? 4 : dtype == boolean ? 1 : 8; }
+
+/// Calls `body` with a zero of the C++ type that holds `dtype`.
+template <class Body>
+decltype(auto) with_float_type(DType dtype, Body&& body) {
+  return dtype == f32 ? body(float{}) : body(double{});
+}
+
+template <class Body>
+decltype(auto) with_type(DType dtype, Body&& body) {
+  if (is_float(dtype)) return with_float_type(dtype, body);
+  return dtype == i64 ? body(std::int64_t{}) : body(bool{});
+}
+
+/// The product of the extents. Throws if one is negative or the bytes would overflow.
+std::int64_t checked_size(const Shape& shape, std::string_view caller);
+
+/// A contiguous node that has no size and no value yet.
+inline Tensor new_node(const Op* op, const Shape& shape, DType dtype) {
+  return Access::adopt(new (kernels::allocate_block(kernels::size_class(sizeof(Node)))) Node(op, shape, dtype));
+}
+
+Buffer* new_buffer(std::int64_t bytes);
+
+/// Gives a contiguous node room for its elements.
+inline void allocate_value(Node& node) {
+  const std::int64_t bytes = node.size * width_of(node.dtype);
+  if (bytes <= static_cast<std::int64_t>(sizeof(node.small_value))) {
+    node.data = node.small_value.data();
+  } else {
+    node.buffer = new_buffer(bytes);
+    node.data = node.buffer + 1;
+  }
+}
+
+/// Points `view` at the elements of `base`, from `offset` elements in.
+void share_value(Node& view, const Node& base, std::int64_t offset);
+
+/// An untracked tensor whose elements the caller must fill in before anything reads them.
+Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller);
+
+/// Whether nothing but the one tensor that the caller holds can see these elements, so they may be overwritten.
+bool is_sole_holder(const Node& node);
+
+/// Makes `inputs` the node's inputs, and keeps the values that `saved` names.
+void link(Node& node, Inputs inputs, std::uint8_t saved);
+
+/// Lets go of the values that `link` kept. The caller must have set `readers` to `released`.
+void release_saved(Node& node);
+
+Label* new_label(std::string_view name, bool with_identity);
+Label* retain(Label* label);
+
+}  // namespace pullback::detail

@@ -1,0 +1,41 @@
+// How an op is written in equations.
+#pragma once
+
+#include <cstdint>
+#include <pullback/tensor.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace pullback::detail {
+
+/// What an op is in algebra. This decides its brackets, and what may be cancelled or moved through it.
+enum class Form : std::uint8_t {
+  call,      ///< f(a, b), or anything else that carries its own brackets.
+  relation,  ///< a < b
+  power,     ///< a², with a bracketed unless it is a single term.
+  sum,
+  difference,
+  negation,
+  product,
+  quotient,
+  matrix_product,
+  transpose,
+  summation,  ///< Σ a. Linear, so signs and constant factors move out.
+  linear,     ///< A call that is linear in its first operand, so signs and constant factors move out.
+  broadcast,  ///< Left unwritten where the op that uses it broadcasts anyway.
+  identity,   ///< Never written.
+};
+
+struct Notation {
+  Form form = Form::call;
+  /// Patterns, in which #0 to #9 are the operands, #* is all of them, and @ is `settings`.
+  /// The default is the op's name followed by its operands.
+  std::string_view text{};
+  std::string_view latex{};
+  std::string (*settings)(const Node& node) = nullptr;
+  /// For a fused op: the same value from simpler ops, which is written in its place.
+  Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
+};
+
+}  // namespace pullback::detail

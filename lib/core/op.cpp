@@ -1,0 +1,61 @@
+#include "core/op.hpp"
+
+#include <algorithm>
+
+#include "core/layout.hpp"
+
+namespace pullback::detail {
+namespace {
+
+void track(Node& result, Inputs inputs) {
+  const Op& op = *result.op;
+  if (op.derivative == nullptr || !is_float(result.dtype)) return;
+  Reads saved = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]->tracked) continue;
+    result.tracked = true;
+    saved |= op.reads[std::min<std::size_t>(i, 2)];
+  }
+  if (result.tracked) link(result, inputs, saved);
+}
+
+}  // namespace
+
+const Tensor& Rule::value(std::size_t slot, bool declared) const {
+  if (!declared) fail(node.op->name, "its derivative rule reads a value that its definition does not declare");
+  return *values_[slot];
+}
+
+std::vector<const Op*>& all_ops() {
+  static std::vector<const Op*> ops;
+  return ops;
+}
+
+Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shape* shape) {
+  const Node& first = *inputs.front();
+  Tensor tensor = new_node(&op, shape != nullptr ? *shape : first.shape, first.dtype);
+  Node& result = *Access::node(tensor);
+  result.attributes = attributes;
+  if (op.shape != nullptr) op.shape(result, inputs);
+  result.size = result.shape == first.shape ? first.size : checked_size(result.shape, op.name);
+
+  if (op.view != nullptr) {
+    share_value(result, first, op.view(result, first));
+    classify_layout(result);
+  } else {
+    allocate_value(result);
+    if (result.size > 0) op.kernel(result, inputs);
+  }
+  if (modes.tracking) track(result, inputs);
+  return tensor;
+}
+
+}  // namespace pullback::detail
+
+namespace pullback {
+
+NoGrad::NoGrad() : was_tracking_(std::exchange(detail::modes.tracking, false)) {}
+
+NoGrad::~NoGrad() { detail::modes.tracking = was_tracking_; }
+
+}  // namespace pullback

@@ -1,0 +1,136 @@
+// What defines an op, and how one is applied.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/failure.hpp"
+#include "core/node.hpp"
+#include "core/notation.hpp"
+#include "kernels/pointwise.hpp"
+#include "kernels/simd_target.hpp"
+
+namespace pullback::detail {
+
+/// Which values a derivative rule reads. Only those outlive the tensors that held them.
+using Reads = std::uint8_t;
+inline constexpr Reads reads_first = 1, reads_second = 2, reads_third = 4;
+inline constexpr Reads reads_later = 8;  ///< Every input past the third.
+inline constexpr Reads reads_result = 16;
+inline constexpr Reads reads_inputs = reads_first | reads_second | reads_third | reads_later;
+
+constexpr bool saves_input(Reads saved, std::size_t input) { return (saved >> (input < 3 ? input : 3) & 1U) != 0; }
+
+/// What a derivative rule is given. It returns the gradient for input number `wanted`.
+class Rule {
+ public:
+  Rule(Node& result, const Tensor& gradient)
+      : g(gradient),
+        node(result),
+        values_{Borrowed(input(0)), Borrowed(input(1)), Borrowed(input(2)), Borrowed(&result)} {}
+
+  /// The value of one of the first three inputs, or of the result. The op's `reads` must name it.
+  const Tensor& x(std::size_t i = 0) const { return value(i, saves_input(node.saved, i)); }
+  const Tensor& y() const { return value(3, (node.saved & reads_result) != 0); }
+
+  const Shape& shape(std::size_t i) const { return node.inputs()[i]->shape; }
+  const Shape& wanted_shape() const { return shape(wanted); }
+
+  const Tensor& g;  ///< The gradient of the result.
+  const Node& node;
+  std::size_t wanted = 0;                          ///< Rises from call to call.
+  mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
+
+ private:
+  Node* input(std::size_t i) const { return i < node.input_count ? node.inputs()[i] : nullptr; }
+  const Tensor& value(std::size_t slot, bool declared) const;
+
+  std::array<Borrowed, 4> values_;
+};
+
+/// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
+struct Op {
+  std::string_view name;
+  Notation notation{};
+
+  /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
+  void (*shape)(Node& result, Inputs inputs) = nullptr;
+
+  /// Fills the contiguous result. It must not throw on any values: checks belong before the op is applied.
+  void (*kernel)(const Node& result, Inputs inputs) = nullptr;
+
+  /// In place of a kernel: sets the strides with which the result reads its first input, and returns the offset.
+  std::int64_t (*view)(Node& result, const Node& input) = nullptr;
+
+  /// Written in the library's own ops. A result that is larger than the input is summed down to it, and a placeholder
+  /// stands for 0. Null for an op whose results are not floats.
+  Tensor (*derivative)(const Rule& rule) = nullptr;
+
+  /// What `derivative` reads for each input. The last entry serves the rest too.
+  std::array<Reads, 3> reads{};
+
+  /// The loops of a pointwise op, and the rough nanoseconds that an element takes.
+  kernels::PerTarget<const kernels::Loops> loops{};
+  double element_cost = 0.15;
+};
+
+/// Every op that the library can apply.
+std::vector<const Op*>& all_ops();
+
+/// Modes that hold for one thread. Tasks that run user code carry them over.
+struct Modes {
+  bool tracking = true;
+};
+
+inline constinit thread_local Modes modes{};
+
+/// Sets this thread's modes for one scope.
+class ModeScope {
+ public:
+  explicit ModeScope(const Modes& scoped) : outer_(std::exchange(modes, scoped)) {}
+  ModeScope(const ModeScope&) = delete;
+  ModeScope& operator=(const ModeScope&) = delete;
+  ~ModeScope() { modes = outer_; }
+
+ private:
+  Modes outer_;
+};
+
+/// Runs an op at once, and links the result into the graph if an input is tracked.
+/// The result's shape starts as `shape`, if one is given.
+Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shape* shape = nullptr);
+
+/// An op enters `all_ops` by being applied anywhere in the source, so none can be left out.
+template <const Op& op>
+inline const bool listed = (all_ops().push_back(&op), true);
+
+template <const Op& op>
+const Op& use() {
+  static_cast<void>(listed<op>);
+  return op;
+}
+
+template <const Op& op, std::same_as<Tensor>... Tensors>
+Tensor apply(const Attributes& attributes, const Tensors&... inputs) {
+  const std::array<Node*, sizeof...(Tensors)> nodes{&node_of(inputs, op.name)...};
+  return run(use<op>(), nodes, attributes);
+}
+
+template <const Op& op, std::same_as<Tensor>... Tensors>
+Tensor apply(const Tensor& first, const Tensors&... rest) {
+  return apply<op>(Attributes{}, first, rest...);
+}
+
+/// For an op whose result's shape is the caller's choice.
+template <const Op& op, std::same_as<Tensor>... Tensors>
+Tensor apply_as(const Shape& shape, const Attributes& attributes, const Tensors&... inputs) {
+  const std::array<Node*, sizeof...(Tensors)> nodes{&node_of(inputs, op.name)...};
+  return run(use<op>(), nodes, attributes, &shape);
+}
+
+/// A node whose elements the caller is about to read.
+inline const Node& value_of(const Tensor& tensor, std::string_view caller) { return node_of(tensor, caller); }
+
+}  // namespace pullback::detail

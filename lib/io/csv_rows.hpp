@@ -1,0 +1,47 @@
+// Splits CSV text into rows of cells, with libcsv.
+#pragma once
+
+#include <csv.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/file.hpp"
+
+namespace pullback::detail {
+
+struct CsvRow {
+  std::size_t line = 0;  ///< Where the row starts, from 1.
+  std::vector<std::string> cells;
+  bool spaced = false;  ///< Its cells were parted by spaces.
+  bool quoted = false;  ///< It starts with a quote.
+
+  bool is_blank() const;
+};
+
+class CsvRows {
+ public:
+  /// A separator of ' ' means any run of spaces.
+  CsvRows(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines);
+  CsvRows(const CsvRows&) = delete;
+  CsvRows& operator=(const CsvRows&) = delete;
+  ~CsvRows() { csv_free(&parser_); }
+
+  /// The next row, good until the next call, or null at the end. Cells are trimmed. An empty line has one empty cell.
+  const CsvRow* next();
+
+ private:
+  std::string_view take_line();
+
+  const FileContext& file_;
+  std::string_view text_;
+  char separator_;
+  std::size_t lines_taken_ = 0;
+  csv_parser parser_{};
+  CsvRow row_;
+  bool row_ended_ = false;
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,42 @@
+// The matrix product.
+#pragma once
+
+#include <cstdint>
+
+namespace pullback::kernels {
+
+template <class T>
+struct Matrix {
+  const T* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+
+  Matrix from(std::int64_t row, std::int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// c[rows, columns] = a[rows, depth] · b[depth, columns]. The rows of c lie `c_stride` apart.
+template <class T>
+struct Product {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  Matrix<T> a;
+  Matrix<T> b;
+  T* c;
+  std::int64_t c_stride;
+
+  /// A rough cost on one thread. A narrow product costs as much as one that fills its vectors.
+  double nanoseconds() const {
+    const double width = static_cast<double>(columns < 8 ? 8 : columns) * sizeof(T);
+    return static_cast<double>(rows + 4) * static_cast<double>(depth) * width / 200;
+  }
+};
+
+/// The order of each element's sum is fixed by the sizes and strides, never by the number of threads.
+template <class T>
+void multiply(const Product<T>& product);
+
+}  // namespace pullback::kernels

@@ -1,0 +1,185 @@
+#include "kernels/memory_pool.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <pullback/error.hpp>
+#include <pullback/runtime.hpp>
+#include <string>
+
+namespace pullback::kernels {
+namespace {
+
+// AddressSanitizer can only see a stale pointer if its block really is freed.
+#ifdef PULLBACK_SANITIZE_ADDRESS
+constexpr bool recycle = false;
+#else
+constexpr bool recycle = true;
+#endif
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+constexpr std::size_t thread_bytes_per_class = 2 * mebibyte;
+constexpr std::size_t most_idle_bytes = 1024 * mebibyte;
+constexpr std::size_t huge_page = 2 * mebibyte;
+constexpr std::size_t class_count = size_class(std::size_t{1} << 46) + 1;
+
+constexpr std::size_t class_bytes(std::size_t size_class) {
+  if (size_class <= 8) return size_class * block_alignment;
+  const std::size_t shift = (size_class - 5) / 4;
+  return ((size_class - 4 * shift) << shift) * block_alignment;
+}
+
+// Large blocks are mapped directly, on a huge-page boundary: products and long streams then miss the TLB far less.
+void* map_large(std::size_t bytes) {
+  void* mapping = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const std::size_t lead = (huge_page - reinterpret_cast<std::uintptr_t>(mapping) % huge_page) % huge_page;
+  std::byte* block = static_cast<std::byte*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(block + bytes, huge_page - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+constexpr bool is_mapped(std::size_t bytes) { return recycle && bytes >= huge_page; }
+
+class Depot {
+ public:
+  void* take(std::size_t size_class) {
+    if (size_class >= class_count) throw Error("out of memory: a tensor of more than 64 TiB was asked for");
+    const std::size_t bytes = class_bytes(size_class);
+    const std::lock_guard lock(mutex_);
+    most_in_use_ = std::max(most_in_use_, usage_.reserved_bytes - idle_bytes_ + bytes);
+    if (idle_[size_class] != nullptr) return pop(size_class);
+
+    // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
+    shrink_to(most_in_use_ + most_in_use_ / 4 + 8 * mebibyte - bytes);
+    void* block = is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes);
+    if (block == nullptr) {
+      shrink_to(0);
+      most_in_use_ = usage_.reserved_bytes;
+      throw Error("out of memory: the system refused " + std::to_string(bytes) + " bytes");
+    }
+    usage_.reserved_bytes += bytes;
+    usage_.peak_bytes = std::max(usage_.peak_bytes, usage_.reserved_bytes);
+    ++usage_.system_allocations;
+    return block;
+  }
+
+  void give(void* block, std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
+    const std::lock_guard lock(mutex_);
+    if (!recycle || idle_bytes_ + bytes > most_idle_bytes) return release(block, bytes);
+    idle_[size_class] = new (block) FreeBlock{idle_[size_class]};
+    idle_bytes_ += bytes;
+  }
+
+  void trim() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+    most_in_use_ = usage_.peak_bytes = usage_.reserved_bytes;
+  }
+
+  PoolUsage usage() {
+    const std::lock_guard lock(mutex_);
+    return usage_;
+  }
+
+ private:
+  void* pop(std::size_t size_class) {
+    FreeBlock* block = idle_[size_class];
+    idle_[size_class] = block->next;
+    idle_bytes_ -= class_bytes(size_class);
+    return block;
+  }
+
+  void release(void* block, std::size_t bytes) {
+    usage_.reserved_bytes -= bytes;
+    if (is_mapped(bytes)) {
+      munmap(block, bytes);
+    } else {
+      std::free(block);
+    }
+  }
+
+  void shrink_to(std::size_t reserved_bytes) {
+    for (std::size_t size_class = class_count - 1; size_class > 0 && usage_.reserved_bytes > reserved_bytes;) {
+      if (idle_[size_class] != nullptr) {
+        release(pop(size_class), class_bytes(size_class));
+      } else {
+        --size_class;
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  std::array<FreeBlock*, class_count> idle_{};
+  std::size_t idle_bytes_ = 0;
+  std::size_t most_in_use_ = 0;
+  PoolUsage usage_;
+};
+
+// Needs no construction and no destruction, so tensors may live in static objects.
+constinit Depot depot;
+
+void empty_thread_cache() {
+  for (std::size_t size_class = 1; size_class < thread_cached_classes; ++size_class) {
+    while (thread_cache[size_class].head != nullptr) depot.give(allocate_block(size_class), size_class);
+  }
+}
+
+/// Opens the thread's cache, and closes it when the thread ends.
+struct ThreadCacheLease {
+  ThreadCacheLease() {
+    for (std::size_t size_class = 1; recycle && size_class < thread_cached_classes; ++size_class) {
+      thread_cache[size_class].room = thread_bytes_per_class / class_bytes(size_class);
+    }
+  }
+  ThreadCacheLease(const ThreadCacheLease&) = delete;
+  ThreadCacheLease& operator=(const ThreadCacheLease&) = delete;
+  ~ThreadCacheLease() {
+    empty_thread_cache();
+    thread_cache = {};
+  }
+};
+
+void open_thread_cache() {
+  static constinit thread_local bool opened = false;
+  if (opened) return;
+  opened = true;
+  static thread_local const ThreadCacheLease lease;
+}
+
+}  // namespace
+
+void* allocate_from_depot(std::size_t size_class) {
+  open_thread_cache();
+  return depot.take(size_class);
+}
+
+void return_to_depot(void* block, std::size_t size_class) noexcept { depot.give(block, size_class); }
+
+PoolUsage pool_usage() { return depot.usage(); }
+
+void trim_pool() {
+  empty_thread_cache();
+  depot.trim();
+}
+
+}  // namespace pullback::kernels
+
+namespace pullback {
+
+void release_cached_memory() { kernels::trim_pool(); }
+
+void* detail::pool_allocate(std::size_t bytes) { return kernels::allocate_block(kernels::size_class(bytes)); }
+
+void detail::pool_free(void* block, std::size_t bytes) noexcept {
+  kernels::free_block(block, kernels::size_class(bytes));
+}
+
+}  // namespace pullback

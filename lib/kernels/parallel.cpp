@@ -1,0 +1,97 @@
+#include "kernels/parallel.hpp"
+
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <pullback/error.hpp>
+#include <pullback/runtime.hpp>
+#include <string>
+#include <string_view>
+
+namespace pullback {
+namespace {
+
+constexpr int most_threads = 1024;
+
+struct Team {
+  explicit Team(int size) : threads(size), arena(size) {}
+  int threads;
+  tbb::task_arena arena;
+};
+
+constinit std::atomic<Team*> current_team{nullptr};
+
+int default_threads() {
+  const char* setting = std::getenv("PULLBACK_THREADS");
+  if (setting == nullptr || *setting == '\0') return tbb::info::default_concurrency();
+  const std::string_view text = setting;
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc{} || end != text.end() || count < 1 || count > most_threads) {
+    throw Error("PULLBACK_THREADS: expected a whole number from 1 to 1024, got \"" + std::string(text) + '"');
+  }
+  return count;
+}
+
+Team& team() {
+  if (current_team.load(std::memory_order_acquire) == nullptr) set_threads(default_threads());
+  return *current_team.load(std::memory_order_acquire);
+}
+
+}  // namespace
+
+void set_threads(int count) {
+  if (count < 1 || count > most_threads) {
+    throw Error("set_threads: expected 1 to 1024 threads, got " + std::to_string(count));
+  }
+  // Teams are never destroyed: another thread may still be working in the last one, even while the program exits.
+  struct Roster {
+    std::mutex mutex;
+    std::map<int, Team> teams;
+    std::unique_ptr<tbb::global_control> oversubscription;
+  };
+  static Roster& roster = *new Roster;
+
+  const std::lock_guard lock(roster.mutex);
+  // This limit is process-wide, so it is only ever raised: the program's own TBB loops keep their cores.
+  roster.oversubscription.reset();
+  if (count > tbb::info::default_concurrency()) {
+    roster.oversubscription = std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism,
+                                                                    static_cast<std::size_t>(count));
+  }
+  current_team.store(&roster.teams.try_emplace(count, count).first->second, std::memory_order_release);
+}
+
+int threads() { return team().threads; }
+
+std::int64_t kernels::parts_for(double nanoseconds) {
+  const double affordable = 2 * nanoseconds / least_parallel_nanoseconds;
+  return static_cast<std::int64_t>(std::clamp(affordable, 1.0, static_cast<double>(threads())));
+}
+
+void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body) {
+  Team& workers = team();
+  parts = std::min(parts, count);
+  if (parts <= 1 || workers.threads == 1) return body(0, count);
+
+  // Captured out here because entering an arena replaces the caller's rounding and flush-to-zero modes.
+  tbb::task_group_context context(tbb::task_group_context::isolated);
+  context.capture_fp_settings();
+  const auto run_part = [&](std::int64_t part) { body(count * part / parts, count * (part + 1) / parts); };
+  workers.arena.execute([&] {
+    // Isolated, so that a waiting thread never starts someone else's task under its own thread-local modes.
+    tbb::this_task_arena::isolate(
+        [&] { tbb::parallel_for(std::int64_t{0}, parts, run_part, tbb::simple_partitioner{}, context); });
+  });
+}
+
+}  // namespace pullback

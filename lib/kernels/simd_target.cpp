@@ -1,0 +1,40 @@
+#include "kernels/simd_target.hpp"
+
+#include <hwy/targets.h>
+
+#include <cstdint>
+#include <pullback/runtime.hpp>
+
+namespace pullback::kernels {
+namespace {
+
+struct Target {
+  std::int64_t highway_bits;
+  std::string_view name;
+};
+
+// In the order of PULLBACK_PER_TARGET.
+constexpr std::array<Target, target_count> targets{
+    {{HWY_AVX3, "AVX-512"}, {HWY_AVX2, "AVX2"}, {HWY_SSE4, "SSE4"}, {HWY_NEON, "NEON"}, {0, "scalar"}}};
+
+}  // namespace
+
+std::vector<std::size_t> available_targets() {
+  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  std::vector<std::size_t> available;
+  for (std::size_t target = 0; target < target_count; ++target) {
+    if ((usable & targets[target].highway_bits) == targets[target].highway_bits) available.push_back(target);
+  }
+  return available;
+}
+
+std::string_view target_name(std::size_t target) { return targets.at(target).name; }
+
+std::size_t choose_target() {
+  if (chosen_target.load() == target_count) chosen_target.store(available_targets().front());
+  return chosen_target.load();
+}
+
+}  // namespace pullback::kernels
+
+std::string_view pullback::simd_target() { return kernels::target_name(kernels::choose_target()); }

@@ -1,0 +1,95 @@
+// Activation functions.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/activations.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+// Where exp(−x) overflows, the quotient is the right limit, 0.
+struct Sigmoid : Pointwise<Sigmoid, 1> {
+  static constexpr auto name = "sigmoid";
+  static constexpr Notation notation{.text = "σ(#0)", .latex = "\\sigma(#0)"};
+  static constexpr double cost = 0.6;
+  template <class V>
+  static V vector(V x) {
+    return hn::Div(splat(x, 1), hn::Add(splat(x, 1), simd::exp(hn::Neg(x))));
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const Rule& r) { return sigmoid_chain(r.g, r.y()); }
+};
+
+struct Tanh : Pointwise<Tanh, 1> {
+  static constexpr auto name = "tanh";
+  static constexpr Notation notation{.latex = "\\tanh(#0)"};
+  static constexpr double cost = 0.7;
+  template <class V>
+  static V vector(V x) {
+    return simd::tanh(x);
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const Rule& r) { return tanh_chain(r.g, r.y()); }
+};
+
+// The slope at the kink is 0, so a unit that is exactly off stays off.
+struct Relu : Pointwise<Relu, 1> {
+  static constexpr auto name = "relu";
+  static constexpr Notation notation{};
+  template <class V>
+  static V vector(V x) {
+    return hn::IfThenZeroElse(hn::Le(x, splat(x, 0)), x);
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const Rule& r) { return relu_chain(r.g, r.y()); }
+};
+
+struct Softplus : Pointwise<Softplus, 1> {
+  static constexpr auto name = "softplus";
+  static constexpr Notation notation{};
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V x) {
+    return hn::Add(Relu::vector(x), simd::softplus_excess(x));
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) { return chain(r.g, sigmoid(r.x())); }
+};
+
+struct Step : Pointwise<Step, 1> {
+  static constexpr auto name = "step";
+  static constexpr Notation notation{};
+  template <class V>
+  static V vector(V x) {
+    return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenElseZero(hn::Ge(x, splat(x, 0)), splat(x, 1)));
+  }
+  static constexpr auto derivative = zero_derivative;
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(sigmoid_op, Sigmoid);
+PULLBACK_POINTWISE_OP(tanh_op, Tanh);
+PULLBACK_POINTWISE_OP(relu_op, Relu);
+PULLBACK_POINTWISE_OP(softplus_op, Softplus);
+PULLBACK_POINTWISE_OP(step_op, Step);
+}  // namespace
+
+Tensor sigmoid(const Tensor& x) { return apply_promoted<sigmoid_op>({}, x); }
+Tensor tanh(const Tensor& x) { return apply_promoted<tanh_op>({}, x); }
+Tensor relu(const Tensor& x) { return apply_promoted<relu_op>({}, x); }
+Tensor softplus(const Tensor& x) { return apply_promoted<softplus_op>({}, x); }
+Tensor step(const Tensor& x) { return apply_promoted<step_op>({}, x); }
+
+}  // namespace pullback
+#endif

@@ -1,0 +1,141 @@
+// Sums, products and quotients. Integers wrap around on overflow, as in NumPy.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/arithmetic.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+using Wrapping = std::uint64_t;
+
+struct Add : Pointwise<Add, 2> {
+  static constexpr auto name = "add";
+  static constexpr Notation notation{.form = Form::sum};
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Add(a, b);
+  }
+  template <Integer T>
+  static T element(T a, T b) {
+    return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
+  }
+  static Tensor derivative(const Rule& r) { return r.g; }
+};
+
+struct Subtract : Pointwise<Subtract, 2> {
+  static constexpr auto name = "subtract";
+  static constexpr Notation notation{.form = Form::difference};
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Sub(a, b);
+  }
+  template <Integer T>
+  static T element(T a, T b) {
+    return static_cast<T>(static_cast<Wrapping>(a) - static_cast<Wrapping>(b));
+  }
+  static Tensor derivative(const Rule& r) { return r.wanted == 0 ? r.g : -sum_to(r.g, r.wanted_shape()); }
+};
+
+struct Negate : Pointwise<Negate, 1> {
+  static constexpr auto name = "negate";
+  static constexpr Notation notation{.form = Form::negation};
+  template <class V>
+  static V vector(V x) {
+    return hn::Neg(x);
+  }
+  template <Integer T>
+  static T element(T x) {
+    return Subtract::element<T>(0, x);
+  }
+  static Tensor derivative(const Rule& r) { return -r.g; }
+};
+
+struct Multiply : Pointwise<Multiply, 2> {
+  static constexpr auto name = "multiply";
+  static constexpr Notation notation{.form = Form::product};
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Mul(a, b);
+  }
+  template <Integer T>
+  static T element(T a, T b) {
+    return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
+  }
+  static constexpr ReadsByInput reads{reads_second, reads_first};
+  static Tensor derivative(const Rule& r) { return chain(r.g, r.x(1 - r.wanted)); }
+};
+
+// ∂(a/b)/∂b = −y/b. The form −a/b² would underflow for small b.
+struct Divide : Pointwise<Divide, 2> {
+  static constexpr auto name = "divide";
+  static constexpr Notation notation{.form = Form::quotient};
+  static constexpr double cost = 0.2;
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Div(a, b);
+  }
+  static constexpr ReadsByInput reads{reads_second, reads_second | reads_result};
+  static Tensor derivative(const Rule& r) {
+    return r.wanted == 0 ? chain_divide(r.g, r.x(1)) : -chain_divide(chain(r.g, r.y()), r.x(1));
+  }
+};
+
+struct Square : Pointwise<Square, 1> {
+  static constexpr auto name = "square";
+  static constexpr Notation notation{.form = Form::power, .text = "#0²", .latex = "{#0}^{2}"};
+  template <class V>
+  static V vector(V x) {
+    return hn::Mul(x, x);
+  }
+  template <Integer T>
+  static T element(T x) {
+    return Multiply::element(x, x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) { return square_chain(r.g, r.x()); }
+};
+
+struct Sqrt : Pointwise<Sqrt, 1> {
+  static constexpr auto name = "sqrt";
+  static constexpr Notation notation{.text = "√(#0)", .latex = "\\sqrt{#0}"};
+  static constexpr double cost = 0.25;
+  template <class V>
+  static V vector(V x) {
+    return hn::Sqrt(x);
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const Rule& r) { return chain_divide(r.g, 2 * r.y()); }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(add_op, Add);
+PULLBACK_POINTWISE_OP(subtract_op, Subtract);
+PULLBACK_POINTWISE_OP(negate_op, Negate);
+PULLBACK_POINTWISE_OP(multiply_op, Multiply);
+PULLBACK_POINTWISE_OP(divide_op, Divide);
+PULLBACK_POINTWISE_OP(square_op, Square);
+PULLBACK_POINTWISE_OP(sqrt_op, Sqrt);
+}  // namespace
+
+Tensor operator+(const Operand& a, const Operand& b) { return apply_promoted<add_op, Domain::numbers>({}, a, b); }
+Tensor operator-(const Operand& a, const Operand& b) { return apply_promoted<subtract_op, Domain::numbers>({}, a, b); }
+Tensor operator-(const Tensor& x) { return apply_promoted<negate_op, Domain::numbers>({}, x); }
+Tensor operator*(const Operand& a, const Operand& b) { return apply_promoted<multiply_op, Domain::numbers>({}, a, b); }
+Tensor operator/(const Operand& a, const Operand& b) { return apply_promoted<divide_op>({}, a, b); }
+Tensor square(const Tensor& x) { return apply_promoted<square_op, Domain::numbers>({}, x); }
+Tensor sqrt(const Tensor& x) { return apply_promoted<sqrt_op>({}, x); }
+
+}  // namespace pullback
+#endif

@@ -1,0 +1,79 @@
+// Conversions between dtypes.
+#include "core/layout.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/casts.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+template <class To>
+struct Cast : Pointwise<Cast<To>, 1> {
+  static constexpr DType result = dtype_of<To>;
+  static constexpr auto name = std::array{"to_f32", "to_f64", "to_i64", "to_boolean"}[static_cast<std::size_t>(result)];
+  static constexpr Notation notation = is_float(result) ? Notation{.form = Form::identity} : Notation{};
+  template <class T>
+  static To element(T x) {
+    return static_cast<To>(x);
+  }
+  static Tensor derivative(const Rule& r) { return r.g.to(r.node.inputs()[0]->dtype); }
+};
+
+using ToF32 = Cast<float>;
+using ToF64 = Cast<double>;
+using ToI64 = Cast<std::int64_t>;
+using ToBoolean = Cast<bool>;
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(to_f32_op, ToF32);
+PULLBACK_POINTWISE_OP(to_f64_op, ToF64);
+PULLBACK_POINTWISE_OP(to_i64_op, ToI64);
+PULLBACK_POINTWISE_OP(to_boolean_op, ToBoolean);
+
+void check_fits_i64(const Node& node) {
+  const Adjacent values(node);
+  with_float_type(node.dtype, [&]<class T>(T) {
+    for (std::int64_t i = 0; i < node.size; ++i) {
+      const double value = values.elements<T>()[i];
+      if (!(value >= -0x1p63 && value < 0x1p63))
+        fail("to", "element ", i, " of ", node, " is ", value, ", which no i64 holds");
+    }
+  });
+}
+
+}  // namespace
+
+Tensor Tensor::to(DType dtype) const {
+  const DType own = node_of(*this, "to").dtype;
+  if (dtype == own) return *this;
+  if (dtype == f32) return apply<to_f32_op>(*this);
+  if (dtype == f64) return apply<to_f64_op>(*this);
+  if (dtype == boolean) return apply<to_boolean_op>(*this);
+  if (is_float(own)) check_fits_i64(value_of(*this, "to"));
+  return apply<to_i64_op>(*this);
+}
+
+void Tensor::copy_as(DType dtype, void* out, std::size_t count) const {
+  const NoGrad no_grad;
+  const Tensor converted = to(dtype);
+  const Node& node = value_of(converted, "copy_to");
+  if (count != static_cast<std::size_t>(node.size))
+    fail("copy_to", "the span holds ", count, " elements, but the tensor is ", node);
+  if (count > 0) kernels::gather_all(source_of(node, node.shape), out);
+}
+
+}  // namespace pullback
+#endif

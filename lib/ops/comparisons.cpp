@@ -1,0 +1,103 @@
+// Comparisons and logic. Their results are boolean, and so are never tracked.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/comparisons.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+template <class Definition, std::size_t arity = 2>
+struct Predicate : Pointwise<Definition, arity> {
+  static constexpr DType result = boolean;
+};
+
+struct Equal : Predicate<Equal> {
+  static constexpr auto name = "equal";
+  static constexpr Notation notation{.form = Form::relation, .text = "#0 = #1", .latex = "#0 = #1"};
+  template <class T>
+  static bool element(T a, T b) {
+    return a == b;
+  }
+};
+
+struct NotEqual : Predicate<NotEqual> {
+  static constexpr auto name = "not_equal";
+  static constexpr Notation notation{.form = Form::relation, .text = "#0 ≠ #1", .latex = "#0 \\ne #1"};
+  template <class T>
+  static bool element(T a, T b) {
+    return a != b;
+  }
+};
+
+struct Greater : Predicate<Greater> {
+  static constexpr auto name = "greater";
+  static constexpr Notation notation{.form = Form::relation, .text = "#0 > #1", .latex = "#0 > #1"};
+  template <class T>
+  static bool element(T a, T b) {
+    return a > b;
+  }
+};
+
+struct GreaterEqual : Predicate<GreaterEqual> {
+  static constexpr auto name = "greater_equal";
+  static constexpr Notation notation{.form = Form::relation, .text = "#0 ≥ #1", .latex = "#0 \\ge #1"};
+  template <class T>
+  static bool element(T a, T b) {
+    return a >= b;
+  }
+};
+
+struct Not : Predicate<Not, 1> {
+  static constexpr auto name = "not";
+  static constexpr Notation notation{};
+  template <std::same_as<bool> T>
+  static bool element(T x) {
+    return !x;
+  }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(equal_op, Equal);
+PULLBACK_POINTWISE_OP(not_equal_op, NotEqual);
+PULLBACK_POINTWISE_OP(greater_op, Greater);
+PULLBACK_POINTWISE_OP(greater_equal_op, GreaterEqual);
+PULLBACK_POINTWISE_OP(not_op, Not);
+
+const Tensor& checked_boolean(const Tensor& x, std::string_view caller) {
+  const Node& node = node_of(x, caller);
+  if (node.dtype != boolean) fail(caller, "needs boolean tensors, but ", node, " is ", node.dtype);
+  return x;
+}
+}  // namespace
+
+Tensor operator==(const Operand& a, const Operand& b) { return apply_promoted<equal_op, Domain::any>({}, a, b); }
+Tensor operator!=(const Operand& a, const Operand& b) { return apply_promoted<not_equal_op, Domain::any>({}, a, b); }
+Tensor operator>(const Operand& a, const Operand& b) { return apply_promoted<greater_op, Domain::any>({}, a, b); }
+Tensor operator>=(const Operand& a, const Operand& b) {
+  return apply_promoted<greater_equal_op, Domain::any>({}, a, b);
+}
+Tensor operator<(const Operand& a, const Operand& b) { return b > a; }
+Tensor operator<=(const Operand& a, const Operand& b) { return b >= a; }
+
+Tensor operator&(const Tensor& a, const Tensor& b) {
+  return minimum(checked_boolean(a, "and"), checked_boolean(b, "and"));
+}
+Tensor operator|(const Tensor& a, const Tensor& b) {
+  return maximum(checked_boolean(a, "or"), checked_boolean(b, "or"));
+}
+Tensor operator!(const Tensor& x) { return apply<not_op>(checked_boolean(x, "not")); }
+
+}  // namespace pullback
+#endif

@@ -1,0 +1,118 @@
+// Losses: each is an op for the loss of one element or row, followed by a mean.
+#include <pullback/ops/losses.hpp>
+#include <pullback/ops/shapes.hpp>
+
+#include "kernels/reduce.hpp"
+#include "ops/indexing.hpp"
+#include "ops/reductions.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/losses.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+struct SquaredError : Pointwise<SquaredError, 2> {
+  static constexpr auto name = "squared_error";
+  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return square(x[0] - x[1]); }};
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Mul(hn::Sub(a, b), hn::Sub(a, b));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const Rule& r) { return square_chain(r.g, r.x(r.wanted) - r.x(1 - r.wanted)); }
+};
+
+// softplus(x) − t·x, arranged so that nothing large cancels and an infinite logit on the right side costs 0.
+struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
+  static constexpr auto name = "binary_cross_entropy";
+  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return softplus(x[0]) - x[1] * x[0]; }};
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V x, V t) {
+    const V weight = hn::IfThenElse(hn::Gt(x, splat(x, 0)), hn::Sub(splat(x, 1), t), t);
+    return hn::Add(chained(weight, hn::Abs(x)), simd::softplus_excess(x));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_first};
+  static Tensor derivative(const Rule& r) { return chain(r.g, r.wanted == 0 ? sigmoid(r.x(0)) - r.x(1) : -r.x(0)); }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(squared_error_op, SquaredError);
+PULLBACK_POINTWISE_OP(binary_cross_entropy_op, BinaryCrossEntropy);
+
+// −log softmax(logits)[label] for each row.
+constexpr Op cross_entropy_op{
+    .name = "cross_entropy",
+    .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const Adjacent logits(*inputs[0]);
+          const Adjacent labels(*inputs[1]);
+          with_float_type(result.dtype, [&]<class T>(T) {
+            kernels::negative_log_likelihoods(logits.elements<T>(), labels.elements<std::int64_t>(), result.size,
+                                              inputs[0]->shape[-1], result.elements<T>());
+          });
+        },
+    .derivative =
+        [](const Rule& r) {
+          Shape column = r.node.shape;
+          column.push_back(1);
+          return chain(reshape(r.g, column),
+                       softmax(r.x(0), -1) - one_hot_unchecked(r.x(1), r.wanted_shape()[-1], r.g.dtype()));
+        },
+    .reads = {reads_inputs},
+};
+
+const Node& check_same_shape(const Tensor& prediction, const Tensor& target, std::string_view caller) {
+  const Node& a = node_of(prediction, caller);
+  const Node& b = node_of(target, caller);
+  if (a.shape != b.shape)
+    fail(caller, "shapes differ, and a loss never broadcasts: prediction ", a, " against target ", b);
+  return a;
+}
+
+}  // namespace
+
+Tensor squared_loss(const Tensor& prediction, const Tensor& target) {
+  const Node& node = check_same_shape(prediction, target, "squared_loss");
+  return sum_divided(apply_promoted<squared_error_op>({}, prediction, target),
+                     2 * (node.rank() == 0 ? 1 : node.extent(0)));
+}
+
+Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
+  check_same_shape(prediction, target, "mse_loss");
+  return mean(apply_promoted<squared_error_op>({}, prediction, target));
+}
+
+Tensor bce_with_logits(const Tensor& logits, const Tensor& targets) {
+  check_same_shape(logits, targets, "bce_with_logits");
+  return mean(apply_promoted<binary_cross_entropy_op>({}, logits, targets));
+}
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
+  const Node& scores = node_of(logits, "cross_entropy");
+  const Node& classes = node_of(labels, "cross_entropy");
+  if (scores.rank() != classes.rank() + 1 || scores.rank() > 2 ||
+      (scores.rank() == 2 && scores.extent(0) != classes.size)) {
+    fail("cross_entropy", "needs logits [rows, classes] and labels [rows], but got ", scores, " and ", classes);
+  }
+  check_indices(labels, 0, scores.shape[-1], "cross_entropy", "label");
+  return mean(apply<cross_entropy_op>(promote(logits, Domain::floats, "cross_entropy"), labels));
+}
+
+}  // namespace pullback
+#endif

@@ -1,0 +1,131 @@
+#include "kernels/matmul.hpp"
+
+#include <pullback/ops/linear_algebra.hpp>
+#include <pullback/ops/shapes.hpp>
+
+#include "core/layout.hpp"
+#include "kernels/parallel.hpp"
+#include "ops/promotion.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+Shape batch_of(const Node& node) {
+  Shape batch;
+  for (std::size_t axis = 0; axis + 2 < node.rank(); ++axis) batch.push_back(node.extent(axis));
+  return batch;
+}
+
+void matmul_shape(Node& result, Inputs inputs) {
+  const Node& a = *inputs[0];
+  const Node& b = *inputs[1];
+  if (a.shape[-1] != b.shape[-2]) fail("matmul", "inner sizes differ: ", a, " by ", b);
+  if (b.rank() > 2) {
+    result.shape = batch_of(a);
+    if (!broadcast_into(result.shape, batch_of(b))) fail("matmul", "batch axes do not broadcast: ", a, " by ", b);
+    result.shape.push_back(a.shape[-2]);
+    result.shape.push_back(0);
+  }
+  result.shape.set(-1, b.shape[-1]);
+}
+
+/// The last two axes.
+template <class T>
+kernels::Matrix<T> matrix_of(const Node& node) {
+  const std::size_t last = node.rank() - 1;
+  if (node.layout == Layout::contiguous) return {node.elements<T>(), node.extent(last), 1};
+  return {node.elements<T>(), node.strides[last - 1], node.strides[last]};
+}
+
+void multiply(const kernels::Product<std::uint64_t>& p) {
+  for (std::int64_t row = 0; row < p.rows; ++row) {
+    for (std::int64_t column = 0; column < p.columns; ++column) {
+      std::uint64_t total = 0;
+      for (std::int64_t k = 0; k < p.depth; ++k) total += *p.a.from(row, k).data * *p.b.from(k, column).data;
+      p.c[row * p.c_stride + column] = total;
+    }
+  }
+}
+
+template <class T>
+void multiply_batches(const Node& result, const Node& a, const Node& b) {
+  kernels::Product<T> first{a.extent(a.rank() - 2), b.extent(b.rank() - 1), b.extent(b.rank() - 2), matrix_of<T>(a),
+                            matrix_of<T>(b),        result.elements<T>(),   b.extent(b.rank() - 1)};
+  if (result.rank() == 2) return multiply(first);
+  if (b.rank() == 2 && a.layout == Layout::contiguous) {
+    first.rows = result.size / first.columns;  // One tall product.
+    return multiply(first);
+  }
+  const Shape batch = batch_of(result);
+  const kernels::Strided a_batches = collapse(batch, broadcast_strides(a, result.shape));
+  const kernels::Strided b_batches = collapse(batch, broadcast_strides(b, result.shape));
+  const std::int64_t count = a_batches.size();
+  kernels::parallel_for(count, static_cast<double>(count) * first.nanoseconds(),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (std::int64_t i = begin; i < end; ++i) {
+                            kernels::Product<T> product = first;
+                            if (product.depth > 0) {
+                              product.a.data += a_batches.offset_of(i);
+                              product.b.data += b_batches.offset_of(i);
+                            }
+                            product.c += i * product.rows * product.columns;
+                            multiply(product);
+                          }
+                        });
+}
+
+/// Joins the batch axes to the rows.
+Tensor stacked_rows(const Tensor& x) {
+  const Node& node = node_of(x);
+  return reshape(x, {extent_product(node, 0, node.rank() - 1), node.shape[-1]});
+}
+
+/// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
+Tensor right_gradient(const Tensor& a, const Tensor& g, const Node& b) {
+  const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
+  return transposed ? transpose(matmul(transpose(g), a)) : matmul(transpose(a), g);
+}
+
+constexpr Op matmul_op{
+    .name = "matmul",
+    .notation = {.form = Form::matrix_product},
+    .shape = matmul_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          if (result.dtype == i64) return multiply_batches<std::uint64_t>(result, *inputs[0], *inputs[1]);
+          with_float_type(result.dtype, [&]<class T>(T) { multiply_batches<T>(result, *inputs[0], *inputs[1]); });
+        },
+    // For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
+    .derivative =
+        [](const Rule& r) {
+          if (r.wanted == 0) return matmul(r.g, transpose(r.x(1)));
+          const Node& b = *r.node.inputs()[1];
+          if (b.rank() == 2 && r.node.rank() > 2) return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), b);
+          return right_gradient(r.x(0), r.g, b);
+        },
+    .reads = {reads_second, reads_first},
+};
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const Node& left = node_of(a, "matmul");
+  const Node& right = node_of(b, "matmul");
+  if (left.rank() >= 2 && right.rank() >= 2) return apply_promoted<matmul_op, Domain::numbers>({}, a, b);
+
+  if (left.rank() == 0 || right.rank() == 0)
+    fail("matmul", "a scalar has no axis to sum over: ", left, " by ", right, ". Use *");
+  if (left.shape[-1] != right.shape[right.rank() == 1 ? -1 : -2])
+    fail("matmul", "inner sizes differ: ", left, " by ", right);
+  const Tensor product =
+      matmul(left.rank() == 1 ? reshape(a, {1, left.size}) : a, right.rank() == 1 ? reshape(b, {right.size, 1}) : b);
+  Shape shape = batch_of(node_of(product));
+  if (left.rank() > 1) shape.push_back(left.shape[-2]);
+  if (right.rank() > 1) shape.push_back(right.shape[-1]);
+  return reshape(product, shape);
+}
+
+}  // namespace pullback

@@ -1,0 +1,48 @@
+#include "ops/pointwise.hpp"
+
+#include "core/layout.hpp"
+#include "kernels/parallel.hpp"
+
+namespace pullback::detail {
+
+void pointwise_shape(Node& result, Inputs inputs) {
+  result.dtype = inputs.back()->dtype;
+  for (const Node* input : inputs.subspan(1)) {
+    if (input->shape == result.shape || broadcast_into(result.shape, input->shape)) continue;
+    std::string shapes;
+    for (const Node* each : inputs) shapes += (shapes.empty() ? "" : " and ") + describe(*each);
+    fail(result.op->name, "shapes do not broadcast: ", shapes);
+  }
+}
+
+namespace {
+
+[[gnu::noinline]] void map_any_layout(kernels::Loop loop, const Node& result, Inputs inputs) {
+  std::array<kernels::Source, kernels::most_operands> sources;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    new (&sources[i]) kernels::Source(source_of(*inputs[i], result.shape));
+  kernels::map_elements(loop, {sources.data(), inputs.size()}, result.data, width_of(result.dtype), result.size,
+                        result.op->element_cost);
+}
+
+}  // namespace
+
+void pointwise_kernel(const Node& result, Inputs inputs) {
+  const kernels::Loop loop = loop_of(*result.op, inputs.back()->dtype);
+  std::array<const void*, kernels::most_operands> operands{};
+  unsigned uniform = 0;
+  bool direct = static_cast<double>(result.size) * result.op->element_cost < kernels::least_parallel_nanoseconds;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Node& input = *inputs[i];
+    operands[i] = input.data;
+    if (input.size == 1 || input.layout == Layout::uniform) {
+      uniform |= 1U << i;
+    } else if (input.size != result.size || input.layout != Layout::contiguous) {
+      direct = false;
+    }
+  }
+  if (direct) return loop(operands.data(), uniform, result.data, result.size);
+  map_any_layout(loop, result, inputs);
+}
+
+}  // namespace pullback::detail

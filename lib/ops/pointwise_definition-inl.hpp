@@ -1,0 +1,64 @@
+// Makes the loops of a pointwise definition. A family's file includes this once for each SIMD target.
+//
+// A definition computes floats with `static V vector(V...)`, other dtypes with `static R element(T...)`, or both.
+#if defined(PULLBACK_POINTWISE_DEFINITION_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef PULLBACK_POINTWISE_DEFINITION_INL
+#undef PULLBACK_POINTWISE_DEFINITION_INL
+#else
+#define PULLBACK_POINTWISE_DEFINITION_INL
+#endif
+
+#include "kernels/elementary-inl.hpp"
+#include "kernels/pointwise_loops-inl.hpp"
+#include "ops/pointwise.hpp"
+
+/// Defines the `Op` called `op` from a definition in HWY_NAMESPACE.
+#define PULLBACK_POINTWISE_OP(op, Definition) \
+  constexpr detail::Op op = detail::define_pointwise<HWY_NAMESPACE::Definition>(PULLBACK_PER_TARGET(Definition::loops))
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+
+using namespace detail;
+using Operands = std::span<const Tensor>;
+using ReadsByInput = std::array<Reads, 3>;
+
+template <class V>
+HWY_INLINE V zero_where_zero(V guard, V value) {
+  return hn::IfThenZeroElse(hn::Eq(guard, splat(guard, 0)), value);
+}
+
+/// The kernel of `chain`.
+template <class V>
+HWY_INLINE V chained(V g, V slope) {
+  return zero_where_zero(g, hn::Mul(g, slope));
+}
+
+template <class Definition, class T, std::size_t... i>
+constexpr kernels::Loop loop_for(std::index_sequence<i...> /*operands*/) {
+  if constexpr (std::floating_point<T> && requires { &Definition::template vector<hn::Vec<hn::ScalableTag<float>>>; }) {
+    return vector_loop<Definition, T, i...>;
+  } else if constexpr (requires { &Definition::template element<T>; }) {
+    return ElementLoop<&Definition::template element<T>>::run;
+  } else {
+    return nullptr;
+  }
+}
+
+/// The base of a definition that takes `arity` operands.
+template <class Definition, std::size_t arity>
+struct Pointwise {
+  static const kernels::Loops loops;
+};
+
+template <class Definition, std::size_t arity>
+constinit const kernels::Loops Pointwise<Definition, arity>::loops{
+    loop_for<Definition, float>(std::make_index_sequence<arity>{}),
+    loop_for<Definition, double>(std::make_index_sequence<arity>{}),
+    loop_for<Definition, std::int64_t>(std::make_index_sequence<arity>{}),
+    loop_for<Definition, bool>(std::make_index_sequence<arity>{})};
+
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

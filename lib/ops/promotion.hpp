@@ -1,0 +1,46 @@
+// Brings the operands of an op to one dtype.
+#pragma once
+
+#include <initializer_list>
+#include <pullback/operand.hpp>
+
+#include "core/leaf.hpp"
+#include "core/op.hpp"
+
+namespace pullback::detail {
+
+/// The dtypes that an op computes in. Other operands are raised to the nearest of them.
+enum class Domain { floats, numbers, any };
+
+constexpr bool is_in(Domain domain, DType dtype) {
+  return is_float(dtype) || domain == Domain::any || (domain == Domain::numbers && dtype == i64);
+}
+
+DType common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller);
+
+inline Tensor convert(const Operand& operand, DType dtype) {
+  return operand.tensor() != nullptr ? operand.tensor()->to(dtype) : literal(operand.number(), dtype);
+}
+
+inline Tensor promote(const Tensor& x, Domain domain, std::string_view caller) {
+  const Operand operand = x;
+  return x.to(common_dtype(std::array{&operand}, domain, caller));
+}
+
+/// Applies `op` to operands that are first brought to their common dtype.
+Tensor run_promoted(const Op& op, Domain domain, std::span<const Operand* const> operands,
+                    const Attributes& attributes);
+
+template <const Op& op, Domain domain = Domain::floats, class... Operands>
+Tensor apply_promoted(const Attributes& attributes, const Operands&... operands) {
+  return [&](const std::same_as<Operand> auto&... each) {
+    const std::array<Node*, sizeof...(each)> nodes{
+        (each.tensor() == nullptr ? nullptr : Access::node(*each.tensor()))...};
+    bool ready = true;
+    for (const Node* node : nodes) ready = ready && node != nullptr && node->dtype == nodes[0]->dtype;
+    if (ready && is_in(domain, nodes[0]->dtype)) return run(use<op>(), nodes, attributes);
+    return run_promoted(op, domain, std::array{&each...}, attributes);
+  }(static_cast<const Operand&>(operands)...);
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,105 @@
+// Element i of a draw is a function of (key, draw, i) alone, so any number of threads makes the same tensor.
+#include <Random123/philox.h>
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <pullback/random.hpp>
+
+#include "core/op.hpp"
+#include "kernels/parallel.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+using Bits = std::array<std::uint64_t, 2>;
+
+Bits philox(std::uint64_t key, std::uint64_t draw, std::uint64_t index) {
+  const auto bits = r123::Philox2x64{}({{draw, index}}, {{key}});
+  return {bits[0], bits[1]};
+}
+
+/// Uniform on [0, 1), with as many bits as T holds, so that rounding never gives 1.
+template <class T>
+T unit(std::uint64_t bits) {
+  constexpr int digits = std::numeric_limits<T>::digits;
+  return static_cast<T>(bits >> (64 - digits)) / static_cast<T>(std::uint64_t{1} << digits);
+}
+
+/// Uniform on [0, bound). The bias is at most bound / 2⁶⁴.
+std::uint64_t below(std::uint64_t bound, std::uint64_t bits) {
+  __extension__ using Wide = unsigned __int128;
+  return static_cast<std::uint64_t>(Wide{bits} * bound >> 64);
+}
+
+/// Fills a tensor, two elements from each block of bits.
+template <class T, class Pair>
+Tensor draw(const Shape& shape, Rng& rng, std::string_view caller, Pair pair_from) {
+  Tensor result = uninitialised(shape, dtype_of<T>, caller);
+  const Node& node = node_of(result);
+  const std::uint64_t key = rng();
+  kernels::parallel_for((node.size + 1) / 2, 5 * static_cast<double>(node.size),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (std::int64_t i = begin; i < end; ++i) {
+                            const std::array<T, 2> pair = pair_from(philox(key, 0, static_cast<std::uint64_t>(i)));
+                            node.elements<T>()[2 * i] = pair[0];
+                            if (2 * i + 1 < node.size) node.elements<T>()[2 * i + 1] = pair[1];
+                          }
+                        });
+  return result;
+}
+
+void check_float(DType dtype, std::string_view caller) {
+  if (!is_float(dtype)) fail(caller, "the dtype must be f32 or f64, not ", dtype);
+}
+
+}  // namespace
+
+std::uint64_t Rng::operator()() { return philox(key_, draws_++, 0)[0]; }
+
+// Draws use the first word of a block and splits the second, so they never meet.
+Rng Rng::split(std::uint64_t index) const { return Rng(philox(key_, draws_, index)[1]); }
+
+Tensor rand(const Shape& shape, Rng& rng, DType dtype) {
+  check_float(dtype, "rand");
+  return with_float_type(dtype, [&]<class T>(T) {
+    return draw<T>(shape, rng, "rand", [](Bits bits) { return std::array{unit<T>(bits[0]), unit<T>(bits[1])}; });
+  });
+}
+
+Tensor randn(const Shape& shape, Rng& rng, DType dtype) {
+  check_float(dtype, "randn");
+  return with_float_type(dtype, [&]<class T>(T) {
+    return draw<T>(shape, rng, "randn", [](Bits bits) {  // Box and Muller, 1958.
+      const double radius = std::sqrt(-2 * std::log(1 - unit<double>(bits[0])));
+      const double angle = 2 * std::numbers::pi * unit<double>(bits[1]);
+      return std::array{static_cast<T>(radius * std::cos(angle)), static_cast<T>(radius * std::sin(angle))};
+    });
+  });
+}
+
+Tensor randint(Index low, Index high, const Shape& shape, Rng& rng) {
+  if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
+  const auto first = static_cast<std::uint64_t>(low.value);
+  const std::uint64_t bound = static_cast<std::uint64_t>(high.value) - first;
+  return draw<std::int64_t>(shape, rng, "randint", [&](Bits bits) {
+    return std::array{static_cast<std::int64_t>(first + below(bound, bits[0])),
+                      static_cast<std::int64_t>(first + below(bound, bits[1]))};
+  });
+}
+
+Tensor randperm(Index count, Rng& rng) {
+  Tensor result = uninitialised({count}, i64, "randperm");
+  auto* order = node_of(result).elements<std::int64_t>();
+  std::iota(order, order + count.value, 0);
+  // Not std::shuffle, whose order differs between standard libraries.
+  Rng swaps(rng());
+  for (auto left = static_cast<std::uint64_t>(count.value); left > 1; --left)
+    std::swap(order[left - 1], order[below(left, swaps())]);
+  return result;
+}
+
+}  // namespace pullback

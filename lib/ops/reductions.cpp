@@ -1,0 +1,230 @@
+// Sums, means and maxima.
+#include "ops/reductions.hpp"
+
+#include <bit>
+#include <cmath>
+#include <pullback/ops/shapes.hpp>
+
+#include "kernels/reduce.hpp"
+#include "ops/pointwise.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// Calls `visit(result_index, row, length)` with the adjacent elements that go into each result.
+template <class T, class Visit>
+void for_each_row(const Node& result, const Node& x, Visit visit) {
+  const AxisSet axes = result.attributes.as<Reduction>().axes;
+  const Adjacent rows(x, with_axes_last(x, axes));
+  const std::int64_t length = reduced_count(x, axes);
+  for (std::int64_t row = 0; row < result.size; ++row) visit(row, rows.elements<T>() + row * length, length);
+}
+
+template <class T>
+void fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
+  const AxisSet axes = result.attributes.as<Reduction>().axes;
+  const auto first = static_cast<std::size_t>(std::countr_zero(axes));
+  const auto end = static_cast<std::size_t>(std::bit_width(axes));
+  if (x.layout == Layout::contiguous && axes != 0 && axes == (all_axes(end) ^ all_axes(first))) {
+    const kernels::Folding shape{extent_product(x, 0, first), extent_product(x, first, end),
+                                 extent_product(x, end, x.rank())};
+    return kernels::fold(kind, x.elements<T>(), shape, result.elements<T>());
+  }
+  const Adjacent rows(x, with_axes_last(x, axes));
+  kernels::fold(kind, rows.elements<T>(), {result.size, reduced_count(x, axes), 1}, result.elements<T>());
+}
+
+void sum_kernel(const Node& result, Inputs inputs) {
+  if (is_float(result.dtype)) {
+    return with_float_type(result.dtype, [&]<class T>(T) { fold_floats<T>(kernels::Fold::sum, result, *inputs[0]); });
+  }
+  for_each_row<std::uint64_t>(result, *inputs[0], [&](std::int64_t i, const std::uint64_t* row, std::int64_t length) {
+    std::uint64_t total = 0;
+    for (std::int64_t j = 0; j < length; ++j) total += row[j];
+    result.elements<std::uint64_t>()[i] = total;
+  });
+}
+
+constexpr Op sum_op{
+    .name = "sum",
+    .notation = {.form = Form::summation, .text = "Σ@ #0", .latex = "\\sum@ #0", .settings = reduction_settings},
+    .shape = reduction_shape,
+    .kernel = sum_kernel,
+    .derivative = [](const Rule& r) { return broadcast_to(aligned(r.g, r.node), r.wanted_shape()); },
+};
+
+std::int64_t divisor_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
+
+constexpr Op mean_op{
+    .name = "mean",
+    .notation = {.expansion =
+                     [](const Node& node, std::span<const Tensor> x) {
+                       const auto [axes, kept, divisor] = node.attributes.as<Reduction>();
+                       return sum_over(x[0], {axes, kept}) / divisor;
+                     }},
+    .shape = reduction_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          sum_kernel(result, inputs);
+          const auto divisor = static_cast<double>(divisor_of(result));
+          with_float_type(result.dtype, [&]<class T>(T) {
+            for (T& total : std::span(result.elements<T>(), static_cast<std::size_t>(result.size)))
+              total = static_cast<T>(total / divisor);
+          });
+        },
+    .derivative =
+        [](const Rule& r) { return broadcast_to(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
+};
+
+void nonempty_reduction_shape(Node& result, Inputs inputs) {
+  if (reduced_count(*inputs[0], result.attributes.as<Reduction>().axes) == 0) {
+    fail(result.op->name, "an empty axis has no maximum: ", *inputs[0]);
+  }
+  reduction_shape(result, inputs);
+}
+
+template <class T>
+std::int64_t position_of_maximum(const T* row, std::int64_t length) {
+  std::int64_t best = 0;
+  for (std::int64_t i = 1; i < length && !std::isnan(static_cast<double>(row[best])); ++i) {
+    if (!(row[i] <= row[best])) best = i;
+  }
+  return best;
+}
+
+constexpr Op max_op{
+    .name = "max",
+    .notation = {.text = "max@(#0)", .latex = "\\max@(#0)", .settings = reduction_settings},
+    .shape = nonempty_reduction_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_type(result.dtype, [&]<class T>(T) {
+            if constexpr (std::floating_point<T>) {
+              fold_floats<T>(kernels::Fold::max, result, *inputs[0]);
+            } else {
+              for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
+                result.elements<T>()[i] = row[position_of_maximum(row, length)];
+              });
+            }
+          });
+        },
+    // Ties share the gradient equally, which does not depend on the order of the elements.
+    .derivative =
+        [](const Rule& r) {
+          const Tensor winners = (r.x() == aligned(r.y(), r.node)).to(r.g.dtype());
+          const AxisSet axes = r.node.attributes.as<Reduction>().axes;
+          return chain_both(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));
+        },
+    .reads = {reads_first | reads_result},
+};
+
+constexpr Op argmax_op{
+    .name = "argmax",
+    .notation = {.text = "argmax@(#0)", .latex = "\\operatorname*{argmax}@(#0)", .settings = reduction_settings},
+    .shape =
+        [](Node& result, Inputs inputs) {
+          nonempty_reduction_shape(result, inputs);
+          result.dtype = i64;
+        },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_type(inputs[0]->dtype, [&]<class T>(T) {
+            for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
+              result.elements<std::int64_t>()[i] = position_of_maximum(row, length);
+            });
+          });
+        },
+};
+
+Tensor mean_over(const Tensor& x, Reduction reduction) {
+  reduction.divisor = reduced_count(node_of(x), reduction.axes);
+  return apply<mean_op>(Attributes::of(reduction), is_float(x.dtype()) ? x : x.to(f64));
+}
+
+}  // namespace
+
+std::int64_t detail::reduced_count(const Node& x, AxisSet axes) {
+  std::int64_t count = 1;
+  for (std::size_t axis = 0; axis < x.rank(); ++axis) count *= has_axis(axes, axis) ? x.extent(axis) : 1;
+  return count;
+}
+
+void detail::reduction_shape(Node& result, Inputs inputs) {
+  const auto reduction = result.attributes.as<Reduction>();
+  result.shape = {};
+  for (std::size_t axis = 0; axis < inputs[0]->rank(); ++axis) {
+    if (!has_axis(reduction.axes, axis)) result.shape.push_back(inputs[0]->extent(axis));
+    if (has_axis(reduction.kept, axis)) result.shape.push_back(1);
+  }
+}
+
+std::string detail::reduction_settings(const Node& node) {
+  const AxisSet axes = node.attributes.as<Reduction>().axes;
+  const std::size_t rank = node.inputs()[0]->rank();
+  if (axes == all_axes(rank)) return "";
+  if (rank == 2 && axes != 0) return axes == 1 ? "rows" : "columns";
+  std::string numbers;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    if (has_axis(axes, axis)) numbers += (numbers.empty() ? "" : ",") + std::to_string(axis);
+  }
+  return std::popcount(axes) == 1 ? "axis" + numbers : "axes(" + numbers + ")";
+}
+
+Tensor detail::aligned(const Tensor& reduced, const Node& node) {
+  const auto reduction = node.attributes.as<Reduction>();
+  const AxisSet dropped = reduction.axes & ~reduction.kept;
+  if ((dropped & (dropped + 1)) == 0) return reduced;  // Only leading axes are gone, and broadcasting restores those.
+  Shape shape = node.inputs()[0]->shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (has_axis(reduction.axes, axis)) shape.set(axis, 1);
+  }
+  return reshape(reduced, shape);
+}
+
+Tensor detail::sum_over(const Tensor& x, const Reduction& reduction) {
+  return apply_promoted<sum_op, Domain::numbers>(Attributes::of(reduction), x);
+}
+
+Tensor detail::sum_divided(const Tensor& x, std::int64_t divisor) {
+  return apply<mean_op>(Attributes::of(Reduction{all_axes(node_of(x).rank()), 0, divisor}), x);
+}
+
+Tensor sum(const Tensor& x) { return sum_over(x, reduction_of(x, "sum")); }
+Tensor sum(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return sum_over(x, reduction_of(x, axes, keepdims, "sum"));
+}
+
+Tensor mean(const Tensor& x) { return mean_over(x, reduction_of(x, "mean")); }
+Tensor mean(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return mean_over(x, reduction_of(x, axes, keepdims, "mean"));
+}
+
+Tensor max(const Tensor& x) { return apply<max_op>(Attributes::of(reduction_of(x, "max")), x); }
+Tensor max(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return apply<max_op>(Attributes::of(reduction_of(x, axes, keepdims, "max")), x);
+}
+
+Tensor argmax(const Tensor& x) { return apply<argmax_op>(Attributes::of(reduction_of(x, "argmax")), x); }
+Tensor argmax(const Tensor& x, Index axis, Flag keepdims) {
+  return apply<argmax_op>(Attributes::of(reduction_of(x, axis.value, keepdims, "argmax")), x);
+}
+
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  const Node& node = node_of(x, "sum_to");
+  if (node.shape == shape) return x;
+  if (shape.size() > node.rank()) fail("sum_to", shape, " does not broadcast to ", node);
+  const std::size_t lead = node.rank() - shape.size();
+  Reduction reduction{all_axes(lead), 0};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == node.extent(lead + axis)) continue;
+    if (shape[axis] != 1) fail("sum_to", shape, " does not broadcast to ", node);
+    reduction.kept |= 1U << (lead + axis);
+  }
+  reduction.axes |= reduction.kept;
+  return sum_over(x, reduction);
+}
+
+}  // namespace pullback

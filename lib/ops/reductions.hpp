@@ -1,0 +1,43 @@
+// What the ops that work along axes share.
+#pragma once
+
+#include <pullback/ops/reductions.hpp>
+
+#include "core/layout.hpp"
+#include "core/op.hpp"
+
+namespace pullback::detail {
+
+/// The attributes of a reduction.
+struct Reduction {
+  AxisSet axes;
+  AxisSet kept;              ///< Those of `axes` that stay in the result, with extent 1.
+  std::int64_t divisor = 0;  ///< For a mean.
+};
+
+inline Reduction reduction_of(const Tensor& x, std::string_view caller) {
+  return {all_axes(node_of(x, caller).rank()), 0};
+}
+
+inline Reduction reduction_of(const Tensor& x, const Axes& axes, bool keepdims, std::string_view caller) {
+  const AxisSet set = checked_axes(node_of(x, caller), axes, caller);
+  return {set, keepdims ? set : 0};
+}
+
+/// How many elements of `x` go into each result.
+std::int64_t reduced_count(const Node& x, AxisSet axes);
+
+void reduction_shape(Node& result, Inputs inputs);
+
+/// The axes in words: "rows" or "columns" for a matrix, nothing for all axes, else their numbers.
+std::string reduction_settings(const Node& node);
+
+/// The result of the reduction `node`, or its gradient, in a shape that broadcasts against its input.
+Tensor aligned(const Tensor& reduced, const Node& node);
+
+Tensor sum_over(const Tensor& x, const Reduction& reduction);
+
+/// The sum of all elements of a float tensor, over `divisor`.
+Tensor sum_divided(const Tensor& x, std::int64_t divisor);
+
+}  // namespace pullback::detail

@@ -1,0 +1,120 @@
+// Ops that choose between values.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/selection.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+struct Where : Pointwise<Where, 3> {
+  static constexpr auto name = "where";
+  static constexpr Notation notation{};
+  // The condition is read as a byte, which compilers vectorise more readily than a bool.
+  template <class T>
+  static T element(std::uint8_t condition, T a, T b) {
+    return condition != 0 ? a : b;
+  }
+  static constexpr ReadsByInput reads{0, reads_first, reads_first};
+  static Tensor derivative(const Rule& r) { return r.wanted == 1 ? where(r.x(), r.g, 0) : where(r.x(), 0, r.g); }
+};
+
+/// The part of a maximum's gradient that goes to `winner`: all of it, none, or half at a tie, which keeps the slope of
+/// maximum(x, x) at 1.
+Tensor share_of(const Tensor& g, const Tensor& winner, const Tensor& loser) {
+  return chain_both(g, ((winner > loser).to(g.dtype()) + (winner >= loser).to(g.dtype())) / 2);
+}
+
+struct Maximum : Pointwise<Maximum, 2> {
+  static constexpr auto name = "maximum";
+  static constexpr Notation notation{.text = "max(#0, #1)", .latex = "\\max(#0, #1)"};
+  template <class V>
+  static V vector(V a, V b) {
+    return larger(a, b);
+  }
+  template <std::integral T>
+  static T element(T a, T b) {
+    return a > b ? a : b;
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const Rule& r) { return share_of(r.g, r.x(r.wanted), r.x(1 - r.wanted)); }
+};
+
+struct Minimum : Pointwise<Minimum, 2> {
+  static constexpr auto name = "minimum";
+  static constexpr Notation notation{.text = "min(#0, #1)", .latex = "\\min(#0, #1)"};
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Neg(larger(hn::Neg(a), hn::Neg(b)));
+  }
+  template <std::integral T>
+  static T element(T a, T b) {
+    return a < b ? a : b;
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const Rule& r) { return share_of(r.g, r.x(1 - r.wanted), r.x(r.wanted)); }
+};
+
+// At the kink the slope is 0: the smallest subgradient, so a minimum there is a fixed point.
+struct Abs : Pointwise<Abs, 1> {
+  static constexpr auto name = "abs";
+  static constexpr Notation notation{.text = "|#0|", .latex = "\\lvert #0 \\rvert"};
+  template <class V>
+  static V vector(V x) {
+    return hn::Abs(x);
+  }
+  template <Integer T>
+  static T element(T x) {
+    return x < 0 ? static_cast<T>(0 - static_cast<std::uint64_t>(x)) : x;
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) { return chain_both(r.g, sign(r.x())); }
+};
+
+struct Sign : Pointwise<Sign, 1> {
+  static constexpr auto name = "sign";
+  static constexpr Notation notation{};
+  template <class V>
+  static V vector(V x) {
+    return hn::IfThenElse(hn::IsNaN(x), x, zero_where_zero(x, hn::CopySign(splat(x, 1), x)));
+  }
+  template <Integer T>
+  static T element(T x) {
+    return T{x > 0} - T{x < 0};
+  }
+  static constexpr auto derivative = zero_derivative;
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(where_op, Where);
+PULLBACK_POINTWISE_OP(maximum_op, Maximum);
+PULLBACK_POINTWISE_OP(minimum_op, Minimum);
+PULLBACK_POINTWISE_OP(abs_op, Abs);
+PULLBACK_POINTWISE_OP(sign_op, Sign);
+}  // namespace
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  const Node& flags = node_of(condition, "where");
+  if (flags.dtype != boolean) fail("where", "the condition must be boolean, but ", flags, " is ", flags.dtype);
+  const DType dtype = common_dtype(std::array{&a, &b}, Domain::any, "where");
+  return apply<where_op>(condition, convert(a, dtype), convert(b, dtype));
+}
+
+Tensor maximum(const Operand& a, const Operand& b) { return apply_promoted<maximum_op, Domain::any>({}, a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return apply_promoted<minimum_op, Domain::any>({}, a, b); }
+Tensor abs(const Tensor& x) { return apply_promoted<abs_op, Domain::numbers>({}, x); }
+Tensor sign(const Tensor& x) { return apply_promoted<sign_op, Domain::numbers>({}, x); }
+
+}  // namespace pullback
+#endif

@@ -1,0 +1,84 @@
+// Softmax and its logarithms.
+#include "kernels/reduce.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/reductions.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+template <kernels::Normalise kind>
+void normalise_kernel(const Node& result, Inputs inputs) {
+  const Node& x = *inputs[0];
+  const AxisSet axes = result.attributes.as<Reduction>().axes;
+  const Adjacent rows(x, with_axes_last(x, axes));
+  const std::int64_t length = reduced_count(x, axes);
+  with_float_type(result.dtype, [&]<class T>(T) {
+    if (kind == kernels::Normalise::logsumexp) {
+      return kernels::normalise(kind, rows.elements<T>(), result.size, length, result.elements<T>());
+    }
+    const kernels::Strided places = with_axes_last(result, axes);
+    const kernels::Scratch<T> moved(places.is_contiguous() ? 0 : result.size);
+    kernels::normalise(kind, rows.elements<T>(), result.size / length, length,
+                       places.is_contiguous() ? result.elements<T>() : moved.data());
+    if (!places.is_contiguous()) kernels::scatter_all(moved.data(), sizeof(T), places, result.data);
+  });
+}
+
+/// Sums along the axes of `node`, and keeps them.
+Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attributes.as<Reduction>()); }
+
+// y ⊙ (g − Σ g ⊙ y). A masked element has y = 0 and gets 0, even from an infinite g.
+constexpr Op softmax_op{
+    .name = "softmax",
+    .notation = {.text = "softmax@(#0)", .latex = "\\operatorname{softmax}@(#0)", .settings = reduction_settings},
+    .kernel = normalise_kernel<kernels::Normalise::softmax>,
+    .derivative = [](const Rule& r) { return chain_both(r.y(), r.g - total(chain_both(r.g, r.y()), r.node)); },
+    .reads = {reads_result},
+};
+
+constexpr Op log_softmax_op{
+    .name = "log_softmax",
+    .notation = {.text = "log_softmax@(#0)",
+                 .latex = "\\operatorname{log\\_softmax}@(#0)",
+                 .settings = reduction_settings},
+    .kernel = normalise_kernel<kernels::Normalise::log_softmax>,
+    .derivative = [](const Rule& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
+    .reads = {reads_result},
+};
+
+// The slope is softmax(x). As exp(x − y) it would be wrong for large x, where y has rounded.
+constexpr Op logsumexp_op{
+    .name = "logsumexp",
+    .notation = {.text = "logsumexp@(#0)", .latex = "\\operatorname{logsumexp}@(#0)", .settings = reduction_settings},
+    .shape = reduction_shape,
+    .kernel = normalise_kernel<kernels::Normalise::logsumexp>,
+    .derivative =
+        [](const Rule& r) {
+          const AxisSet axes = r.node.attributes.as<Reduction>().axes;
+          return chain_both(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
+        },
+    .reads = {reads_first},
+};
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, Index axis) {
+  return apply_promoted<softmax_op>(Attributes::of(reduction_of(x, axis.value, true, "softmax")), x);
+}
+
+Tensor log_softmax(const Tensor& x, Index axis) {
+  return apply_promoted<log_softmax_op>(Attributes::of(reduction_of(x, axis.value, true, "log_softmax")), x);
+}
+
+Tensor logsumexp(const Tensor& x) {
+  return apply_promoted<logsumexp_op>(Attributes::of(reduction_of(x, "logsumexp")), x);
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return apply_promoted<logsumexp_op>(Attributes::of(reduction_of(x, axes, keepdims, "logsumexp")), x);
+}
+
+}  // namespace pullback

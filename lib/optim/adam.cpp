@@ -1,0 +1,56 @@
+// Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019).
+#include "core/settings.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optim/adam.cpp"
+#include <hwy/foreach_target.h>
+
+#include "optim/update_loop-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+struct AdamRule : UpdateRule<AdamRule, 2> {
+  template <class V>
+  static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p, V& mean, V& mean_square) {
+    const auto& [step_size, decay, shrink, mean_rate, beta2, square_rate, root_correction, eps] = c;
+    g = decayed(g, decay, p);
+    mean = flush_subnormal(hn::MulAdd(mean_rate, hn::Sub(g, mean), mean));
+    mean_square = flush_subnormal(hn::MulAdd(hn::Mul(square_rate, g), g, hn::Mul(beta2, mean_square)));
+    const V direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(mean_square), root_correction, eps));
+    p = hn::NegMulAdd(step_size, direction, hn::Mul(shrink, p));
+  }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::optim {
+
+using namespace detail;
+
+Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled_decay)
+    : Optimizer(parameters, options.lr, {"exp_avg", "exp_avg_sq"}),
+      options_(options),
+      decoupled_decay_(decoupled_decay) {
+  check_below_one("Adam", "beta1", options.beta1);
+  check_below_one("Adam", "beta2", options.beta2);
+  check_not_negative("Adam", "eps", options.eps);
+  check_not_negative("Adam", "weight_decay", options.weight_decay);
+}
+
+void Adam::update(Slot& slot, const Tensor& gradient) {
+  static constexpr kernels::PerTarget<UpdateLoop> loops = PULLBACK_PER_TARGET(AdamRule::loop);
+  const auto steps = static_cast<double>(slot.steps);
+  fused_update(loops,
+               {slot.lr / (1 - std::pow(options_.beta1, steps)), decoupled_decay_ ? 0 : options_.weight_decay,
+                decoupled_decay_ ? 1 - slot.lr * options_.weight_decay : 1, 1 - options_.beta1, options_.beta2,
+                1 - options_.beta2, 1 / std::sqrt(1 - std::pow(options_.beta2, steps)), options_.eps},
+               slot, gradient);
+}
+
+}  // namespace pullback::optim
+#endif

@@ -1,0 +1,47 @@
+#include "optim/fused_update.hpp"
+
+#include "core/layout.hpp"
+#include "core/op.hpp"
+#include "kernels/parallel.hpp"
+#include "ops/views.hpp"
+
+namespace pullback::detail {
+
+void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficients& coefficients, optim::Slot& slot,
+                  const Tensor& gradient) {
+  const Node& slopes = value_of(gradient, "step");
+  const Adjacent adjacent_gradient(slopes);
+  UpdateArrays arrays{.gradient = adjacent_gradient.elements<void>(), .before = {}, .after = {}};
+  const std::size_t count = 1 + slot.buffers.size();
+  const auto held = [&](std::size_t i) -> Tensor& {
+    return i == 0 ? Access::value(slot.parameter) : slot.buffers[i - 1];
+  };
+
+  std::array<Tensor, most_updated> replacements;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (node_of(held(i)).layout != Layout::contiguous) held(i) = contiguous(held(i));
+    const Node& node = value_of(held(i), "step");
+    if (node.size != slopes.size || node.dtype != slopes.dtype)
+      fail("step", "the gradient ", slopes.dtype, " ", slopes, " does not fit ", node.dtype, " ", node);
+    arrays.before[i] = arrays.after[i] = node.data;
+    if (is_sole_holder(node) && !node.literal) continue;
+    replacements[i] = uninitialised(node.shape, node.dtype, "step");
+    Node& replacement = node_of(replacements[i]);
+    replacement.label = retain(node.label);
+    replacement.tracked = node.tracked;
+    arrays.after[i] = replacement.data;
+  }
+
+  constexpr std::int64_t group = 64;
+  const auto& loop = kernels::for_this_processor(loops);
+  kernels::parallel_for(kernels::divide_up(slopes.size, group),
+                        0.15 * static_cast<double>(slopes.size) * static_cast<double>(count),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          loop(coefficients, arrays, slopes.dtype, begin * group, std::min(end * group, slopes.size));
+                        });
+  for (std::size_t i = 0; i < count; ++i) {
+    if (replacements[i].defined()) held(i) = std::move(replacements[i]);
+  }
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,58 @@
+// Gradient descent with momentum (Polyak, 1964), and in Nesterov's form as Sutskever and others wrote it (2013).
+#include "core/settings.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optim/sgd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "optim/update_loop-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+struct PlainDescent : UpdateRule<PlainDescent, 0> {
+  template <class V>
+  static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p) {
+    const V lr = c[0], decay = c[1];
+    p = hn::Sub(p, hn::Mul(lr, decayed(g, decay, p)));
+  }
+};
+
+struct MomentumDescent : UpdateRule<MomentumDescent, 1> {
+  template <class V>
+  static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p, V& velocity) {
+    const V lr = c[0], decay = c[1], momentum = c[2], nesterov = c[3];
+    g = decayed(g, decay, p);
+    velocity = flush_subnormal(hn::MulAdd(momentum, velocity, g));
+    const V direction = hn::IfThenElse(hn::Gt(nesterov, splat(g, 0)), hn::MulAdd(momentum, velocity, g), velocity);
+    p = hn::Sub(p, hn::Mul(lr, direction));
+  }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::optim {
+
+using namespace detail;
+
+Sgd::Sgd(const Parameters& parameters, const SgdOptions& options)
+    : Optimizer(parameters, options.lr, std::vector<std::string>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
+      options_(options) {
+  check_not_negative("Sgd", "momentum", options.momentum);
+  check_not_negative("Sgd", "weight_decay", options.weight_decay);
+  if (options.nesterov && options.momentum == 0) fail("Sgd", "nesterov needs a momentum above 0");
+}
+
+void Sgd::update(Slot& slot, const Tensor& gradient) {
+  static constexpr kernels::PerTarget<UpdateLoop> plain = PULLBACK_PER_TARGET(PlainDescent::loop);
+  static constexpr kernels::PerTarget<UpdateLoop> with_momentum = PULLBACK_PER_TARGET(MomentumDescent::loop);
+  fused_update(slot.buffers.empty() ? plain : with_momentum,
+               {slot.lr, options_.weight_decay, options_.momentum, options_.nesterov ? 1.0 : 0.0}, slot, gradient);
+}
+
+}  // namespace pullback::optim
+#endif

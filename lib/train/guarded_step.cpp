@@ -1,0 +1,70 @@
+#include "train/guarded_step.hpp"
+
+#include <cmath>
+
+#include "autodiff/gradient_table.hpp"
+#include "core/finite.hpp"
+
+namespace pullback::detail {
+namespace {
+
+class Guard {
+ public:
+  Guard(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step)
+      : objective_(objective), batch_(batch), optimizer_(optimizer), step_(step) {
+    before_.reserve(optimizer.parameters().size());
+    for (const Parameter& parameter : optimizer.parameters()) before_.push_back(parameter);
+  }
+
+  double take_step() {
+    try {
+      optimizer_.step([this] { return evaluate(); });
+      for (std::size_t i = 0; i < before_.size(); ++i) {
+        const Tensor& after = Access::value(optimizer_.parameters()[i]);
+        if (!all_finite(after) && all_finite(before_[i]))
+          diverge(sentence("the update made ", node_of(after), " not finite"));
+      }
+    } catch (...) {
+      for (std::size_t i = 0; i < before_.size(); ++i) Access::value(optimizer_.parameters()[i]) = before_[i];
+      throw;
+    }
+    return loss_;
+  }
+
+ private:
+  /// Checks before the optimizer sees the gradients, so that its state stays usable too. Later evaluations in one step
+  /// belong to a line search, which may overshoot and come back.
+  Evaluation evaluate() {
+    Evaluation evaluation = loss_and_gradients(objective_, batch_);
+    if (std::exchange(evaluated_, true)) return evaluation;
+    loss_ = evaluation.loss.item();
+    if (!std::isfinite(loss_)) diverge(sentence("the loss is ", loss_));
+    for (const Tensor& parameter : before_) {
+      const Tensor* gradient = GradientTable::find(evaluation, node_of(parameter));
+      if (gradient != nullptr && !all_finite(*gradient))
+        diverge(sentence("the gradient of ", node_of(parameter), " is not finite"));
+    }
+    return evaluation;
+  }
+
+  [[noreturn]] void diverge(const std::string& symptom) const {
+    fail("fit", "training diverged at step ", step_.number, " (epoch ", step_.epoch, "): ", symptom,
+         ". The parameters are those from before this step. Try a lower rate, or scale the data");
+  }
+
+  const Objective& objective_;
+  const Batch& batch_;
+  optim::Optimizer& optimizer_;
+  const Step& step_;
+  PoolVector<Tensor> before_;
+  double loss_ = 0;
+  bool evaluated_ = false;
+};
+
+}  // namespace
+
+double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step) {
+  return Guard(objective, batch, optimizer, step).take_step();
+}
+
+}  // namespace pullback::detail

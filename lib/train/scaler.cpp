@@ -1,0 +1,56 @@
+#include <pullback/dataset.hpp>
+#include <pullback/ops/pointwise.hpp>
+#include <pullback/ops/reductions.hpp>
+
+#include "core/finite.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+Tensor checked_rows(const Tensor& rows) {
+  const Node& node = node_of(rows, "Scaler");
+  if (node.rank() == 0 || node.extent(0) == 0) fail("Scaler", "needs at least one row, but got ", node);
+  if (!all_finite(rows)) fail("Scaler", node, " holds a NaN or an infinity");
+  return rows.detach().to(f64);
+}
+
+template <class Map>
+Tensor map_rows(const Scaler& scaler, const Tensor& rows, Map map) {
+  const Node& node = node_of(rows, "Scaler");
+  const Shape row = scaler.offset.shape();
+  if (node.rank() < row.size() || !std::equal(row.begin(), row.end(), node.shape.end() - row.size())) {
+    fail("Scaler", "it was made from rows of shape ", row, ", but got ", node);
+  }
+  return map(rows.to(f64)).to(is_float(node.dtype) ? node.dtype : f64);
+}
+
+}  // namespace
+
+Scaler Scaler::standard(const Tensor& rows) {
+  const Tensor x = checked_rows(rows);
+  const Tensor centre = mean(x, 0);
+  // A constant column is found by its range, because rounding can leave it a tiny deviation.
+  const Tensor highest = max(x, 0);
+  const Tensor constant = highest == -max(-x, 0);
+  return {where(constant, highest, centre), where(constant, 1, sqrt(mean(square(x - centre), 0)))};
+}
+
+Scaler Scaler::min_max(const Tensor& rows) {
+  const Tensor x = checked_rows(rows);
+  const Tensor lowest = -max(-x, 0);
+  const Tensor range = max(x, 0) - lowest;
+  return {lowest, where(range == 0, 1, range)};
+}
+
+Tensor Scaler::apply(const Tensor& rows) const {
+  return map_rows(*this, rows, [&](const Tensor& x) { return (x - offset) / scale; });
+}
+
+Tensor Scaler::invert(const Tensor& rows) const {
+  return map_rows(*this, rows, [&](const Tensor& x) { return x * scale + offset; });
+}
+
+}  // namespace pullback
