@@ -1,0 +1,7 @@
+file(GLOB samples CONFIGURE_DEPENDS *.cpp)
+foreach(source ${samples})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE pullback::pullback)
+  target_compile_definitions(${name} PRIVATE PULLBACK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endforeach()
