@@ -1,0 +1,33 @@
+// How much memory the process holds, as Linux counts it.
+#pragma once
+
+#include <fstream>
+#include <string>
+
+namespace bench {
+
+/// `field` is "VmRSS:" for now, or "VmHWM:" for the peak.
+inline double resident_megabytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != field) {
+  }
+  double kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes / 1024;
+}
+
+/// Measures how far the process grows past its size at construction.
+class PeakGrowth {
+ public:
+  PeakGrowth() {
+    std::ofstream("/proc/self/clear_refs") << "5";  // Restarts the peak.
+    start_ = resident_megabytes("VmRSS:");
+  }
+  double megabytes() const { return resident_megabytes("VmHWM:") - start_; }
+
+ private:
+  double start_;
+};
+
+}  // namespace bench
