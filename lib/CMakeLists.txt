@@ -1,6 +1,7 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 include(cmake/dependencies.cmake)
+include(cmake/compile_by_folder.cmake)
 find_package(Boost 1.74 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
@@ -19,12 +20,14 @@ set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  kernels/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp inspect/*.cpp nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
+  kernels/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp compile/*.cpp inspect/*.cpp nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 # Every op touches thread-local state and calls across files, so neither may go through the dynamic linker.
 target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition -ftls-model=initial-exec)
+
+pullback_compile_by_folder(pullback_objects ${sources})
 
 add_library(pullback $<TARGET_OBJECTS:pullback_objects>)
 add_library(pullback::pullback ALIAS pullback)

@@ -46,7 +46,8 @@ class FirstError {
 
 class SampleSum {
  public:
-  explicit SampleSum(const std::function<Tensor(std::size_t)>& loss_of) : loss_of_(loss_of) {}
+  SampleSum(const std::function<Tensor(std::size_t)>& loss_of, const Modes& task_modes)
+      : loss_of_(loss_of), modes_(task_modes) {}
 
   /// Adds by halves, so the tree of sums depends on the range alone.
   Evaluation over(std::size_t begin, std::size_t end, std::size_t tasks) {
@@ -54,7 +55,7 @@ class SampleSum {
     const std::array bounds{begin, begin + (end - begin) / 2, end};
     std::array<Evaluation, 2> halves;
     const auto sum_halves = [&](std::int64_t first, std::int64_t last) {
-      const ModeScope scope({.tracking = true});
+      const ModeScope scope(modes_);
       for (auto half = static_cast<std::size_t>(first); half < static_cast<std::size_t>(last); ++half) {
         halves[half] = over(bounds[half], bounds[half + 1], tasks / 2);
       }
@@ -82,6 +83,7 @@ class SampleSum {
   }
 
   const std::function<Tensor(std::size_t)>& loss_of_;
+  Modes modes_;
 };
 
 }  // namespace
@@ -89,8 +91,11 @@ class SampleSum {
 Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of) {
   if (!modes.tracking) fail("sum_gradients", "called under NoGrad, where no graph is built");
   if (count == 0) return {zeros({}), {}};
-  SampleSum sum(loss_of);
-  Evaluation total = sum.over(0, count, 8 * static_cast<std::size_t>(threads()));
+  const bool watched = modes.recorder != nullptr && modes.recorder->watches();
+  if (modes.recorder != nullptr) modes.recorder->flush();
+  const ModeScope scope(recording_with(watched ? modes.recorder : nullptr));
+  SampleSum sum(loss_of, modes);
+  Evaluation total = sum.over(0, count, watched ? 1 : 8 * static_cast<std::size_t>(threads()));
   sum.errors.rethrow();
   return total;
 }

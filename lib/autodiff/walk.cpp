@@ -148,12 +148,16 @@ void Walk::pull_back(const Step& step, const Tensor& gradient) {
 void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
   if (steps_.empty()) return;
   steps_.back().gradient = seed;
-  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+  Recorder* const recorder = modes.recorder;
+  for (Step* step = steps_.data() + steps_.size(); step != steps_.data();) {
+    --step;
     if (!step->leads_to_target || !step->gradient.defined()) continue;
     const Claim claim(*step->node, keep_graph, caller);
+    if (recorder != nullptr) recorder->differentiating(step->node);
     pull_back(*step, step->gradient);
     if (!step->is_target) step->gradient = {};
   }
+  if (recorder != nullptr) recorder->differentiating(nullptr);
 }
 
 }  // namespace pullback::detail

@@ -105,12 +105,16 @@ struct Node {
   std::uint32_t depth = 0;                ///< The longest path down to a leaf.
   std::atomic<std::uint16_t> readers{0};  ///< Backward passes that are running the rule, or `released`.
   bool literal = false;                   ///< Stands for a C++ number.
+  std::atomic<std::uint8_t> pending{
+      ready};  ///< `ready`, `symbolic`, or the number of the recorder that owes the value.
   alignas(8) std::array<std::byte, 8> small_value;
   Shape shape;
   Attributes attributes;
   Strides strides;
 
   static constexpr std::uint16_t released = 0xFFFF;
+  static constexpr std::uint8_t ready = 0;
+  static constexpr std::uint8_t symbolic = 0xFF;  ///< It will never have a value.
 };
 static_assert(sizeof(Node) == 256);
 

@@ -31,6 +31,19 @@ std::vector<const Op*>& all_ops() {
   return ops;
 }
 
+std::int64_t lay_out_view(Node& result, const Node& input) {
+  const std::int64_t offset = result.op->view(result, input);
+  classify_layout(result);
+  return offset;
+}
+
+void evaluate(Node& result, Inputs inputs) {
+  for (const Node* input : inputs) settle(*input);
+  if (result.op->view != nullptr) return share_value(result, *inputs[0], lay_out_view(result, *inputs[0]));
+  allocate_value(result);
+  if (result.size > 0) result.op->kernel(result, inputs);
+}
+
 Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shape* shape) {
   const Node& first = *inputs.front();
   Tensor tensor = new_node(&op, shape != nullptr ? *shape : first.shape, first.dtype);
@@ -39,14 +52,12 @@ Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shap
   if (op.shape != nullptr) op.shape(result, inputs);
   result.size = result.shape == first.shape ? first.size : checked_size(result.shape, op.name);
 
-  if (op.view != nullptr) {
-    share_value(result, first, op.view(result, first));
-    classify_layout(result);
-  } else {
-    allocate_value(result);
-    if (result.size > 0) op.kernel(result, inputs);
-  }
   if (modes.tracking) track(result, inputs);
+  if (modes.recorder != nullptr) {
+    modes.recorder->record(result, inputs);
+  } else {
+    evaluate(result, inputs);
+  }
   return tensor;
 }
 

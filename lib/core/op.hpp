@@ -9,6 +9,7 @@
 #include "core/failure.hpp"
 #include "core/node.hpp"
 #include "core/notation.hpp"
+#include "core/recorder.hpp"
 #include "kernels/pointwise.hpp"
 #include "kernels/simd_target.hpp"
 
@@ -82,6 +83,7 @@ std::vector<const Op*>& all_ops();
 /// Modes that hold for one thread. Tasks that run user code carry them over.
 struct Modes {
   bool tracking = true;
+  Recorder* recorder = nullptr;
 };
 
 inline constinit thread_local Modes modes{};
@@ -98,7 +100,14 @@ class ModeScope {
   Modes outer_;
 };
 
-/// Runs an op at once, and links the result into the graph if an input is tracked.
+/// This thread's modes, with another recorder.
+inline Modes recording_with(Recorder* recorder) {
+  Modes changed = modes;
+  changed.recorder = recorder;
+  return changed;
+}
+
+/// Runs or records an op, and links the result into the graph if an input is tracked.
 /// The result's shape starts as `shape`, if one is given.
 Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shape* shape = nullptr);
 
@@ -129,8 +138,5 @@ Tensor apply_as(const Shape& shape, const Attributes& attributes, const Tensors&
   const std::array<Node*, sizeof...(Tensors)> nodes{&node_of(inputs, op.name)...};
   return run(use<op>(), nodes, attributes, &shape);
 }
-
-/// A node whose elements the caller is about to read.
-inline const Node& value_of(const Tensor& tensor, std::string_view caller) { return node_of(tensor, caller); }
 
 }  // namespace pullback::detail

@@ -85,6 +85,11 @@ class HeaderSearch {
     while (first < rows.size() && is_preamble(rows[first])) ++first;
     if (first < rows.size() && holds_names(rows[first])) return first;
 
+    // A row with gaps, right above a row of names, is a title however full it is.
+    if (first + 1 < rows.size() && std::ranges::count(rows[first].cells, "") > 0 && !is_preamble(rows[first + 1]) &&
+        holds_names(rows[first + 1])) {
+      return first + 1;
+    }
     // What seemed a title may be the names in a comment, or names with gaps.
     if (first > 0 && (is_comment(rows[first - 1]) || rows[first - 1].cells.size() == sample_.width)) {
       const CsvRow above = uncommented(rows[first - 1]);

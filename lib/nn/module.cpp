@@ -39,7 +39,7 @@ Parameter Module::add_parameter(const std::string& name, const Parameter& parame
 
 void Module::adopt(const std::string& name, const Module& child) {
   for (const auto& [inner_name, parameter] : child.parameters_) {
-    const std::string path = name + '.' + inner_name;
+    const std::string path = sentence(name, ".", inner_name);
     add_parameter(path, parameter);
     // Errors and equations then tell one layer's "weight" from another's.
     if (parameter.name() == inner_name) rename(parameter, path);

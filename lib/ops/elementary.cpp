@@ -42,7 +42,8 @@ struct Pow : Pointwise<Pow, 2> {
     // The slope of a cube is a square, which needs no logarithm.
     const auto squares = hn::Eq(p, splat(p, 2));
     if (hn::AllTrue(hn::DFromV<V>{}, squares)) return hn::Mul(x, x);
-    return hn::IfThenElse(squares, hn::Mul(x, x), simd::pow(x, p));
+    // SLEEF's x¹ overflows for the largest x.
+    return hn::IfThenElse(squares, hn::Mul(x, x), hn::IfThenElse(hn::Eq(p, splat(p, 1)), x, simd::pow(x, p)));
   }
   static constexpr ReadsByInput reads{reads_first | reads_second, reads_first | reads_result};
   // The inner chains settle 0·∞ at x = 0: x⁰ is flat in x, and 0ᵖ is flat in p.

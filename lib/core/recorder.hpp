@@ -1,0 +1,55 @@
+// The way to watch ops as they are applied, or to put off running them.
+#pragma once
+
+#include "core/node.hpp"
+
+namespace pullback::detail {
+
+/// While one is set in `Modes`, it is handed each op that the thread applies.
+class Recorder {
+ public:
+  Recorder() = default;
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+  /// Stands in for `evaluate`. The result has its shape and its links, but no value. If it is left without one, its
+  /// `pending` must be set.
+  virtual void record(Node& result, Inputs inputs) = 0;
+
+  /// The ops that follow belong to the derivative rule of `node`, or to no rule if it is null.
+  virtual void differentiating(const Node* /*node*/) {}
+
+  /// Runs every op that was put off.
+  virtual void flush() {}
+
+  /// Whether it must see every op, so that work which would go to other threads stays on this one.
+  virtual bool watches() const { return true; }
+
+ protected:
+  ~Recorder() = default;
+};
+
+/// Runs an op now.
+void evaluate(Node& result, Inputs inputs);
+
+/// For a view: sets its strides and layout, and returns the offset of its first element in its input.
+std::int64_t lay_out_view(Node& result, const Node& input);
+
+/// Names the recorder that will give `Node::pending == number` a value. Any thread may then flush it.
+void register_recorder(std::uint8_t number, Recorder& recorder);
+
+/// Gives a pending node its value. Throws for a symbolic one.
+void settle_pending(const Node& node);
+
+inline void settle(const Node& node) {
+  if (node.pending.load(std::memory_order_acquire) != Node::ready) settle_pending(node);
+}
+
+/// A node whose elements the caller is about to read.
+inline const Node& value_of(const Tensor& tensor, std::string_view caller) {
+  const Node& node = node_of(tensor, caller);
+  settle(node);
+  return node;
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,78 @@
+#include <tbb/parallel_for.h>
+
+#include <atomic>
+#include <cfenv>
+
+#include "support/expectations.hpp"
+#include "support/machine.hpp"
+
+namespace pullback::test {
+namespace {
+
+void expect_same_bits_on_any_threads(const std::function<Tensors()>& compute) {
+  const ThreadCount one(1);
+  const Tensors expected = compute();
+  for (const int count : {2, 3, 8}) {
+    set_threads(count);
+    EXPECT_TRUE(same_bits(compute(), expected)) << count << " threads";
+  }
+}
+
+TEST(Threads, TrainedWeightsHaveTheSameBits) {
+  expect_same_bits_on_any_threads([] {
+    Rng rng{5};
+    const Dataset data{randn({1100, 200}, rng), randint(0, 10, {1100}, rng)};
+    const nn::Mlp network(200, {300, 70, 10}, rng, {.activation = tanh});
+    optim::Adam adam(network.parameters());
+    fit([&](const Tensor& x, const Tensor& y) { return cross_entropy(network(x), y); }, data, adam,
+        {.batching = Batching::mini_batch(512), .epochs = 3, .progress = false});
+    return values_of(network.parameters());
+  });
+}
+
+TEST(Threads, LongSumsHaveTheSameBits) {
+  expect_same_bits_on_any_threads([] {
+    Rng rng{6};
+    const Tensor x = randn({30'001, 37}, rng);
+    return Tensors{sum(x), sum(x, 0), mean(x, 1), matmul(transpose(x), x), logsumexp(x, 0), softmax(x, 1)};
+  });
+}
+
+TEST(Threads, SumsOverSamplesHaveTheSameBits) {
+  expect_same_bits_on_any_threads([] {
+    Rng rng{7};
+    const Parameter w = parameter(randn({8}, rng));
+    const Tensor x = randn({101, 8}, rng);
+    const Evaluation total = sum_gradients(101, [&](std::size_t i) { return sum(tanh(slice(x, 0, i, i + 1) * w)); });
+    return Tensors{total.loss, total[w]};
+  });
+}
+
+TEST(Threads, TasksTakeTheCallersRoundingMode) {
+  Rng rng{8};
+  const Tensor x = randn({1'000'000}, rng);
+  const Tensor nearest = x / 3;
+  std::fesetround(FE_UPWARD);
+  expect_same_bits_on_any_threads([&] { return Tensors{x / 3}; });
+  const Tensor upward = x / 3;
+  std::fesetround(FE_TONEAREST);
+  EXPECT_FALSE(same_bits(upward, nearest));
+}
+
+TEST(Threads, TheUsersOwnTasksKeepTheirModes) {
+  const ThreadCount four(4);
+  const Parameter w = parameter(ones({200, 200}));
+  std::atomic<int> wrong = 0;
+  tbb::parallel_for(0, 64, [&](int task) {
+    std::optional<NoGrad> guard;
+    if (task % 2 == 0) guard.emplace();
+    const Tensor loss = sum(tanh(matmul(w, w)));
+    if (loss.tracked() == guard.has_value() || (!guard && !loss.backward().contains(w))) ++wrong;
+  });
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(Threads, ACountOutOfRangeIsRefused) { EXPECT_REFUSED(set_threads(0), "expected 1 to 1024"); }
+
+}  // namespace
+}  // namespace pullback::test

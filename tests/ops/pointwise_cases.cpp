@@ -1,0 +1,134 @@
+#include <cmath>
+
+#include "ops/pointwise.hpp"
+#include "support/op_table.hpp"
+
+namespace pullback::test {
+namespace {
+
+using Range = std::array<double, 2>;
+constexpr Range positive{0.3, 3};
+
+class PointwiseRows {
+ public:
+  explicit PointwiseRows(OpTable& table) : table_(table) {}
+
+  void unary(const std::string& name, Tensor (*op)(const Tensor&), double (*formula)(double), Range range = {-2, 2}) {
+    table_.push_back(
+        {name,
+         {{any, 3}},
+         [=](const Tensors& x) { return op(x[0]); },
+         [=](const Arrays& x) { return tabulate(x[0].shape, [&](const Position& i) { return formula(x[0][i]); }); },
+         range});
+  }
+
+  /// Adds rows for equal shapes, a row that is broadcast, and a column against a row.
+  void binary(const std::string& name, Tensor (*op)(const Operand&, const Operand&), double (*formula)(double, double),
+              Range range = {-2, 2}) {
+    const auto add = [&](const std::string& suffix, const Shape& left, const Shape& right) {
+      table_.push_back(
+          {name + suffix,
+           {left, right},
+           [=](const Tensors& x) { return op(x[0], x[1]); },
+           [=](const Arrays& x) {
+             return tabulate({x[0].extent(0), 3}, [&](const Position& i) { return formula(x[0][i], x[1][i]); });
+           },
+           range});
+    };
+    add("", {any, 3}, {any, 3});
+    add("_row", {any, 3}, {3});
+    add("_outer", {any, 1}, {1, 3});
+  }
+
+ private:
+  OpTable& table_;
+};
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double truth(bool holds) { return holds ? 1 : 0; }
+
+void add_unary_cases(PointwiseRows rows) {
+  rows.unary("negate", operator-, [](double x) { return -x; });
+  rows.unary("square", square, [](double x) { return x * x; });
+  rows.unary("sqrt", sqrt, std::sqrt, positive);
+  rows.unary("abs", abs, std::abs);
+  rows.unary("sign", sign, [](double x) { return truth(x > 0) - truth(x < 0); });
+  rows.unary("exp", exp, std::exp);
+  rows.unary("log", log, std::log, positive);
+  rows.unary("sin", sin, std::sin);
+  rows.unary("cos", cos, std::cos);
+  rows.unary("tanh", tanh, std::tanh);
+  rows.unary("sigmoid", sigmoid, logistic);
+  rows.unary("relu", relu, [](double x) { return std::max(x, 0.0); });
+  rows.unary("softplus", softplus, [](double x) { return std::log(1 + std::exp(x)); });
+  rows.unary("step", step, [](double x) { return truth(x >= 0); });
+  rows.unary(
+      "cube", [](const Tensor& x) { return pow(x, 3); }, [](double x) { return x * x * x; });
+  rows.unary(
+      "numbers", [](const Tensor& x) { return (2 - x) * 3 / 4 + 1 / x; },
+      [](double x) { return (2 - x) * 3 / 4 + 1 / x; }, positive);
+  rows.unary(
+      "to_f64", [](const Tensor& x) { return x.to(f64).to(x.dtype()); }, [](double x) { return x; });
+  rows.unary(
+      "to_i64", [](const Tensor& x) { return x.to(i64) * x; }, [](double x) { return std::trunc(x) * x; });
+  rows.unary(
+      "to_boolean", [](const Tensor& x) { return relu(x).to(boolean) * x; }, [](double x) { return truth(x > 0) * x; });
+  rows.unary(
+      "not", [](const Tensor& x) { return where(!(x > 0), x, 0); }, [](double x) { return std::min(x, 0.0); });
+}
+
+void add_binary_cases(PointwiseRows rows) {
+  using O = const Operand&;
+  rows.binary("add", operator+, [](double a, double b) { return a + b; });
+  rows.binary("subtract", operator-, [](double a, double b) { return a - b; });
+  rows.binary("multiply", operator*, [](double a, double b) { return a * b; });
+  rows.binary(
+      "divide", operator/, [](double a, double b) { return a / b; }, positive);
+  rows.binary("pow", pow, std::pow, positive);
+  rows.binary("maximum", maximum, std::fmax);
+  rows.binary("minimum", minimum, std::fmin);
+  rows.binary("greater", operator>, [](double a, double b) { return truth(a > b); });
+  rows.binary("less_equal", operator<=, [](double a, double b) { return truth(a <= b); });
+  rows.binary(
+      "equal", [](O a, O b) { return maximum(a, b) == a; }, [](double a, double b) { return truth(a >= b); });
+  rows.binary(
+      "not_equal", [](O a, O b) { return maximum(a, b) != a; }, [](double a, double b) { return truth(a < b); });
+  rows.binary(
+      "and_or", [](O a, O b) { return ((a > 0) & (b > 0)) | (a < -1); },
+      [](double a, double b) { return truth((a > 0 && b > 0) || a < -1); });
+  rows.binary(
+      "where", [](O a, O b) { return where(a > b, a * b, b); }, [](double a, double b) { return a > b ? a * b : b; });
+  rows.binary("chain", chain, [](double a, double b) { return a * b; });
+  rows.binary("chain_both", detail::chain_both, [](double a, double b) { return a * b; });
+  rows.binary(
+      "chain_divide", detail::chain_divide, [](double a, double b) { return a / b; }, positive);
+}
+
+/// A loss that is the sum of `term` over all elements, over `divisor(rows, elements)`.
+OpCase loss_case(const std::string& name, Tensor (*loss)(const Tensor&, const Tensor&), double (*term)(double, double),
+                 double divisor) {
+  return {.name = name,
+          .shapes = {{5, 3}, {5, 3}},
+          .apply = [=](const Tensors& x) { return loss(x[0], x[1]); },
+          .formula =
+              [=](const Arrays& x) {
+                return Array{{},
+                             {sum_of(15, [&](std::int64_t k) { return term(x[0](k / 3, k % 3), x[1](k / 3, k % 3)); }) /
+                              divisor}};
+              }};
+}
+
+}  // namespace
+
+void add_pointwise_cases(OpTable& table) {
+  add_unary_cases(PointwiseRows(table));
+  add_binary_cases(PointwiseRows(table));
+  const auto squared = [](double a, double b) { return (a - b) * (a - b); };
+  table.push_back(loss_case("squared_loss", squared_loss, squared, 2 * 5));
+  table.push_back(loss_case("mse_loss", mse_loss, squared, 15));
+  table.push_back(loss_case(
+      "bce_with_logits", bce_with_logits,
+      [](double x, double t) { return -t * std::log(logistic(x)) - (1 - t) * std::log(1 - logistic(x)); }, 15));
+}
+
+}  // namespace pullback::test

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "support/op_table.hpp"
+
+namespace pullback::test {
+namespace {
+
+using Fold = double (*)(const Values&);
+
+double total_of(const Values& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
+double mean_of(const Values& x) { return total_of(x) / static_cast<double>(x.size()); }
+double largest_of(const Values& x) { return *std::ranges::max_element(x); }
+double log_total_exp(const Values& x) {
+  return std::log(
+      std::accumulate(x.begin(), x.end(), 0.0, [](double total, double term) { return total + std::exp(term); }));
+}
+
+/// The elements along one axis, through `at`.
+Values line_through(const Array& x, Position at, int axis) {
+  Values line;
+  for (std::int64_t k = 0; k < x.extent(axis); ++k) {
+    at[static_cast<std::size_t>(axis)] = k;
+    line.push_back(x[at]);
+  }
+  return line;
+}
+
+/// Adds rows for all axes, the middle one, the last one kept, and two that are not neighbours.
+void add_reduction(OpTable& table, const std::string& name, Tensor (*whole)(const Tensor&),
+                   Tensor (*along)(const Tensor&, const Axes&, Flag), Fold fold) {
+  table.push_back({name,
+                   {{5, 4}},
+                   [=](const Tensors& x) { return whole(x[0]); },
+                   [=](const Arrays& x) {
+                     return Array{{}, {fold(x[0].values)}};
+                   }});
+  table.push_back({name + "_middle",
+                   {{any, 3, 2}},
+                   [=](const Tensors& x) { return along(x[0], 1, false); },
+                   [=](const Arrays& x) {
+                     return tabulate({x[0].extent(0), 2}, [&](const Position& i) {
+                       return fold(line_through(x[0], {i[0], 0, i[1]}, 1));
+                     });
+                   }});
+  table.push_back(
+      {name + "_last_kept",
+       {{any, 4}},
+       [=](const Tensors& x) { return along(x[0], -1, true); },
+       [=](const Arrays& x) {
+         return tabulate({x[0].extent(0), 1}, [&](const Position& i) { return fold(line_through(x[0], i, 1)); });
+       }});
+  table.push_back({name + "_outer_axes",
+                   {{2, any, 3}},
+                   [=](const Tensors& x) {
+                     return along(x[0], {0, 2}, false);
+                   },
+                   [=](const Arrays& x) {
+                     return tabulate({x[0].extent(1)}, [&](const Position& i) {
+                       return fold(tabulate({2, 3}, [&](const Position& k) { return x[0](k[0], i[0], k[1]); }).values);
+                     });
+                   }});
+}
+
+/// An op that keeps the shape, and whose element depends on its `line` and its place in it.
+void add_along_lines(OpTable& table, const std::string& name, Tensor (*op)(const Tensor&, Index),
+                     double (*element)(const Values& line, std::size_t place)) {
+  for (const int axis : {0, 1}) {
+    table.push_back({name + std::to_string(axis),
+                     {{any, 3}},
+                     [=](const Tensors& x) { return op(x[0], axis); },
+                     [=](const Arrays& x) {
+                       return tabulate(x[0].shape, [&](const Position& i) {
+                         return element(line_through(x[0], i, axis),
+                                        static_cast<std::size_t>(i[static_cast<std::size_t>(axis)]));
+                       });
+                     }});
+  }
+}
+
+}  // namespace
+
+void add_reduction_cases(OpTable& table) {
+  add_reduction(table, "sum", sum, sum, total_of);
+  add_reduction(table, "mean", mean, mean, mean_of);
+  add_reduction(table, "max", max, max, largest_of);
+  add_reduction(table, "logsumexp", logsumexp, logsumexp, log_total_exp);
+  add_along_lines(table, "softmax", softmax,
+                  [](const Values& x, std::size_t i) { return std::exp(x[i] - log_total_exp(x)); });
+  add_along_lines(table, "log_softmax", log_softmax,
+                  [](const Values& x, std::size_t i) { return x[i] - log_total_exp(x); });
+  table.push_back(
+      {"sum_rows",
+       {{any, 3}},
+       [](const Tensors& x) { return sum(x[0], 0); },
+       [](const Arrays& x) {
+         return tabulate({3}, [&](const Position& i) { return total_of(line_through(x[0], {0, i[0]}, 0)); });
+       }});
+  table.push_back({"argmax",
+                   {{any, 4}},
+                   [](const Tensors& x) { return argmax(x[0], 1); },
+                   [](const Arrays& x) {
+                     return tabulate({x[0].extent(0)}, [&](const Position& i) {
+                       const Values line = line_through(x[0], {i[0], 0}, 1);
+                       return static_cast<double>(std::ranges::max_element(line) - line.begin());
+                     });
+                   }});
+  table.push_back({"cross_entropy",
+                   {{4, 3}},
+                   [](const Tensors& x) {
+                     return cross_entropy(x[0], tensor({0, 1, 2, 0}));
+                   },
+                   [](const Arrays& x) {
+                     return Array{{},
+                                  {sum_of(4,
+                                          [&](std::int64_t row) {
+                                            return log_total_exp(line_through(x[0], {row, 0}, 1)) - x[0](row, row % 3);
+                                          }) /
+                                   4}};
+                   }});
+}
+
+}  // namespace pullback::test

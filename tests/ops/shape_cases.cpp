@@ -1,0 +1,112 @@
+#include "support/op_table.hpp"
+
+namespace pullback::test {
+namespace {
+
+/// An op on one [any, 3, 4] input. `shape` gives the result's shape from the first extent, and `element` its elements.
+OpCase rearrangement(const std::string& name, Tensor (*op)(const Tensor&), Shape (*shape)(std::int64_t),
+                     double (*element)(const Array&, const Position&)) {
+  return {name,
+          {{any, 3, 4}},
+          [=](const Tensors& x) { return op(x[0]); },
+          [=](const Arrays& x) {
+            return tabulate(shape(x[0].extent(0)), [&](const Position& i) { return element(x[0], i); });
+          }};
+}
+
+}  // namespace
+
+void add_shape_cases(OpTable& table) {
+  using X = const Tensor&;
+  using A = const Array&;
+  using P = const Position&;
+  using N = std::int64_t;
+  table.insert(table.end(), {
+                                rearrangement(
+                                    "reshape",
+                                    [](X x) {
+                                      return reshape(x, {-1, 6});
+                                    },
+                                    [](N n) {
+                                      return Shape{2 * n, 6};
+                                    },
+                                    [](A x, P i) { return x.values[static_cast<std::size_t>(i[0] * 6 + i[1])]; }),
+                                rearrangement(
+                                    "transpose", transpose,
+                                    [](N n) {
+                                      return Shape{n, 4, 3};
+                                    },
+                                    [](A x, P i) { return x(i[0], i[2], i[1]); }),
+                                rearrangement(
+                                    "permute",
+                                    [](X x) {
+                                      return permute(x, {1, 2, 0});
+                                    },
+                                    [](N n) {
+                                      return Shape{3, 4, n};
+                                    },
+                                    [](A x, P i) { return x(i[2], i[0], i[1]); }),
+                                rearrangement(
+                                    "broadcast_to",
+                                    [](X x) {
+                                      return broadcast_to(x, {2, x.shape()[0], 3, 4});
+                                    },
+                                    [](N n) {
+                                      return Shape{2, n, 3, 4};
+                                    },
+                                    [](A x, P i) { return x[i]; }),
+                                rearrangement(
+                                    "slice", [](X x) { return slice(x, 1, 1, 3); },
+                                    [](N n) {
+                                      return Shape{n, 2, 4};
+                                    },
+                                    [](A x, P i) { return x(i[0], i[1] + 1, i[2]); }),
+                                rearrangement(
+                                    "slice_by_steps", [](X x) { return slice(x, -1, -3, 4, 2); },
+                                    [](N n) {
+                                      return Shape{n, 3, 2};
+                                    },
+                                    [](A x, P i) { return x(i[0], i[1], 1 + 2 * i[2]); }),
+                                rearrangement(
+                                    "take",
+                                    [](X x) {
+                                      return take(x, tensor({2, 0, -1, 2}, {2, 2}), 1);
+                                    },
+                                    [](N n) {
+                                      return Shape{n, 2, 2, 4};
+                                    },
+                                    [](A x, P i) { return x(i[0], i[1] == 0 && i[2] == 1 ? 0 : 2, i[3]); }),
+                                rearrangement(
+                                    "named", [](X x) { return x.named("h"); },
+                                    [](N n) {
+                                      return Shape{n, 3, 4};
+                                    },
+                                    [](A x, P i) { return x[i]; }),
+                                rearrangement(
+                                    "detach", [](X x) { return x.detach(); },
+                                    [](N n) {
+                                      return Shape{n, 3, 4};
+                                    },
+                                    [](A x, P i) { return x[i]; }),
+                                rearrangement(
+                                    "one_hot",
+                                    [](X x) {
+                                      return x * one_hot(tensor({3, 2, 1}), 4, x.dtype());
+                                    },
+                                    [](N n) {
+                                      return Shape{n, 3, 4};
+                                    },
+                                    [](A x, P i) { return i[1] + i[2] == 3 ? x[i] : 0; }),
+                            });
+  table.push_back({"concat",
+                   {{any, 2}, {any, 3}},
+                   [](const Tensors& x) {
+                     return concat({x[0], x[1], x[0]}, 1);
+                   },
+                   [](const Arrays& x) {
+                     return tabulate({x[0].extent(0), 7},
+                                     [&](P i) { return i[1] % 5 < 2 ? x[0](i[0], i[1] % 5) : x[1](i[0], i[1] - 2); });
+                   }});
+}
+
+}  // namespace pullback::test

@@ -1,0 +1,45 @@
+# Tests that build or run whole programs, as a user would.
+
+# The code in the README and the docs. A page's C++ blocks make one program, which must run to its end.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+foreach(page ${pages})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  file(STRINGS ${page} has_code REGEX "^```cpp" LIMIT_COUNT 1)
+  if(has_code)
+    cmake_path(GET page STEM name)
+    add_custom_command(OUTPUT ${name}.cpp DEPENDS ${page} extract_code.awk VERBATIM
+      COMMAND awk -v out=${name}.cpp -f ${CMAKE_CURRENT_SOURCE_DIR}/extract_code.awk ${page})
+    add_executable(docs_${name} ${name}.cpp)
+    target_compile_options(docs_${name} PRIVATE -O0 -Wno-unused -Wno-shadow)
+    target_link_libraries(docs_${name} PRIVATE pullback::pullback GTest::gtest)
+    add_test(NAME Docs.${name} COMMAND docs_${name})
+  endif()
+endforeach()
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/samples ${CMAKE_CURRENT_BINARY_DIR}/samples SYMBOLIC)
+
+function(expect_output name pattern)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}")
+endfunction()
+
+if(PULLBACK_SAMPLES)
+  set(good "test R² 0\\.(7[6-9]|[89])")
+  expect_output(Samples.housing "stochastic.*${good}.*mini-batch.*${good}.*batch.*${good}" housing)
+  expect_output(Samples.housing_names_a_missing_column "no column.*price.*MEDV" housing samples/data/housing.csv price)
+  add_test(NAME Samples.logic_gates COMMAND logic_gates)
+endif()
+
+expect_output(Slips.ABareNoGradWarns "name the guard"
+  ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/bare_guard.cpp)
+
+add_test(NAME Package.ConfiguresWithoutTestLibraries
+  COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B without_tests -DBUILD_TESTING=OFF --no-warn-unused-cli
+    -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON -DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON)
+
+add_test(NAME Package.Installs COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
+expect_output(Package.IsFoundByAnOutsideProject "test R²"
+  ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/outside outside --build-generator ${CMAKE_GENERATOR}
+    --build-options -DCMAKE_PREFIX_PATH=${CMAKE_CURRENT_BINARY_DIR}/prefix -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+    --test-command housing ${PROJECT_SOURCE_DIR}/samples/data/housing.csv)
+set_tests_properties(Package.Installs PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(Package.IsFoundByAnOutsideProject PROPERTIES FIXTURES_REQUIRED installed)

@@ -1,0 +1,42 @@
+// Files that last for one test.
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <stdexcept>
+#include <string>
+
+namespace pullback::test {
+
+inline std::string contents_of(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+class ScratchFolder {
+ public:
+  ScratchFolder() : folder_((std::filesystem::temp_directory_path() / "pullback-XXXXXX").string()) {
+    if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot make " + folder_);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() { std::filesystem::remove_all(folder_); }
+
+  std::string path(const std::string& name) const { return folder_ + '/' + name; }
+
+  /// Returns the path.
+  std::string write(const std::string& name, const std::string& bytes) const {
+    std::ofstream(path(name), std::ios::binary) << bytes;
+    return path(name);
+  }
+
+  /// Whether a shell command succeeds in this folder.
+  bool runs(const std::string& command) const { return std::system(("cd " + folder_ + " && " + command).c_str()) == 0; }
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace pullback::test
