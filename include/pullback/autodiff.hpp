@@ -26,4 +26,20 @@ std::vector<Tensor> grad(const Tensor& y, const Parameters& xs, const Tensor& se
 /// error of the lowest i is passed on. Parts of the graph that samples share are not released.
 Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
+/// The gradients of `loss_of(i)` for each i in [0, count), kept apart. It runs as `sum_gradients` does.
+std::vector<Gradients> per_sample_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
+
+/// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one backward pass for each element of `y`.
+/// This and the next three are differentiable, and keep the graph.
+Tensor jacobian(const Tensor& y, const Tensor& x);
+
+/// ∂²y/∂x² for a one-element `y`, with the axes of `x` twice.
+Tensor hessian(const Tensor& y, const Tensor& x);
+
+/// The Jacobian times `v`, which has the shape of `x`: how `y` moves as `x` moves along `v`.
+Tensor jvp(const Tensor& y, const Tensor& x, const Tensor& v);
+
+/// The Hessian of a one-element `y` times `v`, without forming it.
+Tensor hvp(const Tensor& y, const Tensor& x, const Tensor& v);
+
 }  // namespace pullback

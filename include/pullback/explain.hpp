@@ -1,13 +1,66 @@
 /// @file
-/// Looking at a graph.
+/// Looking at a graph: its equations, its picture and its sizes. All work after `backward()` too.
 #pragma once
 
-#include <pullback/tensor.hpp>
+#include <iosfwd>
 #include <string>
+#include <vector>
+
+#include "pullback/tensor.hpp"
 
 namespace pullback {
 
-/// The graph under `result` in Graphviz's DOT language, with names and shapes. It works after `backward()` too.
-std::string to_dot(const Tensor& result);
+/// Options of `equations` and `to_dot`.
+struct EquationOptions {
+  bool shapes = false;          ///< Write each value's shape beside it. A picture always has them.
+  std::size_t max_lines = 100;  ///< For each pass. Past this, the middle is left out and counted.
+};
+
+/// The forward and backward pass in matrix notation.
+class Equations {
+ public:
+  /// Unicode, one equation a line.
+  const std::string& text() const { return text_; }
+  /// An `align*` environment, which needs the amsmath package.
+  const std::string& latex() const { return latex_; }
+  /// Headings and `math` blocks.
+  const std::string& markdown() const { return markdown_; }
+
+ private:
+  friend Equations equations(const Tensor& loss, const EquationOptions& options);
+  std::string text_, latex_, markdown_;
+};
+
+/// Runs the derivative rules on the graph under a one-element `loss`, without values, and writes down what they build.
+Equations equations(const Tensor& loss, const EquationOptions& options = {});
+std::ostream& operator<<(std::ostream& stream, const Equations& equations);
+
+/// The graph under `result` in Graphviz's DOT language, with a box for each op. If `result` has one element, the
+/// backward pass stands beside it.
+std::string to_dot(const Tensor& result, const EquationOptions& options = {});
+
+/// The ops of a forward pass, and what they cost.
+struct Summary {
+  struct Row {
+    std::string op;
+    std::string name;    ///< Empty unless the result was named.
+    std::string inputs;  ///< Their names and shapes.
+    Shape shape;
+    std::int64_t parameters = 0;  ///< Elements of the parameters that this op is the first to use.
+    double arithmetic = 0;        ///< Floating-point operations.
+    std::int64_t bytes = 0;       ///< Of the result. A view has none of its own.
+  };
+
+  std::vector<Row> rows;
+  std::int64_t parameters = 0;
+  double arithmetic = 0;
+  std::int64_t bytes = 0;
+
+  /// A table of at most `max_rows` ops, then the totals.
+  std::string text(std::size_t max_rows = 100) const;
+};
+
+Summary summary(const Tensor& result);
+std::ostream& operator<<(std::ostream& stream, const Summary& summary);
 
 }  // namespace pullback

@@ -26,3 +26,6 @@
 #include <pullback/schedules.hpp>
 #include <pullback/shape.hpp>
 #include <pullback/tensor.hpp>
+#include "pullback/check.hpp"
+#include "pullback/custom_op.hpp"
+#include "pullback/profile.hpp"

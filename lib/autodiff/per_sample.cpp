@@ -44,20 +44,42 @@ class FirstError {
   std::exception_ptr error_;
 };
 
-class SampleSum {
+/// Runs the samples of one call. Work that `compile` has put off is finished first, since other threads will read it.
+class Samples {
  public:
-  SampleSum(const std::function<Tensor(std::size_t)>& loss_of, const Modes& task_modes)
-      : loss_of_(loss_of), modes_(task_modes) {}
+  Samples(const std::function<Tensor(std::size_t)>& loss_of, std::string_view caller)
+      : loss_of_(loss_of), caller_(caller), modes_(modes) {
+    if (!modes.tracking) fail(caller, "called under NoGrad, where no graph is built");
+    if (modes.recorder == nullptr) return;
+    modes.recorder->flush();
+    if (!modes.recorder->watches()) modes_.recorder = nullptr;
+  }
+
+  std::size_t tasks() const { return modes_.recorder != nullptr ? 1 : 8 * static_cast<std::size_t>(threads()); }
+
+  /// Holds no loss if the sample threw.
+  Evaluation one(std::size_t sample) {
+    const ModeScope scope(modes_);
+    Evaluation result;
+    errors.attempt(sample, [&] {
+      const Tensor loss = loss_of_(sample);
+      const Node& node = node_of(loss, caller_);
+      if (node.size != 1) fail(caller_, "the loss of sample ", sample, " must have one element, but is ", node);
+      // The graph is kept because other samples may share part of it. The rest goes with `loss`.
+      result = {reshape(loss.detach(), {}), node.tracked ? loss.backward({.keep_graph = true}) : Gradients{}};
+    });
+    return result;
+  }
 
   /// Adds by halves, so the tree of sums depends on the range alone.
-  Evaluation over(std::size_t begin, std::size_t end, std::size_t tasks) {
-    if (end - begin == 1) return of_sample(begin);
+  Evaluation sum(std::size_t begin, std::size_t end, std::size_t tasks) {
+    if (end - begin == 1) return one(begin);
+    const ModeScope scope(modes_);
     const std::array bounds{begin, begin + (end - begin) / 2, end};
     std::array<Evaluation, 2> halves;
     const auto sum_halves = [&](std::int64_t first, std::int64_t last) {
-      const ModeScope scope(modes_);
       for (auto half = static_cast<std::size_t>(first); half < static_cast<std::size_t>(last); ++half) {
-        halves[half] = over(bounds[half], bounds[half + 1], tasks / 2);
+        halves[half] = sum(bounds[half], bounds[half + 1], tasks / 2);
       }
     };
     kernels::run_in_parts(2, tasks > 1 ? 2 : 1, kernels::RangeBody(sum_halves));
@@ -70,34 +92,32 @@ class SampleSum {
   FirstError errors;
 
  private:
-  Evaluation of_sample(std::size_t sample) {
-    Evaluation result;
-    errors.attempt(sample, [&] {
-      const Tensor loss = loss_of_(sample);
-      const Node& node = node_of(loss, "sum_gradients");
-      if (node.size != 1) fail("sum_gradients", "the loss of sample ", sample, " must have one element, but is ", node);
-      // The graph is kept because other samples may share part of it. The rest goes with `loss`.
-      result = {reshape(loss.detach(), {}), node.tracked ? loss.backward({.keep_graph = true}) : Gradients{}};
-    });
-    return result;
-  }
-
   const std::function<Tensor(std::size_t)>& loss_of_;
+  std::string_view caller_;
   Modes modes_;
 };
 
 }  // namespace
 
 Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of) {
-  if (!modes.tracking) fail("sum_gradients", "called under NoGrad, where no graph is built");
+  Samples samples(loss_of, "sum_gradients");
   if (count == 0) return {zeros({}), {}};
-  const bool watched = modes.recorder != nullptr && modes.recorder->watches();
-  if (modes.recorder != nullptr) modes.recorder->flush();
-  const ModeScope scope(recording_with(watched ? modes.recorder : nullptr));
-  SampleSum sum(loss_of, modes);
-  Evaluation total = sum.over(0, count, watched ? 1 : 8 * static_cast<std::size_t>(threads()));
-  sum.errors.rethrow();
+  Evaluation total = samples.sum(0, count, samples.tasks());
+  samples.errors.rethrow();
   return total;
+}
+
+std::vector<Gradients> per_sample_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of) {
+  Samples samples(loss_of, "per_sample_gradients");
+  std::vector<Gradients> gradients(count);
+  const auto fill = [&](std::int64_t begin, std::int64_t end) {
+    for (auto i = static_cast<std::size_t>(begin); i < static_cast<std::size_t>(end); ++i)
+      gradients[i] = samples.one(i);
+  };
+  kernels::run_in_parts(static_cast<std::int64_t>(count), static_cast<std::int64_t>(samples.tasks()),
+                        kernels::RangeBody(fill));
+  samples.errors.rethrow();
+  return gradients;
 }
 
 }  // namespace pullback

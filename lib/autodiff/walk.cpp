@@ -153,11 +153,11 @@ void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
     --step;
     if (!step->leads_to_target || !step->gradient.defined()) continue;
     const Claim claim(*step->node, keep_graph, caller);
-    if (recorder != nullptr) recorder->differentiating(step->node);
+    if (recorder != nullptr) recorder->differentiating(step->node, Access::node(step->gradient));
     pull_back(*step, step->gradient);
     if (!step->is_target) step->gradient = {};
   }
-  if (recorder != nullptr) recorder->differentiating(nullptr);
+  if (recorder != nullptr) recorder->differentiating(nullptr, nullptr);
 }
 
 }  // namespace pullback::detail

@@ -1,5 +1,6 @@
 #include "core/escape.hpp"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 namespace pullback::detail {
@@ -26,6 +27,17 @@ std::string escape_dot(std::string_view text) {
   for (const char byte : printable(text)) {
     if (byte == '"' || byte == '\\') escaped += '\\';
     escaped += byte == '&' ? "&amp;" : std::string(1, byte);  // Graphviz reads entities in plain labels too.
+  }
+  return escaped;
+}
+
+std::string escape_latex(std::string_view text) {
+  static const std::map<char, std::string> spelled{{'\\', "\\backslash{}"}, {'^', "\\hat{\\ }"}, {'~', "{\\sim}"},
+                                                   {'\'', "\\text{'}"},     {'-', "\\text{-}"},  {':', "{:}"}};
+  std::string escaped;
+  for (const char byte : printable(text)) {
+    if (std::string_view("_%#&${} ").find(byte) != std::string_view::npos) escaped += '\\';
+    escaped += spelled.contains(byte) ? spelled.at(byte) : std::string(1, byte);
   }
   return escaped;
 }

@@ -15,6 +15,9 @@ std::string escape_xml(std::string_view text);
 /// For the inside of a quoted DOT label.
 std::string escape_dot(std::string_view text);
 
+/// For the inside of `\mathrm{}`, in LaTeX or in the maths of Markdown.
+std::string escape_latex(std::string_view text);
+
 /// At most about `bytes` bytes of `printable(text)`, with an ellipsis if it was cut.
 std::string shortened(std::string_view text, std::size_t bytes);
 

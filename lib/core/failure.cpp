@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/escape.hpp"
 #include "core/node.hpp"
 
 namespace pullback::detail {
@@ -28,6 +29,28 @@ std::string to_text(double value, int digits) { return format_number(value, std:
 std::string describe(const Node& node) {
   const bool named = node.label != nullptr && !node.label->name.empty();
   return (named ? node.label->name + ' ' : "") + to_string(node.shape);
+}
+
+double literal_value(const Node& node) {
+  return with_type(node.dtype, [&]<class T>(T value) {
+    std::memcpy(&value, node.small_value.data(), sizeof(T));
+    auto wide = static_cast<double>(value);
+    if constexpr (std::same_as<T, float>) {
+      std::array<char, 32> text{};
+      std::from_chars(text.data(), std::to_chars(text.begin(), text.end(), value).ptr, wide);
+    }
+    return wide;
+  });
+}
+
+std::string describe(Inputs nodes) {
+  constexpr std::size_t most = 6;
+  std::string text;
+  for (const Node* node : nodes.first(std::min(nodes.size(), most))) {
+    text += (text.empty() ? "" : ", ") +
+            (node->literal ? to_text(literal_value(*node), 6) : shortened(describe(*node), 60));
+  }
+  return nodes.size() > most ? sentence(text, " and ", nodes.size() - most, " more") : text;
 }
 
 std::string join(std::initializer_list<Phrase> phrases) {

@@ -7,6 +7,7 @@
 #include <pullback/tensor.hpp>
 #include <string>
 #include <string_view>
+#include "core/node.hpp"
 
 namespace pullback::detail {
 
@@ -18,6 +19,12 @@ std::string to_text(double value, int digits);
 
 /// A tensor's name, if it has one, and its shape.
 std::string describe(const Node& node);
+
+/// Each in turn, with commas between. A constant that stands for a C++ number is written as that number.
+std::string describe(Inputs nodes);
+
+/// The value of a constant that stands for a C++ number. An f32 gives the double with the same digits.
+double literal_value(const Node& node);
 
 /// Anything that can be part of a message.
 struct Phrase {

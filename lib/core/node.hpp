@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 
+#include <memory>
 #include "kernels/memory_pool.hpp"
 
 namespace pullback::detail {
@@ -29,6 +30,7 @@ struct Label {
   std::atomic<std::uint64_t> holders;
   std::uint64_t identity;  ///< 0 for a plain name.
   std::string name;
+  std::shared_ptr<const void> owner{};  ///< Keeps alive an op that was defined at run time.
 };
 
 /// An op's fixed settings, such as its axes: any small struct without padding.

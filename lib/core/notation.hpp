@@ -30,12 +30,16 @@ enum class Form : std::uint8_t {
 struct Notation {
   Form form = Form::call;
   /// Patterns, in which #0 to #9 are the operands, #* is all of them, and @ is `settings`.
+  /// _@ makes them a subscript, if there are any.
   /// The default is the op's name followed by its operands.
   std::string_view text{};
   std::string_view latex{};
   std::string (*settings)(const Node& node) = nullptr;
   /// For a fused op: the same value from simpler ops, which is written in its place.
   Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
+
+  /// A loss: unless they have names, its operands are called Ŷ and Y.
+  bool compares = false;
 };
 
 }  // namespace pullback::detail

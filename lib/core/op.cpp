@@ -26,6 +26,22 @@ const Tensor& Rule::value(std::size_t slot, bool declared) const {
   return *values_[slot];
 }
 
+Tensor Rule::any_input(std::size_t i) const {
+  value(0, saves_input(node.saved, i));
+  return *Borrowed(input(i));
+}
+
+Cost cost_of(const Node& result, Inputs inputs) {
+  if (result.op->view != nullptr) return {};
+  const auto bytes_of = [](const Node& node) {
+    return static_cast<double>((node.layout == Layout::uniform ? 1 : node.size) * width_of(node.dtype));
+  };
+  Cost cost{static_cast<double>(std::max(result.size, inputs[0]->size)), bytes_of(result)};
+  for (const Node* input : inputs) cost.bytes += bytes_of(*input);
+  if (result.op->arithmetic != nullptr) cost.arithmetic = result.op->arithmetic(result, inputs);
+  return cost;
+}
+
 std::vector<const Op*>& all_ops() {
   static std::vector<const Op*> ops;
   return ops;

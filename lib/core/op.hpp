@@ -12,6 +12,7 @@
 #include "core/recorder.hpp"
 #include "kernels/pointwise.hpp"
 #include "kernels/simd_target.hpp"
+#include "pullback/pool_allocator.hpp"
 
 namespace pullback::detail {
 
@@ -36,6 +37,9 @@ class Rule {
   const Tensor& x(std::size_t i = 0) const { return value(i, saves_input(node.saved, i)); }
   const Tensor& y() const { return value(3, (node.saved & reads_result) != 0); }
 
+  /// The value of any input.
+  Tensor any_input(std::size_t i) const;
+
   const Shape& shape(std::size_t i) const { return node.inputs()[i]->shape; }
   const Shape& wanted_shape() const { return shape(wanted); }
 
@@ -43,6 +47,7 @@ class Rule {
   const Node& node;
   std::size_t wanted = 0;                          ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
+  mutable PoolVector<Tensor> shared;  ///< Likewise, for work that several inputs' gradients have in common.
 
  private:
   Node* input(std::size_t i) const { return i < node.input_count ? node.inputs()[i] : nullptr; }
@@ -59,7 +64,7 @@ struct Op {
   /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
   void (*shape)(Node& result, Inputs inputs) = nullptr;
 
-  /// Fills the contiguous result. It must not throw on any values: checks belong before the op is applied.
+  /// Fills the contiguous result. Unless `immediate`, it must not throw: checks belong before the op is applied.
   void (*kernel)(const Node& result, Inputs inputs) = nullptr;
 
   /// In place of a kernel: sets the strides with which the result reads its first input, and returns the offset.
@@ -75,7 +80,22 @@ struct Op {
   /// The loops of a pointwise op, and the rough nanoseconds that an element takes.
   kernels::PerTarget<const kernels::Loops> loops{};
   double element_cost = 0.15;
+
+  /// How many floating-point operations the kernel does. The default is one for each element.
+  double (*arithmetic)(const Node& result, Inputs inputs) = nullptr;
+
+  /// The kernel runs a user's code or may throw, so it is never put off.
+  bool immediate = false;
 };
+
+inline bool is_pointwise(const Op& op) { return op.loops.back() != nullptr; }
+
+/// What one application of an op costs.
+struct Cost {
+  double arithmetic = 0;
+  double bytes = 0;  ///< Read and written.
+};
+Cost cost_of(const Node& result, Inputs inputs);
 
 /// Every op that the library can apply.
 std::vector<const Op*>& all_ops();
@@ -83,6 +103,7 @@ std::vector<const Op*>& all_ops();
 /// Modes that hold for one thread. Tasks that run user code carry them over.
 struct Modes {
   bool tracking = true;
+  bool checking = false;  ///< For finite differences: nothing is narrowed to f32, and no running statistic moves.
   Recorder* recorder = nullptr;
 };
 

@@ -16,8 +16,8 @@ class Recorder {
   /// `pending` must be set.
   virtual void record(Node& result, Inputs inputs) = 0;
 
-  /// The ops that follow belong to the derivative rule of `node`, or to no rule if it is null.
-  virtual void differentiating(const Node* /*node*/) {}
+  /// The ops that follow belong to the derivative rule of `node`, given `gradient`. Both are null when a pass ends.
+  virtual void differentiating(const Node* /*node*/, const Node* /*gradient*/) {}
 
   /// Runs every op that was put off.
   virtual void flush() {}
@@ -44,6 +44,8 @@ void settle_pending(const Node& node);
 inline void settle(const Node& node) {
   if (node.pending.load(std::memory_order_acquire) != Node::ready) settle_pending(node);
 }
+
+inline bool is_symbolic(const Node& node) { return node.pending.load(std::memory_order_relaxed) == Node::symbolic; }
 
 /// A node whose elements the caller is about to read.
 inline const Node& value_of(const Tensor& tensor, std::string_view caller) {

@@ -1,8 +1,12 @@
-#include <pullback/explain.hpp>
+// Draws a worksheet with a box for each line. A backward box names the forward values that it reads, so no edge has
+// to cross between the passes.
+#include <set>
 
 #include "core/escape.hpp"
-#include "core/op.hpp"
-#include "graph/captured_graph.hpp"
+#include "core/failure.hpp"
+#include "core/text_table.hpp"
+#include "inspect/typesetter.hpp"
+#include "pullback/explain.hpp"
 
 namespace pullback {
 
@@ -10,27 +14,61 @@ using namespace detail;
 
 namespace {
 
-std::string vertex_attributes(const Node& node) {
-  std::string title = node.label != nullptr ? node.label->name : "";
-  if (node.literal)
-    return sentence("label=\"", to_text(Tensor(*Borrowed(const_cast<Node*>(&node))).item(), 6),
-                    "\", shape=plain, style=\"\"");
-  if (title.empty()) title = node.input_count > 0 ? node.op->name : node.tracked ? "parameter" : "constant";
-  const char* colour = node.input_count > 0 ? "white" : node.tracked ? "#dbeafe" : "#f1f5f9";
-  return sentence("label=\"", escape_dot(shortened(title, 60)), "\\n", node.shape, "\", fillcolor=\"", colour, "\"");
+std::string dot_box(const std::string& id, const std::string& title, const Shape& shape, std::string_view colour) {
+  return sentence("    ", id, " [label=<", escape_xml(shortened(title, 200)),
+                  "<br/><font point-size=\"10\" color=\"#64748b\">", shape, "</font>>, fillcolor=\"", colour, "\"];\n");
+}
+
+std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_lines) {
+  std::vector<Worksheet::Line> lines = backward ? sheet.backward : sheet.forward;
+  const std::size_t left_out = cut_middle(lines, max_lines);
+  const std::string title = backward ? "backward" : "forward";
+  std::string dot = sentence("  subgraph cluster_", title, " {\n    label=\"", title, "\";\n");
+  // The backward pass runs up the page, beside the forward pass that it mirrors.
+  if (backward) dot += "    edge [dir=back, color=\"#c2410c\"];\n";
+  const auto edge = [&](const std::string& from, const std::string& to) {
+    dot += sentence("    ", backward ? to : from, " -> ", backward ? from : to, ";\n");
+  };
+  if (left_out > 0) dot += sentence("    ", title, " [label=\"… ", left_out, " ops left out\", style=dashed];\n");
+
+  std::set<std::size_t> drawn;
+  for (const Worksheet::Line& line : lines) {
+    const std::string id = sentence(line.is_gradient ? "g" : "v", line.value);
+    dot += dot_box(id, sheet.left_side(line).text + " = " + term_text(line.term, sheet), sheet.node(line.value).shape,
+                   line.is_gradient ? "#fed7aa"
+                   : backward       ? "#fff7ed"
+                                    : "white");
+    std::set<std::string> sources;
+    for_each_symbol(line.term, [&](std::size_t symbol) {
+      const Derivation::Value& value = sheet.derivation().values()[symbol];
+      if (value.backward != backward) return;
+      if (value.inputs.empty() && drawn.insert(symbol).second) {
+        dot += dot_box(sentence("v", symbol), sheet.symbol(symbol).text, value.node().shape,
+                       value.node().tracked ? "#bfdbfe" : "#e2e8f0");
+      }
+      sources.insert(drawn.contains(symbol) ? sentence("v", symbol) : title);
+    });
+    for (const std::string& source : sources) edge(source, id);
+    if (!line.is_gradient) drawn.insert(line.value);
+    if (left_out > 0 && &line == &lines[(lines.size() - 1) / 2]) edge(id, title);
+  }
+  if (!backward && sheet.forward.empty()) {
+    const std::size_t result = sheet.derivation().result();
+    dot += dot_box("result", sheet.symbol(result).text, sheet.node(result).shape, "#e2e8f0");
+  }
+  return dot + "  }\n";
 }
 
 }  // namespace
 
-std::string to_dot(const Tensor& result) {
-  const CapturedGraph captured({&result, 1});
-  std::string dot = "digraph pullback {\n  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\"];\n";
-  for (const auto vertex : captured.order()) {
-    dot += sentence("  n", vertex, " [", vertex_attributes(captured.node(vertex)), "];\n");
-    for (const Node* input : captured.node(vertex).inputs())
-      dot += sentence("  n", captured.vertex(*input), " -> n", vertex, ";\n");
-  }
-  return dot + "}\n";
+std::string to_dot(const Tensor& result, const EquationOptions& options) {
+  node_of(result, "to_dot");
+  const Worksheet sheet(result, Worksheet::Lines::every_op);
+  return sentence(
+      "digraph pullback {\n  graph [fontname=\"Helvetica\", color=\"#cbd5e1\", style=rounded, ranksep=0.25];\n",
+      "  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\", color=\"#94a3b8\", margin=\"0.2,0.04\"];\n",
+      "  edge [color=\"#475569\", arrowsize=0.7];\n", dot_pass(sheet, false, options.max_lines),
+      sheet.backward.empty() ? "" : dot_pass(sheet, true, options.max_lines), "}\n");
 }
 
 }  // namespace pullback

@@ -58,16 +58,16 @@ void check_fits_i64(const Node& node) {
 
 Tensor Tensor::to(DType dtype) const {
   const DType own = node_of(*this, "to").dtype;
-  if (dtype == own) return *this;
+  if (dtype == own || (modes.checking && dtype == f32 && own == f64)) return *this;
   if (dtype == f32) return apply<to_f32_op>(*this);
   if (dtype == f64) return apply<to_f64_op>(*this);
   if (dtype == boolean) return apply<to_boolean_op>(*this);
-  if (is_float(own)) check_fits_i64(value_of(*this, "to"));
+  if (is_float(own) && !is_symbolic(*node_)) check_fits_i64(value_of(*this, "to"));
   return apply<to_i64_op>(*this);
 }
 
 void Tensor::copy_as(DType dtype, void* out, std::size_t count) const {
-  const NoGrad no_grad;
+  const ModeScope plain({.tracking = false});
   const Tensor converted = to(dtype);
   const Node& node = value_of(converted, "copy_to");
   if (count != static_cast<std::size_t>(node.size))

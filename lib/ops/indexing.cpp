@@ -176,6 +176,7 @@ constexpr Op one_hot_op{
 
 void detail::check_indices(const Tensor& indices, std::int64_t least, std::int64_t extent, std::string_view caller,
                            std::string_view noun) {
+  if (is_symbolic(node_of(indices, caller))) return;
   const Node& node = value_of(indices, caller);
   if (node.dtype != i64) fail(caller, "each ", noun, " must be i64, but ", node, " is ", node.dtype, ". Use .to(i64)");
   const Adjacent values(node);
@@ -207,17 +208,8 @@ Tensor take(const Tensor& x, const Tensor& indices, Index axis) {
 }
 
 Tensor concat(const std::vector<Tensor>& parts, Index axis) {
-  if (parts.empty()) fail("concat", "needs at least one tensor");
-  const std::size_t position = checked_axis(node_of(parts[0], "concat"), axis, "concat");
-  const PoolVector<Operand> operands(parts.begin(), parts.end());
-  PoolVector<const Operand*> each;
-  for (const Operand& operand : operands) each.push_back(&operand);
-  const DType dtype = common_dtype(each, Domain::any, "concat");
-
-  PoolVector<Tensor> converted;
-  PoolVector<Node*> nodes;
-  for (const Tensor& part : parts) nodes.push_back(&node_of(converted.emplace_back(part.to(dtype))));
-  return run(use<concat_op>(), nodes, Attributes::of(position));
+  const DType dtype = common_dtype(parts, Domain::any, "concat");
+  return run_converted(use<concat_op>(), parts, dtype, Attributes::of(checked_axis(node_of(parts[0]), axis, "concat")));
 }
 
 }  // namespace pullback

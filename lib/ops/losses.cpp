@@ -18,7 +18,8 @@ namespace {
 
 struct SquaredError : Pointwise<SquaredError, 2> {
   static constexpr auto name = "squared_error";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return square(x[0] - x[1]); }};
+  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return square(x[0] - x[1]); },
+                                     .compares = true};
   template <class V>
   static V vector(V a, V b) {
     return hn::Mul(hn::Sub(a, b), hn::Sub(a, b));
@@ -30,7 +31,8 @@ struct SquaredError : Pointwise<SquaredError, 2> {
 // softplus(x) − t·x, arranged so that nothing large cancels and an infinite logit on the right side costs 0.
 struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
   static constexpr auto name = "binary_cross_entropy";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return softplus(x[0]) - x[1] * x[0]; }};
+  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return softplus(x[0]) - x[1] * x[0]; },
+                                     .compares = true};
   static constexpr double cost = 2;
   template <class V>
   static V vector(V x, V t) {
@@ -57,6 +59,7 @@ PULLBACK_POINTWISE_OP(binary_cross_entropy_op, BinaryCrossEntropy);
 // −log softmax(logits)[label] for each row.
 constexpr Op cross_entropy_op{
     .name = "cross_entropy",
+    .notation = {.compares = true},
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
     .kernel =
         [](const Node& result, Inputs inputs) {

@@ -107,6 +107,10 @@ constexpr Op matmul_op{
           return right_gradient(r.x(0), r.g, b);
         },
     .reads = {reads_second, reads_first},
+    .arithmetic =
+        [](const Node& result, Inputs inputs) {
+          return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
+        },
 };
 
 }  // namespace

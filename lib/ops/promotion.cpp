@@ -1,4 +1,5 @@
 #include "ops/promotion.hpp"
+#include "core/failure.hpp"
 
 namespace pullback::detail {
 
@@ -18,6 +19,22 @@ DType common_dtype(std::span<const Operand* const> operands, Domain domain, std:
   // f32 would round integers past 2²⁴, but holds booleans exactly.
   if (domain == Domain::floats || has(numbers, f64)) return has(tensors, i64) ? f64 : f32;
   return domain == Domain::numbers || has(tensors, i64) || has(numbers, i64) ? i64 : boolean;
+}
+
+DType common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller) {
+  if (tensors.empty()) fail(caller, "needs at least one tensor");
+  const PoolVector<Operand> operands(tensors.begin(), tensors.end());
+  PoolVector<const Operand*> each;
+  for (const Operand& operand : operands) each.push_back(&operand);
+  return common_dtype(each, domain, caller);
+}
+
+Tensor run_converted(const Op& op, std::span<const Tensor> tensors, DType dtype, const Attributes& attributes,
+                     const Shape* shape) {
+  PoolVector<Tensor> converted;
+  PoolVector<Node*> nodes;
+  for (const Tensor& tensor : tensors) nodes.push_back(&node_of(converted.emplace_back(tensor.to(dtype))));
+  return run(op, nodes, attributes, shape);
 }
 
 Tensor run_promoted(const Op& op, Domain domain, std::span<const Operand* const> operands,

@@ -18,6 +18,13 @@ constexpr bool is_in(Domain domain, DType dtype) {
 
 DType common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller);
 
+/// For a list of any length. Throws if it is empty.
+DType common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller);
+
+/// Applies `op` to a list of tensors, each converted to `dtype`.
+Tensor run_converted(const Op& op, std::span<const Tensor> tensors, DType dtype, const Attributes& attributes,
+                     const Shape* shape = nullptr);
+
 inline Tensor convert(const Operand& operand, DType dtype) {
   return operand.tensor() != nullptr ? operand.tensor()->to(dtype) : literal(operand.number(), dtype);
 }

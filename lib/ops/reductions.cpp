@@ -50,7 +50,7 @@ void sum_kernel(const Node& result, Inputs inputs) {
 
 constexpr Op sum_op{
     .name = "sum",
-    .notation = {.form = Form::summation, .text = "Σ@ #0", .latex = "\\sum@ #0", .settings = reduction_settings},
+    .notation = {.form = Form::summation, .text = "Σ_@ #0", .latex = "\\sum_@ #0", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel = sum_kernel,
     .derivative = [](const Rule& r) { return broadcast_to(aligned(r.g, r.node), r.wanted_shape()); },
@@ -97,7 +97,7 @@ std::int64_t position_of_maximum(const T* row, std::int64_t length) {
 
 constexpr Op max_op{
     .name = "max",
-    .notation = {.text = "max@(#0)", .latex = "\\max@(#0)", .settings = reduction_settings},
+    .notation = {.text = "max_@(#0)", .latex = "\\max_@(#0)", .settings = reduction_settings},
     .shape = nonempty_reduction_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -123,7 +123,7 @@ constexpr Op max_op{
 
 constexpr Op argmax_op{
     .name = "argmax",
-    .notation = {.text = "argmax@(#0)", .latex = "\\operatorname*{argmax}@(#0)", .settings = reduction_settings},
+    .notation = {.text = "argmax_@(#0)", .latex = "\\operatorname*{argmax}_@(#0)", .settings = reduction_settings},
     .shape =
         [](Node& result, Inputs inputs) {
           nonempty_reduction_shape(result, inputs);
@@ -162,15 +162,20 @@ void detail::reduction_shape(Node& result, Inputs inputs) {
 }
 
 std::string detail::reduction_settings(const Node& node) {
-  const AxisSet axes = node.attributes.as<Reduction>().axes;
-  const std::size_t rank = node.inputs()[0]->rank();
-  if (axes == all_axes(rank)) return "";
-  if (rank == 2 && axes != 0) return axes == 1 ? "rows" : "columns";
-  std::string numbers;
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    if (has_axis(axes, axis)) numbers += (numbers.empty() ? "" : ",") + std::to_string(axis);
-  }
-  return std::popcount(axes) == 1 ? "axis" + numbers : "axes(" + numbers + ")";
+  const auto [axes, kept_axes, divisor] = node.attributes.as<Reduction>();
+  const Node& x = *node.inputs()[0];
+  const AxisSet kept = node.shape == x.shape && node.op->shape == nullptr ? 0 : kept_axes;
+  if (axes == all_axes(x.rank()) && kept == 0) return "";
+  if (x.rank() == 2 && axes == 1 && kept == 0) return "rows";
+  if (x.rank() == 2 && axes == 2 && kept_axes == 2) return "columns";
+  const auto list = [&](const char* word, AxisSet set) {
+    std::string numbers;
+    for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+      if (has_axis(set, axis)) numbers += (numbers.empty() ? "" : ",") + std::to_string(axis);
+    }
+    return set == 0 ? "" : sentence(word, "[", numbers, "]");
+  };
+  return axes == 0 ? "none" : list("axes", axes & ~kept) + list("kept", kept);
 }
 
 Tensor detail::aligned(const Tensor& reduced, const Node& node) {

@@ -29,7 +29,8 @@ std::int64_t reduced_count(const Node& x, AxisSet axes);
 
 void reduction_shape(Node& result, Inputs inputs);
 
-/// The axes in words: "rows" or "columns" for a matrix, nothing for all axes, else their numbers.
+/// The axes in words. For a matrix, "rows" leaves a vector and "columns" a column. All axes need no word. Otherwise
+/// their numbers are listed: "axes[0]kept[2]".
 std::string reduction_settings(const Node& node);
 
 /// The result of the reduction `node`, or its gradient, in a shape that broadcasts against its input.

@@ -33,7 +33,7 @@ Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attrib
 // y ⊙ (g − Σ g ⊙ y). A masked element has y = 0 and gets 0, even from an infinite g.
 constexpr Op softmax_op{
     .name = "softmax",
-    .notation = {.text = "softmax@(#0)", .latex = "\\operatorname{softmax}@(#0)", .settings = reduction_settings},
+    .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = reduction_settings},
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
     .derivative = [](const Rule& r) { return chain_both(r.y(), r.g - total(chain_both(r.g, r.y()), r.node)); },
     .reads = {reads_result},
@@ -41,8 +41,8 @@ constexpr Op softmax_op{
 
 constexpr Op log_softmax_op{
     .name = "log_softmax",
-    .notation = {.text = "log_softmax@(#0)",
-                 .latex = "\\operatorname{log\\_softmax}@(#0)",
+    .notation = {.text = "log_softmax_@(#0)",
+                 .latex = "\\operatorname{log\\_softmax}_@(#0)",
                  .settings = reduction_settings},
     .kernel = normalise_kernel<kernels::Normalise::log_softmax>,
     .derivative = [](const Rule& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
@@ -52,7 +52,7 @@ constexpr Op log_softmax_op{
 // The slope is softmax(x). As exp(x − y) it would be wrong for large x, where y has rounded.
 constexpr Op logsumexp_op{
     .name = "logsumexp",
-    .notation = {.text = "logsumexp@(#0)", .latex = "\\operatorname{logsumexp}@(#0)", .settings = reduction_settings},
+    .notation = {.text = "logsumexp_@(#0)", .latex = "\\operatorname{logsumexp}_@(#0)", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel = normalise_kernel<kernels::Normalise::logsumexp>,
     .derivative =

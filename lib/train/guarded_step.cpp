@@ -4,6 +4,7 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "core/finite.hpp"
+#include "pullback/check.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -38,13 +39,19 @@ class Guard {
     Evaluation evaluation = loss_and_gradients(objective_, batch_);
     if (std::exchange(evaluated_, true)) return evaluation;
     loss_ = evaluation.loss.item();
-    if (!std::isfinite(loss_)) diverge(sentence("the loss is ", loss_));
+    if (!std::isfinite(loss_)) diverge(sentence("the loss is ", loss_, origin()));
     for (const Tensor& parameter : before_) {
       const Tensor* gradient = GradientTable::find(evaluation, node_of(parameter));
       if (gradient != nullptr && !all_finite(*gradient))
-        diverge(sentence("the gradient of ", node_of(parameter), " is not finite"));
+        diverge(sentence("the gradient of ", node_of(parameter), " is not finite", origin()));
     }
     return evaluation;
+  }
+
+  /// Runs the batch again, watched.
+  std::string origin() const {
+    const std::optional<NanOrigin> found = find_nan([this] { return loss_and_gradients(objective_, batch_); });
+    return found ? " (" + found->text + ')' : "";
   }
 
   [[noreturn]] void diverge(const std::string& symptom) const {

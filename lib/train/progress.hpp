@@ -1,10 +1,10 @@
 // Shows how training is going: a bar that redraws on a terminal, and about ten plain lines anywhere else.
 #pragma once
 
-#include <chrono>
 #include <cstdio>
 #include <pullback/fit.hpp>
 #include <string>
+#include "core/stopwatch.hpp"
 
 namespace pullback::detail {
 
@@ -19,18 +19,16 @@ class Progress {
 
   void show(const Step& step);
   void show(const Epoch& epoch);
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double seconds() const { return clock_.seconds(); }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void draw(const Epoch& epoch, double fraction);
 
   std::FILE* stream_;
   bool terminal_;
   std::int64_t epochs_;
   std::int64_t steps_per_epoch_;
-  Clock::time_point start_ = Clock::now();
+  Stopwatch clock_;
   double drawn_at_ = 0;
   bool line_open_ = false;
   Epoch latest_;

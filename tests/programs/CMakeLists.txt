@@ -27,6 +27,8 @@ if(PULLBACK_SAMPLES)
   expect_output(Samples.housing "stochastic.*${good}.*mini-batch.*${good}.*batch.*${good}" housing)
   expect_output(Samples.housing_names_a_missing_column "no column.*price.*MEDV" housing samples/data/housing.csv price)
   add_test(NAME Samples.logic_gates COMMAND logic_gates)
+  expect_output(Samples.derive "G₂ = .*signs wrong.*pass +w.*theta.*opposite sign.*v.*opposite sign.*gamma.*opposite sign" derive)
+  expect_output(Samples.custom_op "snake.*pass.*after training +0\\.00" custom_op)
 endif()
 
 expect_output(Slips.ABareNoGradWarns "name the guard"

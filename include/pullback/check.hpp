@@ -1,0 +1,91 @@
+/// @file
+/// Checking gradients, and finding where a NaN came from.
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pullback/gradients.hpp"
+
+namespace pullback {
+
+/// From best to worst.
+enum class Verdict {
+  pass,
+  kink,  ///< The function has a corner or a jump here, so finite differences cannot judge. Not a failure.
+  fail,
+};
+
+/// What a check found for each parameter.
+struct GradientReport {
+  struct Entry {
+    std::string name;
+    Verdict verdict = Verdict::pass;
+    Shape worst{};         ///< The index of the element that differs most.
+    double engine = 0;     ///< The engine's value there.
+    double reference = 0;  ///< Yours, or that of finite differences.
+    std::string note{};    ///< The slip, where it can be named.
+  };
+
+  std::vector<Entry> entries;
+  std::string reference;  ///< What the engine was held against.
+
+  /// No entry failed.
+  bool ok() const;
+  std::string text() const;
+};
+
+std::ostream& operator<<(std::ostream& stream, const GradientReport& report);
+
+/// Options of `check_gradients`.
+struct CheckOptions {
+  double tolerance = 1e-6;    ///< Relative to the largest element of each parameter's gradient.
+  bool second_order = false;  ///< Also check the derivatives of the gradient.
+  /// A larger parameter is checked along random directions, and any that fails is narrowed to one element.
+  std::int64_t every_element_up_to = 32;
+  std::uint64_t seed = 0;
+};
+
+/// Holds the gradients of `function` against finite differences in f64, whatever the parameters' dtype.
+///
+/// The result may have any shape. Frozen parameters are passed over, and all are left as they were. Throws if the
+/// result is not finite, or differs between two calls.
+GradientReport check_gradients(const std::function<Tensor()>& function, const Parameters& parameters,
+                               const CheckOptions& options = {});
+
+/// A gradient that you derived, and the parameter or inner tensor that it is for.
+struct HandGradient {
+  Tensor of;
+  Tensor value;
+};
+
+/// Options of `compare_gradients`.
+struct CompareOptions {
+  std::optional<double> rate{};  ///< If given, your values are updates: −rate times the gradient.
+  /// Relative to the largest element of each gradient. The default is 1e-9, or 1e-4 if anything is f32.
+  std::optional<double> tolerance{};
+};
+
+/// Holds hand-derived gradients against the engine's. The graph is left as it was, so call this before `backward()`.
+GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradient>& by_hand,
+                                 const CompareOptions& options = {});
+
+/// Where two tensors differ most, if that is by more than `tolerance` times the largest magnitude in `expected`.
+std::optional<std::string> describe_difference(const Tensor& actual, const Tensor& expected, double tolerance);
+
+/// The op that first made a NaN or an infinity.
+struct NanOrigin {
+  std::string op;  ///< In the backward pass, the op whose rule was running.
+  bool backward = false;
+  std::string text;  ///< With names, shapes and the offending values.
+};
+
+/// Runs `function` and its backward pass. If the loss or a gradient is not finite, says where that began.
+/// A NaN that reaches neither, as in the branch that `where` did not take, is not reported.
+std::optional<NanOrigin> find_nan(const std::function<Evaluation()>& function);
+std::ostream& operator<<(std::ostream& stream, const NanOrigin& origin);
+
+}  // namespace pullback

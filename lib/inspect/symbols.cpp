@@ -1,0 +1,111 @@
+#include "inspect/symbols.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/escape.hpp"
+#include "core/failure.hpp"
+
+namespace pullback::detail {
+namespace {
+
+constexpr std::string_view digits = "0123456789";
+
+const std::map<std::string, std::string, std::less<>>& greek_letters() {
+  static const std::map<std::string, std::string, std::less<>> letters{
+      {"alpha", "α"}, {"beta", "β"},  {"gamma", "γ"}, {"delta", "δ"},  {"epsilon", "ε"}, {"zeta", "ζ"},   {"eta", "η"},
+      {"theta", "θ"}, {"iota", "ι"},  {"kappa", "κ"}, {"lambda", "λ"}, {"mu", "μ"},      {"nu", "ν"},     {"xi", "ξ"},
+      {"pi", "π"},    {"rho", "ρ"},   {"sigma", "σ"}, {"tau", "τ"},    {"upsilon", "υ"}, {"phi", "φ"},    {"chi", "χ"},
+      {"psi", "ψ"},   {"omega", "ω"}, {"Gamma", "Γ"}, {"Delta", "Δ"},  {"Theta", "Θ"},   {"Lambda", "Λ"}, {"Xi", "Ξ"},
+      {"Pi", "Π"},    {"Phi", "Φ"},   {"Psi", "Ψ"},   {"Omega", "Ω"},  {"ell", "ℓ"}};
+  return letters;
+}
+
+std::string shifted(std::string_view number, bool raised) {
+  constexpr std::array below{"₀", "₁", "₂", "₃", "₄", "₅", "₆", "₇", "₈", "₉"};
+  constexpr std::array above{"⁰", "¹", "²", "³", "⁴", "⁵", "⁶", "⁷", "⁸", "⁹"};
+  std::string text;
+  for (const char digit : number) text += (raised ? above : below)[static_cast<std::size_t>(digit - '0')];
+  return text;
+}
+
+bool is_numeral(std::string_view text) {
+  return !text.empty() && text.find_first_not_of(digits) == std::string_view::npos;
+}
+
+/// Whether it could not be taken for a number or a formula.
+bool is_word(std::string_view name) {
+  const auto fits = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '.' || (c >= '0' && c <= '9') ||
+           (c & 0x80) != 0;
+  };
+  return std::ranges::all_of(name, fits) && name.find_first_not_of("0123456789.") != std::string_view::npos;
+}
+
+/// Upright letters. pdfLaTeX knows Greek only by name.
+std::string upright(std::string_view name) {
+  std::string escaped = escape_latex(name);
+  for (const auto& [spelling, letter] : greek_letters()) {
+    for (std::size_t at = 0; (at = escaped.find(letter, at)) != std::string::npos;)
+      escaped.replace(at, letter.size(), sentence("{\\", spelling, "}"));
+  }
+  return "\\mathrm{" + escaped + '}';
+}
+
+Written write_stem(std::string_view stem) {
+  for (const auto& [name, letter] : greek_letters()) {
+    if (stem == name || stem == letter) return {letter, '\\' + name};
+  }
+  if (stem.size() > 4 && stem.ends_with("_hat")) {
+    const Written bare = write_stem(stem.substr(0, stem.size() - 4));
+    return {bare.text == "Y" ? "Ŷ" : bare.text == "y" ? "ŷ" : bare.text + "\u0302", "\\hat{" + bare.latex + '}'};
+  }
+  return {std::string(stem), escape_latex(stem).size() == 1 ? std::string(stem) : upright(stem)};
+}
+
+Written write_symbol(std::string_view given) {
+  const std::string name = shortened(given, 60);
+  if (!is_word(name)) return {'"' + name + '"', upright(name)};
+  std::string stem = name.substr(0, name.find_last_not_of(digits) + 1);
+  std::string index = name.substr(stem.size());
+  if (const std::size_t dot = name.find('.');
+      dot != std::string::npos && dot + 1 < name.size() && is_numeral(name.substr(0, dot))) {
+    stem = name.substr(dot + 1);  // A layer of a Sequential: "0.weight".
+    index = name.substr(0, dot);
+  }
+  if (!index.empty()) {
+    if (stem.size() > 1 && stem.ends_with('_')) stem.pop_back();
+    const Written bare = write_stem(stem);
+    return {bare.text + shifted(index, false), sentence(bare.latex, "_{", index, "}")};
+  }
+  // W_hh and theta_out, but not running_mean.
+  const std::string head = name.substr(0, name.find('_'));
+  if (head.size() + 1 < name.size() && !name.ends_with("_hat") &&
+      (head.size() == 1 || greek_letters().contains(head))) {
+    const Written bare = write_stem(head);
+    return {bare.text + name.substr(head.size()),
+            sentence(bare.latex, "_{", write_stem(name.substr(head.size() + 1)).latex, "}")};
+  }
+  return write_stem(name);
+}
+
+}  // namespace
+
+bool Symbols::is_taken(std::string_view name) const { return uses_.contains(write_symbol(name).text); }
+
+Written Symbols::claim(std::string_view name) {
+  Written symbol = write_symbol(name);
+  const std::size_t use = ++uses_[symbol.text];
+  if (use == 1) return symbol;
+  return {sentence(symbol.text, "⁽", shifted(std::to_string(use), true), "⁾"),
+          sentence("{", symbol.latex, "^{(", use, ")}}")};
+}
+
+Written Symbols::claim_numbered(const std::string& stem) {
+  std::size_t& number = last_number_[stem];
+  while (is_taken(sentence(stem, ++number))) {
+  }
+  return claim(sentence(stem, number));
+}
+
+}  // namespace pullback::detail

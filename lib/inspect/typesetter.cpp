@@ -1,0 +1,160 @@
+#include "inspect/typesetter.hpp"
+
+#include <cmath>
+
+#include "core/escape.hpp"
+#include "core/failure.hpp"
+
+namespace pullback::detail {
+namespace {
+
+/// How tightly a piece holds together, from loosest to tightest.
+enum class Binding { relation, sum, product, summation, matrix_product, power, atom };
+
+struct Piece {
+  std::string text;
+  Binding binding;
+};
+
+class Typesetter {
+ public:
+  Typesetter(const Worksheet& sheet, bool latex) : sheet_(sheet), latex_(latex) {}
+
+  Piece term(const Term& term) const {
+    if (term.numerator >= 0 || std::isnan(term.numerator)) return magnitude(term);
+    return {either("−", "-") + at_least(Binding::product, magnitude(term)), Binding::sum};
+  }
+
+ private:
+  std::string either(const std::string& text, const std::string& latex) const { return latex_ ? latex : text; }
+
+  std::string at_least(Binding binding, const Piece& piece) const {
+    return piece.binding >= binding ? piece.text : either("(", "\\left(") + piece.text + either(")", "\\right)");
+  }
+
+  Piece number(double value) const {
+    if (std::isinf(value)) return {either("∞", "\\infty"), Binding::atom};
+    const std::string text = to_text(value, 12);
+    const std::size_t exponent = text.find('e');
+    if (!latex_ || exponent == std::string::npos) return {text, Binding::atom};
+    return {sentence(text.substr(0, exponent), " \\cdot 10^{", std::stoi(text.substr(exponent + 1)), "}"),
+            Binding::product};
+  }
+
+  /// A coefficient, unless it is 1, and then the factors.
+  Piece product(double coefficient, const Factors& factors) const {
+    if (factors.empty()) return number(coefficient);
+    Piece piece = factor(*factors[0]);
+    if (factors.size() > 1) {
+      piece = {at_least(Binding::power, piece), Binding::product};
+      for (std::size_t i = 1; i < factors.size(); ++i) {
+        const bool by_scalar = factors[i]->shape.empty() || (i == 1 && factors[0]->shape.empty());
+        piece.text += by_scalar ? either(" · ", " \\cdot ") : either(" ⊙ ", " \\odot ");
+        piece.text += at_least(Binding::power, factor(*factors[i]));
+      }
+    }
+    if (coefficient == 1) return piece;
+    return {number(coefficient).text + either(" ", "\\, ") + at_least(Binding::product, piece), Binding::product};
+  }
+
+  Piece magnitude(const Term& term) const {
+    const double numerator = std::abs(term.numerator);
+    if (term.denominator == 1 && term.divisors.empty()) return product(numerator, term.factors);
+    const Piece below = product(term.denominator, term.divisors);
+    if (!latex_)
+      return {at_least(Binding::product, product(numerator, term.factors)) + " / " + at_least(Binding::power, below),
+              Binding::product};
+    const bool in_front = term.divisors.empty() && !term.factors.empty();
+    const std::string fraction = sentence(
+        "\\frac{", (in_front ? number(numerator) : product(numerator, term.factors)).text, "}{", below.text, "}");
+    return {in_front ? fraction + ' ' + at_least(Binding::product, product(1, term.factors)) : fraction,
+            Binding::product};
+  }
+
+  Piece sum(const std::vector<Term>& parts) const {
+    std::string text;
+    for (const Term& part : parts) {
+      const bool negative = part.numerator < 0;
+      text += text.empty() ? (negative ? either("−", "-") : "") : negative ? either(" − ", " - ") : " + ";
+      text += at_least(Binding::product, magnitude(part));
+    }
+    return {text, Binding::sum};
+  }
+
+  Piece factor(const Factor& factor) const {
+    switch (factor.kind) {
+      case Factor::Kind::symbol:
+        return {either(sheet_.symbol(factor.symbol).text, sheet_.symbol(factor.symbol).latex), Binding::atom};
+      case Factor::Kind::sum:
+        return sum(factor.operands);
+      case Factor::Kind::broadcast:
+        return {sentence(function_name("broadcast"), "(", term(factor.operands[0]).text, ", ", factor.shape, ")"),
+                Binding::atom};
+      default:
+        return op(*factor.node, factor.operands);
+    }
+  }
+
+  std::string function_name(std::string_view name) const {
+    return either(printable(name), "\\operatorname{" + escape_latex(name) + '}');
+  }
+
+  Piece op(const Node& node, const std::vector<Term>& operands) const {
+    const Notation& notation = node.op->notation;
+    const auto filled = [&](std::string_view pattern, Binding operand) {
+      return fill(pattern, node, operands, operand);
+    };
+    const std::string_view pattern = latex_ ? notation.latex : notation.text;
+    switch (notation.form) {
+      case Form::matrix_product:
+        return {
+            at_least(Binding::matrix_product, term(operands[0])) + ' ' + at_least(Binding::power, term(operands[1])),
+            Binding::matrix_product};
+      case Form::transpose:
+        return {filled(either("#0ᵀ", "#0^{\\top}"), Binding::atom), Binding::power};
+      case Form::power:
+        return {filled(pattern, Binding::atom), Binding::power};
+      case Form::relation:
+        return {filled(pattern, Binding::sum), Binding::relation};
+      case Form::summation:
+        return {filled(pattern, Binding::power), Binding::summation};
+      default:
+        if (!pattern.empty()) return {filled(pattern, Binding::relation), Binding::atom};
+        return {
+            function_name(node.op->name) + filled(notation.settings != nullptr ? "(#*, @)" : "(#*)", Binding::relation),
+            Binding::atom};
+    }
+  }
+
+  std::string fill(std::string_view pattern, const Node& node, const std::vector<Term>& operands,
+                   Binding binding) const {
+    const std::string settings = node.op->notation.settings != nullptr ? node.op->notation.settings(node) : "";
+    const std::string written = either(settings, "\\mathrm{" + escape_latex(settings) + '}');
+    std::string text;
+    for (std::size_t at = 0; at < pattern.size(); ++at) {
+      if (pattern.substr(at).starts_with("_@")) {
+        if (!settings.empty()) text += either('_' + written, "_{" + written + '}');
+        ++at;
+      } else if (pattern[at] == '@') {
+        text += written;
+      } else if (pattern[at] != '#') {
+        text += pattern[at];
+      } else if (pattern[++at] == '*') {
+        for (const Term& operand : operands) text += (&operand == operands.data() ? "" : ", ") + term(operand).text;
+      } else {
+        text += at_least(binding, term(operands[static_cast<std::size_t>(pattern[at] - '0')]));
+      }
+    }
+    return text;
+  }
+
+  const Worksheet& sheet_;
+  bool latex_;
+};
+
+}  // namespace
+
+std::string term_text(const Term& term, const Worksheet& sheet) { return Typesetter(sheet, false).term(term).text; }
+std::string term_latex(const Term& term, const Worksheet& sheet) { return Typesetter(sheet, true).term(term).text; }
+
+}  // namespace pullback::detail

@@ -1,0 +1,155 @@
+#include "inspect/worksheet.hpp"
+
+#include <algorithm>
+
+#include "core/failure.hpp"
+
+namespace pullback::detail {
+namespace {
+
+constexpr std::size_t longest_inline = 16;
+
+/// An op that adds next to nothing to what is written. Its input is named in its place.
+bool is_slight(const Derivation::Value& value) {
+  if (value.inputs.empty()) return false;
+  const Form form = value.node().op->notation.form;
+  return !value.fused &&
+         (form == Form::identity || form == Form::broadcast || form == Form::transpose || form == Form::negation);
+}
+
+/// A number, or a multiple of a symbol or of its transpose.
+bool is_brief(const Term& term) {
+  const Factor* factor = term.sole_factor();
+  if (factor == nullptr) return term.is_number();
+  const bool transposed = factor->node != nullptr && factor->node->op->notation.form == Form::transpose;
+  return factor->kind == Factor::Kind::symbol || (transposed && is_brief(factor->operands[0]));
+}
+
+bool has_name(const Node& node) { return node.label != nullptr && !node.label->name.empty(); }
+
+}  // namespace
+
+Worksheet::Worksheet(const Tensor& result, Lines lines) : derivation_(result) {
+  find_roles();
+  write_lines(lines);
+  name_values();
+}
+
+void Worksheet::find_roles() {
+  const auto& values = derivation_.values();
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!has_name(node(i))) continue;
+    names_[i] = node(i).label->name;
+    given_.insert(i);
+  }
+  // named() makes a view, but rules may read the value under it. That is the one to name, unless it has a name.
+  for (std::size_t i = values.size(); i-- > 0;) {
+    if (!names_.contains(i) || values[i].inputs.empty() || values[i].fused ||
+        node(i).op->notation.form != Form::identity)
+      continue;
+    const std::size_t under = values[i].inputs[0];
+    if (i == derivation_.result() || values[under].inputs.empty() || names_.contains(under)) continue;
+    names_[under] = names_.extract(i).mapped();
+    given_.insert(under);
+  }
+  names_.try_emplace(derivation_.result(), node(derivation_.result()).size == 1 ? "ell" : "Y");
+  for (const Derivation::Value& value : values) {
+    if (value.backward || value.inputs.empty() || !value.node().op->notation.compares) continue;
+    const Inputs operands = value.node().inputs();
+    if (operands[0]->input_count > 0 && !has_name(*operands[0]))
+      names_.try_emplace(derivation_.index_of(*operands[0]), "Y_hat");
+    if (!operands[1]->literal && !has_name(*operands[1])) names_.try_emplace(derivation_.index_of(*operands[1]), "Y");
+  }
+}
+
+std::vector<std::size_t> Worksheet::count_uses() const {
+  const auto& values = derivation_.values();
+  std::vector<std::size_t> uses(values.size());
+  ++uses[derivation_.result()];
+  for (const auto& gradient : derivation_.gradients()) ++uses[gradient.value];
+  for (std::size_t i = values.size(); i-- > 0;) {
+    if (uses[i] == 0) continue;
+    if (is_slight(values[i])) {
+      uses[values[i].inputs[0]] += names_.contains(i) ? 1 : uses[i];
+    } else {
+      for (const std::size_t input : values[i].inputs) ++uses[input];
+    }
+  }
+  return uses;
+}
+
+void Worksheet::write_lines(Lines lines) {
+  const auto& values = derivation_.values();
+  const std::vector<std::size_t> uses = count_uses();
+  std::unordered_multimap<std::size_t, std::size_t> parameters_of;
+  for (const auto& gradient : derivation_.gradients()) parameters_of.emplace(gradient.value, gradient.of);
+
+  std::vector<Term> terms(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Derivation::Value& value = values[i];
+    if (uses[i] == 0) continue;
+    const Shape& shape = node(i).shape;
+    if (value.inputs.empty() && node(i).literal) {
+      terms[i] = {literal_value(node(i))};
+    } else if (value.inputs.empty()) {
+      terms[i] = symbol_term(i, shape);
+      leaves.push_back(i);
+    } else {
+      std::vector<Term> operands;
+      for (const std::size_t input : value.inputs) operands.push_back(terms[input]);
+      terms[i] = value.fused ? operands[0] : applied(node(i), std::move(operands));
+      const bool is_step = lines == Lines::every_op && (value.original != nullptr || value.is_gradient);
+      const bool is_long = terms[i].length() > longest_inline && !parameters_of.contains(i);
+      if (names_.contains(i) || ((uses[i] > 1 || is_step || is_long) && !is_slight(value) && !is_brief(terms[i]))) {
+        (value.backward ? backward : forward).push_back({i, filled_out(terms[i], shape)});
+        terms[i] = symbol_term(i, shape);
+      }
+    }
+    const auto [first, last] = parameters_of.equal_range(i);
+    for (auto entry = first; entry != last; ++entry)
+      backward.push_back({entry->second, filled_out(terms[i], shape), true});
+  }
+
+  // Each gradient moves up to just after the last line that it reads, in the order of the parameters.
+  std::vector<std::pair<std::pair<std::size_t, std::size_t>, Line>> keyed;
+  for (Line& line : backward) {
+    std::size_t after = line.is_gradient ? 0 : line.value;
+    for_each_symbol(line.term, [&](std::size_t symbol) { after = std::max(after, symbol); });
+    keyed.emplace_back(std::pair(after, line.is_gradient ? line.value + 1 : 0), std::move(line));
+  }
+  std::ranges::sort(keyed, {}, [](const auto& entry) { return entry.first; });
+  for (std::size_t i = 0; i < keyed.size(); ++i) backward[i] = std::move(keyed[i].second);
+}
+
+void Worksheet::name_values() {
+  Symbols symbols;
+  // Users' own names are claimed first, so that they keep their plain forms.
+  for (const bool users : {true, false}) {
+    for (std::size_t i = 0; i < derivation_.values().size(); ++i) {
+      if (names_.contains(i) && given_.contains(i) == users) symbols_[i] = symbols.claim(names_[i]);
+    }
+  }
+  for (const std::size_t leaf : leaves) {
+    if (symbols_.contains(leaf)) continue;
+    const bool is_input =
+        !node(leaf).tracked && node(leaf).rank() > 0 && !symbols.is_taken("X") && !symbols.is_taken("x");
+    symbols_[leaf] = is_input ? symbols.claim("X") : symbols.claim_numbered(node(leaf).tracked ? "P" : "C");
+  }
+  for (const Line& line : forward) {
+    if (!symbols_.contains(line.value)) symbols_[line.value] = symbols.claim_numbered("O");
+  }
+  // Numbered from the input's end, so that Gₙ belongs with layer n.
+  for (std::size_t i = backward.size(); i-- > 0;) {
+    if (!symbols_.contains(backward[i].value)) symbols_[backward[i].value] = symbols.claim_numbered("G");
+  }
+}
+
+Written Worksheet::left_side(const Line& line) const {
+  const Written& own = symbol(line.value);
+  if (!line.is_gradient) return own;
+  const Written& loss = symbol(derivation_.result());
+  return {sentence("∂", loss.text, "/∂", own.text),
+          sentence("\\frac{\\partial ", loss.latex, "}{\\partial ", own.latex, "}")};
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,48 @@
+// Decides which values of a derivation get a line and a symbol of their own.
+#pragma once
+
+#include <unordered_map>
+
+#include <unordered_set>
+#include "inspect/derivation.hpp"
+#include "inspect/symbols.hpp"
+#include "inspect/terms.hpp"
+
+namespace pullback::detail {
+
+class Worksheet {
+ public:
+  /// With `shared`, a value has a line only if it is named, used twice, or too long to write inside another.
+  enum class Lines { shared, every_op };
+
+  struct Line {
+    std::size_t value;  ///< The value that it defines or, for a gradient, the parameter.
+    Term term;
+    bool is_gradient = false;
+  };
+
+  Worksheet(const Tensor& result, Lines lines);
+
+  const Derivation& derivation() const { return derivation_; }
+  const Node& node(std::size_t value) const { return derivation_.values()[value].node(); }
+  const Written& symbol(std::size_t value) const { return symbols_.at(value); }
+  /// "O₁", or "∂ℓ/∂W₁".
+  Written left_side(const Line& line) const;
+
+  std::vector<std::size_t> leaves;
+  std::vector<Line> forward;
+  std::vector<Line> backward;
+
+ private:
+  std::vector<std::size_t> count_uses() const;
+  void find_roles();
+  void write_lines(Lines lines);
+  void name_values();
+
+  Derivation derivation_;
+  std::unordered_map<std::size_t, std::string> names_;  ///< Users' names, and the roles of a loss's operands.
+  std::unordered_set<std::size_t> given_;               ///< The values that users named.
+  std::unordered_map<std::size_t, Written> symbols_;
+};
+
+}  // namespace pullback::detail
