@@ -1,9 +1,11 @@
 // Times the workloads. With --export=FOLDER it instead writes their inputs and first results, for the peers.
+// With --profile=WORKLOAD it prints where that workload spends its time.
 #include <benchmark/benchmark.h>
 
 #include <fstream>
 #include <string_view>
 
+#include <iostream>
 #include "resident_memory.hpp"
 #include "workloads.hpp"
 
@@ -25,14 +27,32 @@ void export_workloads(const std::string& folder) {
   }
 }
 
-void time_workload(benchmark::State& state, const Workload& workload) {
+int print_profiles(const std::string& name) {
+  for (const Workload& workload : workloads()) {
+    if (workload.name != name) continue;
+    Inputs inputs;
+    const Step step = workload.make(inputs);
+    const auto planned = pb::compile(step);
+    std::cout << "eager\n" << pb::profile(step, 20);
+    for (int i = 0; i < 20; ++i) planned();
+    std::cout << "\ncompiled\n" << planned.profile().text(40);
+    return 0;
+  }
+  std::cerr << "There is no workload named " << name << '\n';
+  return 1;
+}
+
+void time_workload(benchmark::State& state, const Workload& workload, bool compiled) {
   pb::set_threads(static_cast<int>(state.range(0)));
   pb::release_cached_memory();
   const PeakGrowth growth;
   Inputs inputs;
-  const Step step = workload.make(inputs);
+  const Step eager = workload.make(inputs);
+  const auto planned = pb::compile(eager);
+  const Step step = compiled ? planned : eager;
   for (int i = 0; i < 3; ++i) step();
   for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(step());
+  if (compiled) state.counters["planning_ms"] = planned.statistics().planning_seconds * 1e3;
   state.counters["peak_MB"] = growth.megabytes();
 }
 
@@ -44,13 +64,19 @@ int main(int argc, char** argv) {
     bench::export_workloads(argv[1] + flag.size());
     return 0;
   }
+  if (const std::string_view flag = "--profile="; argc == 2 && std::string_view(argv[1]).starts_with(flag)) {
+    return bench::print_profiles(argv[1] + flag.size());
+  }
   for (const bench::Workload& workload : bench::workloads()) {
-    benchmark::RegisterBenchmark((workload.name + "/eager").c_str(), bench::time_workload, workload)
-        ->ArgName("threads")
-        ->RangeMultiplier(2)
-        ->Range(1, pullback::threads())
-        ->UseRealTime()
-        ->Unit(benchmark::kMicrosecond);
+    for (const bool compiled : {false, true}) {
+      benchmark::RegisterBenchmark((workload.name + (compiled ? "/compiled" : "/eager")).c_str(), bench::time_workload,
+                                   workload, compiled)
+          ->ArgName("threads")
+          ->RangeMultiplier(2)
+          ->Range(1, pullback::threads())
+          ->UseRealTime()
+          ->Unit(benchmark::kMicrosecond);
+    }
   }
   benchmark::AddCustomContext("simd", std::string(pullback::simd_target()));
   benchmark::AddCustomContext("threads", std::to_string(pullback::threads()));

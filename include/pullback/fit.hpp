@@ -60,6 +60,7 @@ struct FitOptions {
   Callback<Step> on_step{};
   Callback<Epoch> on_epoch{};
   bool progress = true;  ///< On standard error: a bar on a terminal, else a few plain lines.
+  bool compile = true;   ///< Runs the loss and its gradients as `compile` would. The bits are the same.
 };
 
 namespace detail {

@@ -17,8 +17,8 @@ struct Profile {
   struct Event {
     std::string op;
     std::string inputs;  ///< Their names and shapes.
-    bool backward = false;
-    double start = 0;  ///< In seconds since the first call began.
+    std::string pass;    ///< "forward", "backward", or "planned" for a step of a compiled function.
+    double start = 0;    ///< In seconds since the first call began.
     double seconds = 0;
     double arithmetic = 0;  ///< Floating-point operations.
     double bytes = 0;       ///< Read and written.

@@ -27,5 +27,6 @@
 #include <pullback/shape.hpp>
 #include <pullback/tensor.hpp>
 #include "pullback/check.hpp"
+#include "pullback/compile.hpp"
 #include "pullback/custom_op.hpp"
 #include "pullback/profile.hpp"

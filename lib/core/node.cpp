@@ -7,24 +7,16 @@
 namespace pullback::detail {
 namespace {
 
-constexpr std::uint64_t value_bits = Node::one_consumer - 1;
-
-void free_value(Node& node) {
-  Buffer* buffer = std::exchange(node.buffer, nullptr);
-  if (buffer == nullptr) return;
-  node.data = nullptr;
-  if (buffer->holders.load(std::memory_order_acquire) == 1 ||
-      buffer->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-    kernels::free_block(buffer, buffer->size_class);
-  }
-}
+constexpr std::uint64_t value_bits = Node::value_bits;
 
 /// Gives up `share` of a node's counts, and says whether that was the last of them.
 inline bool give_up(Node& node, std::uint64_t share) {
   std::uint64_t counts = node.counts.load(std::memory_order_acquire);
   do {
     if ((counts & ~Node::keeps_own_value) == (share & ~Node::keeps_own_value)) return true;
-    if ((share & value_bits) != 0 && (counts & value_bits) == (share & value_bits)) {
+    // A pending value is left alone: another thread may be about to supply it.
+    if ((share & value_bits) != 0 && (counts & value_bits) == (share & value_bits) &&
+        node.pending.load(std::memory_order_acquire) == Node::ready) {
       // The value goes first: once the count drops, another thread may destroy the node.
       free_value(node);
       return node.counts.fetch_sub(share, std::memory_order_acq_rel) == share;
@@ -60,15 +52,37 @@ void free_node(Node* node) {
   }
 }
 
-}  // namespace
-
-void retain(Node* node) noexcept { node->counts.fetch_add(Node::one_holder, std::memory_order_relaxed); }
-
-void release(Node* node) noexcept {
-  if (!give_up(*node, Node::one_holder)) return;
+inline void release_share(Node* node, std::uint64_t share) {
+  if (!give_up(*node, share)) return;
   free_value(*node);
   if (node->input_count == 0) return free_node(node);
   destroy_graph(node);
+}
+
+}  // namespace
+
+void free_value(Node& node) {
+  Buffer* buffer = std::exchange(node.buffer, nullptr);
+  if (buffer == nullptr) return;
+  node.data = nullptr;
+  if (buffer->holders.load(std::memory_order_acquire) == 1 ||
+      buffer->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    kernels::free_block(buffer, buffer->size_class);
+  }
+}
+
+void retain(Node* node) noexcept { node->counts.fetch_add(Node::one_holder, std::memory_order_relaxed); }
+
+void release(Node* node) noexcept { release_share(node, Node::one_holder); }
+
+void release_structure(Node* node) noexcept { release_share(node, Node::one_consumer); }
+
+bool retain_if_held(Node& node) {
+  std::uint64_t counts = node.counts.load(std::memory_order_acquire);
+  while ((counts & value_bits) != 0) {
+    if (node.counts.compare_exchange_weak(counts, counts + Node::one_holder, std::memory_order_acq_rel)) return true;
+  }
+  return false;
 }
 
 void refuse_placeholder(std::string_view caller) {

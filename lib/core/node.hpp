@@ -73,13 +73,19 @@ struct Node {
   static constexpr std::uint64_t one_holder = 1;
   static constexpr std::uint64_t keeps_own_value = std::uint64_t{1} << 31;  ///< For its own derivative rule.
   static constexpr std::uint64_t one_consumer = std::uint64_t{1} << 32;
+  static constexpr std::uint64_t value_bits = one_consumer - 1;
   static constexpr std::size_t inline_inputs = 3;
 
   // Only what every node needs is initialised. Nodes are made at the rate of tens of millions a second.
   Node(const Op* made_by, const Shape& extents, DType type) : op(made_by), dtype(type), shape(extents) {}
 
   Inputs inputs() const { return {input_count <= inline_inputs ? few_inputs.data() : many_inputs, input_count}; }
-  std::uint64_t consumers() const { return counts.load(std::memory_order_relaxed) >> 32; }
+  /// Not counting the recorder that holds a pending node. It may count one too many.
+  std::uint64_t consumers() const {
+    const std::uint64_t all = counts.load(std::memory_order_acquire) >> 32;
+    const std::uint8_t owed_by = pending.load(std::memory_order_relaxed);
+    return owed_by == ready || owed_by == symbolic ? all : all - 1;
+  }
   std::uint64_t identity() const { return label == nullptr ? 0 : label->identity; }
   std::size_t rank() const { return shape.size(); }
   std::int64_t extent(std::size_t axis) const { return shape.begin()[axis]; }
@@ -186,6 +192,8 @@ inline void allocate_value(Node& node) {
   }
 }
 
+void free_value(Node& node);
+
 /// Points `view` at the elements of `base`, from `offset` elements in.
 void share_value(Node& view, const Node& base, std::int64_t offset);
 
@@ -194,6 +202,13 @@ Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller);
 
 /// Whether nothing but the one tensor that the caller holds can see these elements, so they may be overwritten.
 bool is_sole_holder(const Node& node);
+
+/// Keeps a node's structure alive, but not its value, until `release_structure`.
+inline void retain_structure(Node& node) { node.counts.fetch_add(Node::one_consumer, std::memory_order_relaxed); }
+void release_structure(Node* node) noexcept;
+
+/// Adds a holder, unless nothing wants the value any more.
+bool retain_if_held(Node& node);
 
 /// Makes `inputs` the node's inputs, and keeps the values that `saved` names.
 void link(Node& node, Inputs inputs, std::uint8_t saved);

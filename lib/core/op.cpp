@@ -53,11 +53,15 @@ std::int64_t lay_out_view(Node& result, const Node& input) {
   return offset;
 }
 
-void evaluate(Node& result, Inputs inputs) {
-  for (const Node* input : inputs) settle(*input);
+void compute(Node& result, Inputs inputs) {
   if (result.op->view != nullptr) return share_value(result, *inputs[0], lay_out_view(result, *inputs[0]));
   allocate_value(result);
   if (result.size > 0) result.op->kernel(result, inputs);
+}
+
+void evaluate(Node& result, Inputs inputs) {
+  for (const Node* input : inputs) settle(*input);
+  compute(result, inputs);
 }
 
 Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shape* shape) {

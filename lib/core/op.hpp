@@ -10,6 +10,7 @@
 #include "core/node.hpp"
 #include "core/notation.hpp"
 #include "core/recorder.hpp"
+#include "kernels/parallel.hpp"
 #include "kernels/pointwise.hpp"
 #include "kernels/simd_target.hpp"
 #include "pullback/pool_allocator.hpp"
@@ -56,6 +57,15 @@ class Rule {
   std::array<Borrowed, 4> values_;
 };
 
+/// The kernel of an op that makes its result patch by patch, so that more work can follow while a patch is in cache.
+struct PatchKernel {
+  bool (*applies)(const Node& result, Inputs inputs);
+  /// Gives the same bits as the op's own kernel. `packed` and `epilogue` may be null.
+  void (*run)(const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue);
+  /// Rearranges the second input for `run`, or with a null `packed` only counts the bytes. 0 if there is no need.
+  std::int64_t (*pack)(const Node& result, Inputs inputs, void* packed) = nullptr;
+};
+
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
 struct Op {
   std::string_view name;
@@ -83,6 +93,11 @@ struct Op {
 
   /// How many floating-point operations the kernel does. The default is one for each element.
   double (*arithmetic)(const Node& result, Inputs inputs) = nullptr;
+
+  const PatchKernel* by_patches = nullptr;
+
+  /// For a sum: the same bits as `kernel` gives for a result of one element, from the sums of the input's blocks.
+  void (*from_block_sums)(const Node& result, const void* sums, std::int64_t count) = nullptr;
 
   /// The kernel runs a user's code or may throw, so it is never put off.
   bool immediate = false;

@@ -13,10 +13,12 @@ void register_recorder(std::uint8_t number, Recorder& recorder) {
 
 void settle_pending(const Node& node) {
   const std::uint8_t number = node.pending.load(std::memory_order_acquire);
-  if (number == Node::symbolic) {
-    fail("equations", "a derivative rule reads the elements of ", node, ", so it cannot be written as a formula");
+  if (number != Node::ready && number != Node::symbolic) recorders[number].load(std::memory_order_acquire)->flush();
+  if (is_symbolic(node)) {
+    fail("read", node,
+         " has no elements: memory ran out while compile() was making them, or a derivative rule reads them while its "
+         "equations are written");
   }
-  if (number != Node::ready) recorders[number].load(std::memory_order_acquire)->flush();
 }
 
 }  // namespace pullback::detail

@@ -29,8 +29,11 @@ class Recorder {
   ~Recorder() = default;
 };
 
-/// Runs an op now.
+/// Runs an op now, after any that its inputs wait for.
 void evaluate(Node& result, Inputs inputs);
+
+/// The same, for inputs that are known to have their elements.
+void compute(Node& result, Inputs inputs);
 
 /// For a view: sets its strides and layout, and returns the offset of its first element in its input.
 std::int64_t lay_out_view(Node& result, const Node& input);

@@ -21,8 +21,8 @@ class Profiler final : public Recorder {
     evaluate(result, inputs);
     const double end = clock_.seconds();
     const Cost cost = cost_of(result, inputs);
-    profile_.events.push_back({std::string(result.op->name), describe(inputs), backward_, start - own_seconds_,
-                               end - start, cost.arithmetic, cost.bytes});
+    profile_.events.push_back({std::string(result.op->name), describe(inputs), backward_ ? "backward" : "forward",
+                               start - own_seconds_, end - start, cost.arithmetic, cost.bytes});
     own_seconds_ += clock_.seconds() - end;
   }
 

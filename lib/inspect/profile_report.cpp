@@ -18,10 +18,10 @@ std::string Profile::text(std::size_t max_rows) const {
   struct Total : Event {
     double count = 0;
   };
-  std::map<std::tuple<std::string, std::string, bool>, Total> by_kind;
+  std::map<std::tuple<std::string, std::string, std::string>, Total> by_kind;
   double rest = seconds;
   for (const Event& event : events) {
-    const auto [entry, is_new] = by_kind.try_emplace({event.op, event.inputs, event.backward}, Total{event});
+    const auto [entry, is_new] = by_kind.try_emplace({event.op, event.inputs, event.pass}, Total{event});
     if (!is_new) entry->second.seconds += event.seconds;
     ++entry->second.count;
     rest -= event.seconds;
@@ -45,8 +45,8 @@ std::string Profile::text(std::size_t max_rows) const {
       unlisted += total.seconds;
       continue;
     }
-    auto& row = add_row(shortened(total.op, 60), total.backward ? "backward" : "forward", total.inputs,
-                        to_text(total.count / each, 6), total.seconds);
+    auto& row =
+        add_row(shortened(total.op, 60), total.pass, total.inputs, to_text(total.count / each, 6), total.seconds);
     row.push_back(total.arithmetic == 0 ? "" : to_text(total.count * total.arithmetic / total.seconds / 1e9, 3));
     row.push_back(total.bytes == 0 ? "" : with_prefix(total.count * total.bytes / each, "B"));
   }
@@ -60,7 +60,7 @@ std::string Profile::chrome_trace() const {
   nlohmann::json list = nlohmann::json::array();
   for (const Event& event : events) {
     list.push_back({{"name", event.op},
-                    {"cat", event.backward ? "backward" : "forward"},
+                    {"cat", event.pass},
                     {"ph", "X"},
                     {"pid", 1},
                     {"tid", 1},

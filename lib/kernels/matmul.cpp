@@ -80,40 +80,77 @@ void multiply_block(const Product<T>& block, const T* panels, bool add) {
 }
 
 template <class T>
-void multiply_by_tiles(const Product<T>& p, std::int64_t chain) {
-  constexpr std::int64_t width = panel_columns<T>;
-  const bool in_place = p.b.column_stride == 1 && (p.rows <= tile_rows || p.b.row_stride <= width ||
-                                                   p.b.row_stride * p.depth * bytes_of<T> <= unpacked_bytes);
-  if (in_place && p.columns <= width && p.depth <= chain) return outer_panel(p, false);
+std::int64_t padded(std::int64_t columns) {
+  return divide_up(columns, lanes<T>) * lanes<T>;
+}
 
+template <class T>
+std::int64_t chain_of(const Product<T>& p) {
+  return p.depth <= longest_chain ? p.depth : divide_up(p.depth, divide_up(p.depth, longest_chain));
+}
+
+template <class T>
+bool reads_in_place(const Product<T>& p) {
+  return p.b.column_stride == 1 && (p.rows <= tile_rows || p.b.row_stride <= panel_columns<T> ||
+                                    p.b.row_stride * p.depth * bytes_of<T> <= unpacked_bytes);
+}
+
+template <class T>
+void pack_panels(const Product<T>& block, T* panels) {
+  for (std::int64_t column = 0; column < block.columns; column += panel_columns<T>) {
+    const std::int64_t columns = std::min(panel_columns<T>, block.columns - column);
+    pack(block.b.from(0, column), block.depth, columns, panels + column * block.depth, padded<T>(columns));
+  }
+}
+
+/// What a caller may add to a product.
+template <class T>
+struct Extras {
+  const T* packed = nullptr;
+  const kernels::Epilogue* epilogue = nullptr;
+};
+
+/// The rows from `top` and the columns from `first` of `whole`, which are `part`.
+template <class T>
+void multiply_by_tiles(const Product<T>& whole, const Product<T>& part, std::int64_t top, std::int64_t first,
+                       const Extras<T>& extras) {
+  constexpr std::int64_t width = panel_columns<T>;
+  const std::int64_t chain = chain_of(whole);
+  const bool in_place = extras.packed == nullptr && reads_in_place(part);
   const std::int64_t block_columns =
-      in_place ? p.columns : std::max(width, packed_bytes / bytes_of<T> / chain / width * width);
-  const Scratch<T> panels(in_place ? 0 : chain * std::min(block_columns, divide_up(p.columns, lanes<T>) * lanes<T>));
-  for (std::int64_t left = 0; left < p.columns; left += block_columns) {
-    for (std::int64_t front = 0; front < p.depth; front += chain) {
-      const Product<T> block = depths_of(columns_of(p, left, left + block_columns), front, front + chain);
-      for (std::int64_t column = 0; !in_place && column < block.columns; column += width) {
-        const std::int64_t columns = std::min(width, block.columns - column);
-        pack(block.b.from(0, column), block.depth, columns, panels.data() + column * block.depth,
-             divide_up(columns, lanes<T>) * lanes<T>);
-      }
-      multiply_block(block, panels.data(), front > 0);
+      in_place ? part.columns : std::max(width, packed_bytes / bytes_of<T> / chain / width * width);
+  const Scratch<T> own(in_place || extras.packed != nullptr ? 0
+                                                            : chain * std::min(block_columns, padded<T>(part.columns)));
+  for (std::int64_t left = 0; left < part.columns; left += block_columns) {
+    const Product<T> columns = columns_of(part, left, left + block_columns);
+    for (std::int64_t front = 0; front < part.depth; front += chain) {
+      const Product<T> block = depths_of(columns, front, front + chain);
+      if (own.data() != nullptr) pack_panels(block, own.data());
+      multiply_block(block,
+                     extras.packed == nullptr
+                         ? own.data()
+                         : extras.packed + front * padded<T>(whole.columns) + (first + left) * block.depth,
+                     front > 0);
     }
+    if (extras.epilogue != nullptr)
+      (*extras.epilogue)({top * whole.c_stride + first + left, columns.columns, part.rows, whole.c_stride});
   }
 }
 
 template <class T>
-void share_tiles(const Product<T>& p) {
-  const std::int64_t chain = p.depth <= longest_chain ? p.depth : divide_up(p.depth, divide_up(p.depth, longest_chain));
+void share_tiles(const Product<T>& p, const Extras<T>& extras = {}) {
+  const double nanoseconds = p.nanoseconds();
+  if (nanoseconds < kernels::least_parallel_nanoseconds) {
+    const bool plain = extras.epilogue == nullptr && p.columns <= panel_columns<T> && p.depth <= longest_chain;
+    return plain && reads_in_place(p) ? outer_panel(p, false) : multiply_by_tiles(p, p, 0, 0, extras);
+  }
   // Each thread reads all of the operand that is not split, so that should be the smaller one.
   const bool by_columns = p.columns >= p.rows && p.columns > panel_columns<T>;
   const std::int64_t unit = by_columns ? panel_columns<T> : tile_rows;
-  const double nanoseconds = p.nanoseconds();
-  if (nanoseconds < kernels::least_parallel_nanoseconds) return multiply_by_tiles(p, chain);
   kernels::parallel_for(
       divide_up(by_columns ? p.columns : p.rows, unit), nanoseconds, [&](std::int64_t begin, std::int64_t end) {
-        multiply_by_tiles(by_columns ? columns_of(p, begin * unit, end * unit) : rows_of(p, begin * unit, end * unit),
-                          chain);
+        if (by_columns) return multiply_by_tiles(p, columns_of(p, begin * unit, end * unit), 0, begin * unit, extras);
+        multiply_by_tiles(p, rows_of(p, begin * unit, end * unit), begin * unit, 0, extras);
       });
 }
 
@@ -156,7 +193,7 @@ void multiply_transposed(const Product<T>& p, void (*method)(Product<T>)) {
 }
 
 template <class T>
-void multiply_any(const Product<T>& p);
+void multiply_any(const Product<T>& p, const T* packed, const kernels::Epilogue* epilogue);
 
 template <class T>
 void multiply_by_halves(const Product<T>& p) {
@@ -168,7 +205,8 @@ void multiply_by_halves(const Product<T>& p) {
   // A large result is shared out by tiles, which needs fewer partial sums in memory at once.
   kernels::parallel_for(2, p.rows * p.columns <= 16'384 ? p.nanoseconds() : 0,
                         [&](std::int64_t begin, std::int64_t end) {
-                          for (std::int64_t half = begin; half < end; ++half) multiply_any(halves.data()[half]);
+                          for (std::int64_t half = begin; half < end; ++half)
+                            multiply_any<T>(halves.data()[half], nullptr, nullptr);
                         });
   for (std::int64_t row = 0; row < p.rows; ++row) {
     for (std::int64_t i = 0; i < p.columns; ++i) p.c[row * p.c_stride + i] += second[row * p.columns + i];
@@ -176,16 +214,44 @@ void multiply_by_halves(const Product<T>& p) {
 }
 
 template <class T>
-void multiply_any(const Product<T>& p) {
-  if (p.depth > longest_sum) return multiply_by_halves(p);
-  if (p.depth >= 2 * lanes<T>) {
-    if (suits_dots(p)) return share_dots(p);
-    if (p.b.column_stride != 1 && p.b.row_stride == 1 && p.rows <= 2) return multiply_transposed(p, share_dots<T>);
-    if (p.a.row_stride == 1 && p.columns < lanes<T> && p.rows > p.columns) {
-      return multiply_transposed<T>(p, [](Product<T> flipped) { share_tiles(flipped); });
-    }
+using Method = void (*)(const Product<T>&);
+
+/// Null for plain tiles.
+template <class T>
+Method<T> special_method(const Product<T>& p) {
+  if (p.depth > longest_sum) return multiply_by_halves<T>;
+  if (p.depth < 2 * lanes<T>) return nullptr;
+  if (suits_dots(p)) return [](const Product<T>& product) { share_dots(product); };
+  if (p.b.column_stride != 1 && p.b.row_stride == 1 && p.rows <= 2) {
+    return [](const Product<T>& product) { multiply_transposed(product, share_dots<T>); };
   }
-  share_tiles(p);
+  if (p.a.row_stride == 1 && p.columns < lanes<T> && p.rows > p.columns) {
+    return [](const Product<T>& product) {
+      multiply_transposed<T>(product, [](Product<T> flipped) { share_tiles(flipped); });
+    };
+  }
+  return nullptr;
+}
+
+template <class T>
+void multiply_any(const Product<T>& p, const T* packed, const kernels::Epilogue* epilogue) {
+  const Method<T> method = special_method(p);
+  if (method == nullptr) return share_tiles<T>(p, {packed, epilogue});
+  method(p);
+  if (epilogue == nullptr) return;
+  kernels::parallel_for(p.rows, 0.5 * static_cast<double>(p.rows * p.columns),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          (*epilogue)({begin * p.c_stride, p.columns, end - begin, p.c_stride});
+                        });
+}
+
+template <class T>
+std::int64_t pack_whole(const Product<T>& p, T* packed) {
+  if (special_method(p) != nullptr || reads_in_place(p)) return 0;
+  for (std::int64_t front = 0; packed != nullptr && front < p.depth; front += chain_of(p)) {
+    pack_panels(depths_of(p, front, front + chain_of(p)), packed + front * padded<T>(p.columns));
+  }
+  return p.depth * padded<T>(p.columns);
 }
 
 }  // namespace
@@ -195,24 +261,39 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace pullback::kernels {
 
+namespace {
+
+/// The stride of an axis of extent 1 means nothing. Calling it 1 opens the fastest methods.
 template <class T>
-void multiply(const Product<T>& product) {
-  static constexpr PerTarget<void(const Product<T>&)> targets = PULLBACK_PER_TARGET(multiply_any<T>);
-  if (product.rows == 0 || product.columns == 0) return;
-  if (product.depth == 0) {
-    for (std::int64_t row = 0; row < product.rows; ++row)
-      std::fill_n(product.c + row * product.c_stride, product.columns, T{});
-    return;
-  }
-  // The stride of an axis of extent 1 means nothing. Calling it 1 opens the fastest methods.
-  Product<T> p = product;
+Product<T> with_plain_strides(Product<T> p) {
   if (p.columns == 1) p.b.column_stride = 1;
   if (p.depth == 1) p.a.column_stride = p.b.row_stride = 1;
-  for_this_processor(targets)(p);
+  return p;
 }
 
-template void multiply(const Product<float>&);
-template void multiply(const Product<double>&);
+}  // namespace
+
+template <class T>
+void multiply(const Product<T>& product, const T* packed, const Epilogue* epilogue) {
+  static constexpr PerTarget<void(const Product<T>&, const T*, const Epilogue*)> targets =
+      PULLBACK_PER_TARGET(multiply_any<T>);
+  if (product.rows == 0 || product.columns == 0) return;
+  if (product.depth > 0) return for_this_processor(targets)(with_plain_strides(product), packed, epilogue);
+  for (std::int64_t row = 0; row < product.rows; ++row)
+    std::fill_n(product.c + row * product.c_stride, product.columns, T{});
+  if (epilogue != nullptr) (*epilogue)({0, product.columns, product.rows, product.c_stride});
+}
+
+template <class T>
+std::int64_t pack_right(const Product<T>& product, T* packed) {
+  static constexpr PerTarget<std::int64_t(const Product<T>&, T*)> targets = PULLBACK_PER_TARGET(pack_whole<T>);
+  return for_this_processor(targets)(with_plain_strides(product), packed);
+}
+
+template void multiply(const Product<float>&, const float*, const Epilogue*);
+template void multiply(const Product<double>&, const double*, const Epilogue*);
+template std::int64_t pack_right(const Product<float>&, float*);
+template std::int64_t pack_right(const Product<double>&, double*);
 
 }  // namespace pullback::kernels
 #endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include "kernels/parallel.hpp"
 
 namespace pullback::kernels {
 
@@ -36,7 +37,13 @@ struct Product {
 };
 
 /// The order of each element's sum is fixed by the sizes and strides, never by the number of threads.
+/// `packed`, if given, is what `pack_right` made of b. `epilogue`, if given, is shown each part of c once.
 template <class T>
-void multiply(const Product<T>& product);
+void multiply(const Product<T>& product, const T* packed = nullptr, const Epilogue* epilogue = nullptr);
+
+/// Rearranges b as the product would, and returns the number of elements that takes: 0 if it reads b in place.
+/// With a null `packed`, it only counts. The result serves any product with this b whose own count is not 0.
+template <class T>
+std::int64_t pack_right(const Product<T>& product, T* packed);
 
 }  // namespace pullback::kernels

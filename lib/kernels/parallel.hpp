@@ -7,21 +7,36 @@
 
 namespace pullback::kernels {
 
-/// A borrowed callable that takes a half-open range.
-class RangeBody {
+/// A borrowed callable.
+template <class... Arguments>
+class Body {
  public:
-  template <class Body>
-  explicit RangeBody(const Body& body)
-      : body_(&body), call_([](const void* erased, std::int64_t begin, std::int64_t end) {
-          (*static_cast<const Body*>(erased))(begin, end);
+  template <class Callable>
+  explicit Body(const Callable& callable)
+      : callable_(&callable), call_([](const void* erased, Arguments... arguments) {
+          (*static_cast<const Callable*>(erased))(arguments...);
         }) {}
 
-  void operator()(std::int64_t begin, std::int64_t end) const { call_(body_, begin, end); }
+  void operator()(Arguments... arguments) const { call_(callable_, arguments...); }
 
  private:
-  const void* body_;
-  void (*call_)(const void*, std::int64_t, std::int64_t);
+  const void* callable_;
+  void (*call_)(const void*, Arguments...);
 };
+
+/// Takes a half-open range.
+using RangeBody = Body<std::int64_t, std::int64_t>;
+
+/// `rows` runs of `length` adjacent elements of an array, which start at element `begin` and lie `stride` apart.
+struct Patch {
+  std::int64_t begin;
+  std::int64_t length;
+  std::int64_t rows = 1;
+  std::int64_t stride = 0;
+};
+
+/// More work on a patch of a result, by the thread that just finished it and has it in its cache.
+using Epilogue = Body<const Patch&>;
 
 /// Work shorter than this is over before a second thread could help.
 inline constexpr double least_parallel_nanoseconds = 16'000;
@@ -33,8 +48,8 @@ void run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body);
 std::int64_t parts_for(double nanoseconds);
 
 /// Covers [0, count) with calls of `body(begin, end)`. `nanoseconds` is a rough cost of the whole on one thread.
-template <class Body>
-void parallel_for(std::int64_t count, double nanoseconds, const Body& body) {
+template <class Callable>
+void parallel_for(std::int64_t count, double nanoseconds, const Callable& body) {
   if (nanoseconds < least_parallel_nanoseconds) {
     body(std::int64_t{0}, count);
   } else {

@@ -50,15 +50,23 @@ void multiply(const kernels::Product<std::uint64_t>& p) {
   }
 }
 
+/// With no batches, or with batches that join into one tall product.
+bool is_one_product(const Node& result, const Node& a, const Node& b) {
+  return result.rank() == 2 || (b.rank() == 2 && a.layout == Layout::contiguous);
+}
+
+/// The first batch's product, or the only one.
+template <class T>
+kernels::Product<T> product_of(const Node& result, const Node& a, const Node& b) {
+  const std::int64_t columns = b.extent(b.rank() - 1);
+  const std::int64_t rows = is_one_product(result, a, b) ? extent_product(a, 0, a.rank() - 1) : a.extent(a.rank() - 2);
+  return {rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<T>(b), result.elements<T>(), columns};
+}
+
 template <class T>
 void multiply_batches(const Node& result, const Node& a, const Node& b) {
-  kernels::Product<T> first{a.extent(a.rank() - 2), b.extent(b.rank() - 1), b.extent(b.rank() - 2), matrix_of<T>(a),
-                            matrix_of<T>(b),        result.elements<T>(),   b.extent(b.rank() - 1)};
-  if (result.rank() == 2) return multiply(first);
-  if (b.rank() == 2 && a.layout == Layout::contiguous) {
-    first.rows = result.size / first.columns;  // One tall product.
-    return multiply(first);
-  }
+  const kernels::Product<T> first = product_of<T>(result, a, b);
+  if (is_one_product(result, a, b)) return multiply(first);
   const Shape batch = batch_of(result);
   const kernels::Strided a_batches = collapse(batch, broadcast_strides(a, result.shape));
   const kernels::Strided b_batches = collapse(batch, broadcast_strides(b, result.shape));
@@ -89,6 +97,23 @@ Tensor right_gradient(const Tensor& a, const Tensor& g, const Node& b) {
   return transposed ? transpose(matmul(transpose(g), a)) : matmul(transpose(a), g);
 }
 
+constexpr PatchKernel matmul_by_patches{
+    .applies = [](const Node& result,
+                  Inputs inputs) { return is_float(result.dtype) && is_one_product(result, *inputs[0], *inputs[1]); },
+    .run =
+        [](const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {
+          with_float_type(result.dtype, [&]<class T>(T) {
+            kernels::multiply(product_of<T>(result, *inputs[0], *inputs[1]), static_cast<const T*>(packed), epilogue);
+          });
+        },
+    .pack =
+        [](const Node& result, Inputs inputs, void* packed) {
+          return width_of(result.dtype) * with_float_type(result.dtype, [&]<class T>(T) {
+                   return kernels::pack_right(product_of<T>(result, *inputs[0], *inputs[1]), static_cast<T*>(packed));
+                 });
+        },
+};
+
 constexpr Op matmul_op{
     .name = "matmul",
     .notation = {.form = Form::matrix_product},
@@ -111,6 +136,7 @@ constexpr Op matmul_op{
         [](const Node& result, Inputs inputs) {
           return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
         },
+    .by_patches = &matmul_by_patches,
 };
 
 }  // namespace

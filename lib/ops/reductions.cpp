@@ -48,15 +48,30 @@ void sum_kernel(const Node& result, Inputs inputs) {
   });
 }
 
+void add_block_sums(const Node& result, const void* sums, std::int64_t count) {
+  with_float_type(result.dtype, [&]<class T>(T) {
+    kernels::fold(kernels::Fold::sum, static_cast<const T*>(sums), {1, count, 1}, result.elements<T>());
+  });
+}
+
 constexpr Op sum_op{
     .name = "sum",
     .notation = {.form = Form::summation, .text = "Σ_@ #0", .latex = "\\sum_@ #0", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel = sum_kernel,
     .derivative = [](const Rule& r) { return broadcast_to(aligned(r.g, r.node), r.wanted_shape()); },
+    .from_block_sums = add_block_sums,
 };
 
 std::int64_t divisor_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
+
+void divide_sums(const Node& result) {
+  const auto divisor = static_cast<double>(divisor_of(result));
+  with_float_type(result.dtype, [&]<class T>(T) {
+    for (T& total : std::span(result.elements<T>(), static_cast<std::size_t>(result.size)))
+      total = static_cast<T>(total / divisor);
+  });
+}
 
 constexpr Op mean_op{
     .name = "mean",
@@ -69,14 +84,15 @@ constexpr Op mean_op{
     .kernel =
         [](const Node& result, Inputs inputs) {
           sum_kernel(result, inputs);
-          const auto divisor = static_cast<double>(divisor_of(result));
-          with_float_type(result.dtype, [&]<class T>(T) {
-            for (T& total : std::span(result.elements<T>(), static_cast<std::size_t>(result.size)))
-              total = static_cast<T>(total / divisor);
-          });
+          divide_sums(result);
         },
     .derivative =
         [](const Rule& r) { return broadcast_to(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
+    .from_block_sums =
+        [](const Node& result, const void* sums, std::int64_t count) {
+          add_block_sums(result, sums, count);
+          divide_sums(result);
+        },
 };
 
 void nonempty_reduction_shape(Node& result, Inputs inputs) {

@@ -2,6 +2,7 @@
 #include <pullback/fit.hpp>
 #include <pullback/random.hpp>
 
+#include "compile/plan_cache.hpp"
 #include "core/settings.hpp"
 #include "train/guarded_step.hpp"
 #include "train/progress.hpp"
@@ -67,7 +68,7 @@ class Training {
       if (options_.schedule)
         optimizer_.set_lr(starting_lr_ * options_.schedule(options_.schedule_by_step ? step_.number : step_.epoch - 1));
       ++step_.number;
-      step_.loss = guarded_step(objective_, batches[i], optimizer_, step_);
+      step_.loss = guarded_step(objective_, batches[i], optimizer_, step_, options_.compile ? &plans_ : nullptr);
       total += step_.loss * static_cast<double>(batches.rows_in(i));
       rows += batches.rows_in(i);
       progress_.show(step_);
@@ -82,6 +83,7 @@ class Training {
   const FitOptions& options_;
   double starting_lr_;
   Progress progress_;
+  PlanCache plans_{{}};
   History history_;
   Step step_;
 };

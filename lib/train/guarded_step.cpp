@@ -11,8 +11,8 @@ namespace {
 
 class Guard {
  public:
-  Guard(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step)
-      : objective_(objective), batch_(batch), optimizer_(optimizer), step_(step) {
+  Guard(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step, PlanCache* plans)
+      : objective_(objective), batch_(batch), optimizer_(optimizer), step_(step), plans_(plans) {
     before_.reserve(optimizer.parameters().size());
     for (const Parameter& parameter : optimizer.parameters()) before_.push_back(parameter);
   }
@@ -36,7 +36,11 @@ class Guard {
   /// Checks before the optimizer sees the gradients, so that its state stays usable too. Later evaluations in one step
   /// belong to a line search, which may overshoot and come back.
   Evaluation evaluate() {
-    Evaluation evaluation = loss_and_gradients(objective_, batch_);
+    Evaluation evaluation = [&] {
+      if (plans_ == nullptr || !objective_.of_batch) return loss_and_gradients(objective_, batch_);
+      const Recording recording(*plans_);
+      return loss_and_gradients(objective_, batch_);
+    }();
     if (std::exchange(evaluated_, true)) return evaluation;
     loss_ = evaluation.loss.item();
     if (!std::isfinite(loss_)) diverge(sentence("the loss is ", loss_, origin()));
@@ -63,6 +67,7 @@ class Guard {
   const Batch& batch_;
   optim::Optimizer& optimizer_;
   const Step& step_;
+  PlanCache* plans_;
   PoolVector<Tensor> before_;
   double loss_ = 0;
   bool evaluated_ = false;
@@ -70,8 +75,9 @@ class Guard {
 
 }  // namespace
 
-double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step) {
-  return Guard(objective, batch, optimizer, step).take_step();
+double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
+                    PlanCache* plans) {
+  return Guard(objective, batch, optimizer, step, plans).take_step();
 }
 
 }  // namespace pullback::detail

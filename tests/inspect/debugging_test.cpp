@@ -47,7 +47,7 @@ TEST(Profile, CountsEachOpOfBothPasses) {
   std::vector<bool> passes;
   for (const Profile::Event& event : found.events) {
     if (event.op != "matmul") continue;
-    passes.push_back(event.backward);
+    passes.push_back(event.pass == "backward");
     EXPECT_EQ(event.arithmetic, 2 * 10 * 20 * 30);
   }
   EXPECT_THAT(passes, testing::ElementsAre(false, true, false, true, false, true));

@@ -31,6 +31,10 @@ if(PULLBACK_SAMPLES)
   expect_output(Samples.custom_op "snake.*pass.*after training +0\\.00" custom_op)
 endif()
 
+add_executable(warm_step warm_step.cpp)
+target_link_libraries(warm_step PRIVATE pullback::pullback)
+add_test(NAME Memory.AWarmStepCallsNoAllocator COMMAND warm_step)
+
 expect_output(Slips.ABareNoGradWarns "name the guard"
   ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/bare_guard.cpp)
 

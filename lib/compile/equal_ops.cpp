@@ -1,0 +1,38 @@
+// Merges ops that must give the same result. It compares structure only: two constants that are equal now may differ
+// on the next call.
+#include <algorithm>
+#include <boost/container_hash/hash.hpp>
+#include <unordered_set>
+
+#include "compile/program.hpp"
+
+namespace pullback::detail {
+
+std::size_t merge_equal_ops(Program& program) {
+  const auto earliest = [&](Id id) { return program.same_as[id]; };
+  const auto hash = [&](Id id) {
+    std::size_t seed = boost::hash_value(program.node(id).attributes.words());
+    boost::hash_combine(seed, program.node(id).op);
+    for (const Id input : program.stretch.input_ids(id)) boost::hash_combine(seed, earliest(input));
+    return seed;
+  };
+  const auto equal = [&](Id a, Id b) {
+    const Node& left = program.node(a);
+    const Node& right = program.node(b);
+    return left.op == right.op && left.attributes == right.attributes && left.shape == right.shape &&
+           std::ranges::equal(program.stretch.input_ids(a), program.stretch.input_ids(b), {}, earliest, earliest);
+  };
+  std::unordered_set<Id, decltype(hash), decltype(equal)> seen(program.size(), hash, equal);
+  std::size_t merged = 0;
+  for (Id id = 0; id < program.size(); ++id) {
+    if (!program.is_op(id)) continue;
+    const Id first = program.same_as[id] = *seen.insert(id).first;
+    if (first == id) continue;
+    if (program.held[id]) program.held[first] = true;
+    ++merged;
+  }
+  if (merged > 0) program.rewire([&](Id id) { return earliest(id) == id; });
+  return merged;
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,158 @@
+// Runs a plan on the nodes of a stretch.
+#include <algorithm>
+
+#include "compile/plan.hpp"
+#include "kernels/reduce.hpp"
+
+namespace pullback::detail {
+namespace {
+
+using kernels::block_elements;
+
+/// One thread's state for running a fusion.
+class FusionRunner {
+ public:
+  /// `sums` has a row of `blocks` for each sum.
+  FusionRunner(const Fusion& fusion, const Stretch& stretch, double* sums = nullptr, std::int64_t blocks = 0)
+      : fusion_(fusion),
+        stretch_(stretch),
+        sums_(sums),
+        blocks_(blocks),
+        scratch_(static_cast<std::int64_t>(fusion.scratch_blocks) * block_elements),
+        strided_(static_cast<std::int64_t>(fusion.strided_operands)) {
+    Strided* next = strided_.data();
+    for (const Fusion::Operand& operand : fusion.operands) {
+      if (operand.layout.is_uniform() || operand.layout.is_contiguous()) continue;
+      const Node& node = stretch.node(operand.id);
+      new (next) Strided;
+      next->source = {node.elements<std::byte>(), width_of(node.dtype), operand.layout};
+      next->reader.open(next->source);
+      ++next;
+    }
+  }
+
+  void run(std::int64_t begin, std::int64_t end) {
+    for (; begin < end; begin += block_elements) run_block(begin, std::min(block_elements, end - begin));
+  }
+
+ private:
+  struct Strided {
+    kernels::BlockReader reader;
+    kernels::Source source;
+  };
+
+  void run_block(std::int64_t begin, std::int64_t count) {
+    std::array<const void*, Fusion::most_instructions*(kernels::most_operands + 1)> slots;
+    const void** slot = slots.data();
+    Strided* strided = strided_.data();
+    for (const Fusion::Operand& operand : fusion_.operands) {
+      const Node& node = stretch_.node(operand.id);
+      if (operand.layout.is_uniform()) {
+        *slot++ = node.data;
+      } else {
+        *slot++ = operand.layout.is_contiguous() ? node.elements<std::byte>() + begin * width_of(node.dtype)
+                                                 : (strided++)->reader.read(begin, count);
+      }
+    }
+    double* sums = sums_;
+    for (const Fusion::Instruction& instruction : fusion_.instructions) {
+      const Node& node = stretch_.node(instruction.id);
+      const std::array operands{slots[instruction.slots[0]], slots[instruction.slots[1]], slots[instruction.slots[2]]};
+      void* result = nullptr;
+      if (instruction.loop == nullptr) {
+        with_float_type(node.dtype, [&]<class T>(T) {
+          kernels::fold(kernels::Fold::sum, static_cast<const T*>(operands[0]), {1, count, 1},
+                        reinterpret_cast<T*>(sums) + begin / block_elements);
+        });
+        sums += blocks_;
+      } else {
+        result = scratch_.data() + instruction.scratch * block_elements;
+        if (instruction.is_stored) result = node.elements<std::byte>() + begin * width_of(node.dtype);
+        instruction.loop(operands.data(), instruction.uniform, result, count);
+      }
+      *slot++ = result;
+    }
+  }
+
+  const Fusion& fusion_;
+  const Stretch& stretch_;
+  double* sums_;
+  std::int64_t blocks_;
+  kernels::Scratch<double> scratch_;
+  kernels::Scratch<Strided> strided_;
+};
+
+void run_fusion(const PlanStep& step, const Stretch& stretch) {
+  const Fusion& fusion = step.fusion;
+  const std::int64_t blocks = kernels::divide_up(fusion.size, block_elements);
+  const kernels::Scratch<double> sums(blocks *
+                                      std::ranges::count(fusion.instructions, nullptr, &Fusion::Instruction::loop));
+  kernels::parallel_for(blocks, step.nanoseconds, [&](std::int64_t begin, std::int64_t end) {
+    FusionRunner(fusion, stretch, sums.data(), blocks)
+        .run(begin * block_elements, std::min(end * block_elements, fusion.size));
+  });
+  const double* row = sums.data();
+  for (const Fusion::Instruction& instruction : fusion.instructions) {
+    const Node& node = stretch.node(instruction.id);
+    if (instruction.loop == nullptr) node.op->from_block_sums(node, std::exchange(row, row + blocks), blocks);
+  }
+}
+
+void run_step(const PlanStep& step, const Stretch& stretch, void* const* packed_arrays) {
+  if (step.head == no_id) return run_fusion(step, stretch);
+  const Node& result = stretch.node(step.head);
+  const Inputs inputs = stretch.inputs(step.head);
+  if (result.size == 0) return;
+  if (step.members.empty() && step.packed == no_id) return result.op->kernel(result, inputs);
+
+  void* packed = step.packed == no_id ? nullptr : packed_arrays[step.packed - stretch.values.size()];
+  if (step.packs) result.op->by_patches->pack(result, inputs, packed);
+  const auto finish = [&](const kernels::Patch& patch) {
+    FusionRunner runner(step.fusion, stretch);
+    if (patch.length == patch.stride) return runner.run(patch.begin, patch.begin + patch.rows * patch.length);
+    for (std::int64_t row = 0, begin = patch.begin; row < patch.rows; ++row, begin += patch.stride)
+      runner.run(begin, begin + patch.length);
+  };
+  const kernels::Epilogue epilogue(finish);
+  result.op->by_patches->run(result, inputs, packed, step.members.empty() ? nullptr : &epilogue);
+}
+
+}  // namespace
+
+void run_plan(const Plan& plan, const Stretch& stretch, Timing timing) {
+  const kernels::Scratch<std::byte> arena(plan.arena_bytes);
+  const kernels::Scratch<void*> packed(static_cast<std::int64_t>(plan.packed_arrays));
+  for (const Id id : plan.owned) allocate_value(stretch.node(id));
+  for (const auto& [id, within, offset] : plan.placements) {
+    auto* start = within == no_id ? arena.data() : stretch.node(within).elements<std::byte>();
+    // An op that was merged into a dead one has no array, and needs none.
+    if (start != nullptr)
+      (id < stretch.values.size() ? stretch.node(id).data : packed.data()[id - stretch.values.size()]) = start + offset;
+  }
+
+  for (const Stage& stage : plan.stages) {
+    if (!stage.lanes.empty() && timing.profile == nullptr) {
+      kernels::parallel_for(std::ssize(stage.lanes), stage.nanoseconds, [&](std::int64_t begin, std::int64_t end) {
+        for (const auto& lane : std::span(stage.lanes.begin() + begin, stage.lanes.begin() + end)) {
+          for (const std::size_t step : lane) run_step(plan.steps[step], stretch, packed.data());
+        }
+      });
+      continue;
+    }
+    for (const PlanStep& step : std::span(plan.steps).subspan(stage.begin, stage.end - stage.begin)) {
+      const double start = timing.profile == nullptr ? 0 : timing.clock->seconds();
+      run_step(step, stretch, packed.data());
+      if (timing.profile == nullptr) continue;
+      timing.profile->events.push_back({step.title, step.inputs, "planned", start, timing.clock->seconds() - start,
+                                        step.cost.arithmetic, step.cost.bytes});
+    }
+  }
+
+  for (const auto& [id, within, offset] : plan.shared)
+    share_value(stretch.node(id), stretch.node(within), offset / width_of(stretch.node(id).dtype));
+  for (const Id id : plan.owned) {
+    if (!stretch.values[id].held) free_value(stretch.node(id));  // Its views have their own shares by now.
+  }
+}
+
+}  // namespace pullback::detail

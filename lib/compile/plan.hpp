@@ -1,0 +1,89 @@
+// A schedule for every stretch with one key. It holds numbers, never nodes, so threads can run one plan at once.
+#pragma once
+
+#include <string>
+
+#include "compile/stretch.hpp"
+#include "core/stopwatch.hpp"
+#include "kernels/strided.hpp"
+#include "pullback/profile.hpp"
+
+namespace pullback::detail {
+
+/// Pointwise ops that run together, one block of elements at a time. Each value has a slot: operands first.
+struct Fusion {
+  struct Operand {
+    Id id;
+    kernels::Strided layout;  ///< As broadcast to the fusion's shape.
+  };
+
+  struct Instruction {
+    Id id;
+    kernels::Loop loop;  ///< Null for a sum of all of its operand.
+    std::array<std::uint8_t, kernels::most_operands> slots{};
+    unsigned uniform = 0;
+    bool is_stored = false;    ///< Into its own array. Otherwise only a block of it ever exists,
+    std::uint8_t scratch = 0;  ///< in this block of scratch memory.
+  };
+
+  static constexpr std::size_t most_instructions = 32;
+
+  std::int64_t size = 0;
+  std::vector<Operand> operands;
+  std::vector<Instruction> instructions;
+  std::size_t scratch_blocks = 0;
+  std::size_t strided_operands = 0;
+};
+
+/// One op, or one fusion, or an op with a fusion as its epilogue.
+struct PlanStep {
+  Id head = no_id;            ///< The op that is not pointwise, if any.
+  std::vector<Id> members{};  ///< The pointwise ops and sums.
+  Fusion fusion{};
+  Id packed = no_id;   ///< The array that holds the head's second input, packed.
+  bool packs = false;  ///< This step is the first to need it.
+  double nanoseconds = 0;
+  std::vector<std::size_t> after{};  ///< The steps whose results it reads.
+  std::string title{};
+  std::string inputs{};
+  Cost cost{};
+};
+
+/// Steps [begin, end). If there are lanes, each lists steps that need nothing from the others, and they run side by
+/// side.
+struct Stage {
+  std::size_t begin;
+  std::size_t end;
+  std::vector<std::vector<std::size_t>> lanes{};
+  double nanoseconds = 0;
+};
+
+/// Where a value's elements are put.
+struct Placement {
+  Id id;
+  Id within = no_id;        ///< The value whose array it lies in, or the arena.
+  std::int64_t offset = 0;  ///< In bytes.
+};
+
+struct Plan {
+  std::vector<PlanStep> steps;
+  std::vector<Stage> stages;
+  std::vector<Id> owned;              ///< Values that get arrays of their own.
+  std::vector<Placement> placements;  ///< Each after the one that it lies within.
+  std::vector<Placement> shared;      ///< Held values that share the array of another.
+  std::size_t packed_arrays = 0;      ///< Their ids follow those of the values.
+  std::int64_t arena_bytes = 0;
+  std::size_t recorded_ops = 0, merged_ops = 0, dead_ops = 0;
+};
+
+Plan make_plan(const Stretch& stretch);
+
+/// Where to report times, if anywhere.
+struct Timing {
+  Profile* profile;
+  const Stopwatch* clock;
+};
+
+void run_plan(const Plan& plan, const Stretch& stretch, Timing timing);
+
+}  // namespace pullback::detail

@@ -1,0 +1,89 @@
+#include "compile/plan_cache.hpp"
+
+#include <algorithm>
+
+namespace pullback::detail {
+namespace {
+
+constexpr std::int64_t patience = 32;
+constexpr std::int64_t longest_rest = 64;
+
+std::uint64_t hash_of(const std::vector<std::uint64_t>& key) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(key.data()), key.size() * sizeof(key[0])});
+}
+
+std::size_t bytes_of(const Plan& plan, const Stretch& stretch) {
+  std::size_t bytes =
+      sizeof(Plan) + stretch.key.size() * sizeof(std::uint64_t) + stretch.values.size() * 2 * sizeof(Placement);
+  for (const PlanStep& step : plan.steps) {
+    bytes +=
+        sizeof(PlanStep) + sizeof(Stage) + step.title.size() + step.inputs.size() +
+        2 * (step.fusion.operands.size() * sizeof(Fusion::Operand) + step.members.size() * sizeof(Fusion::Instruction));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void PlanCache::run(Stretch& stretch, Timing timing) {
+  const std::shared_ptr<const Plan> plan = plan_for(stretch, timing.profile != nullptr);
+  plan != nullptr ? run_plan(*plan, stretch, timing) : run_unplanned(stretch);
+}
+
+bool PlanCache::is_resting() {
+  return rest_.load(std::memory_order_relaxed) > 0 && rest_.fetch_sub(1, std::memory_order_relaxed) > 0;
+}
+
+std::shared_ptr<const Plan> PlanCache::plan_for(const Stretch& stretch, bool at_first_sight) {
+  const std::uint64_t hash = hash_of(stretch.key);
+  const std::lock_guard lock(mutex_);
+  if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
+    if (found->second->key == stretch.key) {
+      entries_.splice(entries_.begin(), entries_, found->second);
+      ++statistics_.hits;
+      strangers_ = 0;
+      return entries_.front().plan;
+    }
+    drop(found->second);
+  }
+  ++statistics_.misses;
+  // A structure is forgotten once planned, so one whose plan is dropped has to earn the next.
+  std::uint64_t& seen = seen_once_[hash % seen_once_.size()];
+  if (std::exchange(seen, seen == hash ? 0 : hash) != hash && !at_first_sight) {
+    if (++strangers_ % patience == 0)
+      rest_.store(std::min(strangers_, longest_rest * patience), std::memory_order_relaxed);
+    return nullptr;
+  }
+
+  const Stopwatch clock;
+  auto plan = std::make_shared<const Plan>(make_plan(stretch));
+  entries_.push_front({hash, stretch.key, plan, bytes_of(*plan, stretch)});
+  by_hash_[hash] = entries_.begin();
+  statistics_.cache_bytes += entries_.front().bytes;
+  statistics_.arena_bytes = std::max(statistics_.arena_bytes, static_cast<std::size_t>(plan->arena_bytes));
+  statistics_.planning_seconds += clock.seconds();
+  while (statistics_.cache_bytes > options.cache_bytes && entries_.size() > 1) drop(std::prev(entries_.end()));
+  return plan;
+}
+
+void PlanCache::drop(std::list<Entry>::iterator entry) {
+  statistics_.cache_bytes -= entry->bytes;
+  by_hash_.erase(entry->hash);
+  entries_.erase(entry);
+}
+
+CompileStatistics PlanCache::statistics() const {
+  const std::lock_guard lock(mutex_);
+  CompileStatistics now = statistics_;
+  now.plans = std::ssize(entries_);
+  return now;
+}
+
+std::vector<std::shared_ptr<const Plan>> PlanCache::plans() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<const Plan>> all;
+  for (const Entry& entry : entries_) all.push_back(entry.plan);
+  return all;
+}
+
+}  // namespace pullback::detail

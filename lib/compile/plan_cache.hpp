@@ -1,0 +1,50 @@
+// The plans of one compiled function.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "compile/plan.hpp"
+#include "pullback/compile.hpp"
+
+namespace pullback::detail {
+
+class PlanCache {
+ public:
+  explicit PlanCache(const CompileOptions& given) : options(given) {}
+
+  /// By its plan if this is at least the second stretch with its key, else op by op.
+  void run(Stretch& stretch, Timing timing);
+
+  /// Whether this call should not be recorded at all. While every structure is new, recording gains nothing, so
+  /// longer and longer runs of calls are skipped.
+  bool is_resting();
+
+  CompileStatistics statistics() const;
+  /// The one that was used last comes first.
+  std::vector<std::shared_ptr<const Plan>> plans() const;
+
+  const CompileOptions options;
+
+ private:
+  struct Entry {
+    std::uint64_t hash;
+    std::vector<std::uint64_t> key;
+    std::shared_ptr<const Plan> plan;
+    std::size_t bytes;
+  };
+
+  std::shared_ptr<const Plan> plan_for(const Stretch& stretch, bool at_first_sight);
+  void drop(std::list<Entry>::iterator entry);
+
+  mutable std::mutex mutex_;
+  std::list<Entry> entries_;
+  std::unordered_map<std::uint64_t, std::list<Entry>::iterator> by_hash_;
+  std::array<std::uint64_t, 1024> seen_once_{};  ///< Hashes, each in a slot that it shares with others.
+  CompileStatistics statistics_;
+  std::int64_t strangers_ = 0;  ///< Structures in a row that had never been seen.
+  std::atomic<std::int64_t> rest_{0};
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,216 @@
+#include "compile/tape.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "compile/plan_cache.hpp"
+#include "kernels/simd_target.hpp"
+
+namespace pullback::detail {
+namespace {
+
+// A recording keeps nodes and outside values alive, so one that grows past these is run at once.
+constexpr std::size_t most_values = std::size_t{1} << 18;
+constexpr std::size_t most_outside_bytes = std::size_t{256} << 20;
+
+struct TapePool {
+  std::mutex mutex;
+  std::vector<Tape*> idle;
+  std::uint8_t made = 0;
+};
+
+TapePool& tape_pool() {
+  static TapePool& pool = *new TapePool;
+  return pool;
+}
+
+/// A pending node has no elements, so it keeps its number where they would go.
+Id id_in_tape(const Node& node) {
+  Id id = 0;
+  std::memcpy(&id, node.small_value.data(), sizeof(id));
+  return id;
+}
+
+bool are_same_elements(const Node& a, const Node& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.layout == b.layout && a.shape == b.shape &&
+         (a.layout != Layout::strided ||
+          std::equal(a.strides.begin(), a.strides.begin() + a.rank(), b.strides.begin()));
+}
+
+std::size_t slot_for(const Node& node) {
+  return (reinterpret_cast<std::uintptr_t>(node.data) + static_cast<std::uint64_t>(node.size)) * 0x9E3779B97F4A7C15U >>
+         32;
+}
+
+}  // namespace
+
+Tape* Tape::open(PlanCache& cache, Profile* profile) {
+  TapePool& pool = tape_pool();
+  const std::lock_guard lock(pool.mutex);
+  if (pool.idle.empty()) {
+    if (pool.made + 1 == Node::symbolic) return nullptr;
+    pool.idle.reserve(Node::symbolic);
+    pool.idle.push_back(new Tape(++pool.made));
+  }
+  Tape* tape = pool.idle.back();
+  pool.idle.pop_back();
+  tape->cache_ = &cache;
+  tape->profile_ = profile;
+  if (profile != nullptr) tape->clock_ = {};
+  return tape;
+}
+
+void Tape::close() {
+  if (profile_ != nullptr) {
+    profile_->calls = 1;
+    profile_->seconds = clock_.seconds();
+  }
+  const std::lock_guard lock(tape_pool().mutex);
+  tape_pool().idle.push_back(this);
+}
+
+void Tape::record(Node& result, Inputs inputs) {
+  bool waits = false;
+  std::int64_t largest = result.size;
+  for (const Node* input : inputs) {
+    const std::uint8_t owed_by = input->pending.load(std::memory_order_acquire);
+    waits = waits || owed_by == number_;
+    if (owed_by != number_ && owed_by != Node::ready) settle_pending(*input);
+    largest = std::max(largest, input->size);
+  }
+  if (result.op->immediate) return evaluate(result, inputs);
+  if (!waits && (result.op->view != nullptr || largest < cache_->options.least_elements))
+    return compute(result, inputs);
+  defer(result, inputs);
+}
+
+void Tape::defer(Node& result, Inputs inputs) {
+  std::unique_lock lock(mutex_);
+  if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
+  const auto first_input = static_cast<std::uint32_t>(stretch_.ids.size());
+  for (Node* input : inputs) {
+    stretch_.ids.push_back(id_of(*input));
+    stretch_.nodes.push_back(&stretch_.node(stretch_.ids.back()));
+  }
+  auto& key = stretch_.key;
+  key.push_back(reinterpret_cast<std::uintptr_t>(result.op));
+  describe(result);
+  for (const std::uint64_t word : result.attributes.words()) key.push_back(word);
+  key.push_back(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) key.push_back(stretch_.ids[first_input + i]);
+
+  const auto id = static_cast<Id>(stretch_.values.size());
+  stretch_.values.push_back({&result, first_input, static_cast<std::uint32_t>(inputs.size())});
+  std::memcpy(result.small_value.data(), &id, sizeof(id));
+  retain_structure(result);
+  result.pending.store(number_, std::memory_order_release);
+  const bool is_long = id >= most_values || outside_bytes_ > most_outside_bytes;
+  lock.unlock();
+  if (is_long) flush();
+}
+
+Id Tape::id_of(Node& input) {
+  if (input.pending.load(std::memory_order_relaxed) == number_) return id_in_tape(input);
+  const auto find = [&](const Node& node) -> Id& {
+    std::size_t slot = slot_for(node);
+    for (;; ++slot) {
+      Id& id = outside_[slot & (outside_.size() - 1)];
+      if (id == no_id || are_same_elements(stretch_.node(id), node)) return id;
+    }
+  };
+  if (2 * (outside_count_ + 1) > outside_.size()) {
+    outside_.assign(std::max<std::size_t>(64, 4 * outside_.size()), no_id);
+    for (Id id = 0; id < stretch_.values.size(); ++id) {
+      if (stretch_.values[id].input_count == 0) find(stretch_.node(id)) = id;
+    }
+  }
+  Id& id = find(input);
+  if (id != no_id) return id;
+  stretch_.key.push_back(0);
+  describe(input);
+  stretch_.values.push_back({&input});
+  retain(&input);
+  ++outside_count_;
+  // A parameter would be alive anyway, and a view's elements are not its own.
+  if (input.identity() == 0 && input.layout == Layout::contiguous)
+    outside_bytes_ += static_cast<std::size_t>(input.size * width_of(input.dtype));
+  return id = static_cast<Id>(stretch_.values.size() - 1);
+}
+
+void Tape::describe(const Node& node) {
+  auto& key = stretch_.key;
+  key.push_back(node.rank() << 16 | static_cast<std::uint64_t>(node.layout) << 8 |
+                static_cast<std::uint64_t>(node.dtype));
+  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
+    key.push_back(static_cast<std::uint64_t>(node.extent(axis)));
+    if (node.layout == Layout::strided) key.push_back(static_cast<std::uint64_t>(node.strides[axis]));
+  }
+}
+
+// `count` is how many of a node's consumers are kept alive by nothing but the tape.
+void Tape::find_held() {
+  std::uint64_t flags = 0;
+  for (auto id = static_cast<Id>(stretch_.values.size()); id-- > 0;) {
+    Stretch::Value& value = stretch_.values[id];
+    Node& node = *value.node;
+    const std::uint64_t counts = node.counts.load(std::memory_order_acquire) & ~Node::keeps_own_value;
+    if (value.input_count > 0 && node.input_count > 0 && counts == (1 + value.count) * Node::one_consumer) {
+      // No backward pass can reach this node, so what it saved for one is not wanted.
+      if (node.readers.exchange(Node::released) != Node::released) release_saved(node);
+      for (const Id input : stretch_.input_ids(id)) ++stretch_.values[input].count;
+    }
+    value.held = value.input_count > 0 && retain_if_held(node);
+    flags = flags << 1 | (value.held ? 1 : 0);
+    if (id % 64 == 0) stretch_.key.push_back(std::exchange(flags, 0));
+  }
+  stretch_.key.push_back(kernels::choose_target());
+}
+
+void Tape::flush() {
+  const std::lock_guard lock(mutex_);
+  if (stretch_.values.empty()) return;
+  try {
+    find_held();
+    cache_->run(stretch_, {profile_, &clock_});
+  } catch (...) {
+    finish(false);
+    throw;
+  }
+  finish(true);
+}
+
+void Tape::finish(bool ran) {
+  for (const Stretch::Value& value : stretch_.values) {
+    if (value.input_count > 0) value.node->pending.store(ran ? Node::ready : Node::symbolic, std::memory_order_release);
+    if (value.held || value.input_count == 0) release(value.node);
+    if (value.input_count > 0) release_structure(value.node);
+  }
+  stretch_.values.clear();
+  stretch_.ids.clear();
+  stretch_.nodes.clear();
+  stretch_.key.clear();
+  // A table that one long stretch made large is not cleared again and again for short ones.
+  outside_.assign(outside_.size() > 64 * outside_count_ ? 64 : outside_.size(), no_id);
+  outside_count_ = outside_bytes_ = 0;
+}
+
+Recording::Recording(PlanCache& cache, Profile* profile) {
+  if (modes.recorder != nullptr || (profile == nullptr && cache.is_resting())) return;
+  modes.recorder = tape_ = Tape::open(cache, profile);
+  exceptions_ = std::uncaught_exceptions();
+}
+
+Recording::~Recording() noexcept(false) {
+  if (tape_ == nullptr) return;
+  modes.recorder = nullptr;
+  try {
+    tape_->flush();
+  } catch (...) {
+    tape_->close();
+    if (std::uncaught_exceptions() > exceptions_) return;  // The function's own error goes first.
+    throw;
+  }
+  tape_->close();
+}
+
+}  // namespace pullback::detail

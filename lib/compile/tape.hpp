@@ -1,0 +1,44 @@
+// Records one thread's ops, and runs them when their values are needed.
+#pragma once
+
+#include <mutex>
+
+#include "compile/stretch.hpp"
+#include "core/stopwatch.hpp"
+#include "pullback/compile.hpp"
+
+namespace pullback::detail {
+
+/// Tapes are pooled and never destroyed, so a thread that has seen a node pending on one can always flush it.
+class Tape final : public Recorder {
+ public:
+  /// Null if every tape is in use.
+  static Tape* open(PlanCache& cache, Profile* profile);
+  /// The tape must have been flushed.
+  void close();
+
+  void record(Node& result, Inputs inputs) override;
+  void flush() override;
+  bool watches() const override { return false; }
+
+ private:
+  explicit Tape(std::uint8_t number) : number_(number) { register_recorder(number, *this); }
+
+  void defer(Node& result, Inputs inputs);
+  Id id_of(Node& input);
+  void describe(const Node& node);
+  void find_held();
+  void finish(bool ran);
+
+  std::uint8_t number_;
+  std::mutex mutex_;
+  Stretch stretch_;
+  std::vector<Id> outside_;  ///< A hash table of the values from outside, by the address of their elements.
+  std::size_t outside_count_ = 0;
+  std::size_t outside_bytes_ = 0;
+  PlanCache* cache_ = nullptr;
+  Profile* profile_ = nullptr;
+  Stopwatch clock_;
+};
+
+}  // namespace pullback::detail
