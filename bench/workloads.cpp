@@ -82,6 +82,43 @@ Step pointwise(Inputs& inputs) {
   };
 }
 
+Step conv(Inputs& inputs) {
+  const pb::Tensor x = inputs.normal("x", {64, 1, 28, 28});
+  const pb::Tensor y = inputs.labels("y", {64}, 10);
+  inputs.weight("K1", {16, 1, 3, 3}, 0.3), inputs.weight("c1", {16}, 0.1);
+  inputs.weight("K2", {32, 16, 3, 3}, 0.08), inputs.weight("c2", {32}, 0.1);
+  const pb::Parameters p = dense_layers(inputs, {32 * 7 * 7, 10});
+  return descend(pb::optim::Adam(p), [=] {
+    pb::Tensor h = x;
+    for (std::size_t i = 0; i < 4; i += 2)
+      h = pb::max_pool2d(pb::relu(pb::conv2d(h, p[i], p[i + 1], {.padding = 1})), 2);
+    return pb::cross_entropy(pb::matmul(pb::nn::flatten(h), p[4]) + p[5], y);
+  });
+}
+
+Step transformer(Inputs& inputs) {
+  const pb::Tensor x = inputs.labels("x", {16, 64}, 256), y = inputs.labels("y", {16 * 64}, 256);
+  const pb::Parameter tokens = inputs.weight("tokens", {256, 64}, 1),
+                      positions = inputs.weight("positions", {64, 64}, 1);
+  pb::Rng rng{7};
+  const pb::nn::TransformerOptions options{.feed_forward = 256,
+                                           .dropout = 0,
+                                           .activation = pb::gelu,
+                                           .batch_first = true,
+                                           .norm_first = true,
+                                           .causal = true};
+  const pb::nn::Sequential layers{pb::nn::TransformerBlock(64, 4, rng, options),
+                                  pb::nn::TransformerBlock(64, 4, rng, options), pb::nn::LayerNorm(64),
+                                  pb::nn::Linear(64, 256, rng)};
+  for (const auto& [name, parameter] : layers.named_parameters()) {
+    inputs.given(name, parameter);
+    inputs.parameters.push_back(parameter);
+  }
+  return descend(pb::optim::Adam(inputs.parameters), [=] {
+    return pb::cross_entropy(pb::reshape(layers(pb::embedding(x, tokens) + positions), {-1, 256}), y);
+  });
+}
+
 template <class T>
 void write_elements(const pb::Tensor& tensor, const std::string& path) {
   const std::vector<T> values = tensor.to_vector<T>();
@@ -121,6 +158,8 @@ const std::vector<Workload>& workloads() {
        }},
       {"rnn", rnn},
       {"pointwise", pointwise},
+      {"conv", conv},
+      {"transformer", transformer},
   };
   return all;
 }

@@ -27,7 +27,8 @@ set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON V
 # Every op touches thread-local state and calls across files, so neither may go through the dynamic linker.
 target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition -ftls-model=initial-exec)
 
-pullback_compile_by_folder(pullback_objects ${sources})
+# Every op passes through these three folders, and gains when they are inlined into one another.
+pullback_compile_by_folder(pullback_objects "core|ops|autodiff" ${sources})
 
 add_library(pullback $<TARGET_OBJECTS:pullback_objects>)
 add_library(pullback::pullback ALIAS pullback)

@@ -59,7 +59,7 @@ void train(const pb::io::Table& table, const std::string& target) {
   const pb::Tensor y = pb::Scaler::min_max(pick(values, train_rows)).apply(values).to(pb::f32);
   const pb::Dataset training{pick(x, train_rows), pick(y, train_rows)};
   const pb::Tensor x_test = pick(x, test_rows), y_test = pick(y, test_rows);
-  if (pb::max(y_test).item() == -pb::max(-y_test).item())
+  if (pb::max(y_test).item() == pb::min(y_test).item())
     throw pb::Error("the target is the same in every test row, so R² has no meaning");
   std::printf("Predicting %s from %d features: %zu rows to train, %zu to test.\n", target.c_str(),
               static_cast<int>(x.shape()[1]), train_rows.size(), test_rows.size());
@@ -76,8 +76,7 @@ void train(const pb::io::Table& table, const std::string& target) {
     const pb::History history =
         pb::fit(loss_of, training, sgd, {.batching = descent.batching, .epochs = descent.epochs, .progress = false});
 
-    const double unexplained =
-        pb::mse_loss(network(x_test), y_test).item() / pb::mean(pb::square(y_test - pb::mean(y_test))).item();
+    const double unexplained = pb::mse_loss(network(x_test), y_test).item() / pb::var(y_test).item();
     std::printf("%-10s  %4zu epochs  %.3f s  test R² %.4f\n", descent.name, history.epochs.size(),
                 history.epochs.back().seconds, 1 - unexplained);
   }

@@ -8,7 +8,7 @@ target_link_libraries(pullback_tests PRIVATE pullback_objects GTest::gmock_main)
 target_compile_definitions(pullback_tests PRIVATE PULLBACK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests' own code is not worth the optimiser's time. The library keeps its flags.
 target_compile_options(pullback_tests PRIVATE -O0)
-pullback_compile_by_folder(pullback_tests ${sources})
+pullback_compile_by_folder(pullback_tests "core|kernels|nn" ${sources})
 gtest_discover_tests(pullback_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 if(NOT PULLBACK_SANITIZE)

@@ -13,7 +13,7 @@ namespace pullback {
 /// Options of `compile`. None of them changes a result.
 struct CompileOptions {
   std::size_t cache_bytes = std::size_t{64} << 20;  ///< Past this, the plans that were used longest ago are dropped.
-  std::int64_t least_elements = 1024;  ///< An op on smaller tensors runs at once, since recording it would cost more.
+  std::int64_t least_elements = 8192;  ///< An op on smaller tensors runs at once, since recording it would cost more.
 };
 
 /// What a compiled function has done so far. A call runs one stretch of ops, or more if it reads values on the way.

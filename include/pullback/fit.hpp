@@ -57,6 +57,8 @@ struct FitOptions {
   Dataset validation{};           ///< Its loss is measured after each epoch.
   optim::Schedule schedule{};     ///< Scales the optimizer's rate, which is put back when `fit` returns.
   bool schedule_by_step = false;  ///< Count the schedule's time in steps, not epochs.
+  std::optional<optim::PlateauOptions> plateau{};  ///< Cuts the rate when the epochs' loss stops improving, likewise.
+  std::optional<double> clip_norm{};               ///< Clips each step's gradients to this joint norm.
   Callback<Step> on_step{};
   Callback<Epoch> on_epoch{};
   bool progress = true;  ///< On standard error: a bar on a terminal, else a few plain lines.

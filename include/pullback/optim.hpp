@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <pullback/gradients.hpp>
 #include <string>
 #include <vector>
@@ -23,6 +25,14 @@ struct Slot {
   std::int64_t steps = 0;       ///< The number of updates, counting the one under way.
   std::vector<Tensor> buffers;  ///< One for each name given to the constructor. Zeros like the parameter at first.
   double lr = 0;                ///< The rate for the update under way.
+  double lr_factor = 1;         ///< Its group's rate over the optimizer's.
+  std::optional<double> weight_decay{};  ///< Its group's, in place of the optimizer's.
+};
+
+/// What a group of parameters does differently.
+struct GroupOptions {
+  std::optional<double> lr{};  ///< It then keeps its ratio to the optimizer's rate, under `set_lr` and schedules.
+  std::optional<double> weight_decay{};
 };
 
 /// The base of every optimizer. To add one, derive from it and write `update`.
@@ -38,6 +48,9 @@ class Optimizer {
 
   /// Takes one step on the loss that `closure` computes, and returns the loss from before the step.
   Tensor step(const Closure& closure);
+
+  /// Gives these parameters their own settings, and adds any that the optimizer does not have.
+  virtual void add_group(const Parameters& parameters, const GroupOptions& options = {});
 
   /// Each once, in the order given.
   const Parameters& parameters() const { return parameters_; }
@@ -125,5 +138,85 @@ class AdamW : public Adam {
   explicit AdamW(const Parameters& parameters, const AdamWOptions& options = {})
       : Adam(parameters, {options.lr, options.beta1, options.beta2, options.eps, options.weight_decay}, true) {}
 };
+
+/// Options of `RmsProp`.
+struct RmsPropOptions {
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;  ///< Scale by the gradient's running deviation, not its root mean square.
+};
+
+/// Divides each element's step by the running root mean square of its gradient.
+class RmsProp : public Optimizer {
+ public:
+  explicit RmsProp(const Parameters& parameters, const RmsPropOptions& options = {});
+
+ private:
+  void update(Slot& slot, const Tensor& gradient) override;
+  RmsPropOptions options_;
+};
+
+/// Options of `Adagrad`.
+struct AdagradOptions {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+};
+
+/// Divides each element's step by the root of the sum of its squared gradients.
+class Adagrad : public Optimizer {
+ public:
+  explicit Adagrad(const Parameters& parameters, const AdagradOptions& options = {});
+
+ private:
+  void update(Slot& slot, const Tensor& gradient) override;
+  AdagradOptions options_;
+};
+
+/// Options of `Lbfgs`.
+struct LbfgsOptions {
+  double lr = 1;                   ///< The first length that the line search tries.
+  std::int64_t max_iter = 20;      ///< Iterations in one `step`.
+  double tolerance_grad = 1e-7;    ///< Stop when no element of the gradient is larger.
+  double tolerance_change = 1e-9;  ///< Stop when the loss, or every parameter, changes by less.
+  std::int64_t history_size = 100;
+};
+
+/// A quasi-Newton method with a strong Wolfe line search. It needs `step(closure)`, and a loss that is the same on
+/// every call. It has one rate for all parameters, so it takes no group options.
+class Lbfgs : public Optimizer {
+ public:
+  explicit Lbfgs(const Parameters& parameters, const LbfgsOptions& options = {});
+
+  void add_group(const Parameters& parameters, const GroupOptions& options = {}) override;
+  /// Also "steps" and "changes": the remembered changes in the parameters and in the gradient, one in each row.
+  State state() const override;
+  void load_state(const State& state) override;
+
+ private:
+  struct Pair {
+    Tensor step, change;
+    double curvature;  ///< step · change
+  };
+
+  void update(Slot& slot, const Tensor& gradient) override;
+  Tensor minimize(const Closure& closure) override;
+  Tensor direction_from(const Tensor& gradient) const;
+
+  LbfgsOptions options_;
+  std::deque<Pair> history_;
+};
+
+/// Scales all gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
+/// If that is not finite, they are left as they are.
+double clip_grad_norm(Gradients& gradients, double max_norm);
+
+/// Clips each element to ±`limit`.
+void clip_grad_value(Gradients& gradients, double limit);
 
 }  // namespace pullback::optim

@@ -3,7 +3,10 @@
 #pragma once
 
 #include <pullback/autodiff.hpp>
+#include <pullback/check.hpp>
+#include <pullback/compile.hpp>
 #include <pullback/creation.hpp>
+#include <pullback/custom_op.hpp>
 #include <pullback/dataset.hpp>
 #include <pullback/dtype.hpp>
 #include <pullback/error.hpp>
@@ -14,19 +17,19 @@
 #include <pullback/io.hpp>
 #include <pullback/nn.hpp>
 #include <pullback/operand.hpp>
+#include <pullback/ops/convolution.hpp>
 #include <pullback/ops/linear_algebra.hpp>
 #include <pullback/ops/losses.hpp>
+#include <pullback/ops/network.hpp>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/reductions.hpp>
 #include <pullback/ops/shapes.hpp>
 #include <pullback/optim.hpp>
 #include <pullback/parameter.hpp>
+#include <pullback/profile.hpp>
 #include <pullback/random.hpp>
+#include <pullback/recompute.hpp>
 #include <pullback/runtime.hpp>
 #include <pullback/schedules.hpp>
 #include <pullback/shape.hpp>
 #include <pullback/tensor.hpp>
-#include "pullback/check.hpp"
-#include "pullback/compile.hpp"
-#include "pullback/custom_op.hpp"
-#include "pullback/profile.hpp"

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 namespace pullback::optim {
 
@@ -24,5 +25,27 @@ Schedule cosine_decay(std::int64_t length, double last = 0);
 
 /// Rises in a line from `first` to 1 over `length`. Then it follows `after` from that one's start, or stays at 1.
 Schedule warm_up(std::int64_t length, double first = 1.0 / 3, Schedule after = {});
+
+/// Options of `Plateau`.
+struct PlateauOptions {
+  double factor = 0.1;
+  std::int64_t patience = 10;  ///< How many losses in a row may fail to improve.
+  double threshold = 1e-4;     ///< The share of the best loss by which another must beat it.
+  std::int64_t cooldown = 0;   ///< Losses that are not counted after a cut.
+  double min_lr = 0;
+};
+
+/// Cuts the rate when the loss stops improving: `optimizer.set_lr(plateau.next_lr(loss, optimizer.lr()))`.
+class Plateau {
+ public:
+  explicit Plateau(const PlateauOptions& options = {});
+  double next_lr(double loss, double lr);
+
+ private:
+  PlateauOptions options_;
+  std::optional<double> best_;
+  std::int64_t failures_ = 0;
+  std::int64_t cooling_ = 0;
+};
 
 }  // namespace pullback::optim

@@ -10,6 +10,7 @@
 #include <pullback/runtime.hpp>
 
 #include "core/op.hpp"
+#include "core/sample_task.hpp"
 #include "kernels/parallel.hpp"
 
 namespace pullback {
@@ -48,7 +49,10 @@ class FirstError {
 class Samples {
  public:
   Samples(const std::function<Tensor(std::size_t)>& loss_of, std::string_view caller)
-      : loss_of_(loss_of), caller_(caller), modes_(modes) {
+      : loss_of_(loss_of),
+        caller_(caller),
+        modes_(modes),
+        streams_(modes.sample != nullptr ? modes.sample->stream() : 0) {
     if (!modes.tracking) fail(caller, "called under NoGrad, where no graph is built");
     if (modes.recorder == nullptr) return;
     modes.recorder->flush();
@@ -59,7 +63,9 @@ class Samples {
 
   /// Holds no loss if the sample threw.
   Evaluation one(std::size_t sample) {
+    SampleTask task{streams_.split(sample), modes_.sample != nullptr ? modes_.sample->generators : generators_};
     const ModeScope scope(modes_);
+    modes.sample = &task;
     Evaluation result;
     errors.attempt(sample, [&] {
       const Tensor loss = loss_of_(sample);
@@ -95,6 +101,8 @@ class Samples {
   const std::function<Tensor(std::size_t)>& loss_of_;
   std::string_view caller_;
   Modes modes_;
+  Rng streams_;
+  SplitGenerators generators_;
 };
 
 }  // namespace

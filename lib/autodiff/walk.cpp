@@ -44,7 +44,9 @@ class Claim {
 /// and their gradients do not pile up.
 struct Visit {
   Node* node;
+  Node* const* inputs;
   std::uint32_t first_input;
+  std::uint32_t count;
   std::uint32_t next;
   std::uint32_t left;
 };
@@ -76,13 +78,13 @@ Walk::Walk(Node& root, Inputs targets) : all_leaves_(targets.empty()) {
   order(root);
 }
 
-bool Walk::is_target(const Node& node) const {
+inline bool Walk::is_target(const Node& node) const {
   if (all_leaves_) return node.input_count == 0;
   if (node.input_count == 0) return std::ranges::binary_search(leaf_targets_, node.identity());
   return std::ranges::binary_search(inner_targets_, &node);
 }
 
-std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
+inline std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
   bool leads_to_target = false;
   for (std::uint32_t i = 0; first_input != no_step && i < node.input_count; ++i) {
     leads_to_target |= input_steps_[first_input + i] != no_step;
@@ -91,7 +93,11 @@ std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
   std::uint32_t step = no_step;
   if (target || leads_to_target) {
     step = static_cast<std::uint32_t>(steps_.size());
-    steps_.push_back({&node, first_input, target, leads_to_target});
+    Step& added = steps_.emplace_back();
+    added.node = &node;
+    added.first_input = first_input;
+    added.is_target = target;
+    added.leads_to_target = leads_to_target;
   }
   // Stored one higher, so that "leads nowhere" wraps to 0 and differs from "not met yet".
   if (node.consumers() > 1) step_of_.insert(&node, step + 1);
@@ -101,34 +107,38 @@ std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
 void Walk::order(Node& root) {
   PoolVector<Visit> stack;
   stack.reserve(steps_.capacity() / 2);
-  // Returns the node's step if that is known at once, and otherwise starts a visit.
-  const auto enter = [&](Node& node) -> std::uint32_t {
-    if (!node.tracked) return no_step;
-    if (const std::uint32_t known = node.consumers() > 1 ? step_of_.find(&node) : NodeMap::absent;
-        known != NodeMap::absent) {
-      return known - 1;
-    }
-    if (node.depth <= least_depth_) return finish(node, no_step);
-    stack.push_back({&node, static_cast<std::uint32_t>(input_steps_.size()), deepest_input(node), node.input_count});
-    for (std::uint32_t i = 0; i < node.input_count; ++i) input_steps_.push_back(no_step);
-    return no_step;
-  };
-  std::uint32_t step = enter(root);
-  while (!stack.empty()) {
-    const std::size_t height = stack.size();
-    const Visit visit = stack.back();
+  // The visit under way is kept out of the stack. It starts as that of a consumer whose only input is the root.
+  Node* const root_pointer = &root;
+  Visit visit{nullptr, &root_pointer, 0, 1, 0, 1};
+  input_steps_.push_back(no_step);
+  for (;;) {
+    std::uint32_t step = no_step;
     if (visit.left == 0) {
+      if (stack.empty()) return;
       step = finish(*visit.node, visit.first_input);
+      visit = stack.back();
       stack.pop_back();
-      if (stack.empty()) break;
-    } else {
-      step = enter(*visit.node->inputs()[visit.next]);
-      if (stack.size() > height) continue;
+    } else if (Node& node = *visit.inputs[visit.next]; node.tracked) {
+      if (const std::uint32_t known = node.consumers() > 1 ? step_of_.find(&node) : NodeMap::absent;
+          known != NodeMap::absent) {
+        step = known - 1;
+      } else if (node.depth <= least_depth_) {
+        step = finish(node, no_step);
+      } else {
+        stack.emplace_back() = visit;
+        visit = {&node,
+                 node.inputs().data(),
+                 static_cast<std::uint32_t>(input_steps_.size()),
+                 node.input_count,
+                 deepest_input(node),
+                 node.input_count};
+        for (std::uint32_t i = 0; i < node.input_count; ++i) input_steps_.emplace_back();
+        continue;
+      }
     }
-    Visit& consumer = stack.back();
-    input_steps_[consumer.first_input + consumer.next] = step;
-    consumer.next = consumer.next + 1 == consumer.node->input_count ? 0 : consumer.next + 1;
-    --consumer.left;
+    input_steps_[visit.first_input + visit.next] = step;
+    visit.next = visit.next + 1 == visit.count ? 0 : visit.next + 1;
+    --visit.left;
   }
 }
 

@@ -32,7 +32,10 @@ class FusionRunner {
   }
 
   void run(std::int64_t begin, std::int64_t end) {
-    for (; begin < end; begin += block_elements) run_block(begin, std::min(block_elements, end - begin));
+    for (; begin < end; begin += block_elements) {
+      run_block(begin, std::min(block_elements, end - begin),
+                !fusion_.streams.empty() && begin + 2 * block_elements <= end);
+    }
   }
 
  private:
@@ -41,7 +44,19 @@ class FusionRunner {
     kernels::Source source;
   };
 
-  void run_block(std::int64_t begin, std::int64_t count) {
+  /// A block's arithmetic touches no new memory, so each instruction asks for its share of the next block meanwhile.
+  void prefetch(std::int64_t begin, std::size_t instruction) const {
+    for (const Id id : fusion_.streams) {
+      const Node& node = stretch_.node(id);
+      const auto lines = static_cast<std::size_t>(block_elements * width_of(node.dtype)) / kernels::block_alignment;
+      const std::byte* next = node.elements<std::byte>() + (begin + block_elements) * width_of(node.dtype);
+      const std::size_t share = (lines - 1) / fusion_.instructions.size() + 1;
+      for (std::size_t line = instruction * share; line < std::min(lines, (instruction + 1) * share); ++line)
+        __builtin_prefetch(next + line * kernels::block_alignment, 0, 2);
+    }
+  }
+
+  void run_block(std::int64_t begin, std::int64_t count, bool prefetches) {
     std::array<const void*, Fusion::most_instructions*(kernels::most_operands + 1)> slots;
     const void** slot = slots.data();
     Strided* strided = strided_.data();
@@ -59,6 +74,7 @@ class FusionRunner {
       const Node& node = stretch_.node(instruction.id);
       const std::array operands{slots[instruction.slots[0]], slots[instruction.slots[1]], slots[instruction.slots[2]]};
       void* result = nullptr;
+      if (prefetches) prefetch(begin, static_cast<std::size_t>(&instruction - fusion_.instructions.data()));
       if (instruction.loop == nullptr) {
         with_float_type(node.dtype, [&]<class T>(T) {
           kernels::fold(kernels::Fold::sum, static_cast<const T*>(operands[0]), {1, count, 1},

@@ -10,6 +10,7 @@ namespace pullback::detail {
 void build_fusion(const Program& program, PlanStep& step) {
   const std::vector<Id>& members = step.members;
   if (members.empty()) return;
+  constexpr std::int64_t least_streamed = 1 << 18;
   Fusion& fusion = step.fusion;
   const Shape& shape = program.node(members[0]).shape;
   fusion.size = program.node(members[0]).size;
@@ -52,6 +53,14 @@ void build_fusion(const Program& program, PlanStep& step) {
     fusion.instructions.push_back(instruction);
   }
   fusion.scratch_blocks = busy_until.size();
+
+  if (fusion.size < least_streamed || step.head != no_id) return;
+  for (const Fusion::Operand& operand : fusion.operands) {
+    if (operand.layout.is_contiguous()) fusion.streams.push_back(operand.id);
+  }
+  for (const Fusion::Instruction& instruction : fusion.instructions) {
+    if (instruction.is_stored && instruction.loop != nullptr) fusion.streams.push_back(instruction.id);
+  }
 }
 
 }  // namespace pullback::detail

@@ -31,6 +31,7 @@ struct Fusion {
   std::int64_t size = 0;
   std::vector<Operand> operands;
   std::vector<Instruction> instructions;
+  std::vector<Id> streams;  ///< Arrays that are walked in order, and are too large for the cache.
   std::size_t scratch_blocks = 0;
   std::size_t strided_operands = 0;
 };

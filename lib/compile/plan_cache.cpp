@@ -35,10 +35,12 @@ bool PlanCache::is_resting() {
 }
 
 std::shared_ptr<const Plan> PlanCache::plan_for(const Stretch& stretch, bool at_first_sight) {
-  const std::uint64_t hash = hash_of(stretch.key);
   const std::lock_guard lock(mutex_);
+  // Most functions have one plan, which is quicker to compare with than to look up.
+  const bool is_latest = !entries_.empty() && entries_.front().key == stretch.key;
+  const std::uint64_t hash = is_latest ? entries_.front().hash : hash_of(stretch.key);
   if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
-    if (found->second->key == stretch.key) {
+    if (is_latest || found->second->key == stretch.key) {
       entries_.splice(entries_.begin(), entries_, found->second);
       ++statistics_.hits;
       strangers_ = 0;

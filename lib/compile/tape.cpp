@@ -48,7 +48,7 @@ Tape* Tape::open(PlanCache& cache, Profile* profile) {
   TapePool& pool = tape_pool();
   const std::lock_guard lock(pool.mutex);
   if (pool.idle.empty()) {
-    if (pool.made + 1 == Node::symbolic) return nullptr;
+    if (pool.made + 1 == Node::evicted) return nullptr;
     pool.idle.reserve(Node::symbolic);
     pool.idle.push_back(new Tape(++pool.made));
   }

@@ -84,7 +84,7 @@ struct Node {
   std::uint64_t consumers() const {
     const std::uint64_t all = counts.load(std::memory_order_acquire) >> 32;
     const std::uint8_t owed_by = pending.load(std::memory_order_relaxed);
-    return owed_by == ready || owed_by == symbolic ? all : all - 1;
+    return owed_by == ready || owed_by >= evicted ? all : all - 1;
   }
   std::uint64_t identity() const { return label == nullptr ? 0 : label->identity; }
   std::size_t rank() const { return shape.size(); }
@@ -110,11 +110,10 @@ struct Node {
 
   Label* label = nullptr;
   std::int64_t size = 0;
-  std::uint32_t depth = 0;                ///< The longest path down to a leaf.
-  std::atomic<std::uint16_t> readers{0};  ///< Backward passes that are running the rule, or `released`.
-  bool literal = false;                   ///< Stands for a C++ number.
-  std::atomic<std::uint8_t> pending{
-      ready};  ///< `ready`, `symbolic`, or the number of the recorder that owes the value.
+  std::uint32_t depth = 0;                   ///< The longest path down to a leaf.
+  std::atomic<std::uint16_t> readers{0};     ///< Backward passes that are running the rule, or `released`.
+  bool literal = false;                      ///< Stands for a C++ number.
+  std::atomic<std::uint8_t> pending{ready};  ///< One of the states below, or the recorder that owes the value.
   alignas(8) std::array<std::byte, 8> small_value;
   Shape shape;
   Attributes attributes;
@@ -122,6 +121,7 @@ struct Node {
 
   static constexpr std::uint16_t released = 0xFFFF;
   static constexpr std::uint8_t ready = 0;
+  static constexpr std::uint8_t evicted = 0xFE;   ///< Its value was freed, and can be made again from its inputs.
   static constexpr std::uint8_t symbolic = 0xFF;  ///< It will never have a value.
 };
 static_assert(sizeof(Node) == 256);

@@ -57,6 +57,9 @@ class Rule {
   std::array<Borrowed, 4> values_;
 };
 
+/// A rule for a fused op: the derivative of its notation's `expansion`. It reads every input.
+Tensor through_expansion(const Rule& rule);
+
 /// The kernel of an op that makes its result patch by patch, so that more work can follow while a patch is in cache.
 struct PatchKernel {
   bool (*applies)(const Node& result, Inputs inputs);
@@ -115,11 +118,16 @@ Cost cost_of(const Node& result, Inputs inputs);
 /// Every op that the library can apply.
 std::vector<const Op*>& all_ops();
 
+struct SampleTask;
+
 /// Modes that hold for one thread. Tasks that run user code carry them over.
 struct Modes {
   bool tracking = true;
-  bool checking = false;  ///< For finite differences: nothing is narrowed to f32, and no running statistic moves.
+  bool checking = false;    ///< For finite differences: nothing is narrowed to f32, and no running statistic moves.
+  bool evaluating = false;  ///< Every module acts as after `eval()`.
   Recorder* recorder = nullptr;
+  SampleTask* sample = nullptr;
+  std::uint64_t rank = 0;  ///< Of this process, among those that train together.
 };
 
 inline constinit thread_local Modes modes{};

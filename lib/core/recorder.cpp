@@ -13,6 +13,7 @@ void register_recorder(std::uint8_t number, Recorder& recorder) {
 
 void settle_pending(const Node& node) {
   const std::uint8_t number = node.pending.load(std::memory_order_acquire);
+  if (number == Node::evicted) return restore(node);
   if (number != Node::ready && number != Node::symbolic) recorders[number].load(std::memory_order_acquire)->flush();
   if (is_symbolic(node)) {
     fail("read", node,

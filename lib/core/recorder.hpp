@@ -41,6 +41,9 @@ std::int64_t lay_out_view(Node& result, const Node& input);
 /// Names the recorder that will give `Node::pending == number` a value. Any thread may then flush it.
 void register_recorder(std::uint8_t number, Recorder& recorder);
 
+/// Computes an evicted node again, with the ancestors that it needs.
+void restore(const Node& node);
+
 /// Gives a pending node its value. Throws for a symbolic one.
 void settle_pending(const Node& node);
 

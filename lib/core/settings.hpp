@@ -16,6 +16,10 @@ inline void check_below_one(std::string_view caller, std::string_view name, doub
   if (!(value >= 0 && value < 1)) fail(caller, name, " must be in [0, 1), but is ", value);
 }
 
+inline void check_share(std::string_view caller, std::string_view name, double value) {
+  if (!(value >= 0 && value <= 1)) fail(caller, name, " must be in [0, 1], but is ", value);
+}
+
 inline void check_positive(std::string_view caller, std::string_view name, std::int64_t value) {
   if (value <= 0) fail(caller, name, " must be positive, but is ", value);
 }

@@ -194,7 +194,7 @@ GradientReport check_gradients(const std::function<Tensor()>& function, const Pa
   }
   if (live.empty()) fail("check_gradients", "there is no parameter to check: the list is empty, or all are frozen");
 
-  const ModeScope scope({.checking = true});
+  const ModeScope scope({.checking = true, .evaluating = modes.evaluating});
   const Widened widened(live);
   widened.widen();
   GradientReport report{{}, "differences"};

@@ -106,7 +106,7 @@ class NanTracer final : public Recorder {
 std::optional<NanOrigin> find_nan(const std::function<Evaluation()>& function) {
   NanTracer tracer;
   const Evaluation evaluation = [&] {
-    const ModeScope scope({.recorder = &tracer});
+    const ModeScope scope(recording_with(&tracer));
     return function();
   }();
   std::optional<NanOrigin> origin = tracer.origin_of(evaluation.loss);

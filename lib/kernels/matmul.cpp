@@ -91,8 +91,11 @@ std::int64_t chain_of(const Product<T>& p) {
 
 template <class T>
 bool reads_in_place(const Product<T>& p) {
+  const std::int64_t row_bytes = p.b.row_stride * bytes_of<T>;
+  // Rows that are an odd number of cache lines apart spread over all the cache's sets, as packed ones do.
+  const bool spreads = row_bytes % 128 == 64;
   return p.b.column_stride == 1 && (p.rows <= tile_rows || p.b.row_stride <= panel_columns<T> ||
-                                    p.b.row_stride * p.depth * bytes_of<T> <= unpacked_bytes);
+                                    row_bytes * p.depth <= (spreads ? packed_bytes : unpacked_bytes));
 }
 
 template <class T>
@@ -278,6 +281,7 @@ void multiply(const Product<T>& product, const T* packed, const Epilogue* epilog
   static constexpr PerTarget<void(const Product<T>&, const T*, const Epilogue*)> targets =
       PULLBACK_PER_TARGET(multiply_any<T>);
   if (product.rows == 0 || product.columns == 0) return;
+  if (product.depth > 1 && product.columns > 1) return for_this_processor(targets)(product, packed, epilogue);
   if (product.depth > 0) return for_this_processor(targets)(with_plain_strides(product), packed, epilogue);
   for (std::int64_t row = 0; row < product.rows; ++row)
     std::fill_n(product.c + row * product.c_stride, product.columns, T{});

@@ -3,8 +3,11 @@
 #include <pullback/ops/linear_algebra.hpp>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/layout.hpp"
 #include "core/node.hpp"
 #include "core/settings.hpp"
+#include "nn/weights.hpp"
+#include "pullback/pullback.hpp"
 
 namespace pullback::nn {
 
@@ -13,9 +16,8 @@ using namespace detail;
 Linear::Linear(Index inputs, Index outputs, Rng& rng, const LinearOptions& options) {
   check_positive("Linear", "inputs", inputs);
   check_positive("Linear", "outputs", outputs);
-  const double bound = 1 / std::sqrt(static_cast<double>(inputs.value));
-  weight = add_parameter("weight", (2 * rand({outputs, inputs}, rng, options.dtype) - 1) * bound);
-  if (options.bias) bias = add_parameter("bias", (2 * rand({outputs}, rng, options.dtype) - 1) * bound);
+  weight = add_parameter("weight", default_weights({outputs, inputs}, inputs, rng, options.dtype));
+  if (options.bias) bias = add_parameter("bias", default_weights({outputs}, inputs, rng, options.dtype));
 }
 
 Tensor Linear::forward(const Tensor& x) const {
@@ -36,5 +38,19 @@ Mlp::Mlp(Index inputs, const std::vector<std::int64_t>& widths, Rng& rng, const 
     if (activation) append(activation);
   }
 }
+
+Tensor flatten(const Tensor& x) {
+  const Node& node = node_of(x, "flatten");
+  if (node.rank() == 0) fail("flatten", "needs a first axis to keep, but got ", node);
+  return reshape(x, {node.extent(0), extent_product(node, 1, node.rank())});
+}
+
+Embedding::Embedding(Index count, Index width, Rng& rng, DType dtype) {
+  check_positive("Embedding", "count", count);
+  check_positive("Embedding", "width", width);
+  weight = add_parameter("weight", randn({count, width}, rng, dtype));
+}
+
+Tensor Embedding::forward(const Tensor& indices) const { return embedding(indices, weight); }
 
 }  // namespace pullback::nn

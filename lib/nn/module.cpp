@@ -4,6 +4,9 @@
 
 #include "core/failure.hpp"
 #include "core/leaf.hpp"
+#include "core/named_tensors.hpp"
+#include "core/op.hpp"
+#include "core/sample_task.hpp"
 
 namespace pullback::nn {
 
@@ -30,20 +33,84 @@ Parameter Module::add_parameter(const std::string& name, const Tensor& value) {
   return add_parameter(name, parameter(value, name));
 }
 
-Parameter Module::add_parameter(const std::string& name, const Parameter& parameter) {
-  if (std::ranges::any_of(parameters_, [&](const auto& entry) { return entry.first == name; })) {
-    fail("module", "two parameters are named \"", name, "\"");
+void Module::check_unused(const std::string& name) const {
+  const auto has_name = [&](const auto& entry) { return entry.first == name; };
+  if (std::ranges::any_of(parameters_, has_name) || std::ranges::any_of(buffers_, has_name) ||
+      std::ranges::any_of(generators_, has_name)) {
+    fail("module", "two of its parts are named \"", name, "\"");
   }
+}
+
+Parameter Module::add_parameter(const std::string& name, const Parameter& parameter) {
+  check_unused(name);
   return parameters_.emplace_back(name, parameter).second;
 }
 
+nn::Buffer Module::add_buffer(const std::string& name, const Tensor& value) {
+  check_unused(name);
+  return buffers_.emplace_back(name, value).second;
+}
+
+Generator Module::add_generator(const std::string& name, Rng& seed) {
+  check_unused(name);
+  return generators_.emplace_back(name, seed).second;
+}
+
 void Module::adopt(const std::string& name, const Module& child) {
+  const auto list = [&](auto& own, const auto& inherited) {
+    for (const auto& [inner_name, part] : inherited) {
+      check_unused(sentence(name, ".", inner_name));
+      own.emplace_back(sentence(name, ".", inner_name), part);
+    }
+  };
+  list(parameters_, child.parameters_);
+  list(buffers_, child.buffers_);
+  list(generators_, child.generators_);
+  modes_.insert(modes_.end(), child.modes_.begin(), child.modes_.end());
+  // Errors and equations then tell one layer's "weight" from another's.
   for (const auto& [inner_name, parameter] : child.parameters_) {
-    const std::string path = sentence(name, ".", inner_name);
-    add_parameter(path, parameter);
-    // Errors and equations then tell one layer's "weight" from another's.
-    if (parameter.name() == inner_name) rename(parameter, path);
+    if (parameter.name() == inner_name) rename(parameter, sentence(name, ".", inner_name));
   }
+}
+
+void Module::train(bool training) const {
+  for (const auto& mode : modes_) *mode = training;
+}
+
+bool Module::training() const { return *modes_.front() && !modes.evaluating; }
+
+State Module::state() const {
+  State state;
+  for (const auto& [name, parameter] : parameters_) state[name] = parameter.value().detach();
+  for (const auto& [name, buffer] : buffers_) state[name] = buffer;
+  return state;
+}
+
+void Module::load_state(const State& state) const {
+  const State own = this->state();
+  State given = state;
+  for (auto& [name, value] : given) {
+    const auto match = own.find(name);
+    if (match != own.end() && is_float(value.dtype()) && is_float(match->second.dtype()))
+      value = value.to(match->second.dtype());
+  }
+  check_same_entries(own, given, "load_state");
+  for (const auto& [name, parameter] : parameters_) parameter.assign(given.at(name));
+  for (const auto& [name, buffer] : buffers_) buffer.assign(given.at(name));
+}
+
+void nn::Buffer::assign(const Tensor& value) const {
+  const Node& old = node_of(*value_, "assign");
+  const Node& fresh = node_of(value, "assign");
+  if (fresh.shape != old.shape || fresh.dtype != old.dtype) {
+    fail("assign", "a buffer's shape and dtype must stay the same: ", old.dtype, " ", old, " was given ", fresh.dtype,
+         " ", fresh);
+  }
+  *value_ = value.detach();
+}
+
+Rng Generator::next() const {
+  return (modes.sample != nullptr ? modes.sample->split_from(rng_) : Rng((*rng_)())).split(modes.rank);
 }
 
 Tensor Sequential::forward(const Tensor& x) const {

@@ -68,6 +68,45 @@ struct Step : Pointwise<Step, 1> {
   static constexpr auto derivative = zero_derivative;
 };
 
+struct Silu : Pointwise<Silu, 1> {
+  static constexpr auto name = "silu";
+  static constexpr Notation notation{};
+  static constexpr double cost = 0.6;
+  template <class V>
+  static V vector(V x) {
+    return chained(Sigmoid::vector(x), x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) {
+    const Tensor s = sigmoid(r.x());
+    return chain(r.g, s + chain(s * (1 - s), r.x()));
+  }
+};
+
+// The second operand of these two is always a constant. At the kink the slope is the left one, as for relu.
+struct LeakyRelu : Pointwise<LeakyRelu, 2> {
+  static constexpr auto name = "leaky_relu";
+  static constexpr Notation notation{};
+  template <class V>
+  static V vector(V x, V slope) {
+    return hn::IfThenElse(hn::Le(x, splat(x, 0)), chained(slope, x), x);
+  }
+  static constexpr ReadsByInput reads{reads_inputs};
+  static Tensor derivative(const Rule& r) { return where(r.x() > 0, r.g, r.x(1) * r.g); }
+};
+
+struct Elu : Pointwise<Elu, 2> {
+  static constexpr auto name = "elu";
+  static constexpr Notation notation{};
+  static constexpr double cost = 1.5;
+  template <class V>
+  static V vector(V x, V alpha) {
+    return hn::IfThenElse(hn::Le(x, splat(x, 0)), hn::Mul(alpha, simd::expm1(x)), x);
+  }
+  static constexpr ReadsByInput reads{reads_inputs};
+  static Tensor derivative(const Rule& r) { return chain(r.g, where(r.x() > 0, 1, r.x(1) * exp(r.x()))); }
+};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -83,6 +122,9 @@ PULLBACK_POINTWISE_OP(tanh_op, Tanh);
 PULLBACK_POINTWISE_OP(relu_op, Relu);
 PULLBACK_POINTWISE_OP(softplus_op, Softplus);
 PULLBACK_POINTWISE_OP(step_op, Step);
+PULLBACK_POINTWISE_OP(silu_op, Silu);
+PULLBACK_POINTWISE_OP(leaky_relu_op, LeakyRelu);
+PULLBACK_POINTWISE_OP(elu_op, Elu);
 }  // namespace
 
 Tensor sigmoid(const Tensor& x) { return apply_promoted<sigmoid_op>({}, x); }
@@ -90,6 +132,11 @@ Tensor tanh(const Tensor& x) { return apply_promoted<tanh_op>({}, x); }
 Tensor relu(const Tensor& x) { return apply_promoted<relu_op>({}, x); }
 Tensor softplus(const Tensor& x) { return apply_promoted<softplus_op>({}, x); }
 Tensor step(const Tensor& x) { return apply_promoted<step_op>({}, x); }
+
+Tensor silu(const Tensor& x) { return apply_promoted<silu_op>({}, x); }
+
+Tensor leaky_relu(const Tensor& x, double slope) { return apply_promoted<leaky_relu_op>({}, x, slope); }
+Tensor elu(const Tensor& x, double alpha) { return apply_promoted<elu_op>({}, x, alpha); }
 
 }  // namespace pullback
 #endif

@@ -137,5 +137,7 @@ Tensor operator/(const Operand& a, const Operand& b) { return apply_promoted<div
 Tensor square(const Tensor& x) { return apply_promoted<square_op, Domain::numbers>({}, x); }
 Tensor sqrt(const Tensor& x) { return apply_promoted<sqrt_op>({}, x); }
 
+kernels::Loop detail::addition_loop(DType dtype) { return loop_of(add_op, dtype); }
+
 }  // namespace pullback
 #endif

@@ -1,4 +1,6 @@
 // Exponentials, logarithms, powers and trigonometry.
+#include <numbers>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/elementary.cpp"
 #include <hwy/foreach_target.h>
@@ -76,6 +78,74 @@ struct Cos : Pointwise<Cos, 1> {
   static Tensor derivative(const Rule& r) { return chain(r.g, -sin(r.x())); }
 };
 
+struct Expm1 : Pointwise<Expm1, 1> {
+  static constexpr auto name = "expm1";
+  static constexpr Notation notation{};
+  static constexpr double cost = 1.5;
+  template <class V>
+  static V vector(V x) {
+    return simd::expm1(x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) { return chain(r.g, exp(r.x())); }
+};
+
+struct Log1p : Pointwise<Log1p, 1> {
+  static constexpr auto name = "log1p";
+  static constexpr Notation notation{};
+  static constexpr double cost = 1.5;
+  // SLEEF's overflows for the largest x, where the 1 makes no difference.
+  template <class V>
+  static V vector(V x) {
+    const auto is_large = hn::Gt(x, splat(x, 1e30));
+    return hn::AllFalse(hn::DFromV<V>{}, is_large) ? simd::log1p(x)
+                                                   : hn::IfThenElse(is_large, simd::log(x), simd::log1p(x));
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) { return chain_divide(r.g, 1 + r.x()); }
+};
+
+struct Tan : Pointwise<Tan, 1> {
+  static constexpr auto name = "tan";
+  static constexpr Notation notation{};
+  static constexpr double cost = 1.5;
+  template <class V>
+  static V vector(V x) {
+    return simd::tan(x);
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const Rule& r) { return chain(r.g, 1 + square(r.y())); }
+};
+
+// ∂/∂y = x / (x² + y²) and ∂/∂x = −y / (x² + y²). Scaled by the larger side, the squares cannot overflow or underflow.
+struct Atan2 : Pointwise<Atan2, 2> {
+  static constexpr auto name = "atan2";
+  static constexpr Notation notation{};
+  static constexpr double cost = 2.5;
+  template <class V>
+  static V vector(V y, V x) {
+    return simd::atan2(y, x);
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const Rule& r) {
+    const Tensor scale = maximum(abs(r.x(0)), abs(r.x(1))).detach();
+    const Tensor y = chain_divide(r.x(0), scale), x = chain_divide(r.x(1), scale);
+    return chain(r.g, chain_divide(r.wanted == 0 ? x : -y, (square(x) + square(y)) * scale));
+  }
+};
+
+struct Erf : Pointwise<Erf, 1> {
+  static constexpr auto name = "erf";
+  static constexpr Notation notation{};
+  static constexpr double cost = 3;
+  template <class V>
+  static V vector(V x) {
+    return simd::erf(x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const Rule& r) { return chain(r.g, 2 * std::numbers::inv_sqrtpi * exp(-square(r.x()))); }
+};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -91,6 +161,11 @@ PULLBACK_POINTWISE_OP(log_op, Log);
 PULLBACK_POINTWISE_OP(pow_op, Pow);
 PULLBACK_POINTWISE_OP(sin_op, Sin);
 PULLBACK_POINTWISE_OP(cos_op, Cos);
+PULLBACK_POINTWISE_OP(expm1_op, Expm1);
+PULLBACK_POINTWISE_OP(log1p_op, Log1p);
+PULLBACK_POINTWISE_OP(tan_op, Tan);
+PULLBACK_POINTWISE_OP(atan2_op, Atan2);
+PULLBACK_POINTWISE_OP(erf_op, Erf);
 }  // namespace
 
 Tensor exp(const Tensor& x) { return apply_promoted<exp_op>({}, x); }
@@ -104,6 +179,12 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   }
   return apply_promoted<pow_op>({}, base, exponent);
 }
+
+Tensor expm1(const Tensor& x) { return apply_promoted<expm1_op>({}, x); }
+Tensor log1p(const Tensor& x) { return apply_promoted<log1p_op>({}, x); }
+Tensor tan(const Tensor& x) { return apply_promoted<tan_op>({}, x); }
+Tensor atan2(const Operand& y, const Operand& x) { return apply_promoted<atan2_op>({}, y, x); }
+Tensor erf(const Tensor& x) { return apply_promoted<erf_op>({}, x); }
 
 }  // namespace pullback
 #endif

@@ -8,6 +8,7 @@
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
 #include "ops/promotion.hpp"
+#include "pullback/pullback.hpp"
 
 namespace pullback {
 
@@ -143,6 +144,8 @@ constexpr Op untake_op{
             const kernels::Scratch<double> sums(result.size);
             add_runs(lookup, runs.elements<float>(), sums.data());
             std::copy_n(sums.data(), result.size, result.elements<float>());
+          } else if (result.dtype == i64) {
+            add_runs(lookup, runs.elements<std::uint64_t>(), result.elements<std::uint64_t>());
           } else {
             with_float_type(result.dtype,
                             [&]<class T>(T) { add_runs(lookup, runs.elements<T>(), result.elements<T>()); });
@@ -154,6 +157,27 @@ constexpr Op untake_op{
 
 Tensor untake(const Tensor& x, const Tensor& indices, const Attributes& axis, const Shape& shape) {
   return apply_as<untake_op>(shape, axis, x, indices);
+}
+
+/// The row-major number in `x` of each position of `indices`, with its own index put in along `axis`.
+Tensor flat_places(const Node& x, Index axis, const Tensor& indices, std::string_view caller) {
+  const std::size_t along = checked_axis(x, axis, caller);
+  const Node& picks = node_of(indices, caller);
+  for (std::size_t i = 0; i < x.rank(); ++i) {
+    if (picks.rank() != x.rank() || (i != along && picks.extent(i) > x.extent(i))) {
+      fail(caller, "the indices ", picks, " must have the rank of ", x, ", and be no longer on any axis but ", along);
+    }
+  }
+  check_indices(indices, 0, x.extent(along), caller, "index");
+  const Strides strides = row_major_strides(x.shape);
+  Tensor places = indices * strides[along];
+  Shape column{-1};
+  for (std::size_t i = x.rank(); i-- > 0; column.push_back(1)) {
+    column.set(0, picks.extent(i));
+    if (i != along) places += reshape(arange(picks.extent(i)) * strides[i], column);
+    if (i == 0) break;
+  }
+  return places;
 }
 
 constexpr Op one_hot_op{
@@ -210,6 +234,28 @@ Tensor take(const Tensor& x, const Tensor& indices, Index axis) {
 Tensor concat(const std::vector<Tensor>& parts, Index axis) {
   const DType dtype = common_dtype(parts, Domain::any, "concat");
   return run_converted(use<concat_op>(), parts, dtype, Attributes::of(checked_axis(node_of(parts[0]), axis, "concat")));
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& weight) {
+  const Node& table = node_of(weight, "embedding");
+  if (table.rank() != 2)
+    fail("embedding", "takes the indices and then a weight [rows, width], but the weight is ", table);
+  check_indices(indices, 0, table.extent(0), "embedding", "index");
+  return apply<take_op>(Attributes::of(std::size_t{0}), weight, indices);
+}
+
+Tensor gather(const Tensor& x, Index axis, const Tensor& indices) {
+  const Tensor places = flat_places(node_of(x, "gather"), axis, indices, "gather");
+  return apply<take_op>(Attributes::of(std::size_t{0}), reshape(x, {x.size()}), places);
+}
+
+Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
+  const Tensor places = flat_places(node_of(x, "scatter_add"), axis, indices, "scatter_add");
+  if (node_of(values, "scatter_add").shape != places.shape())
+    fail("scatter_add", "shapes differ: values ", node_of(values), " and indices ", node_of(indices));
+  return x + reshape(untake(promote(values, Domain::numbers, "scatter_add"), places, Attributes::of(std::size_t{0}),
+                            {x.size()}),
+                     x.shape());
 }
 
 }  // namespace pullback

@@ -117,5 +117,19 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
   return mean(apply<cross_entropy_op>(promote(logits, Domain::floats, "cross_entropy"), labels));
 }
 
+Tensor l1_loss(const Tensor& prediction, const Tensor& target) {
+  check_same_shape(prediction, target, "l1_loss");
+  return mean(abs(prediction - target));
+}
+
+// With c the difference d clipped to ±delta, c (d − c/2) is d²/2 inside and delta (|d| − delta/2) outside.
+Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta) {
+  check_same_shape(prediction, target, "huber_loss");
+  if (!(delta > 0)) fail("huber_loss", "delta must be positive, but is ", delta);
+  const Tensor difference = prediction - target;
+  const Tensor clipped = clip(difference, -delta, delta);
+  return mean(clipped * (difference - clipped / 2));
+}
+
 }  // namespace pullback
 #endif

@@ -22,6 +22,9 @@ inline kernels::Loop loop_of(const Op& op, DType last_input) {
   return kernels::for_this_processor(op.loops)[static_cast<std::size_t>(last_input)];
 }
 
+/// The loop of `+`, for kernels that add in place.
+kernels::Loop addition_loop(DType dtype);
+
 void pointwise_kernel(const Node& result, Inputs inputs);
 
 /// Completes the `Op` of a definition, which is a struct with a `name`, a `notation`, and where they apply `reads`,
@@ -54,5 +57,6 @@ Tensor sigmoid_chain(const Tensor& g, const Tensor& y);
 Tensor tanh_chain(const Tensor& g, const Tensor& y);
 Tensor relu_chain(const Tensor& g, const Tensor& y);
 Tensor square_chain(const Tensor& g, const Tensor& x);
+Tensor gelu_chain(const Tensor& g, const Tensor& x);
 
 }  // namespace pullback::detail

@@ -6,8 +6,13 @@
 #include <numeric>
 #include <pullback/random.hpp>
 
+#include <bit>
+#include "core/layout.hpp"
 #include "core/op.hpp"
+#include "core/settings.hpp"
 #include "kernels/parallel.hpp"
+#include "ops/promotion.hpp"
+#include "pullback/ops/network.hpp"
 
 namespace pullback {
 
@@ -51,6 +56,39 @@ Tensor draw(const Shape& shape, Rng& rng, std::string_view caller, Pair pair_fro
                         });
   return result;
 }
+
+/// Each block of bits decides four elements.
+template <class T>
+void drop_elements(const Node& result, Inputs inputs) {
+  const Adjacent values(*inputs[0]);
+  const double p = *inputs[1]->elements<double>();
+  const std::uint64_t key = *inputs[2]->elements<std::uint64_t>();
+  const auto threshold = static_cast<std::uint64_t>(p * 0x1p32);
+  const std::array<T, 2> factors{0, static_cast<T>(1 / (1 - p))};
+  kernels::parallel_for(
+      kernels::divide_up(result.size, 4), 2 * static_cast<double>(result.size),
+      [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t block = begin; block < end; ++block) {
+          const auto bits =
+              std::bit_cast<std::array<std::uint32_t, 4>>(philox(key, 0, static_cast<std::uint64_t>(block)));
+          for (std::int64_t i = 4 * block; i < std::min(4 * block + 4, result.size); ++i) {
+            result.elements<T>()[i] = values.elements<T>()[i] * factors[bits.data()[i % 4] >= threshold ? 1 : 0];
+          }
+        }
+      });
+}
+
+// The probability and the key are operands, so a plan serves every mask. The rule draws the same mask again.
+constexpr Op dropout_op{
+    .name = "dropout",
+    .notation = {.form = Form::linear, .text = "dropout(#0, #1)", .latex = "\\operatorname{dropout}(#0, #1)"},
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_float_type(result.dtype, [&]<class T>(T) { drop_elements<T>(result, inputs); });
+        },
+    .derivative = [](const Rule& r) { return apply<dropout_op>(r.g, r.x(1), r.x(2)); },
+    .reads = {reads_second | reads_third},
+};
 
 void check_float(DType dtype, std::string_view caller) {
   if (!is_float(dtype)) fail(caller, "the dtype must be f32 or f64, not ", dtype);
@@ -100,6 +138,13 @@ Tensor randperm(Index count, Rng& rng) {
   for (auto left = static_cast<std::uint64_t>(count.value); left > 1; --left)
     std::swap(order[left - 1], order[below(left, swaps())]);
   return result;
+}
+
+Tensor dropout(const Tensor& x, double p, Rng& rng) {
+  check_share("dropout", "p", p);
+  if (p == 0) return x;
+  // 53 bits, so that equations, which hold numbers as doubles, keep the key whole.
+  return apply<dropout_op>(promote(x, Domain::floats, "dropout"), literal(p, f64), literal(rng() >> 11, i64));
 }
 
 }  // namespace pullback

@@ -14,25 +14,27 @@ using namespace detail;
 
 namespace {
 
-/// Calls `visit(result_index, row, length)` with the adjacent elements that go into each result.
-template <class T, class Visit>
-void for_each_row(const Node& result, const Node& x, Visit visit) {
-  const AxisSet axes = result.attributes.as<Reduction>().axes;
-  const Adjacent rows(x, with_axes_last(x, axes));
-  const std::int64_t length = reduced_count(x, axes);
-  for (std::int64_t row = 0; row < result.size; ++row) visit(row, rows.elements<T>() + row * length, length);
+/// Folds each run of neighbouring axes in turn, from the innermost.
+template <class T>
+void fold_runs(kernels::Fold kind, const T* values, const Shape& shape, AxisSet axes, T* results) {
+  const auto end = static_cast<std::size_t>(std::bit_width(axes));
+  const auto first = static_cast<std::size_t>(std::bit_width(all_axes(end) & ~axes));
+  kernels::Folding run{1, 1, 1};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    (axis < first ? run.outer : axis < end ? run.length : run.inner) *= shape.begin()[axis];
+  if ((axes & all_axes(first)) == 0) return kernels::fold(kind, values, run, results);
+  const kernels::Scratch<T> folded(run.outer * run.inner);
+  kernels::fold(kind, values, run, folded.data());
+  Shape rest = shape;
+  for (std::size_t axis = first; axis < end; ++axis) rest.set(axis, 1);
+  fold_runs(kind, folded.data(), rest, axes & all_axes(first), results);
 }
 
 template <class T>
 void fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
   const AxisSet axes = result.attributes.as<Reduction>().axes;
-  const auto first = static_cast<std::size_t>(std::countr_zero(axes));
-  const auto end = static_cast<std::size_t>(std::bit_width(axes));
-  if (x.layout == Layout::contiguous && axes != 0 && axes == (all_axes(end) ^ all_axes(first))) {
-    const kernels::Folding shape{extent_product(x, 0, first), extent_product(x, first, end),
-                                 extent_product(x, end, x.rank())};
-    return kernels::fold(kind, x.elements<T>(), shape, result.elements<T>());
-  }
+  if (x.layout == Layout::contiguous && axes != 0)
+    return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
   const Adjacent rows(x, with_axes_last(x, axes));
   kernels::fold(kind, rows.elements<T>(), {result.size, reduced_count(x, axes), 1}, result.elements<T>());
 }
@@ -97,7 +99,7 @@ constexpr Op mean_op{
 
 void nonempty_reduction_shape(Node& result, Inputs inputs) {
   if (reduced_count(*inputs[0], result.attributes.as<Reduction>().axes) == 0) {
-    fail(result.op->name, "an empty axis has no maximum: ", *inputs[0]);
+    fail(result.op->name, "an empty axis has no largest or smallest element: ", *inputs[0]);
   }
   reduction_shape(result, inputs);
 }

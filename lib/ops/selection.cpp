@@ -87,6 +87,26 @@ struct Sign : Pointwise<Sign, 1> {
   static constexpr auto derivative = zero_derivative;
 };
 
+// On a bound the gradient goes to x, so that a value which was clipped can still move.
+struct Clip : Pointwise<Clip, 3> {
+  static constexpr auto name = "clip";
+  static constexpr Notation notation{};
+  template <class V>
+  static V vector(V x, V low, V high) {
+    return Minimum::vector(larger(x, low), high);
+  }
+  template <Integer T>
+  static T element(T x, T low, T high) {
+    return std::min(std::max(x, low), high);
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs, reads_inputs};
+  static Tensor derivative(const Rule& r) {
+    const Tensor above = (r.x(0) > r.x(2)) | (r.x(1) > r.x(2));
+    if (r.wanted == 2) return where(above, r.g, 0);
+    return r.wanted == 0 ? where(above | (r.x(0) < r.x(1)), 0, r.g) : where((r.x(0) < r.x(1)) & !above, r.g, 0);
+  }
+};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -102,6 +122,7 @@ PULLBACK_POINTWISE_OP(maximum_op, Maximum);
 PULLBACK_POINTWISE_OP(minimum_op, Minimum);
 PULLBACK_POINTWISE_OP(abs_op, Abs);
 PULLBACK_POINTWISE_OP(sign_op, Sign);
+PULLBACK_POINTWISE_OP(clip_op, Clip);
 }  // namespace
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
@@ -115,6 +136,13 @@ Tensor maximum(const Operand& a, const Operand& b) { return apply_promoted<maxim
 Tensor minimum(const Operand& a, const Operand& b) { return apply_promoted<minimum_op, Domain::any>({}, a, b); }
 Tensor abs(const Tensor& x) { return apply_promoted<abs_op, Domain::numbers>({}, x); }
 Tensor sign(const Tensor& x) { return apply_promoted<sign_op, Domain::numbers>({}, x); }
+
+Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
+  if (low.tensor() == nullptr && high.tensor() == nullptr && !(low.number().real <= high.number().real)) {
+    fail("clip", "the low bound ", low.number().real, " is not below the high bound ", high.number().real);
+  }
+  return apply_promoted<clip_op, Domain::numbers>({}, x, low, high);
+}
 
 }  // namespace pullback
 #endif

@@ -45,10 +45,11 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoup
 void Adam::update(Slot& slot, const Tensor& gradient) {
   static constexpr kernels::PerTarget<UpdateLoop> loops = PULLBACK_PER_TARGET(AdamRule::loop);
   const auto steps = static_cast<double>(slot.steps);
+  const double decay = slot.weight_decay.value_or(options_.weight_decay);
   fused_update(loops,
-               {slot.lr / (1 - std::pow(options_.beta1, steps)), decoupled_decay_ ? 0 : options_.weight_decay,
-                decoupled_decay_ ? 1 - slot.lr * options_.weight_decay : 1, 1 - options_.beta1, options_.beta2,
-                1 - options_.beta2, 1 / std::sqrt(1 - std::pow(options_.beta2, steps)), options_.eps},
+               {slot.lr / (1 - std::pow(options_.beta1, steps)), decoupled_decay_ ? 0 : decay,
+                decoupled_decay_ ? 1 - slot.lr * decay : 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2,
+                1 / std::sqrt(1 - std::pow(options_.beta2, steps)), options_.eps},
                slot, gradient);
 }
 

@@ -8,7 +8,7 @@
 
 namespace pullback::detail {
 
-inline constexpr std::size_t most_updated = 3;
+inline constexpr std::size_t most_updated = 4;
 
 /// The numbers that an update rule needs, in an order of its own.
 using Coefficients = std::array<double, 8>;

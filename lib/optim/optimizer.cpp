@@ -2,7 +2,7 @@
 #include <pullback/creation.hpp>
 #include <pullback/ops/shapes.hpp>
 #include <pullback/optim.hpp>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "autodiff/gradient_table.hpp"
 #include "core/named_tensors.hpp"
@@ -16,13 +16,26 @@ Optimizer::Optimizer(const Parameters& parameters, double lr, std::vector<std::s
     : buffer_names_(std::move(buffer_names)) {
   if (parameters.empty()) fail("optimizer", "the list of parameters is empty");
   set_lr(lr);
-  std::unordered_set<std::uint64_t> seen;
-  for (const Parameter& parameter : parameters) {
-    if (!seen.insert(node_of(Access::value(parameter)).identity()).second) continue;
-    parameters_.push_back(parameter);
-    // A broadcast zero takes no memory until the parameter is first updated.
-    const Tensor zero = broadcast_to(zeros({}, parameter.dtype()), parameter.shape());
-    slots_.push_back({.parameter = parameter, .buffers = std::vector(buffer_names_.size(), zero)});
+  Optimizer::add_group(parameters);
+}
+
+void Optimizer::add_group(const Parameters& parameters, const GroupOptions& options) {
+  check_not_negative("add_group", "lr", options.lr.value_or(0));
+  check_not_negative("add_group", "weight_decay", options.weight_decay.value_or(0));
+  if (options.lr && lr_ == 0) fail("add_group", "a group's rate is kept as a ratio to the optimizer's, which is 0");
+  const auto identity_of = [](const Parameter& parameter) { return node_of(Access::value(parameter)).identity(); };
+  std::unordered_map<std::uint64_t, std::size_t> places;
+  for (const Parameter& parameter : parameters_) places.emplace(identity_of(parameter), places.size());
+  for (const Parameter& parameter : Parameters(parameters)) {
+    const auto [place, is_new] = places.emplace(identity_of(parameter), slots_.size());
+    if (is_new) {
+      parameters_.push_back(parameter);
+      // A broadcast zero takes no memory until the parameter is first updated.
+      const Tensor zero = broadcast_to(zeros({}, parameter.dtype()), parameter.shape());
+      slots_.push_back({.parameter = parameter, .buffers = std::vector(buffer_names_.size(), zero)});
+    }
+    if (options.lr) slots_[place->second].lr_factor = *options.lr / lr_;
+    if (options.weight_decay) slots_[place->second].weight_decay = options.weight_decay;
   }
 }
 
@@ -39,7 +52,7 @@ void Optimizer::step(const Gradients& gradients) {
     const Tensor* gradient = GradientTable::find(gradients, parameter);
     if (gradient == nullptr || !parameter.tracked) continue;
     ++slot.steps;
-    slot.lr = lr_;
+    slot.lr = lr_ * slot.lr_factor;
     update(slot, *gradient);
     updated = true;
   }

@@ -44,4 +44,23 @@ Schedule warm_up(std::int64_t length, double first, Schedule after) {
   };
 }
 
+Plateau::Plateau(const PlateauOptions& options) : options_(options) {
+  check_below_one("Plateau", "factor", options.factor);
+  check_not_negative("Plateau", "patience", static_cast<double>(options.patience));
+  check_below_one("Plateau", "threshold", options.threshold);
+  check_not_negative("Plateau", "cooldown", static_cast<double>(options.cooldown));
+  check_not_negative("Plateau", "min_lr", options.min_lr);
+}
+
+double Plateau::next_lr(double loss, double lr) {
+  const bool improves = best_ ? loss < *best_ - options_.threshold * std::abs(*best_) : std::isfinite(loss);
+  if (improves) best_ = loss;
+  failures_ = improves || cooling_ > 0 ? 0 : failures_ + 1;
+  if (cooling_ > 0) --cooling_;
+  if (failures_ <= options_.patience) return lr;
+  failures_ = 0;
+  cooling_ = options_.cooldown;
+  return std::min(lr, std::max(lr * options_.factor, options_.min_lr));
+}
+
 }  // namespace pullback::optim

@@ -50,8 +50,10 @@ Sgd::Sgd(const Parameters& parameters, const SgdOptions& options)
 void Sgd::update(Slot& slot, const Tensor& gradient) {
   static constexpr kernels::PerTarget<UpdateLoop> plain = PULLBACK_PER_TARGET(PlainDescent::loop);
   static constexpr kernels::PerTarget<UpdateLoop> with_momentum = PULLBACK_PER_TARGET(MomentumDescent::loop);
-  fused_update(slot.buffers.empty() ? plain : with_momentum,
-               {slot.lr, options_.weight_decay, options_.momentum, options_.nesterov ? 1.0 : 0.0}, slot, gradient);
+  fused_update(
+      slot.buffers.empty() ? plain : with_momentum,
+      {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.momentum, options_.nesterov ? 1.0 : 0.0},
+      slot, gradient);
 }
 
 }  // namespace pullback::optim

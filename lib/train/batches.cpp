@@ -54,6 +54,8 @@ Evaluation loss_and_gradients(const Objective& objective, const Batch& batch) {
 
 // Graphs are still built, because a loss may take derivatives of its own.
 double mean_loss(const Objective& objective, const Dataset& data, Batching batching) {
+  const ModeScope scope(modes);
+  modes.evaluating = true;
   double total = 0;
   if (objective.of_sample) {
     for (const std::size_t sample : data.tensors()[0].to_vector<std::size_t>())

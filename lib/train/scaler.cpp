@@ -34,13 +34,13 @@ Scaler Scaler::standard(const Tensor& rows) {
   const Tensor centre = mean(x, 0);
   // A constant column is found by its range, because rounding can leave it a tiny deviation.
   const Tensor highest = max(x, 0);
-  const Tensor constant = highest == -max(-x, 0);
-  return {where(constant, highest, centre), where(constant, 1, sqrt(mean(square(x - centre), 0)))};
+  const Tensor constant = highest == min(x, 0);
+  return {where(constant, highest, centre), where(constant, 1, pullback::std(x, 0))};
 }
 
 Scaler Scaler::min_max(const Tensor& rows) {
   const Tensor x = checked_rows(rows);
-  const Tensor lowest = -max(-x, 0);
+  const Tensor lowest = min(x, 0);
   const Tensor range = max(x, 0) - lowest;
   return {lowest, where(range == 0, 1, range)};
 }

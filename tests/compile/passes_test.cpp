@@ -83,7 +83,7 @@ TEST_F(Passes, BranchesRunSideBySideOnlyWhereThatPays) {
     };
   };
   EXPECT_THAT(planned(branches(1)).text(), Not(HasSubstr("lane")));
-  const auto compiled = compile(branches(12));
+  const auto compiled = compile(branches(12), {.least_elements = 0});
   for (int call = 0; call < 4; ++call) EXPECT_TRUE(same_bits(compiled(), branches(12)()));
   EXPECT_THAT(compiled.text(), HasSubstr("lane 2"));
 }
@@ -105,7 +105,7 @@ TEST_F(Passes, APlanIsCountedDrawnAndProfiled) {
   const ScratchFolder folder;
   folder.write("plan.dot", planned(function).to_dot());
   EXPECT_TRUE(folder.runs("dot -Tsvg plan.dot | grep -q 'matmul + relu'"));
-  const Profile timed = compile(function).profile();
+  const Profile timed = compile(function, {.least_elements = 0}).profile();
   ASSERT_EQ(timed.events.size(), 1);
   EXPECT_EQ(timed.events[0].arithmetic, 64 * 64 * (2 * 64 + 1));
 }

@@ -30,6 +30,45 @@ TEST(Threads, TrainedWeightsHaveTheSameBits) {
   });
 }
 
+TEST(Threads, EveryKindOfLayerHasTheSameBitsCompiledOrNot) {
+  const auto train = [](bool compiled) {
+    Rng rng{5};
+    const nn::Sequential network(
+        nn::Conv2d(2, 8, 3, rng, {.padding = 1}), relu, nn::MaxPool2d(2), nn::BatchNorm(8),
+        [](const Tensor& x) {
+          return reshape(x, {-1, 8, 64});
+        },
+        nn::TransformerBlock(64, 4, rng, {.feed_forward = 96, .activation = gelu, .batch_first = true, .causal = true}),
+        nn::flatten, nn::Linear(512, 3, rng));
+    const Dataset data{randn({100, 2, 16, 16}, rng), randint(0, 3, {100}, rng)};
+    optim::RmsProp optimizer(network.parameters(), {.lr = 1e-3});
+    fit([&](const Tensor& x, const Tensor& y) { return cross_entropy(network(x), y); }, data, optimizer,
+        {.batching = Batching::mini_batch(40),
+         .epochs = 2,
+         .validation = data,
+         .progress = false,
+         .compile = compiled});
+    Tensors state;
+    for (const auto& entry : network.state()) state.push_back(entry.second);
+    return state;
+  };
+  expect_same_bits_on_any_threads([&] { return train(true); });
+  EXPECT_TRUE(same_bits(train(true), train(false)));
+}
+
+TEST(Threads, DropoutInParallelSamplesHasTheSameBitsAndFreshMasks) {
+  expect_same_bits_on_any_threads([] {
+    Rng rng{7};
+    const nn::Dropout layer(0.5, rng);
+    const Parameter w = parameter(ones({64}));
+    const auto masks = [&] { return per_sample_gradients(20, [&](std::size_t) { return sum(layer(w)); }); };
+    const std::vector<Gradients> first = masks(), second = masks();
+    EXPECT_FALSE(same_bits(first[0][w], first[1][w]));
+    EXPECT_FALSE(same_bits(first[0][w], second[0][w]));
+    return Tensors{first[19][w], second[7][w]};
+  });
+}
+
 TEST(Threads, LongSumsHaveTheSameBits) {
   expect_same_bits_on_any_threads([] {
     Rng rng{6};

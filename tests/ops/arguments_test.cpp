@@ -46,6 +46,47 @@ TEST(Shapes, ErrorsNameTheOpTheRuleAndTheOperands) {
   EXPECT_REFUSED(exp(Tensor()), "holds nothing");
 }
 
+TEST(Shapes, ImpossibleSettingsAreNamed) {
+  Rng rng{1};
+  const Tensor image = zeros({1, 4, 3, 3});
+  EXPECT_REFUSED(conv2d(image, zeros({1, 4, 5, 5})),
+                 "conv2d: the kernel is larger than its input: it spans 5, but [1, 4, 3, 3] has 3");
+  EXPECT_REFUSED(conv2d(image, zeros({1, 3, 1, 1})), "the channels of [1, 4, 3, 3] do not fit the weight [1, 3, 1, 1]");
+  EXPECT_REFUSED(conv2d(image, zeros({1, 4, 1, 1}), {}, {.stride = 0}), "stride must be from 1");
+  EXPECT_REFUSED(conv1d(image, zeros({1, 4, 1})), "needs [batch, channels, length]");
+  EXPECT_REFUSED(max_pool2d(image, 2, {.padding = 2}), "more than half the kernel");
+  EXPECT_REFUSED(nn::Conv2d(4, 6, 3, rng, {.groups = 4}), "groups = 4 must divide");
+  EXPECT_REFUSED(nn::MultiheadAttention(10, 4, rng), "4 heads do not divide a width of 10");
+  EXPECT_REFUSED(attention(zeros({2, 3}), zeros({2, 4}), zeros({2, 4})), "[2, 3], [2, 4] and [2, 4]");
+  EXPECT_REFUSED(layer_norm(image, {4}), "the last axes of [1, 4, 3, 3] are not [4]");
+  EXPECT_REFUSED(dropout(image, 1.5, rng), "p must be in [0, 1]");
+  EXPECT_REFUSED(embedding(tensor({-1}), eye(2)), "index -1 in row 0");
+  EXPECT_REFUSED(split(image, 3, 1), "does not divide into 3");
+  EXPECT_REFUSED(einsum("ij,jk", eye(2), eye(3)), "j is 2 in one place and 3");
+  EXPECT_REFUSED(einsum("ij->k", eye(2)), "is in no operand");
+  EXPECT_REFUSED(clip(image, 1, 0), "the low bound 1");
+}
+
+TEST(LinearSystems, RefuseWhatHasNoAnswer) {
+  EXPECT_REFUSED(solve(reshape(arange(1, 10, f64) / 10, {3, 3}), ones({3})), "[3, 3] is singular");
+  EXPECT_TRUE(near(solve(tensor({1e-20, 0.0, 0.0, 1e20}, {2, 2}), tensor({1e-20, 2e20})), {1, 2}));
+  EXPECT_REFUSED(cholesky(tensor({1.0, 2.0, 2.0, 1.0}, {2, 2})), "not positive definite");
+  EXPECT_REFUSED(cholesky(tensor({1.0, 0.5, 0.0, 1.0}, {2, 2})), "not symmetric");
+  Rng rng{1};
+  const Tensor a = randn({20, 20}, rng, f64), b = randn({20, 3}, rng, f64), gram = matmul(a, transpose(a));
+  EXPECT_TRUE(near(matmul(a, solve(a, b)), b, 1e-12));
+  EXPECT_TRUE(near(matmul(cholesky(gram), transpose(cholesky(gram))), gram, 1e-14));
+}
+
+TEST(Dropout, DropsItsShareAndDrawsANewMaskEachTime) {
+  Rng rng{1};
+  const Tensor kept = dropout(ones({100'000}), 0.25, rng);
+  EXPECT_NEAR(mean(kept == 0).item(), 0.25, 0.005);
+  EXPECT_NEAR(mean(kept).item(), 1, 0.007);
+  EXPECT_FALSE(same_bits(kept, dropout(ones({100'000}), 0.25, rng)));
+  EXPECT_TRUE(near(dropout(ones({2}), 1, rng), {0, 0}));
+}
+
 TEST(Shapes, LossesNeverBroadcast) {
   for (const auto loss : {squared_loss, mse_loss, bce_with_logits}) {
     EXPECT_REFUSED(loss(zeros({5, 1}), zeros({5})), "prediction [5, 1] against target [5]");

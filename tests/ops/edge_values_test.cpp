@@ -46,6 +46,10 @@ void expect_special_values() {
   unary("sin", sin, std::sin);
   unary("cos", cos, std::cos);
   unary("tanh", tanh, std::tanh);
+  unary("tan", tan, std::tan);
+  unary("erf", erf, std::erf);
+  unary("expm1", expm1, std::expm1);
+  unary("log1p", log1p, std::log1p);
   unary("abs", abs, std::abs);
   unary("square", square, [](T v) { return v * v; });
   unary("sigmoid", sigmoid, [](T v) { return 1 / (1 + std::exp(-v)); });
@@ -56,6 +60,7 @@ void expect_special_values() {
         op(reshape(x, {-1, 1}), x), [&](std::size_t i) { return formula(in[i / in.size()], in[i % in.size()]); }, name);
   };
   binary("pow", pow, std::pow);
+  binary("atan2", atan2, std::atan2);
   binary("add", operator+, [](T a, T b) { return a + b; });
   binary("subtract", operator-, [](T a, T b) { return a - b; });
   binary("multiply", operator*, [](T a, T b) { return a * b; });
@@ -120,6 +125,34 @@ TEST(Zeros, PowersHaveTheirLimitsAsSlopes) {
     EXPECT_TRUE(near(slope_of([&](const Tensor& x) { return pow(x, power); }, floats({0})), {power == 1 ? 1.0 : 0.0}));
   }
 }
+
+TEST(Zeros, NormsAndProductsHaveFiniteSlopes) {
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return norm(x); }, floats({0, 0})), {0, 0}));
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return std(x); }, floats({3, 3})), {0, 0}));
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return prod(x); }, floats({0, 2, 3})), {6, 0, 0}));
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return atan2(x, x); }, floats({0})), {0}));
+}
+
+TEST(Range, NormsNeitherOverflowNorUnderflow) {
+  for (const double scale : {1e-200, 1e200}) EXPECT_TRUE(near(norm(tensor({3.0, 4.0}) * scale), {5 * scale}, 1e-15));
+  EXPECT_TRUE(near(norm(floats({3e30, 4e30})), {5e30}, 1e-7));
+}
+
+TEST(Range, GeluKeepsItsDigitsInTheTail) {
+  on_every_simd_target([] {
+    const Tensor x = linspace(-10, 10, 2001), wide = x.to(f64);
+    Values expected = wide.to_vector<double>();
+    for (double& value : expected) value *= std::erfc(-value / std::numbers::sqrt2) / 2;
+    // Rounding x² alone moves the result by x²/2 units in the last place.
+    EXPECT_LT(max(abs(gelu(x) - tensor(expected)) / (abs(tensor(expected)) + 1e-300) / (8 + square(wide) / 2)).item(),
+              0x1p-24);
+    EXPECT_TRUE(near(gelu(floats({-infinity, -3e38, 0, 0x1p127, infinity, not_a_number})),
+                     {0, 0, 0, 0x1p127, infinity, not_a_number}));
+    EXPECT_TRUE(near(slope_of(gelu, floats({-infinity, 0, infinity})), {0, 0.5, 1}, 3e-7));
+  });
+}
+
+TEST(LongSums, VarianceDoesNotCancel) { EXPECT_TRUE(near(var(floats({10000, 10001, 10002, 10003})), {1.25})); }
 
 TEST(Ties, ShareTheGradient) {
   EXPECT_TRUE(near(slope_of([](const Tensor& x) { return max(x); }, floats({2, 2, 1})), {0.5, 0.5, 0}));

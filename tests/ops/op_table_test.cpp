@@ -130,14 +130,14 @@ class OpsSeen final : public detail::Recorder {
   std::set<const detail::Op*> ops;
 };
 
-// An op that is applied for a value or a first derivative has its own rule run for the next order.
+// The tests above run each of these ops, in a value or in one of two derivatives.
 TEST(OpTable, CoversEveryOp) {
   OpsSeen seen;
   for (const OpCase& row : op_table()) {
     for (const DType dtype : {f32, f64}) {
       const Tensors x = variables_of(row.inputs(), dtype, true);
       const detail::ModeScope scope(detail::recording_with(&seen));
-      if (const Tensor result = row.apply(x); result.tracked()) grad(result, x, result);
+      if (const Tensor result = row.apply(x); result.tracked()) grad(probe(joined(grad(result, x, result))), x);
     }
   }
   ASSERT_GT(detail::all_ops().size(), 50);

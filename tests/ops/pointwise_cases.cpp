@@ -62,6 +62,16 @@ void add_unary_cases(PointwiseRows rows) {
   rows.unary("relu", relu, [](double x) { return std::max(x, 0.0); });
   rows.unary("softplus", softplus, [](double x) { return std::log(1 + std::exp(x)); });
   rows.unary("step", step, [](double x) { return truth(x >= 0); });
+  rows.unary("tan", tan, std::tan, {-1.2, 1.2});
+  rows.unary("erf", erf, std::erf);
+  rows.unary("expm1", expm1, std::expm1);
+  rows.unary("log1p", log1p, std::log1p, positive);
+  rows.unary("gelu", gelu, [](double x) { return x * (1 + std::erf(x / std::sqrt(2.0))) / 2; });
+  rows.unary("silu", silu, [](double x) { return x * logistic(x); });
+  rows.unary(
+      "leaky_relu", [](const Tensor& x) { return leaky_relu(x, 0.25); }, [](double x) { return x > 0 ? x : x / 4; });
+  rows.unary(
+      "elu", [](const Tensor& x) { return elu(x, 0.5); }, [](double x) { return x > 0 ? x : std::expm1(x) / 2; });
   rows.unary(
       "cube", [](const Tensor& x) { return pow(x, 3); }, [](double x) { return x * x * x; });
   rows.unary(
@@ -87,6 +97,10 @@ void add_binary_cases(PointwiseRows rows) {
   rows.binary("pow", pow, std::pow, positive);
   rows.binary("maximum", maximum, std::fmax);
   rows.binary("minimum", minimum, std::fmin);
+  rows.binary("atan2", atan2, std::atan2);
+  rows.binary(
+      "clip", [](O a, O b) { return clip(*a.tensor(), b, b * b); },
+      [](double a, double b) { return std::min(std::max(a, b), b * b); });
   rows.binary("greater", operator>, [](double a, double b) { return truth(a > b); });
   rows.binary("less_equal", operator<=, [](double a, double b) { return truth(a <= b); });
   rows.binary(
@@ -126,6 +140,12 @@ void add_pointwise_cases(OpTable& table) {
   const auto squared = [](double a, double b) { return (a - b) * (a - b); };
   table.push_back(loss_case("squared_loss", squared_loss, squared, 2 * 5));
   table.push_back(loss_case("mse_loss", mse_loss, squared, 15));
+  table.push_back(loss_case(
+      "l1_loss", l1_loss, [](double a, double b) { return std::abs(a - b); }, 15));
+  table.push_back(loss_case(
+      "huber_loss", [](const Tensor& a, const Tensor& b) { return huber_loss(a, b, 1.5); },
+      [](double a, double b) { return std::abs(a - b) < 1.5 ? (a - b) * (a - b) / 2 : 1.5 * (std::abs(a - b) - 0.75); },
+      15));
   table.push_back(loss_case(
       "bce_with_logits", bce_with_logits,
       [](double x, double t) { return -t * std::log(logistic(x)) - (1 - t) * std::log(1 - logistic(x)); }, 15));

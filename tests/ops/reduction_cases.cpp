@@ -12,6 +12,10 @@ using Fold = double (*)(const Values&);
 double total_of(const Values& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
 double mean_of(const Values& x) { return total_of(x) / static_cast<double>(x.size()); }
 double largest_of(const Values& x) { return *std::ranges::max_element(x); }
+double mean_square_of(const Values& x) {
+  return std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / static_cast<double>(x.size());
+}
+double variance_of(const Values& x) { return mean_square_of(x) - mean_of(x) * mean_of(x); }
 double log_total_exp(const Values& x) {
   return std::log(
       std::accumulate(x.begin(), x.end(), 0.0, [](double total, double term) { return total + std::exp(term); }));
@@ -86,6 +90,46 @@ void add_reduction_cases(OpTable& table) {
   add_reduction(table, "mean", mean, mean, mean_of);
   add_reduction(table, "max", max, max, largest_of);
   add_reduction(table, "logsumexp", logsumexp, logsumexp, log_total_exp);
+  add_reduction(table, "min", min, min, [](const Values& x) { return *std::ranges::min_element(x); });
+  add_reduction(table, "prod", prod, prod,
+                [](const Values& x) { return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies()); });
+  add_reduction(table, "norm", norm, norm,
+                [](const Values& x) { return std::sqrt(mean_square_of(x) * static_cast<double>(x.size())); });
+  add_reduction(
+      table, "var", [](const Tensor& x) { return var(x); },
+      [](const Tensor& x, const Axes& axes, Flag keep) { return var(x, axes, keep); }, variance_of);
+  add_reduction(
+      table, "std", [](const Tensor& x) { return std(x, Ddof(1)); },
+      [](const Tensor& x, const Axes& axes, Flag keep) { return std(x, axes, keep, Ddof(1)); },
+      [](const Values& x) { return std::sqrt(variance_of(x) / (1 - 1 / static_cast<double>(x.size()))); });
+  add_along_lines(table, "cumsum", cumsum,
+                  [](const Values& x, std::size_t i) { return std::accumulate(x.data(), x.data() + i + 1, 0.0); });
+  table.push_back({"layer_norm",
+                   {{any, 5}, {5}, {5}},
+                   [](const Tensors& x) { return layer_norm(x[0], {5}, x[1], x[2], 0.125); },
+                   [](const Arrays& x) {
+                     return tabulate(x[0].shape, [&](const Position& i) {
+                       const Values line = line_through(x[0], i, 1);
+                       return (x[0][i] - mean_of(line)) / std::sqrt(variance_of(line) + 0.125) * x[1][i] + x[2][i];
+                     });
+                   }});
+  table.push_back({"rms_norm",
+                   {{any, 5}, {5}},
+                   [](const Tensors& x) { return rms_norm(x[0], {5}, x[1], 0.125); },
+                   [](const Arrays& x) {
+                     return tabulate(x[0].shape, [&](const Position& i) {
+                       return x[0][i] / std::sqrt(mean_square_of(line_through(x[0], i, 1)) + 0.125) * x[1][i];
+                     });
+                   }});
+  table.push_back({"batch_norm",
+                   {{5, any}, {any}, {any}},
+                   [](const Tensors& x) { return batch_norm(x[0], {}, {}, x[1], x[2], 0.125); },
+                   [](const Arrays& x) {
+                     return tabulate(x[0].shape, [&](const Position& i) {
+                       const Values line = line_through(x[0], i, 0);
+                       return (x[0][i] - mean_of(line)) / std::sqrt(variance_of(line) + 0.125) * x[1][i] + x[2][i];
+                     });
+                   }});
   add_along_lines(table, "softmax", softmax,
                   [](const Values& x, std::size_t i) { return std::exp(x[i] - log_total_exp(x)); });
   add_along_lines(table, "log_softmax", log_softmax,

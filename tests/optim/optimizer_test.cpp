@@ -96,6 +96,33 @@ TEST(Optimizer, RefusesImpossibleSettings) {
   EXPECT_REFUSED(optim::Adam({}), "empty");
 }
 
+TEST(Clipping, DoesNotOverflow) {
+  const Parameter p = parameter(zeros({2}));
+  Gradients gradients;
+  gradients.set(p, floats({3e20, 4e20}));
+  EXPECT_NEAR(optim::clip_grad_norm(gradients, 1), 5e20, 1e14);
+  EXPECT_TRUE(near(gradients[p], {0.6, 0.8}, 1e-6));
+  optim::clip_grad_value(gradients, 0.75);
+  EXPECT_TRUE(near(gradients[p], {0.6, 0.75}, 1e-6));
+}
+
+TEST(Lbfgs, BacksAwayFromWhereTheLossIsNotFiniteAndResumes) {
+  const auto closure_for = [](const Parameter& p) { return [=] { return sum(floats({100, 3}) * p - log(p)); }; };
+  const Parameter a = parameter(tensor({0.3, 2.0}));
+  optim::Lbfgs first({a}, {.max_iter = 3, .tolerance_change = 0});
+  first.step(closure_for(a));
+  const Parameter b = a.clone();
+  optim::Lbfgs second({b}, {.max_iter = 3, .tolerance_change = 0});
+  second.load_state(first.state());
+  for (int i = 0; i < 15; ++i) {
+    first.step(closure_for(a));
+    second.step(closure_for(b));
+    EXPECT_TRUE(same_bits(a, b));
+  }
+  EXPECT_TRUE(near(a, {0.01, 1.0 / 3}, 1e-6));
+  EXPECT_REFUSED(first.step(closure_for(a)().backward()), "call step(closure)");
+}
+
 /// Moves against the sign of a running mean of the gradient. It uses only public names.
 class SignDescent : public optim::Optimizer {
  public:

@@ -40,6 +40,7 @@ const OpTable& op_table() {
     add_reduction_cases(rows);
     add_shape_cases(rows);
     add_product_cases(rows);
+    add_window_cases(rows);
     return rows;
   }();
   return table;

@@ -31,6 +31,7 @@ void add_pointwise_cases(OpTable& table);
 void add_reduction_cases(OpTable& table);
 void add_shape_cases(OpTable& table);
 void add_product_cases(OpTable& table);
+void add_window_cases(OpTable& table);
 
 const OpTable& op_table();
 

@@ -42,6 +42,8 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 /// The larger or smaller of each pair, or NaN if either is. A tie shares the gradient equally.
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
+/// min(max(x, low), high). On a bound, the gradient goes to `x`.
+Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
 
 /// Its slope at 0 is 0.
 Tensor abs(const Tensor& x);
@@ -55,6 +57,13 @@ Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
+Tensor tan(const Tensor& x);
+/// eˣ − 1 and log(1 + x), accurate near 0.
+Tensor expm1(const Tensor& x);
+Tensor log1p(const Tensor& x);
+/// The angle of the point (x, y). Its slopes at the origin are 0.
+Tensor atan2(const Operand& y, const Operand& x);
+Tensor erf(const Tensor& x);
 
 /// 1 / (1 + e⁻ˣ)
 Tensor sigmoid(const Tensor& x);
@@ -63,6 +72,14 @@ Tensor tanh(const Tensor& x);
 Tensor relu(const Tensor& x);
 /// log(1 + eˣ), without overflow.
 Tensor softplus(const Tensor& x);
+/// x Φ(x), in the exact form.
+Tensor gelu(const Tensor& x);
+/// x · sigmoid(x)
+Tensor silu(const Tensor& x);
+/// x where it is positive, else slope · x.
+Tensor leaky_relu(const Tensor& x, double slope = 0.01);
+/// x where it is positive, else alpha (eˣ − 1).
+Tensor elu(const Tensor& x, double alpha = 1);
 /// 1 where x ≥ 0, else 0, with slope 0.
 Tensor step(const Tensor& x);
 

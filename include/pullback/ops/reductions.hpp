@@ -22,6 +22,35 @@ Tensor max(const Tensor& x, const Axes& axes, Flag keepdims = false);
 Tensor argmax(const Tensor& x);
 Tensor argmax(const Tensor& x, Index axis, Flag keepdims = false);
 
+/// As `max` and `argmax`.
+Tensor min(const Tensor& x);
+Tensor min(const Tensor& x, const Axes& axes, Flag keepdims = false);
+Tensor argmin(const Tensor& x);
+Tensor argmin(const Tensor& x, Index axis, Flag keepdims = false);
+
+/// The product of nothing is 1.
+Tensor prod(const Tensor& x);
+Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// √(Σ x²), without overflow. Its gradient at 0 is 0.
+Tensor norm(const Tensor& x);
+Tensor norm(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// What is taken from the count in a variance. `Ddof(1)` gives the sample variance, which is PyTorch's default.
+struct Ddof {
+  explicit constexpr Ddof(std::int64_t taken) : count(taken) {}
+  std::int64_t count;
+};
+
+/// The population variance and deviation, as in NumPy.
+Tensor var(const Tensor& x, Ddof ddof = Ddof(0));
+Tensor var(const Tensor& x, const Axes& axes, Flag keepdims = false, Ddof ddof = Ddof(0));
+Tensor std(const Tensor& x, Ddof ddof = Ddof(0));
+Tensor std(const Tensor& x, const Axes& axes, Flag keepdims = false, Ddof ddof = Ddof(0));
+
+/// Running sums along an axis.
+Tensor cumsum(const Tensor& x, Index axis);
+
 /// log Σ eˣ, without overflow.
 Tensor logsumexp(const Tensor& x);
 Tensor logsumexp(const Tensor& x, const Axes& axes, Flag keepdims = false);

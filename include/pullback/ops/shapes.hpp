@@ -4,6 +4,7 @@
 
 #include <pullback/tensor.hpp>
 #include <vector>
+#include "pullback/operand.hpp"
 
 namespace pullback {
 
@@ -26,9 +27,29 @@ Tensor slice(const Tensor& x, Index axis, Index begin, Index end, Index step = 1
 /// Joins tensors that differ only along `axis`.
 Tensor concat(const std::vector<Tensor>& parts, Index axis);
 
+/// Joins tensors of one shape along a new axis.
+Tensor stack(const std::vector<Tensor>& parts, Index axis = 0);
+
+/// Views of `count` equal pieces, or of the pieces between `cuts`, as in NumPy.
+std::vector<Tensor> split(const Tensor& x, Index count, Index axis = 0);
+std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& cuts, Index axis = 0);
+std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> cuts, Index axis = 0);
+
+/// Surrounds `x` with a constant. `widths` has a {before, after} for each axis.
+Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value = 0);
+
 /// Picks along `axis` by i64 `indices`, whose shape replaces that axis. Negative indices count from the end.
 /// The gradients of a repeated index add up.
 Tensor take(const Tensor& x, const Tensor& indices, Index axis);
+
+/// For axis 1: result[i, j] = x[i, indices[i, j]]. `indices` has the rank of `x`, and gives the result its shape.
+Tensor gather(const Tensor& x, Index axis, const Tensor& indices);
+
+/// For axis 1: `x` with values[i, j] added at [i, indices[i, j]]. `values` has the shape of `indices`.
+Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
+
+/// The rows of `weight` that `indices` name. The gradient of `weight` is dense.
+Tensor embedding(const Tensor& indices, const Tensor& weight);
 
 /// Adds a last axis of extent `classes` that is 1 at each i64 label and 0 elsewhere.
 Tensor one_hot(const Tensor& labels, Index classes, DType dtype = f32);

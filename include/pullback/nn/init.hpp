@@ -1,0 +1,18 @@
+/// @file
+/// Starting weights. Shapes are [outputs, inputs, kernel...], so the fan-in is the size of all axes but the first.
+#pragma once
+
+#include <numbers>
+#include <pullback/random.hpp>
+
+namespace pullback::nn {
+
+/// With deviation gain · √(2 / (fan-in + fan-out)) (Glorot and Bengio, 2010).
+Tensor xavier_uniform(const Shape& shape, Rng& rng, DType dtype = f32, double gain = 1);
+Tensor xavier_normal(const Shape& shape, Rng& rng, DType dtype = f32, double gain = 1);
+
+/// With deviation gain / √fan-in (He and others, 2015). The default gain suits relu.
+Tensor kaiming_uniform(const Shape& shape, Rng& rng, DType dtype = f32, double gain = std::numbers::sqrt2);
+Tensor kaiming_normal(const Shape& shape, Rng& rng, DType dtype = f32, double gain = std::numbers::sqrt2);
+
+}  // namespace pullback::nn

@@ -1,0 +1,72 @@
+/// @file
+/// Recurrent layers.
+#pragma once
+
+#include <pullback/nn/layers.hpp>
+
+namespace pullback::nn {
+
+/// Options of `Rnn`, `Lstm` and `Gru`.
+struct RecurrentOptions {
+  std::int64_t layers = 1;
+  bool bias = true;
+  bool batch_first = false;  ///< Sequences are [batch, time, width], not [time, batch, width].
+  double dropout = 0;        ///< Between layers.
+  bool bidirectional = false;
+  Activation activation = tanh;  ///< Only for `Rnn`.
+  DType dtype = f32;
+};
+
+/// What a recurrent layer returns.
+struct Unrolled {
+  Tensor output;  ///< The last layer's state at each time, with both directions joined.
+  Tensor hidden;  ///< The last states, [layers · directions, batch, width].
+  Tensor cell;    ///< Likewise, and only from an `Lstm`.
+};
+
+/// What the three share. Parameters are named as "weight_ih_l0" and "bias_hh_l1_reverse".
+class Recurrent : public Module {
+ public:
+  /// The states start at 0 unless they are given.
+  Unrolled operator()(const Tensor& x, const Tensor& hidden = {}, const Tensor& cell = {}) const;
+
+ protected:
+  enum class Cell { plain = 1, gru = 3, lstm = 4 };  // The number of gates.
+  Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options);
+
+ private:
+  struct Weights {
+    Parameter input, hidden, input_bias, hidden_bias;
+  };
+
+  std::vector<Tensor> unroll(const Weights& weights, const std::vector<Tensor>& sequence, bool reverse, Tensor& hidden,
+                             Tensor& cell) const;
+
+  Cell cell_;
+  RecurrentOptions options_;
+  std::vector<Weights> weights_;
+  Dropout dropout_;
+};
+
+/// h ← f(x Wᵢᵀ + bᵢ + h Wₕᵀ + bₕ)
+class Rnn : public Recurrent {
+ public:
+  Rnn(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
+      : Recurrent(Cell::plain, inputs, width, rng, options) {}
+};
+
+/// With gates in the order input, forget, cell, output.
+class Lstm : public Recurrent {
+ public:
+  Lstm(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
+      : Recurrent(Cell::lstm, inputs, width, rng, options) {}
+};
+
+/// With gates in the order reset, update, new.
+class Gru : public Recurrent {
+ public:
+  Gru(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
+      : Recurrent(Cell::gru, inputs, width, rng, options) {}
+};
+
+}  // namespace pullback::nn

@@ -1,0 +1,42 @@
+/// @file
+/// Normalisation, dropout and attention. The modules in nn.hpp hold their parameters for you.
+#pragma once
+
+#include <optional>
+
+#include "pullback/random.hpp"
+
+namespace pullback {
+
+/// (x − mean) / √(variance + eps) over the last axes, which must be `shape`, then times `weight` and plus `bias`.
+/// Each of those has that shape, or is left out.
+Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}, const Tensor& bias = {},
+                  double eps = 1e-5);
+
+/// x / √(mean of x² + eps), likewise. The default eps is the machine epsilon of the dtype.
+Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}, std::optional<double> eps = {});
+
+/// (x − mean) / √(variance + eps) · weight + bias for `x` [batch, channels, ...]. The others are [channels].
+/// With placeholders for the mean and variance, those of the batch are used.
+Tensor batch_norm(const Tensor& x, const Tensor& mean = {}, const Tensor& variance = {}, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
+
+/// Sets each element to 0 with probability `p`, and divides the rest by 1 − p. No mask is stored.
+Tensor dropout(const Tensor& x, double p, Rng& rng);
+
+/// Options of `attention`.
+struct AttentionOptions {
+  bool causal = false;  ///< Query i sees only keys 0 to i.
+  /// Broadcasts to [..., queries, keys]. A boolean one is true where a key may be seen. A float one is added to the
+  /// scores.
+  Tensor mask{};
+  std::optional<double> scale{};  ///< The default is 1/√width.
+};
+
+/// softmax(scale · q kᵀ) v, for q [..., queries, width], k [..., keys, width] and v [..., keys, outputs].
+///
+/// Leading axes broadcast. A query that sees no key gives 0. Memory grows in line with the lengths, except for second
+/// derivatives and for a mask that is itself tracked.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
+
+}  // namespace pullback

@@ -1,0 +1,30 @@
+#include "core/op.hpp"
+#include "ops/views.hpp"
+#include "pullback/autodiff.hpp"
+
+namespace pullback::detail {
+
+Tensor through_expansion(const Rule& rule) {
+  if (!rule.shared.empty()) return rule.shared[rule.wanted];
+  std::vector<Tensor> operands, tracked;
+  Tensor result;
+  {
+    Modes tracking = modes;
+    tracking.tracking = true;
+    const ModeScope scope(tracking);
+    for (std::size_t i = 0; i < rule.node.input_count; ++i) {
+      // A node of its own, so that an input which feeds another is not credited with that path too.
+      const Tensor input = rule.any_input(i);
+      operands.push_back(input.tracked() ? depend(input, input) : input);
+      if (input.tracked()) tracked.push_back(operands.back());
+    }
+    result = rule.node.op->notation.expansion(rule.node, operands);
+    for (const Tensor& operand : tracked) result = depend(result, operand);
+  }
+  const std::vector<Tensor> gradients = grad(result, tracked, rule.g);
+  auto next = gradients.begin();
+  for (const Tensor& operand : operands) rule.shared.push_back(operand.tracked() ? *next++ : Tensor());
+  return rule.shared[rule.wanted];
+}
+
+}  // namespace pullback::detail

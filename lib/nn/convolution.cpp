@@ -1,0 +1,40 @@
+#include "pullback/nn/convolution.hpp"
+#include "core/settings.hpp"
+#include "nn/weights.hpp"
+
+namespace pullback::nn {
+
+using namespace detail;
+
+template <std::size_t axes, bool transposed>
+Convolution<axes, transposed>::Convolution(Index inputs, Index outputs, Size2d kernel, Rng& rng,
+                                           const ConvOptions& options)
+    : options_{options.stride, options.padding, options.dilation, options.groups, options.output_padding} {
+  const std::string name = sentence(transposed ? "ConvTranspose" : "Conv", axes, "d");
+  check_positive(name, "inputs", inputs);
+  check_positive(name, "outputs", outputs);
+  check_positive(name, "the kernel's size", std::min(kernel.height, kernel.width));
+  check_positive(name, "groups", options.groups);
+  if (axes == 1 && kernel.height != kernel.width) fail(name, "the kernel's size must be one number");
+  if (inputs % options.groups != 0 || outputs % options.groups != 0) {
+    fail(name, "groups = ", options.groups, " must divide both the inputs, ", inputs, ", and the outputs, ", outputs);
+  }
+  Shape shape{transposed ? inputs : outputs, (transposed ? outputs : inputs) / options.groups, kernel.height};
+  if (axes == 2) shape.push_back(kernel.width);
+  const std::int64_t fan_in = checked_size(shape, name) / shape[0];
+  weight = add_parameter("weight", default_weights(shape, fan_in, rng, options.dtype));
+  if (options.bias) bias = add_parameter("bias", default_weights({outputs}, fan_in, rng, options.dtype));
+}
+
+template <std::size_t axes, bool transposed>
+Tensor Convolution<axes, transposed>::forward(const Tensor& x) const {
+  const auto op = axes == 1 ? (transposed ? conv_transpose1d : conv1d) : (transposed ? conv_transpose2d : conv2d);
+  return op(x, weight, if_present(bias), options_);
+}
+
+template class Convolution<1, false>;
+template class Convolution<2, false>;
+template class Convolution<1, true>;
+template class Convolution<2, true>;
+
+}  // namespace pullback::nn

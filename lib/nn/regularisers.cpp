@@ -1,0 +1,78 @@
+// Normalisation and dropout as layers.
+#include "core/op.hpp"
+#include "core/settings.hpp"
+#include "nn/weights.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback::nn {
+
+using namespace detail;
+
+LayerNorm::LayerNorm(const Shape& shape, const NormOptions& options) : shape_(shape), eps_(options.eps.value_or(1e-5)) {
+  check_positive("LayerNorm", "the number of elements", checked_size(shape, "LayerNorm"));
+  if (!options.affine) return;
+  weight = add_parameter("weight", ones(shape, options.dtype));
+  bias = add_parameter("bias", zeros(shape, options.dtype));
+}
+
+Tensor LayerNorm::forward(const Tensor& x) const {
+  return layer_norm(x, shape_, if_present(weight), if_present(bias), eps_);
+}
+
+RmsNorm::RmsNorm(Index width, const NormOptions& options) : shape_{width}, eps_(options.eps) {
+  check_positive("RmsNorm", "width", width);
+  if (options.affine) weight = add_parameter("weight", ones(shape_, options.dtype));
+}
+
+Tensor RmsNorm::forward(const Tensor& x) const { return rms_norm(x, shape_, if_present(weight), eps_); }
+
+BatchNorm::BatchNorm(Index channels, const BatchNormOptions& options) : options_(options) {
+  check_positive("BatchNorm", "channels", channels);
+  check_share("BatchNorm", "momentum", options.momentum);
+  if (options.affine) {
+    weight = add_parameter("weight", ones({channels}, options.dtype));
+    bias = add_parameter("bias", zeros({channels}, options.dtype));
+  }
+  running_mean = add_buffer("running_mean", zeros({channels}, options.dtype));
+  running_var = add_buffer("running_var", ones({channels}, options.dtype));
+  num_batches_tracked = add_buffer("num_batches_tracked", zeros({}, i64));
+}
+
+Tensor BatchNorm::forward(const Tensor& x) const {
+  const Node& node = node_of(x, "BatchNorm");
+  const std::int64_t channels = running_mean.value().size();
+  if (node.rank() < 2 || node.extent(1) != channels)
+    fail("BatchNorm", "needs [batch, ", channels, ", ...], but got ", node);
+  if (!training()) return batch_norm(x, running_mean, running_var, if_present(weight), if_present(bias), options_.eps);
+  if (modes.sample != nullptr)
+    fail("BatchNorm", "in training it needs a whole batch, not one graph for each sample. Use LayerNorm, or eval()");
+  Tensor y = batch_norm(x, {}, {}, if_present(weight), if_present(bias), options_.eps);
+  if (modes.checking) return y;
+
+  const NoGrad no_grad;
+  std::vector<std::size_t> others{0};
+  for (std::size_t axis = 2; axis < node.rank(); ++axis) others.push_back(axis);
+  const Tensor variance = var(x, others, false, Ddof(1)).to(options_.dtype);
+  const Tensor is_usable = sum(variance) < HUGE_VAL;
+  const auto blend = [&](const nn::Buffer& running, const Tensor& batch) {
+    running.assign(
+        where(is_usable, (1 - options_.momentum) * running.value() + options_.momentum * batch, running.value()));
+  };
+  blend(running_mean, mean(x, others).to(options_.dtype));
+  blend(running_var, variance);
+  num_batches_tracked.assign(num_batches_tracked.value() + is_usable);
+  return y;
+}
+
+Dropout::Dropout(double p, Rng& rng) : p_(p) {
+  check_share("Dropout", "p", p);
+  if (p > 0) generator_ = add_generator("generator", rng);
+}
+
+Tensor Dropout::forward(const Tensor& x) const {
+  if (!is_active()) return x;
+  Rng rng = generator_.next();
+  return dropout(x, p_, rng);
+}
+
+}  // namespace pullback::nn

@@ -1,0 +1,254 @@
+// Convolution as a matrix product with one unfolded image at a time.
+//
+// y = conv(x, w) is linear in each input, and so are its two adjoints. The three ops are one another's derivatives.
+#include "core/failure.hpp"
+#include "core/layout.hpp"
+#include "kernels/matmul.hpp"
+#include "kernels/reduce.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/promotion.hpp"
+#include "ops/sliding.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// The sizes of a convolution, for one group of one image.
+template <class T>
+struct Convolution {
+  Convolution(const Node& op, const Shape& x, const Shape& w, const Shape& y)
+      : windows(op.attributes.as<Sliding>().over(x, y)),
+        groups(op.attributes.as<Sliding>().groups),
+        images(x[0]),
+        channels(w[1]),
+        filters(w[0] / groups),
+        depth(channels * windows.kernel_size()),
+        places(windows.output_size()),
+        stride(kernels::unfolded_stride<T>(windows)) {}
+
+  double nanoseconds() const {
+    return static_cast<double>(images * groups * depth) * static_cast<double>(places * (filters + 8)) * sizeof(T) / 200;
+  }
+
+  /// Calls `work(part, scratch for an unfolded image)` for each part in [0, count).
+  template <class Work>
+  void share(std::int64_t count, Work work) const {
+    kernels::parallel_for(count, nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
+      const kernels::Scratch<T> rows(depth * stride);
+      for (std::int64_t part = begin; part < end; ++part) work(part, rows.data());
+    });
+  }
+
+  // Slices are numbered by image, then by group.
+  std::int64_t x_at(std::int64_t slice) const { return slice * channels * windows.input_size(); }
+  std::int64_t y_at(std::int64_t slice) const { return slice * filters * places; }
+  std::int64_t w_at(std::int64_t slice) const { return slice % groups * filters * depth; }
+
+  kernels::Windows windows;
+  std::int64_t groups, images, channels, filters, depth, places, stride;
+};
+
+template <class T>
+void convolve(const Node& result, Inputs inputs, const kernels::Epilogue* epilogue) {
+  const Convolution<T> c(result, inputs[0]->shape, inputs[1]->shape, result.shape);
+  const Adjacent x(*inputs[0]), w(*inputs[1]), bias(*inputs.back());
+  c.share(c.images * c.groups, [&](std::int64_t slice, T* rows) {
+    T* y = result.elements<T>() + c.y_at(slice);
+    kernels::unfold(c.windows, c.channels, x.elements<T>() + c.x_at(slice), rows);
+    kernels::multiply<T>({c.filters,
+                          c.places,
+                          c.depth,
+                          {w.elements<T>() + c.w_at(slice), c.depth, 1},
+                          {rows, c.stride, 1},
+                          y,
+                          c.places});
+    for (std::int64_t filter = 0; inputs.size() == 3 && filter < c.filters; ++filter) {
+      T* plane = y + filter * c.places;
+      const std::array<const void*, 2> operands{plane, bias.elements<T>() + slice % c.groups * c.filters + filter};
+      addition_loop(result.dtype)(operands.data(), 2, plane, c.places);
+    }
+    if (epilogue != nullptr) (*epilogue)({c.y_at(slice), c.filters * c.places});
+  });
+}
+
+template <class T>
+void convolve_back(const Node& result, Inputs inputs) {
+  const Convolution<T> c(result, result.shape, inputs[1]->shape, inputs[0]->shape);
+  const Adjacent y(*inputs[0]), w(*inputs[1]);
+  c.share(c.images * c.groups, [&](std::int64_t slice, T* rows) {
+    kernels::multiply<T>({c.depth,
+                          c.places,
+                          c.filters,
+                          {w.elements<T>() + c.w_at(slice), 1, c.depth},
+                          {y.elements<T>() + c.y_at(slice), c.places, 1},
+                          rows,
+                          c.stride});
+    kernels::fold_back(c.windows, c.channels, rows, result.elements<T>() + c.x_at(slice));
+  });
+}
+
+/// The batch is summed in a fixed number of chunks, whatever the number of threads. Each sum is held transposed, so
+/// that the product rearranges y and not the far larger unfolded image.
+template <class T>
+void correlate(const Node& result, Inputs inputs) {
+  const Convolution<T> c(result, inputs[1]->shape, result.shape, inputs[0]->shape);
+  const Adjacent y(*inputs[0]), x(*inputs[1]);
+  const std::int64_t chunks = std::min<std::int64_t>(c.images, 16), size = c.depth * c.filters;
+  const kernels::Scratch<T> sums(chunks * result.size), total(result.size);
+  c.share(chunks * c.groups, [&](std::int64_t part, T* rows) {
+    const kernels::Scratch<T> one(size);
+    T* sum = sums.data() + part * size;
+    const std::int64_t first = part / c.groups * c.images / chunks;
+    for (std::int64_t image = first; image < (part / c.groups + 1) * c.images / chunks; ++image) {
+      const std::int64_t slice = image * c.groups + part % c.groups;
+      kernels::unfold(c.windows, c.channels, x.elements<T>() + c.x_at(slice), rows);
+      kernels::multiply<T>({c.depth,
+                            c.filters,
+                            c.places,
+                            {rows, c.stride, 1},
+                            {y.elements<T>() + c.y_at(slice), 1, c.places},
+                            image == first ? sum : one.data(),
+                            c.filters});
+      const std::array<const void*, 2> operands{sum, one.data()};
+      if (image > first) addition_loop(result.dtype)(operands.data(), 0, sum, size);
+    }
+  });
+  kernels::fold(kernels::Fold::sum, sums.data(), {1, chunks, result.size}, total.data());
+  kernels::gather_all({reinterpret_cast<const std::byte*>(total.data()), sizeof(T),
+                       collapse({c.groups, c.filters, c.depth}, {size, 1, c.filters})},
+                      result.data);
+}
+
+double convolution_arithmetic(const Node& y, const Node& w) {
+  return 2 * static_cast<double>(y.size) * static_cast<double>(extent_product(w, 1, 4));
+}
+
+Tensor conv_as(const Shape& shape, const Attributes& sliding, const Tensor& x, const Tensor& w);
+Tensor conv_input_as(const Shape& shape, const Attributes& sliding, const Tensor& y, const Tensor& w);
+
+constexpr Op conv_weight_op{
+    .name = "conv_weight",
+    .notation = {.form = Form::linear,
+                 .text = "correlate(#0, #1, @)",
+                 .latex = "\\operatorname{correlate}(#0, #1, @)",
+                 .settings = sliding_settings},
+    .kernel = [](const Node& result,
+                 Inputs inputs) { with_float_type(result.dtype, [&]<class T>(T) { correlate<T>(result, inputs); }); },
+    .derivative =
+        [](const Rule& r) {
+          return r.wanted == 0 ? conv_as(r.wanted_shape(), r.node.attributes, r.x(1), r.g)
+                               : conv_input_as(r.wanted_shape(), r.node.attributes, r.x(0), r.g);
+        },
+    .reads = {reads_second, reads_first},
+    .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(*inputs[0], result); },
+};
+
+constexpr Op conv_transpose_op{
+    .name = "conv_transpose",
+    .notation = {.form = Form::linear, .settings = sliding_settings},
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_float_type(result.dtype, [&]<class T>(T) { convolve_back<T>(result, inputs); });
+        },
+    .derivative =
+        [](const Rule& r) {
+          return r.wanted == 0 ? conv_as(r.wanted_shape(), r.node.attributes, r.g, r.x(1))
+                               : apply_as<conv_weight_op>(r.wanted_shape(), r.node.attributes, r.x(0), r.g);
+        },
+    .reads = {reads_second, reads_first},
+    .arithmetic = [](const Node&, Inputs inputs) { return convolution_arithmetic(*inputs[0], *inputs[1]); },
+};
+
+constexpr PatchKernel conv_by_images{
+    .applies = [](const Node&, Inputs) { return true; },
+    .run =
+        [](const Node& result, Inputs inputs, const void*, const kernels::Epilogue* epilogue) {
+          with_float_type(result.dtype, [&]<class T>(T) { convolve<T>(result, inputs, epilogue); });
+        },
+};
+
+// A third input is the bias, which is added while each image is in cache.
+constexpr Op conv_op{
+    .name = "conv",
+    .notation = {.settings = sliding_settings},
+    .kernel = [](const Node& result, Inputs inputs) { conv_by_images.run(result, inputs, nullptr, nullptr); },
+    .derivative =
+        [](const Rule& r) {
+          if (r.wanted == 2) return sum(r.g, {0, 2, 3});
+          return r.wanted == 0 ? conv_input_as(r.wanted_shape(), r.node.attributes, r.g, r.x(1))
+                               : apply_as<conv_weight_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(0));
+        },
+    .reads = {reads_second, reads_first},
+    .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(result, *inputs[1]); },
+    .by_patches = &conv_by_images,
+};
+
+Tensor conv_as(const Shape& shape, const Attributes& sliding, const Tensor& x, const Tensor& w) {
+  return apply_as<conv_op>(shape, sliding, x, w);
+}
+Tensor conv_input_as(const Shape& shape, const Attributes& sliding, const Tensor& y, const Tensor& w) {
+  return apply_as<conv_transpose_op>(shape, sliding, y, w);
+}
+
+Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (extra[i] >= sliding.stride[i])
+      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i]);
+    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
+                                std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
+    if (image[2 + i] == 0 || padded <= 2 * sliding.padding[i])
+      fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
+    image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});
+  }
+  return image;
+}
+
+Tensor any_convolution(std::string_view caller, std::size_t axes, bool transposed, const Tensor& x,
+                       const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  const SlidingCall call(caller, axes);
+  const std::array parts{
+      call.as_image(x, "batch, channels"),
+      call.as_image(weight, transposed ? "channels, outputs / groups" : "outputs, channels / groups"), bias};
+  const std::span given(parts.data(), bias.defined() ? 3 : 2);
+  const DType dtype = common_dtype(given, Domain::floats, caller);
+  const Shape image = parts[0].shape(), w = parts[1].shape();
+  const std::int64_t groups = options.groups;
+  if (groups < 1 || groups > UINT32_MAX || w[0] % groups != 0)
+    fail(caller, "groups = ", groups, " does not divide the first axis of the weight ", node_of(weight));
+  if (image[1] != (transposed ? w[0] : w[1] * groups))
+    fail(caller, "the channels of ", node_of(x), " do not fit the weight ", node_of(weight), " with groups = ", groups);
+  const std::int64_t outputs = transposed ? w[1] * groups : w[0];
+  if (bias.defined() && bias.shape() != Shape{outputs})
+    fail(caller, "the bias must be ", Shape{outputs}, ", but is ", node_of(bias));
+  const Sliding sliding{call.setting("the kernel's size", {axes == 1 ? w[3] : w[2], w[3]}, 1),
+                        call.setting("stride", options.stride, 1), call.setting("padding", options.padding, 0),
+                        call.setting("dilation", options.dilation, 1), static_cast<std::uint32_t>(groups)};
+  const Sliding::Pair extra = call.setting("output_padding", options.output_padding, 0);
+  if (!transposed && extra != Sliding::Pair{}) fail(caller, "output_padding is only for a transposed convolution");
+
+  Shape shape = transposed ? transposed_extents(image, sliding, extra, caller) : call.windows_in(x, image, sliding);
+  shape.set(1, outputs);
+  if (!transposed) return call.from_image(run_converted(use<conv_op>(), given, dtype, Attributes::of(sliding), &shape));
+  const Tensor y = conv_input_as(shape, Attributes::of(sliding), parts[0].to(dtype), parts[1].to(dtype));
+  return call.from_image(bias.defined() ? y + reshape(bias, {outputs, 1, 1}) : y);
+}
+
+}  // namespace
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  return any_convolution("conv1d", 1, false, x, weight, bias, options);
+}
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  return any_convolution("conv2d", 2, false, x, weight, bias, options);
+}
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  return any_convolution("conv_transpose1d", 1, true, x, weight, bias, options);
+}
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
+  return any_convolution("conv_transpose2d", 2, true, x, weight, bias, options);
+}
+
+}  // namespace pullback

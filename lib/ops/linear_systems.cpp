@@ -1,0 +1,172 @@
+// Small linear systems. Both kernels work in f64, and run at once because they may refuse a matrix.
+#include <cmath>
+
+#include "core/failure.hpp"
+#include "core/layout.hpp"
+#include "ops/promotion.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// One matrix of a batch, as doubles.
+class Dense {
+ public:
+  Dense(const Node& node, const Adjacent& elements, std::int64_t index)
+      : rows(node.shape[-2]), columns(node.shape[-1]), values_(rows * columns) {
+    with_float_type(node.dtype, [&]<class T>(T) {
+      std::copy_n(elements.elements<T>() + index * rows * columns, rows * columns, values_.data());
+    });
+  }
+
+  double& operator()(std::int64_t row, std::int64_t column) const { return values_[row * columns + column]; }
+
+  void store(const Node& result, std::int64_t index) const {
+    with_float_type(result.dtype, [&]<class T>(T) {
+      std::copy_n(values_.data(), rows * columns, result.elements<T>() + index * rows * columns);
+    });
+  }
+
+  void swap_rows(std::int64_t a, std::int64_t b) const {
+    for (std::int64_t j = 0; j < columns; ++j) std::swap((*this)(a, j), (*this)(b, j));
+  }
+
+  void subtract_row(std::int64_t row, double factor, std::int64_t other, std::int64_t first_column = 0) const {
+    for (std::int64_t j = first_column; j < columns; ++j) (*this)(row, j) -= factor * (*this)(other, j);
+  }
+
+  const std::int64_t rows, columns;
+
+ private:
+  kernels::Scratch<double> values_;
+};
+
+/// Gaussian elimination with partial pivoting. A pivot counts as 0 when it is no more than the rounding of what was
+/// subtracted to make it, so a matrix that is only badly scaled is still solved. NaN passes through.
+bool eliminate(const Dense& a, const Dense& b) {
+  const std::int64_t n = a.rows;
+  for (std::int64_t k = 0; k < n; ++k) {
+    std::int64_t best = k;
+    for (std::int64_t i = k + 1; i < n; ++i) best = std::abs(a(i, k)) > std::abs(a(best, k)) ? i : best;
+    a.swap_rows(k, best);
+    b.swap_rows(k, best);
+    double subtracted = 0;
+    for (std::int64_t j = 0; j < k; ++j) subtracted += std::abs(a(k, j) * a(j, k));
+    if (std::abs(a(k, k)) <= 0x1p-51 * subtracted) return false;
+    for (std::int64_t i = k + 1; i < n; ++i) {
+      a(i, k) /= a(k, k);
+      a.subtract_row(i, a(i, k), k, k + 1);
+      b.subtract_row(i, a(i, k), k);
+    }
+  }
+  for (std::int64_t k = n; k-- > 0;) {
+    for (std::int64_t j = 0; j < b.columns; ++j) b(k, j) /= a(k, k);
+    for (std::int64_t i = 0; i < k; ++i) b.subtract_row(i, a(i, k), k);
+  }
+  return true;
+}
+
+std::string matrix_name(const Node& node, std::int64_t index) {
+  return node.rank() == 2 ? describe(node) : sentence("matrix ", index, " of ", node);
+}
+
+// For X = A⁻¹B: ∂B = A⁻ᵀ G and ∂A = −∂B Xᵀ.
+constexpr Op solve_op{
+    .name = "solve",
+    .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const Adjacent left(*inputs[0]), right(*inputs[1]);
+          for (std::int64_t i = 0; i < extent_product(result, 0, result.rank() - 2); ++i) {
+            const Dense a(*inputs[0], left, i), b(*inputs[1], right, i);
+            if (!eliminate(a, b)) fail("solve", matrix_name(*inputs[0], i), " is singular");
+            b.store(result, i);
+          }
+        },
+    .derivative =
+        [](const Rule& r) {
+          if (r.shared.empty()) r.shared.push_back(solve(transpose(r.x()), r.g));
+          return r.wanted == 1 ? r.shared[0] : -matmul(r.shared[0], transpose(r.y()));
+        },
+    .reads = {reads_first | reads_result, reads_first},
+    .immediate = true,
+};
+
+/// In place. Returns what is wrong with the matrix, if anything.
+std::string factorise(const Dense& a) {
+  for (std::int64_t j = 0; j < a.rows; ++j) {
+    for (std::int64_t i = j + 1; i < a.rows; ++i) {
+      // Finite differences move one element at a time, so they are let through.
+      if (!modes.checking && std::abs(a(i, j) - a(j, i)) > 1e-3 * std::sqrt(std::abs(a(i, i) * a(j, j)))) {
+        return sentence("is not symmetric: ", a(i, j), " at ", Shape{i, j}, " faces ", a(j, i));
+      }
+      a(i, j) = (a(i, j) + std::exchange(a(j, i), 0)) / 2;
+    }
+  }
+  for (std::int64_t i = 0; i < a.rows; ++i) {
+    for (std::int64_t j = 0; j <= i; ++j) {
+      for (std::int64_t k = 0; k < j; ++k) a(i, j) -= a(i, k) * a(j, k);
+      if (i == j && a(i, i) <= 0) return sentence("is not positive definite: pivot ", i, " is ", a(i, i));
+      a(i, j) = i == j ? std::sqrt(a(i, i)) : a(i, j) / a(j, j);
+    }
+  }
+  return "";
+}
+
+// Murray, 2016: with Φ keeping the lower triangle and half the diagonal, ∂A is the symmetric part of L⁻ᵀ Φ(Lᵀ G) L⁻¹.
+constexpr Op cholesky_op{
+    .name = "cholesky",
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const Adjacent elements(*inputs[0]);
+          for (std::int64_t i = 0; i < extent_product(result, 0, result.rank() - 2); ++i) {
+            const Dense a(*inputs[0], elements, i);
+            if (const std::string fault = factorise(a); !fault.empty())
+              fail("cholesky", matrix_name(*inputs[0], i), " ", fault);
+            a.store(result, i);
+          }
+        },
+    .derivative =
+        [](const Rule& r) {
+          const Tensor places = arange(r.node.shape[-1], r.node.dtype);
+          const Tensor upper = transpose(r.y());
+          const Tensor lower_half = (1 + sign(reshape(places, {places.size(), 1}) - places)) / 2;
+          const Tensor inner = solve(upper, transpose(solve(upper, lower_half * matmul(upper, r.g))));
+          return (inner + transpose(inner)) / 2;
+        },
+    .reads = {reads_result},
+    .immediate = true,
+};
+
+const Node& checked_square(const Tensor& a, std::string_view caller) {
+  const Node& node = node_of(a, caller);
+  if (node.rank() < 2 || node.shape[-1] != node.shape[-2]) fail(caller, "needs square matrices, but got ", node);
+  return node;
+}
+
+}  // namespace
+
+Tensor solve(const Tensor& a, const Tensor& b) {
+  const Node& left = checked_square(a, "solve");
+  const Node& right = node_of(b, "solve");
+  if (right.rank() == 0 || right.shape[right.rank() == 1 ? -1 : -2] != left.shape[-1])
+    fail("solve", "the numbers of rows differ: ", left, " and ", right);
+  if (right.rank() == 1)
+    return reshape(solve(a, reshape(b, {right.size, 1})), std::vector(left.shape.begin(), left.shape.end() - 1));
+  Shape shape = left.shape;
+  shape.set(-1, right.shape[-1]);
+  if (!broadcast_into(shape, right.shape)) fail("solve", "batch axes do not broadcast: ", left, " and ", right);
+  const Tensor targets = broadcast_to(b, shape);
+  shape.set(-1, left.shape[-1]);
+  return apply_promoted<solve_op>({}, broadcast_to(a, shape), targets);
+}
+
+Tensor cholesky(const Tensor& a) {
+  checked_square(a, "cholesky");
+  return apply_promoted<cholesky_op>({}, a);
+}
+
+}  // namespace pullback

@@ -1,0 +1,90 @@
+// Stacking, splitting and padding, all made of slices and joins.
+#include "core/failure.hpp"
+#include "core/layout.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// A slice's gradient is as large as what it was cut from, so many pieces are cut by halves: n log n work, not n².
+void cut_at(const Tensor& x, std::size_t axis, std::span<const std::int64_t> bounds, std::vector<Tensor>& pieces) {
+  const auto part = [&](std::size_t first, std::size_t last) {
+    return slice(x, axis, bounds[first] - bounds[0], bounds[last] - bounds[0]);
+  };
+  const std::size_t count = bounds.size() - 1;
+  if (count <= 4) {
+    for (std::size_t i = 0; i < count; ++i) pieces.push_back(part(i, i + 1));
+    return;
+  }
+  cut_at(part(0, count / 2), axis, bounds.first(count / 2 + 1), pieces);
+  cut_at(part(count / 2, count), axis, bounds.subspan(count / 2), pieces);
+}
+
+}  // namespace
+
+Tensor stack(const std::vector<Tensor>& parts, Index axis) {
+  if (parts.empty()) fail("stack", "needs at least one tensor");
+  const Node& first = node_of(parts[0], "stack");
+  std::vector<std::int64_t> extents(first.shape.begin(), first.shape.end());
+  const std::int64_t position = axis < 0 ? axis + std::ssize(extents) + 1 : axis.value;
+  if (position < 0 || position > std::ssize(extents)) fail("stack", "a new axis cannot go at ", axis, " in ", first);
+  extents.insert(extents.begin() + position, 1);
+  std::vector<Tensor> widened;
+  for (const Tensor& part : parts) {
+    if (node_of(part, "stack").shape != first.shape) fail("stack", "shapes differ: ", first, " and ", node_of(part));
+    widened.push_back(reshape(part, extents));
+  }
+  return concat(widened, position);
+}
+
+std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& cuts, Index axis) {
+  const Node& node = node_of(x, "split");
+  const std::size_t position = checked_axis(node, axis, "split");
+  std::vector<std::int64_t> bounds{0};
+  for (const std::int64_t cut : cuts) {
+    if (cut < bounds.back() || cut > node.extent(position))
+      fail("split", "the cut at ", cut, " is out of order, or outside axis ", position, " of ", node);
+    bounds.push_back(cut);
+  }
+  bounds.push_back(node.extent(position));
+  std::vector<Tensor> pieces;
+  cut_at(x, position, bounds, pieces);
+  return pieces;
+}
+
+std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> cuts, Index axis) {
+  return split(x, std::vector(cuts), axis);
+}
+
+std::vector<Tensor> split(const Tensor& x, Index count, Index axis) {
+  const Node& node = node_of(x, "split");
+  const std::int64_t extent = node.extent(checked_axis(node, axis, "split"));
+  if (count < 1 || extent % count != 0)
+    fail("split", "axis ", axis, " of ", node, " does not divide into ", count, " equal pieces");
+  std::vector<std::int64_t> cuts;
+  for (std::int64_t i = 1; i < count; ++i) cuts.push_back(i * (extent / count));
+  return split(x, cuts, axis);
+}
+
+Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value) {
+  const Node& node = node_of(x, "pad");
+  if (widths.size() != node.rank())
+    fail("pad", "needs a {before, after} for each axis of ", node, ", but got ", widths.size());
+  Tensor padded = x;
+  for (std::size_t axis = 0; axis < widths.size(); ++axis) {
+    const auto margin = [&](std::int64_t width) {
+      if (width < 0) fail("pad", "a width must not be negative, but is ", width);
+      Shape shape = padded.shape();
+      shape.set(axis, width);
+      return broadcast_to(full({}, value, node.dtype), shape);
+    };
+    const auto [before, after] = widths[axis];
+    if (before != 0 || after != 0) padded = concat({margin(before), padded, margin(after)}, axis);
+  }
+  return padded;
+}
+
+}  // namespace pullback

@@ -1,0 +1,109 @@
+// Max and average pooling. The backward pass finds each maximum again, so no indices are stored.
+#include "core/failure.hpp"
+#include "core/layout.hpp"
+#include "ops/promotion.hpp"
+#include "ops/sliding.hpp"
+
+namespace pullback {
+
+using namespace detail;
+using kernels::Pooling;
+
+namespace {
+
+/// The first input holds the values, and the last is the image whose maxima are followed.
+template <Pooling kind>
+void pool_planes(const Node& result, Inputs inputs, const void* /*packed*/, const kernels::Epilogue* epilogue) {
+  constexpr bool grows = kind == Pooling::place || kind == Pooling::spread_mean;
+  const kernels::Windows windows = result.attributes.as<Sliding>().over(grows ? result.shape : inputs[0]->shape,
+                                                                        grows ? inputs[0]->shape : result.shape);
+  const std::int64_t large = windows.input_size(), small = windows.output_size();
+  const std::int64_t from = grows ? small : large, to = grows ? large : small;
+  const std::int64_t planes = result.size / to, at_once = kernels::divide_up(4 * kernels::block_elements, to);
+  const Adjacent values(*inputs[0]);
+  const std::optional<Adjacent> image =
+      inputs.size() == 2 ? std::optional<Adjacent>(std::in_place, *inputs[1]) : std::nullopt;
+  with_float_type(result.dtype, [&]<class T>(T) {
+    kernels::parallel_for(planes, 0.3 * static_cast<double>(planes * large), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t plane = begin; plane < end; plane += at_once) {
+        const std::int64_t count = std::min(at_once, end - plane);
+        const T* source = values.elements<T>() + plane * from;
+        kernels::pool(kind, windows, count, source, image ? image->elements<T>() + plane * large : source,
+                      result.elements<T>() + plane * to);
+        if (epilogue != nullptr) (*epilogue)({plane * to, count * to});
+      }
+    });
+  });
+}
+
+template <Pooling kind>
+constexpr PatchKernel pool_by_planes{.applies = [](const Node&, Inputs) { return true; }, .run = pool_planes<kind>};
+
+template <Pooling kind>
+constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const Rule&), Reads reads) {
+  return {.name = name,
+          .notation = {.form = form, .settings = sliding_settings},
+          .kernel = [](const Node& result, Inputs inputs) { pool_planes<kind>(result, inputs, nullptr, nullptr); },
+          .derivative = derivative,
+          .reads = {reads},
+          .by_patches = &pool_by_planes<kind>};
+}
+
+Tensor max_pool_rule(const Rule& r);
+Tensor max_unpool_rule(const Rule& r);
+Tensor at_maxima_rule(const Rule& r);
+Tensor avg_pool_rule(const Rule& r);
+Tensor avg_unpool_rule(const Rule& r);
+
+constexpr Op max_pool_op = pooling_op<Pooling::pick>("max_pool", Form::call, max_pool_rule, reads_first);
+constexpr Op max_unpool_op = pooling_op<Pooling::place>("max_unpool", Form::linear, max_unpool_rule, reads_second);
+constexpr Op at_maxima_op = pooling_op<Pooling::pick>("at_maxima", Form::linear, at_maxima_rule, reads_second);
+constexpr Op avg_pool_op = pooling_op<Pooling::mean>("avg_pool", Form::linear, avg_pool_rule, 0);
+constexpr Op avg_unpool_op = pooling_op<Pooling::spread_mean>("avg_unpool", Form::linear, avg_unpool_rule, 0);
+
+// Where the maxima lie is flat in the image, so the image gets no gradient through the second input.
+Tensor max_pool_rule(const Rule& r) {
+  return apply_as<max_unpool_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(0));
+}
+Tensor max_unpool_rule(const Rule& r) {
+  return r.wanted == 0 ? apply_as<at_maxima_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(1)) : Tensor();
+}
+Tensor at_maxima_rule(const Rule& r) {
+  return r.wanted == 0 ? apply_as<max_unpool_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(1)) : Tensor();
+}
+Tensor avg_pool_rule(const Rule& r) { return apply_as<avg_unpool_op>(r.wanted_shape(), r.node.attributes, r.g); }
+Tensor avg_unpool_rule(const Rule& r) { return apply_as<avg_pool_op>(r.wanted_shape(), r.node.attributes, r.g); }
+
+template <const Op& op>
+Tensor any_pooling(std::string_view caller, std::size_t axes, const Tensor& x, Size2d kernel,
+                   const PoolOptions& options) {
+  const SlidingCall call(caller, axes);
+  const Tensor image = promote(call.as_image(x, "batch, channels"), Domain::floats, caller);
+  const Sliding sliding{call.setting("the kernel's size", kernel, 1),
+                        call.setting("stride", options.stride.value_or(kernel), 1),
+                        call.setting("padding", options.padding, 0),
+                        {1, 1},
+                        1};
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (2 * sliding.padding[i] > sliding.kernel[i])
+      fail(caller, "a padding of ", sliding.padding[i], " is more than half the kernel's ", sliding.kernel[i]);
+  }
+  return call.from_image(apply_as<op>(call.windows_in(x, image.shape(), sliding), Attributes::of(sliding), image));
+}
+
+}  // namespace
+
+Tensor max_pool1d(const Tensor& x, Size2d kernel, const PoolOptions& options) {
+  return any_pooling<max_pool_op>("max_pool1d", 1, x, kernel, options);
+}
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const PoolOptions& options) {
+  return any_pooling<max_pool_op>("max_pool2d", 2, x, kernel, options);
+}
+Tensor avg_pool1d(const Tensor& x, Size2d kernel, const PoolOptions& options) {
+  return any_pooling<avg_pool_op>("avg_pool1d", 1, x, kernel, options);
+}
+Tensor avg_pool2d(const Tensor& x, Size2d kernel, const PoolOptions& options) {
+  return any_pooling<avg_pool_op>("avg_pool2d", 2, x, kernel, options);
+}
+
+}  // namespace pullback

@@ -1,0 +1,166 @@
+// Minima, products, norms, spreads and running sums.
+#include <cmath>
+
+#include <numeric>
+#include "core/failure.hpp"
+#include "core/settings.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/promotion.hpp"
+#include "ops/reductions.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// Its own inverse, and never overflows.
+Tensor in_reverse_order(const Tensor& x) { return x.dtype() == boolean ? !x : x.dtype() == i64 ? -1 - x : -x; }
+
+/// Multiplies halves together. Plain products have the right derivatives at zeros, to any order, with no special case.
+Tensor product_over(const Tensor& x, const Reduction& reduction) {
+  Tensor rest = promote(x, Domain::numbers, "prod");
+  if (reduced_count(node_of(x), reduction.axes) == 0) return 1 + sum_over(rest, reduction);
+  for (std::size_t axis = 0; axis < node_of(x).rank(); ++axis) {
+    Tensor odd_ones;
+    for (std::int64_t length = rest.shape()[axis]; has_axis(reduction.axes, axis) && length > 1; length /= 2) {
+      if (length % 2 == 1) {
+        const Tensor last = slice(rest, axis, length - 1, length);
+        odd_ones = odd_ones.defined() ? odd_ones * last : last;
+      }
+      rest = slice(rest, axis, 0, length / 2) * slice(rest, axis, length / 2, length / 2 * 2);
+    }
+    if (odd_ones.defined()) rest *= odd_ones;
+  }
+  return sum_over(rest, reduction);
+}
+
+template <class T>
+double sum_of_squares(const T* row, std::int64_t length, double scale) {
+  constexpr std::int64_t lanes = 8, longest = 1024;
+  if (length > longest)
+    return sum_of_squares(row, length / 2, scale) + sum_of_squares(row + length / 2, length - length / 2, scale);
+  std::array<double, lanes> sums{};
+  std::int64_t i = 0;
+  for (; i + lanes <= length; i += lanes) {
+    for (std::int64_t lane = 0; lane < lanes; ++lane)
+      sums.data()[lane] += (row[i + lane] * scale) * (row[i + lane] * scale);
+  }
+  for (; i < length; ++i) sums[0] += (row[i] * scale) * (row[i] * scale);
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+/// Squares that overflow or underflow are summed again at another scale.
+template <class T>
+T length_of(const T* row, std::int64_t length) {
+  const double squares = sum_of_squares(row, length, 1);
+  if (squares >= 0x1p-900 && !std::isinf(squares)) return static_cast<T>(std::sqrt(squares));
+  const double scale = std::isinf(squares) ? 0x1p-600 : 0x1p600;
+  return static_cast<T>(std::sqrt(sum_of_squares(row, length, scale)) / scale);
+}
+
+// The slope is x / ‖x‖, and at 0 it is 0: the smallest subgradient.
+constexpr Op norm_op{
+    .name = "norm",
+    .notation = {.text = "‖#0‖_@", .latex = "\\lVert #0 \\rVert_@", .settings = reduction_settings},
+    .shape = reduction_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_float_type(result.dtype, [&]<class T>(T) {
+            for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
+              result.elements<T>()[i] = length_of(row, length);
+            });
+          });
+        },
+    .derivative =
+        [](const Rule& r) { return chain_both(aligned(r.g, r.node), chain_divide(r.x(), aligned(r.y(), r.node))); },
+    .reads = {reads_first | reads_result},
+};
+
+/// The mean is taken off first: the mean of the squares less the square of the mean would cancel.
+Tensor spread(const Tensor& x, const Reduction& reduction, Ddof ddof, bool root) {
+  check_not_negative(root ? "std" : "var", "ddof", static_cast<double>(ddof.count));
+  const std::int64_t count = reduced_count(node_of(x), reduction.axes);
+  const auto freedom = static_cast<double>(std::max<std::int64_t>(count - ddof.count, 0));
+  const Tensor values = is_float(x.dtype()) ? x : x.to(f64);
+  const Tensor centred = values - sum_over(values, {reduction.axes, reduction.axes}) / count;
+  return root ? apply<norm_op>(Attributes::of(reduction), centred) / std::sqrt(freedom)
+              : sum_over(square(centred), reduction) / freedom;
+}
+
+struct Running {
+  std::uint32_t axis;
+  std::uint32_t backwards;
+};
+
+template <class T, class Sum>
+void add_running(const Node& result, const Node& x) {
+  const auto [axis, backwards] = result.attributes.as<Running>();
+  const std::int64_t length = x.extent(axis), inner = extent_product(x, axis + 1, x.rank());
+  const Adjacent values(x);
+  const kernels::Scratch<Sum> sums(inner);
+  for (std::int64_t block = 0; block < result.size; block += length * inner) {
+    std::fill_n(sums.data(), inner, Sum{});
+    for (std::int64_t step = 0; step < length; ++step) {
+      const std::int64_t row = block + (backwards != 0 ? length - 1 - step : step) * inner;
+      for (std::int64_t i = 0; i < inner; ++i)
+        result.elements<T>()[row + i] = static_cast<T>(sums[i] += values.elements<T>()[row + i]);
+    }
+  }
+}
+
+constexpr Op cumsum_op{
+    .name = "cumsum",
+    .notation = {.form = Form::linear,
+                 .settings =
+                     [](const Node& node) {
+                       const auto [axis, backwards] = node.attributes.as<Running>();
+                       return sentence("axis ", axis, backwards != 0 ? " from the end" : "");
+                     }},
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          if (result.dtype == i64) return add_running<std::uint64_t, std::uint64_t>(result, *inputs[0]);
+          with_float_type(result.dtype, [&]<class T>(T) { add_running<T, double>(result, *inputs[0]); });
+        },
+    .derivative =
+        [](const Rule& r) {
+          const auto [axis, backwards] = r.node.attributes.as<Running>();
+          return apply<cumsum_op>(Attributes::of(Running{axis, 1 - backwards}), r.g);
+        },
+};
+
+}  // namespace
+
+Tensor min(const Tensor& x) { return in_reverse_order(max(in_reverse_order(x))); }
+Tensor min(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return in_reverse_order(max(in_reverse_order(x), axes, keepdims));
+}
+Tensor argmin(const Tensor& x) { return argmax(in_reverse_order(x)); }
+Tensor argmin(const Tensor& x, Index axis, Flag keepdims) { return argmax(in_reverse_order(x), axis, keepdims); }
+
+Tensor prod(const Tensor& x) { return product_over(x, reduction_of(x, "prod")); }
+Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return product_over(x, reduction_of(x, axes, keepdims, "prod"));
+}
+
+Tensor norm(const Tensor& x) { return apply_promoted<norm_op>(Attributes::of(reduction_of(x, "norm")), x); }
+Tensor norm(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return apply_promoted<norm_op>(Attributes::of(reduction_of(x, axes, keepdims, "norm")), x);
+}
+
+Tensor var(const Tensor& x, Ddof ddof) { return spread(x, reduction_of(x, "var"), ddof, false); }
+Tensor var(const Tensor& x, const Axes& axes, Flag keepdims, Ddof ddof) {
+  return spread(x, reduction_of(x, axes, keepdims, "var"), ddof, false);
+}
+Tensor std(const Tensor& x, Ddof ddof) { return spread(x, reduction_of(x, "std"), ddof, true); }
+Tensor std(const Tensor& x, const Axes& axes, Flag keepdims, Ddof ddof) {
+  return spread(x, reduction_of(x, axes, keepdims, "std"), ddof, true);
+}
+
+Tensor cumsum(const Tensor& x, Index axis) {
+  const auto position = static_cast<std::uint32_t>(checked_axis(node_of(x, "cumsum"), axis, "cumsum"));
+  return apply_promoted<cumsum_op, Domain::numbers>(Attributes::of(Running{position, 0}), x);
+}
+
+}  // namespace pullback

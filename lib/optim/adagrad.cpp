@@ -1,0 +1,51 @@
+// Adagrad (Duchi, Hazan and Singer, 2011).
+#include "core/settings.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optim/adagrad.cpp"
+#include <hwy/foreach_target.h>
+
+#include "optim/update_loop-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+struct AdagradRule : UpdateRule<AdagradRule, 1> {
+  template <class V>
+  static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p, V& squares) {
+    const V lr = c[0], decay = c[1], start = c[2], eps = c[3];
+    g = decayed(g, decay, p);
+    squares = hn::MulAdd(g, g, hn::Add(squares, start));
+    p = hn::NegMulAdd(lr, hn::Div(g, hn::Add(hn::Sqrt(squares), eps)), p);
+  }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::optim {
+
+using namespace detail;
+
+Adagrad::Adagrad(const Parameters& parameters, const AdagradOptions& options)
+    : Optimizer(parameters, options.lr, {"sum"}), options_(options) {
+  check_not_negative("Adagrad", "lr_decay", options.lr_decay);
+  check_not_negative("Adagrad", "weight_decay", options.weight_decay);
+  check_not_negative("Adagrad", "initial_accumulator_value", options.initial_accumulator_value);
+  check_not_negative("Adagrad", "eps", options.eps);
+}
+
+void Adagrad::update(Slot& slot, const Tensor& gradient) {
+  static constexpr kernels::PerTarget<UpdateLoop> loops = PULLBACK_PER_TARGET(AdagradRule::loop);
+  fused_update(loops,
+               {slot.lr / (1 + static_cast<double>(slot.steps - 1) * options_.lr_decay),
+                slot.weight_decay.value_or(options_.weight_decay),
+                slot.steps == 1 ? options_.initial_accumulator_value : 0, options_.eps},
+               slot, gradient);
+}
+
+}  // namespace pullback::optim
+#endif

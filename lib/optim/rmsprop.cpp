@@ -1,0 +1,78 @@
+// RMSprop (Tieleman and Hinton, 2012), and its centred form (Graves, 2013).
+#include "core/settings.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "optim/rmsprop.cpp"
+#include <hwy/foreach_target.h>
+
+#include "optim/update_loop-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+/// The buffers are the mean square, then the momentum and the mean if they are in use.
+template <bool has_momentum, bool is_centred>
+struct RmsPropRule : UpdateRule<RmsPropRule<has_momentum, is_centred>, 1 + has_momentum + is_centred> {
+  template <class V, class... Others>
+  static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p, V& mean_square, Others&... others) {
+    const V lr = c[0], decay = c[1], alpha = c[2], rate = c[3], eps = c[4];
+    [[maybe_unused]] const auto buffers = std::tie(others...);
+    g = decayed(g, decay, p);
+    V spread = mean_square = flush_subnormal(hn::MulAdd(hn::Mul(rate, g), g, hn::Mul(alpha, mean_square)));
+    if constexpr (is_centred) {
+      V& mean = std::get < has_momentum ? 1 : 0 > (buffers);
+      mean = flush_subnormal(hn::MulAdd(rate, hn::Sub(g, mean), mean));
+      spread = larger(hn::NegMulAdd(mean, mean, spread), splat(g, 0));  // Rounding could take it below 0.
+    }
+    V direction = hn::Div(g, hn::Add(hn::Sqrt(spread), eps));
+    if constexpr (has_momentum)
+      direction = std::get<0>(buffers) = flush_subnormal(hn::MulAdd(c[5], std::get<0>(buffers), direction));
+    p = hn::NegMulAdd(lr, direction, p);
+  }
+};
+
+template <int variant>
+using RmsPropVariant = RmsPropRule<variant % 2 == 1, variant / 2 == 1>;
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback::optim {
+
+using namespace detail;
+
+namespace {
+
+std::vector<std::string> buffer_names(const RmsPropOptions& options) {
+  std::vector<std::string> names{"square_avg"};
+  if (options.momentum != 0) names.emplace_back("momentum_buffer");
+  if (options.centered) names.emplace_back("grad_avg");
+  return names;
+}
+
+template <int variant>
+constexpr kernels::PerTarget<UpdateLoop> loops_of = PULLBACK_PER_TARGET(RmsPropVariant<variant>::loop);
+
+}  // namespace
+
+RmsProp::RmsProp(const Parameters& parameters, const RmsPropOptions& options)
+    : Optimizer(parameters, options.lr, buffer_names(options)), options_(options) {
+  check_below_one("RmsProp", "alpha", options.alpha);
+  check_not_negative("RmsProp", "eps", options.eps);
+  check_not_negative("RmsProp", "weight_decay", options.weight_decay);
+  check_not_negative("RmsProp", "momentum", options.momentum);
+}
+
+void RmsProp::update(Slot& slot, const Tensor& gradient) {
+  static constexpr std::array variants{loops_of<0>, loops_of<1>, loops_of<2>, loops_of<3>};
+  fused_update(variants[(options_.momentum != 0 ? 1 : 0) + (options_.centered ? 2 : 0)],
+               {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.alpha, 1 - options_.alpha,
+                options_.eps, options_.momentum},
+               slot, gradient);
+}
+
+}  // namespace pullback::optim
+#endif

@@ -1,0 +1,33 @@
+// Classifies Fashion-MNIST with two convolutions and a linear layer.
+//
+//   fashion_conv [FOLDER]    the folder of the four IDX files; by default, where dataset-fashion-mnist installs them
+#include "fashion_data.hpp"
+
+namespace nn = pb::nn;
+
+int main(int argc, char** argv) try {
+  const std::string folder = argc > 1 ? argv[1] : fashion_folder;
+  const pb::Dataset training = read_fashion(folder + "/train");
+
+  pb::Rng rng{1};
+  nn::Sequential network;
+  for (const auto& [inputs, outputs] : {std::pair{1, 16}, {16, 32}}) {
+    network.append(nn::Conv2d(inputs, outputs, 3, rng, {.padding = 1}));
+    network.append(pb::relu);
+    network.append(nn::MaxPool2d(2));
+  }
+  network.append(nn::flatten);
+  network.append(nn::Linear(32 * 7 * 7, 10, rng));
+
+  pb::optim::Adam adam(network.parameters());
+  const auto loss_of = [&](const pb::Tensor& images, const pb::Tensor& labels) {
+    return pb::cross_entropy(network(images), labels);
+  };
+  const pb::History history = pb::fit(loss_of, training, adam, {.batching = pb::Batching::mini_batch(64), .epochs = 3});
+
+  std::printf("trained in %.1f s\n", history.epochs.back().seconds);
+  print_accuracy(network, read_fashion(folder + "/t10k"));
+} catch (const pb::Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
