@@ -8,6 +8,8 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 option(PULLBACK_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
+option(PULLBACK_ONNX "Build the ONNX export, pullback::onnx" OFF)
+option(PULLBACK_MPI "Build training under mpirun, pullback::mpi" OFF)
 option(PULLBACK_WERROR "Treat warnings as errors" OFF)
 set(PULLBACK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

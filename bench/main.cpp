@@ -12,6 +12,15 @@
 namespace bench {
 namespace {
 
+/// In one step, of the ops that do more than one operation for each element that they touch.
+double product_arithmetic(const Workload& workload) {
+  Inputs inputs;
+  double total = 0;
+  for (const auto& event : pb::profile(workload.make(inputs), 1).events)
+    total += event.arithmetic > event.bytes / 4 ? event.arithmetic : 0;
+  return total;
+}
+
 /// Three steps, so that the update is compared too. Each result is reduced to the sum of its magnitudes.
 void export_workloads(const std::string& folder) {
   for (const Workload& workload : workloads()) {
@@ -19,6 +28,7 @@ void export_workloads(const std::string& folder) {
     const Step step = workload.make(inputs);
     std::ofstream results(folder + '/' + workload.name + ".results");
     results.precision(17);
+    std::ofstream(folder + '/' + workload.name + ".arithmetic") << product_arithmetic(workload);
     for (int i = 0; i < 3; ++i) {
       for (const pb::Tensor& result : step()) {
         if (result.defined()) results << pb::sum(pb::abs(result)).item() << '\n';

@@ -24,26 +24,42 @@ file(GLOB sources CONFIGURE_DEPENDS
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+# A project that includes this one and sets no build type would otherwise get kernels that are many times slower.
+target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)
 # Every op touches thread-local state and calls across files, so neither may go through the dynamic linker.
 target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition -ftls-model=initial-exec)
 
 # Every op passes through these three folders, and gains when they are inlined into one another.
 pullback_compile_by_folder(pullback_objects "core|ops|autodiff" ${sources})
 
-add_library(pullback $<TARGET_OBJECTS:pullback_objects>)
-add_library(pullback::pullback ALIAS pullback)
-target_include_directories(pullback PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_compile_features(pullback PUBLIC cxx_std_20)
-target_link_libraries(pullback PRIVATE ${links})
-set_target_properties(pullback PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Makes a library that users link to as pullback::ALIAS.
+function(pullback_library name alias)
+  add_library(${name} ${ARGN})
+  add_library(pullback::${alias} ALIAS ${name})
+  target_include_directories(${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} POSITION_INDEPENDENT_CODE ON INSTALL_RPATH $ORIGIN
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  # Each has its own file of targets, so that a user needs only the dependencies of the components asked for.
+  install(TARGETS ${name} EXPORT ${name}-targets)
+  install(EXPORT ${name}-targets NAMESPACE pullback:: DESTINATION ${package_dir})
+endfunction()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
-install(TARGETS pullback EXPORT pullback-targets)
-install(DIRECTORY ../include/pullback TYPE INCLUDE)
-install(EXPORT pullback-targets NAMESPACE pullback:: DESTINATION ${package_dir})
-configure_package_config_file(cmake/pullback-config.cmake.in pullback-config.cmake INSTALL_DESTINATION ${package_dir})
-write_basic_package_version_file(pullback-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/dependencies.cmake ${CMAKE_CURRENT_BINARY_DIR}/pullback-config.cmake
-  ${CMAKE_CURRENT_BINARY_DIR}/pullback-config-version.cmake DESTINATION ${package_dir})
+pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
+target_link_libraries(pullback PRIVATE ${links})
+
+if(PULLBACK_ONNX)
+  include(cmake/onnx_dependencies.cmake)
+  pullback_library(pullback_onnx onnx onnx/export.cpp onnx/trace.cpp)
+  target_link_libraries(pullback_onnx PUBLIC pullback PRIVATE onnx_proto $<BUILD_INTERFACE:pullback_private>)
+endif()
+
+if(PULLBACK_MPI)
+  include(cmake/mpi_dependencies.cmake)
+  pullback_library(pullback_mpi mpi mpi/world.cpp)
+  target_link_libraries(pullback_mpi PUBLIC pullback PRIVATE MPI::MPI_CXX)
+endif()
+
+include(cmake/package.cmake)

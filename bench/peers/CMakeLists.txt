@@ -1,4 +1,4 @@
-# The workloads in libtorch: a project of its own, so that Pullback's build never sees libtorch.
+# The workloads in libtorch and by hand: a project of its own, so that Pullback's build never sees either.
 cmake_minimum_required(VERSION 3.22)
 project(libtorch_bench LANGUAGES CXX)
 
@@ -10,3 +10,9 @@ target_include_directories(libtorch_bench SYSTEM PRIVATE
   ${TORCH_PREFIX}/include ${TORCH_PREFIX}/include/torch/csrc/api/include)
 target_link_directories(libtorch_bench PRIVATE ${TORCH_PREFIX}/lib)
 target_link_libraries(libtorch_bench PRIVATE torch_cpu c10 benchmark::benchmark)
+
+find_package(Eigen3 REQUIRED)
+add_executable(floors floors.cpp)
+target_compile_features(floors PRIVATE cxx_std_20)
+target_compile_options(floors PRIVATE -march=native)
+target_link_libraries(floors PRIVATE Eigen3::Eigen benchmark::benchmark)

@@ -41,6 +41,29 @@ def rnn(p: Parameters, x: Array, y: Array) -> Array:
     return squared_loss(h @ v + c, y)
 
 
+def conv(p: Parameters, x: Array, y: Array) -> Array:
+    x = x.transpose(0, 2, 3, 1)
+    for kernel, bias in (p[0:2], p[2:4]):
+        x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "OIHW", "NHWC")) + bias
+        x = jax.lax.reduce_window(jax.nn.relu(x), -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    return cross_entropy(x.transpose(0, 3, 1, 2).reshape(64, -1) @ p[4] + p[5], y)
+
+
+def transformer(p: Parameters, x: Array, y: Array) -> Array:
+    def linear(h: Array, weight: Array, bias: Array) -> Array:
+        return h @ weight.T + bias
+
+    def norm(h: Array, weight: Array, bias: Array) -> Array:
+        return (h - h.mean(-1, keepdims=True)) * jax.lax.rsqrt(h.var(-1, keepdims=True) + 1e-5) * weight + bias
+
+    h = p[0][x] + p[1]
+    for b in (p[2:14], p[14:26]):
+        q, k, v = linear(norm(h, *b[8:10]), *b[0:2]).reshape(16, 64, 3, 4, 16).transpose(2, 0, 1, 3, 4)
+        h += linear(jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(16, 64, 64), *b[2:4])
+        h += linear(jax.nn.gelu(linear(norm(h, *b[10:12]), *b[4:6]), approximate=False), *b[6:8])
+    return cross_entropy(linear(norm(h, *p[26:28]), *p[28:30]).reshape(-1, 256), y)
+
+
 def sgd(lr: float) -> Update:
     return lambda state, gradients: ([p - lr * g for p, g in zip(state[0], gradients)],)
 
@@ -92,7 +115,7 @@ def main() -> None:
     elif harness.WORKLOAD == "rnn":
         descend(rnn, sgd(0.01), x, y, parameters)
     else:
-        descend(classifier, adam, x, y, parameters)
+        descend({"conv": conv, "transformer": transformer}.get(harness.WORKLOAD, classifier), adam, x, y, parameters)
 
 
 main()

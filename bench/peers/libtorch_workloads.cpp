@@ -1,15 +1,7 @@
 // The workloads in libtorch's C++ API.
-//
-//   libtorch_bench FOLDER WORKLOAD THREADS [benchmark flags]
-//
-// FOLDER holds what `pullback_bench --export` wrote. The first three steps' results go into the report's context.
-#include <benchmark/benchmark.h>
 #include <torch/torch.h>
 
-#include <fstream>
-#include <sstream>
-
-#include "../resident_memory.hpp"
+#include "workload_files.hpp"
 
 namespace {
 
@@ -17,19 +9,12 @@ using torch::Tensor;
 using Results = std::vector<Tensor>;
 using Step = std::function<Results()>;
 
-/// In the order that Pullback made them: the data first, then the parameters.
 std::vector<Tensor> read_inputs(const std::string& prefix) {
   std::vector<Tensor> tensors;
-  std::ifstream index(prefix + ".txt");
-  for (std::string line, name, dtype; std::getline(index, line);) {
-    std::istringstream fields(line);
-    fields >> name >> dtype;
-    const std::vector<std::int64_t> shape(std::istream_iterator<std::int64_t>(fields), {});
-    const Tensor& tensor = tensors.emplace_back(torch::empty(shape, dtype == "f32"   ? torch::kFloat
-                                                                    : dtype == "f64" ? torch::kDouble
-                                                                                     : torch::kLong));
-    std::ifstream(prefix + '.' + name, std::ios::binary)
-        .read(static_cast<char*>(tensor.data_ptr()), static_cast<std::streamsize>(tensor.nbytes()));
+  for (const bench::InputFile& file : bench::input_files(prefix)) {
+    const auto dtype = file.dtype == "f32" ? torch::kFloat : file.dtype == "f64" ? torch::kDouble : torch::kLong;
+    const Tensor& tensor = tensors.emplace_back(torch::empty(file.shape, dtype));
+    file.read_into(tensor.data_ptr(), tensor.nbytes());
   }
   return tensors;
 }
@@ -88,6 +73,13 @@ Step make_step(const std::string& workload, const std::vector<Tensor>& inputs) {
       return squared_loss(torch::addmm(p[4], h, p[3]), y);
     });
   }
+  if (workload == "conv") {
+    return descend<torch::optim::Adam>(p, 1e-3, [=] {
+      Tensor h = x;
+      for (std::size_t i = 0; i < 4; i += 2) h = torch::max_pool2d(torch::conv2d(h, p[i], p[i + 1], 1, 1).relu(), 2);
+      return torch::nn::functional::cross_entropy(torch::addmm(p[5], h.flatten(1), p[4]), y);
+    });
+  }
   return descend<torch::optim::Adam>(p, 1e-3, [=] {
     Tensor output = torch::addmm(p[1], x, p[0]);
     for (std::size_t i = 2; i < p.size(); i += 2) output = torch::addmm(p[i + 1], output.tanh(), p[i]);
@@ -105,18 +97,5 @@ int main(int argc, char** argv) {
   const bench::PeakGrowth growth;
   const Step step = make_step(workload, read_inputs(argv[1] + ('/' + workload)));
 
-  std::ostringstream results;
-  results.precision(17);
-  for (int i = 0; i < 3; ++i) {
-    for (const Tensor& result : step()) results << result.abs().sum().item<double>() << ' ';
-  }
-  benchmark::AddCustomContext("results", results.str());
-  benchmark::RegisterBenchmark(workload.c_str(),
-                               [&](benchmark::State& state) {
-                                 for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(step());
-                                 state.counters["peak_MB"] = growth.megabytes();
-                               })
-      ->UseRealTime()
-      ->Unit(benchmark::kMicrosecond);
-  benchmark::RunSpecifiedBenchmarks();
+  bench::report(growth, step, [](const Tensor& result) { return result.abs().sum().item<double>(); });
 }

@@ -5,10 +5,12 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <pullback/checkpoint.hpp>
 #include <pullback/dataset.hpp>
 #include <pullback/history.hpp>
 #include <pullback/optim.hpp>
 #include <pullback/schedules.hpp>
+#include <pullback/team.hpp>
 #include <span>
 #include <utility>
 
@@ -37,11 +39,20 @@ class Callback {
           }
         }) {}
 
+  explicit operator bool() const { return static_cast<bool>(function_); }
+
   /// Whether to go on.
   bool operator()(const Event& event) const { return !function_ || function_(event); }
 
  private:
   std::function<bool(const Event&)> function_;
+};
+
+/// Where and when `fit` saves.
+struct CheckpointOptions {
+  /// If this file exists, training goes on from it. It is saved after each epoch, and when a callback stops training.
+  std::string path{};
+  std::int64_t every_steps = 0;  ///< If positive, it is also saved after every so many steps.
 };
 
 /// Options of `fit`.
@@ -63,6 +74,15 @@ struct FitOptions {
   Callback<Epoch> on_epoch{};
   bool progress = true;  ///< On standard error: a bar on a terminal, else a few plain lines.
   bool compile = true;   ///< Runs the loss and its gradients as `compile` would. The bits are the same.
+
+  CheckpointOptions checkpoint{};
+  bool keep_best = false;  ///< End with the weights of the epoch that had the lowest validation loss.
+  /// Each step's batch is shared among its members. They start from rank 0's state, and only rank 0 prints and saves.
+  /// Every member must have the whole dataset. An error on any of them ends them all.
+  Team* team = nullptr;
+  /// For the three above: the module whose buffers and dropout the loss uses. Leaving it out is then an error.
+  const nn::Module* model = nullptr;
+  std::vector<Rng*> generators{};  ///< Any of your own that the loss draws from, for checkpoints.
 };
 
 namespace detail {

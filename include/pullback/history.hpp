@@ -25,6 +25,7 @@ enum class Stop { epochs, tolerance, callback };
 struct History {
   std::vector<Epoch> epochs;
   Stop stop = Stop::epochs;
+  std::int64_t best_epoch = 0;  ///< The number of the one with the lowest validation loss, or 0 if there is none.
 
   /// A header, then one row for each epoch.
   std::string csv() const;

@@ -1,5 +1,5 @@
 /// @file
-/// Reading data files. Every error names the path and the cause.
+/// Reading and writing data files. Every error names the path and the cause.
 #pragma once
 
 #include <map>
@@ -45,5 +45,16 @@ Table read_csv(const std::string& path, const CsvOptions& options = {});
 /// Reads an IDX file, the format of MNIST, plain or gzipped. Integers are read as i64 unless `dtype` is given.
 /// A file may unpack to 8 GiB.
 Tensor read_idx(const std::string& path, std::optional<DType> dtype = {});
+
+/// Reads NumPy's .npy, versions 1 to 3, in either byte order and either memory order. Integers become i64 and f16
+/// becomes f32. Objects, text, complex numbers and records are refused. A file may hold 8 GiB.
+Tensor read_npy(const std::string& path);
+
+/// Like every writer here, it replaces an old file only once the new one is whole.
+void write_npy(const std::string& path, const Tensor& tensor);
+
+/// Integers become i64, and f16 and bf16 become f32. A file may hold 8 GiB, and its header 100,000,000 bytes.
+std::map<std::string, Tensor> read_safetensors(const std::string& path);
+void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors);
 
 }  // namespace pullback::io

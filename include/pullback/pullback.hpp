@@ -4,6 +4,7 @@
 
 #include <pullback/autodiff.hpp>
 #include <pullback/check.hpp>
+#include <pullback/checkpoint.hpp>
 #include <pullback/compile.hpp>
 #include <pullback/creation.hpp>
 #include <pullback/custom_op.hpp>
@@ -32,4 +33,5 @@
 #include <pullback/runtime.hpp>
 #include <pullback/schedules.hpp>
 #include <pullback/shape.hpp>
+#include <pullback/team.hpp>
 #include <pullback/tensor.hpp>

@@ -9,6 +9,7 @@
 #include "core/failure.hpp"
 #include "core/node.hpp"
 #include "core/notation.hpp"
+#include "core/onnx_writer.hpp"
 #include "core/recorder.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/pointwise.hpp"
@@ -104,6 +105,8 @@ struct Op {
 
   /// The kernel runs a user's code or may throw, so it is never put off.
   bool immediate = false;
+
+  OnnxExport onnx{};
 };
 
 inline bool is_pointwise(const Op& op) { return op.loops.back() != nullptr; }
@@ -127,6 +130,8 @@ struct Modes {
   bool evaluating = false;  ///< Every module acts as after `eval()`.
   Recorder* recorder = nullptr;
   SampleTask* sample = nullptr;
+  /// If set, the only buffers and generators that may change, by address. Training that is saved must know them all.
+  const std::vector<const void*>* known_state = nullptr;
   std::uint64_t rank = 0;  ///< Of this process, among those that train together.
 };
 

@@ -63,17 +63,11 @@ void Derivation::differentiate() {
 }
 
 void Derivation::record(Node& result, Inputs inputs) {
-  result.pending = Node::symbolic;
-  if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
-  if (result.input_count == 0) link(result, inputs, 0);  // Notations look at the inputs of untracked results too.
-
+  leave_symbolic(result, inputs);
   Value value{.tensor = *Borrowed(&result)};
   for (Node* input : inputs) value.inputs.push_back(find_or_add(*input));
-  if (const auto expansion = result.op->notation.expansion) {
-    const NoGrad no_grad;
-    std::vector<Tensor> operands;
-    for (Node* input : inputs) operands.push_back(*Borrowed(input));
-    value.inputs = {find_or_add(node_of(expansion(result, operands)))};
+  if (result.op->notation.expansion != nullptr) {
+    value.inputs = {find_or_add(node_of(expanded(result, inputs)))};
     value.fused = true;
   }
   add(std::move(value));

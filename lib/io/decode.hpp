@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/node.hpp"
+#include "io/file.hpp"
 
 namespace pullback::detail {
 
@@ -30,5 +31,22 @@ Tensor decode(const char* bytes, std::endian order, const Shape& shape) {
   }
   return result;
 }
+
+/// A type of element as NumPy writes it, such as f4: 'f', 'i', 'u' or 'b', and here also 'B' for bfloat16.
+struct StoredType {
+  char kind;
+  std::size_t width;
+
+  bool is_known() const;
+};
+
+StoredType stored_type_of(DType dtype);
+
+/// `bytes` must be exactly the elements of `shape`. `what` is what an error calls them.
+Tensor decode_checked(const FileContext& file, std::string_view what, std::string_view bytes, StoredType type,
+                      std::endian order, const Shape& shape);
+
+/// Adds the elements to `bytes`: row-major and little-endian.
+void append_elements(const Tensor& tensor, std::string& bytes, std::string_view caller);
 
 }  // namespace pullback::detail

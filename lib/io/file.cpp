@@ -61,6 +61,11 @@ std::string read_file(const FileContext& file) {
   }
 }
 
+void check_folder(const FileContext& file) {
+  const std::filesystem::path folder = std::filesystem::path(file.path).parent_path() / ".";
+  if (access(folder.c_str(), W_OK | X_OK) != 0) refuse_with_errno(file, "create");
+}
+
 void write_file(const FileContext& file, std::string_view bytes) {
   struct stat old {};
   const bool exists = stat(file.path.c_str(), &old) == 0;

@@ -25,6 +25,9 @@ struct FileContext {
 /// Throws past `most_file_bytes`.
 std::string read_file(const FileContext& file);
 
+/// Throws unless a file can be made in the folder of the path.
+void check_folder(const FileContext& file);
+
 /// Writes a temporary file, syncs it and renames it, so a failure or a kill leaves any old file whole.
 void write_file(const FileContext& file, std::string_view bytes);
 

@@ -12,6 +12,16 @@ namespace pullback::nn {
 
 using namespace detail;
 
+namespace {
+
+void check_known(const void* state, std::string_view kind) {
+  if (modes.known_state == nullptr || std::ranges::count(*modes.known_state, state) > 0) return;
+  fail("fit", "the loss uses a module's ", kind,
+       ", which a checkpoint, .keep_best or a team must cover. Pass the whole module as .model");
+}
+
+}  // namespace
+
 Parameters Module::parameters() const {
   Parameters distinct;
   std::unordered_set<std::uint64_t> seen;
@@ -106,10 +116,12 @@ void nn::Buffer::assign(const Tensor& value) const {
     fail("assign", "a buffer's shape and dtype must stay the same: ", old.dtype, " ", old, " was given ", fresh.dtype,
          " ", fresh);
   }
+  check_known(address(), "buffer");
   *value_ = value.detach();
 }
 
 Rng Generator::next() const {
+  check_known(rng_.get(), "random generator");
   return (modes.sample != nullptr ? modes.sample->split_from(rng_) : Rng((*rng_)())).split(modes.rank);
 }
 

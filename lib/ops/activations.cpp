@@ -12,6 +12,7 @@ namespace {
 // Where exp(−x) overflows, the quotient is the right limit, 0.
 struct Sigmoid : Pointwise<Sigmoid, 1> {
   static constexpr auto name = "sigmoid";
+  static constexpr OnnxExport onnx{"Sigmoid"};
   static constexpr Notation notation{.text = "σ(#0)", .latex = "\\sigma(#0)"};
   static constexpr double cost = 0.6;
   template <class V>
@@ -24,6 +25,7 @@ struct Sigmoid : Pointwise<Sigmoid, 1> {
 
 struct Tanh : Pointwise<Tanh, 1> {
   static constexpr auto name = "tanh";
+  static constexpr OnnxExport onnx{"Tanh"};
   static constexpr Notation notation{.latex = "\\tanh(#0)"};
   static constexpr double cost = 0.7;
   template <class V>
@@ -37,6 +39,7 @@ struct Tanh : Pointwise<Tanh, 1> {
 // The slope at the kink is 0, so a unit that is exactly off stays off.
 struct Relu : Pointwise<Relu, 1> {
   static constexpr auto name = "relu";
+  static constexpr OnnxExport onnx{"Relu"};
   static constexpr Notation notation{};
   template <class V>
   static V vector(V x) {
@@ -48,6 +51,7 @@ struct Relu : Pointwise<Relu, 1> {
 
 struct Softplus : Pointwise<Softplus, 1> {
   static constexpr auto name = "softplus";
+  static constexpr OnnxExport onnx{"Softplus"};
   static constexpr Notation notation{};
   static constexpr double cost = 2;
   template <class V>
@@ -60,6 +64,9 @@ struct Softplus : Pointwise<Softplus, 1> {
 
 struct Step : Pointwise<Step, 1> {
   static constexpr auto name = "step";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.cast(w.add("GreaterOrEqual", {w.x(), w.number(0)}), w.node().dtype);
+  }};
   static constexpr Notation notation{};
   template <class V>
   static V vector(V x) {
@@ -70,6 +77,9 @@ struct Step : Pointwise<Step, 1> {
 
 struct Silu : Pointwise<Silu, 1> {
   static constexpr auto name = "silu";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Mul", {w.x(), w.add("Sigmoid", {w.x()})});
+  }};
   static constexpr Notation notation{};
   static constexpr double cost = 0.6;
   template <class V>
@@ -86,6 +96,9 @@ struct Silu : Pointwise<Silu, 1> {
 // The second operand of these two is always a constant. At the kink the slope is the left one, as for relu.
 struct LeakyRelu : Pointwise<LeakyRelu, 2> {
   static constexpr auto name = "leaky_relu";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Where", {w.add("Greater", {w.x(), w.number(0)}), w.x(), w.add("Mul", w.inputs())});
+  }};
   static constexpr Notation notation{};
   template <class V>
   static V vector(V x, V slope) {
@@ -97,6 +110,10 @@ struct LeakyRelu : Pointwise<LeakyRelu, 2> {
 
 struct Elu : Pointwise<Elu, 2> {
   static constexpr auto name = "elu";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Where",
+                 {w.add("Greater", {w.x(), w.number(0)}), w.x(), w.add("Mul", {w.x(1), w.add("Elu", {w.x()})})});
+  }};
   static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   template <class V>

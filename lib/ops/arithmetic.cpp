@@ -13,6 +13,7 @@ using Wrapping = std::uint64_t;
 
 struct Add : Pointwise<Add, 2> {
   static constexpr auto name = "add";
+  static constexpr OnnxExport onnx{"Add"};
   static constexpr Notation notation{.form = Form::sum};
   template <class V>
   static V vector(V a, V b) {
@@ -27,6 +28,7 @@ struct Add : Pointwise<Add, 2> {
 
 struct Subtract : Pointwise<Subtract, 2> {
   static constexpr auto name = "subtract";
+  static constexpr OnnxExport onnx{"Sub"};
   static constexpr Notation notation{.form = Form::difference};
   template <class V>
   static V vector(V a, V b) {
@@ -41,6 +43,7 @@ struct Subtract : Pointwise<Subtract, 2> {
 
 struct Negate : Pointwise<Negate, 1> {
   static constexpr auto name = "negate";
+  static constexpr OnnxExport onnx{"Neg"};
   static constexpr Notation notation{.form = Form::negation};
   template <class V>
   static V vector(V x) {
@@ -55,6 +58,7 @@ struct Negate : Pointwise<Negate, 1> {
 
 struct Multiply : Pointwise<Multiply, 2> {
   static constexpr auto name = "multiply";
+  static constexpr OnnxExport onnx{"Mul"};
   static constexpr Notation notation{.form = Form::product};
   template <class V>
   static V vector(V a, V b) {
@@ -71,6 +75,7 @@ struct Multiply : Pointwise<Multiply, 2> {
 // ∂(a/b)/∂b = −y/b. The form −a/b² would underflow for small b.
 struct Divide : Pointwise<Divide, 2> {
   static constexpr auto name = "divide";
+  static constexpr OnnxExport onnx{"Div"};
   static constexpr Notation notation{.form = Form::quotient};
   static constexpr double cost = 0.2;
   template <class V>
@@ -85,6 +90,7 @@ struct Divide : Pointwise<Divide, 2> {
 
 struct Square : Pointwise<Square, 1> {
   static constexpr auto name = "square";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.add("Mul", {w.x(), w.x()}); }};
   static constexpr Notation notation{.form = Form::power, .text = "#0²", .latex = "{#0}^{2}"};
   template <class V>
   static V vector(V x) {
@@ -100,6 +106,7 @@ struct Square : Pointwise<Square, 1> {
 
 struct Sqrt : Pointwise<Sqrt, 1> {
   static constexpr auto name = "sqrt";
+  static constexpr OnnxExport onnx{"Sqrt"};
   static constexpr Notation notation{.text = "√(#0)", .latex = "\\sqrt{#0}"};
   static constexpr double cost = 0.25;
   template <class V>

@@ -15,6 +15,7 @@ template <class To>
 struct Cast : Pointwise<Cast<To>, 1> {
   static constexpr DType result = dtype_of<To>;
   static constexpr auto name = std::array{"to_f32", "to_f64", "to_i64", "to_boolean"}[static_cast<std::size_t>(result)];
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.cast(w.x(), result); }};
   static constexpr Notation notation = is_float(result) ? Notation{.form = Form::identity} : Notation{};
   template <class T>
   static To element(T x) {

@@ -16,6 +16,7 @@ struct Predicate : Pointwise<Definition, arity> {
 
 struct Equal : Predicate<Equal> {
   static constexpr auto name = "equal";
+  static constexpr OnnxExport onnx{"Equal"};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 = #1", .latex = "#0 = #1"};
   template <class T>
   static bool element(T a, T b) {
@@ -25,6 +26,7 @@ struct Equal : Predicate<Equal> {
 
 struct NotEqual : Predicate<NotEqual> {
   static constexpr auto name = "not_equal";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.add("Not", {w.add("Equal", w.inputs())}); }};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 ≠ #1", .latex = "#0 \\ne #1"};
   template <class T>
   static bool element(T a, T b) {
@@ -34,6 +36,7 @@ struct NotEqual : Predicate<NotEqual> {
 
 struct Greater : Predicate<Greater> {
   static constexpr auto name = "greater";
+  static constexpr OnnxExport onnx{"Greater"};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 > #1", .latex = "#0 > #1"};
   template <class T>
   static bool element(T a, T b) {
@@ -43,6 +46,7 @@ struct Greater : Predicate<Greater> {
 
 struct GreaterEqual : Predicate<GreaterEqual> {
   static constexpr auto name = "greater_equal";
+  static constexpr OnnxExport onnx{"GreaterOrEqual"};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 ≥ #1", .latex = "#0 \\ge #1"};
   template <class T>
   static bool element(T a, T b) {
@@ -52,6 +56,7 @@ struct GreaterEqual : Predicate<GreaterEqual> {
 
 struct Not : Predicate<Not, 1> {
   static constexpr auto name = "not";
+  static constexpr OnnxExport onnx{"Not"};
   static constexpr Notation notation{};
   template <std::same_as<bool> T>
   static bool element(T x) {

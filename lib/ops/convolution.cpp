@@ -122,6 +122,19 @@ void correlate(const Node& result, Inputs inputs) {
                       result.data);
 }
 
+Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (extra[i] >= sliding.stride[i])
+      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i]);
+    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
+                                std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
+    if (image[2 + i] == 0 || padded <= 2 * sliding.padding[i])
+      fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
+    image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});
+  }
+  return image;
+}
+
 double convolution_arithmetic(const Node& y, const Node& w) {
   return 2 * static_cast<double>(y.size) * static_cast<double>(extent_product(w, 1, 4));
 }
@@ -160,6 +173,15 @@ constexpr Op conv_transpose_op{
         },
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node&, Inputs inputs) { return convolution_arithmetic(*inputs[0], *inputs[1]); },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const Shape least =
+                       transposed_extents(w.node().inputs()[0]->shape, w.node().attributes.as<Sliding>(), {}, "onnx");
+                   OnnxWriter::Settings settings = onnx_window(w.node(), true);
+                   settings.emplace_back("output_padding", OnnxWriter::Integers{w.node().shape[2] - least[2],
+                                                                                w.node().shape[3] - least[3]});
+                   return w.add("ConvTranspose", w.inputs(), settings);
+                 }},
 };
 
 constexpr PatchKernel conv_by_images{
@@ -184,6 +206,7 @@ constexpr Op conv_op{
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(result, *inputs[1]); },
     .by_patches = &conv_by_images,
+    .onnx = {.write = [](OnnxWriter& w) { return w.add("Conv", w.inputs(), onnx_window(w.node(), true)); }},
 };
 
 Tensor conv_as(const Shape& shape, const Attributes& sliding, const Tensor& x, const Tensor& w) {
@@ -191,19 +214,6 @@ Tensor conv_as(const Shape& shape, const Attributes& sliding, const Tensor& x, c
 }
 Tensor conv_input_as(const Shape& shape, const Attributes& sliding, const Tensor& y, const Tensor& w) {
   return apply_as<conv_transpose_op>(shape, sliding, y, w);
-}
-
-Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
-  for (std::size_t i = 0; i < 2; ++i) {
-    if (extra[i] >= sliding.stride[i])
-      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i]);
-    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
-                                std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
-    if (image[2 + i] == 0 || padded <= 2 * sliding.padding[i])
-      fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
-    image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});
-  }
-  return image;
 }
 
 Tensor any_convolution(std::string_view caller, std::size_t axes, bool transposed, const Tensor& x,

@@ -13,6 +13,7 @@ namespace {
 
 struct Exp : Pointwise<Exp, 1> {
   static constexpr auto name = "exp";
+  static constexpr OnnxExport onnx{"Exp"};
   static constexpr Notation notation{.latex = "\\exp(#0)"};
   static constexpr double cost = 0.5;
   template <class V>
@@ -25,6 +26,7 @@ struct Exp : Pointwise<Exp, 1> {
 
 struct Log : Pointwise<Log, 1> {
   static constexpr auto name = "log";
+  static constexpr OnnxExport onnx{"Log"};
   static constexpr Notation notation{.latex = "\\log(#0)"};
   static constexpr double cost = 1;
   template <class V>
@@ -37,6 +39,7 @@ struct Log : Pointwise<Log, 1> {
 
 struct Pow : Pointwise<Pow, 2> {
   static constexpr auto name = "pow";
+  static constexpr OnnxExport onnx{"Pow"};
   static constexpr Notation notation{.form = Form::power, .text = "#0^#1", .latex = "{#0}^{#1}"};
   static constexpr double cost = 4;
   template <class V>
@@ -56,6 +59,7 @@ struct Pow : Pointwise<Pow, 2> {
 
 struct Sin : Pointwise<Sin, 1> {
   static constexpr auto name = "sin";
+  static constexpr OnnxExport onnx{"Sin"};
   static constexpr Notation notation{.latex = "\\sin(#0)"};
   static constexpr double cost = 1;
   template <class V>
@@ -68,6 +72,7 @@ struct Sin : Pointwise<Sin, 1> {
 
 struct Cos : Pointwise<Cos, 1> {
   static constexpr auto name = "cos";
+  static constexpr OnnxExport onnx{"Cos"};
   static constexpr Notation notation{.latex = "\\cos(#0)"};
   static constexpr double cost = 1;
   template <class V>
@@ -80,6 +85,9 @@ struct Cos : Pointwise<Cos, 1> {
 
 struct Expm1 : Pointwise<Expm1, 1> {
   static constexpr auto name = "expm1";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Sub", {w.add("Exp", {w.x()}), w.number(1)});
+  }};
   static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   template <class V>
@@ -92,6 +100,9 @@ struct Expm1 : Pointwise<Expm1, 1> {
 
 struct Log1p : Pointwise<Log1p, 1> {
   static constexpr auto name = "log1p";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Log", {w.add("Add", {w.x(), w.number(1)})});
+  }};
   static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   // SLEEF's overflows for the largest x, where the 1 makes no difference.
@@ -107,6 +118,7 @@ struct Log1p : Pointwise<Log1p, 1> {
 
 struct Tan : Pointwise<Tan, 1> {
   static constexpr auto name = "tan";
+  static constexpr OnnxExport onnx{"Tan"};
   static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   template <class V>
@@ -136,6 +148,7 @@ struct Atan2 : Pointwise<Atan2, 2> {
 
 struct Erf : Pointwise<Erf, 1> {
   static constexpr auto name = "erf";
+  static constexpr OnnxExport onnx{"Erf"};
   static constexpr Notation notation{};
   static constexpr double cost = 3;
   template <class V>

@@ -38,6 +38,10 @@ HWY_INLINE V distribution(V x, [[maybe_unused]] V height) {
 
 struct Gelu : Pointwise<Gelu, 1> {
   static constexpr auto name = "gelu";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    const auto odd_part = w.add("Erf", {w.add("Div", {w.x(), w.number(std::numbers::sqrt2)})});
+    return w.add("Mul", {w.add("Mul", {w.x(), w.add("Add", {odd_part, w.number(1)})}), w.number(0.5)});
+  }};
   static constexpr Notation notation{};
   static constexpr double cost = 0.8;
   template <class V>

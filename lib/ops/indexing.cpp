@@ -20,6 +20,8 @@ std::size_t axis_of(const Node& node) { return node.attributes.as<std::size_t>()
 
 std::string axis_settings(const Node& node) { return sentence("axis ", axis_of(node)); }
 
+OnnxWriter::Settings onnx_axis(const OnnxWriter& w) { return {{"axis", static_cast<std::int64_t>(axis_of(w.node()))}}; }
+
 constexpr Op concat_op{
     .name = "concat",
     .notation = {.text = "concat(#*, @)", .latex = "\\operatorname{concat}(#*, @)", .settings = axis_settings},
@@ -55,6 +57,7 @@ constexpr Op concat_op{
             begin += r.shape(static_cast<std::size_t>(passed))[axis];
           return slice(r.g, axis, begin, begin + r.wanted_shape()[axis]);
         },
+    .onnx = {.write = [](OnnxWriter& w) { return w.add("Concat", w.inputs(), onnx_axis(w)); }},
 };
 
 /// A table seen as [outer, extent, inner], and the indices that pick along its middle axis.
@@ -117,6 +120,7 @@ constexpr Op take_op{
         },
     .derivative = [](const Rule& r) { return untake(r.g, r.x(1), r.node.attributes, r.wanted_shape()); },
     .reads = {reads_second},
+    .onnx = {.write = [](OnnxWriter& w) { return w.add("Gather", w.inputs(), onnx_axis(w)); }},
 };
 
 template <class Sum, class T>
@@ -194,6 +198,15 @@ constexpr Op one_hot_op{
             }
           });
         },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto classes =
+                       w.add("Range", {w.number(0), w.add("Squeeze", {w.integers([](const Node& node) {
+                                                            return OnnxWriter::Integers{node.shape[-1]};
+                                                          })}),
+                                       w.number(1)});
+                   return w.cast(w.add("Equal", {w.add("Unsqueeze", {w.x(), w.integer(-1)}), classes}), w.node().dtype);
+                 }},
 };
 
 }  // namespace

@@ -78,6 +78,13 @@ constexpr Op cross_entropy_op{
                        softmax(r.x(0), -1) - one_hot_unchecked(r.x(1), r.wanted_shape()[-1], r.g.dtype()));
         },
     .reads = {reads_inputs},
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto picked = w.add(
+                       "GatherElements", {w.add("LogSoftmax", {w.x()}), w.add("Unsqueeze", {w.x(1), w.integer(-1)})},
+                       {{"axis", -1}});
+                   return w.in_own_shape(w.add("Neg", {picked}));
+                 }},
 };
 
 const Node& check_same_shape(const Tensor& prediction, const Tensor& target, std::string_view caller) {

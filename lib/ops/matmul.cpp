@@ -137,6 +137,7 @@ constexpr Op matmul_op{
           return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
         },
     .by_patches = &matmul_by_patches,
+    .onnx = {"MatMul"},
 };
 
 }  // namespace

@@ -121,6 +121,14 @@ constexpr Op standardise_op{
     .kernel = standardise<centres>,
     .derivative = [](const Rule& r) { return apply<standardise_slope_op<centres>>(r.x(0), r.x(1), r.g); },
     .reads = {reads_inputs},
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto mean_of = [&](const OnnxWriter::Name& x) {
+                     return w.add("ReduceMean", {x}, {{"axes", OnnxWriter::Integers{-1}}});
+                   };
+                   const auto x = centres ? w.add("Sub", {w.x(), mean_of(w.x())}) : w.x();
+                   return w.add("Div", {x, w.add("Sqrt", {w.add("Add", {mean_of(w.add("Mul", {x, x})), w.x(1)})})});
+                 }},
 };
 
 const Tensor& checked_shape(const Tensor& given, const Shape& shape, std::string_view caller, std::string_view role) {

@@ -28,7 +28,7 @@ kernels::Loop addition_loop(DType dtype);
 void pointwise_kernel(const Node& result, Inputs inputs);
 
 /// Completes the `Op` of a definition, which is a struct with a `name`, a `notation`, and where they apply `reads`,
-/// `derivative`, `cost` and a `result` dtype. pointwise_definition-inl.hpp adds its `loops`.
+/// `derivative`, `cost`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its `loops`.
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
@@ -39,6 +39,7 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
   if constexpr (requires { Definition::result; }) op.shape = pointwise_shape_as<Definition::result>;
   if constexpr (requires { &Definition::derivative; }) op.derivative = Definition::derivative;
   if constexpr (requires { Definition::reads; }) op.reads = Definition::reads;
+  if constexpr (requires { Definition::onnx; }) op.onnx = Definition::onnx;
   if constexpr (requires { Definition::cost; }) op.element_cost = Definition::cost;
   return op;
 }

@@ -40,13 +40,23 @@ template <Pooling kind>
 constexpr PatchKernel pool_by_planes{.applies = [](const Node&, Inputs) { return true; }, .run = pool_planes<kind>};
 
 template <Pooling kind>
-constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const Rule&), Reads reads) {
+constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const Rule&), Reads reads,
+                        OnnxExport onnx = {}) {
   return {.name = name,
           .notation = {.form = form, .settings = sliding_settings},
           .kernel = [](const Node& result, Inputs inputs) { pool_planes<kind>(result, inputs, nullptr, nullptr); },
           .derivative = derivative,
           .reads = {reads},
-          .by_patches = &pool_by_planes<kind>};
+          .by_patches = &pool_by_planes<kind>,
+          .onnx = onnx};
+}
+
+OnnxWriter::Name export_max_pool(OnnxWriter& w) { return w.add("MaxPool", {w.x()}, onnx_window(w.node(), false)); }
+
+OnnxWriter::Name export_avg_pool(OnnxWriter& w) {
+  OnnxWriter::Settings settings = onnx_window(w.node(), false);
+  settings.emplace_back("count_include_pad", 1);
+  return w.add("AveragePool", {w.x()}, settings);
 }
 
 Tensor max_pool_rule(const Rule& r);
@@ -55,10 +65,12 @@ Tensor at_maxima_rule(const Rule& r);
 Tensor avg_pool_rule(const Rule& r);
 Tensor avg_unpool_rule(const Rule& r);
 
-constexpr Op max_pool_op = pooling_op<Pooling::pick>("max_pool", Form::call, max_pool_rule, reads_first);
+constexpr Op max_pool_op =
+    pooling_op<Pooling::pick>("max_pool", Form::call, max_pool_rule, reads_first, {.write = export_max_pool});
 constexpr Op max_unpool_op = pooling_op<Pooling::place>("max_unpool", Form::linear, max_unpool_rule, reads_second);
 constexpr Op at_maxima_op = pooling_op<Pooling::pick>("at_maxima", Form::linear, at_maxima_rule, reads_second);
-constexpr Op avg_pool_op = pooling_op<Pooling::mean>("avg_pool", Form::linear, avg_pool_rule, 0);
+constexpr Op avg_pool_op =
+    pooling_op<Pooling::mean>("avg_pool", Form::linear, avg_pool_rule, 0, {.write = export_avg_pool});
 constexpr Op avg_unpool_op = pooling_op<Pooling::spread_mean>("avg_unpool", Form::linear, avg_unpool_rule, 0);
 
 // Where the maxima lie is flat in the image, so the image gets no gradient through the second input.

@@ -63,6 +63,7 @@ constexpr Op sum_op{
     .kernel = sum_kernel,
     .derivative = [](const Rule& r) { return broadcast_to(aligned(r.g, r.node), r.wanted_shape()); },
     .from_block_sums = add_block_sums,
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum"); }},
 };
 
 std::int64_t divisor_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
@@ -137,6 +138,7 @@ constexpr Op max_op{
           return chain_both(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));
         },
     .reads = {reads_first | reads_result},
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceMax"); }},
 };
 
 constexpr Op argmax_op{
@@ -155,6 +157,13 @@ constexpr Op argmax_op{
             });
           });
         },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto axes = onnx_axes(w);
+                   return w.in_own_shape(axes.size() == 1
+                                             ? w.add("ArgMax", {w.x()}, {{"axis", axes[0]}})
+                                             : w.add("ArgMax", {w.add("Reshape", {w.x(), w.integer(-1)})}));
+                 }},
 };
 
 Tensor mean_over(const Tensor& x, Reduction reduction) {
@@ -194,6 +203,22 @@ std::string detail::reduction_settings(const Node& node) {
     return set == 0 ? "" : sentence(word, "[", numbers, "]");
   };
   return axes == 0 ? "none" : list("axes", axes & ~kept) + list("kept", kept);
+}
+
+OnnxWriter::Integers detail::onnx_axes(const OnnxWriter& w) {
+  OnnxWriter::Integers axes;
+  for (std::size_t axis = 0; axis < max_rank; ++axis) {
+    if (has_axis(w.node().attributes.as<Reduction>().axes, axis)) axes.push_back(static_cast<std::int64_t>(axis));
+  }
+  return axes;
+}
+
+// To ONNX no axes means all, and only its sum takes them as an input.
+OnnxWriter::Name detail::export_reduction(OnnxWriter& w, std::string_view type) {
+  OnnxWriter::Integers axes = onnx_axes(w);
+  const OnnxWriter::Name x = axes.empty() ? w.add("Unsqueeze", {w.x(), w.integer(axes.emplace_back(0))}) : w.x();
+  return w.in_own_shape(type == "ReduceSum" ? w.add(type, {x, w.integers([&](const Node&) { return axes; })})
+                                            : w.add(type, {x}, {{"axes", axes}}));
 }
 
 Tensor detail::aligned(const Tensor& reduced, const Node& node) {

@@ -11,6 +11,7 @@ namespace {
 
 struct Where : Pointwise<Where, 3> {
   static constexpr auto name = "where";
+  static constexpr OnnxExport onnx{"Where"};
   static constexpr Notation notation{};
   // The condition is read as a byte, which compilers vectorise more readily than a bool.
   template <class T>
@@ -29,6 +30,8 @@ Tensor share_of(const Tensor& g, const Tensor& winner, const Tensor& loser) {
 
 struct Maximum : Pointwise<Maximum, 2> {
   static constexpr auto name = "maximum";
+  static constexpr OnnxExport onnx{
+      .write = [](OnnxWriter& w) { return w.add(w.node().dtype == boolean ? "Or" : "Max", w.inputs()); }};
   static constexpr Notation notation{.text = "max(#0, #1)", .latex = "\\max(#0, #1)"};
   template <class V>
   static V vector(V a, V b) {
@@ -44,6 +47,8 @@ struct Maximum : Pointwise<Maximum, 2> {
 
 struct Minimum : Pointwise<Minimum, 2> {
   static constexpr auto name = "minimum";
+  static constexpr OnnxExport onnx{
+      .write = [](OnnxWriter& w) { return w.add(w.node().dtype == boolean ? "And" : "Min", w.inputs()); }};
   static constexpr Notation notation{.text = "min(#0, #1)", .latex = "\\min(#0, #1)"};
   template <class V>
   static V vector(V a, V b) {
@@ -60,6 +65,7 @@ struct Minimum : Pointwise<Minimum, 2> {
 // At the kink the slope is 0: the smallest subgradient, so a minimum there is a fixed point.
 struct Abs : Pointwise<Abs, 1> {
   static constexpr auto name = "abs";
+  static constexpr OnnxExport onnx{"Abs"};
   static constexpr Notation notation{.text = "|#0|", .latex = "\\lvert #0 \\rvert"};
   template <class V>
   static V vector(V x) {
@@ -75,6 +81,7 @@ struct Abs : Pointwise<Abs, 1> {
 
 struct Sign : Pointwise<Sign, 1> {
   static constexpr auto name = "sign";
+  static constexpr OnnxExport onnx{"Sign"};
   static constexpr Notation notation{};
   template <class V>
   static V vector(V x) {
@@ -90,6 +97,9 @@ struct Sign : Pointwise<Sign, 1> {
 // On a bound the gradient goes to x, so that a value which was clipped can still move.
 struct Clip : Pointwise<Clip, 3> {
   static constexpr auto name = "clip";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Min", {w.add("Max", {w.x(), w.x(1)}), w.x(2)});
+  }};
   static constexpr Notation notation{};
   template <class V>
   static V vector(V x, V low, V high) {

@@ -55,4 +55,16 @@ std::string sliding_settings(const Node& node) {
   return sliding.groups == 1 ? text : sentence(text, ", groups ", sliding.groups);
 }
 
+OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution) {
+  using Integers = OnnxWriter::Integers;
+  const auto [kernel, stride, padding, dilation, groups] = node.attributes.as<Sliding>();
+  OnnxWriter::Settings settings{{"kernel_shape", Integers{kernel[0], kernel[1]}},
+                                {"strides", Integers{stride[0], stride[1]}},
+                                {"pads", Integers{padding[0], padding[1], padding[0], padding[1]}}};
+  if (is_convolution)
+    settings.insert(settings.end(),
+                    {{"dilations", Integers{dilation[0], dilation[1]}}, {"group", std::int64_t{groups}}});
+  return settings;
+}
+
 }  // namespace pullback::detail

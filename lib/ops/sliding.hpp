@@ -41,4 +41,7 @@ class SlidingCall {
 /// The settings that are not the defaults.
 std::string sliding_settings(const Node& node);
 
+/// The kernel, strides and padding, and for a convolution also the dilation and groups.
+OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution);
+
 }  // namespace pullback::detail

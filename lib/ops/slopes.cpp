@@ -14,6 +14,7 @@ namespace {
 
 struct Chain : Pointwise<Chain, 2> {
   static constexpr auto name = "chain";
+  static constexpr OnnxExport onnx{"Mul"};
   static constexpr Notation notation{.form = Form::product};
   template <class V>
   static V vector(V g, V slope) {
@@ -25,6 +26,7 @@ struct Chain : Pointwise<Chain, 2> {
 
 struct ChainBoth : Pointwise<ChainBoth, 2> {
   static constexpr auto name = "chain_both";
+  static constexpr OnnxExport onnx{"Mul"};
   static constexpr Notation notation{.form = Form::product};
   template <class V>
   static V vector(V a, V b) {
@@ -36,6 +38,7 @@ struct ChainBoth : Pointwise<ChainBoth, 2> {
 
 struct ChainDivide : Pointwise<ChainDivide, 2> {
   static constexpr auto name = "chain_divide";
+  static constexpr OnnxExport onnx{"Div"};
   static constexpr Notation notation{.form = Form::quotient};
   static constexpr double cost = 0.2;
   template <class V>

@@ -1,4 +1,6 @@
 // Softmax and its logarithms.
+#include <cmath>
+#include "core/failure.hpp"
 #include "kernels/reduce.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/reductions.hpp"
@@ -27,6 +29,14 @@ void normalise_kernel(const Node& result, Inputs inputs) {
   });
 }
 
+/// ONNX gives NaN where the whole axis is −∞.
+OnnxWriter::Name export_softmax(OnnxWriter& w, std::string_view type, double when_masked) {
+  const OnnxWriter::Integers axes = onnx_axes(w);
+  if (axes.size() != 1) fail("onnx", "a softmax over several axes cannot be exported");
+  const auto is_masked = w.add("Equal", {w.add("ReduceMax", {w.x()}, {{"axes", axes}}), w.number(-HUGE_VAL)});
+  return w.add("Where", {is_masked, w.number(when_masked), w.add(type, {w.x()}, {{"axis", axes[0]}})});
+}
+
 /// Sums along the axes of `node`, and keeps them.
 Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attributes.as<Reduction>()); }
 
@@ -37,6 +47,7 @@ constexpr Op softmax_op{
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
     .derivative = [](const Rule& r) { return chain_both(r.y(), r.g - total(chain_both(r.g, r.y()), r.node)); },
     .reads = {reads_result},
+    .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "Softmax", 0); }},
 };
 
 constexpr Op log_softmax_op{
@@ -47,6 +58,7 @@ constexpr Op log_softmax_op{
     .kernel = normalise_kernel<kernels::Normalise::log_softmax>,
     .derivative = [](const Rule& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
     .reads = {reads_result},
+    .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "LogSoftmax", -HUGE_VAL); }},
 };
 
 // The slope is softmax(x). As exp(x − y) it would be wrong for large x, where y has rounded.
@@ -61,6 +73,7 @@ constexpr Op logsumexp_op{
           return chain_both(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
         },
     .reads = {reads_first},
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceLogSumExp"); }},
 };
 
 }  // namespace

@@ -76,6 +76,7 @@ constexpr Op norm_op{
     .derivative =
         [](const Rule& r) { return chain_both(aligned(r.g, r.node), chain_divide(r.x(), aligned(r.y(), r.node))); },
     .reads = {reads_first | reads_result},
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceL2"); }},
 };
 
 /// The mean is taken off first: the mean of the squares less the square of the mean would cancel.
@@ -128,6 +129,12 @@ constexpr Op cumsum_op{
           const auto [axis, backwards] = r.node.attributes.as<Running>();
           return apply<cumsum_op>(Attributes::of(Running{axis, 1 - backwards}), r.g);
         },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto [axis, backwards] = w.node().attributes.as<Running>();
+                   return w.add("CumSum", {w.x(), w.add("Squeeze", {w.integer(axis)})},
+                                {{"reverse", std::int64_t{backwards}}});
+                 }},
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <pullback/ops/reductions.hpp>
 
+#include <numeric>
 #include "core/layout.hpp"
 
 namespace pullback {
@@ -21,14 +22,31 @@ Tensor pass_gradient(const Rule& r) { return r.wanted == 0 ? r.g : Tensor{}; }
 
 std::string shape_settings(const Node& node) { return to_string(node.shape); }
 
+OnnxWriter::Name export_as_input(OnnxWriter& w) { return w.x(); }
+
 constexpr Op identity_op{
-    .name = "identity", .notation = {.form = Form::identity}, .view = same_view, .derivative = pass_gradient};
+    .name = "identity",
+    .notation = {.form = Form::identity},
+    .view = same_view,
+    .derivative = pass_gradient,
+    .onnx = {.write = export_as_input},
+};
 
 constexpr Op depend_op{
-    .name = "depend", .notation = {.form = Form::identity}, .view = same_view, .derivative = pass_gradient};
+    .name = "depend",
+    .notation = {.form = Form::identity},
+    .view = same_view,
+    .derivative = pass_gradient,
+    .onnx = {.write = export_as_input},
+};
 
 // It has no rule, so its result is never tracked.
-constexpr Op detach_op{.name = "detach", .notation = {.form = Form::identity}, .view = same_view};
+constexpr Op detach_op{
+    .name = "detach",
+    .notation = {.form = Form::identity},
+    .view = same_view,
+    .onnx = {.write = export_as_input},
+};
 
 constexpr Op copy_op{
     .name = "copy",
@@ -36,6 +54,7 @@ constexpr Op copy_op{
     .kernel = [](const Node& result,
                  Inputs inputs) { kernels::gather_all(source_of(*inputs[0], result.shape), result.data); },
     .derivative = pass_gradient,
+    .onnx = {.write = export_as_input},
 };
 
 constexpr Op reshape_op{
@@ -49,6 +68,7 @@ constexpr Op reshape_op{
       return 0;
     },
     .derivative = [](const Rule& r) { return reshape(r.g, r.wanted_shape()); },
+    .onnx = {.write = [](OnnxWriter& w) { return w.in_own_shape(w.x()); }},
 };
 
 constexpr Op broadcast_op{
@@ -62,6 +82,10 @@ constexpr Op broadcast_op{
       return 0;
     },
     .derivative = [](const Rule& r) { return sum_to(r.g, r.wanted_shape()); },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   return w.add("Expand", {w.x(), w.shape()});
+                 }},
 };
 
 constexpr Op transpose_op{
@@ -80,6 +104,13 @@ constexpr Op transpose_op{
       return 0;
     },
     .derivative = [](const Rule& r) { return transpose(r.g); },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   OnnxWriter::Integers order(w.node().rank());
+                   std::iota(order.begin(), order.end(), 0);
+                   std::iter_swap(order.end() - 1, order.end() - 2);
+                   return w.add("Transpose", {w.x()}, {{"perm", order}});
+                 }},
 };
 
 using Order = std::array<std::uint8_t, max_rank>;
@@ -116,6 +147,12 @@ constexpr Op permute_op{
             inverse[order[axis]] = static_cast<std::uint8_t>(axis);
           return permute_by(r.g, inverse);
         },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto order = w.node().attributes.as<Order>();
+                   return w.add("Transpose", {w.x()},
+                                {{"perm", OnnxWriter::Integers(order.begin(), order.begin() + w.node().rank())}});
+                 }},
 };
 
 Tensor permute_by(const Tensor& x, const Order& order) { return apply<permute_op>(Attributes::of(order), x); }
@@ -157,6 +194,18 @@ constexpr Op slice_op{
           return narrow(result.strides, result.attributes.as<Slice>());
         },
     .derivative = [](const Rule& r) { return unslice(r.g, r.node.attributes, r.wanted_shape()); },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto bound = [&](bool is_end) {
+                     return w.integers([=](const Node& node) {
+                       const auto [axis, begin, step] = node.attributes.as<Slice>();
+                       return OnnxWriter::Integers{is_end ? begin + node.extent(axis) * step : begin};
+                     });
+                   };
+                   const auto part = w.node().attributes.as<Slice>();
+                   return w.add("Slice", {w.x(), bound(false), bound(true),
+                                          w.integer(static_cast<std::int64_t>(part.axis)), w.integer(part.step)});
+                 }},
 };
 
 // Puts a slice back in its place, among zeros.

@@ -20,14 +20,19 @@ Tensor checked_loss(Tensor loss) {
 Batches::Batches(const Dataset& data, Batching batching, Tensor order)
     : data_(data), rows_(data.size()), size_(std::min(batching.size(), rows_)), order_(std::move(order)) {}
 
-Batch Batches::operator[](std::int64_t index) const {
-  const std::int64_t begin = index * size_;
-  const std::int64_t end = begin + rows_in(index);
+Batch Batches::at(std::int64_t index, const Team* team) const {
+  std::int64_t begin = index * size_, end = begin + rows_in(index);
+  if (team != nullptr) {
+    end = begin + kernels::divide_up(rows_in(index) * (team->rank() + 1), team->size());
+    begin += kernels::divide_up(rows_in(index) * team->rank(), team->size());
+  }
   const Tensor rows = order_.defined() ? slice(order_, 0, begin, end) : Tensor{};
   Batch batch;
   batch.reserve(data_.tensors().size());
   for (const Tensor& tensor : data_.tensors()) {
-    batch.push_back(rows.defined() ? take(tensor, rows, 0) : size_ == rows_ ? tensor : slice(tensor, 0, begin, end));
+    batch.push_back(rows.defined()         ? take(tensor, rows, 0)
+                    : end - begin == rows_ ? tensor
+                                           : slice(tensor, 0, begin, end));
   }
   return batch;
 }
@@ -53,19 +58,22 @@ Evaluation loss_and_gradients(const Objective& objective, const Batch& batch) {
 }
 
 // Graphs are still built, because a loss may take derivatives of its own.
-double mean_loss(const Objective& objective, const Dataset& data, Batching batching) {
+double mean_loss(const Objective& objective, const Dataset& data, Batching batching, Team* team) {
   const ModeScope scope(modes);
   modes.evaluating = true;
   double total = 0;
-  if (objective.of_sample) {
-    for (const std::size_t sample : data.tensors()[0].to_vector<std::size_t>())
-      total += checked_loss(objective.of_sample(sample)).item();
-  } else {
-    const Batches batches(data, batching);
-    for (std::int64_t i = 0; i < batches.count(); ++i) {
-      total += checked_loss(objective.of_batch(batches[i])).item() * static_cast<double>(batches.rows_in(i));
+  const Batches batches(data, batching);
+  for (std::int64_t i = 0; i < batches.count(); ++i) {
+    const Batch batch = batches.at(i, team);
+    const std::int64_t rows = batch[0].shape()[0];
+    if (objective.of_sample) {
+      for (const std::size_t sample : batch[0].to_vector<std::size_t>())
+        total += checked_loss(objective.of_sample(sample)).item();
+    } else if (rows > 0) {
+      total += checked_loss(objective.of_batch(batch)).item() * static_cast<double>(rows);
     }
   }
+  if (team != nullptr) team->sum({&total, 1});
   return total / static_cast<double>(data.size());
 }
 

@@ -16,7 +16,8 @@ class Batches {
 
   std::int64_t count() const { return (rows_ - 1) / size_ + 1; }
   std::int64_t rows_in(std::int64_t index) const { return std::min(size_, rows_ - index * size_); }
-  Batch operator[](std::int64_t index) const;
+  /// With a team, this member's share of it. The lower ranks take the odd rows, and a share may be empty.
+  Batch at(std::int64_t index, const Team* team = nullptr) const;
 
  private:
   const Dataset& data_;
@@ -31,6 +32,6 @@ void check_fits(const Objective& objective, const Dataset& data, std::string_vie
 Evaluation loss_and_gradients(const Objective& objective, const Batch& batch);
 
 /// The loss over all of `data`, with batches weighted by size.
-double mean_loss(const Objective& objective, const Dataset& data, Batching batching);
+double mean_loss(const Objective& objective, const Dataset& data, Batching batching, Team* team);
 
 }  // namespace pullback::detail

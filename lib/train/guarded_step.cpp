@@ -5,14 +5,16 @@
 #include "autodiff/gradient_table.hpp"
 #include "core/finite.hpp"
 #include "pullback/check.hpp"
+#include "train/sharding.hpp"
 
 namespace pullback::detail {
 namespace {
 
 class Guard {
  public:
-  Guard(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step, PlanCache* plans)
-      : objective_(objective), batch_(batch), optimizer_(optimizer), step_(step), plans_(plans) {
+  Guard(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
+        const FitOptions& options, PlanCache& plans)
+      : objective_(objective), batch_(batch), optimizer_(optimizer), step_(step), options_(options), plans_(plans) {
     before_.reserve(optimizer.parameters().size());
     for (const Parameter& parameter : optimizer.parameters()) before_.push_back(parameter);
   }
@@ -36,12 +38,30 @@ class Guard {
   /// Checks before the optimizer sees the gradients, so that its state stays usable too. Later evaluations in one step
   /// belong to a line search, which may overshoot and come back.
   Evaluation evaluate() {
-    Evaluation evaluation = [&] {
-      if (plans_ == nullptr || !objective_.of_batch) return loss_and_gradients(objective_, batch_);
-      const Recording recording(*plans_);
-      return loss_and_gradients(objective_, batch_);
-    }();
-    if (std::exchange(evaluated_, true)) return evaluation;
+    Evaluation evaluation = own_evaluation();
+    if (options_.team != nullptr)
+      evaluation =
+          joined_evaluation(*options_.team, evaluation, batch_[0].shape()[0], optimizer_.parameters(), options_.model);
+    if (!std::exchange(evaluated_, true)) check(evaluation);
+    if (options_.clip_norm) {
+      Gradients own;
+      for (const Tensor& parameter : before_) {
+        if (evaluation.contains(parameter)) own.set(parameter, evaluation[parameter]);
+      }
+      optim::clip_grad_norm(own, *options_.clip_norm);
+      return {evaluation.loss, own};
+    }
+    return evaluation;
+  }
+
+  Evaluation own_evaluation() const {
+    if (node_of(batch_[0]).extent(0) == 0) return {};
+    if (!options_.compile || !objective_.of_batch) return loss_and_gradients(objective_, batch_);
+    const Recording recording(plans_);
+    return loss_and_gradients(objective_, batch_);
+  }
+
+  void check(const Evaluation& evaluation) {
     loss_ = evaluation.loss.item();
     if (!std::isfinite(loss_)) diverge(sentence("the loss is ", loss_, origin()));
     for (const Tensor& parameter : before_) {
@@ -49,11 +69,11 @@ class Guard {
       if (gradient != nullptr && !all_finite(*gradient))
         diverge(sentence("the gradient of ", node_of(parameter), " is not finite", origin()));
     }
-    return evaluation;
   }
 
   /// Runs the batch again, watched.
   std::string origin() const {
+    if (node_of(batch_[0]).extent(0) == 0) return "";
     const std::optional<NanOrigin> found = find_nan([this] { return loss_and_gradients(objective_, batch_); });
     return found ? " (" + found->text + ')' : "";
   }
@@ -67,7 +87,8 @@ class Guard {
   const Batch& batch_;
   optim::Optimizer& optimizer_;
   const Step& step_;
-  PlanCache* plans_;
+  const FitOptions& options_;
+  PlanCache& plans_;
   PoolVector<Tensor> before_;
   double loss_ = 0;
   bool evaluated_ = false;
@@ -76,8 +97,8 @@ class Guard {
 }  // namespace
 
 double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
-                    PlanCache* plans) {
-  return Guard(objective, batch, optimizer, step, plans).take_step();
+                    const FitOptions& options, PlanCache& plans) {
+  return Guard(objective, batch, optimizer, step, options, plans).take_step();
 }
 
 }  // namespace pullback::detail

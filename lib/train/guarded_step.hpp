@@ -7,8 +7,7 @@
 namespace pullback::detail {
 
 /// Returns the batch's loss. If the step fails for any reason, the parameters are as they were.
-/// The loss and gradients are compiled into `plans`, unless that is null.
 double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
-                    PlanCache* plans);
+                    const FitOptions& options, PlanCache& plans);
 
 }  // namespace pullback::detail

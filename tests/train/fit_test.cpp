@@ -61,6 +61,14 @@ TEST_F(Fit, FollowsAScheduleAndPutsTheRateBack) {
   EXPECT_EQ(sgd.lr(), 0.25);
 }
 
+TEST_F(Fit, ClipsGradientsAndCutsTheRateOnAPlateau) {
+  const History history = run(
+      {floats({1000})},
+      {.epochs = 3, .plateau = optim::PlateauOptions{.factor = 0.5, .patience = 0, .threshold = 0.5}, .clip_norm = 1});
+  EXPECT_TRUE(near(p, {0.25 + 0.25 + 0.125}, 1e-6));
+  EXPECT_EQ(history.epochs[2].lr, 0.125);
+}
+
 TEST_F(Fit, DivergenceNamesTheStepAndLeavesFiniteParameters) {
   sgd.set_lr(1e10);
   EXPECT_REFUSED(run({floats({1})}, {}), "training diverged at step 3");

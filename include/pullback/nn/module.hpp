@@ -25,6 +25,8 @@ class Buffer {
   Tensor value() const { return *value_; }
   /// Takes a new value of the same shape and dtype, without its graph.
   void assign(const Tensor& value) const;
+  /// Equal for copies of one buffer.
+  const void* address() const { return value_.get(); }
 
  private:
   std::shared_ptr<Tensor> value_ = std::make_shared<Tensor>();

@@ -1,0 +1,24 @@
+/// @file
+/// Saving training so that it can go on, bit for bit.
+#pragma once
+
+#include <pullback/nn/module.hpp>
+#include <pullback/optim.hpp>
+
+namespace pullback {
+
+/// What a checkpoint holds. Any part may be left out.
+struct TrainingState {
+  const nn::Module* model = nullptr;      ///< Its parameters, buffers and generators.
+  optim::Optimizer* optimizer = nullptr;  ///< Its state, and those of its parameters that the model lacks.
+  std::vector<Rng*> generators{};         ///< Your own.
+};
+
+/// Writes one checksummed safetensors file. A save that fails or is killed leaves any old file whole.
+void save_checkpoint(const std::string& path, const TrainingState& state);
+
+/// Reads the parts that are given, from `save_checkpoint`'s file or `fit`'s. Throws, and changes nothing, if the file
+/// is damaged or does not match them.
+void load_checkpoint(const std::string& path, const TrainingState& state);
+
+}  // namespace pullback

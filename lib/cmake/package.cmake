@@ -1,0 +1,31 @@
+# What is installed besides the libraries: headers, the CMake package and the pkg-config file. Also the .deb.
+install(DIRECTORY ../include/pullback TYPE INCLUDE)
+configure_package_config_file(cmake/pullback-config.cmake.in pullback-config.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(pullback-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/dependencies.cmake cmake/onnx_dependencies.cmake cmake/mpi_dependencies.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/pullback-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/pullback-config-version.cmake
+  DESTINATION ${package_dir})
+
+file(RELATIVE_PATH to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
+if(NOT BUILD_SHARED_LIBS)
+  set(static_libraries "-ltbb -lhwy -lsleef -lcsv -lz -pthread")
+endif()
+configure_file(cmake/pullback.pc.in pullback.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/pullback.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The Pullback authors" CACHE STRING "The maintainer that the .deb names")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_NAME libpullback-dev)
+  set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libtbb-dev, libhwy-dev, libsleef-dev, libcsv-dev, zlib1g-dev")
+  if(PULLBACK_ONNX)
+    string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libonnx-dev, libprotobuf-dev")
+  endif()
+  if(PULLBACK_MPI)
+    string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libopenmpi-dev")
+  endif()
+  include(CPack)
+endif()

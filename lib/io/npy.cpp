@@ -1,0 +1,134 @@
+// .npy: a magic string, a version, the header's length, a Python dictionary, then the elements.
+#include <charconv>
+#include <optional>
+
+#include "core/escape.hpp"
+#include "io/decode.hpp"
+#include "ops/views.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback::io {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view npy_magic = "\x93NUMPY";
+
+/// Reads {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }, with the keys in any order.
+class NpyHeader {
+ public:
+  NpyHeader(const FileContext& file, std::string_view text) : file_(file), text_(text) {
+    for (expect("{"); !eat("}"); eat(",")) {
+      const std::string_view key = quoted();
+      expect(":");
+      if (key == "descr") {
+        if (eat("[")) file.refuse("it holds records with named fields, not plain numbers");
+        descr = quoted();
+      } else if (key == "fortran_order") {
+        fortran_order = eat("True");
+        if (!*fortran_order) expect("False");
+      } else if (key == "shape") {
+        read_shape();
+      } else {
+        file.refuse("the header has an unknown key, ", shortened(key, 40));
+      }
+    }
+    if (!descr || !fortran_order || !shape) file.refuse("the header lacks descr, fortran_order or shape");
+  }
+
+  std::optional<std::string_view> descr;
+  std::optional<bool> fortran_order;
+  std::optional<Shape> shape;
+
+ private:
+  bool eat(std::string_view token) {
+    text_.remove_prefix(std::min(text_.find_first_not_of(" \t\n"), text_.size()));
+    if (!text_.starts_with(token)) return false;
+    text_.remove_prefix(token.size());
+    return true;
+  }
+
+  [[noreturn]] void refuse(std::string_view wanted) const {
+    file_.refuse("the header is damaged: expected ", wanted, " at \"", shortened(text_, 20), "\"");
+  }
+
+  void expect(std::string_view token) {
+    if (!eat(token)) refuse(token);
+  }
+
+  std::string_view quoted() {
+    const char* quote = eat("'") ? "'" : eat("\"") ? "\"" : nullptr;
+    if (quote == nullptr || text_.find(quote) == std::string_view::npos) refuse("a string");
+    const std::string_view inside = text_.substr(0, text_.find(quote));
+    text_.remove_prefix(inside.size() + 1);
+    return inside;
+  }
+
+  void read_shape() {
+    shape.emplace();
+    for (expect("("); !eat(")"); eat(",")) {
+      std::int64_t extent = 0;
+      const auto [end, error] = std::from_chars(text_.begin(), text_.end(), extent);
+      if (error != std::errc{}) refuse("an extent");
+      if (shape->size() == max_rank) file_.refuse("it has more than the limit of ", max_rank, " axes");
+      shape->push_back(extent);
+      text_ = {end, text_.end()};
+      eat("L");  // As Python 2 wrote long integers.
+    }
+  }
+
+  const FileContext& file_;
+  std::string_view text_;
+};
+
+}  // namespace
+
+Tensor read_npy(const std::string& path) {
+  const FileContext file{"read_npy", path};
+  const std::string whole = read_file(file);
+  const std::string_view bytes = whole;
+  if (bytes.starts_with("PK"))
+    file.refuse("it is a zip archive, such as an .npz. Unpack it, or save each array with numpy.save");
+  if (bytes.substr(0, npy_magic.size()) != npy_magic.substr(0, bytes.size()))
+    file.refuse("not a .npy file: it does not start with \\x93NUMPY");
+  if (bytes.size() < 12) file.refuse("the file is truncated, within its header");
+  const int version = static_cast<unsigned char>(bytes[6]);
+  if (version < 1 || version > 3) file.refuse("it is version ", version, " of the format, and only 1 to 3 are known");
+  const std::size_t start = version == 1 ? 10 : 12;
+  const std::size_t length = version == 1 ? load_number<std::uint16_t>(&bytes[8], std::endian::little)
+                                          : load_number<std::uint32_t>(&bytes[8], std::endian::little);
+  if (length > bytes.size() - start) file.refuse("the file is truncated, within its header");
+  const NpyHeader header(file, bytes.substr(start, length));
+
+  const std::string_view descr = *header.descr;
+  if (descr.find('O') == 1)
+    file.refuse("it holds Python objects, which only pickle can read. Save an array of numbers");
+  const StoredType type =
+      descr.size() == 3 ? StoredType{descr[1], static_cast<std::size_t>(descr[2] - '0')} : StoredType{};
+  if (!type.is_known() || type.kind == 'B' || descr.find_first_of("<>|=") != 0)
+    file.refuse("its elements are ", shortened(descr, 20), ", not floats, integers or booleans");
+  std::vector<std::int64_t> extents(header.shape->begin(), header.shape->end()), order;
+  if (*header.fortran_order) std::ranges::reverse(extents);
+  const Tensor stored = decode_checked(file, "the array", bytes.substr(start + length), type,
+                                       descr[0] == '>' ? std::endian::big : std::endian::little, extents);
+  for (std::int64_t axis = stored.rank(); axis-- > 0;) order.push_back(axis);
+  return *header.fortran_order ? contiguous(permute(stored, order)) : stored;
+}
+
+void write_npy(const std::string& path, const Tensor& tensor) {
+  const Node& node = node_of(tensor, "write_npy");
+  const StoredType type = stored_type_of(node.dtype);
+  std::string header = sentence("{'descr': '", type.width == 1 ? "|" : "<", std::string(1, type.kind), type.width,
+                                "', 'fortran_order': False, 'shape': (");
+  for (std::size_t axis = 0; axis < node.rank(); ++axis) header += sentence(axis == 0 ? "" : ", ", node.extent(axis));
+  header += node.rank() == 1 ? ",), }" : "), }";
+  header += std::string(63 - (header.size() + 10) % 64, ' ') + '\n';  // The elements start at a multiple of 64.
+  std::string bytes =
+      std::string(npy_magic) +
+      std::string{1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)} + header;
+  append_elements(tensor, bytes, "write_npy");
+  write_file({"write_npy", path}, bytes);
+}
+
+}  // namespace pullback::io

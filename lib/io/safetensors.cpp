@@ -1,0 +1,208 @@
+#include "io/safetensors.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/escape.hpp"
+#include "io/decode.hpp"
+#include "pullback/io.hpp"
+
+namespace pullback::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::uint64_t most_header_bytes = 100'000'000;
+constexpr std::string_view metadata_key = "__metadata__";
+
+/// "F32", "I64", "BOOL" and so on.
+std::string name_of(StoredType type) {
+  return type.kind == 'b' ? "BOOL"
+                          : sentence(type.kind == 'B'   ? "BF"
+                                     : type.kind == 'f' ? "F"
+                                     : type.kind == 'i' ? "I"
+                                                        : "U",
+                                     8 * type.width);
+}
+
+std::optional<StoredType> type_named(std::string_view name) {
+  for (const char kind : {'f', 'B', 'i', 'u', 'b'}) {
+    for (const std::size_t width : {4U, 8U, 2U, 1U}) {
+      if (const StoredType type{kind, width}; type.is_known() && name_of(type) == name) return type;
+    }
+  }
+  return std::nullopt;
+}
+
+/// A first pass that builds nothing. It refuses what would make the second pass large, and counts the entries.
+class HeaderSurvey : public Json::json_sax_t {
+ public:
+  explicit HeaderSurvey(const FileContext& file) : file_(file) {}
+
+  bool null() override { return value(); }
+  bool boolean(bool /*flag*/) override { return value(); }
+  bool number_integer(number_integer_t /*number*/) override { return value(); }
+  bool number_unsigned(number_unsigned_t /*number*/) override { return value(); }
+  bool number_float(number_float_t /*number*/, const string_t& /*text*/) override { return value(); }
+  bool string(string_t& /*text*/) override { return value(); }
+  bool binary(binary_t& /*bytes*/) override { return value(); }
+  bool start_object(std::size_t /*size*/) override { return enter(depth_ < 2); }
+  bool start_array(std::size_t /*size*/) override { return enter(depth_ == 2); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+
+  bool key(string_t& /*name*/) override {
+    entries += depth_ == 1 ? 1 : 0;
+    return true;
+  }
+
+  bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    file_.refuse("the header is not valid JSON, at its byte ", position);
+  }
+
+  std::size_t entries = 0;
+
+ private:
+  bool enter(bool allowed) {
+    if (!allowed) file_.refuse("the header is not a table of tensors");
+    ++depth_;
+    length_ = 0;
+    return true;
+  }
+
+  bool leave() { return depth_-- > 0; }
+
+  bool value() {
+    if (depth_ == 0) file_.refuse("the header is not a table of tensors");
+    if (depth_ == 3 && ++length_ > max_rank) file_.refuse("a tensor has more than the limit of ", max_rank, " axes");
+    return true;
+  }
+
+  const FileContext& file_;
+  int depth_ = 0;
+  std::size_t length_ = 0;
+};
+
+struct StoredTensor {
+  std::uint64_t begin, end;
+  std::string name;
+  StoredType type;
+  Shape shape;
+};
+
+StoredTensor stored_tensor(const FileContext& file, const std::string& name, const Json& entry) {
+  const auto numbers = [&](const char* key) {
+    const auto is_count = [](const Json& number) {
+      return number.is_number_unsigned() && number.get<std::uint64_t>() <= INT64_MAX;
+    };
+    if (!entry.contains(key) || !entry[key].is_array() ||
+        !std::all_of(entry[key].begin(), entry[key].end(), is_count)) {
+      file.refuse(shortened(name, 100), " has no \"", key, "\" of whole numbers");
+    }
+    return entry[key].get<std::vector<std::uint64_t>>();
+  };
+  const std::vector<std::uint64_t> offsets = numbers("data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1])
+    file.refuse(shortened(name, 100), " has offsets that are not a range");
+  const std::string dtype =
+      entry.contains("dtype") && entry["dtype"].is_string() ? entry["dtype"].get<std::string>() : "none";
+  const std::optional<StoredType> type = type_named(dtype);
+  if (!type) file.refuse(shortened(name, 100), " has a dtype that cannot be read: ", shortened(dtype, 20));
+  return {offsets[0], offsets[1], name, *type, numbers("shape")};
+}
+
+/// Before anything is allocated, so that entries cannot claim the same bytes many times over.
+void check_tiling(const FileContext& file, std::vector<StoredTensor>& stored, std::size_t data_bytes) {
+  std::ranges::sort(stored, {}, [](const StoredTensor& tensor) { return std::pair(tensor.begin, tensor.end); });
+  std::uint64_t reached = 0;
+  for (const StoredTensor& tensor : stored) {
+    if (tensor.begin != reached)
+      file.refuse("the offsets do not tile the data: ", shortened(tensor.name, 100), " starts at ", tensor.begin,
+                  ", not ", reached);
+    reached = tensor.end;
+  }
+  if (reached != data_bytes)
+    file.refuse(reached > data_bytes ? "the file is truncated" : "the offsets do not tile the data", ": they cover ",
+                reached, " bytes, and there are ", data_bytes);
+}
+
+}  // namespace
+
+Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
+  if (bytes.starts_with("PK\x03\x04"))
+    file.refuse("it is a zip archive, as torch.save writes. Use safetensors.torch.save_file");
+  if (bytes.size() < 9) file.refuse("the file is truncated, within its header");
+  const auto length = load_number<std::uint64_t>(bytes.data(), std::endian::little);
+  if (length > most_header_bytes)
+    file.refuse(bytes[8] == '{' ? "" : "not a safetensors file: ", "the header claims ", length,
+                " bytes, and the limit is ", most_header_bytes);
+  if (length > bytes.size() - 8) file.refuse("the file is truncated, within its header");
+  const std::string_view text = bytes.substr(8, length), data = bytes.substr(8 + length);
+  HeaderSurvey survey(file);
+  Json::sax_parse(text, &survey);
+  const Json header = Json::parse(text);
+  if (header.size() != survey.entries) file.refuse("two entries have the same name");
+
+  Safetensors contents;
+  std::vector<StoredTensor> stored;
+  for (const auto& [name, entry] : header.items()) {
+    if (name != metadata_key) {
+      stored.push_back(stored_tensor(file, name, entry));
+      continue;
+    }
+    for (const auto& [key, value] : entry.items()) {
+      if (value.is_string()) contents.metadata[key] = value;
+    }
+  }
+  check_tiling(file, stored, data.size());
+  for (const auto& [begin, end, name, type, shape] : stored) {
+    contents.tensors[name] =
+        decode_checked(file, shortened(name, 100), data.substr(begin, end - begin), type, std::endian::little, shape);
+  }
+  return contents;
+}
+
+std::string encode_safetensors(const FileContext& file, const Safetensors& contents) {
+  // The widest elements go first, so that each tensor is aligned.
+  std::vector<std::pair<std::string, Tensor>> ordered(contents.tensors.begin(), contents.tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [&](const auto& entry) { return width_of(node_of(entry.second, file.caller).dtype); });
+  std::string header =
+      contents.metadata.empty() ? "" : sentence(",\"", metadata_key, "\":", Json(contents.metadata).dump());
+  std::int64_t offset = 0;
+  for (const auto& [name, tensor] : ordered) {
+    const Node& node = node_of(tensor, file.caller);
+    const std::string quoted = Json(name).dump(-1, ' ', false, Json::error_handler_t::replace);
+    if (name == metadata_key || Json::parse(quoted) != name)
+      file.refuse("a name must be valid UTF-8, and not ", metadata_key, ", but one is ", quoted);
+    const std::int64_t begin = std::exchange(offset, offset + node.size * width_of(node.dtype));
+    if (static_cast<std::uint64_t>(offset) > most_file_bytes)
+      file.refuse("the file would be larger than the limit of 8 GiB");
+    header += sentence(",", quoted, ":{\"dtype\":\"", name_of(stored_type_of(node.dtype)), "\",\"shape\":", node.shape,
+                       ",\"data_offsets\":[", begin, ",", offset, "]}");
+  }
+  header = '{' + header.erase(0, 1) + '}';
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  if (header.size() > most_header_bytes)
+    file.refuse("the header would be larger than the limit of ", most_header_bytes, " bytes");
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
+  std::string bytes = std::string(length.begin(), length.end()) + header;
+  bytes.reserve(bytes.size() + static_cast<std::size_t>(offset));
+  for (const auto& entry : ordered) append_elements(entry.second, bytes, file.caller);
+  return bytes;
+}
+
+}  // namespace pullback::detail
+
+namespace pullback::io {
+
+std::map<std::string, Tensor> read_safetensors(const std::string& path) {
+  const detail::FileContext file{"read_safetensors", path};
+  return parse_safetensors(file, read_file(file)).tensors;
+}
+
+void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors) {
+  const detail::FileContext file{"write_safetensors", path};
+  write_file(file, encode_safetensors(file, {tensors}));
+}
+
+}  // namespace pullback::io

@@ -1,0 +1,19 @@
+// safetensors: the header's length in 8 bytes, a JSON header, then the elements with no gaps.
+#pragma once
+
+#include "core/named_tensors.hpp"
+#include "io/file.hpp"
+
+namespace pullback::detail {
+
+struct Safetensors {
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata{};
+};
+
+Safetensors parse_safetensors(const FileContext& file, std::string_view bytes);
+
+/// The metadata comes first in the header.
+std::string encode_safetensors(const FileContext& file, const Safetensors& contents);
+
+}  // namespace pullback::detail

@@ -1,0 +1,262 @@
+// Writes a function as an ONNX graph.
+//
+// It is traced at three batch sizes. Any extent or number that differs between them must be a line in the batch size,
+// and is then computed from the input's shape.
+#include <onnx/onnx_pb.h>
+
+#include <cmath>
+#include <deque>
+#include <pullback/onnx.hpp>
+#include <pullback/pullback.hpp>
+#include <set>
+
+#include "core/escape.hpp"
+#include "io/decode.hpp"
+#include "onnx/trace.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+// Primes that a model's own sizes are unlikely to equal.
+constexpr std::array<std::int64_t, 3> trial_batches{101, 103, 109};
+
+::onnx::TensorProto::DataType onnx_type(DType dtype) {
+  using Proto = ::onnx::TensorProto;
+  return dtype == f32 ? Proto::FLOAT : dtype == f64 ? Proto::DOUBLE : dtype == i64 ? Proto::INT64 : Proto::BOOL;
+}
+
+/// slope · batch + offset
+struct Line {
+  std::int64_t slope, offset;
+};
+
+class Exporter final : public OnnxWriter {
+ public:
+  Exporter(const FileContext& file, const Trace::Function& function, const std::vector<Tensor>& examples,
+           const onnx::Options& options)
+      : file_(file), options_(options), input_count_(examples.size()) {
+    for (std::size_t t = 0; t < (options.fixed_batch ? 1 : trial_batches.size()); ++t) {
+      traces_.emplace_back(function, shapes_for(examples, trial_batches[t]));
+      check_same_ops(traces_.front(), traces_.back());
+    }
+  }
+
+  std::string bytes() {
+    const Trace& trace = traces_.front();
+    const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
+    const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
+    names_ = input_names;
+    names_.resize(trace.values.size());
+    for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), names_[current_]);
+    for (const std::vector<bool> needed = find_needed(); current_ < names_.size(); ++current_) {
+      if (needed[current_]) names_[current_] = write_value();
+    }
+    for (std::size_t i = 0; i < output_names.size(); ++i) {
+      add("Identity", {names_[current_ = trace.outputs[i]]});
+      graph().mutable_node()->rbegin()->set_output(0, output_names[i]);
+      describe_value(*graph().add_output(), output_names[i]);
+    }
+    graph().set_name("pullback");
+    model_.set_producer_name("pullback");
+    model_.set_ir_version(8);
+    model_.add_opset_import()->set_version(17);
+    if (model_.ByteSizeLong() > INT32_MAX) file_.refuse("the model is larger than ONNX's limit of 2 GiB");
+    return model_.SerializeAsString();
+  }
+
+  const Node& node() const override { return traces_.front().values[current_].node(); }
+  const std::vector<Name>& inputs() const override { return inputs_; }
+
+  Name add(std::string_view type, const std::vector<Name>& inputs, const Settings& settings = {}) override {
+    ::onnx::NodeProto& added = *graph().add_node();
+    added.set_op_type(std::string(type));
+    for (const Name& input : inputs) added.add_input(input);
+    added.add_output(claim(type));
+    for (const auto& [name, value] : settings) {
+      ::onnx::AttributeProto& attribute = *added.add_attribute();
+      attribute.set_name(name);
+      const auto* list = std::get_if<Integers>(&value);
+      attribute.set_type(list != nullptr ? ::onnx::AttributeProto::INTS : ::onnx::AttributeProto::INT);
+      list != nullptr ? attribute.mutable_ints()->Add(list->begin(), list->end())
+                      : attribute.set_i(std::get<std::int64_t>(value));
+    }
+    return added.output(0);
+  }
+
+  Name cast(const Name& value, DType dtype) override {
+    return add("Cast", {value}, {{"to", std::int64_t{onnx_type(dtype)}}});
+  }
+  Name number(double value) override { return constant(full({}, value, node().inputs().back()->dtype)); }
+
+  Name integers(const std::function<Integers(const Node&)>& of) override {
+    Integers slopes, offsets;
+    for (std::size_t i = 0; i < of(node()).size(); ++i) {
+      const Line line = line_through([&](const Node& trial) { return of(trial)[i]; });
+      slopes.push_back(line.slope);
+      offsets.push_back(line.offset);
+    }
+    Name fixed = constant(tensor(offsets));
+    if (slopes == Integers(slopes.size())) return fixed;
+    return add("Add", {add("Mul", {batch_size(), constant(tensor(slopes))}), fixed});
+  }
+
+ private:
+  ::onnx::GraphProto& graph() { return *model_.mutable_graph(); }
+
+  template <class... Parts>
+  [[noreturn]] void refuse_batch(const Parts&... parts) const {
+    file_.refuse(parts..., ", so the batch size cannot vary. Pass {.fixed_batch = true}");
+  }
+
+  std::vector<std::pair<Shape, DType>> shapes_for(const std::vector<Tensor>& examples, std::int64_t batch) {
+    std::vector<std::pair<Shape, DType>> shapes;
+    for (const Tensor& example : examples) {
+      Shape& shape = shapes.emplace_back(example.shape(), example.dtype()).first;
+      if (options_.fixed_batch || shape.empty()) continue;
+      if (options_.batch_axis < 0 || options_.batch_axis >= example.rank())
+        file_.refuse("there is no batch axis ", options_.batch_axis, " in ", node_of(example));
+      shape.set(options_.batch_axis, batch);
+      batched_input_ = shapes.size() - 1;
+    }
+    return shapes;
+  }
+
+  void check_same_ops(const Trace& a, const Trace& b) const {
+    const auto same = [](const Trace::Value& x, const Trace::Value& y) {
+      return x.inputs == y.inputs && x.node().rank() == y.node().rank() &&
+             (x.inputs.empty() || x.node().op == y.node().op);
+    };
+    if (a.outputs != b.outputs || !std::ranges::equal(a.values, b.values, same))
+      refuse_batch("the function applies other ops at other batch sizes");
+  }
+
+  Line line_through(const std::function<std::int64_t(const Node&)>& of) const {
+    const std::int64_t first = of(node());
+    const std::int64_t slope =
+        traces_.size() == 1 ? 0
+                            : (of(traces_[1].values[current_].node()) - first) / (trial_batches[1] - trial_batches[0]);
+    for (std::size_t t = 0; t < traces_.size(); ++t) {
+      if (of(traces_[t].values[current_].node()) != first + slope * (trial_batches[t] - trial_batches[0]))
+        refuse_batch("a size or number does not grow in line with the batch");
+    }
+    return {slope, first - slope * trial_batches[0]};
+  }
+
+  const Name& batch_size() {
+    if (batch_size_.empty())
+      batch_size_ =
+          add("Shape", {names_[batched_input_]}, {{"start", options_.batch_axis}, {"end", options_.batch_axis + 1}});
+    return batch_size_;
+  }
+
+  /// A leaf is written as it is, and so is the result of an op that has no export, if no input reaches it.
+  bool is_constant(const Trace::Value& value) const {
+    return value.inputs.empty() || (!value.expanded && !has_export(*value.node().op) && !is_symbolic(value.node()));
+  }
+
+  std::vector<bool> find_needed() const {
+    const Trace& trace = traces_.front();
+    std::vector<bool> needed(trace.values.size());
+    for (const std::size_t output : trace.outputs) needed[output] = true;
+    for (std::size_t i = needed.size(); i-- > 0;) {
+      if (!needed[i] || is_constant(trace.values[i])) continue;
+      for (const std::size_t input : trace.values[i].inputs) needed[input] = true;
+    }
+    return needed;
+  }
+
+  Name write_value() {
+    const Trace::Value& value = traces_.front().values[current_];
+    if (is_constant(value)) return write_constant(value.tensor);
+    inputs_.clear();
+    for (const std::size_t input : value.inputs) inputs_.push_back(names_[input]);
+    if (value.expanded) return x();
+    const Op& op = *node().op;
+    if (!has_export(op)) file_.refuse("the op ", op.name, " cannot be exported");
+    return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_);
+  }
+
+  Name write_constant(const Tensor& value) {
+    const auto is_same = [&](const Trace& trace) {
+      const Tensor& other = trace.values[current_].tensor;
+      return Access::node(other) == &node() ||
+             (other.shape() == value.shape() && sum((other != value) & (value == value)).item() == 0);
+    };
+    if (std::ranges::all_of(traces_, is_same)) return constant(value);
+    if (!node().literal) refuse_batch("the constant ", node(), " is random or follows the batch");
+    const auto count = [&](const Node& trial) {
+      const double number = literal_value(trial);
+      if (number != std::trunc(number) || std::abs(number) > 0x1p53)
+        refuse_batch("the number ", number, " follows the batch");
+      return Integers{static_cast<std::int64_t>(number)};
+    };
+    return cast(add("Squeeze", {integers(count)}), node().dtype);
+  }
+
+  Name constant(const Tensor& value) {
+    ::onnx::TensorProto& stored = *graph().add_initializer();
+    stored.set_name(claim(value.name().empty() ? "constant" : value.name()));
+    stored.set_data_type(onnx_type(value.dtype()));
+    for (const std::int64_t extent : value.shape()) stored.add_dims(extent);
+    append_elements(value, *stored.mutable_raw_data(), file_.caller);
+    return stored.name();
+  }
+
+  void describe_value(::onnx::ValueInfoProto& info, const Name& name) const {
+    info.set_name(name);
+    auto& type = *info.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(onnx_type(node().dtype));
+    auto& shape = *type.mutable_shape();
+    for (std::size_t axis = 0; axis < node().rank(); ++axis) {
+      const Line line = line_through([&](const Node& trial) { return trial.extent(axis); });
+      auto& extent = *shape.add_dim();
+      if (line.slope == 0) extent.set_dim_value(line.offset);
+      if (line.slope == 1 && line.offset == 0) extent.set_dim_param("batch");
+    }
+  }
+
+  Name claim(std::string_view wanted) {
+    Name name = printable(wanted);
+    while (!taken_.insert(name).second) name = sentence(printable(wanted), "_", ++serial_);
+    return name;
+  }
+
+  std::vector<Name> claim_all(const std::vector<std::string>& given, std::size_t count, const std::string& stem) {
+    if (count == 0) file_.refuse("the function has no ", stem);
+    if (!given.empty() && given.size() != count)
+      file_.refuse(given.size(), " names were given for ", count, " ", stem, "s");
+    std::vector<Name> names;
+    for (std::size_t i = 0; i < count; ++i) {
+      const Name wanted = !given.empty() ? given[i] : count == 1 ? stem : sentence(stem, i);
+      if (wanted.empty() || names.emplace_back(claim(wanted)) != wanted)
+        file_.refuse("the name \"", printable(wanted), "\" is empty, repeated or not plain text");
+    }
+    return names;
+  }
+
+  const FileContext& file_;
+  const onnx::Options& options_;
+  std::size_t input_count_;
+  std::size_t batched_input_ = 0;
+  std::deque<Trace> traces_;
+  ::onnx::ModelProto model_;
+  std::vector<Name> names_;
+  std::size_t current_ = 0;
+  std::vector<Name> inputs_;
+  Name batch_size_;
+  std::set<Name> taken_;
+  std::size_t serial_ = 0;
+};
+
+}  // namespace
+
+void onnx::write(const std::string& path, const Trace::Function& function, const std::vector<Tensor>& examples,
+                 const Options& options) {
+  const FileContext file{"onnx::write", path};
+  write_file(file, Exporter(file, function, examples, options).bytes());
+}
+
+}  // namespace pullback

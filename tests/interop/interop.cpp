@@ -1,0 +1,121 @@
+// Pullback's half of interop.py: interop FOLDER
+#include <cmath>
+#include <iostream>
+#include <pullback/onnx.hpp>
+#include <pullback/pullback.hpp>
+
+namespace pb = pullback;
+namespace nn = pb::nn;
+
+namespace {
+
+using Tensors = std::vector<pb::Tensor>;
+
+struct Tagger : nn::Layer {
+  explicit Tagger(pb::Rng& rng)
+      : lstm(add_module("lstm", nn::Lstm(5, 8, rng, {.layers = 2, .batch_first = true, .bidirectional = true}))),
+        head(add_module("head", nn::Linear(16, 3, rng))) {}
+  pb::Tensor forward(const pb::Tensor& x) const override { return head(lstm(x).output); }
+
+  nn::Lstm lstm;
+  nn::Linear head;
+};
+
+struct Transformer : nn::Layer {
+  explicit Transformer(pb::Rng& rng)
+      : tokens(add_module("tokens", nn::Embedding(256, 64, rng))),
+        positions(add_parameter("positions", pb::zeros({64, 64}))) {
+    const nn::TransformerOptions options{
+        .feed_forward = 256, .activation = pb::gelu, .batch_first = true, .norm_first = true, .causal = true};
+    layers = add_module(
+        "layers", nn::Sequential{nn::TransformerBlock(64, 4, rng, options), nn::TransformerBlock(64, 4, rng, options),
+                                 nn::LayerNorm(64), nn::Linear(64, 256, rng)});
+  }
+  pb::Tensor forward(const pb::Tensor& x) const override { return layers(tokens(x) + positions); }
+
+  nn::Embedding tokens;
+  pb::Parameter positions;
+  nn::Sequential layers;
+};
+
+/// Takes PyTorch's weights, gives its outputs, trains a little, and hands the new weights back in both forms.
+void exchange(const std::string& prefix, const nn::Layer& model) {
+  model.load_state(pb::io::read_safetensors(prefix + ".safetensors"));
+  const pb::Tensor x = pb::io::read_npy(prefix + ".input.npy");
+  model.eval();
+  pb::io::write_npy(prefix + ".before.npy", model(x));
+  model.train();
+  pb::optim::Adam(model.parameters(), {.lr = 0.01}).step(pb::mean(pb::square(model(x) - 1)).backward());
+  model.eval();
+  pb::io::write_npy(prefix + ".after.npy", model(x));
+  pb::io::write_safetensors(prefix + ".trained.safetensors", model.state());
+  pb::onnx::write(prefix + ".onnx", std::cref(model), x);
+}
+
+/// The exports that the four models leave out, on x [batch, 2, 4, 6].
+Tensors other_ops(const Tensors& inputs) {
+  const pb::Tensor& x = inputs[0];
+  const pb::Tensor y = pb::abs(x) + 0.5, rows = nn::flatten(x),
+                   weight = pb::reshape(pb::linspace(-1, 1, 12), {2, 1, 2, 3});
+  return {pb::exp(x) - pb::log(y) * pb::sin(x) / pb::sqrt(y) + pb::cos(x) + pb::tan(x / 9) + pb::pow(y, x),
+          pb::expm1(x) + pb::log1p(y) + pb::erf(x) + pb::softplus(x) + pb::step(x) + pb::sign(-x) + pb::square(x),
+          pb::silu(x) + pb::leaky_relu(x, 0.2) + pb::elu(x, 0.5) + pb::clip(x, -0.5, 1) + pb::maximum(x, y - 1) +
+              pb::minimum(x, 0),
+          pb::where((((x > 0) & (x != 1)) | !(x >= -1)) | (x == y), x, (3 * x).to(pb::i64)),
+          pb::mean(x),
+          pb::var(x, 0),
+          pb::std(x, {1, 3}, true),
+          pb::max(x, 2),
+          pb::min(x),
+          pb::prod(x, -1),
+          pb::logsumexp(x, {0, 1}),
+          pb::argmax(x),
+          pb::argmin(x, 1, true),
+          pb::one_hot(pb::argmax(x, 3), 6),
+          pb::cumsum(x, 2),
+          pb::log_softmax(x, 1),
+          pb::softmax(pb::where(x > 1, x, -HUGE_VAL), -1),
+          pb::rms_norm(x, {4, 6}),
+          pb::slice(x, 0, -1, x.shape()[0]),
+          pb::slice(x, 3, 1, 6, 2),
+          pb::pad(x, {{0, 0}, {1, 0}, {0, 0}, {0, 2}}, 3),
+          pb::einsum("bcij,bckj->bik", x, y),
+          pb::take(x, pb::tensor({-1, 0}), 2),
+          pb::cross_entropy(rows, pb::argmin(rows, 1)),
+          pb::huber_loss(x, y),
+          pb::conv2d(x, weight, {}, {.stride = {1, 2}, .padding = {2, 1}, .dilation = {2, 1}, .groups = 2}),
+          pb::conv_transpose2d(x, weight, {}, {.stride = 2, .padding = 1, .output_padding = {0, 1}}),
+          pb::avg_pool2d(x, 3, {.stride = 2, .padding = 1}),
+          pb::max_pool1d(pb::sum(x, 1), 3, {.stride = 2, .padding = 1})};
+}
+
+void export_other_ops(const std::string& prefix) {
+  const pb::Tensor x = pb::io::read_npy(prefix + ".input.npy");
+  pb::onnx::write(prefix + ".onnx", other_ops, {x});
+  std::map<std::string, pb::Tensor> results;
+  for (const int batch : {1, 5}) {
+    int number = 0;
+    for (const pb::Tensor& y : other_ops({pb::slice(x, 0, 0, batch)}))
+      results[std::to_string(batch) + '/' + std::to_string(number++)] = y;
+  }
+  pb::io::write_safetensors(prefix + ".safetensors", results);
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) try {
+  const std::string folder = argv[1];
+  pb::Rng rng{1};
+  exchange(folder + "/mlp", nn::Mlp(13, {32, 16, 2}, rng));
+  exchange(folder + "/conv", nn::Sequential{nn::Conv2d(1, 16, 3, rng, {.padding = 1}), nn::BatchNorm(16), pb::relu,
+                                            nn::MaxPool2d(2), nn::Conv2d(16, 32, 3, rng, {.padding = 1}), pb::relu,
+                                            nn::MaxPool2d(2), nn::flatten, nn::Linear(32 * 7 * 7, 10, rng)});
+  exchange(folder + "/lstm", Tagger(rng));
+  exchange(folder + "/transformer", Transformer(rng));
+  export_other_ops(folder + "/ops");
+  pb::io::write_safetensors(folder + "/types.read.safetensors",
+                            pb::io::read_safetensors(folder + "/types.safetensors"));
+} catch (const pb::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,112 @@
+"""Moves four models from PyTorch to Pullback and back, and runs their exports in ONNX Runtime: interop.py PROGRAM"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+import onnxruntime
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+TOLERANCE = 1e-5
+Row = tuple[str, float]
+
+
+class Tagger(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(5, 8, num_layers=2, batch_first=True, bidirectional=True)
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(x)[0])
+
+
+class Transformer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(256, 64)
+        self.positions = nn.Parameter(torch.randn(64, 64))
+        blocks = [nn.TransformerEncoderLayer(64, 4, 256, 0, "gelu", batch_first=True, norm_first=True) for _ in "12"]
+        self.layers = nn.Sequential(*blocks, nn.LayerNorm(64), nn.Linear(64, 256))
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.tokens(x) + self.positions
+        for block in self.layers[:2]:
+            h = block(h, nn.Transformer.generate_square_subsequent_mask(64), is_causal=True)
+        return self.layers[2:](h)
+
+
+def models() -> dict[str, tuple[nn.Module, Tensor]]:
+    mlp = nn.Sequential(nn.Linear(13, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 2))
+    first = [nn.Conv2d(1, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)]
+    second = [nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+    return {
+        "mlp": (mlp, torch.randn(5, 13)),
+        "conv": (nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(32 * 7 * 7, 10)), torch.randn(5, 1, 28, 28)),
+        "lstm": (Tagger(), torch.randn(5, 7, 5)),
+        "transformer": (Transformer(), torch.randint(256, (5, 64))),
+    }
+
+
+def difference(found: npt.ArrayLike, expected: npt.ArrayLike) -> float:
+    """The largest, relative to the largest expected magnitude."""
+    a, b = np.asarray(found, np.float64), np.asarray(expected, np.float64)
+    return float(np.abs(a - b).max() / max(np.abs(b).max(), 1e-30)) if a.shape == b.shape else np.inf
+
+
+def run_onnx(path: Path, x: Tensor) -> list[npt.NDArray[np.generic]]:
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"input": x.numpy()})
+
+
+def compare_model(folder: Path, name: str, model: nn.Module, x: Tensor) -> list[Row]:
+    rows = [(f"{name}: PyTorch to Pullback", difference(np.load(folder / f"{name}.before.npy"), model.eval()(x)))]
+    model.load_state_dict(load_file(folder / f"{name}.trained.safetensors"))
+    after = np.load(folder / f"{name}.after.npy")
+    rows.append((f"{name}: trained, and back to PyTorch", difference(model(x), after)))
+    for batch in (1, 5):
+        found = run_onnx(folder / f"{name}.onnx", x[:batch])[0]
+        rows.append((f"{name}: ONNX Runtime, batch {batch}", difference(found, after[:batch])))
+    return rows
+
+
+def compare_ops(folder: Path, x: Tensor) -> Row:
+    expected = load_file(folder / "ops.safetensors")
+    gaps = {
+        f"{batch}/{i}": difference(found, expected[f"{batch}/{i}"])
+        for batch in (1, 5)
+        for i, found in enumerate(run_onnx(folder / "ops.onnx", x[:batch]))
+    }
+    worst = max(expected, key=lambda key: np.nan_to_num(gaps[key], nan=np.inf))
+    return f"other ops: ONNX Runtime, worst at batch/output {worst}", gaps[worst]
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    cases, images = models(), torch.randn(5, 2, 4, 6)
+    kinds = [torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.int16, torch.int32, torch.uint8, torch.bool]
+    types = {str(kind): (100 * torch.rand(3, 5)).to(kind) for kind in kinds}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for name, (model, x) in cases.items():
+            save_file(model.state_dict(), folder / f"{name}.safetensors")
+            np.save(folder / f"{name}.input.npy", np.asfortranarray(x.numpy()))
+        np.save(folder / "ops.input.npy", images.numpy().astype(">f4"))
+        save_file(types, folder / "types.safetensors")
+        subprocess.run([sys.argv[1], folder], check=True)
+
+        rows = [row for name, (model, x) in cases.items() for row in compare_model(folder, name, model, x)]
+        rows.append(compare_ops(folder, images))
+        read = load_file(folder / "types.read.safetensors")
+        rows.append(("eight dtypes", max(difference(read[name], value.double()) for name, value in types.items())))
+    for what, gap in rows:
+        print(f"{'pass' if gap <= TOLERANCE else 'FAIL'}  {gap:7.1e}  {what}")
+    sys.exit(0 if all(gap <= TOLERANCE for _, gap in rows) else 1)
+
+
+main()

@@ -1,0 +1,72 @@
+// Run under mpirun. With "agree", it exits with 0 only if a team trains as one process does.
+#include <cstdio>
+#include <filesystem>
+#include <pullback/mpi.hpp>
+#include <pullback/pullback.hpp>
+
+namespace pb = pullback;
+
+namespace {
+
+pb::Tensor flat_state(const pb::nn::Module& model) {
+  std::vector<pb::Tensor> parts;
+  for (const auto& entry : model.state()) parts.push_back(pb::reshape(entry.second, {-1}).to(pb::f64));
+  return pb::concat(parts, 0);
+}
+
+/// 29 rows in batches of 7: shares are uneven, and the last batch leaves all but rank 0 with nothing.
+pb::Tensor train(pb::FitOptions options, bool has_state, bool throws = false) {
+  pb::Rng source{1}, rng(options.team != nullptr ? static_cast<std::uint64_t>(options.team->rank()) : 0);
+  const pb::Dataset data{pb::randn({29, 2, 3}, source, pb::f64), pb::randn({29, 1}, source, pb::f64)};
+  pb::nn::Sequential model;
+  if (has_state) model.append(pb::nn::Sequential(pb::nn::BatchNorm(2, {.dtype = pb::f64}), pb::nn::Dropout(0.2, rng)));
+  model.append(
+      pb::nn::Sequential(pb::nn::flatten, pb::nn::Mlp(6, {5, 1}, rng, {.activation = pb::tanh, .dtype = pb::f64})));
+  pb::optim::Adam adam(model.parameters(), {.lr = 0.01});
+  options.batching = pb::Batching::mini_batch(7);
+  options.validation = data;
+  options.clip_norm = 1;
+  options.progress = false;
+  options.model = &model;
+  const auto loss_of = [&](const pb::Tensor& x, const pb::Tensor& y) {
+    if (throws) throw pb::Error("a bad sample");
+    return pb::mse_loss(model(x), y);
+  };
+  const pb::Epoch last = pb::fit(loss_of, data, adam, options).epochs.back();
+  return pb::concat({flat_state(model), pb::tensor({last.loss, last.validation_loss.value()})}, 0);
+}
+
+bool is_identical_on_all(pb::Team& team, const pb::Tensor& values) {
+  const std::vector<double> own = values.to_vector<double>();
+  const std::string bytes(reinterpret_cast<const char*>(own.data()), own.size() * sizeof(double));
+  std::string first = bytes;
+  team.broadcast(first);
+  return first == bytes;
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  pb::mpi::World world;
+  const std::string_view mode = argv[1];
+  if (mode == "leave" && world.rank() == 1) return 0;
+  const pb::Tensor together = train({.team = &world}, false, mode == "throw" && world.rank() == 1);
+  int faults = 0;
+  const auto expect = [&](bool holds, const char* what) {
+    if (!holds) std::printf("rank %d: failed: %s\n", world.rank(), what);
+    faults += holds ? 0 : 1;
+  };
+  expect(!pb::describe_difference(together, train({}, false), 1e-10), "a team equals one process");
+  expect(is_identical_on_all(world, together), "ranks are identical");
+
+  // Each rank names a file of its own, and only rank 0 asks to stop.
+  const std::string path = "rank" + std::to_string(world.rank()) + ".safetensors";
+  std::filesystem::remove(path);
+  const auto stop = [&](const pb::Step& step) { return world.rank() != 0 || step.number < 13; };
+  train({.on_step = stop, .checkpoint = {path}, .team = &world}, true);
+  expect(std::filesystem::exists(path) == (world.rank() == 0), "only rank 0 saves");
+  const pb::Tensor resumed = train({.checkpoint = {path}, .team = &world}, true);
+  expect(is_identical_on_all(world, resumed), "buffers are identical");
+  expect(!pb::describe_difference(resumed, train({.team = &world}, true), 0), "a resumed run equals a whole one");
+  return faults;
+}

@@ -1,0 +1,65 @@
+// That exports are valid ONNX, and what is refused. ./run interop checks their values in ONNX Runtime.
+#include <onnx/checker.h>
+#include <onnx/shape_inference/implementation.h>
+
+#include <pullback/onnx.hpp>
+
+#include "support/op_table.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace pullback::test {
+namespace {
+
+::onnx::ModelProto checked_model(const std::string& path) {
+  ::onnx::ModelProto model;
+  EXPECT_TRUE(model.ParseFromString(contents_of(path)));
+  ::onnx::checker::check_model(model);
+  ::onnx::ModelProto inferred = model;
+  ::onnx::shape_inference::InferShapes(inferred, ::onnx::OpSchemaRegistry::Instance(), {true, 1});
+  return model;
+}
+
+TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
+  const ScratchFolder folder;
+  const std::string error = error_from([&] {
+    onnx::write(folder.path("a.onnx"), [](const Tensors& x) { return Tensors{GetParam().apply(x)}; },
+                variables_of(GetParam().inputs(), f32), {.fixed_batch = true});
+  });
+  const std::string family = GetParam().name.substr(0, GetParam().name.find('_'));
+  const std::map<std::string, std::string> without_export{
+      {"atan2", "atan2"}, {"solve", "solve"}, {"cholesky", "cholesky"}, {"dropout", "dropout"}, {"scatter", "untake"}};
+  if (without_export.contains(family)) {
+    EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
+  } else {
+    ASSERT_EQ(error, "no error");
+    EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().input_size(), GetParam().shapes.size());
+  }
+}
+
+TEST(Onnx, NamesItsWeightsAndLetsTheBatchVary) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Sequential model(nn::Dropout(0.5, rng), nn::flatten, nn::Linear(6, 2, rng));
+  onnx::write(folder.path("a.onnx"), model, zeros({1, 2, 3}), {.output_names = {"logits"}});
+  const ::onnx::GraphProto graph = checked_model(folder.path("a.onnx")).graph();
+  EXPECT_EQ(graph.output(0).name(), "logits");
+  EXPECT_EQ(graph.output(0).type().tensor_type().shape().dim(0).dim_param(), "batch");
+  EXPECT_THAT(graph.initializer(), testing::Contains(testing::Property(&::onnx::TensorProto::name, "2.weight")));
+}
+
+TEST(Onnx, RefusesWhatItWouldFreeze) {
+  const ScratchFolder folder;
+  const auto write = [&](const nn::Activation& function) {
+    onnx::write(folder.path("a.onnx"), function, ones({2, 3}));
+  };
+  EXPECT_REFUSED(write([](const Tensor& x) { return sum(x).item() > 0 ? x : -x; }), "stands for any value");
+  EXPECT_REFUSED(write([](const Tensor& x) { return split(x, x.shape()[0])[0]; }), "other ops at other batch sizes");
+  EXPECT_REFUSED(write([](const Tensor& x) { return transpose(x) * arange(x.shape()[0]); }), "follows the batch");
+  EXPECT_REFUSED(write([](const Tensor& x) { return x / std::sqrt(x.shape()[0]); }), "follows the batch");
+  EXPECT_REFUSED(write(custom_op({.name = "mine", .kernel = [](auto, const auto&) {}})),
+                 "the op mine cannot be exported");
+  EXPECT_FALSE(std::filesystem::exists(folder.path("a.onnx")));
+}
+
+}  // namespace
+}  // namespace pullback::test

@@ -1,0 +1,195 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include <cmath>
+#include "support/expectations.hpp"
+#include "support/machine.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace pullback::test {
+namespace {
+
+/// Every kind of state: Adam, batch statistics, dropout, a loose parameter, a generator, shuffling and two schedules.
+struct Session {
+  explicit Session(std::uint64_t seed) : rng(seed), noise(seed) {}
+
+  History train(const std::string& path, std::int64_t stop_at, std::int64_t every_steps = 0) {
+    Rng source{9};
+    const Dataset data{randn({18, 3}, source), randn({18, 1}, source)};
+    return fit(
+        [&](const Tensor& x, const Tensor& y) { return mse_loss(scale * model(x + 0.1 * randn(x.shape(), noise)), y); },
+        data, adam,
+        {.batching = Batching::mini_batch(4),
+         .epochs = 4,
+         .validation = data,
+         .schedule = optim::exponential_decay(0.9),
+         .schedule_by_step = true,
+         .plateau = optim::PlateauOptions{.factor = 0.5, .patience = 0, .threshold = 0.9},
+         .on_step = [=](const Step& step) { return step.number != stop_at; },
+         .progress = false,
+         .checkpoint = {path, every_steps},
+         .model = &model,
+         .generators = {&noise}});
+  }
+
+  Tensors everything() const {
+    Tensors all{scale, tensor({noise.state()[1]})};
+    for (const auto& state : {model.state(), adam.state()}) {
+      for (const auto& entry : state) all.push_back(entry.second);
+    }
+    return all;
+  }
+
+  optim::Adam with_scale() const {
+    optim::Adam optimizer(model.parameters(), {.lr = 0.05});
+    optimizer.add_group({scale});
+    return optimizer;
+  }
+
+  Rng rng, noise;
+  nn::Sequential model{nn::Linear(3, 4, rng), nn::BatchNorm(4), nn::Dropout(0.25, rng), nn::Linear(4, 1, rng)};
+  Parameter scale = parameter(ones({1}));
+  optim::Adam adam = with_scale();
+};
+
+/// Runs `work` in a child process, and returns its status.
+int in_child(const std::function<void()>& work) {
+  const ThreadCount one(1);
+  const pid_t child = fork();
+  if (child == 0) _exit(error_from(work) == "no error" ? 0 : 1);
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+void limit_file_size(std::size_t bytes) {
+  const rlimit limit{bytes, bytes}, no_core{0, 0};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  setrlimit(RLIMIT_CORE, &no_core);
+}
+
+class Checkpoint : public testing::Test {
+ protected:
+  ScratchFolder folder;
+  const std::string path = folder.path("run.safetensors");
+};
+
+TEST_F(Checkpoint, TenStepsEqualThreeAndSevenInAnotherProcess) {
+  Session whole(1), resumed(2);
+  const History expected = whole.train("", 10);
+  ASSERT_EQ(in_child([&] { Session(1).train(path, 3); }), 0);
+  const History found = resumed.train(path, 10);
+  EXPECT_TRUE(same_bits(resumed.everything(), whole.everything()));
+  ASSERT_EQ(found.epochs.size(), 2);
+  EXPECT_EQ(found.epochs[0].loss, expected.epochs[0].loss);
+}
+
+TEST_F(Checkpoint, GoesOnFromAnyStepAndIsIdleOnceDone) {
+  Session whole(1);
+  const History expected = whole.train("", 0);
+  for (const int stop : {5, 12, 20}) {
+    std::filesystem::remove(path);
+    Session(1).train(path, stop);
+    for (int again = 0; again < 2; ++again) {
+      Session resumed(2);
+      const History found = resumed.train(path, 0);
+      EXPECT_TRUE(same_bits(resumed.everything(), whole.everything())) << stop;
+      EXPECT_EQ(found.epochs.back().validation_loss, expected.epochs.back().validation_loss);
+    }
+  }
+}
+
+TEST_F(Checkpoint, ASaveThatIsKilledOrFindsTheDiskFullLeavesTheOldFile) {
+  Session(1).train(path, 3);
+  const std::string old = contents_of(path);
+  // Past the limit on a file's size, a write kills the process, or fails if that signal is ignored.
+  for (std::size_t written = 0; written < old.size(); written += old.size() / 25) {
+    for (const bool kills : {false, true}) {
+      const int status = in_child([&] {
+        std::signal(SIGXFSZ, kills ? SIG_DFL : SIG_IGN);
+        limit_file_size(written);
+        Session(2).train(path, 0, 1);
+      });
+      EXPECT_TRUE(kills ? WIFSIGNALED(status) : WIFEXITED(status) && WEXITSTATUS(status) == 1) << written;
+      EXPECT_EQ(contents_of(path), old);
+      if (written == 0 && !kills) {
+        EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path("")), {}), 1);
+      }
+    }
+  }
+  Rng rng;
+  EXPECT_REFUSED(save_checkpoint("/dev/full", {.generators = {&rng}}), "No space left on device");
+}
+
+TEST_F(Checkpoint, ADamagedOrMismatchedFileChangesNothing) {
+  Session(1).train(path, 3);
+  const std::string good = contents_of(path);
+  Session other(2);
+  const Tensors before = other.everything();
+  const auto load = [&](const std::string& bytes) {
+    load_checkpoint(folder.write("bad", bytes), {&other.model, &other.adam, {&other.noise}});
+  };
+  for (std::size_t at = 0; at < good.size(); at += 37) {
+    EXPECT_REFUSED(load(good.substr(0, at)), "truncated");
+    std::string flipped = good;
+    flipped[at] ^= 1;
+    EXPECT_REFUSED(load(flipped), "/bad: ") << at;
+  }
+  optim::Sgd sgd(other.adam.parameters());
+  EXPECT_REFUSED(load_checkpoint(path, {&other.model, &sgd}), "extra: 0.exp_avg");
+  const nn::Linear smaller(3, 4, other.rng);
+  EXPECT_REFUSED(load_checkpoint(path, {&smaller, &other.adam}), "missing: model/bias");
+  std::string newer = good;
+  EXPECT_REFUSED(load(newer.replace(newer.find(R"("version":"1")"), 13, R"("version":"2")")), "of version 2");
+  EXPECT_REFUSED(
+      fit([&](const Tensor& x) { return sum(x * other.scale); }, {ones({7})}, other.adam, {.checkpoint = {path}}),
+      "saved with 18 samples in batches of 4, shuffled with seed 0, but this run has 7 samples");
+  EXPECT_TRUE(same_bits(other.everything(), before));
+}
+
+TEST_F(Checkpoint, RefusesToMissStateOrToReplaceAnotherFile) {
+  Session session(1);
+  const auto train = [&](const std::string& to) {
+    fit([&](const Tensor& x) { return sum(session.model(x)); }, {ones({4, 3})}, session.adam,
+        {.progress = false, .checkpoint = {to}});
+  };
+  EXPECT_REFUSED(train(path), "Pass the whole module as .model");
+  EXPECT_REFUSED(train(folder.path("absent/run")), "cannot create");
+  io::write_safetensors(path, session.model.state());
+  EXPECT_REFUSED(train(path), "it is not a checkpoint");
+}
+
+TEST_F(Checkpoint, KeepsTheBestWeightsAcrossAResume) {
+  // p goes 0.5, 0.75, 0.875, ... and validation wants 0.75.
+  for (const int epochs : {3, 6}) {
+    const Parameter p = parameter(floats({0}));
+    optim::Sgd sgd({p}, {.lr = 0.25});
+    const History history = fit(
+        [&](const Tensor& y) { return mean(square(y - p)); }, {floats({1})}, sgd,
+        {.epochs = epochs, .validation = {floats({0.75})}, .progress = false, .checkpoint = {path}, .keep_best = true});
+    EXPECT_TRUE(near(p, {0.75}));
+    EXPECT_EQ(history.best_epoch, 2);
+    EXPECT_EQ(history.epochs.back().loss, std::pow(0.25, epochs - 1));
+  }
+}
+
+// This file must open, whole, in every later release. It is never written again.
+TEST_F(Checkpoint, VersionOneOpensAndGoesOn) {
+  std::filesystem::copy(PULLBACK_SOURCE_DIR "/tests/data/checkpoint_v1.safetensors", path);
+  const std::map<std::string, Tensor> stored = io::read_safetensors(path);
+  Session opened(2);
+  load_checkpoint(path, {&opened.model, &opened.adam, {&opened.noise}});
+  for (const auto& [name, value] : opened.model.state()) EXPECT_TRUE(same_bits(value, stored.at("model/" + name)));
+  for (const auto& [name, value] : opened.adam.state()) EXPECT_TRUE(same_bits(value, stored.at("optimizer/" + name)));
+
+  // Other processors round otherwise, so the losses are only close.
+  const History found = Session(2).train(path, 0), expected = Session(1).train("", 0);
+  ASSERT_EQ(found.epochs.size(), 4);
+  for (std::size_t i = 0; i < 4; ++i) EXPECT_NEAR(found.epochs[i].loss, expected.epochs[i].loss, 1e-4);
+}
+
+}  // namespace
+}  // namespace pullback::test
