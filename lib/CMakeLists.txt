@@ -14,8 +14,10 @@ target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM12
 # Fused multiply-adds are written out, so that the bits do not depend on what the compiler chooses to fuse.
 target_compile_options(pullback_private INTERFACE -ffp-contract=off -fno-math-errno)
 target_compile_definitions(pullback_private INTERFACE
-  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)"
-  $<$<BOOL:$<FILTER:${PULLBACK_SANITIZE},INCLUDE,address>>:PULLBACK_SANITIZE_ADDRESS>)
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
+if(PULLBACK_SANITIZE MATCHES address)
+  target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
+endif()
 set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 

@@ -105,7 +105,8 @@ void peak() {
   using Vector = simd::packet_traits<float>::type;
   constexpr int lanes = simd::packet_traits<float>::size;
   report([] {
-    Vector factor = simd::pset1<Vector>(0.5F), sums[12];
+    Vector factor = simd::pset1<Vector>(0.5F);
+    Vector sums[12];  // NOLINT(modernize-avoid-c-arrays): std::array drops the attributes of a vector type.
     benchmark::DoNotOptimize(factor);
     for (int k = 0; k < 12; ++k) sums[k] = simd::pset1<Vector>(static_cast<float>(k));
     for (int i = 0; i < 1'000'000'000 / (2 * 12 * lanes); ++i) {

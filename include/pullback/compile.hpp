@@ -70,6 +70,8 @@ std::ostream& operator<<(std::ostream& stream, const Plans& plans);
 template <class Function>
 class Compiled : public Plans {
  public:
+  using Inner = Function;
+
   Compiled(Function function, const CompileOptions& options) : Plans(options), function_(std::move(function)) {}
 
   template <class... Arguments>

@@ -36,6 +36,9 @@ struct CsvOptions {
   std::optional<char> separator{};     ///< ' ' means any run of spaces.
   std::optional<char> decimal{};       ///< '.' or ','. The other may then group thousands.
   std::size_t skip_lines = 0;          ///< Lines to pass over before anything else.
+  /// Whether a row of nothing but separators holds missing values, as from pandas, or is blank, as from a spreadsheet.
+  /// It is taken as blank, unless `missing` is set: then one amid the data is an error until this is set too.
+  std::optional<bool> keep_empty_rows{};
 };
 
 /// Reads a table of numbers as spreadsheets, pandas, R and NumPy write it. A cell that is not a number is an error

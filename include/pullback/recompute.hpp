@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "pullback/tensor.hpp"
+#include <pullback/nn/module.hpp>
 
 namespace pullback {
 
@@ -21,6 +21,27 @@ auto recompute(Function function) {
   return [function = std::move(function)](auto&&... arguments) {
     return detail::call_and_forget([&]() -> Tensor { return std::invoke(function, arguments...); });
   };
+}
+
+/// A layer that is marked. It shares the original's parameters, names and mode.
+template <std::derived_from<nn::Layer> Inner>
+class Recomputed : public Inner {
+ public:
+  explicit Recomputed(Inner layer) : Inner(std::move(layer)) {}
+
+  Tensor forward(const Tensor& x) const override {
+    return detail::call_and_forget([&] { return Inner::forward(x); });
+  }
+
+  template <class... Arguments>
+  Tensor operator()(const Arguments&... arguments) const {
+    return detail::call_and_forget([&] { return Inner::operator()(arguments...); });
+  }
+};
+
+template <std::derived_from<nn::Layer> Inner>
+Recomputed<Inner> recompute(Inner layer) {
+  return Recomputed<Inner>(std::move(layer));
 }
 
 }  // namespace pullback

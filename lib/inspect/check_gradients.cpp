@@ -15,19 +15,15 @@ using namespace detail;
 
 namespace {
 
-/// Gives parameters f64 values, and puts their own back.
-class Widened {
+/// Puts the values of parameters back as they were.
+class SavedValues {
  public:
-  explicit Widened(const Parameters& parameters)
+  explicit SavedValues(const Parameters& parameters)
       : parameters_(parameters), own_(parameters.begin(), parameters.end()) {}
-  Widened(const Widened&) = delete;
-  Widened& operator=(const Widened&) = delete;
-  ~Widened() {
+  SavedValues(const SavedValues&) = delete;
+  SavedValues& operator=(const SavedValues&) = delete;
+  ~SavedValues() {
     for (std::size_t i = 0; i < own_.size(); ++i) Access::value(parameters_[i]) = own_[i];
-  }
-
-  void widen() const {
-    for (const Parameter& parameter : parameters_) replace_value(parameter, parameter.value().to(f64));
   }
 
  private:
@@ -138,6 +134,8 @@ class ParameterCheck {
     if (found.verdict == Verdict::kink)
       worst_.note = sentence("the slope is ", to_text(found.left + 0.0, 4), " to the left and ",
                              to_text(found.right + 0.0, 4), " to the right");
+    if (found.hidden_below > 0)
+      worst_.note = sentence("rounding in the function hides slopes below ", to_text(found.hidden_below, 2));
     if (std::isnan(gradient_[element])) worst_.note = "find_nan says where the NaN began";
   }
 
@@ -173,12 +171,35 @@ void check_order(const std::function<Tensor()>& function, const Parameters& para
     fail("check_gradients", "the function is not repeatable: it gave ", value, " and then ", again,
          ". Make each call draw the same random numbers, or turn dropout off with eval()");
   }
-  const std::vector<Tensor> gradients = gradients_or_zeros(result, parameters);
   Rng rng = Rng(options.seed).split(1);
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    report.entries.push_back(ParameterCheck(function, value, parameters[i], gradients[i], options, rng).run());
-    report.entries.back().name = sentence(name_in_report(parameters[i], i), suffix);
+  const auto check_at = [&](const Tensor& y, const std::function<bool(std::size_t)>& is_wanted) {
+    const std::vector<Tensor> gradients = gradients_or_zeros(y, parameters);
+    std::vector<GradientReport::Entry> entries(parameters.size());
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (is_wanted(i))
+        entries[i] = ParameterCheck(function, y.item(), parameters[i], gradients[i], options, rng).run();
+      entries[i].name = sentence(name_in_report(parameters[i], i), suffix);
+    }
+    return entries;
+  };
+  std::vector<GradientReport::Entry> entries = check_at(result, [](std::size_t) { return true; });
+
+  // Kinks can hide a wrong rule, so what did not pass is checked again a little way off, where there are none.
+  const auto is_in_doubt = [&](std::size_t i) { return entries[i].verdict != Verdict::pass; };
+  if (std::ranges::count(entries, Verdict::pass, &GradientReport::Entry::verdict) < std::ssize(entries)) {
+    const SavedValues saved(parameters);
+    for (const Parameter& p : parameters) p.assign(p + 1e-3 * (1 + rand(p.shape(), rng, f64)));
+    if (const Tensor nearby = function(); std::isfinite(nearby.item())) {
+      const std::vector<GradientReport::Entry> again = check_at(nearby, is_in_doubt);
+      for (std::size_t i = 0; i < entries.size(); ++i) {
+        if (entries[i].verdict == Verdict::kink && again[i].verdict == Verdict::fail)
+          (entries[i] = again[i]).note = "found a little way off a kink";
+        if (entries[i].verdict == Verdict::fail && again[i].verdict == Verdict::pass)
+          entries[i].note = "it is right a little way off, so kinks may cancel here";
+      }
+    }
   }
+  report.entries.insert(report.entries.end(), entries.begin(), entries.end());
 }
 
 }  // namespace
@@ -195,8 +216,8 @@ GradientReport check_gradients(const std::function<Tensor()>& function, const Pa
   if (live.empty()) fail("check_gradients", "there is no parameter to check: the list is empty, or all are frozen");
 
   const ModeScope scope({.checking = true, .evaluating = modes.evaluating});
-  const Widened widened(live);
-  widened.widen();
+  const SavedValues saved(live);
+  for (const Parameter& parameter : live) replace_value(parameter, parameter.value().to(f64));
   GradientReport report{{}, "differences"};
   const auto scalar_function = [&] { return projected(function().to(f64), Rng(options.seed)); };
   check_order(scalar_function, live, options, "", report);

@@ -53,7 +53,7 @@ class Comparison {
     if (const auto factor = hand.rank() < 2 ? std::nullopt : factor_slip(transpose(hand)))
       return joined("transposed", *factor);
     if (hand.shape() == engine_.shape()) return "";
-    const std::string wrong = sentence("wrong shape: ", hand.shape(), ", not ", engine_.shape());
+    std::string wrong = sentence("wrong shape: ", hand.shape(), ", not ", engine_.shape());
     if (hand.size() == engine_.size()) return joined(wrong, factor_slip(reshape(hand, engine_.shape())).value_or(""));
     if (const auto factor =
             broadcasts_to(engine_.shape(), hand.shape()) ? factor_slip(sum_to(hand, engine_.shape())) : std::nullopt) {
@@ -137,11 +137,10 @@ GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradi
     if (!comparison.matches(hand)) {
       entry.verdict = Verdict::fail;
       entry.note = comparison.slip(hand);
-      // A gradient that is 0 but for rounding has no scale of its own to be judged at.
-      const double rounding = largest * (single ? 0x1p-20 : 0x1p-48);
-      if (entry.note.empty() && Gap(hand, engine[i]).size <= rounding && Gap(hand, engine[i]).scale <= rounding) {
-        entry.verdict = Verdict::pass;
-        entry.note = "both are 0 to within rounding";
+      // A gradient that is 0 but for rounding has no scale of its own. It looks just like a tiny one that is wrong.
+      if (const double rounding = largest * (single ? 0x1p-20 : 0x1p-48);
+          entry.note.empty() && Gap(hand, engine[i]).size <= rounding) {
+        entry.note = "tiny beside the largest gradient: if it should be 0, this is only rounding";
       }
     }
     report.entries.push_back(entry);

@@ -33,7 +33,16 @@ struct Estimate {
 Judgement judge(const Slope& slope) {
   Estimate coarse(slope, slope.step);
   if (std::isnan(slope.claimed)) return coarse.as(Verdict::fail);
-  if (coarse.is_smooth && coarse.error <= coarse.allowed) return coarse.as(Verdict::pass);
+  if (coarse.is_smooth && coarse.error <= coarse.allowed) {
+    if (coarse.error <= std::max(slope.scale, std::abs(coarse.central)) / 1000) return coarse.as(Verdict::pass);
+    // Only the allowance for rounding let it through. Longer steps see past that.
+    const Estimate wide(slope, 32 * slope.step), wider(slope, 64 * slope.step);
+    const bool is_clear = wider.is_smooth && wider.error > wider.allowed + 10 * wider.jump &&
+                          std::abs(wide.central - wider.central) <= wider.error / 10;
+    Judgement judgement = is_clear ? wider.as(Verdict::fail) : coarse.as(Verdict::pass);
+    judgement.hidden_below = is_clear ? 0 : wider.allowed;
+    return judgement;
+  }
   for (const double shrink : {1e-2, 1e-4, 1e-6}) {
     const Estimate fine(slope, slope.step * shrink);
     const double change = std::isfinite(coarse.central) ? std::abs(fine.central - coarse.central) : 0;
@@ -53,7 +62,8 @@ Judgement judge(const Slope& slope) {
     coarse = fine;
   }
   // What is left has a jump, or stands at the edge of the function's domain.
-  return coarse.as(coarse.is_smooth ? Verdict::fail : Verdict::kink);
+  const bool sides_agree = coarse.jump < std::abs(coarse.central) / 2;
+  return coarse.as(coarse.is_smooth || (sides_agree && coarse.error > 2 * coarse.jump) ? Verdict::fail : Verdict::kink);
 }
 
 }  // namespace pullback::detail

@@ -22,6 +22,7 @@ struct Judgement {
   double measured = 0;
   double left = 0;  ///< The one-sided slopes.
   double right = 0;
+  double hidden_below = 0;  ///< If positive, a slope this small could not be told from rounding.
 };
 
 Judgement judge(const Slope& slope);

@@ -65,6 +65,7 @@ Term pointwise_call(const Node& node, std::vector<Term> operands) {
 
 /// An op that needs its operands at their full shapes. The first `linear` of them give up their coefficients.
 Term shaped_call(const Node& node, std::vector<Term> operands, std::size_t linear) {
+  if (node.op->view != nullptr && operands[0].is_number()) return operands[0];
   Term coefficient;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (i < linear) coefficient = product_of(coefficient, extract_coefficient(operands[i]));

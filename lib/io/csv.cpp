@@ -65,10 +65,19 @@ class TableReader {
   void for_each_row(Visit visit) const {
     const std::size_t width = layout_.names.size();
     CsvRows rows(file_, text_, layout_.separator, options_.skip_lines);
+    std::size_t unclear_line = 0;
     while (const CsvRow* row = rows.next()) {
+      if (row->line < layout_.first_data_line) continue;
       // In a table of one column, "" is a missing value, while a line with nothing on it is still blank.
-      const bool skipped = row->is_blank() ? width > 1 || !row->quoted : is_comment(*row) && !starts_with_label(*row);
-      if (row->line < layout_.first_data_line || skipped) continue;
+      const bool has_empty_cells = row->is_blank() && row->cells.size() == width && (width > 1 || row->quoted);
+      if (has_empty_cells && !options_.keep_empty_rows.value_or(width == 1)) {
+        if (options_.missing && !options_.keep_empty_rows) unclear_line = row->line;
+        continue;
+      }
+      if (row->is_blank() ? !has_empty_cells : is_comment(*row) && !starts_with_label(*row)) continue;
+      if (unclear_line != 0)
+        file_.refuse("line ", unclear_line,
+                     " may be a blank row, or one whose values are all missing. Set .keep_empty_rows to true or false");
       for (std::size_t c = 0; c < std::max(width, row->cells.size()); ++c) {
         const bool expected = c < width && (!layout_.names[c].empty() || (c == 0 && layout_.has_row_index));
         if (expected ? c < row->cells.size() : c >= row->cells.size() || row->cells[c].empty()) continue;
@@ -133,7 +142,11 @@ class TableReader {
 
   double read_label(const CsvRow& row, Column& column) const {
     const std::string& cell = row.cells[column.position];
-    if (cell.empty()) refuse_cell(row, column, "is a missing label");
+    if (cell.empty() || (cell == "NA" && options_.missing)) {
+      if (!options_.missing)
+        refuse_cell(row, column, "is a missing label. Fill it in, or say what it becomes with .missing");
+      return no_class;
+    }
     return static_cast<double>(column.classes.try_emplace(cell, column.classes.size()).first->second);
   }
 
@@ -146,11 +159,12 @@ class TableReader {
       names.push_back(name);
     }
     for (std::size_t i = column; i < values.size(); i += columns_.size())
-      values[i] = renumbered[static_cast<std::size_t>(values[i])];
+      values[i] = values[i] == no_class ? *options_.missing : renumbered[static_cast<std::size_t>(values[i])];
     return names;
   }
 
   static constexpr char unknown_mark = '?';
+  static constexpr double no_class = -1;
 
   const FileContext& file_;
   std::string_view text_;

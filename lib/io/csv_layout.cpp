@@ -45,12 +45,17 @@ Sample take_sample(const FileContext& file, std::string_view text, char separato
 }
 
 /// Commas come late because they may be decimal marks, and spaces last because text holds them.
-char find_separator(const FileContext& file, std::string_view text, std::size_t skip_lines) {
-  char best = ',';
+char find_separator(const FileContext& file, std::string_view text, const io::CsvOptions& options) {
+  // Only quotes let a comma be both.
+  const bool commas_are_marks = options.decimal == ',' && text.find('"') == std::string_view::npos;
+  char best = commas_are_marks ? ';' : ',';
   double best_share = -1;
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    const Sample sample = take_sample(file, text, separator, skip_lines, true);
-    if (sample.width < 2 || (separator == ' ' && (best_share >= 0 || sample.numbers <= sample.others))) continue;
+    if (separator == ',' && commas_are_marks) continue;
+    const Sample sample = take_sample(file, text, separator, options.skip_lines, true);
+    if (sample.width < 2 || (separator == ' ' && (best_share > 0 || (sample.numbers <= sample.others &&
+                                                                     (best_share == 0 || !sample.rows[0].quoted)))))
+      continue;
     const double share = static_cast<double>(sample.numbers) / static_cast<double>(sample.numbers + sample.others);
     if (const double score = sample.broken ? 0 : share; score > best_share) {
       best = separator;
@@ -81,6 +86,7 @@ class HeaderSearch {
   /// The position of the header among the sample's rows, or none.
   std::optional<std::size_t> find() const {
     const auto& rows = sample_.rows;
+    if (const auto marked = find_marked()) return marked;
     std::size_t first = 0;
     while (first < rows.size() && is_preamble(rows[first])) ++first;
     if (first < rows.size() && holds_names(rows[first])) return first;
@@ -106,6 +112,19 @@ class HeaderSearch {
     return std::nullopt;
   }
 
+  /// Where the caller says that there is a header: the first row that is as wide as the table.
+  std::size_t find_promised() const {
+    if (const auto marked = find_marked()) return *marked;
+    const auto& rows = sample_.rows;
+    const auto header =
+        std::ranges::find_if(rows, [&](const CsvRow& row) { return uncommented(row).cells.size() == sample_.width; });
+    if (header != rows.begin() && !holds_names(uncommented(*header))) {
+      file_.refuse("line ", header[-1].line, " has ", header[-1].cells.size(), " cells, but the rows below have ",
+                   sample_.width, ". If it is a title above the header, set .skip_lines; else check .separator");
+    }
+    return static_cast<std::size_t>(header - rows.begin());
+  }
+
   bool is_used(std::size_t column) const { return used_[column]; }
 
   static CsvRow uncommented(CsvRow row) {
@@ -116,6 +135,26 @@ class HeaderSearch {
   }
 
  private:
+  /// A header that pandas or R has marked as one, whatever its names look like.
+  std::optional<std::size_t> find_marked() const {
+    const auto& rows = sample_.rows;
+    for (std::size_t r = 0; r + 1 < rows.size() && (r == 0 || is_preamble(rows[r - 1])); ++r) {
+      const CsvRow& row = rows[r];
+      const CsvRow& below = rows[r + 1];
+      if (below.cells.size() != sample_.width) continue;
+      const bool is_wide = row.cells.size() == sample_.width,
+                 all_named = std::count(row.cells.begin() + 1, row.cells.end(), "") == 0;
+      const bool over_index = is_wide && row.cells[0].empty() && below.cells[0] == "0" &&
+                              (r + 2 == rows.size() || rows[r + 2].cells[0] == "1");
+      const bool quoted_over_numbers = is_wide && row.quoted && !below.quoted && is_number(below.cells[0]) &&
+                                       !is_missing(row.cells[0]) && row.cells[0].find(',') == std::string::npos;
+      const bool over_row_names =
+          row.cells.size() + 1 == sample_.width && row.quoted && below.quoted && !holds_names(below);
+      if (all_named && (over_index || quoted_over_numbers || over_row_names)) return r;
+    }
+    return std::nullopt;
+  }
+
   /// A title or note: it has another number of cells, or leaves at least half of them empty.
   bool is_preamble(const CsvRow& row) const {
     if (is_comment(row) || row.cells.size() != sample_.width) return true;
@@ -158,7 +197,9 @@ class HeaderSearch {
 
   void refuse_if_unclear(const CsvRow& row, const CsvRow* below) const {
     const auto has_fraction = [](const std::string& cell) { return cell.find_first_of(".,") != std::string::npos; };
-    const bool numbered = counts_up(row, 0) && below != nullptr && std::ranges::any_of(below->cells, has_fraction);
+    const bool over_fractions = below != nullptr && std::ranges::any_of(below->cells, has_fraction);
+    const bool numbered = (counts_up(row, 0) && (over_fractions || sample_.width > 2)) ||
+                          (row.cells == std::vector<std::string>{"0"} && over_fractions);
     for (std::size_t c = 0; c < sample_.width; ++c) {
       if (!numbered && (!numeric_[c] || is_missing(row.cells[c]) || is_number(row.cells[c]))) continue;
       file_.refuse("line ", row.line, ", column ", c + 1, ": \"", shortened(row.cells[c], 40),
@@ -181,7 +222,7 @@ bool is_comment(const CsvRow& row) {
 }
 
 CsvLayout find_layout(const FileContext& file, std::string_view text, const io::CsvOptions& options) {
-  const char separator = options.separator ? *options.separator : find_separator(file, text, options.skip_lines);
+  const char separator = options.separator ? *options.separator : find_separator(file, text, options);
   const Sample sample = take_sample(file, text, separator, options.skip_lines, false);
   if (sample.width == 0) file.refuse("the file has no rows");
   const HeaderSearch search(file, sample);
@@ -190,13 +231,13 @@ CsvLayout find_layout(const FileContext& file, std::string_view text, const io::
   if (!options.header) {
     header = search.find();
   } else if (*options.header) {
-    const auto fits = [&](const CsvRow& row) { return HeaderSearch::uncommented(row).cells.size() == sample.width; };
-    header = std::ranges::find_if(sample.rows, fits) - sample.rows.begin();
+    header = search.find_promised();
   }
 
   CsvLayout layout{.separator = separator, .names = std::vector<std::string>(sample.width)};
   if (header) {
     layout.names = HeaderSearch::uncommented(sample.rows[*header]).cells;
+    if (layout.names.size() < sample.width) layout.names.emplace(layout.names.begin());  // R gives its row names none.
     layout.first_data_line = sample.rows[*header].line + 1;
     layout.has_row_index = sample.width > 1 && layout.names[0].empty() && search.is_used(0);
   }

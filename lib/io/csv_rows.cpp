@@ -58,6 +58,9 @@ const CsvRow* CsvRows::next() {
   row_.cells.clear();
   row_.quoted = text_.starts_with('"');
   row_.spaced = separator_ == ' ';
+  // In the comments at the top of a file, a quote means nothing.
+  in_comments_ = in_comments_ && text_.starts_with("# ");
+  csv_set_quote(&parser_, in_comments_ ? '\0' : '"');
   // Fed a line at a time, so that each row knows where it starts. A quoted cell may span several.
   for (row_ended_ = false; !row_ended_;) {
     if (text_.empty()) file_.refuse("line ", row_.line, ": a quote is opened and never closed");

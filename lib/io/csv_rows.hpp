@@ -42,6 +42,7 @@ class CsvRows {
   csv_parser parser_{};
   CsvRow row_;
   bool row_ended_ = false;
+  bool in_comments_ = true;
 };
 
 }  // namespace pullback::detail

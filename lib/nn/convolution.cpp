@@ -6,10 +6,10 @@ namespace pullback::nn {
 
 using namespace detail;
 
-template <std::size_t axes, bool transposed>
-Convolution<axes, transposed>::Convolution(Index inputs, Index outputs, Size2d kernel, Rng& rng,
-                                           const ConvOptions& options)
-    : options_{options.stride, options.padding, options.dilation, options.groups, options.output_padding} {
+namespace {
+
+Tensor first_weight(std::size_t axes, bool transposed, Index inputs, Index outputs, Size2d kernel, Rng& rng,
+                    const ConvOptions& options) {
   const std::string name = sentence(transposed ? "ConvTranspose" : "Conv", axes, "d");
   check_positive(name, "inputs", inputs);
   check_positive(name, "outputs", outputs);
@@ -21,10 +21,19 @@ Convolution<axes, transposed>::Convolution(Index inputs, Index outputs, Size2d k
   }
   Shape shape{transposed ? inputs : outputs, (transposed ? outputs : inputs) / options.groups, kernel.height};
   if (axes == 2) shape.push_back(kernel.width);
-  const std::int64_t fan_in = checked_size(shape, name) / shape[0];
-  weight = add_parameter("weight", default_weights(shape, fan_in, rng, options.dtype));
-  if (options.bias) bias = add_parameter("bias", default_weights({outputs}, fan_in, rng, options.dtype));
+  return default_weights(shape, checked_size(shape, name) / shape[0], rng, options.dtype);
 }
+
+}  // namespace
+
+template <std::size_t axes, bool transposed>
+Convolution<axes, transposed>::Convolution(Index inputs, Index outputs, Size2d kernel, Rng& rng,
+                                           const ConvOptions& options)
+    : weight(add_parameter("weight", first_weight(axes, transposed, inputs, outputs, kernel, rng, options))),
+      bias(options.bias ? add_parameter(
+                              "bias", default_weights({outputs}, weight.size() / weight.shape()[0], rng, options.dtype))
+                        : Parameter()),
+      options_{options.stride, options.padding, options.dilation, options.groups, options.output_padding} {}
 
 template <std::size_t axes, bool transposed>
 Tensor Convolution<axes, transposed>::forward(const Tensor& x) const {

@@ -13,11 +13,11 @@ namespace pullback::nn {
 
 using namespace detail;
 
-Linear::Linear(Index inputs, Index outputs, Rng& rng, const LinearOptions& options) {
-  check_positive("Linear", "inputs", inputs);
-  check_positive("Linear", "outputs", outputs);
-  weight = add_parameter("weight", default_weights({outputs, inputs}, inputs, rng, options.dtype));
-  if (options.bias) bias = add_parameter("bias", default_weights({outputs}, inputs, rng, options.dtype));
+Linear::Linear(Index inputs, Index outputs, Rng& rng, const LinearOptions& options)
+    : weight(add_parameter(
+          "weight", default_weights({positive("Linear", "outputs", outputs), positive("Linear", "inputs", inputs)},
+                                    inputs, rng, options.dtype))),
+      bias(options.bias ? add_parameter("bias", default_weights({outputs}, inputs, rng, options.dtype)) : Parameter()) {
 }
 
 Tensor Linear::forward(const Tensor& x) const {
@@ -45,11 +45,10 @@ Tensor flatten(const Tensor& x) {
   return reshape(x, {node.extent(0), extent_product(node, 1, node.rank())});
 }
 
-Embedding::Embedding(Index count, Index width, Rng& rng, DType dtype) {
-  check_positive("Embedding", "count", count);
-  check_positive("Embedding", "width", width);
-  weight = add_parameter("weight", randn({count, width}, rng, dtype));
-}
+Embedding::Embedding(Index count, Index width, Rng& rng, DType dtype)
+    : weight(add_parameter(
+          "weight",
+          randn({positive("Embedding", "count", count), positive("Embedding", "width", width)}, rng, dtype))) {}
 
 Tensor Embedding::forward(const Tensor& indices) const { return embedding(indices, weight); }
 

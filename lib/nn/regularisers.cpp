@@ -8,34 +8,33 @@ namespace pullback::nn {
 
 using namespace detail;
 
-LayerNorm::LayerNorm(const Shape& shape, const NormOptions& options) : shape_(shape), eps_(options.eps.value_or(1e-5)) {
+LayerNorm::LayerNorm(const Shape& shape, const NormOptions& options)
+    : weight(options.affine ? add_parameter("weight", ones(shape, options.dtype)) : Parameter()),
+      bias(options.affine ? add_parameter("bias", zeros(shape, options.dtype)) : Parameter()),
+      shape_(shape),
+      eps_(options.eps.value_or(1e-5)) {
   check_positive("LayerNorm", "the number of elements", checked_size(shape, "LayerNorm"));
-  if (!options.affine) return;
-  weight = add_parameter("weight", ones(shape, options.dtype));
-  bias = add_parameter("bias", zeros(shape, options.dtype));
 }
 
 Tensor LayerNorm::forward(const Tensor& x) const {
   return layer_norm(x, shape_, if_present(weight), if_present(bias), eps_);
 }
 
-RmsNorm::RmsNorm(Index width, const NormOptions& options) : shape_{width}, eps_(options.eps) {
-  check_positive("RmsNorm", "width", width);
-  if (options.affine) weight = add_parameter("weight", ones(shape_, options.dtype));
-}
+RmsNorm::RmsNorm(Index width, const NormOptions& options)
+    : weight(options.affine ? add_parameter("weight", ones({width}, options.dtype)) : Parameter()),
+      shape_{positive("RmsNorm", "width", width)},
+      eps_(options.eps) {}
 
 Tensor RmsNorm::forward(const Tensor& x) const { return rms_norm(x, shape_, if_present(weight), eps_); }
 
-BatchNorm::BatchNorm(Index channels, const BatchNormOptions& options) : options_(options) {
-  check_positive("BatchNorm", "channels", channels);
+BatchNorm::BatchNorm(Index channels, const BatchNormOptions& options)
+    : weight(options.affine ? add_parameter("weight", ones({channels}, options.dtype)) : Parameter()),
+      bias(options.affine ? add_parameter("bias", zeros({channels}, options.dtype)) : Parameter()),
+      running_mean(add_buffer("running_mean", zeros({positive("BatchNorm", "channels", channels)}, options.dtype))),
+      running_var(add_buffer("running_var", ones({channels}, options.dtype))),
+      num_batches_tracked(add_buffer("num_batches_tracked", zeros({}, i64))),
+      options_(options) {
   check_share("BatchNorm", "momentum", options.momentum);
-  if (options.affine) {
-    weight = add_parameter("weight", ones({channels}, options.dtype));
-    bias = add_parameter("bias", zeros({channels}, options.dtype));
-  }
-  running_mean = add_buffer("running_mean", zeros({channels}, options.dtype));
-  running_var = add_buffer("running_var", ones({channels}, options.dtype));
-  num_batches_tracked = add_buffer("num_batches_tracked", zeros({}, i64));
 }
 
 Tensor BatchNorm::forward(const Tensor& x) const {

@@ -10,8 +10,10 @@
 #include <pullback/pullback.hpp>
 #include <set>
 
+#include <optional>
 #include "core/escape.hpp"
 #include "io/decode.hpp"
+#include "onnx/batch_trials.hpp"
 #include "onnx/trace.hpp"
 
 namespace pullback {
@@ -19,9 +21,6 @@ namespace pullback {
 using namespace detail;
 
 namespace {
-
-// Primes that a model's own sizes are unlikely to equal.
-constexpr std::array<std::int64_t, 3> trial_batches{101, 103, 109};
 
 ::onnx::TensorProto::DataType onnx_type(DType dtype) {
   using Proto = ::onnx::TensorProto;
@@ -40,7 +39,18 @@ class Exporter final : public OnnxWriter {
       : file_(file), options_(options), input_count_(examples.size()) {
     for (std::size_t t = 0; t < (options.fixed_batch ? 1 : trial_batches.size()); ++t) {
       traces_.emplace_back(function, shapes_for(examples, trial_batches[t]));
-      check_same_ops(traces_.front(), traces_.back());
+      check_same_ops(file, traces_.front(), traces_.back());
+    }
+    if (options.fixed_batch || examples.empty() || examples[batched_input_].rank() == 0) return;
+    for (const std::int64_t batch :
+         std::set<std::int64_t>{1, 2, examples[batched_input_].shape()[options.batch_axis]}) {
+      std::optional<Trace> trace;
+      try {
+        trace.emplace(function, shapes_for(examples, batch));
+      } catch (const Error&) {
+        continue;  // The function itself does not take this size.
+      }
+      check_same_work(file, {&traces_[0], &traces_[1]}, *trace, batch);
     }
   }
 
@@ -106,11 +116,6 @@ class Exporter final : public OnnxWriter {
  private:
   ::onnx::GraphProto& graph() { return *model_.mutable_graph(); }
 
-  template <class... Parts>
-  [[noreturn]] void refuse_batch(const Parts&... parts) const {
-    file_.refuse(parts..., ", so the batch size cannot vary. Pass {.fixed_batch = true}");
-  }
-
   std::vector<std::pair<Shape, DType>> shapes_for(const std::vector<Tensor>& examples, std::int64_t batch) {
     std::vector<std::pair<Shape, DType>> shapes;
     for (const Tensor& example : examples) {
@@ -124,15 +129,6 @@ class Exporter final : public OnnxWriter {
     return shapes;
   }
 
-  void check_same_ops(const Trace& a, const Trace& b) const {
-    const auto same = [](const Trace::Value& x, const Trace::Value& y) {
-      return x.inputs == y.inputs && x.node().rank() == y.node().rank() &&
-             (x.inputs.empty() || x.node().op == y.node().op);
-    };
-    if (a.outputs != b.outputs || !std::ranges::equal(a.values, b.values, same))
-      refuse_batch("the function applies other ops at other batch sizes");
-  }
-
   Line line_through(const std::function<std::int64_t(const Node&)>& of) const {
     const std::int64_t first = of(node());
     const std::int64_t slope =
@@ -140,7 +136,7 @@ class Exporter final : public OnnxWriter {
                             : (of(traces_[1].values[current_].node()) - first) / (trial_batches[1] - trial_batches[0]);
     for (std::size_t t = 0; t < traces_.size(); ++t) {
       if (of(traces_[t].values[current_].node()) != first + slope * (trial_batches[t] - trial_batches[0]))
-        refuse_batch("a size or number does not grow in line with the batch");
+        refuse_batch(file_, "a size or number does not grow in line with the batch");
     }
     return {slope, first - slope * trial_batches[0]};
   }
@@ -186,11 +182,11 @@ class Exporter final : public OnnxWriter {
              (other.shape() == value.shape() && sum((other != value) & (value == value)).item() == 0);
     };
     if (std::ranges::all_of(traces_, is_same)) return constant(value);
-    if (!node().literal) refuse_batch("the constant ", node(), " is random or follows the batch");
+    if (!node().literal) refuse_batch(file_, "the constant ", node(), " is random or follows the batch");
     const auto count = [&](const Node& trial) {
       const double number = literal_value(trial);
       if (number != std::trunc(number) || std::abs(number) > 0x1p53)
-        refuse_batch("the number ", number, " follows the batch");
+        refuse_batch(file_, "the number ", number, " follows the batch");
       return Integers{static_cast<std::int64_t>(number)};
     };
     return cast(add("Squeeze", {integers(count)}), node().dtype);

@@ -128,7 +128,7 @@ Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pai
       fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i]);
     const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
                                 std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
-    if (image[2 + i] == 0 || padded <= 2 * sliding.padding[i])
+    if (image[2 + i] == 0 || padded <= 2 * std::int64_t{sliding.padding[i]})
       fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
     image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});
   }

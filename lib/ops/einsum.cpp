@@ -111,7 +111,7 @@ class Einsum {
     std::vector<std::size_t> summed, positions;
     for (const char letter : sift(x.letters, order, false)) summed.push_back(x.letters.find(letter));
     for (const char letter : order) positions.push_back(kept.find(letter));
-    const Tensor rest = summed.empty() ? x.tensor : sum(x.tensor, summed);
+    Tensor rest = summed.empty() ? x.tensor : sum(x.tensor, summed);
     if (kept == order) return rest;
     const bool swaps_last = kept.substr(0, kept.size() - 2) == order.substr(0, order.size() - 2);
     return swaps_last ? transpose(rest) : permute(rest, positions);

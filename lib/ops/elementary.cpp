@@ -57,6 +57,14 @@ struct Pow : Pointwise<Pow, 2> {
   }
 };
 
+/// SLEEF reduces every lane another way if any is large, so the small ones are first computed without those.
+template <class V, class Function>
+HWY_INLINE V lane_by_lane(V x, Function function) {
+  const auto is_small = hn::Lt(hn::Abs(x), splat(x, 125));
+  if (hn::AllTrue(hn::DFromV<V>{}, is_small)) return function(x);
+  return hn::IfThenElse(is_small, function(hn::IfThenElseZero(is_small, x)), function(x));
+}
+
 struct Sin : Pointwise<Sin, 1> {
   static constexpr auto name = "sin";
   static constexpr OnnxExport onnx{"Sin"};
@@ -64,7 +72,7 @@ struct Sin : Pointwise<Sin, 1> {
   static constexpr double cost = 1;
   template <class V>
   static V vector(V x) {
-    return simd::sin(x);
+    return lane_by_lane(x, [](V v) { return simd::sin(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const Rule& r) { return chain(r.g, cos(r.x())); }
@@ -77,7 +85,7 @@ struct Cos : Pointwise<Cos, 1> {
   static constexpr double cost = 1;
   template <class V>
   static V vector(V x) {
-    return simd::cos(x);
+    return lane_by_lane(x, [](V v) { return simd::cos(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const Rule& r) { return chain(r.g, -sin(r.x())); }
@@ -123,7 +131,7 @@ struct Tan : Pointwise<Tan, 1> {
   static constexpr double cost = 1.5;
   template <class V>
   static V vector(V x) {
-    return simd::tan(x);
+    return lane_by_lane(x, [](V v) { return simd::tan(v); });
   }
   static constexpr ReadsByInput reads{reads_result};
   static Tensor derivative(const Rule& r) { return chain(r.g, 1 + square(r.y())); }

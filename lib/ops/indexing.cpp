@@ -178,7 +178,8 @@ Tensor flat_places(const Node& x, Index axis, const Tensor& indices, std::string
   Shape column{-1};
   for (std::size_t i = x.rank(); i-- > 0; column.push_back(1)) {
     column.set(0, picks.extent(i));
-    if (i != along) places += reshape(arange(picks.extent(i)) * strides[i], column);
+    // Counted by ops, not by arange, so that an export can follow the batch.
+    if (i != along) places += reshape((cumsum(ones({picks.extent(i)}, i64), 0) - 1) * strides[i], column);
     if (i == 0) break;
   }
   return places;

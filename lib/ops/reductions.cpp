@@ -189,20 +189,21 @@ void detail::reduction_shape(Node& result, Inputs inputs) {
 }
 
 std::string detail::reduction_settings(const Node& node) {
-  const auto [axes, kept_axes, divisor] = node.attributes.as<Reduction>();
+  const auto [axes, kept, divisor] = node.attributes.as<Reduction>();
   const Node& x = *node.inputs()[0];
-  const AxisSet kept = node.shape == x.shape && node.op->shape == nullptr ? 0 : kept_axes;
+
   if (axes == all_axes(x.rank()) && kept == 0) return "";
   if (x.rank() == 2 && axes == 1 && kept == 0) return "rows";
-  if (x.rank() == 2 && axes == 2 && kept_axes == 2) return "columns";
-  const auto list = [&](const char* word, AxisSet set) {
-    std::string numbers;
-    for (std::size_t axis = 0; axis < x.rank(); ++axis) {
-      if (has_axis(set, axis)) numbers += (numbers.empty() ? "" : ",") + std::to_string(axis);
-    }
-    return set == 0 ? "" : sentence(word, "[", numbers, "]");
-  };
-  return axes == 0 ? "none" : list("axes", axes & ~kept) + list("kept", kept);
+  if (x.rank() == 2 && axes == 2 && kept == 2) return "columns";
+  return axes == 0 ? "none" : axis_list("axes", axes & ~kept) + axis_list("kept", kept);
+}
+
+std::string detail::axis_list(std::string_view word, AxisSet axes) {
+  std::string numbers;
+  for (std::size_t axis = 0; axis < max_rank; ++axis) {
+    if (has_axis(axes, axis)) numbers += (numbers.empty() ? "" : ",") + std::to_string(axis);
+  }
+  return axes == 0 ? "" : sentence(word, "[", numbers, "]");
 }
 
 OnnxWriter::Integers detail::onnx_axes(const OnnxWriter& w) {

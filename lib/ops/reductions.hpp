@@ -45,6 +45,7 @@ OnnxWriter::Name export_reduction(OnnxWriter& w, std::string_view type);
 /// The axes in words. For a matrix, "rows" leaves a vector and "columns" a column. All axes need no word. Otherwise
 /// their numbers are listed: "axes[0]kept[2]".
 std::string reduction_settings(const Node& node);
+std::string axis_list(std::string_view word, AxisSet axes);
 
 /// The result of the reduction `node`, or its gradient, in a shape that broadcasts against its input.
 Tensor aligned(const Tensor& reduced, const Node& node);

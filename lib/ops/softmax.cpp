@@ -29,6 +29,12 @@ void normalise_kernel(const Node& result, Inputs inputs) {
   });
 }
 
+/// The last axis goes without saying.
+std::string softmax_settings(const Node& node) {
+  const AxisSet axes = node.attributes.as<Reduction>().axes;
+  return node.rank() == 0 || axes == 1U << (node.rank() - 1) ? "" : axis_list("axes", axes);
+}
+
 /// ONNX gives NaN where the whole axis is −∞.
 OnnxWriter::Name export_softmax(OnnxWriter& w, std::string_view type, double when_masked) {
   const OnnxWriter::Integers axes = onnx_axes(w);
@@ -43,7 +49,7 @@ Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attrib
 // y ⊙ (g − Σ g ⊙ y). A masked element has y = 0 and gets 0, even from an infinite g.
 constexpr Op softmax_op{
     .name = "softmax",
-    .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = reduction_settings},
+    .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
     .derivative = [](const Rule& r) { return chain_both(r.y(), r.g - total(chain_both(r.g, r.y()), r.node)); },
     .reads = {reads_result},
@@ -54,7 +60,7 @@ constexpr Op log_softmax_op{
     .name = "log_softmax",
     .notation = {.text = "log_softmax_@(#0)",
                  .latex = "\\operatorname{log\\_softmax}_@(#0)",
-                 .settings = reduction_settings},
+                 .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::log_softmax>,
     .derivative = [](const Rule& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
     .reads = {reads_result},

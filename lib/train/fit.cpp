@@ -4,6 +4,7 @@
 
 #include "compile/plan_cache.hpp"
 #include "core/settings.hpp"
+#include "pullback/creation.hpp"
 #include "pullback/random.hpp"
 #include "train/guarded_step.hpp"
 #include "train/position.hpp"
@@ -40,6 +41,22 @@ class Training {
   }
 
   History run() {
+    try {
+      const Stop stop = run_epochs();
+      take_best();
+      return {std::move(position_.epochs), stop, verdicts_.best_epoch};
+    } catch (...) {
+      take_best();
+      throw;
+    }
+  }
+
+ private:
+  void take_best() const {
+    if (options_.keep_best && !position_.best.empty()) load_weights(state_, position_.best);
+  }
+
+  Stop run_epochs() {
     const double earlier_seconds = position_.epochs.empty() ? 0 : position_.epochs.back().seconds;
     const bool watches_steps = is_true_for_any(options_.team, static_cast<bool>(options_.on_step));
     Stop stop = verdicts_.has_stalled ? Stop::tolerance : Stop::epochs;
@@ -55,11 +72,9 @@ class Training {
         stop = Stop::tolerance;
       }
     }
-    if (options_.keep_best && !position_.best.empty()) load_weights(state_, position_.best);
-    return {std::move(position_.epochs), stop, verdicts_.best_epoch};
+    return stop;
   }
 
- private:
   bool leads() const { return options_.team == nullptr || options_.team->rank() == 0; }
   bool sets_rate() const { return options_.schedule || options_.plateau; }
   FileContext file() const {
@@ -69,6 +84,8 @@ class Training {
   std::string checkpoint_of(const Position& position) const {
     NamedTensors entries = entries_of(state_);
     entries.merge(entries_of(position, order_));
+    // As fit would leave it, so that training can go on under another schedule, or none.
+    if (sets_rate()) entries["optimizer/lr"] = scalar(position.starting_lr);
     return encode_checkpoint(file(), entries);
   }
 
@@ -87,6 +104,8 @@ class Training {
     const NamedTensors entries = parse_checkpoint(file(), std::move(bytes));
     Position position = position_in(file(), entries, order_);
     if (!position.best.empty()) check_same_entries(weights_of(state_), position.best, "fit: " + file().path);
+    if (options_.keep_best && position.best.empty() && !position.epochs.empty())
+      file().refuse("it was saved without .keep_best, so the best weights so far are not in it");
     if (state_.generators.empty() && entries.contains("random/0"))
       file().refuse("it holds generators, but .generators is empty");
     if (state_.model == nullptr && !under(entries, "model/").empty())
@@ -139,7 +158,8 @@ class Training {
     position_.total = 0;
     position_.batches = position_.rows = 0;
     verdicts_.add(epoch);
-    if (options_.keep_best && verdicts_.best_epoch == epoch.number) position_.best = weights_of(state_);
+    if ((options_.keep_best || !position_.best.empty()) && verdicts_.best_epoch == epoch.number)
+      position_.best = weights_of(state_);
     return epoch;
   }
 

@@ -80,7 +80,9 @@ class Guard {
 
   [[noreturn]] void diverge(const std::string& symptom) const {
     fail("fit", "training diverged at step ", step_.number, " (epoch ", step_.epoch, "): ", symptom,
-         ". The parameters are those from before this step. Try a lower rate, or scale the data");
+         ". The parameters are ",
+         options_.keep_best && step_.epoch > 1 ? "the best so far" : "those from before this step",
+         ". Try a lower rate, or scale the data");
   }
 
   const Objective& objective_;

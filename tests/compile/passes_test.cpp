@@ -9,7 +9,7 @@ namespace {
 
 template <class Function>
 Plans planned(Function function) {
-  const auto compiled = compile(function, {.least_elements = 0});
+  auto compiled = compile(function, {.least_elements = 0});
   for (int call = 0; call < 3; ++call) compiled();
   return compiled;
 }

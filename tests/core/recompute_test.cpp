@@ -1,3 +1,4 @@
+#include <thread>
 #include "support/machine.hpp"
 #include "support/random_graph.hpp"
 
@@ -64,6 +65,25 @@ TEST(Recompute, UsesTheValuesThatTheForwardPassSaw) {
   EXPECT_TRUE(near(loss.backward()[w], {32, 108, 256}));
   EXPECT_EQ(calls, 1);
   EXPECT_REFUSED(loss.backward(), "keep_graph");
+}
+
+TEST(Recompute, ThreadsShareAMarkedGraph) {
+  const Parameter w = parameter(floats({1, 2, 3}));
+  for (int round = 0; round < 50; ++round) {
+    const Tensor shared = recompute([&] { return sum(square(square(w + 1))); })();
+    const auto differentiate = [&] { EXPECT_TRUE(near(shared.backward({.keep_graph = true})[w], {32, 108, 256})); };
+    const std::jthread first(differentiate), second(differentiate);
+  }
+}
+
+TEST(Recompute, AMarkedLayerIsStillAModule) {
+  Rng rng{1};
+  const nn::Sequential model(recompute(nn::Linear(2, 2, rng)), recompute(nn::Dropout(1, rng)));
+  EXPECT_EQ(model.parameters().size(), 2);
+  EXPECT_TRUE(model.state().contains("0.weight"));
+  model.eval();
+  EXPECT_NE(sum(model(ones({2}))).item(), 0);
+  EXPECT_FALSE((std::is_assignable_v<decltype((std::declval<nn::Linear&>().weight)), Parameter>));
 }
 
 TEST(Recompute, CanBeSharedBySamples) {

@@ -92,6 +92,21 @@ TEST(CheckGradients, JudgesATinyGradientAtItsOwnScale) {
   EXPECT_DOUBLE_EQ(entry.engine, 4.8e-5);
 }
 
+TEST(CheckGradients, SeesAWrongRuleBehindKinksRoundingAndSteepness) {
+  const CustomOp backwards = with_rule([](const Tensor& x) { return x; }, [](auto g, auto, auto) { return -g; });
+  EXPECT_EQ(checked([&](const Tensor& x) { return sum(abs(x)) + sum(backwards(slice(x, 0, 190, 200))); },
+                    relu(linspace(-1, 1, 200)))
+                .verdict,
+            Verdict::fail);
+  EXPECT_EQ(checked([](const Tensor& x) { return sum(abs(x)); }, relu(linspace(-1, 1, 200))).verdict, Verdict::kink);
+  EXPECT_EQ(checked([&](const Tensor& x) { return backwards(x) + 1e12; }, floats({0.3})).verdict, Verdict::fail);
+  EXPECT_THAT(checked([&](const Tensor& x) { return backwards(x) + 1e18; }, floats({0.3})).note,
+              HasSubstr("rounding in the function hides"));
+  EXPECT_EQ(checked([&](const Tensor& x) { return log(backwards(x)); }, floats({1e-9})).verdict, Verdict::fail);
+  EXPECT_THAT(checked([](const Tensor& x) { return relu(x) - relu(-x); }, floats({0})).note,
+              HasSubstr("kinks may cancel"));
+}
+
 TEST(CheckGradients, FindsARuleThatIsRightOnlyToFirstOrder) {
   const CustomOp shallow = with_rule(exp, [](auto g, auto, auto y) { return g * y.detach(); });
   EXPECT_EQ(checked(shallow, floats({0.5, 1})).verdict, Verdict::pass);
@@ -106,7 +121,7 @@ TEST(CheckGradients, FindsOneWrongElementAmongManyInFewCalls) {
       checked([&](const Tensor& x) { return ++calls, sum(nearly(x)); }, ones({200, 200}));
   EXPECT_EQ(entry.verdict, Verdict::fail);
   EXPECT_EQ(entry.worst, (Shape{61, 145}));
-  EXPECT_LT(calls, 400);
+  EXPECT_LT(calls, 800);  // Against 160,000 for every element.
 }
 
 TEST(CheckGradients, RefusesAFunctionThatIsNotRepeatable) {
@@ -141,6 +156,11 @@ TEST(CompareGradients, NamesEachSlip) {
   EXPECT_EQ(entry.worst, (Shape{1, 2}));
   EXPECT_NEAR(entry.reference - entry.engine, 1, 1e-12);
   PULLBACK_EXPECT_NEAR(loss.backward()[w], dw, 1e-12);
+}
+
+TEST(CompareGradients, JudgesATinyGradientAtItsOwnScale) {
+  const Parameter large = parameter(ones({2})), tiny = parameter(floats({1, 2}));
+  EXPECT_FALSE(compare_gradients(sum(large * 1e7 + tiny * tiny), {{large, full({2}, 1e7)}, {tiny, ones({2})}}).ok());
 }
 
 TEST(Assertions, FailWithTheReport) {

@@ -40,6 +40,7 @@ Backward
   ∂ℓ/∂θ₁ = −Σ_rows G₁
 )";
   EXPECT_EQ(equations(loss).text(), expected);
+  EXPECT_THAT(contents_of(PULLBACK_SOURCE_DIR "/README.md"), HasSubstr(expected));
   EXPECT_FALSE(loss.backward().empty());
   EXPECT_EQ(equations(loss).text(), expected);
   EXPECT_THAT(equations(loss).latex(), HasSubstr(R"(\frac{\partial \ell}{\partial W_{2}} &= O_{1}^{\top} G_{2} \\)"));
@@ -53,6 +54,12 @@ TEST(Equations, FollowTheGraph) {
   const Tensor h = tanh(matmul(ones({3, 2}), w)).named("h");
   const std::string shared_with_skip = equations(sum(square(matmul(h, w) + h))).text();
   EXPECT_THAT(shared_with_skip, HasSubstr("∂ℓ/∂W = 2 hᵀ O₁ + Xᵀ ((2 O₁ + 2 O₁ Wᵀ) ⊙ (1 − h²))"));
+}
+
+TEST(Equations, OfAClassifierAreTheTextbooks) {
+  const Parameter w = parameter(zeros({3, 2}), "W");
+  EXPECT_THAT(equations(cross_entropy(matmul(ones({4, 3}), w), zeros({4}, i64))).text(),
+              HasSubstr("∂ℓ/∂W = Xᵀ (softmax(Ŷ) − one_hot(Y)) / 4"));
 }
 
 TEST(Equations, CancelSignsAndOnes) {

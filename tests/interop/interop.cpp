@@ -73,6 +73,7 @@ Tensors other_ops(const Tensors& inputs) {
           pb::argmin(x, 1, true),
           pb::one_hot(pb::argmax(x, 3), 6),
           pb::cumsum(x, 2),
+          pb::gather(x, 1, pb::argmin(x, 1, true)),
           pb::log_softmax(x, 1),
           pb::softmax(pb::where(x > 1, x, -HUGE_VAL), -1),
           pb::rms_norm(x, {4, 6}),

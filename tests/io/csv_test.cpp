@@ -25,8 +25,10 @@ TEST_F(Csv, ReadsATableHoweverItWasSaved) {
            "\"a\",\"b\",\"c\"\n\"1,5\",\"2\",\"3\"\n\"4\",\"-5\",\"6\"\n", "a, b, c\n\n 1.5, 2, 3\n,,\n4, -5, 6\n\n\n",
            "a,b,c,\n1.5,2,3,\n4,-5,6,\n", "My results\n\na,b,c\n1.5,2,3\n4,-5,6\n",
            "2,3,\n\"a\",\"b\",\"c\"\n1.5,2,3\n4,-5,6\n",
-           ",a,b,c\n0,1.5,2,3\n1,4,-5,6\n",                                 // pandas
-           "\"\",\"a\",\"b\",\"c\"\n\"1\",1.5,2,3\n\"2\",4,-5,6\n",         // R
+           ",a,b,c\n0,1.5,2,3\n1,4,-5,6\n",                          // pandas
+           "\"\",\"a\",\"b\",\"c\"\n\"1\",1.5,2,3\n\"2\",4,-5,6\n",  // R
+           "\"a\" \"b\" \"c\"\n\"1\" 1.5 2 3\n\"2\" 4 -5 6\n",       // R's write.table
+           "# made by \"sim\" v2\na,b,c\n1.5,2,3\n4,-5,6\n",
            "# a b c\n1.5e+00 2.0e+00 3.0e+00\n4.0e+00 -5.0e+00 6.0e+00\n",  // NumPy
        }) {
     SCOPED_TRACE(text);
@@ -62,6 +64,25 @@ TEST_F(Csv, WhatReadsTwoWaysIsAnErrorThatSaysWhy) {
   EXPECT_TRUE(near(read("a;b\n1,234;2\n", {.decimal = '.'}).values, {1234, 2}));
   EXPECT_REFUSED(read("a,2020\n1,2\n3,4\n"), "Set .header");
   EXPECT_THAT(read("a,2020\n1,2\n3,4\n", {.header = true}).columns, ElementsAre("a", "2020"));
+}
+
+TEST_F(Csv, AHeaderNeverBecomesDataNorDataAHeader) {
+  for (const char* text : {",2019,2020\n0,1.5,2\n1,3,4\n", "\"2019\",\"2020\"\n1.5,2\n3,4\n"})
+    EXPECT_THAT(read(text).columns, ElementsAre("2019", "2020"));
+  EXPECT_TRUE(near(read(",0\n0,1.5\n1,2.5\n").values, {1.5, 2.5}));
+  EXPECT_TRUE(near(read(",a\n0,\n1,2.5\n2,3.5\n", {.missing = 9}).values, {9, 2.5, 3.5}));
+  for (const char* text : {"0,1,2\n5,6,7\n8,9,10\n", "0\n1.5\n2.5\n"}) EXPECT_REFUSED(read(text), "Set .header");
+  for (const char* text : {"# x y\n1.0,2.0\n3.0,4.0\n", "y,tags\n1,1;2;3\n2,4;5;6\n3,7;8;9\n"})
+    EXPECT_REFUSED(read(text, {.header = true}), "line 1 has 1 cells");
+  EXPECT_THAT(read("\"x\" \"s\"\n1.5 \"a\"\n2.5 \"b\"\n", {.labels = {"s"}}).columns, ElementsAre("x", "s"));
+}
+
+TEST_F(Csv, OptionsForMarksAndMissingValuesReachEveryCell) {
+  EXPECT_TRUE(near(read("1,5\n2,25\n", {.decimal = ','}).values, {1.5, 2.25}));
+  EXPECT_TRUE(near(read("a,k\n1,x\n2,NA\n3,\n", {.labels = {"k"}, .missing = -1}).column("k"), {0, -1, -1}));
+  EXPECT_REFUSED(read("a,b\n1,2\n,\n3,4\n", {.missing = 9}), "line 3 may be a blank row");
+  EXPECT_TRUE(near(read("a,b\n1,2\n,\n3,4\n", {.missing = 9, .keep_empty_rows = true}).column("a"), {1, 9, 3}));
+  EXPECT_TRUE(near(read("a,b\n1,2\n3,4\n,\n", {.missing = 9}).column("a"), {1, 3}));
 }
 
 TEST_F(Csv, ChoosesColumnsAndNumbersClasses) {

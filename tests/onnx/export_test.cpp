@@ -56,6 +56,10 @@ TEST(Onnx, RefusesWhatItWouldFreeze) {
   EXPECT_REFUSED(write([](const Tensor& x) { return split(x, x.shape()[0])[0]; }), "other ops at other batch sizes");
   EXPECT_REFUSED(write([](const Tensor& x) { return transpose(x) * arange(x.shape()[0]); }), "follows the batch");
   EXPECT_REFUSED(write([](const Tensor& x) { return x / std::sqrt(x.shape()[0]); }), "follows the batch");
+  EXPECT_REFUSED(write([](const Tensor& x) { return x.shape()[0] > 1 ? x - mean(x, 0) : x; }),
+                 "other ops at a batch size of 1");
+  EXPECT_REFUSED(write([](const Tensor& x) { return x / std::min<std::int64_t>(x.shape()[0], 64); }),
+                 "follows the batch");
   EXPECT_REFUSED(write(custom_op({.name = "mine", .kernel = [](auto, const auto&) {}})),
                  "the op mine cannot be exported");
   EXPECT_FALSE(std::filesystem::exists(folder.path("a.onnx")));

@@ -23,9 +23,6 @@ OpCase product_case(const std::string& name, const Shape& left, const Shape& rig
           }};
 }
 
-using N = std::int64_t;
-using P = const Position&;
-
 OpCase einsum_case(const std::string& name, const char* subscripts, const std::vector<Shape>& shapes,
                    Array (*formula)(const Arrays&)) {
   return {"einsum_" + name, shapes, [=](const Tensors& x) { return einsum(subscripts, x); }, formula};

@@ -25,8 +25,7 @@ OpCase rearrangement(const std::string& name, Tensor (*op)(const Tensor&), Shape
 void add_shape_cases(OpTable& table) {
   using X = const Tensor&;
   using A = const Array&;
-  using P = const Position&;
-  using N = std::int64_t;
+
   table.insert(
       table.end(),
       {

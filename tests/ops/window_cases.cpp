@@ -4,7 +4,6 @@
 namespace pullback::test {
 
 void add_window_cases(OpTable& table) {
-  using N = std::int64_t;
   table.push_back({"conv2d",
                    {{any, 1, 2, 3}, {2, 1, 2, 2}, {2}},
                    [](const Tensors& x) {

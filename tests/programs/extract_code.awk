@@ -1,5 +1,5 @@
 # Joins a Markdown page's C++ blocks into one program. A block that starts with #include, a type or a template goes
-# before main(). The others are its statements, in order.
+# before main(). The others are its statements, in order, unless the page has a main() of its own.
 /^```cpp/ { inside = 1; first = 1; next }
 /^```/ { inside = 0 }
 inside {
@@ -12,6 +12,6 @@ inside {
   if (outer) head = head $0 "\n"; else body = body $0 "\n"
 }
 END {
-  print "#include <iostream>\n#include <pullback/pullback.hpp>\nnamespace pb = pullback;\n" head > out
-  print (has_main ? "static const bool ran = [] {\n" body "return true;\n}();" : "int main() {\n" body "}") > out
+  print "#include <cmath>\n#include <iostream>\n#include <pullback/pullback.hpp>\nnamespace pb = pullback;\n" head > out
+  if (!has_main) print "int main() {\n" body "}" > out
 }

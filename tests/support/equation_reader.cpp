@@ -134,7 +134,7 @@ class Reader {
                                                                  {"√", sqrt},    {"softplus", softplus}};
     if (name.empty()) return x;
     if (plain.contains(name)) return plain.at(name)(x);
-    if (name == "softmax_columns") return softmax(x, 1);
+    if (name == "softmax") return softmax(x, 1);
     expect(", ");
     if (name == "broadcast") return broadcast_to(x, list());
     if (name == "reshape") return reshape(x, list());

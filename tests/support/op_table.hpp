@@ -8,6 +8,10 @@
 
 namespace pullback::test {
 
+// Short names for the arguments of formulas.
+using N = std::int64_t;
+using P = const Position&;
+
 /// An extent that is also tried at 0, unless the case says otherwise.
 inline constexpr std::int64_t any = 11;
 

@@ -176,6 +176,17 @@ TEST_F(Checkpoint, KeepsTheBestWeightsAcrossAResume) {
   }
 }
 
+TEST_F(Checkpoint, GoesOnAtTheStartingRateWithoutTheSchedule) {
+  const Parameter p = parameter(floats({0}));
+  optim::Sgd sgd({p}, {.lr = 0.25});
+  const auto loss_of = [&](const Tensor& y) { return mean(square(y - p)); };
+  const Dataset data{floats({1})};
+  fit(loss_of, data, sgd, {.epochs = 3, .schedule = optim::cosine_decay(2), .progress = false, .checkpoint = {path}});
+  EXPECT_REFUSED(fit(loss_of, data, sgd, {.validation = data, .checkpoint = {path}, .keep_best = true}),
+                 "saved without .keep_best");
+  EXPECT_EQ(fit(loss_of, data, sgd, {.progress = false, .checkpoint = {path}}).epochs.back().lr, 0.25);
+}
+
 // This file must open, whole, in every later release. It is never written again.
 TEST_F(Checkpoint, VersionOneOpensAndGoesOn) {
   std::filesystem::copy(PULLBACK_SOURCE_DIR "/tests/data/checkpoint_v1.safetensors", path);

@@ -75,6 +75,13 @@ TEST_F(Fit, DivergenceNamesTheStepAndLeavesFiniteParameters) {
   EXPECT_TRUE(std::isfinite(p.value().item()));
 }
 
+TEST_F(Fit, DivergenceLeavesTheBestWeightsIfTheyAreKept) {
+  EXPECT_REFUSED(
+      run({floats({1})}, {.validation = {floats({1})}, .schedule = optim::exponential_decay(1e6), .keep_best = true}),
+      "the best so far");
+  EXPECT_TRUE(near(p, {0.5}));
+}
+
 TEST_F(Fit, TakesOneGraphForEachSample) {
   fit([&](std::size_t i) { return square(p - i); }, Dataset::indices(5), sgd, {.epochs = 1, .progress = false});
   EXPECT_TRUE(near(p, {1}));

@@ -25,7 +25,7 @@ class Convolution : public Layer {
   Convolution(Index inputs, Index outputs, Size2d kernel, Rng& rng, const ConvOptions& options = {});
   Tensor forward(const Tensor& x) const override;
 
-  Parameter weight, bias;
+  const Parameter weight, bias;
 
  private:
   pullback::ConvOptions options_;

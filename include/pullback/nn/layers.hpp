@@ -20,8 +20,8 @@ class Linear : public Layer {
   Linear(Index inputs, Index outputs, Rng& rng, const LinearOptions& options = {});
   Tensor forward(const Tensor& x) const override;
 
-  Parameter weight;  ///< [outputs, inputs]
-  Parameter bias;    ///< [outputs], or a placeholder if there is none.
+  const Parameter weight;  ///< [outputs, inputs]
+  const Parameter bias;    ///< [outputs], or a placeholder if there is none.
 };
 
 /// Layers and functions, applied in turn. A layer's parameters are named by its position: "0.weight".
@@ -35,6 +35,9 @@ class Sequential : public Layer {
 
   template <std::convertible_to<Activation> Stage>
   void append(Stage stage) {
+    static_assert(
+        !requires { requires std::derived_from<typename Stage::Inner, Module>; },
+        "a compiled module would hide its parameters. Compile the whole model instead");
     if constexpr (std::derived_from<Stage, Module>) {
       stages_.emplace_back(add_module(std::to_string(stages_.size()), std::move(stage)));
     } else {
@@ -70,7 +73,7 @@ class Embedding : public Layer {
   Embedding(Index count, Index width, Rng& rng, DType dtype = f32);
   Tensor forward(const Tensor& indices) const override;
 
-  Parameter weight;  ///< [count, width]
+  const Parameter weight;  ///< [count, width]
 };
 
 /// Options of `LayerNorm` and `RmsNorm`.
@@ -89,7 +92,7 @@ class LayerNorm : public Layer {
       : LayerNorm(Shape(shape), options) {}
   Tensor forward(const Tensor& x) const override;
 
-  Parameter weight, bias;
+  const Parameter weight, bias;
 
  private:
   Shape shape_;
@@ -102,7 +105,7 @@ class RmsNorm : public Layer {
   explicit RmsNorm(Index width, const NormOptions& options = {});
   Tensor forward(const Tensor& x) const override;
 
-  Parameter weight;
+  const Parameter weight;
 
  private:
   Shape shape_;
@@ -124,8 +127,8 @@ class BatchNorm : public Layer {
   explicit BatchNorm(Index channels, const BatchNormOptions& options = {});
   Tensor forward(const Tensor& x) const override;
 
-  Parameter weight, bias;
-  Buffer running_mean, running_var, num_batches_tracked;
+  const Parameter weight, bias;
+  const Buffer running_mean, running_var, num_batches_tracked;
 
  private:
   BatchNormOptions options_;

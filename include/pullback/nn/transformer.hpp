@@ -27,9 +27,9 @@ class MultiheadAttention : public Layer {
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const AttentionOptions& options = {}) const;
 
-  Parameter in_proj_weight;  ///< [3 · width, width]: for queries, then keys, then values.
-  Parameter in_proj_bias;
-  Linear out_proj;
+  const Parameter in_proj_weight;  ///< [3 · width, width]: for queries, then keys, then values.
+  const Parameter in_proj_bias;
+  const Linear out_proj;
 
  private:
   std::int64_t heads_;
@@ -59,9 +59,9 @@ class TransformerBlock : public Layer {
   /// `mask` is as for `MultiheadAttention`.
   Tensor operator()(const Tensor& x, const Tensor& mask) const;
 
-  MultiheadAttention self_attn;
-  Linear linear1, linear2;
-  LayerNorm norm1, norm2;
+  const MultiheadAttention self_attn;
+  const Linear linear1, linear2;
+  const LayerNorm norm1, norm2;
 
  private:
   TransformerOptions options_;
