@@ -60,7 +60,10 @@ void time_workload(benchmark::State& state, const Workload& workload, bool compi
   const Step eager = workload.make(inputs);
   const auto planned = pb::compile(eager);
   const Step step = compiled ? planned : eager;
-  for (int i = 0; i < 3; ++i) step();
+  for (int i = 0; i < 2; ++i) step();
+  pb::release_cached_memory();
+  PeakGrowth::restart();
+  step();
   for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(step());
   if (compiled) state.counters["planning_ms"] = planned.statistics().planning_seconds * 1e3;
   state.counters["peak_MB"] = growth.megabytes();

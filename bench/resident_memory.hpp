@@ -20,14 +20,14 @@ inline double resident_megabytes(const std::string& field) {
 /// Measures how far the process grows past its size at construction.
 class PeakGrowth {
  public:
-  PeakGrowth() {
-    std::ofstream("/proc/self/clear_refs") << "5";  // Restarts the peak.
-    start_ = resident_megabytes("VmRSS:");
-  }
+  PeakGrowth() { restart(); }
+
+  /// Forgets the peak so far, such as that of making the inputs.
+  static void restart() { std::ofstream("/proc/self/clear_refs") << "5"; }
   double megabytes() const { return resident_megabytes("VmHWM:") - start_; }
 
  private:
-  double start_;
+  double start_ = resident_megabytes("VmRSS:");
 };
 
 }  // namespace bench

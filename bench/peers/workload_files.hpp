@@ -43,6 +43,7 @@ void report(const PeakGrowth& growth, const Step& step, Magnitude magnitude_of) 
   for (int i = 0; i < 3; ++i) {
     for (const auto& result : step()) results << magnitude_of(result) << ' ';
   }
+  PeakGrowth::restart();
   benchmark::AddCustomContext("results", results.str());
   const auto time = [&](benchmark::State& state) {
     for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(step());

@@ -13,8 +13,8 @@ class Claim {
  public:
   Claim(Node& node, bool keep_graph, std::string_view caller) : node_(node), keep_graph_(keep_graph) {
     std::uint16_t readers = 0;
-    while (!node.readers.compare_exchange_weak(
-        readers, keep_graph ? static_cast<std::uint16_t>(readers + 1) : Node::released, std::memory_order_acquire)) {
+    while (
+        !replace_count(node.readers, readers, keep_graph ? static_cast<std::uint16_t>(readers + 1) : Node::released)) {
       if (readers == Node::released) {
         fail(caller, "an earlier backward() released this graph, at ", node.op->name, " ", node,
              ". Pass {.keep_graph = true} to that call, compute the value again, or detach() what is carried between "
@@ -29,7 +29,7 @@ class Claim {
   Claim& operator=(const Claim&) = delete;
   ~Claim() {
     if (keep_graph_) {
-      node_.readers.fetch_sub(1, std::memory_order_release);
+      count_down(node_.readers, 1);
     } else {
       release_saved(node_);
     }

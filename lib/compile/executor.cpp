@@ -52,7 +52,7 @@ class FusionRunner {
       const std::byte* next = node.elements<std::byte>() + (begin + block_elements) * width_of(node.dtype);
       const std::size_t share = (lines - 1) / fusion_.instructions.size() + 1;
       for (std::size_t line = instruction * share; line < std::min(lines, (instruction + 1) * share); ++line)
-        __builtin_prefetch(next + line * kernels::block_alignment, 0, 2);
+        kernels::prefetch(next + line * kernels::block_alignment);
     }
   }
 

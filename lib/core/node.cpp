@@ -19,9 +19,9 @@ inline bool give_up(Node& node, std::uint64_t share) {
         node.pending.load(std::memory_order_acquire) == Node::ready) {
       // The value goes first: once the count drops, another thread may destroy the node.
       free_value(node);
-      return node.counts.fetch_sub(share, std::memory_order_acq_rel) == share;
+      return count_down(node.counts, share) == share;
     }
-  } while (!node.counts.compare_exchange_weak(counts, counts - share, std::memory_order_acq_rel));
+  } while (!replace_count(node.counts, counts, counts - share));
   return false;
 }
 
@@ -31,7 +31,7 @@ std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
 }
 
 void free_node(Node* node) {
-  if (node->label != nullptr && node->label->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) delete node->label;
+  if (node->label != nullptr && count_down(node->label->holders, 1) == 1) delete node->label;
   kernels::free_block(node, kernels::size_class(sizeof(Node)));
 }
 
@@ -65,13 +65,12 @@ void free_value(Node& node) {
   Buffer* buffer = std::exchange(node.buffer, nullptr);
   if (buffer == nullptr) return;
   node.data = nullptr;
-  if (buffer->holders.load(std::memory_order_acquire) == 1 ||
-      buffer->holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+  if (buffer->holders.load(std::memory_order_acquire) == 1 || count_down(buffer->holders, 1) == 1) {
     kernels::free_block(buffer, buffer->size_class);
   }
 }
 
-void retain(Node* node) noexcept { node->counts.fetch_add(Node::one_holder, std::memory_order_relaxed); }
+void retain(Node* node) noexcept { count_up(node->counts, Node::one_holder); }
 
 void release(Node* node) noexcept { release_share(node, Node::one_holder); }
 
@@ -80,7 +79,7 @@ void release_structure(Node* node) noexcept { release_share(node, Node::one_cons
 bool retain_if_held(Node& node) {
   std::uint64_t counts = node.counts.load(std::memory_order_acquire);
   while ((counts & value_bits) != 0) {
-    if (node.counts.compare_exchange_weak(counts, counts + Node::one_holder, std::memory_order_acq_rel)) return true;
+    if (replace_count(node.counts, counts, counts + Node::one_holder)) return true;
   }
   return false;
 }
@@ -115,7 +114,7 @@ void share_value(Node& view, const Node& base, std::int64_t offset) {
     view.small_value = base.small_value;
     start = view.small_value.data() + (start - base.small_value.data());
   } else {
-    base.buffer->holders.fetch_add(1, std::memory_order_relaxed);
+    count_up(base.buffer->holders, 1);
     view.buffer = base.buffer;
   }
   view.data = view.size == 0 ? start : start + offset * width_of(base.dtype);
@@ -141,7 +140,7 @@ void link(Node& node, Inputs inputs, std::uint8_t saved) {
   std::uint32_t depth = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     slots[i] = inputs[i];
-    inputs[i]->counts.fetch_add(share_in_input(saved, i), std::memory_order_relaxed);
+    count_up(inputs[i]->counts, share_in_input(saved, i));
     depth = std::max(depth, inputs[i]->depth);
   }
   node.input_count = static_cast<std::uint32_t>(inputs.size());
@@ -167,7 +166,7 @@ Label* new_label(std::string_view name, bool with_identity) {
 }
 
 Label* retain(Label* label) {
-  if (label != nullptr) label->holders.fetch_add(1, std::memory_order_relaxed);
+  if (label != nullptr) count_up(label->holders, 1);
   return label;
 }
 

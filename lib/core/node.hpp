@@ -13,6 +13,7 @@
 #include <string>
 
 #include <memory>
+#include "core/counts.hpp"
 #include "kernels/memory_pool.hpp"
 
 namespace pullback::detail {
@@ -204,7 +205,7 @@ Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller);
 bool is_sole_holder(const Node& node);
 
 /// Keeps a node's structure alive, but not its value, until `release_structure`.
-inline void retain_structure(Node& node) { node.counts.fetch_add(Node::one_consumer, std::memory_order_relaxed); }
+inline void retain_structure(Node& node) { count_up(node.counts, Node::one_consumer); }
 void release_structure(Node* node) noexcept;
 
 /// Adds a holder, unless nothing wants the value any more.

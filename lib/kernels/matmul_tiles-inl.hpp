@@ -32,7 +32,7 @@ HWY_INLINE void outer_tile(const kernels::Product<T>& p, std::int64_t top, bool 
   for (std::int64_t k = p.depth; k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
     std::array<hn::Vec<D>, vectors> line;
     PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) {
-      line[v] = ragged && v == vectors - 1 ? edge.load(b + v * lanes) : hn::LoadU(d, b + v * lanes);
+      line[v] = ragged && v == vectors - 1 ? edge.load_part(b + v * lanes) : hn::LoadU(d, b + v * lanes);
     }
     PULLBACK_UNROLLED for (int r = 0; r < rows; ++r) {
       const auto factor = hn::Set(d, a[r * p.a.row_stride]);

@@ -54,7 +54,14 @@ class Depot {
     const std::size_t bytes = class_bytes(size_class);
     const std::lock_guard lock(mutex_);
     most_in_use_ = std::max(most_in_use_, usage_.reserved_bytes - idle_bytes_ + bytes);
-    if (idle_[size_class] != nullptr) return pop(size_class);
+    if (idle_[size_class] != nullptr) {
+      void* block = pop(size_class);
+      for (std::size_t moved = 0;
+           moved < batch_of(size_class) && idle_[size_class] != nullptr && thread_cache[size_class].room > 0; ++moved) {
+        free_block(pop(size_class), size_class);
+      }
+      return block;
+    }
 
     // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
     shrink_to(most_in_use_ + most_in_use_ / 4 + 8 * mebibyte - bytes);
@@ -71,11 +78,10 @@ class Depot {
   }
 
   void give(void* block, std::size_t size_class) {
-    const std::size_t bytes = class_bytes(size_class);
     const std::lock_guard lock(mutex_);
-    if (!recycle || idle_bytes_ + bytes > most_idle_bytes) return release(block, bytes);
-    idle_[size_class] = new (block) FreeBlock{idle_[size_class]};
-    idle_bytes_ += bytes;
+    keep(block, size_class);
+    for (std::size_t moved = 0; moved < batch_of(size_class) && thread_cache[size_class].head != nullptr; ++moved)
+      keep(allocate_block(size_class), size_class);
   }
 
   void trim() {
@@ -90,6 +96,16 @@ class Depot {
   }
 
  private:
+  /// How many more blocks move between here and the thread's cache under one lock. A large graph moves millions.
+  static std::size_t batch_of(std::size_t size_class) { return size_class <= 8 ? 256 : 0; }
+
+  void keep(void* block, std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
+    if (!recycle || idle_bytes_ + bytes > most_idle_bytes) return release(block, bytes);
+    idle_[size_class] = new (block) FreeBlock{idle_[size_class]};
+    idle_bytes_ += bytes;
+  }
+
   void* pop(std::size_t size_class) {
     FreeBlock* block = idle_[size_class];
     idle_[size_class] = block->next;

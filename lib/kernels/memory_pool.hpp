@@ -24,6 +24,12 @@ constexpr std::size_t size_class(std::size_t bytes) {
 
 inline constexpr std::size_t thread_cached_classes = size_class(std::size_t{80} << 10) + 1;
 
+/// Asks for the cache line at an address, which need not be valid.
+inline void prefetch(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");  // Or GCC removes a loop that does nothing else.
+}
+
 struct FreeBlock {
   FreeBlock* next;
 };

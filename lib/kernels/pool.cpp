@@ -1,6 +1,7 @@
 // Pooling: plain loops for any window, and vectors for the usual one, 2 by 2 without overlap.
 #include <algorithm>
 #include <cmath>
+#include "kernels/memory_pool.hpp"
 #include "kernels/simd_target.hpp"
 #include "kernels/windows.hpp"
 
@@ -31,6 +32,12 @@ bool pool_quads([[maybe_unused]] const T* x, [[maybe_unused]] const T* g, [[mayb
       const std::int64_t count = std::min(lanes_of<D>, width - column), top = 2 * pair * width + column,
                          pooled = (pair * width + column) / 2;
       const FirstLanes<D> lanes(count), half(count / 2);
+      // Short rows are read through masks, which the processor does not fetch ahead of.
+      for (const std::int64_t ahead : {top + 512, top + width + 512}) {
+        kernels::prefetch(x + ahead);
+        kernels::prefetch(results + (g == nullptr ? pooled + 256 : ahead));
+      }
+      if (g != nullptr) kernels::prefetch(g + pooled + 256);
       const auto upper = lanes.load(x + top), lower = lanes.load(x + top + width);
       const auto in_column = larger(upper, lower);
       const auto most = larger(in_column, hn::Reverse2(d, in_column));

@@ -68,8 +68,10 @@ void unfold_image(const Windows& windows, std::int64_t channels, const T* image,
   using D = hn::ScalableTag<T>;
   const Windows w = windows;  // A copy that the stores cannot alias.
   const PaddedPlanes<T> planes(w, channels);
-  planes.for_each_image_row(w, channels,
-                            [&](T* padded, std::int64_t row) { copy_row(image + row, w.across.input, padded); });
+  planes.for_each_image_row(w, channels, [&](T* padded, std::int64_t row) {
+    kernels::prefetch(image + row + 512);
+    copy_row(image + row, w.across.input, padded);
+  });
   const std::int64_t length = w.across.output, drop = w.down.stride * planes.stride;
   planes.for_each_unfolded_row(w, channels, [&](const T* from, std::int64_t row) {
     T* to = rows + row;
@@ -101,14 +103,16 @@ void fold_image(const Windows& windows, std::int64_t channels, const T* rows, T*
       if (w.across.stride == 1) {
         for (std::int64_t x = 0; x < last; x += lanes_of<D>)
           hn::StoreU(hn::Add(hn::LoadU(D{}, to + x), hn::LoadU(D{}, from + x)), D{}, to + x);
-        hn::StoreU(hn::Add(hn::LoadU(D{}, to + last), edge.load(from + last)), D{}, to + last);
+        hn::StoreU(hn::Add(hn::LoadU(D{}, to + last), edge.load_part(from + last)), D{}, to + last);
       } else {
         for (std::int64_t x = 0; x < length; ++x) to[x * w.across.stride] += from[x];
       }
     }
   });
-  planes.for_each_image_row(w, channels,
-                            [&](const T* padded, std::int64_t row) { copy_row(padded, w.across.input, image + row); });
+  planes.for_each_image_row(w, channels, [&](const T* padded, std::int64_t row) {
+    kernels::prefetch(image + row + 512);
+    copy_row(padded, w.across.input, image + row);
+  });
 }
 
 }  // namespace

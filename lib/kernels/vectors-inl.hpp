@@ -37,8 +37,11 @@ class FirstLanes {
   HWY_INLINE explicit FirstLanes(std::int64_t count)
       : mask_(hn::FirstN(D{}, static_cast<std::size_t>(count))), count_(count) {}
 
-  /// The other lanes are zero.
-  HWY_INLINE V load(const T* from) const {
+  /// The other lanes are zero. Masked loads do not train AMD's prefetchers, so a whole vector is read without a mask.
+  HWY_INLINE V load(const T* from) const { return count_ == lanes_of<D> ? hn::LoadU(D{}, from) : load_part(from); }
+
+  /// The same without a branch, for memory that is in cache.
+  HWY_INLINE V load_part(const T* from) const {
 #if HWY_TARGET <= HWY_AVX2
     return hn::MaskedLoad(mask_, D{}, from);
 #else
@@ -52,7 +55,7 @@ class FirstLanes {
 
   HWY_INLINE void store(V value, T* to) const {
 #if HWY_TARGET <= HWY_AVX3
-    hn::BlendedStore(value, mask_, D{}, to);
+    count_ == lanes_of<D> ? hn::StoreU(value, D{}, to) : hn::BlendedStore(value, mask_, D{}, to);
 #else
     store_by_halves(D{}, value, to, count_);  // AVX2's masked store is microcoded on AMD.
 #endif

@@ -33,8 +33,11 @@ void fold_runs(kernels::Fold kind, const T* values, const Shape& shape, AxisSet 
 template <class T>
 void fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
   const AxisSet axes = result.attributes.as<Reduction>().axes;
-  if (x.layout == Layout::contiguous && axes != 0)
-    return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
+  if (x.layout == Layout::contiguous && x.size == result.size) {
+    std::copy_n(x.elements<T>(), x.size, result.elements<T>());
+    return;
+  }
+  if (x.layout == Layout::contiguous) return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
   const Adjacent rows(x, with_axes_last(x, axes));
   kernels::fold(kind, rows.elements<T>(), {result.size, reduced_count(x, axes), 1}, result.elements<T>());
 }
