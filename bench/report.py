@@ -71,7 +71,16 @@ def tables(results: Results) -> str:
             whole_runs.append([workload, number(at_best(by_threads, "fit")), number(scan)])
     headers = [
         ["µs a step", *MODES, *PEERS, "floor", "eager vs libtorch", "best vs fastest peer"],
-        ["", "eager, 1 thread", "compiled, 1 thread", "speed-up", "planning ms", "eager MB", "compiled MB", "libtorch MB"],
+        [
+            "",
+            "eager, 1 thread",
+            "compiled, 1 thread",
+            "speed-up",
+            "planning ms",
+            "eager MB",
+            "compiled MB",
+            "libtorch MB",
+        ],
         ["µs a step", "fit", "JAX, 1,000 steps in one scan"],
     ]
     return "\n\n".join(markdown(header, rows) for header, rows in zip(headers, [speed, detail, whole_runs]) if rows)
@@ -104,5 +113,8 @@ def chart(results: Results) -> str:
     ]
     legend = [text(10 + 95 * i, 48, f"■ {peer}", f'fill="{colours[peer]}"') for i, peer in enumerate(PEERS)]
     title = text(10, 24, "How many times faster Pullback takes a training step", 'font-size="16" font-weight="bold"')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{y + 28}" font-family="sans-serif" font-size="13" fill="#334155">'
-    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', title, *legend, *grid, *bars, "</svg>\n"])
+    size = f'width="760" height="{y + 28}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#334155">'
+    return "\n".join(
+        [head, '<rect width="100%" height="100%" fill="white"/>', title, *legend, *grid, *bars, "</svg>\n"]
+    )

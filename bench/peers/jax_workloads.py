@@ -108,7 +108,9 @@ def descend(loss_of: Loss, update: Update, x: Array, y: Array, parameters: Param
 def main() -> None:
     x, y, *parameters = (jnp.array(array) for array in harness.read_inputs())
     if harness.WORKLOAD == "pointwise":
-        both = jax.jit(jax.value_and_grad(lambda a, b: jnp.mean((jax.nn.sigmoid(a) * jnp.tanh(b) + a * b) ** 2), (0, 1)))
+        both = jax.jit(
+            jax.value_and_grad(lambda a, b: jnp.mean((jax.nn.sigmoid(a) * jnp.tanh(b) + a * b) ** 2), (0, 1))
+        )
         harness.report(lambda: jax.tree.leaves(both(x, y)), jax.block_until_ready)
     elif harness.WORKLOAD.startswith("housing"):
         descend(housing, sgd(0.05), x, y, parameters)

@@ -66,14 +66,16 @@ double attention_arithmetic(const Node& /*result*/, Inputs inputs) {
          static_cast<double>(inputs[key_input]->shape[-1] + inputs[value_input]->shape[-1]);
 }
 
+/// Made outside any recording, so that equations and exports see one constant.
+Tensor causal_mask(std::int64_t queries, std::int64_t keys) {
+  const ModeScope plain({.tracking = false});
+  return (reshape(arange(queries), {queries, 1}) >= arange(keys)).named("causal");
+}
+
 Tensor plain_weights(const Tensor& q, const Tensor& k, const Operand& scale, const Tensor& mask, bool causal) {
   Tensor scores = matmul(q, transpose(k)) * scale;
   if (mask.defined()) scores += mask;
-  if (causal) {
-    const Tensor queries = arange(q.shape()[-2]);
-    scores = where((reshape(queries, {queries.size(), 1}) >= arange(k.shape()[-2])).named("causal"), scores, -HUGE_VAL);
-  }
-  return softmax(scores, -1);
+  return softmax(causal ? where(causal_mask(q.shape()[-2], k.shape()[-2]), scores, -HUGE_VAL) : scores, -1);
 }
 
 // The gradients of q, k and v, flattened and joined, since they share nearly all their work.

@@ -89,7 +89,16 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     cases, images = models(), torch.randn(5, 2, 4, 6)
-    kinds = [torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.int16, torch.int32, torch.uint8, torch.bool]
+    kinds = [
+        torch.float16,
+        torch.bfloat16,
+        torch.float64,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.uint8,
+        torch.bool,
+    ]
     types = {str(kind): (100 * torch.rand(3, 5)).to(kind) for kind in kinds}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
