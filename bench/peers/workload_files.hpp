@@ -30,7 +30,7 @@ inline std::vector<InputFile> input_files(const std::string& prefix) {
   for (std::string line, name, dtype; std::getline(index, line);) {
     std::istringstream fields(line);
     fields >> name >> dtype;
-    files.push_back({prefix + '.' + name, dtype, {std::istream_iterator<std::int64_t>(fields), {}}});
+    files.push_back({(prefix + '.').append(name), dtype, {std::istream_iterator<std::int64_t>(fields), {}}});
   }
   return files;
 }
