@@ -8,7 +8,10 @@ namespace pullback::detail {
 
 CapturedGraph::CapturedGraph(std::span<const Tensor> roots) : roots_(roots.begin(), roots.end()) {
   const auto vertex_for = [&](const Node* node) -> Vertex {
-    if (!contains(*node)) vertex_of_.insert(node, static_cast<std::uint32_t>(boost::add_vertex(node, graph_)));
+    if (!contains(*node)) {
+      vertex_of_.insert(node, static_cast<std::uint32_t>(boost::add_vertex(graph_)));
+      graph_[vertex(*node)] = node;
+    }
     return vertex(*node);
   };
   for (const Tensor& root : roots_) vertex_for(&node_of(root));
