@@ -13,8 +13,9 @@ target_include_directories(pullback_private INTERFACE . ../include)
 target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE})
 # Fused multiply-adds are written out, so that the bits do not depend on what the compiler chooses to fuse.
 target_compile_options(pullback_private INTERFACE -ffp-contract=off -fno-math-errno)
+# The targets that SLEEF has functions for. Highway's last resort must be one lane, not four emulated ones.
 target_compile_definitions(pullback_private INTERFACE
-  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_SCALAR)" HWY_BROKEN_EMU128=1)
 if(PULLBACK_SANITIZE MATCHES address)
   target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
 endif()
