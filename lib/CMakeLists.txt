@@ -53,6 +53,18 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
 target_link_libraries(pullback PRIVATE ${links})
 
+# See kernels/wide_call.hpp.
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  function(pullback_wide_call feature bytes)
+    add_library(pullback_${feature} OBJECT kernels/clang/wide_call.cpp)
+    target_include_directories(pullback_${feature} PRIVATE .)
+    target_compile_options(pullback_${feature} PRIVATE -O2 -fPIC -m${feature} -DPULLBACK_VECTOR_BYTES=${bytes})
+    target_sources(pullback PRIVATE $<TARGET_OBJECTS:pullback_${feature}>)
+  endfunction()
+  pullback_wide_call(avx2 32)
+  pullback_wide_call(avx512f 64)
+endif()
+
 if(PULLBACK_ONNX)
   include(cmake/onnx_dependencies.cmake)
   pullback_library(pullback_onnx onnx onnx/export.cpp onnx/trace.cpp)

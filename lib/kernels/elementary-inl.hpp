@@ -9,6 +9,7 @@
 #endif
 
 #include "kernels/vectors-inl.hpp"
+#include "kernels/wide_call.hpp"
 
 #undef PULLBACK_SLEEF_F32
 #undef PULLBACK_SLEEF_F64
@@ -35,12 +36,23 @@ namespace pullback::HWY_NAMESPACE::simd {
 using F32 = hn::Vec<hn::ScalableTag<float>>;
 using F64 = hn::Vec<hn::ScalableTag<double>>;
 
+template <auto function, class V, class... More>
+HWY_INLINE V call(V x, More... more) {
+#if HWY_COMPILER_CLANG && HWY_TARGET <= HWY_AVX2
+  V result;
+  kernels::wide_call(function, result.raw, x.raw, more.raw...);
+  return result;
+#else
+  return V{function(x.raw, more.raw...)};
+#endif
+}
+
 #define PULLBACK_BIND_UNARY(name, V, symbol)              \
   extern "C" decltype(V::raw) symbol(decltype(V::raw) x); \
-  HWY_INLINE V name(V x) { return V{symbol(x.raw)}; }
+  HWY_INLINE V name(V x) { return call<symbol>(x); }
 #define PULLBACK_BIND_BINARY(name, V, symbol)                                 \
   extern "C" decltype(V::raw) symbol(decltype(V::raw) x, decltype(V::raw) y); \
-  HWY_INLINE V name(V x, V y) { return V{symbol(x.raw, y.raw)}; }
+  HWY_INLINE V name(V x, V y) { return call<symbol>(x, y); }
 #define PULLBACK_SLEEF(bind, name, ulp) \
   bind(name, F32, PULLBACK_SLEEF_F32(name, ulp)) bind(name, F64, PULLBACK_SLEEF_F64(name, ulp))
 
