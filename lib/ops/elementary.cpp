@@ -91,10 +91,19 @@ struct Cos : Pointwise<Cos, 1> {
   static Tensor derivative(const Rule& r) { return chain(r.g, -sin(r.x())); }
 };
 
+/// ONNX lacks expm1 and log1p. Each is a `value` made from some u near 1, whose rounding loses a small x. `kept` is the
+/// x that u really stands for, so x / kept puts back what was lost.
+OnnxWriter::Name exact_near_zero(OnnxWriter& w, const OnnxWriter::Name& value, const OnnxWriter::Name& kept) {
+  const auto corrected = w.add("Mul", {value, w.add("Div", {w.x(), kept})});
+  const auto small = w.add("Where", {w.add("Equal", {kept, w.number(0)}), w.x(), corrected});
+  return w.add("Where", {w.add("Less", {w.add("Abs", {w.x()}), w.number(1)}), small, value});
+}
+
 struct Expm1 : Pointwise<Expm1, 1> {
   static constexpr auto name = "expm1";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    return w.add("Sub", {w.add("Exp", {w.x()}), w.number(1)});
+    const auto u = w.add("Exp", {w.x()}), less_one = w.add("Sub", {u, w.number(1)});
+    return exact_near_zero(w, less_one, w.add("Log", {u}));
   }};
   static constexpr Notation notation{};
   static constexpr double cost = 1.5;
@@ -109,7 +118,8 @@ struct Expm1 : Pointwise<Expm1, 1> {
 struct Log1p : Pointwise<Log1p, 1> {
   static constexpr auto name = "log1p";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    return w.add("Log", {w.add("Add", {w.x(), w.number(1)})});
+    const auto u = w.add("Add", {w.x(), w.number(1)}), less_one = w.add("Sub", {u, w.number(1)});
+    return exact_near_zero(w, w.add("Log", {u}), less_one);
   }};
   static constexpr Notation notation{};
   static constexpr double cost = 1.5;

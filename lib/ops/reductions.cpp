@@ -66,7 +66,7 @@ constexpr Op sum_op{
     .kernel = sum_kernel,
     .derivative = [](const Rule& r) { return broadcast_to(aligned(r.g, r.node), r.wanted_shape()); },
     .from_block_sums = add_block_sums,
-    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum"); }},
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum", w.x()); }},
 };
 
 std::int64_t divisor_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
@@ -117,6 +117,14 @@ std::int64_t position_of_maximum(const T* row, std::int64_t length) {
   return best;
 }
 
+/// ONNX's own may drop a NaN, so the sum of the NaNs alone is added.
+OnnxWriter::Name export_max(OnnxWriter& w) {
+  auto largest = export_reduction(w, "ReduceMax", w.x());
+  if (!is_float(w.node().dtype)) return largest;
+  const auto nans = w.add("Where", {w.add("Equal", {w.x(), w.x()}), w.number(0), w.x()});
+  return w.add("Add", {largest, export_reduction(w, "ReduceSum", nans)});
+}
+
 constexpr Op max_op{
     .name = "max",
     .notation = {.text = "max_@(#0)", .latex = "\\max_@(#0)", .settings = reduction_settings},
@@ -141,7 +149,7 @@ constexpr Op max_op{
           return chain_both(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));
         },
     .reads = {reads_first | reads_result},
-    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceMax"); }},
+    .onnx = {.write = export_max},
 };
 
 constexpr Op argmax_op{
@@ -218,9 +226,9 @@ OnnxWriter::Integers detail::onnx_axes(const OnnxWriter& w) {
 }
 
 // To ONNX no axes means all, and only its sum takes them as an input.
-OnnxWriter::Name detail::export_reduction(OnnxWriter& w, std::string_view type) {
+OnnxWriter::Name detail::export_reduction(OnnxWriter& w, std::string_view type, OnnxWriter::Name x) {
   OnnxWriter::Integers axes = onnx_axes(w);
-  const OnnxWriter::Name x = axes.empty() ? w.add("Unsqueeze", {w.x(), w.integer(axes.emplace_back(0))}) : w.x();
+  if (axes.empty()) x = w.add("Unsqueeze", {x, w.integer(axes.emplace_back(0))});
   return w.in_own_shape(type == "ReduceSum" ? w.add(type, {x, w.integers([&](const Node&) { return axes; })})
                                             : w.add(type, {x}, {{"axes", axes}}));
 }

@@ -38,9 +38,9 @@ void for_each_row(const Node& result, const Node& x, Visit visit) {
 
 void reduction_shape(Node& result, Inputs inputs);
 
-/// For the reduction that `w` is writing: its axes, and an ONNX op of `type` along them.
+/// For the reduction that `w` is writing: its axes, and an ONNX op of `type` on `x` along them.
 OnnxWriter::Integers onnx_axes(const OnnxWriter& w);
-OnnxWriter::Name export_reduction(OnnxWriter& w, std::string_view type);
+OnnxWriter::Name export_reduction(OnnxWriter& w, std::string_view type, OnnxWriter::Name x);
 
 /// The axes in words. For a matrix, "rows" leaves a vector and "columns" a column. All axes need no word. Otherwise
 /// their numbers are listed: "axes[0]kept[2]".

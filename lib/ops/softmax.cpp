@@ -79,7 +79,7 @@ constexpr Op logsumexp_op{
           return chain_both(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
         },
     .reads = {reads_first},
-    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceLogSumExp"); }},
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceLogSumExp", w.x()); }},
 };
 
 }  // namespace

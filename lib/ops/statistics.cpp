@@ -76,7 +76,11 @@ constexpr Op norm_op{
     .derivative =
         [](const Rule& r) { return chain_both(aligned(r.g, r.node), chain_divide(r.x(), aligned(r.y(), r.node))); },
     .reads = {reads_first | reads_result},
-    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceL2"); }},
+    // In f64, where the squares of an f32 cannot overflow.
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   return w.cast(export_reduction(w, "ReduceL2", w.cast(w.x(), f64)), w.node().dtype);
+                 }},
 };
 
 /// The mean is taken off first: the mean of the squares less the square of the mean would cancel.
@@ -111,6 +115,8 @@ void add_running(const Node& result, const Node& x) {
   }
 }
 
+Tensor running_sum(const Tensor& x, Running running);
+
 constexpr Op cumsum_op{
     .name = "cumsum",
     .notation = {.form = Form::linear,
@@ -127,7 +133,7 @@ constexpr Op cumsum_op{
     .derivative =
         [](const Rule& r) {
           const auto [axis, backwards] = r.node.attributes.as<Running>();
-          return apply<cumsum_op>(Attributes::of(Running{axis, 1 - backwards}), r.g);
+          return running_sum(r.g, {axis, 1 - backwards});
         },
     .onnx = {.write =
                  [](OnnxWriter& w) {
@@ -136,6 +142,8 @@ constexpr Op cumsum_op{
                                 {{"reverse", std::int64_t{backwards}}});
                  }},
 };
+
+Tensor running_sum(const Tensor& x, Running running) { return apply<cumsum_op>(Attributes::of(running), x); }
 
 }  // namespace
 

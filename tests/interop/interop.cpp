@@ -57,6 +57,7 @@ Tensors other_ops(const Tensors& inputs) {
   const pb::Tensor& x = inputs[0];
   const pb::Tensor y = pb::abs(x) + 0.5, rows = nn::flatten(x),
                    weight = pb::reshape(pb::linspace(-1, 1, 12), {2, 1, 2, 3});
+  const pb::Tensor largest = pb::max(pb::where(x > 1, NAN, x), 3);
   return {pb::exp(x) - pb::log(y) * pb::sin(x) / pb::sqrt(y) + pb::cos(x) + pb::tan(x / 9) + pb::pow(y, x),
           pb::expm1(x) + pb::log1p(y) + pb::erf(x) + pb::softplus(x) + pb::step(x) + pb::sign(-x) + pb::square(x),
           pb::silu(x) + pb::leaky_relu(x, 0.2) + pb::elu(x, 0.5) + pb::clip(x, -0.5, 1) + pb::maximum(x, y - 1) +
@@ -87,7 +88,14 @@ Tensors other_ops(const Tensors& inputs) {
           pb::conv2d(x, weight, {}, {.stride = {1, 2}, .padding = {2, 1}, .dilation = {2, 1}, .groups = 2}),
           pb::conv_transpose2d(x, weight, {}, {.stride = 2, .padding = 1, .output_padding = {0, 1}}),
           pb::avg_pool2d(x, 3, {.stride = 2, .padding = 1}),
-          pb::max_pool1d(pb::sum(x, 1), 3, {.stride = 2, .padding = 1})};
+          pb::max_pool1d(pb::sum(x, 1), 3, {.stride = 2, .padding = 1}),
+          pb::expm1(x * 1e-4),
+          pb::expm1(x * 1e-12),
+          pb::log1p(x * 1e-4),
+          pb::log1p(x * 1e-12),
+          pb::norm(x * 1e25, 2),
+          pb::norm(x * 1e-25, 2),
+          largest == largest};
 }
 
 void export_other_ops(const std::string& prefix) {
