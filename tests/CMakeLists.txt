@@ -10,7 +10,7 @@ target_include_directories(pullback_tests PRIVATE .)
 target_link_libraries(pullback_tests PRIVATE pullback::pullback pullback_private GTest::gmock_main)
 if(PULLBACK_ONNX)
   include(../lib/cmake/onnx_dependencies.cmake)
-  target_link_libraries(pullback_tests PRIVATE pullback::onnx onnx)
+  target_link_libraries(pullback_tests PRIVATE pullback::onnx ONNX::onnx)
 endif()
 target_compile_definitions(pullback_tests PRIVATE PULLBACK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests' own code is not worth the optimiser's time. The library keeps its flags.

@@ -48,6 +48,7 @@ expect_output(Slips.ABareNoGradWarns "name the guard"
 
 add_test(NAME Package.ConfiguresWithoutTestLibraries
   COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B without_tests -DBUILD_TESTING=OFF --no-warn-unused-cli
+    -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
     -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON -DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON)
 
 add_test(NAME Package.Installs COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
