@@ -25,12 +25,13 @@ HWY_INLINE void outer_tile(const kernels::Product<T>& p, std::int64_t top, bool 
   constexpr std::int64_t lanes = lanes_of<D>;
   const D d;
   const FirstLanes<D> edge(p.columns - (vectors - 1) * lanes);
-  std::array<std::array<hn::Vec<D>, vectors>, rows> sums;
+  // The braces keep out std::array's own constructor, into which GCC cannot inline that of a NEON vector.
+  std::array<std::array<hn::Vec<D>, vectors>, rows> sums{};
   PULLBACK_UNROLLED for (auto& row : sums) { PULLBACK_UNROLLED for (auto& sum : row) sum = hn::Zero(d); }
   const T* a = p.a.data + top * p.a.row_stride;
   const T* b = p.b.data;
   for (std::int64_t k = p.depth; k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
-    std::array<hn::Vec<D>, vectors> line;
+    std::array<hn::Vec<D>, vectors> line{};
     PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) {
       line[v] = ragged && v == vectors - 1 ? edge.load_part(b + v * lanes) : hn::LoadU(d, b + v * lanes);
     }
@@ -84,7 +85,7 @@ HWY_INLINE void dot_tile(const kernels::Product<T>& p, std::int64_t top, std::in
   using D = hn::ScalableTag<T>;
   const T* a = p.a.data + top * p.a.row_stride;
   const T* b = p.b.data + column * p.b.column_stride;
-  std::array<hn::Vec<D>, rows> sums;
+  std::array<hn::Vec<D>, rows> sums{};
   PULLBACK_UNROLLED for (auto& sum : sums) sum = hn::Zero(D{});
   std::int64_t k = 0;
   for (; k + lanes_of<D> <= p.depth; k += lanes_of<D>) {

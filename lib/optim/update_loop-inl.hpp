@@ -34,7 +34,7 @@ HWY_INLINE void update_elements(const detail::Coefficients& coefficients, const 
                                 std::int64_t at, std::int64_t end, std::index_sequence<i...> /*tensors*/) {
   using D = hn::ScalableTag<T>;
   const detail::UpdateArrays arrays = shared;  // A copy that the stores below cannot alias.
-  CoefficientVectors<hn::Vec<D>> constants;
+  CoefficientVectors<hn::Vec<D>> constants{};
   _Pragma("GCC unroll 8") for (std::size_t c = 0; c < constants.size(); ++c) constants[c] =
       hn::Set(D{}, static_cast<T>(coefficients[c]));
   const auto* gradient = static_cast<const T*>(arrays.gradient);
