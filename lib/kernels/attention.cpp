@@ -23,7 +23,7 @@ void weigh(T* scores, std::int64_t keys, std::int64_t queries, T scale, std::int
   using D = hn::ScalableTag<T>;
   const D d;
   const auto hidden = hn::Set(d, -std::numeric_limits<T>::infinity());
-  for (std::int64_t column = 0; column < queries; column += lanes_of<D>) {
+  for (std::int64_t column = 0; column < queries && keys > 0; column += lanes_of<D>) {
     const std::int64_t query = first + column;
     const std::int64_t seen = causal ? std::min(keys, query + lanes_of<D>) : keys;
     T* const top = scores + column;

@@ -81,6 +81,7 @@ void fold(Fold kind, const T* values, Folding shape, T* results) {
   static constexpr PerTarget<void(Fold, const T*, std::int64_t, std::int64_t, T*)> targets =
       PULLBACK_PER_TARGET(fold_chunk<T>);
   const auto& fold_chunk = for_this_processor(targets);
+  if (shape.length == 0) values = results;  // Nothing is read, but a null pointer may not even be offset.
   // Wide rows take short chunks, so that a chunk stays in the first cache while its columns are walked.
   const std::int64_t chunk = shape.inner == 1 ? block_elements : shape.inner <= 32 ? 256 : 16;
   const std::int64_t chunks = std::max<std::int64_t>(1, divide_up(shape.length, chunk));
