@@ -34,6 +34,12 @@ bool PlanCache::is_resting() {
   return rest_.load(std::memory_order_relaxed) > 0 && rest_.fetch_sub(1, std::memory_order_relaxed) > 0;
 }
 
+void PlanCache::note_call(bool put_ops_off) {
+  const std::int64_t calls = put_ops_off ? 0 : small_calls_.load(std::memory_order_relaxed) + 1;
+  small_calls_.store(calls, std::memory_order_relaxed);
+  if (calls > 0 && calls % patience == 0) rest_.store(std::min(2 * calls, 8 * patience), std::memory_order_relaxed);
+}
+
 std::shared_ptr<const Plan> PlanCache::plan_for(const Stretch& stretch, bool at_first_sight) {
   const std::lock_guard lock(mutex_);
   // Most functions have one plan, which is quicker to compare with than to look up.

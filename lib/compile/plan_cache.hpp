@@ -17,9 +17,10 @@ class PlanCache {
   /// By its plan if this is at least the second stretch with its key, else op by op.
   void run(Stretch& stretch, Timing timing);
 
-  /// Whether this call should not be recorded at all. While every structure is new, recording gains nothing, so
-  /// longer and longer runs of calls are skipped.
+  /// Whether this call should not be recorded at all. While every structure is new, or every op is small, recording
+  /// gains nothing, so longer and longer runs of calls are skipped.
   bool is_resting();
+  void note_call(bool put_ops_off);
 
   CompileStatistics statistics() const;
   /// The one that was used last comes first.
@@ -43,7 +44,8 @@ class PlanCache {
   std::unordered_map<std::uint64_t, std::list<Entry>::iterator> by_hash_;
   std::array<std::uint64_t, 1024> seen_once_{};  ///< Hashes, each in a slot that it shares with others.
   CompileStatistics statistics_;
-  std::int64_t strangers_ = 0;  ///< Structures in a row that had never been seen.
+  std::int64_t strangers_ = 0;                ///< Structures in a row that had never been seen.
+  std::atomic<std::int64_t> small_calls_{0};  ///< Calls in a row that put nothing off.
   std::atomic<std::int64_t> rest_{0};
 };
 

@@ -61,6 +61,7 @@ Tape* Tape::open(PlanCache& cache, Profile* profile) {
 }
 
 void Tape::close() {
+  cache_->note_call(std::exchange(has_deferred_, false));
   if (profile_ != nullptr) {
     profile_->calls = 1;
     profile_->seconds = clock_.seconds();
@@ -86,6 +87,7 @@ void Tape::record(Node& result, Inputs inputs) {
 
 void Tape::defer(Node& result, Inputs inputs) {
   std::unique_lock lock(mutex_);
+  has_deferred_ = true;
   if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
   const auto first_input = static_cast<std::uint32_t>(stretch_.ids.size());
   for (Node* input : inputs) {

@@ -36,6 +36,7 @@ class Tape final : public Recorder {
   std::vector<Id> outside_;  ///< A hash table of the values from outside, by the address of their elements.
   std::size_t outside_count_ = 0;
   std::size_t outside_bytes_ = 0;
+  bool has_deferred_ = false;  ///< Since it was opened.
   PlanCache* cache_ = nullptr;
   Profile* profile_ = nullptr;
   Stopwatch clock_;

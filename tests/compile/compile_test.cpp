@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "core/op.hpp"
 #include "support/classical_network.hpp"
 #include "support/machine.hpp"
 #include "support/op_table.hpp"
@@ -234,6 +235,18 @@ TEST(Compile, StopsRecordingWhileNothingRepeatsAndStartsAgain) {
   EXPECT_LT(compiled.statistics().misses, 500);
   for (int call = 0; call < 3000; ++call) compiled(7);
   EXPECT_GT(compiled.statistics().hits, 900);
+}
+
+TEST(Compile, StopsRecordingWhileEveryOpIsSmallAndStartsAgain) {
+  int recorded = 0;
+  const auto step = compile([&](const Tensor& x) {
+    recorded += detail::modes.recorder != nullptr ? 1 : 0;
+    return sum(x + x);
+  });
+  for (int call = 0; call < 2000; ++call) ASSERT_EQ(step(ones({3})).item(), 6);
+  EXPECT_LT(recorded, 500);
+  for (int call = 0; call < 300; ++call) ASSERT_EQ(step(ones({10'000})).item(), 20'000);
+  EXPECT_GT(step.statistics().hits, 0);
 }
 
 TEST(Compile, RunningOutOfMemoryIsAnErrorAndLeavesNoWrongValue) {
