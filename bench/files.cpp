@@ -1,6 +1,5 @@
 // Time and memory to read a file, at 10 and 100 MB.
 #include <benchmark/benchmark.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -31,7 +30,6 @@ void read_file(benchmark::State& state, std::string_view format) {
   const std::string path = std::filesystem::temp_directory_path() / ("pullback-bench-" + std::to_string(getpid()));
   write_sample(format, path, state.range(0) * 1'000'000);
   pb::release_cached_memory();
-  malloc_trim(0);  // So that both sizes pay for fresh pages.
   const bench::PeakGrowth growth;
   for ([[maybe_unused]] auto iteration : state) {
     if (format == "csv") pb::io::read_csv(path);

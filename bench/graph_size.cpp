@@ -1,6 +1,5 @@
 // Time and memory for each node, as the graph grows.
 #include <benchmark/benchmark.h>
-#include <malloc.h>
 
 #include <pullback/pullback.hpp>
 
@@ -13,7 +12,6 @@ namespace pb = pullback;
 /// Builds, differentiates and destroys a chain in which every other node has two consumers.
 void nodes(benchmark::State& state) {
   pb::release_cached_memory();
-  malloc_trim(0);
   const bench::PeakGrowth growth;
   const pb::Tensor x = pb::variable(pb::scalar(1));
   const pb::Tensor rate = pb::scalar(1e-6);

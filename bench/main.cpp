@@ -3,9 +3,9 @@
 #include <benchmark/benchmark.h>
 
 #include <fstream>
+#include <iostream>
 #include <string_view>
 
-#include <iostream>
 #include "resident_memory.hpp"
 #include "workloads.hpp"
 

@@ -1,6 +1,8 @@
 // How much memory the process holds, as Linux counts it.
 #pragma once
 
+#include <malloc.h>
+
 #include <fstream>
 #include <string>
 
@@ -20,14 +22,20 @@ inline double resident_megabytes(const std::string& field) {
 /// Measures how far the process grows past its size at construction.
 class PeakGrowth {
  public:
-  PeakGrowth() { restart(); }
+  PeakGrowth() {
+    restart();
+    start_ = resident_megabytes("VmRSS:");
+  }
 
-  /// Forgets the peak so far, such as that of making the inputs.
-  static void restart() { std::ofstream("/proc/self/clear_refs") << "5"; }
+  /// Forgets the peak so far, such as that of making the inputs, and the freed pages that malloc has kept.
+  static void restart() {
+    malloc_trim(0);
+    std::ofstream("/proc/self/clear_refs") << "5";
+  }
   double megabytes() const { return resident_megabytes("VmHWM:") - start_; }
 
  private:
-  double start_ = resident_megabytes("VmRSS:");
+  double start_;
 };
 
 }  // namespace bench
