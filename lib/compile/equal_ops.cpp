@@ -2,6 +2,7 @@
 // on the next call.
 #include <algorithm>
 #include <boost/container_hash/hash.hpp>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "compile/program.hpp"
@@ -22,7 +23,8 @@ std::size_t merge_equal_ops(Program& program) {
     return left.op == right.op && left.attributes == right.attributes && left.shape == right.shape &&
            std::ranges::equal(program.stretch.input_ids(a), program.stretch.input_ids(b), {}, earliest, earliest);
   };
-  std::unordered_set<Id, decltype(hash), decltype(equal)> seen(program.size(), hash, equal);
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<Id, decltype(hash), decltype(equal)> seen(program.size(), hash, equal, &memory);
   std::size_t merged = 0;
   for (Id id = 0; id < program.size(); ++id) {
     if (!program.is_op(id)) continue;

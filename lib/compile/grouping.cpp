@@ -19,6 +19,7 @@ class Grouping {
     }
     // A group is filed under its last op, so they are in order already.
     std::vector<PlanStep> steps;
+    steps.reserve(groups_.size());
     for (Group& group : groups_) {
       if (group.head != no_id || !group.members.empty())
         steps.push_back({.head = group.head, .members = std::move(group.members)});

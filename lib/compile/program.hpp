@@ -1,6 +1,7 @@
 // A stretch as a Boost.Graph graph, and the passes that turn it into a plan.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <boost/graph/adjacency_list.hpp>
 #include <functional>
 
@@ -8,10 +9,33 @@
 
 namespace pullback::detail {
 
+/// Keeps a vertex's first edges inside it. With a block of the heap for each, a large graph is slower for each op.
+struct FewEdges {};
+
+}  // namespace pullback::detail
+
+template <class Edge>
+struct boost::container_gen<pullback::detail::FewEdges, Edge> {
+  using type = boost::container::small_vector<Edge, 2>;
+};
+
+template <>
+struct boost::parallel_edge_traits<pullback::detail::FewEdges> : boost::parallel_edge_traits<boost::vecS> {};
+
+namespace boost::container {
+template <class Edge>
+graph_detail::vector_tag container_category(const small_vector<Edge, 2>& /*edges*/) {
+  return {};
+}
+}  // namespace boost::container
+
+namespace pullback::detail {
+
 class Program {
  public:
   /// Vertices are ids. Edges run from an op to its inputs, in the order that it takes them.
-  using Graph = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS>;
+  using Graph = boost::adjacency_list<FewEdges, boost::vecS, boost::bidirectionalS, boost::no_property,
+                                      boost::no_property, boost::no_property, boost::vecS>;
 
   explicit Program(const Stretch& recorded);
 
