@@ -7,12 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <pullback/parameter.hpp>
 #include <pullback/tensor.hpp>
 #include <span>
 #include <string>
 
-#include <memory>
 #include "core/counts.hpp"
 #include "kernels/memory_pool.hpp"
 

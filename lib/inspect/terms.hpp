@@ -1,10 +1,10 @@
 // Expressions in the form in which they are written, with signs and constant factors gathered at the front.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
-#include <functional>
 #include "core/op.hpp"
 
 namespace pullback::detail {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <unordered_map>
-
 #include <unordered_set>
+
 #include "inspect/derivation.hpp"
 #include "inspect/symbols.hpp"
 #include "inspect/terms.hpp"

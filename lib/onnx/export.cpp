@@ -6,11 +6,11 @@
 
 #include <cmath>
 #include <deque>
+#include <optional>
 #include <pullback/onnx.hpp>
 #include <pullback/pullback.hpp>
 #include <set>
 
-#include <optional>
 #include "core/escape.hpp"
 #include "io/decode.hpp"
 #include "onnx/batch_trials.hpp"

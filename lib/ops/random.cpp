@@ -1,12 +1,12 @@
 // Element i of a draw is a function of (key, draw, i) alone, so any number of threads makes the same tensor.
 #include <Random123/philox.h>
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 #include <pullback/random.hpp>
 
-#include <bit>
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"

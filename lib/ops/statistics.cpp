@@ -1,7 +1,7 @@
 // Minima, products, norms, spreads and running sums.
 #include <cmath>
-
 #include <numeric>
+
 #include "core/failure.hpp"
 #include "core/settings.hpp"
 #include "ops/pointwise.hpp"

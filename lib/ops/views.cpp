@@ -2,9 +2,9 @@
 #include "ops/views.hpp"
 
 #include <cstring>
+#include <numeric>
 #include <pullback/ops/reductions.hpp>
 
-#include <numeric>
 #include "core/layout.hpp"
 
 namespace pullback {

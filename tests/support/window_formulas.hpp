@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <numeric>
+
 #include "support/array.hpp"
 
 namespace pullback::test {

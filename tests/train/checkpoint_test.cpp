@@ -2,9 +2,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 
-#include <cmath>
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
 #include "support/scratch_folder.hpp"
