@@ -53,16 +53,18 @@ Program::Program(const Stretch& recorded) : stretch(recorded), same_as(size()), 
 }
 
 void Program::rewire(const std::function<bool(Id)>& keeps) {
-  Graph rebuilt(size());
+  // `keeps` may read the old edges. The new ones are made in place, since they point into the graph that holds them.
+  std::vector<bool> kept(size());
+  for (Id id = 0; id < size(); ++id) kept[id] = stretch.values[id].input_count > 0 && keeps(id);
+  graph.clear();
+  graph.m_vertices.resize(size());
   bases_.resize(size());
   for (Id id = 0; id < size(); ++id) {
     bases_[id] = id;
-    if (stretch.values[id].input_count == 0 || !keeps(id)) continue;
-    for (const Id input : stretch.input_ids(id)) boost::add_edge(id, same_as[input], rebuilt);
+    if (!kept[id]) continue;
+    for (const Id input : stretch.input_ids(id)) boost::add_edge(id, same_as[input], graph);
     if (node(id).op->view != nullptr) bases_[id] = bases_[same_as[stretch.input_ids(id)[0]]];
   }
-  graph.m_vertices.swap(rebuilt.m_vertices);  // Boost's own swap copies both graphs.
-  graph.m_edges.swap(rebuilt.m_edges);
 }
 
 Plan make_plan(const Stretch& stretch) {
