@@ -18,12 +18,10 @@ class Grouping {
       if (program_.is_op(id) && !program_.is_view(id)) place(id);
     }
     // A group is filed under its last op, so they are in order already.
+    std::erase_if(groups_, [](const Group& group) { return group.head == no_id && group.members.empty(); });
     std::vector<PlanStep> steps;
     steps.reserve(groups_.size());
-    for (Group& group : groups_) {
-      if (group.head != no_id || !group.members.empty())
-        steps.push_back({.head = group.head, .members = std::move(group.members)});
-    }
+    for (Group& group : groups_) steps.push_back({.head = group.head, .members = std::move(group.members)});
     return steps;
   }
 
