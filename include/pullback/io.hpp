@@ -15,7 +15,7 @@ namespace pullback::io {
 struct Table {
   std::vector<std::string> columns;  ///< "0", "1", ... if the file has no header.
   Tensor values;                     ///< f64 [rows, columns]
-  /// For each column of labels, the text that each class number stands for, in sorted order.
+  /// For each column of labels, the text that each class number stands for: numbers by value, then the rest.
   std::map<std::string, std::vector<std::string>> classes{};
 
   /// One column, as f64 [rows].
@@ -30,10 +30,12 @@ struct Table {
 struct CsvOptions {
   std::vector<std::string> columns{};  ///< Read only these, in this order. The others may hold anything.
   std::vector<std::string> labels{};   ///< Columns of text to read as class numbers.
+  /// Columns of labels whose classes are known, such as the training table's `classes`. Any other label is an error.
+  std::map<std::string, std::vector<std::string>> classes{};
   std::optional<double> missing{};     ///< What an empty cell, or one such as NA or nan, becomes.
   std::optional<double> unreadable{};  ///< What any other cell that is not a number becomes.
   std::optional<bool> header{};        ///< Whether the first row holds names.
-  std::optional<char> separator{};     ///< ' ' means any run of spaces.
+  std::optional<char> separator{};     ///< ' ' means any run of spaces and tabs.
   std::optional<char> decimal{};       ///< '.' or ','. The other may then group thousands.
   std::size_t skip_lines = 0;          ///< Lines to pass over before anything else.
   /// Whether a row of nothing but separators holds missing values, as from pandas, or is blank, as from a spreadsheet.
@@ -41,8 +43,8 @@ struct CsvOptions {
   std::optional<bool> keep_empty_rows{};
 };
 
-/// Reads a table of numbers as spreadsheets, pandas, R and NumPy write it. A cell that is not a number is an error
-/// with its line and column. A file may hold 8 GiB, and a cell 1 MiB.
+/// Reads a table of numbers as spreadsheets, pandas, R and NumPy write it, plain or gzipped. A cell that is not a
+/// number is an error with its line and column. A file may hold 8 GiB, and a cell 1 MiB.
 Table read_csv(const std::string& path, const CsvOptions& options = {});
 
 /// Reads an IDX file, the format of MNIST, plain or gzipped. Integers are read as i64 unless `dtype` is given.

@@ -1,6 +1,7 @@
 #include "core/escape.hpp"
 
-#include <map>
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 namespace pullback::detail {
@@ -11,6 +12,14 @@ std::string printable(std::string_view text) {
     if (static_cast<unsigned char>(byte) < 0x20 || byte == 0x7F) byte = ' ';
   }
   return nlohmann::json::parse(nlohmann::json(flat).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+bool is_utf8(std::string_view text) {
+  const auto written = [&](nlohmann::json::error_handler_t stray) {
+    return nlohmann::json(text).dump(-1, ' ', false, stray);
+  };
+  return std::ranges::all_of(text, [](char byte) { return static_cast<unsigned char>(byte) < 0x80; }) ||
+         written(nlohmann::json::error_handler_t::replace) == written(nlohmann::json::error_handler_t::ignore);
 }
 
 std::string escape_xml(std::string_view text) {
@@ -32,12 +41,18 @@ std::string escape_dot(std::string_view text) {
 }
 
 std::string escape_latex(std::string_view text) {
-  static const std::map<char, std::string> spelled{{'\\', "\\backslash{}"}, {'^', "\\hat{\\ }"}, {'~', "{\\sim}"},
-                                                   {'\'', "\\text{'}"},     {'-', "\\text{-}"},  {':', "{:}"}};
+  using Spelling = std::pair<char, std::string_view>;
+  constexpr std::array<Spelling, 6> spellings{{{'\\', "\\backslash{}"},
+                                               {'^', "\\hat{\\ }"},
+                                               {'~', "{\\sim}"},
+                                               {'\'', "\\text{'}"},
+                                               {'-', "\\text{-}"},
+                                               {':', "{:}"}}};
   std::string escaped;
   for (const char byte : printable(text)) {
     if (std::string_view("_%#&${} ").find(byte) != std::string_view::npos) escaped += '\\';
-    escaped += spelled.contains(byte) ? spelled.at(byte) : std::string(1, byte);
+    const auto* spelled = std::ranges::find(spellings, byte, &Spelling::first);
+    escaped += spelled != spellings.end() ? spelled->second : std::string_view(&byte, 1);
   }
   return escaped;
 }

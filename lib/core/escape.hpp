@@ -9,6 +9,8 @@ namespace pullback::detail {
 /// Valid UTF-8 on one line: control characters become spaces, and stray bytes U+FFFD.
 std::string printable(std::string_view text);
 
+bool is_utf8(std::string_view text);
+
 /// For the inside of an element or attribute of XML, or of one of Graphviz's HTML labels.
 std::string escape_xml(std::string_view text);
 

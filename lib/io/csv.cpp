@@ -1,8 +1,6 @@
 // Reads the cells of a CSV file into a table.
-#include <algorithm>
-#include <map>
+#include <cmath>
 #include <pullback/creation.hpp>
-#include <pullback/io.hpp>
 
 #include "core/escape.hpp"
 #include "io/csv_layout.hpp"
@@ -18,7 +16,8 @@ namespace {
 struct Column {
   std::size_t position;
   bool is_label = false;
-  std::map<std::string, std::size_t> classes{};  ///< Numbered as first met.
+  const std::vector<std::string>* given = nullptr;  ///< The caller's classes.
+  std::map<std::string, std::size_t> classes{};     ///< Else they are numbered as first met.
 };
 
 class TableReader {
@@ -26,7 +25,8 @@ class TableReader {
   TableReader(const FileContext& file, std::string_view text, const CsvOptions& options)
       : file_(file), text_(text), options_(options), layout_(find_layout(file, text, options)) {
     choose_columns();
-    decimal_ = options.decimal ? *options.decimal : find_decimal_mark();
+    const std::optional<char> mark = options.decimal ? options.decimal : find_decimal_mark();
+    decimal_ = mark.value_or('.'), is_mark_known_ = mark || layout_.separator != ';';
   }
 
   Table read() {
@@ -39,8 +39,8 @@ class TableReader {
     if (values.empty()) file_.refuse("there are no rows of data");
     Table table;
     for (std::size_t c = 0; c < columns_.size(); ++c) {
-      const std::string& name = table.columns.emplace_back(layout_.names[columns_[c].position]);
-      if (columns_[c].is_label) table.classes[name] = sort_classes(c, values);
+      const std::string& name = table.columns.emplace_back(checked_text(layout_.names[columns_[c].position]));
+      if (columns_[c].is_label) table.classes[name] = number_classes(c, values);
     }
     table.values = tensor(values, {values.size() / columns_.size(), columns_.size()});
     return table;
@@ -48,22 +48,31 @@ class TableReader {
 
  private:
   void choose_columns() {
-    const std::string caller = sentence(file_.caller, ": ", file_.path);
-    for (const std::string& name : options_.columns) columns_.push_back({find_column(layout_.names, name, caller)});
+    const ColumnIndex index(layout_.names, sentence(file_.caller, ": ", file_.path));
+    for (const std::string& name : options_.columns) columns_.push_back({index.find(name)});
     for (std::size_t c = 0; options_.columns.empty() && c < layout_.names.size(); ++c) {
       if (!layout_.names[c].empty()) columns_.push_back({c});
     }
+    std::map<std::size_t, Column> labels;
     for (const std::string& name : options_.labels) {
-      const std::size_t position = find_column(layout_.names, name, caller);
-      if (std::ranges::find(columns_, position, &Column::position) == columns_.end()) columns_.push_back({position});
-      for (Column& column : columns_) column.is_label |= column.position == position;
+      const std::size_t at = index.find(name);
+      labels[at] = {at, true};
+      if (!options_.columns.empty() && std::ranges::count(columns_, at, &Column::position) == 0)
+        columns_.push_back({at});
     }
+    for (const auto& [name, classes] : options_.classes) {
+      Column& column = labels[index.find(name)] = {index.find(name), true, &classes};
+      for (const std::string& text : classes) column.classes.emplace(text, column.classes.size());
+      if (column.classes.size() < classes.size()) file_.refuse("a class of \"", name, "\" is given twice");
+    }
+    for (Column& column : columns_) column = labels.contains(column.position) ? labels[column.position] : column;
   }
 
   /// Visits the rows of data until `visit` returns false.
-  template <class Visit>
-  void for_each_row(Visit visit) const {
+  void for_each_row(auto visit) const {
     const std::size_t width = layout_.names.size();
+    const auto first = std::ranges::find(columns_, std::size_t{0}, &Column::position);
+    const bool starts_with_text = layout_.first_data_line > 0 && (first == columns_.end() || first->is_label);
     CsvRows rows(file_, text_, layout_.separator, options_.skip_lines);
     std::size_t unclear_line = 0;
     while (const CsvRow* row = rows.next()) {
@@ -74,10 +83,11 @@ class TableReader {
         if (options_.missing && !options_.keep_empty_rows) unclear_line = row->line;
         continue;
       }
-      if (row->is_blank() ? !has_empty_cells : is_comment(*row) && !starts_with_label(*row)) continue;
+      if (row->is_blank() ? !has_empty_cells : row->is_comment() && !(starts_with_text && row->cells.size() == width))
+        continue;
       if (unclear_line != 0)
         file_.refuse("line ", unclear_line,
-                     " may be a blank row, or one whose values are all missing. Set .keep_empty_rows to true or false");
+                     " may be a blank row, or one whose values are all missing. Set .keep_empty_rows");
       for (std::size_t c = 0; c < std::max(width, row->cells.size()); ++c) {
         const bool expected = c < width && (!layout_.names[c].empty() || (c == 0 && layout_.has_row_index));
         if (expected ? c < row->cells.size() : c >= row->cells.size() || row->cells[c].empty()) continue;
@@ -89,22 +99,20 @@ class TableReader {
     }
   }
 
-  /// Such a row is data even if it starts like a comment.
-  bool starts_with_label(const CsvRow& row) const {
-    const auto first = std::ranges::find(columns_, std::size_t{0}, &Column::position);
-    return layout_.first_data_line > 0 && row.cells.size() == layout_.names.size() &&
-           (first == columns_.end() || first->is_label);
+  const std::string& checked_text(const std::string& text) const {
+    if (is_utf8(text)) return text;
+    file_.refuse("the encoding of \"", shortened(text, 40),
+                 "\" is not UTF-8, and may be Windows-1252. Save it as UTF-8");
   }
 
-  template <class... Parts>
-  [[noreturn]] void refuse_cell(const CsvRow& row, const Column& column, const Parts&... parts) const {
+  [[noreturn]] void refuse_cell(const CsvRow& row, const Column& column, std::string_view fault) const {
     file_.refuse("line ", row.line, ", column ", column.position + 1, " (",
-                 shortened(layout_.names[column.position], 40), "): \"", shortened(row.cells[column.position], 40),
-                 "\" ", parts...);
+                 shortened(layout_.names[column.position], 40), "): \"",
+                 shortened(checked_text(row.cells[column.position]), 40), "\" ", fault);
   }
 
   /// The first cell that only one mark can read decides. Without one, a point is the mark, except beside semicolons.
-  char find_decimal_mark() const {
+  std::optional<char> find_decimal_mark() const {
     std::optional<char> mark;
     for_each_row([&](const CsvRow& row) {
       for (const Column& column : columns_) {
@@ -115,63 +123,62 @@ class TableReader {
       }
       return !mark;
     });
-    return mark.value_or(layout_.separator == ';' ? unknown_mark : '.');
+    return mark;
   }
 
   double read_number(const CsvRow& row, const Column& column) const {
     const std::string& cell = row.cells[column.position];
+    const std::optional<double> value = parse_number(cell, decimal_);
     // Reading 1,234 as a thousand times what was meant would pass unseen, so that takes the caller's word.
-    const auto is_other_mark = [&](char c) { return (c == '.' || c == ',') && c != decimal_; };
-    if (!options_.decimal && std::ranges::any_of(cell, is_other_mark) && reads_two_ways(cell)) {
+    const char other = decimal_ == ',' ? '.' : ',';
+    if (value && !options_.decimal && (!is_mark_known_ || cell.find(other) != cell.npos) &&
+        parse_number(cell, other).value_or(*value) != *value)
       refuse_cell(row, column, "may hold a decimal mark or a thousands mark. Set .decimal to '.' or ','");
-    }
-    if (const auto value = parse_number(cell, decimal_ == ',' ? ',' : '.')) return *value;
-    if (is_missing(cell)) return read_missing(row, column);
+    if (value || is_missing(cell)) return value ? *value : read_missing(row, column);
+    if (is_number(cell)) refuse_cell(row, column, "does not use the file's decimal mark. Mend it, or check .decimal");
     if (options_.unreadable) return *options_.unreadable;
-    if (is_number(cell))
-      refuse_cell(row, column, "does not use the file's decimal mark, '", std::string(1, decimal_), "'");
-    refuse_cell(row, column,
-                "is not a number. Mend it, leave the column out with .columns, or read it as classes with .labels");
+    refuse_cell(row, column, "is not a number. Mend it, leave it out with .columns, or read classes with .labels");
   }
 
   double read_missing(const CsvRow& row, const Column& column) const {
-    if (!options_.missing)
-      refuse_cell(row, column, "is a missing value. Fill it in, or say what it becomes with .missing");
-    return *options_.missing;
+    if (options_.missing) return *options_.missing;
+    refuse_cell(row, column,
+                sentence("is a missing value. Fill it in, or say what it becomes with .missing",
+                         column.is_label ? ". If it is a class, list it in .classes" : ""));
   }
 
   double read_label(const CsvRow& row, Column& column) const {
     const std::string& cell = row.cells[column.position];
-    if (cell.empty() || (cell == "NA" && options_.missing)) {
-      if (!options_.missing)
-        refuse_cell(row, column, "is a missing label. Fill it in, or say what it becomes with .missing");
-      return no_class;
-    }
-    return static_cast<double>(column.classes.try_emplace(cell, column.classes.size()).first->second);
+    if (const auto known = column.classes.find(cell); known != column.classes.end())
+      return static_cast<double>(known->second);
+    if (is_missing(cell) && cell != "-" && !equal_ignoring_case(cell, "none"))
+      return read_missing(row, column), no_class;
+    if (column.given != nullptr) refuse_cell(row, column, "is not among the classes that were given");
+    return static_cast<double>(column.classes.emplace(checked_text(cell), column.classes.size()).first->second);
   }
 
-  /// Renumbers a column's classes by sorted name, so that the order of the rows does not matter.
-  std::vector<std::string> sort_classes(std::size_t column, std::vector<double>& values) const {
-    std::vector<std::string> names;
-    std::vector<double> renumbered(columns_[column].classes.size());
-    for (const auto& [name, first_number] : columns_[column].classes) {
-      renumbered[first_number] = static_cast<double>(names.size());
-      names.push_back(name);
-    }
-    for (std::size_t i = column; i < values.size(); i += columns_.size())
+  /// Classes that were not given are sorted, numbers first and by value, so that the order of rows does not matter.
+  std::vector<std::string> number_classes(std::size_t c, std::vector<double>& values) const {
+    const Column& column = columns_[c];
+    std::vector<std::string> names = column.given != nullptr ? *column.given : std::vector<std::string>{};
+    for (auto entry = column.classes.begin(); names.size() < column.classes.size();) names.push_back(entry++->first);
+    if (column.given == nullptr)
+      std::ranges::stable_sort(names, {}, [&](auto& name) { return parse_number(name, decimal_).value_or(HUGE_VAL); });
+    std::vector<double> renumbered(names.size());
+    for (std::size_t i = 0; i < names.size(); ++i) renumbered[column.classes.at(names[i])] = static_cast<double>(i);
+    for (std::size_t i = c; i < values.size(); i += columns_.size())
       values[i] = values[i] == no_class ? *options_.missing : renumbered[static_cast<std::size_t>(values[i])];
     return names;
   }
 
-  static constexpr char unknown_mark = '?';
   static constexpr double no_class = -1;
-
   const FileContext& file_;
   std::string_view text_;
   const CsvOptions& options_;
   CsvLayout layout_;
   std::vector<Column> columns_;
   char decimal_ = '.';
+  bool is_mark_known_ = true;
 };
 
 }  // namespace
@@ -179,13 +186,9 @@ class TableReader {
 Table read_csv(const std::string& path, const CsvOptions& options) {
   const FileContext file{"read_csv", path};
   if (options.decimal && options.decimal != '.' && options.decimal != ',') file.refuse(".decimal must be '.' or ','");
-  const std::string bytes = read_file(file);
-  if (bytes.find('\0') != std::string::npos)
-    file.refuse("it holds zero bytes, so it is binary or UTF-16. Save it as CSV in UTF-8");
-  const std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  const std::string_view text =
-      std::string_view(bytes).substr(bytes.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
-  return TableReader(file, text, options).read();
+  const std::string bytes = UnpackedFile(file).read_all();
+  if (bytes.find('\0') != bytes.npos) file.refuse("it holds zero bytes, so it is binary or UTF-16. Save it as UTF-8");
+  return TableReader(file, std::string_view(bytes).substr(bytes.starts_with("\uFEFF") ? 3 : 0), options).read();
 }
 
 }  // namespace pullback::io

@@ -5,23 +5,22 @@
 #include <charconv>
 #include <cmath>
 
+#include "io/table.hpp"
+
 namespace pullback::detail {
 namespace {
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 std::optional<double> parse_plain(std::string_view text) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end() || std::isnan(value)) return std::nullopt;
-  return value;
+  return error != std::errc{} || end != text.end() || std::isnan(value) ? std::nullopt : std::optional(value);
 }
 
 /// Whether `whole` is like 1,234,567.
 bool is_grouped(std::string_view whole, char mark) {
   if (whole.size() % 4 == 0 || whole.front() == '0') return false;
   for (std::size_t i = 0; i < whole.size(); ++i) {
-    if ((whole.size() - i) % 4 == 0 ? whole[i] != mark : !is_digit(whole[i])) return false;
+    if ((whole.size() - i) % 4 == 0 ? whole[i] != mark : whole[i] < '0' || whole[i] > '9') return false;
   }
   return true;
 }
@@ -42,11 +41,6 @@ std::optional<double> parse_unsigned(std::string_view text, char decimal) {
 
 }  // namespace
 
-bool equal_ignoring_case(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; };
-  return std::ranges::equal(a, b, {}, lower, lower);
-}
-
 bool is_missing(std::string_view cell) {
   constexpr std::array markers{"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "?", "-"};
   return std::ranges::any_of(markers, [&](std::string_view marker) { return equal_ignoring_case(cell, marker); });
@@ -61,14 +55,6 @@ std::optional<double> parse_number(std::string_view cell, char decimal) {
   if (equal_ignoring_case(cell, "true")) return 1;
   if (equal_ignoring_case(cell, "false")) return 0;
   return parse_unsigned(cell, decimal);
-}
-
-bool is_number(std::string_view cell) { return parse_number(cell, '.') || parse_number(cell, ','); }
-
-bool reads_two_ways(std::string_view cell) {
-  const std::optional<double> with_point = parse_number(cell, '.');
-  const std::optional<double> with_comma = parse_number(cell, ',');
-  return with_point && with_comma && *with_point != *with_comma;
 }
 
 }  // namespace pullback::detail

@@ -2,12 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
 
 namespace pullback::detail {
-
-bool equal_ignoring_case(std::string_view a, std::string_view b);
 
 /// Empty, or a marker such as NA or nan.
 bool is_missing(std::string_view cell);
@@ -16,9 +13,6 @@ bool is_missing(std::string_view cell);
 std::optional<double> parse_number(std::string_view cell, char decimal);
 
 /// Whether either decimal mark makes it a number.
-bool is_number(std::string_view cell);
-
-/// Whether the two marks make it two different numbers, as with 1,234.
-bool reads_two_ways(std::string_view cell);
+inline bool is_number(std::string_view cell) { return parse_number(cell, '.') || parse_number(cell, ','); }
 
 }  // namespace pullback::detail

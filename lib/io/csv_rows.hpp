@@ -3,9 +3,7 @@
 
 #include <csv.h>
 
-#include <cstdint>
-#include <string>
-#include <string_view>
+#include <algorithm>
 #include <vector>
 
 #include "io/file.hpp"
@@ -18,12 +16,14 @@ struct CsvRow {
   bool spaced = false;  ///< Its cells were parted by spaces.
   bool quoted = false;  ///< It starts with a quote.
 
-  bool is_blank() const;
+  bool is_blank() const { return std::ranges::all_of(cells, &std::string::empty); }
+  /// A line such as "# note". A spreadsheet's "#NAME?" is none.
+  bool is_comment() const;
 };
 
 class CsvRows {
  public:
-  /// A separator of ' ' means any run of spaces.
+  /// A separator of ' ' means any run of spaces and tabs.
   CsvRows(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines);
   CsvRows(const CsvRows&) = delete;
   CsvRows& operator=(const CsvRows&) = delete;
@@ -40,9 +40,9 @@ class CsvRows {
   char separator_;
   std::size_t lines_taken_ = 0;
   csv_parser parser_{};
+  std::string line_;
   CsvRow row_;
-  bool row_ended_ = false;
-  bool in_comments_ = true;
+  bool row_ended_ = false, in_comments_ = true;
 };
 
 }  // namespace pullback::detail

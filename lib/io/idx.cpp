@@ -1,10 +1,5 @@
 // IDX: two zero bytes, a type code, the rank, each extent as a big-endian 32-bit number, then the big-endian elements.
-#include <zlib.h>
-
-#include <cerrno>
-#include <memory>
 #include <pullback/io.hpp>
-#include <system_error>
 
 #include "io/decode.hpp"
 #include "io/file.hpp"
@@ -15,48 +10,19 @@ using namespace detail;
 
 namespace {
 
-/// Reads a file whether or not it is gzipped.
-class Stream {
- public:
-  explicit Stream(const FileContext& file) : file_(file), stream_(gzopen(file.path.c_str(), "rbe"), gzclose) {
-    if (stream_ == nullptr) file.refuse("cannot open: ", std::generic_category().message(errno));
-  }
-
-  /// Memory grows only as bytes arrive, so a header cannot claim more than the file holds.
-  std::string read_up_to(std::size_t count) {
-    std::string bytes;
-    while (bytes.size() < count) {
-      const std::size_t filled = bytes.size();
-      bytes.resize(std::min(count, filled + (std::size_t{1} << 20)));
-      const int got = gzread(stream_.get(), bytes.data() + filled, static_cast<unsigned>(bytes.size() - filled));
-      int status = Z_OK;
-      gzerror(stream_.get(), &status);
-      if (status == Z_ERRNO) file_.refuse("cannot read: ", std::generic_category().message(errno));
-      if (status != Z_OK) file_.refuse("the gzip data is ", status == Z_BUF_ERROR ? "truncated" : "damaged");
-      bytes.resize(filled + static_cast<std::size_t>(got));
-      if (got == 0) break;
-    }
-    return bytes;
-  }
-
-  std::string read(std::size_t count, std::string_view what) {
-    std::string bytes = read_up_to(count);
-    if (bytes.size() < count)
-      file_.refuse("the file is truncated: ", what, " needs ", count, " bytes, but ", bytes.size(), " are left");
-    return bytes;
-  }
-
- private:
-  const FileContext& file_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> stream_;
-};
+std::string read_exactly(UnpackedFile& stream, const FileContext& file, std::size_t count, std::string_view what) {
+  std::string bytes = stream.read_up_to(count);
+  if (bytes.size() < count)
+    file.refuse("the file is truncated: ", what, " needs ", count, " bytes, but ", bytes.size(), " are left");
+  return bytes;
+}
 
 template <class Stored>
-Tensor read_elements(Stream& stream, const FileContext& file, const Shape& shape, std::optional<DType> dtype) {
+Tensor read_elements(UnpackedFile& stream, const FileContext& file, const Shape& shape, std::optional<DType> dtype) {
   const auto bytes =
       static_cast<std::uint64_t>(checked_size(shape, sentence(file.caller, ": ", file.path))) * sizeof(Stored);
   if (bytes > most_file_bytes) file.refuse("the shape ", shape, " is larger than the limit of 8 GiB");
-  const std::string data = stream.read(bytes, sentence("the shape ", shape));
+  const std::string data = read_exactly(stream, file, bytes, sentence("the shape ", shape));
   if (!stream.read_up_to(1).empty()) file.refuse("there is more data than the shape ", shape, " holds");
   if constexpr (std::floating_point<Stored>) {
     return decode<Stored, Stored>(data.data(), std::endian::big, shape).to(dtype.value_or(dtype_of<Stored>));
@@ -70,12 +36,12 @@ Tensor read_elements(Stream& stream, const FileContext& file, const Shape& shape
 
 Tensor read_idx(const std::string& path, std::optional<DType> dtype) {
   const FileContext file{"read_idx", path};
-  Stream stream(file);
-  const std::string magic = stream.read(4, "the header");
+  UnpackedFile stream(file);
+  const std::string magic = read_exactly(stream, file, 4, "the header");
   if (magic[0] != 0 || magic[1] != 0) file.refuse("not an IDX file: it does not start with two zero bytes");
   const std::size_t rank = static_cast<unsigned char>(magic[3]);
   if (rank > max_rank) file.refuse("it has ", rank, " axes, and the limit is ", max_rank);
-  const std::string extents = stream.read(4 * rank, "the header");
+  const std::string extents = read_exactly(stream, file, 4 * rank, "the header");
   Shape shape;
   for (std::size_t axis = 0; axis < rank; ++axis)
     shape.push_back(load_number<std::uint32_t>(&extents[4 * axis], std::endian::big));

@@ -96,7 +96,7 @@ class Training {
     const bool is_saved = !options_.checkpoint.path.empty() && leads();
     const bool resumes = is_saved && (std::filesystem::exists(options_.checkpoint.path, unreadable) || unreadable);
     // A path that cannot be written should not cost an epoch to find.
-    if (is_saved && !resumes) check_folder(file());
+    if (is_saved && !resumes) check_writable(file());
     if (!resumes && options_.team == nullptr) return fresh;
     std::string bytes = resumes ? read_file(file()) : leads() ? checkpoint_of(fresh) : "";
     if (options_.team != nullptr) options_.team->broadcast(bytes);

@@ -1,3 +1,5 @@
+#include <zlib.h>
+
 #include <clocale>
 #include <locale>
 
@@ -20,14 +22,26 @@ class Csv : public testing::Test {
 
 TEST_F(Csv, ReadsATableHoweverItWasSaved) {
   for (const char* text : {
-           "a,b,c\n1.5,2,3\n4,-5,6\n", "a,b,c\r\n1.5,2,3\r\n4,-5,6", "a,b,c\r1.5,2,3\r4,-5,6\r",
-           "\uFEFFa,b,c\n1.5,2,3\n4,-5,6\n", "a;b;c\n1,5;2;3\n4;-5;6\n", "a\tb\tc\n1.5\t2\t3\n4\t-5\t6\n",
-           "\"a\",\"b\",\"c\"\n\"1,5\",\"2\",\"3\"\n\"4\",\"-5\",\"6\"\n", "a, b, c\n\n 1.5, 2, 3\n,,\n4, -5, 6\n\n\n",
-           "a,b,c,\n1.5,2,3,\n4,-5,6,\n", "My results\n\na,b,c\n1.5,2,3\n4,-5,6\n",
+           "a,b,c\n1.5,2,3\n4,-5,6\n",
+           "a,b,c\r\n1.5,2,3\r\n4,-5,6",
+           "a,b,c\r1.5,2,3\r4,-5,6\r",
+           "\uFEFFa,b,c\n1.5,2,3\n4,-5,6\n",
+           "a;b;c\n1,5;2;3\n4;-5;6\n",
+           "a\tb\tc\n1.5\t2\t3\n4\t-5\t6\n",
+           "\"a\",\"b\",\"c\"\n\"1,5\",\"2\",\"3\"\n\"4\",\"-5\",\"6\"\n",
+           "a, b, c\n\n 1.5, 2, 3\n,,\n4, -5, 6\n\n\n",
+           "a,b,c,\n1.5,2,3,\n4,-5,6,\n",
+           "My results\n\na,b,c\n1.5,2,3\n4,-5,6\n",
            "2,3,\n\"a\",\"b\",\"c\"\n1.5,2,3\n4,-5,6\n",
            ",a,b,c\n0,1.5,2,3\n1,4,-5,6\n",                          // pandas
            "\"\",\"a\",\"b\",\"c\"\n\"1\",1.5,2,3\n\"2\",4,-5,6\n",  // R
            "\"a\" \"b\" \"c\"\n\"1\" 1.5 2 3\n\"2\" 4 -5 6\n",       // R's write.table
+           "a b c\n1 1.5 2 3\n2 4 -5 6\n",
+           "a\tb\tc\nx\t1.5\t2\t3\ny\t4\t-5\t6\n",  // The same without quotes
+           "a\t b  c\n1.5 \t2\t\t3\n 4   -5\t6\n",
+           "a\t\tb\tc\n1.5\t2\t3\n4\t-5\t6\n",
+           "a,b,c\n1.5,2,3,\n4,-5,6,\n",
+           "# a,b,c\n1.500000e+00,2.000000e+00,3.000000e+00\n4.000000e+00,-5.000000e+00,6.000000e+00\n",
            "# made by \"sim\" v2\na,b,c\n1.5,2,3\n4,-5,6\n",
            "# a b c\n1.5e+00 2.0e+00 3.0e+00\n4.0e+00 -5.0e+00 6.0e+00\n",  // NumPy
        }) {
@@ -75,6 +89,80 @@ TEST_F(Csv, AHeaderNeverBecomesDataNorDataAHeader) {
   for (const char* text : {"# x y\n1.0,2.0\n3.0,4.0\n", "y,tags\n1,1;2;3\n2,4;5;6\n3,7;8;9\n"})
     EXPECT_REFUSED(read(text, {.header = true}), "line 1 has 1 cells");
   EXPECT_THAT(read("\"x\" \"s\"\n1.5 \"a\"\n2.5 \"b\"\n", {.labels = {"s"}}).columns, ElementsAre("x", "s"));
+}
+
+TEST_F(Csv, AFirstRowThatMayBeAHeaderIsAskedAboutAndEitherAnswerWorks) {
+  for (const auto& [text, labels] :
+       std::vector<std::pair<std::string, std::string>>{{"0,1,2,label\n1.5,2.5,3.5,cat\n4.5,5.5,6.5,dog\n", "label"},
+                                                        {"state,2022\nA,-29.2\nB,-14.6\n", "state"},
+                                                        {"2019,2020\n1.5,2.5\n4.5,5.5\n", ""},
+                                                        {"2019,2020\n1500,2500\n4500,5500\n", ""},
+                                                        {"400.5,401.5\n0.1,0.2\n0.3,0.1\n", ""},
+                                                        {"dose,0.5,1.5\nAb,0.7,1.1\nCd,0.2,1.9\n", "dose"}}) {
+    SCOPED_TRACE(text);
+    io::CsvOptions options;
+    if (!labels.empty()) options.labels = {labels};
+    EXPECT_REFUSED(read(text, options), "Set .header");
+    options.header = true;
+    EXPECT_EQ(read(text, options).values.shape()[0], 2);
+    EXPECT_EQ(read(text, {.columns = {"1"}, .header = false}).values.shape()[0], 3);
+  }
+  for (const char* text : {"0,0\n0.5,0.25\n1,1\n", "1,2,3\n4,5,6\n7,8,9\n", "5.1,cat\n4.9,dog\n6.2,cat\n"})
+    EXPECT_EQ(read(text, {.columns = {"0"}}).values.shape()[0], 3) << text;
+}
+
+TEST_F(Csv, ReadsRsRowNamesUnderNumbersAsNames) {
+  const io::Table table = read("\"\",\"1940\",\"1945\"\n\"1\",22.2,44.5\n\"2\",10.5,15.5\n", {.missing = 0});
+  EXPECT_THAT(table.columns, ElementsAre("1940", "1945"));
+  EXPECT_TRUE(near(table.values, {22.2, 44.5, 10.5, 15.5}));
+  EXPECT_TRUE(
+      near(read("\"\",\"1940\"\n\"Food\",22.2\n\"Rent\",10.5\n", {.missing = 0, .header = true}).values, {22.2, 10.5}));
+  EXPECT_REFUSED(read("x\n1 22.2\n2 10.5\n"), "set .header");
+  EXPECT_TRUE(near(read("x\n1 22.2\n2 10.5\n", {.header = true}).column("x"), {22.2, 10.5}));
+}
+
+TEST_F(Csv, AHashOrAQuoteInsideACellIsText) {
+  EXPECT_THAT(read("# of rooms,price\n3,100\n").columns, ElementsAre("# of rooms", "price"));
+  EXPECT_THAT(read("#id;price\n3;100\n").columns, ElementsAre("#id", "price"));
+  EXPECT_TRUE(near(read("# x,y\n3,100\n").column("x"), {3}));
+  for (const char* error : {"#NAME?", "#DIV/0!", "#SPILL!"})
+    EXPECT_REFUSED(read(std::string("a\n1\n") + error + "\n3\n"), "line 3, column 1 (a)");
+  EXPECT_TRUE(near(read("name,w\nTV 32\" flat,5.5\n", {.columns = {"w"}}).values, {5.5}));
+  EXPECT_TRUE(near(read("a,b,w\n\"x, y\",6' 2\",1\nz,5\" or 6\",2\n", {.columns = {"w"}}).values, {1, 2}));
+  EXPECT_REFUSED(read("name,w\n\"TV,1\nradio,2\n\"lamp\",3\n", {.columns = {"w"}}), "line 2: a quote is opened");
+}
+
+TEST_F(Csv, OneColumnOfDecimalCommasNamesTheOptionThatReadsIt) {
+  for (const char* text : {"Wert\n1,5\n2,25\n", "\"Wert\"\n1,5\n2,25\n"}) {
+    EXPECT_REFUSED(read(text), "Set .decimal");
+    EXPECT_REFUSED(read(text, {.header = true}), "Set .decimal");
+    EXPECT_TRUE(near(read(text, {.decimal = ','}).column("Wert"), {1.5, 2.25}));
+  }
+}
+
+TEST_F(Csv, NamesAnotherEncodingAndReadsGzip) {
+  const std::string text = "Gr\xF6\xDF\x65,w,k\n1,2,caf\xE9\n";
+  for (const io::CsvOptions& options : {io::CsvOptions{.columns = {"Größe"}}, {.columns = {"w"}, .labels = {"k"}}, {}})
+    EXPECT_REFUSED(read(text, options), "is not UTF-8, and may be Windows-1252");
+  EXPECT_TRUE(near(read(text, {.columns = {"w"}}).values, {2}));
+  gzFile packed = gzopen(folder.path("a.csv.gz").c_str(), "wb");
+  gzputs(packed, "a,b\n1,2\n");
+  gzclose(packed);
+  EXPECT_TRUE(near(io::read_csv(folder.path("a.csv.gz")).values, {1, 2}));
+  EXPECT_REFUSED(read(contents_of(folder.path("a.csv.gz")).substr(0, 20)), "truncated");
+}
+
+TEST_F(Csv, ClassesCanBePassedOnAndGoByValue) {
+  const io::Table training = read("x,k\n1,eel\n2,cat\n3,dog\n", {.labels = {"k"}});
+  const io::Table testing = read("x,k\n1,dog\n2,eel\n", {.classes = training.classes});
+  EXPECT_TRUE(near(testing.column("k"), {1, 2}));
+  EXPECT_EQ(testing.classes, training.classes);
+  EXPECT_REFUSED(read("x,k\n1,fox\n", {.classes = training.classes}), "\"fox\" is not among the classes");
+  EXPECT_THAT(read("k\n10\n2\n0\n1\n", {.labels = {"k"}}).classes.at("k"), ElementsAre("0", "1", "2", "10"));
+  EXPECT_THAT(read("k\n-1\nodd\n0.5\n-2\n", {.labels = {"k"}}).classes.at("k"), ElementsAre("-2", "-1", "0.5", "odd"));
+  EXPECT_TRUE(near(read("x,k\n1,+\n2,?\n3,-\n4,n/a\n", {.labels = {"k"}, .missing = -1}).column("k"), {0, -1, 1, -1}));
+  EXPECT_REFUSED(read("x,k\n1,a\n2,?\n", {.labels = {"k"}}), "is a missing value");
+  EXPECT_TRUE(near(read("x,k\n1,NA\n2,EU\n", {.classes = {{"k", {"NA", "EU"}}}}).column("k"), {0, 1}));
 }
 
 TEST_F(Csv, OptionsForMarksAndMissingValuesReachEveryCell) {

@@ -1,0 +1,69 @@
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "io/descriptor.hpp"
+#include "io/file.hpp"
+
+namespace pullback::detail {
+
+void FileContext::refuse_to(std::string_view action) const {
+  refuse("cannot ", action, ": ", std::generic_category().message(errno));
+}
+
+std::string read_file(const FileContext& file) {
+  const Descriptor descriptor(file.path, O_RDONLY);
+  struct stat status {};
+  if (descriptor < 0 || fstat(descriptor, &status) != 0) file.refuse_to("open");
+  std::string bytes;
+  // One byte more than the size shows the end at once. A pipe has no size, and grows as it is read.
+  for (std::size_t filled = 0, expected = static_cast<std::size_t>(status.st_size);;) {
+    if (std::max(filled, expected) > most_file_bytes) file.refuse("the file is larger than the limit of 8 GiB");
+    if (filled == bytes.size())
+      bytes.resize(std::min(std::max({expected, 2 * filled, std::size_t{4096}}), most_file_bytes) + 1);
+    const ssize_t count = read(descriptor, bytes.data() + filled, bytes.size() - filled);
+    if (count < 0 && errno != EINTR) file.refuse_to("read");
+    if (count > 0) filled += static_cast<std::size_t>(count);
+    if (count == 0) {
+      bytes.resize(filled);
+      return bytes;
+    }
+  }
+}
+
+UnpackedFile::UnpackedFile(const FileContext& file) : file_(file), stream_(gzopen(file.path.c_str(), "rbe"), gzclose) {
+  struct stat status {};
+  if (stream_ == nullptr || stat(file.path.c_str(), &status) != 0) file.refuse_to("open");
+  stored_bytes_ = static_cast<std::size_t>(status.st_size);
+}
+
+std::string UnpackedFile::read_up_to(std::size_t count) {
+  constexpr std::size_t piece = std::size_t{1} << 20;
+  std::string bytes;
+  bytes.reserve(std::min(count, stored_bytes_ + piece));
+  while (bytes.size() < count) {
+    const std::size_t filled = bytes.size();
+    bytes.resize(std::min(count, filled + piece));
+    const std::size_t asked = bytes.size() - filled;
+    const int got = gzread(stream_.get(), bytes.data() + filled, static_cast<unsigned>(asked));
+    int status = Z_OK;
+    gzerror(stream_.get(), &status);
+    if (status == Z_ERRNO) file_.refuse_to("read");
+    if (status != Z_OK) file_.refuse("the gzip data is ", status == Z_BUF_ERROR ? "truncated" : "damaged");
+    bytes.resize(filled + static_cast<std::size_t>(got));
+    if (static_cast<std::size_t>(got) < asked) break;
+  }
+  return bytes;
+}
+
+std::string UnpackedFile::read_all() {
+  std::string bytes = stored_bytes_ > most_file_bytes ? "" : read_up_to(most_file_bytes + 1);
+  if (std::max(stored_bytes_, bytes.size()) > most_file_bytes)
+    file_.refuse("the file is larger than the limit of 8 GiB");
+  return bytes;
+}
+
+}  // namespace pullback::detail
