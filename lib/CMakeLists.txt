@@ -1,5 +1,6 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
+set(pullback_required REQUIRED)
 include(cmake/dependencies.cmake)
 include(cmake/compile_by_folder.cmake)
 find_package(Boost 1.74 REQUIRED CONFIG)
@@ -11,11 +12,16 @@ find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
 add_library(pullback_private INTERFACE)
 target_include_directories(pullback_private INTERFACE . ../include)
 target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE})
-# Fused multiply-adds are written out, so that the bits do not depend on what the compiler chooses to fuse.
-target_compile_options(pullback_private INTERFACE -ffp-contract=off -fno-math-errno)
+# These come after a parent project's flags, and undo -ffast-math and each of its parts: the kernels rely on NaN, infinity
+# and the sign of zero. Fused multiply-adds are written out, so that the bits do not depend on what a compiler fuses.
+target_compile_options(pullback_private INTERFACE -fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only
+  -fno-associative-math -fno-reciprocal-math -fsigned-zeros -ffp-contract=off -fno-math-errno)
+# Some of those make clang keep every floating-point exception in order, and then it vectorises nothing.
+target_compile_options(pullback_private INTERFACE $<$<CXX_COMPILER_ID:Clang>:-fno-trapping-math>)
 # The targets that SLEEF has functions for. Highway's last resort must be one lane, not four emulated ones.
 target_compile_definitions(pullback_private INTERFACE
-  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_SCALAR)" HWY_BROKEN_EMU128=1)
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_SCALAR)" HWY_BROKEN_EMU128=1
+  HWY_DISABLE_PCLMUL_AES)
 if(PULLBACK_SANITIZE MATCHES address)
   target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
 endif()
@@ -29,8 +35,9 @@ target_link_libraries(pullback_objects PUBLIC pullback_private)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 # A project that includes this one and sets no build type would otherwise get kernels that are many times slower.
 target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)
-# Every op touches thread-local state and calls across files, so neither may go through the dynamic linker.
-target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition -ftls-model=initial-exec)
+# Every op calls across files, which must not go through the dynamic linker. Thread-local storage keeps the default
+# model: with any faster one, a plugin that links this library may fail to load.
+target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition)
 
 # Every op passes through these three folders, and gains when they are inlined into one another.
 pullback_compile_by_folder(pullback_objects "core|ops|autodiff" ${sources})
@@ -42,6 +49,8 @@ function(pullback_library name alias)
   target_include_directories(${name} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${name} PUBLIC cxx_std_20)
+  # Or a shared library would turn on flush-to-zero in every program that loads it.
+  target_link_options(${name} PRIVATE -fno-fast-math -fno-unsafe-math-optimizations)
   set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} POSITION_INDEPENDENT_CODE ON INSTALL_RPATH $ORIGIN
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   # Each has its own file of targets, so that a user needs only the dependencies of the components asked for.
@@ -74,7 +83,7 @@ endif()
 if(PULLBACK_MPI)
   include(cmake/mpi_dependencies.cmake)
   pullback_library(pullback_mpi mpi mpi/world.cpp)
-  target_link_libraries(pullback_mpi PUBLIC pullback PRIVATE MPI::MPI_CXX)
+  target_link_libraries(pullback_mpi PUBLIC pullback PRIVATE MPI::MPI_CXX $<BUILD_INTERFACE:pullback_private>)
 endif()
 
 include(cmake/package.cmake)

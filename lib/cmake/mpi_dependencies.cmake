@@ -1,2 +1,2 @@
 set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS CXX)
+pullback_find_package(MPI COMPONENTS CXX)

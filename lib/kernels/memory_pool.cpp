@@ -1,5 +1,6 @@
 #include "kernels/memory_pool.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -65,9 +66,13 @@ class Depot {
 
     // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
     shrink_to(most_in_use_ + most_in_use_ / 4 + 8 * mebibyte - bytes);
-    void* block = is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes);
+    const auto ask = [&] { return is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes); };
+    void* block = ask();
     if (block == nullptr) {
       shrink_to(0);
+      block = ask();
+    }
+    if (block == nullptr) {
       most_in_use_ = usage_.reserved_bytes;
       throw Error("out of memory: the system refused " + std::to_string(bytes) + " bytes");
     }
@@ -89,6 +94,10 @@ class Depot {
     shrink_to(0);
     most_in_use_ = usage_.peak_bytes = usage_.reserved_bytes;
   }
+
+  /// Around a fork, so that the child does not inherit a lock that another thread holds.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
 
   PoolUsage usage() {
     const std::lock_guard lock(mutex_);
@@ -141,6 +150,8 @@ class Depot {
 
 // Needs no construction and no destruction, so tensors may live in static objects.
 constinit Depot depot;
+[[maybe_unused]] const int guards_forks =
+    pthread_atfork([] { depot.lock(); }, [] { depot.unlock(); }, [] { depot.unlock(); });
 
 void empty_thread_cache() {
   for (std::size_t size_class = 1; size_class < thread_cached_classes; ++size_class) {

@@ -4,6 +4,8 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -17,22 +19,44 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/processors.hpp"
+
 namespace pullback {
 namespace {
 
 constexpr int most_threads = 1024;
 
-struct Team {
-  explicit Team(int size) : threads(size), arena(size) {}
+struct Workers {
+  explicit Workers(int size) : threads(size), arena(size) {}
   int threads;
   tbb::task_arena arena;
 };
 
-constinit std::atomic<Team*> current_team{nullptr};
+constinit std::atomic<Workers*> current_workers{nullptr};
+
+// A forked child has none of its parent's threads, but oneTBB would wait for them and for the locks that they held.
+constinit std::atomic<bool> workers_are_lost{false};
+
+/// A user's function may run on any thread, so each gets as much stack as the main one.
+std::size_t stack_bytes() {
+  rlimit limit{};
+  getrlimit(RLIMIT_STACK, &limit);
+  return std::clamp<std::size_t>(limit.rlim_cur, std::size_t{8} << 20, std::size_t{256} << 20);
+}
+
+/// Called before any work goes to another thread.
+void prepare_workers() {
+  static const tbb::global_control* const stack_size = [] {
+    pthread_atfork(nullptr, nullptr, [] { workers_are_lost = true; });
+    return new tbb::global_control(tbb::global_control::thread_stack_size, stack_bytes());
+  }();
+  static_cast<void>(stack_size);
+}
 
 int default_threads() {
   const char* setting = std::getenv("PULLBACK_THREADS");
-  if (setting == nullptr || *setting == '\0') return tbb::info::default_concurrency();
+  if (setting == nullptr || *setting == '\0')
+    return std::min(tbb::info::default_concurrency(), kernels::cpu_quota().value_or(most_threads));
   const std::string_view text = setting;
   int count = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
@@ -42,9 +66,9 @@ int default_threads() {
   return count;
 }
 
-Team& team() {
-  if (current_team.load(std::memory_order_acquire) == nullptr) set_threads(default_threads());
-  return *current_team.load(std::memory_order_acquire);
+Workers& workers() {
+  if (current_workers.load(std::memory_order_acquire) == nullptr) set_threads(default_threads());
+  return *current_workers.load(std::memory_order_acquire);
 }
 
 }  // namespace
@@ -53,10 +77,11 @@ void set_threads(int count) {
   if (count < 1 || count > most_threads) {
     throw Error("set_threads: expected 1 to 1024 threads, got " + std::to_string(count));
   }
-  // Teams are never destroyed: another thread may still be working in the last one, even while the program exits.
+  if (workers_are_lost) return;
+  // They are never destroyed: another thread may still be working in the last arena, even while the program exits.
   struct Roster {
     std::mutex mutex;
-    std::map<int, Team> teams;
+    std::map<int, Workers> by_count;
     std::unique_ptr<tbb::global_control> oversubscription;
   };
   static Roster& roster = *new Roster;
@@ -68,10 +93,10 @@ void set_threads(int count) {
     roster.oversubscription = std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism,
                                                                     static_cast<std::size_t>(count));
   }
-  current_team.store(&roster.teams.try_emplace(count, count).first->second, std::memory_order_release);
+  current_workers.store(&roster.by_count.try_emplace(count, count).first->second, std::memory_order_release);
 }
 
-int threads() { return team().threads; }
+int threads() { return workers_are_lost.load(std::memory_order_relaxed) ? 1 : workers().threads; }
 
 std::int64_t kernels::parts_for(double nanoseconds) {
   const double affordable = 2 * nanoseconds / least_parallel_nanoseconds;
@@ -79,15 +104,15 @@ std::int64_t kernels::parts_for(double nanoseconds) {
 }
 
 void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body) {
-  Team& workers = team();
   parts = std::min(parts, count);
-  if (parts <= 1 || workers.threads == 1) return body(0, count);
+  if (parts <= 1 || threads() == 1) return body(0, count);
+  prepare_workers();
 
   // Captured out here because entering an arena replaces the caller's rounding and flush-to-zero modes.
   tbb::task_group_context context(tbb::task_group_context::isolated);
   context.capture_fp_settings();
   const auto run_part = [&](std::int64_t part) { body(count * part / parts, count * (part + 1) / parts); };
-  workers.arena.execute([&] {
+  workers().arena.execute([&] {
     // Isolated, so that a waiting thread never starts someone else's task under its own thread-local modes.
     tbb::this_task_arena::isolate(
         [&] { tbb::parallel_for(std::int64_t{0}, parts, run_part, tbb::simple_partitioner{}, context); });

@@ -9,7 +9,7 @@ namespace pullback::kernels {
 namespace {
 
 struct Target {
-  std::int64_t highway_bits;
+  std::int64_t highway_bit;
   std::string_view name;
 };
 
@@ -17,13 +17,28 @@ struct Target {
 constexpr std::array<Target, target_count> targets{
     {{HWY_AVX3, "AVX-512"}, {HWY_AVX2, "AVX2"}, {HWY_SSE4, "SSE4"}, {HWY_NEON, "NEON"}, {0, "scalar"}}};
 
+/// Highway's own test also asks for AES, which no kernel uses and some virtual machines hide.
+std::int64_t processor_targets() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("sse4.2")) return 0;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
+    return HWY_SSE4;
+  const bool is_wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  return HWY_SSE4 | HWY_AVX2 | (is_wide ? HWY_AVX3 : 0);
+#else
+  return HWY_NEON;
+#endif
+}
+
 }  // namespace
 
 std::vector<std::size_t> available_targets() {
-  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  const std::int64_t usable = processor_targets() & HWY_TARGETS;
   std::vector<std::size_t> available;
   for (std::size_t target = 0; target < target_count; ++target) {
-    if ((usable & targets[target].highway_bits) == targets[target].highway_bits) available.push_back(target);
+    if ((usable & targets[target].highway_bit) == targets[target].highway_bit) available.push_back(target);
   }
   return available;
 }
