@@ -76,7 +76,7 @@ endif()
 
 if(PULLBACK_ONNX)
   include(cmake/onnx_dependencies.cmake)
-  pullback_library(pullback_onnx onnx onnx/export.cpp onnx/trace.cpp)
+  pullback_library(pullback_onnx onnx onnx/export.cpp onnx/model_file.cpp onnx/trace.cpp)
   target_link_libraries(pullback_onnx PUBLIC pullback PRIVATE ONNX::onnx_proto $<BUILD_INTERFACE:pullback_private>)
 endif()
 

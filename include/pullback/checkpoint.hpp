@@ -18,7 +18,7 @@ struct TrainingState {
 void save_checkpoint(const std::string& path, const TrainingState& state);
 
 /// Reads the parts that are given, from `save_checkpoint`'s file or `fit`'s. Throws, and changes nothing, if the file
-/// is damaged or does not match them.
+/// is damaged or does not match them. Parameters are matched by name, and the optimizer by its `description()`.
 void load_checkpoint(const std::string& path, const TrainingState& state);
 
 }  // namespace pullback

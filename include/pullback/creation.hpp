@@ -71,21 +71,21 @@ Tensor tensor(std::initializer_list<T> values) {
 Tensor scalar(double value);
 
 /// Every element is `value`. Throws if the dtype is i64 and the value is not a whole number.
-Tensor full(const Shape& shape, Number value, DType dtype = f32);
-Tensor zeros(const Shape& shape, DType dtype = f32);
-Tensor ones(const Shape& shape, DType dtype = f32);
+Tensor full(const Shape& shape, Number value, DType dtype = default_dtype());
+Tensor zeros(const Shape& shape, DType dtype = default_dtype());
+Tensor ones(const Shape& shape, DType dtype = default_dtype());
 Tensor zeros_like(const Tensor& other);
 Tensor ones_like(const Tensor& other);
 
-/// From `start` up to but not including `stop`. The default dtype is i64 if all arguments are integers, else f32.
+/// From `start` up to but not including `stop`. The default dtype is i64 if all arguments are integers.
 Tensor arange(Number start, Number stop, Number step = 1, std::optional<DType> dtype = {});
 Tensor arange(Number start, Number stop, DType dtype);
 Tensor arange(Number stop, std::optional<DType> dtype = {});
 
 /// `count` evenly spaced values, with both ends included.
-Tensor linspace(double start, double stop, Index count, DType dtype = f32);
+Tensor linspace(double start, double stop, Index count, DType dtype = default_dtype());
 
 /// The identity matrix.
-Tensor eye(Index size, DType dtype = f32);
+Tensor eye(Index size, DType dtype = default_dtype());
 
 }  // namespace pullback

@@ -37,16 +37,25 @@ class Batching {
   static Batching mini_batch(Index size);
   static Batching full() { return Batching(INT64_MAX); }
 
+  /// The same, but an epoch leaves out the samples of a short last batch. Validation still sees all.
+  [[nodiscard]] Batching drop_last() const {
+    Batching dropping = *this;
+    dropping.drops_last_ = true;
+    return dropping;
+  }
+  bool drops_last() const { return drops_last_; }
+
   /// The most samples in a batch.
   std::int64_t size() const { return size_; }
 
  private:
   explicit Batching(std::int64_t size) : size_(size) {}
   std::int64_t size_;
+  bool drops_last_ = false;
 };
 
 /// Maps each column x to (x − offset) / scale. Make it from the training rows, and apply it to all.
-/// A constant column gets a scale of 1.
+/// A column that is constant, or differs only by rounding, gets a scale of 1.
 struct Scaler {
   /// To mean 0 and population deviation 1. Throws if there are no rows, or a value is not finite.
   static Scaler standard(const Tensor& rows);

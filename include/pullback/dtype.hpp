@@ -25,6 +25,21 @@ constexpr bool is_float(DType dtype) { return dtype == f32 || dtype == f64; }
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
+/// The dtype of `zeros`, `eye`, `linspace`, `randn`, layers and the like when they are given none. It starts as f32.
+DType default_dtype();
+
+/// While one of these lives, its float dtype is the default on this thread: `DefaultDType guard(f64);`
+class [[nodiscard("name the guard, or it ends at once")]] DefaultDType {
+ public:
+  [[nodiscard("name the guard, or it ends at once")]] explicit DefaultDType(DType dtype);
+  DefaultDType(const DefaultDType&) = delete;
+  DefaultDType& operator=(const DefaultDType&) = delete;
+  ~DefaultDType();
+
+ private:
+  DType outer_;
+};
+
 /// Any integer type but `bool`.
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;

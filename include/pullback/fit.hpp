@@ -50,7 +50,8 @@ class Callback {
 
 /// Where and when `fit` saves.
 struct CheckpointOptions {
-  /// If this file exists, training goes on from it. It is saved after each epoch, and when a callback stops training.
+  /// If this file exists, training goes on from it, or throws if it is another run's. It is saved after each epoch, and
+  /// when a callback stops training. To know the run again, each save also calls the loss on the first batch of rows.
   std::string path{};
   std::int64_t every_steps = 0;  ///< If positive, it is also saved after every so many steps.
 };
@@ -59,30 +60,31 @@ struct CheckpointOptions {
 struct FitOptions {
   Batching batching = Batching::mini_batch(32);
   std::int64_t epochs = 10;
-  bool shuffle = true;  ///< A new order for each epoch, fixed by `seed`.
+  bool shuffle = true;  ///< A new order for each epoch that the optimizer goes through, fixed by `seed`.
   std::uint64_t seed = 0;
-  /// If positive, stop once `patience` epochs in a row fail to beat the best loss by this much.
+  /// If either is set, stop once `patience` epochs in a row, or 5, fail to beat the best loss by `tolerance`.
   /// The loss is the validation loss, if there is one.
   double tolerance = 0;
-  std::int64_t patience = 5;
+  std::optional<std::int64_t> patience{};
   Dataset validation{};           ///< Its loss is measured after each epoch.
   optim::Schedule schedule{};     ///< Scales the optimizer's rate, which is put back when `fit` returns.
   bool schedule_by_step = false;  ///< Count the schedule's time in steps, not epochs.
   std::optional<optim::PlateauOptions> plateau{};  ///< Cuts the rate when the epochs' loss stops improving, likewise.
   std::optional<double> clip_norm{};               ///< Clips each step's gradients to this joint norm.
   Callback<Step> on_step{};
-  Callback<Epoch> on_epoch{};
-  bool progress = true;  ///< On standard error: a bar on a terminal, else a few plain lines.
-  bool compile = true;   ///< Runs the loss and its gradients as `compile` would. The bits are the same.
+  Callback<Epoch> on_epoch{};  ///< Not called for an epoch that `on_step` stops.
+  bool progress = true;        ///< On standard error: a bar on a terminal, else a few plain lines.
+  bool compile = true;         ///< Runs the loss and its gradients as `compile` would. The bits are the same.
 
   CheckpointOptions checkpoint{};
   bool keep_best = false;  ///< End with the weights of the epoch that had the lowest validation loss.
   /// Each step's batch is shared among its members. They start from rank 0's state, and only rank 0 prints and saves.
   /// Every member must have the whole dataset. An error on any of them ends them all.
   Team* team = nullptr;
-  /// For the three above: the module whose buffers and dropout the loss uses. Leaving it out is then an error.
+  /// Your module, so that a checkpoint, `keep_best` and a team include its buffers and dropout. If the loss uses any
+  /// that it lacks, `fit` throws.
   const nn::Module* model = nullptr;
-  std::vector<Rng*> generators{};  ///< Any of your own that the loss draws from, for checkpoints.
+  std::vector<Rng*> generators{};  ///< Likewise any of your own that the loss draws from.
 };
 
 namespace detail {
@@ -118,7 +120,7 @@ History fit(const Objective& objective, const Dataset& data, optim::Optimizer& o
 ///
 /// `loss_of` takes one batch of each of the dataset's tensors, and returns the batch's mean loss. For
 /// `Dataset::indices` it may instead take one sample's number, and is then called in parallel as by `sum_gradients`.
-/// If a loss, gradient or parameter stops being finite, `fit` throws and leaves the last finite parameters.
+/// If a loss, gradient or parameter stops being finite, `fit` throws. A step that throws changes nothing.
 template <class LossFunction>
 History fit(LossFunction&& loss_of, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options = {}) {
   return detail::fit(detail::objective_of(loss_of, std::make_index_sequence<1>{}), data, optimizer, options);

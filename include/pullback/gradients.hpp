@@ -37,6 +37,7 @@ class Gradients {
   struct Entry {
     std::uint64_t identity;
     Tensor gradient;
+    bool is_outdated = false;  // It came through a snapshot that its parameter had left behind.
   };
   detail::PoolVector<Entry> entries_;  // In order of identity.
 };

@@ -2,6 +2,7 @@
 /// Modules: models that own their parameters. Names, weight layouts and defaults are PyTorch's.
 #pragma once
 
+#include <pullback/nn/activation.hpp>
 #include <pullback/nn/convolution.hpp>
 #include <pullback/nn/init.hpp>
 #include <pullback/nn/layers.hpp>

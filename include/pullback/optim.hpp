@@ -9,7 +9,12 @@
 #include <optional>
 #include <pullback/gradients.hpp>
 #include <string>
+#include <unordered_map>
 #include <vector>
+
+namespace pullback::detail {
+struct OptimizerAccess;
+}  // namespace pullback::detail
 
 namespace pullback::optim {
 
@@ -25,13 +30,16 @@ struct Slot {
   std::int64_t steps = 0;       ///< The number of updates, counting the one under way.
   std::vector<Tensor> buffers;  ///< One for each name given to the constructor. Zeros like the parameter at first.
   double lr = 0;                ///< The rate for the update under way.
-  double lr_factor = 1;         ///< Its group's rate over the optimizer's.
   std::optional<double> weight_decay{};  ///< Its group's, in place of the optimizer's.
+  std::optional<double> group_lr{};      ///< Its group's rate, as it was asked for.
+  double reference_lr = 0;               ///< The optimizer's rate at which the group's is just that.
 };
 
 /// What a group of parameters does differently.
 struct GroupOptions {
-  std::optional<double> lr{};  ///< It then keeps its ratio to the optimizer's rate, under `set_lr` and schedules.
+  /// It then keeps its ratio to the optimizer's rate, under `set_lr` and schedules. But a group that is added while
+  /// that rate is below its highest so far, as in a warm-up, does not follow it back up.
+  std::optional<double> lr{};
   std::optional<double> weight_decay{};
 };
 
@@ -43,7 +51,7 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Updates each parameter that has a gradient and is not frozen. The others, and their state, are left alone.
-  /// Throws if there is no such parameter. Updates are never tracked.
+  /// Throws if there is no such parameter, or a gradient came through an outdated snapshot. Updates are never tracked.
   void step(const Gradients& gradients);
 
   /// Takes one step on the loss that `closure` computes, and returns the loss from before the step.
@@ -59,10 +67,17 @@ class Optimizer {
   /// Throws unless the rate is finite and not negative.
   void set_lr(double lr);
 
-  /// "lr", and for parameter i, "i.steps" and "i.<buffer name>". Later steps do not change the result.
+  /// "lr", "peak_lr" and "epochs". For parameter i, "i.steps", "i.<buffer name>", the settings of its group, and
+  /// "place/<its name>", which holds i. Later steps do not change the result.
   virtual State state() const;
-  /// Throws, and changes nothing, if an entry is missing, extra, or of another shape or dtype.
+
+  /// Parameters are matched by name, and those of one name by the order in which they were made. Throws, and changes
+  /// nothing, if an entry is missing, extra, or of another shape or dtype.
   virtual void load_state(const State& state);
+
+  /// Its kind and the options that `state()` lacks, such as "Sgd(momentum 0.9, ...)". A checkpoint is loaded only into
+  /// an optimizer with the same description. The default is the name of the class.
+  virtual std::string description() const;
 
  protected:
   /// `buffer_names` declares the tensors that the rule keeps for each parameter, such as a momentum.
@@ -75,11 +90,19 @@ class Optimizer {
   /// Override this for a method that evaluates the loss more than once in a step.
   virtual Tensor minimize(const Closure& closure);
 
+  /// For each parameter, the i of its entries in `state`.
+  std::vector<std::size_t> places_in(const State& state) const;
+
  private:
+  friend struct detail::OptimizerAccess;
+
   Parameters parameters_;
   std::vector<Slot> slots_;
+  std::unordered_map<std::uint64_t, std::size_t> slot_of_;  // By the parameter's identity.
   std::vector<std::string> buffer_names_;
   double lr_ = 0;
+  double peak_lr_ = 0;
+  std::int64_t epochs_ = 0;  // Begun by `fit`, so that the next call shuffles in another way.
 };
 
 /// Options of `Sgd`.
@@ -94,6 +117,7 @@ struct SgdOptions {
 class Sgd : public Optimizer {
  public:
   explicit Sgd(const Parameters& parameters, const SgdOptions& options = {});
+  std::string description() const override;
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
@@ -122,6 +146,7 @@ struct AdamWOptions {
 class Adam : public Optimizer {
  public:
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {}) : Adam(parameters, options, false) {}
+  std::string description() const override;
 
  protected:
   Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled_decay);
@@ -153,6 +178,7 @@ struct RmsPropOptions {
 class RmsProp : public Optimizer {
  public:
   explicit RmsProp(const Parameters& parameters, const RmsPropOptions& options = {});
+  std::string description() const override;
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
@@ -172,6 +198,7 @@ struct AdagradOptions {
 class Adagrad : public Optimizer {
  public:
   explicit Adagrad(const Parameters& parameters, const AdagradOptions& options = {});
+  std::string description() const override;
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
@@ -188,10 +215,12 @@ struct LbfgsOptions {
 };
 
 /// A quasi-Newton method with a strong Wolfe line search. It needs `step(closure)`, and a loss that is the same on
-/// every call. It has one rate for all parameters, so it takes no group options.
+/// every call. It has one rate for all parameters, so it takes no group options. Where the loss is not finite, or
+/// throws an `Error`, it tries a shorter step.
 class Lbfgs : public Optimizer {
  public:
   explicit Lbfgs(const Parameters& parameters, const LbfgsOptions& options = {});
+  std::string description() const override;
 
   void add_group(const Parameters& parameters, const GroupOptions& options = {}) override;
   /// Also "steps" and "changes": the remembered changes in the parameters and in the gradient, one in each row.
@@ -212,11 +241,11 @@ class Lbfgs : public Optimizer {
   std::deque<Pair> history_;
 };
 
-/// Scales all gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
-/// If that is not finite, they are left as they are.
+/// Scales the parameters' gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
+/// If that is not finite, they are left as they are. Those of variables are passed over, unless there are no others.
 double clip_grad_norm(Gradients& gradients, double max_norm);
 
-/// Clips each element to ±`limit`.
+/// Clips each element of the same gradients to ±`limit`.
 void clip_grad_value(Gradients& gradients, double limit);
 
 }  // namespace pullback::optim

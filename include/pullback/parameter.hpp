@@ -2,7 +2,7 @@
 /// What derivatives are taken with respect to, and the switch that turns tracking off.
 #pragma once
 
-#include <memory>
+#include <pullback/member.hpp>
 #include <pullback/tensor.hpp>
 #include <string>
 #include <string_view>
@@ -12,7 +12,8 @@ namespace pullback {
 
 /// A float tensor that can be given new values. Copies of a parameter are the same parameter.
 ///
-/// It converts to a `Tensor`: a differentiable snapshot, which later assignments do not change.
+/// It converts to a `Tensor`: a differentiable snapshot, which later assignments do not change. So keep the `Parameter`
+/// and convert it in each step. Training through a snapshot that is out of date throws.
 /// Threads may read one parameter at once, but not while another assigns to it.
 class Parameter {
  public:
@@ -22,7 +23,7 @@ class Parameter {
   operator Tensor() const { return current(); }
   /// The same as the conversion.
   Tensor value() const { return current(); }
-  bool defined() const { return value_ != nullptr; }
+  bool defined() const { return member_.part() != nullptr; }
   Shape shape() const { return current().shape(); }
   DType dtype() const { return current().dtype(); }
   std::int64_t size() const { return current().size(); }
@@ -39,20 +40,20 @@ class Parameter {
   bool frozen() const { return !current().tracked(); }
 
   /// Whether both are the same parameter. (`==` compares their elements.)
-  bool is(const Parameter& other) const { return value_ == other.value_; }
+  bool is(const Parameter& other) const { return member_.part() == other.member_.part(); }
 
  private:
   friend struct detail::Access;
   friend class Operand;
-  friend Parameter parameter(const Tensor& value, std::string_view name);
-  Tensor& current() const {
-    if (value_ == nullptr) refuse_placeholder();
-    return *value_;
+
+  const Tensor& current() const {
+    if (!defined()) refuse_placeholder();
+    return static_cast<const detail::Cell&>(*member_.part()).value;
   }
   [[noreturn]] static void refuse_placeholder();
   void set_tracked(bool tracked) const;
 
-  std::shared_ptr<Tensor> value_;
+  detail::Member member_;
 };
 
 using Parameters = std::vector<Parameter>;

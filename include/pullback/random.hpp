@@ -11,7 +11,13 @@ namespace pullback {
 /// A counter-based generator (Philox). Each draw advances it. Give each task its own with `split`.
 class Rng {
  public:
-  explicit Rng(std::uint64_t seed = 0) : key_(seed) {}
+  explicit Rng(std::uint64_t seed = 0);
+  Rng(const Rng& other) : Rng(other.key_) { draws_ = other.draws_; }
+  Rng& operator=(const Rng& other) {
+    load_state(other.state());
+    return *this;
+  }
+  ~Rng() = default;
 
   /// An independent generator. The same index gives the same one until this generator next draws.
   [[nodiscard]] Rng split(std::uint64_t index) const;
@@ -24,21 +30,21 @@ class Rng {
 
   /// The whole state: the key, and the number of draws so far.
   std::array<std::uint64_t, 2> state() const { return {key_, draws_}; }
-  void load_state(const std::array<std::uint64_t, 2>& state) {
-    key_ = state[0];
-    draws_ = state[1];
-  }
+  void load_state(const std::array<std::uint64_t, 2>& state);
 
  private:
+  void check_saved() const;
+
   std::uint64_t key_;
   std::uint64_t draws_ = 0;
+  std::uint64_t made_in_;  // The call of a loss that made it, if `fit` was watching one.
 };
 
 /// Uniform on [0, 1).
-Tensor rand(const Shape& shape, Rng& rng, DType dtype = f32);
+Tensor rand(const Shape& shape, Rng& rng, DType dtype = default_dtype());
 
 /// Normal, with mean 0 and deviation 1.
-Tensor randn(const Shape& shape, Rng& rng, DType dtype = f32);
+Tensor randn(const Shape& shape, Rng& rng, DType dtype = default_dtype());
 
 /// Integers from `low` up to but not including `high`.
 Tensor randint(Index low, Index high, const Shape& shape, Rng& rng);

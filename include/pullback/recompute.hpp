@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include <pullback/nn/module.hpp>
+#include <pullback/nn/activation.hpp>
 
 namespace pullback {
 
@@ -28,6 +28,7 @@ template <std::derived_from<nn::Layer> Inner>
 class Recomputed : public Inner {
  public:
   explicit Recomputed(Inner layer) : Inner(std::move(layer)) {}
+  [[nodiscard]] Recomputed clone() const { return nn::clone(*this); }
 
   Tensor forward(const Tensor& x) const override {
     return detail::call_and_forget([&] { return Inner::forward(x); });
@@ -43,5 +44,8 @@ template <std::derived_from<nn::Layer> Inner>
 Recomputed<Inner> recompute(Inner layer) {
   return Recomputed<Inner>(std::move(layer));
 }
+
+/// Likewise, for whatever layer or function it holds.
+nn::Activation recompute(const nn::Activation& activation);
 
 }  // namespace pullback

@@ -20,7 +20,7 @@ Schedule inverse_time_decay(double decay);
 /// Multiplies by `gamma` once in every `period`.
 Schedule step_decay(std::int64_t period, double gamma = 0.1);
 
-/// Falls from 1 to `last` along half a cosine over `length`, and stays there.
+/// Falls from 1 to `last` along half a cosine over `length`, and stays there. `last` is a factor, not a rate.
 Schedule cosine_decay(std::int64_t length, double last = 0);
 
 /// Rises in a line from `first` to 1 over `length`. Then it follows `after` from that one's start, or stays at 1.
@@ -33,6 +33,7 @@ struct PlateauOptions {
   double threshold = 1e-4;     ///< The share of the best loss by which another must beat it.
   std::int64_t cooldown = 0;   ///< Losses that are not counted after a cut.
   double min_lr = 0;
+  double eps = 1e-8;  ///< A cut that would change the rate by no more than this is not made.
 };
 
 /// Cuts the rate when the loss stops improving: `optimizer.set_lr(plateau.next_lr(loss, optimizer.lr()))`.

@@ -94,6 +94,7 @@ class Tensor {
   }
 
   /// Converts the elements. Floats become integers by truncation, and throw if they are NaN or out of range.
+  /// The result is never weak.
   Tensor to(DType dtype) const;
   /// The same values, cut off from the graph.
   [[nodiscard]] Tensor detach() const;

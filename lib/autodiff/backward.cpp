@@ -4,8 +4,10 @@
 #include <pullback/ops/pointwise.hpp>
 
 #include "autodiff/gradient_table.hpp"
+#include "autodiff/outdated.hpp"
 #include "autodiff/walk.hpp"
 #include "core/leaf.hpp"
+#include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
 
 namespace pullback {
@@ -28,8 +30,16 @@ Tensor unit_seed(const Node& root, std::string_view caller, std::string_view adv
   return root.rank() == 0 ? literal(1, root.dtype) : broadcast_to(literal(1, root.dtype), root.shape);
 }
 
+/// For a user, whose zeros are all of one kind.
 Tensor gradient_of(Walk::Step& step) {
-  return step.gradient.defined() ? std::move(step.gradient) : zeros(step.node->shape, step.node->dtype);
+  if (!step.gradient.defined()) return zeros(step.node->shape, step.node->dtype);
+  return is_selective(step.gradient) ? with_plain_zeros(std::move(step.gradient)) : std::move(step.gradient);
+}
+
+/// For a derivative rule, which passes it on.
+Tensor marked_gradient_of(Walk::Step& step) {
+  return step.gradient.defined() ? std::move(step.gradient)
+                                 : broadcast_to(selected_zero(step.node->dtype), step.node->shape);
 }
 
 Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
@@ -46,8 +56,9 @@ Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
   for (Walk::Step& step : walk.steps()) {
     if (!step.is_target) continue;
     ordered = ordered && (entries.empty() || entries.back().identity < step.node->identity());
-    entries.push_back({step.node->identity(), gradient_of(step)});
+    entries.push_back({step.node->identity(), gradient_of(step), is_outdated(root, *step.node, "backward")});
   }
+  if (keep_graph) note_kept(walk, trait::spent);
   if (!ordered) GradientTable::settle(gradients);
   return gradients;
 }
@@ -66,8 +77,11 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const T
   Node& root = tracked_root(y, "grad");
   if (seed.defined() && seed.shape() != root.shape)
     fail("grad", "shapes differ: seed ", node_of(seed), " for the result ", root);
-  const Tensor start =
-      seed.defined() ? seed.to(root.dtype) : unit_seed(root, "grad", "Reduce it with sum or mean, or give a seed");
+  // The gradient that a rule was given has its zeros told apart already. Any other seed's zeros are selected.
+  const bool is_in_rule = seed.defined() && node_of(seed).has(trait::selective);
+  const Tensor start = !seed.defined() ? unit_seed(root, "grad", "Reduce it with sum or mean, or give a seed")
+                       : is_in_rule    ? seed.to(root.dtype)
+                                       : chain_constant(1, seed.to(root.dtype));
   PoolVector<Node*> targets;
   for (const Tensor& x : xs) {
     targets.push_back(&node_of(x, "grad"));
@@ -83,11 +97,13 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const T
   std::vector<Tensor> of_inner;
   for (Walk::Step& step : walk.steps()) {
     if (!step.is_target) continue;
+    is_outdated(root, *step.node, "grad");
+    Tensor gradient = is_in_rule ? marked_gradient_of(step) : gradient_of(step);
     if (step.node->identity() != 0) {
-      GradientTable::entries(of_leaves).push_back({step.node->identity(), gradient_of(step)});
+      GradientTable::entries(of_leaves).push_back({step.node->identity(), std::move(gradient)});
     } else {
       inner_places.insert(step.node, static_cast<std::uint32_t>(of_inner.size()));
-      of_inner.push_back(gradient_of(step));
+      of_inner.push_back(std::move(gradient));
     }
   }
   GradientTable::settle(of_leaves);
@@ -100,6 +116,7 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const T
     // Whatever y depends on, its derivative does too, if only with a slope of 0.
     derivatives.push_back(depend(*found, y));
   }
+  note_kept(walk, trait::differentiated);
   return derivatives;
 }
 

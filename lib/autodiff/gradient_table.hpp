@@ -14,9 +14,14 @@ struct GradientTable {
   static auto& entries(auto& gradients) { return gradients.entries_; }
 
   /// Null if there is none.
-  static const Tensor* find(const Gradients& gradients, const detail::Node& parameter) {
+  static const Entry* find_entry(const Gradients& gradients, const detail::Node& parameter) {
     const auto place = std::ranges::lower_bound(gradients.entries_, parameter.identity(), {}, &Entry::identity);
-    return place != gradients.entries_.end() && place->identity == parameter.identity() ? &place->gradient : nullptr;
+    return place != gradients.entries_.end() && place->identity == parameter.identity() ? &*place : nullptr;
+  }
+
+  static const Tensor* find(const Gradients& gradients, const detail::Node& parameter) {
+    const Entry* entry = find_entry(gradients, parameter);
+    return entry != nullptr ? &entry->gradient : nullptr;
   }
 
   /// Puts the entries in order, and adds up those of one parameter in the order that they came.

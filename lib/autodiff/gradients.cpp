@@ -19,6 +19,7 @@ void GradientTable::settle(Gradients& gradients) {
   for (const auto& [identity, position] : order) {
     if (!settled.empty() && settled.back().identity == identity) {
       settled.back().gradient += entries[position].gradient;
+      settled.back().is_outdated |= entries[position].is_outdated;
     } else {
       settled.push_back(std::move(entries[position]));
     }
@@ -47,7 +48,7 @@ void Gradients::set(const Tensor& parameter, const Tensor& gradient) {
   Tensor value = gradient.detach().to(node.dtype);
   const auto place = std::ranges::lower_bound(entries_, node.identity(), {}, &Entry::identity);
   if (place != entries_.end() && place->identity == node.identity()) {
-    place->gradient = std::move(value);
+    *place = {node.identity(), std::move(value)};
   } else {
     entries_.insert(place, {node.identity(), std::move(value)});
   }
@@ -60,7 +61,9 @@ Gradients& Gradients::operator+=(const Gradients& other) {
   for (const Entry& entry : other.entries_) {
     while (own != entries_.cend() && own->identity < entry.identity) sums.push_back(*own++);
     const bool both = own != entries_.cend() && own->identity == entry.identity;
-    sums.push_back({entry.identity, both ? (own++)->gradient + entry.gradient : entry.gradient});
+    sums.push_back(both ? Entry{entry.identity, own->gradient + entry.gradient, own->is_outdated || entry.is_outdated}
+                        : entry);
+    if (both) ++own;
   }
   sums.insert(sums.end(), own, entries_.cend());
   entries_ = std::move(sums);

@@ -19,9 +19,7 @@ void check_direction(const Tensor& x, const Tensor& v, std::string_view caller) 
 
 /// The first of two passes must be tracked, even under NoGrad.
 Tensor tracked_grad(const Tensor& y, const Tensor& x, const Tensor& seed = {}) {
-  Modes tracking = modes;
-  tracking.tracking = true;
-  const ModeScope scope(tracking);
+  const ModeGuard tracking(modes.tracking, true);
   const Tensor gradient = grad(y, x, seed);
   return seed.defined() ? depend(gradient, seed) : gradient;
 }

@@ -1,4 +1,5 @@
 #include "core/op.hpp"
+#include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
 #include "pullback/autodiff.hpp"
 
@@ -9,9 +10,7 @@ Tensor through_expansion(const Rule& rule) {
   std::vector<Tensor> operands, tracked;
   Tensor result;
   {
-    Modes tracking = modes;
-    tracking.tracking = true;
-    const ModeScope scope(tracking);
+    const ModeGuard tracking(modes.tracking, true);
     for (std::size_t i = 0; i < rule.node.input_count; ++i) {
       // A node of its own, so that an input which feeds another is not credited with that path too.
       const Tensor input = rule.any_input(i);
@@ -21,7 +20,7 @@ Tensor through_expansion(const Rule& rule) {
     result = rule.node.op->notation.expansion(rule.node, operands);
     for (const Tensor& operand : tracked) result = depend(result, operand);
   }
-  const std::vector<Tensor> gradients = grad(result, tracked, rule.g);
+  const std::vector<Tensor> gradients = grad(result, tracked, as_selective(rule.g));
   auto next = gradients.begin();
   for (const Tensor& operand : operands) rule.shared.push_back(operand.tracked() ? *next++ : Tensor());
   return rule.shared[rule.wanted];

@@ -5,6 +5,8 @@
 #include <pullback/ops/reductions.hpp>
 #include <thread>
 
+#include "kernels/float_traps.hpp"
+
 namespace pullback::detail {
 namespace {
 
@@ -158,6 +160,8 @@ void Walk::pull_back(const Step& step, const Tensor& gradient) {
 void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
   if (steps_.empty()) return;
   steps_.back().gradient = seed;
+  const kernels::NoFloatTraps quiet;
+  const ModeGuard masked(modes.traps_are_masked, true);
   Recorder* const recorder = modes.recorder;
   for (Step* step = steps_.data() + steps_.size(); step != steps_.data();) {
     --step;

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "compile/plan_cache.hpp"
+#include "kernels/float_traps.hpp"
 #include "kernels/simd_target.hpp"
 
 namespace pullback::detail {
@@ -168,10 +169,16 @@ void Tape::find_held() {
   stretch_.key.push_back(kernels::choose_target());
 }
 
+void Tape::assigning(const std::shared_ptr<Cell>& cell) {
+  const std::lock_guard lock(mutex_);
+  if (!stretch_.values.empty()) assigned_.note(cell);
+}
+
 void Tape::flush() {
   const std::lock_guard lock(mutex_);
   if (stretch_.values.empty()) return;
   try {
+    const kernels::NoFloatTraps quiet;
     find_held();
     cache_->run(stretch_, {profile_, &clock_});
   } catch (...) {
@@ -187,6 +194,7 @@ void Tape::finish(bool ran) {
     if (value.held || value.input_count == 0) release(value.node);
     if (value.input_count > 0) release_structure(value.node);
   }
+  ran ? assigned_.forget() : assigned_.undo();
   stretch_.values.clear();
   stretch_.ids.clear();
   stretch_.nodes.clear();

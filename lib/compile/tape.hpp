@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "compile/stretch.hpp"
+#include "core/cell.hpp"
 #include "core/stopwatch.hpp"
 #include "pullback/compile.hpp"
 
@@ -18,6 +19,7 @@ class Tape final : public Recorder {
   void close();
 
   void record(Node& result, Inputs inputs) override;
+  void assigning(const std::shared_ptr<Cell>& cell) override;
   void flush() override;
   bool watches() const override { return false; }
 
@@ -33,6 +35,7 @@ class Tape final : public Recorder {
   std::uint8_t number_;
   std::mutex mutex_;
   Stretch stretch_;
+  UndoLog assigned_;         ///< Cells that were assigned while ops waited. If those cannot run, the cells go back.
   std::vector<Id> outside_;  ///< A hash table of the values from outside, by the address of their elements.
   std::size_t outside_count_ = 0;
   std::size_t outside_bytes_ = 0;

@@ -115,7 +115,7 @@ Tensor call_and_forget(const std::function<Tensor()>& function) {
   if (!modes.tracking) return function();
   Recorder* const recorder = modes.recorder;
   if (recorder != nullptr) recorder->flush();
-  const ModeScope scope(recording_with(recorder != nullptr && recorder->watches() ? recorder : nullptr));
+  const ModeGuard scope(modes.recorder, recorder != nullptr && recorder->watches() ? recorder : nullptr);
   Tensor result = function();
   Node& root = node_of(result, "recompute");
   if ((root.counts.load() & ~Node::keeps_own_value) == Node::one_holder && root.readers.load() == 0) evict_under(root);

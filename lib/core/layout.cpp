@@ -21,12 +21,14 @@ AxisSet checked_axes(const Node& node, const Axes& axes, std::string_view caller
 }
 
 void classify_layout(Node& node) {
-  const kernels::Strided layout = collapse(node.shape, node.strides);
-  if (node.size == 0 || layout.is_contiguous()) {
-    node.layout = Layout::contiguous;
-  } else {
-    node.layout = layout.is_uniform() ? Layout::uniform : Layout::strided;
+  bool is_contiguous = true, is_uniform = true;
+  std::int64_t row_major = 1;
+  for (std::size_t axis = node.rank(); axis-- > 0; row_major *= node.extent(axis)) {
+    if (node.extent(axis) == 1) continue;
+    is_contiguous = is_contiguous && node.strides[axis] == row_major;
+    is_uniform = is_uniform && node.strides[axis] == 0;
   }
+  node.layout = is_contiguous || node.size == 0 ? Layout::contiguous : is_uniform ? Layout::uniform : Layout::strided;
 }
 
 bool broadcast_into(Shape& shape, const Shape& other) {

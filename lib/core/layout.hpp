@@ -28,10 +28,20 @@ inline std::int64_t extent_product(const Node& node, std::size_t begin, std::siz
   return product;
 }
 
-inline Strides row_major_strides(const Shape& shape) {
-  Strides strides;
+/// These two write in place, since reading a whole array that was just written word by word stalls the processor.
+inline void set_row_major(Strides& strides, const Shape& shape) {
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape.begin()[axis]) strides[axis] = stride;
+}
+
+inline void copy_strides(Strides& strides, const Node& from) {
+  if (from.layout == Layout::contiguous) return set_row_major(strides, from.shape);
+  for (std::size_t axis = 0; axis < from.rank(); ++axis) strides[axis] = from.strides[axis];
+}
+
+inline Strides row_major_strides(const Shape& shape) {
+  Strides strides;
+  set_row_major(strides, shape);
   return strides;
 }
 

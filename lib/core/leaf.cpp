@@ -1,5 +1,6 @@
 #include "core/leaf.hpp"
 
+#include "core/cell.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
 
@@ -9,11 +10,19 @@ using namespace detail;
 
 namespace {
 
-Tensor tracked_leaf(const Tensor& value, std::string_view name, std::string_view caller) {
+Tensor tracked_leaf(const Tensor& value, std::string_view name, Labelled kind) {
+  const char* caller = kind == Labelled::parameter ? "parameter" : "variable";
   const Node& node = value_of(value, caller);
   if (!is_float(node.dtype))
     fail(caller, "only floats have gradients, but ", node, " is ", node.dtype, ". Use .to(f32)");
-  return leaf(value, new_label(name.empty() && node.label != nullptr ? node.label->name : name, true), true);
+  return leaf(value, new_label(name.empty() && node.label != nullptr ? node.label->name : name, kind), true);
+}
+
+std::shared_ptr<Cell> parameter_cell(const Tensor& value, std::string_view name) {
+  auto cell = std::make_shared<Cell>();
+  cell->value = tracked_leaf(value, name, Labelled::parameter);
+  node_of(cell->value).label->cell = cell;
+  return cell;
 }
 
 }  // namespace
@@ -47,33 +56,44 @@ Tensor detail::leaf(const Tensor& value, Label* label, bool tracked) {
   return result;
 }
 
-void detail::replace_value(const Parameter& parameter, const Tensor& value) {
-  Tensor& current = Access::value(parameter);
-  current = leaf(value, retain(node_of(current).label), current.tracked());
+void detail::give_value(const std::shared_ptr<Part>& cell, const Tensor& value) {
+  const Node& old = node_of(value_in(cell));
+  if (is_parameter(old.identity())) {
+    settle(node_of(value));  // First, since it may throw.
+    return write(cell, leaf(value, retain(old.label), old.tracked));
+  }
+  // A table of positions, say, stays as adaptable as it was made.
+  const bool stays_weak = old.has(trait::weak) && value.dtype() == f64;
+  Tensor kept = stays_weak ? leaf(value, nullptr, false) : value.detach();
+  if (stays_weak) node_of(kept).add(trait::weak);
+  write(cell, std::move(kept));
 }
 
-void detail::rename(const Parameter& parameter, std::string_view name) {
-  Tensor& current = Access::value(parameter);
-  current = leaf(current, new Label{1, node_of(current).identity(), std::string(name)}, current.tracked());
-}
-
-Parameter parameter(const Tensor& value, std::string_view name) {
-  Parameter result;
-  result.value_ = std::make_shared<Tensor>(tracked_leaf(value, name, "parameter"));
-  return result;
-}
-
-Tensor variable(const Tensor& value, std::string_view name) { return tracked_leaf(value, name, "variable"); }
-
-void Parameter::assign(const Tensor& value) const {
-  const Node& old = node_of(current());
+Tensor detail::assignable(const Node& old, const Tensor& value) {
   const Node& fresh = node_of(value, "assign");
-  if (fresh.shape != old.shape || fresh.dtype != old.dtype) {
+  const bool adapts = fresh.has(trait::weak) && is_float(old.dtype);
+  if (fresh.shape != old.shape || (fresh.dtype != old.dtype && !adapts)) {
     fail("assign", "the shape and dtype must stay the same: ", old.dtype, " ", old, " was given ", fresh.dtype, " ",
          fresh);
   }
-  replace_value(*this, value);
+  return adapts ? value.to(old.dtype) : value;
 }
+
+std::shared_ptr<Part> Cell::duplicate() const {
+  const bool learns = is_parameter(node_of(value).identity());
+  const std::shared_ptr<Cell> copy = learns ? parameter_cell(value, "") : std::make_shared<Cell>(*this);
+  if (learns) node_of(copy->value).tracked = value.tracked();
+  copy->is_in_module = is_in_module;
+  return copy;
+}
+
+Parameter parameter(const Tensor& value, std::string_view name) {
+  return Access::handle<Parameter>(parameter_cell(value, name));
+}
+
+Tensor variable(const Tensor& value, std::string_view name) { return tracked_leaf(value, name, Labelled::variable); }
+
+void Parameter::assign(const Tensor& value) const { give_value(member_.part(), assignable(node_of(current()), value)); }
 
 Parameter Parameter::clone() const {
   Parameter copy = parameter(current());
@@ -82,7 +102,7 @@ Parameter Parameter::clone() const {
 }
 
 void Parameter::set_tracked(bool tracked) const {
-  current() = leaf(current(), retain(node_of(current()).label), tracked);
+  if (tracked != current().tracked()) write(member_.part(), leaf(current(), retain(node_of(current()).label), tracked));
 }
 
 void Parameter::refuse_placeholder() {

@@ -13,9 +13,11 @@ Tensor literal(const Number& number, DType dtype);
 /// A contiguous tensor with the values of `value`, no history, and `label`, whose share it takes over.
 Tensor leaf(const Tensor& value, Label* label, bool tracked);
 
-/// Gives a parameter a value of any shape and dtype, and keeps its identity and frozen state.
-void replace_value(const Parameter& parameter, const Tensor& value);
+/// Gives a parameter's or buffer's cell a value of any shape and dtype. A parameter keeps its identity and frozen
+/// state.
+void give_value(const std::shared_ptr<Part>& cell, const Tensor& value);
 
-void rename(const Parameter& parameter, std::string_view name);
+/// `value` as it can take the place of `old`. Throws if its shape or dtype is another.
+Tensor assignable(const Node& old, const Tensor& value);
 
 }  // namespace pullback::detail

@@ -21,4 +21,15 @@ void check_same_entries(const NamedTensors& expected, const NamedTensors& given,
   if (!faults.empty()) fail(caller, "the entries do not match, so nothing was changed:", faults);
 }
 
+NamedTensors under(const NamedTensors& entries, const std::string& prefix) {
+  NamedTensors found;
+  for (auto entry = entries.lower_bound(prefix); entry != entries.end() && entry->first.starts_with(prefix); ++entry)
+    found[entry->first.substr(prefix.size())] = entry->second;
+  return found;
+}
+
+void add_under(NamedTensors& entries, const std::string& prefix, const NamedTensors& added) {
+  for (const auto& [name, value] : added) entries[prefix + name] = value;
+}
+
 }  // namespace pullback::detail

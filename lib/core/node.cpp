@@ -30,7 +30,7 @@ std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
   return Node::one_consumer + (saves_input(saved, input) ? Node::one_holder : 0);
 }
 
-void free_node(Node* node) {
+[[gnu::always_inline]] inline void free_node(Node* node) {
   if (node->label != nullptr && count_down(node->label->holders, 1) == 1) delete node->label;
   kernels::free_block(node, kernels::size_class(sizeof(Node)));
 }
@@ -61,9 +61,8 @@ inline void release_share(Node* node, std::uint64_t share) {
 
 }  // namespace
 
-void free_value(Node& node) {
+void free_buffer(Node& node) {
   Buffer* buffer = std::exchange(node.buffer, nullptr);
-  if (buffer == nullptr) return;
   node.data = nullptr;
   if (buffer->holders.load(std::memory_order_acquire) == 1 || count_down(buffer->holders, 1) == 1) {
     kernels::free_block(buffer, buffer->size_class);
@@ -160,9 +159,10 @@ void release_saved(Node& node) {
   if ((node.saved & reads_result) != 0) give_up(node, Node::keeps_own_value);
 }
 
-Label* new_label(std::string_view name, bool with_identity) {
-  static constinit std::atomic<std::uint64_t> next_identity{1};
-  return new Label{1, with_identity ? next_identity.fetch_add(1, std::memory_order_relaxed) : 0, std::string(name)};
+Label* new_label(std::string_view name, Labelled kind) {
+  static constinit std::atomic<std::uint64_t> next_identity{2};
+  const std::uint64_t even = kind == Labelled::name ? 0 : next_identity.fetch_add(2, std::memory_order_relaxed);
+  return new Label{1, even + (kind == Labelled::parameter ? 1 : 0), std::string(name)};
 }
 
 Label* retain(Label* label) {

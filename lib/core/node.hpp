@@ -18,6 +18,7 @@
 
 namespace pullback::detail {
 
+struct Cell;
 struct Op;
 
 /// The head of a block of elements, which a tensor shares with its views.
@@ -29,10 +30,31 @@ struct alignas(kernels::block_alignment) Buffer {
 /// A name and, for a parameter or variable, the identity that its gradients are filed under.
 struct Label {
   std::atomic<std::uint64_t> holders;
-  std::uint64_t identity;  ///< 0 for a plain name.
+  std::uint64_t identity;  ///< 0 for a plain name. It rises in the order of creation, and is odd for a parameter.
   std::string name;
   std::shared_ptr<const void> owner{};  ///< Keeps alive an op that was defined at run time.
+  std::weak_ptr<Cell> cell{};           ///< A parameter's.
+  std::uint64_t version = 1;            ///< Counts a parameter's values.
 };
+
+constexpr bool is_parameter(std::uint64_t identity) { return identity % 2 == 1; }
+
+/// Rare facts about a node, as bits. An op's result takes over the first four from its inputs.
+using Traits = std::uint8_t;
+namespace trait {
+/// An f64 that was made from no float tensor. It takes the dtype of any that it meets.
+inline constexpr Traits weak = 1;
+/// A gradient on its way that may hold selected zeros. See ops/selected_zeros.hpp.
+inline constexpr Traits selective = 2;
+/// It was made from a node that had one of the next two traits by then. See autodiff/outdated.hpp.
+inline constexpr Traits made_from_differentiated = 4, made_from_spent = 8;
+/// An op that `grad` has passed through.
+inline constexpr Traits differentiated = 16;
+/// An op that `backward` has passed through and kept, or a value that its parameter has no longer.
+inline constexpr Traits spent = 32;
+/// A parameter's value under a graph that was kept.
+inline constexpr Traits under_kept_graph = 64;
+}  // namespace trait
 
 /// An op's fixed settings, such as its axes: any small struct without padding.
 class Attributes {
@@ -87,6 +109,13 @@ struct Node {
     const std::uint8_t owed_by = pending.load(std::memory_order_relaxed);
     return owed_by == ready || owed_by >= evicted ? all : all - 1;
   }
+  bool has(Traits any) const { return (traits.load(std::memory_order_relaxed) & any) != 0; }
+  void add(Traits added) {
+    if (!has(added)) traits.fetch_or(added, std::memory_order_relaxed);
+  }
+  void remove(Traits removed) {
+    if (has(removed)) traits.fetch_and(static_cast<Traits>(~removed), std::memory_order_relaxed);
+  }
   std::uint64_t identity() const { return label == nullptr ? 0 : label->identity; }
   std::size_t rank() const { return shape.size(); }
   std::int64_t extent(std::size_t axis) const { return shape.begin()[axis]; }
@@ -106,18 +135,23 @@ struct Node {
   std::uint32_t input_count = 0;  ///< 0 for an untracked result, which forgets its inputs.
   DType dtype;
   Layout layout = Layout::contiguous;
-  std::uint8_t saved = 0;  ///< The values that the rule will read, as `Reads` bits. Stale once `released`.
+  std::uint8_t saved : 7 = 0;  ///< The values that the rule will read, as `Reads` bits. Stale once `released`.
+  bool literal : 1 = false;    ///< Stands for a C++ number.
   bool tracked = false;
 
   Label* label = nullptr;
   std::int64_t size = 0;
-  std::uint32_t depth = 0;                   ///< The longest path down to a leaf.
-  std::atomic<std::uint16_t> readers{0};     ///< Backward passes that are running the rule, or `released`.
-  bool literal = false;                      ///< Stands for a C++ number.
+  std::uint32_t depth = 0;                ///< The longest path down to a leaf.
+  std::atomic<std::uint16_t> readers{0};  ///< Backward passes that are running the rule, or `released`.
+  std::atomic<Traits> traits{0};
   std::atomic<std::uint8_t> pending{ready};  ///< One of the states below, or the recorder that owes the value.
   alignas(8) std::array<std::byte, 8> small_value;
   Shape shape;
-  Attributes attributes;
+  union {
+    Attributes attributes;
+    std::uint64_t
+        misused_in;  ///< For a spent value of a parameter: the version in which it last gave a gradient, or 0.
+  };
   Strides strides;
 
   static constexpr std::uint16_t released = 0xFFFF;
@@ -131,7 +165,18 @@ static_assert(sizeof(Node) == 256);
 struct Access {
   static Tensor adopt(Node* node) { return Tensor(node); }
   static Node* node(const Tensor& tensor) { return tensor.node_; }
-  static Tensor& value(const Parameter& parameter) { return parameter.current(); }
+  static const Tensor& value(const Parameter& parameter) { return parameter.current(); }
+  template <class Handle>
+  static auto& member(Handle& handle) {
+    return handle.member_;
+  }
+  /// A parameter, buffer or generator from what it is a handle to.
+  template <class Handle>
+  static Handle handle(std::shared_ptr<Part> part) {
+    Handle made;
+    made.member_ = Member(std::move(part));
+    return made;
+  }
 };
 
 [[noreturn]] void refuse_placeholder(std::string_view caller);
@@ -193,7 +238,11 @@ inline void allocate_value(Node& node) {
   }
 }
 
-void free_value(Node& node);
+void free_buffer(Node& node);
+
+inline void free_value(Node& node) {
+  if (node.buffer != nullptr) free_buffer(node);
+}
 
 /// Points `view` at the elements of `base`, from `offset` elements in.
 void share_value(Node& view, const Node& base, std::int64_t offset);
@@ -217,7 +266,8 @@ void link(Node& node, Inputs inputs, std::uint8_t saved);
 /// Lets go of the values that `link` kept. The caller must have set `readers` to `released`.
 void release_saved(Node& node);
 
-Label* new_label(std::string_view name, bool with_identity);
+enum class Labelled { name, variable, parameter };
+Label* new_label(std::string_view name, Labelled kind = Labelled::name);
 Label* retain(Label* label);
 
 }  // namespace pullback::detail

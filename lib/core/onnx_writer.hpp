@@ -45,6 +45,7 @@ class OnnxWriter {
 struct OnnxExport {
   std::string_view type{};
   OnnxWriter::Name (*write)(OnnxWriter& w) = nullptr;
+  bool needs_numbers = false;  ///< The ONNX ops take no booleans, so those go through as f32.
 };
 
 }  // namespace pullback::detail

@@ -3,23 +3,27 @@
 #include <algorithm>
 
 #include "core/layout.hpp"
+#include "kernels/float_traps.hpp"
 
 namespace pullback::detail {
 namespace {
 
-void track(Node& result, Inputs inputs) {
-  const Op& op = *result.op;
-  if (op.derivative == nullptr || !is_float(result.dtype)) return;
-  Reads saved = 0;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i]->tracked) continue;
-    result.tracked = true;
-    saved |= op.reads[std::min<std::size_t>(i, 2)];
-  }
-  if (result.tracked) link(result, inputs, saved);
+[[gnu::noinline]] void pass_traits_on(Node& result, Inputs inputs, Traits found) {
+  Traits traits = is_float(result.dtype) ? found & trait::selective : 0;
+  const auto is_firm = [](const Node* input) { return is_float(input->dtype) && !input->has(trait::weak); };
+  if ((found & trait::weak) != 0 && result.dtype == f64 && std::ranges::none_of(inputs, is_firm)) traits |= trait::weak;
+  if (result.tracked) traits |= (found | found >> 2) & (trait::made_from_differentiated | trait::made_from_spent);
+  result.traits.store(traits, std::memory_order_relaxed);
 }
 
 }  // namespace
+
+bool Rule::wants_selection() const {
+  const Node* under = node.inputs()[wanted];
+  for (int views = 0; views < 4 && under->input_count > 0 && under->op->view != nullptr; ++views)
+    under = under->inputs()[0];
+  return under->input_count > 0;
+}
 
 const Tensor& Rule::value(std::size_t slot, bool declared) const {
   if (!declared) fail(node.op->name, "its derivative rule reads a value that its definition does not declare");
@@ -53,11 +57,26 @@ std::int64_t lay_out_view(Node& result, const Node& input) {
   return offset;
 }
 
-void compute(Node& result, Inputs inputs) {
-  if (result.op->view != nullptr) return share_value(result, *inputs[0], lay_out_view(result, *inputs[0]));
-  allocate_value(result);
-  if (result.size > 0) result.op->kernel(result, inputs);
+namespace {
+
+[[gnu::noinline]] void run_without_traps(const Node& result, Inputs inputs) {
+  const kernels::NoFloatTraps quiet;
+  result.op->kernel(result, inputs);
 }
+
+[[gnu::always_inline]] inline void compute_in_place(Node& result, Inputs inputs, bool traps_are_masked) {
+  const Op& op = *result.op;
+  if (op.view != nullptr) return share_value(result, *inputs[0], lay_out_view(result, *inputs[0]));
+  allocate_value(result);
+  if (result.size == 0) return;
+  // Plain arithmetic on one element raises only what C++ would, and is too short to pay for the guard.
+  const bool is_safe = traps_are_masked || (result.size == 1 && is_pointwise(op) && op.element_cost < 0.3);
+  is_safe ? op.kernel(result, inputs) : run_without_traps(result, inputs);
+}
+
+}  // namespace
+
+void compute(Node& result, Inputs inputs) { compute_in_place(result, inputs, false); }
 
 void evaluate(Node& result, Inputs inputs) {
   for (const Node* input : inputs) settle(*input);
@@ -69,14 +88,36 @@ Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shap
   Tensor tensor = new_node(&op, shape != nullptr ? *shape : first.shape, first.dtype);
   Node& result = *Access::node(tensor);
   result.attributes = attributes;
-  if (op.shape != nullptr) op.shape(result, inputs);
-  result.size = result.shape == first.shape ? first.size : checked_size(result.shape, op.name);
 
-  if (modes.tracking) track(result, inputs);
-  if (modes.recorder != nullptr) {
-    modes.recorder->record(result, inputs);
-  } else {
+  // One pass over the inputs finds all that is needed of them.
+  const bool is_elementwise = is_pointwise(op);
+  Traits found = op.selects ? trait::selective : 0;
+  Reads saved = 0;
+  bool has_tracked = false, is_waiting = false, are_alike = is_elementwise;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Node& input = *inputs[i];
+    found |= input.traits.load(std::memory_order_relaxed);
+    is_waiting |= input.pending.load(std::memory_order_acquire) != Node::ready;
+    has_tracked |= input.tracked;
+    saved |= input.tracked ? op.reads[std::min<std::size_t>(i, 2)] : 0;
+    are_alike = are_alike && (i == 0 || input.rank() == 0 || input.shape == first.shape);
+  }
+  if (is_elementwise) result.dtype = op.result_dtype.value_or(inputs.back()->dtype);
+  if (!are_alike && op.shape != nullptr) op.shape(result, inputs);
+  result.size = are_alike || result.shape == first.shape ? first.size : checked_size(result.shape, op.name);
+
+  const Modes& own = modes;
+  if (has_tracked && own.tracking && op.derivative != nullptr && is_float(result.dtype)) {
+    result.tracked = true;
+    link(result, inputs, saved);
+  }
+  if (found != 0) pass_traits_on(result, inputs, found);
+  if (own.recorder != nullptr) {
+    own.recorder->record(result, inputs);
+  } else if (is_waiting) {
     evaluate(result, inputs);
+  } else {
+    compute_in_place(result, inputs, own.traps_are_masked);
   }
   return tensor;
 }
@@ -88,5 +129,14 @@ namespace pullback {
 NoGrad::NoGrad() : was_tracking_(std::exchange(detail::modes.tracking, false)) {}
 
 NoGrad::~NoGrad() { detail::modes.tracking = was_tracking_; }
+
+DType default_dtype() { return detail::modes.default_dtype; }
+
+DefaultDType::DefaultDType(DType dtype) : outer_(default_dtype()) {
+  if (!is_float(dtype)) detail::fail("DefaultDType", "the dtype must be f32 or f64, not ", dtype);
+  detail::modes.default_dtype = dtype;
+}
+
+DefaultDType::~DefaultDType() { detail::modes.default_dtype = outer_; }
 
 }  // namespace pullback

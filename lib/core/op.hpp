@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "core/failure.hpp"
+#include "core/modes.hpp"
 #include "core/node.hpp"
 #include "core/notation.hpp"
 #include "core/onnx_writer.hpp"
@@ -44,12 +46,17 @@ class Rule {
 
   const Shape& shape(std::size_t i) const { return node.inputs()[i]->shape; }
   const Shape& wanted_shape() const { return shape(wanted); }
+  bool is_constant(std::size_t i) const { return !node.inputs()[i]->tracked; }
+
+  /// Whether the wanted gradient goes on to meet other slopes. One that ends in a leaf need not mark selected zeros.
+  bool wants_selection() const;
 
   const Tensor& g;  ///< The gradient of the result.
   const Node& node;
   std::size_t wanted = 0;                          ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
-  mutable PoolVector<Tensor> shared;  ///< Likewise, for work that several inputs' gradients have in common.
+  mutable Tensor kept;                ///< Likewise, for work that several inputs' gradients have in common.
+  mutable PoolVector<Tensor> shared;  ///< Likewise, for a rule that makes every gradient at once.
 
  private:
   Node* input(std::size_t i) const { return i < node.input_count ? node.inputs()[i] : nullptr; }
@@ -94,6 +101,8 @@ struct Op {
   /// The loops of a pointwise op, and the rough nanoseconds that an element takes.
   kernels::PerTarget<const kernels::Loops> loops{};
   double element_cost = 0.15;
+  /// That of a pointwise op's result, if it is not its last input's. Its `shape` is called only to broadcast.
+  std::optional<DType> result_dtype{};
 
   /// How many floating-point operations the kernel does. The default is one for each element.
   double (*arithmetic)(const Node& result, Inputs inputs) = nullptr;
@@ -102,6 +111,9 @@ struct Op {
 
   /// For a sum: the same bits as `kernel` gives for a result of one element, from the sums of the input's blocks.
   void (*from_block_sums)(const Node& result, const void* sums, std::int64_t count) = nullptr;
+
+  /// Its result may hold selected zeros though its inputs do not.
+  bool selects = false;
 
   /// The kernel runs a user's code or may throw, so it is never put off.
   bool immediate = false;
@@ -120,41 +132,6 @@ Cost cost_of(const Node& result, Inputs inputs);
 
 /// Every op that the library can apply.
 std::vector<const Op*>& all_ops();
-
-struct SampleTask;
-
-/// Modes that hold for one thread. Tasks that run user code carry them over.
-struct Modes {
-  bool tracking = true;
-  bool checking = false;    ///< For finite differences: nothing is narrowed to f32, and no running statistic moves.
-  bool evaluating = false;  ///< Every module acts as after `eval()`.
-  Recorder* recorder = nullptr;
-  SampleTask* sample = nullptr;
-  /// If set, the only buffers and generators that may change, by address. Training that is saved must know them all.
-  const std::vector<const void*>* known_state = nullptr;
-  std::uint64_t rank = 0;  ///< Of this process, among those that train together.
-};
-
-inline constinit thread_local Modes modes{};
-
-/// Sets this thread's modes for one scope.
-class ModeScope {
- public:
-  explicit ModeScope(const Modes& scoped) : outer_(std::exchange(modes, scoped)) {}
-  ModeScope(const ModeScope&) = delete;
-  ModeScope& operator=(const ModeScope&) = delete;
-  ~ModeScope() { modes = outer_; }
-
- private:
-  Modes outer_;
-};
-
-/// This thread's modes, with another recorder.
-inline Modes recording_with(Recorder* recorder) {
-  Modes changed = modes;
-  changed.recorder = recorder;
-  return changed;
-}
 
 /// Runs or records an op, and links the result into the graph if an input is tracked.
 /// The result's shape starts as `shape`, if one is given.

@@ -19,6 +19,9 @@ class Recorder {
   /// The ops that follow belong to the derivative rule of `node`, given `gradient`. Both are null when a pass ends.
   virtual void differentiating(const Node* /*node*/, const Node* /*gradient*/) {}
 
+  /// The cell is about to take a value, which may be one that was put off.
+  virtual void assigning(const std::shared_ptr<Cell>& /*cell*/) {}
+
   /// Runs every op that was put off.
   virtual void flush() {}
 

@@ -1,6 +1,7 @@
 // Chooses where to take finite differences, with the parameters widened to f64 for the while.
 #include <set>
 
+#include "core/cell.hpp"
 #include "core/failure.hpp"
 #include "core/leaf.hpp"
 #include "core/settings.hpp"
@@ -23,7 +24,7 @@ class SavedValues {
   SavedValues(const SavedValues&) = delete;
   SavedValues& operator=(const SavedValues&) = delete;
   ~SavedValues() {
-    for (std::size_t i = 0; i < own_.size(); ++i) Access::value(parameters_[i]) = own_[i];
+    for (std::size_t i = 0; i < own_.size(); ++i) put(cell_of(parameters_[i]), own_[i]);
   }
 
  private:
@@ -80,7 +81,7 @@ class ParameterCheck {
     const Tensor own = parameter_;
     parameter_.assign(tensor(moved, own.shape()));
     const double value = function_().item();
-    Access::value(parameter_) = own;
+    put(cell_of(parameter_), own);
     return value;
   }
 
@@ -215,9 +216,9 @@ GradientReport check_gradients(const std::function<Tensor()>& function, const Pa
   }
   if (live.empty()) fail("check_gradients", "there is no parameter to check: the list is empty, or all are frozen");
 
-  const ModeScope scope({.checking = true, .evaluating = modes.evaluating});
+  const ModeScope scope({.checking = true, .evaluating = modes.evaluating, .default_dtype = modes.default_dtype});
   const SavedValues saved(live);
-  for (const Parameter& parameter : live) replace_value(parameter, parameter.value().to(f64));
+  for (const Parameter& parameter : live) give_value(Access::member(parameter).part(), parameter.value().to(f64));
   GradientReport report{{}, "differences"};
   const auto scalar_function = [&] { return projected(function().to(f64), Rng(options.seed)); };
   check_order(scalar_function, live, options, "", report);

@@ -27,8 +27,12 @@ class Derivation final : private Recorder {
     std::size_t value;
   };
 
-  /// There is a backward pass only if `result` is tracked and has one element.
-  explicit Derivation(const Tensor& result);
+  /// There is a backward pass only if `result` is tracked and has one element. Of a very large graph, only the first
+  /// and last `end_ops` are rebuilt, and one op stands for all between.
+  Derivation(const Tensor& result, std::size_t end_ops);
+
+  /// How many ops that one stands for.
+  std::size_t skipped() const { return skipped_; }
 
   const std::vector<Value>& values() const { return values_; }
   std::size_t result() const { return result_; }
@@ -40,7 +44,7 @@ class Derivation final : private Recorder {
   void record(Node& result, Inputs inputs) override;
   void differentiating(const Node* node, const Node* gradient) override;
 
-  void replay(const Tensor& result);
+  void replay(const Tensor& result, std::size_t end_ops);
   void differentiate();
   std::size_t add(Value value);
   std::size_t find_or_add(Node& node);
@@ -48,6 +52,7 @@ class Derivation final : private Recorder {
   std::vector<Value> values_;
   NodeMap index_of_;
   std::size_t result_ = 0;
+  std::size_t skipped_ = 0;
   std::vector<Gradient> gradients_;
   bool backward_ = false;
 };

@@ -4,7 +4,7 @@
 
 #include "core/escape.hpp"
 #include "core/failure.hpp"
-#include "core/text_table.hpp"
+
 #include "inspect/typesetter.hpp"
 #include "pullback/explain.hpp"
 
@@ -21,7 +21,7 @@ std::string dot_box(const std::string& id, const std::string& title, const Shape
 
 std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_lines) {
   std::vector<Worksheet::Line> lines = backward ? sheet.backward : sheet.forward;
-  const std::size_t left_out = cut_middle(lines, max_lines);
+  const std::string left_out = sheet.keep_ends(lines, max_lines, "ops");
   const std::string title = backward ? "backward" : "forward";
   std::string dot = sentence("  subgraph cluster_", title, " {\n    label=\"", title, "\";\n");
   // The backward pass runs up the page, beside the forward pass that it mirrors.
@@ -29,7 +29,7 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
   const auto edge = [&](const std::string& from, const std::string& to) {
     dot += sentence("    ", backward ? to : from, " -> ", backward ? from : to, ";\n");
   };
-  if (left_out > 0) dot += sentence("    ", title, " [label=\"… ", left_out, " ops left out\", style=dashed];\n");
+  if (!left_out.empty()) dot += sentence("    ", title, " [label=\"… ", left_out, " left out\", style=dashed];\n");
 
   std::set<std::size_t> drawn;
   for (const Worksheet::Line& line : lines) {
@@ -50,7 +50,7 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
     });
     for (const std::string& source : sources) edge(source, id);
     if (!line.is_gradient) drawn.insert(line.value);
-    if (left_out > 0 && &line == &lines[(lines.size() - 1) / 2]) edge(id, title);
+    if (!left_out.empty() && &line == &lines[(lines.size() - 1) / 2]) edge(id, title);
   }
   if (!backward && sheet.forward.empty()) {
     const std::size_t result = sheet.derivation().result();
@@ -63,7 +63,7 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
 
 std::string to_dot(const Tensor& result, const EquationOptions& options) {
   node_of(result, "to_dot");
-  const Worksheet sheet(result, Worksheet::Lines::every_op);
+  const Worksheet sheet(result, Worksheet::Lines::every_op, options.max_lines);
   return sentence(
       "digraph pullback {\n  graph [fontname=\"Helvetica\", color=\"#cbd5e1\", style=rounded, ranksep=0.25];\n",
       "  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\", color=\"#94a3b8\", margin=\"0.2,0.04\"];\n",

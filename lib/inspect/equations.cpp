@@ -3,6 +3,7 @@
 
 #include "core/failure.hpp"
 #include "core/text_table.hpp"
+#include "inspect/latex.hpp"
 #include "inspect/typesetter.hpp"
 #include "pullback/explain.hpp"
 
@@ -12,26 +13,36 @@ using namespace detail;
 
 namespace {
 
-/// One pass. The LaTeX is the inside of an aligned environment.
-Written write_pass(const Worksheet& sheet, std::vector<Worksheet::Line> lines, const EquationOptions& options) {
-  const std::size_t left_out = cut_middle(lines, options.max_lines);
+constexpr double page_width = 345;  // Points, in LaTeX's article class.
+
+/// One pass. Each row of LaTeX goes inside an aligned environment.
+struct Pass {
+  std::string text;
+  std::vector<std::string> latex;
+};
+
+/// `width` is the room for a right side, in points.
+Pass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& lines, const std::string& left_out,
+                double width, bool shapes) {
   TextRows rows;
-  std::vector<std::string> latex_rows;
+  Pass pass;
+  const auto note_gap = [&] {
+    if (left_out.empty()) return;
+    rows.push_back({sentence("  … ", left_out, " left out")});
+    pass.latex.push_back(sentence("  &\\quad \\ldots \\text{ ", left_out, " left out}"));
+  };
   for (const Worksheet::Line& line : lines) {
     const Written left = sheet.left_side(line);
-    const std::string shape = options.shapes ? to_string(sheet.node(line.value).shape) : "";
+    const std::string shape = shapes ? to_string(sheet.node(line.value).shape) : "";
     rows.push_back({sentence("  ", left.text, " = ", term_text(line.term, sheet)), shape});
-    latex_rows.push_back(
-        sentence("  ", left.latex, " &= ", term_latex(line.term, sheet), options.shapes ? " && " + shape : ""));
+    const std::size_t first = pass.latex.size();
+    for (const std::string& row : latex_rows(term_latex(line.term, sheet), width))
+      pass.latex.push_back(pass.latex.size() == first ? sentence("  ", left.latex, " &= ", row) : "  &\\quad{}" + row);
+    if (shapes) pass.latex[first] += " && " + shape;
+    if (&line == &lines[(lines.size() - 1) / 2]) note_gap();
   }
-  if (left_out > 0) {
-    const auto middle = static_cast<std::ptrdiff_t>((lines.size() + 1) / 2);
-    rows.insert(rows.begin() + middle, {sentence("  … ", left_out, " lines left out")});
-    latex_rows.insert(latex_rows.begin() + middle,
-                      sentence("  &\\quad \\ldots \\text{ ", left_out, " lines left out}"));
-  }
-  Written pass{text_table(rows, "ll"), ""};
-  for (const std::string& row : latex_rows) pass.latex += (pass.latex.empty() ? "" : " \\\\\n") + row;
+  if (lines.empty()) note_gap();
+  pass.text = text_table(rows, "ll");
   return pass;
 }
 
@@ -43,16 +54,35 @@ Equations equations(const Tensor& loss, const EquationOptions& options) {
     fail("equations", "the loss must have one element, but is ", root, ". Reduce it with sum or mean");
   if (!root.tracked)
     fail("equations", "the loss is not tracked: it depends on no parameter or variable, or was made under NoGrad");
-  const Worksheet sheet(loss, Worksheet::Lines::shared);
+  Worksheet sheet(loss, Worksheet::Lines::shared, options.max_lines);
+  double left_width = 0, shape_width = 0;
+  std::array<std::string, 2> left_out;
+  const std::array passes{&sheet.forward, &sheet.backward};
+  for (std::size_t i = 0; i < passes.size(); ++i) {
+    left_out[i] = sheet.keep_ends(*passes[i], options.max_lines, "lines");
+    for (const Worksheet::Line& line : *passes[i]) {
+      left_width = std::max(left_width, latex_width(sheet.left_side(line).latex));
+      if (options.shapes)
+        shape_width = std::max(shape_width, 10 + latex_width(to_string(sheet.node(line.value).shape)));
+    }
+  }
   Equations written;
-  for (const auto& [title, lines] : {std::pair{"Forward", &sheet.forward}, {"Backward", &sheet.backward}}) {
-    if (lines->empty()) continue;
-    const Written pass = write_pass(sheet, *lines, options);
+  std::size_t rows = 0;
+  for (std::size_t i = 0; i < passes.size(); ++i) {
+    if (passes[i]->empty() && left_out[i].empty()) continue;
+    const Pass pass = write_pass(sheet, *passes[i], left_out[i],
+                                 std::max(page_width - left_width - shape_width - 15, 100.0), options.shapes);
+    const char* title = i == 0 ? "Forward" : "Backward";
     const bool first = written.text_.empty();
     written.text_ += sentence(title, "\n", pass.text);
-    written.latex_ += sentence(first ? "" : " \\\\[1ex]\n", "  &\\textbf{", title, "} \\\\\n", pass.latex);
-    written.markdown_ += sentence(first ? "" : "\n", "**", title, "**\n\n```math\n\\begin{aligned}\n", pass.latex,
-                                  "\n\\end{aligned}\n```\n");
+    written.latex_ += sentence(first ? "" : " \\\\[1ex]\n", "  &\\textbf{", title, "}");
+    written.markdown_ += sentence(first ? "" : "\n", "**", title, "**\n\n```math\n\\begin{aligned}\n");
+    for (const std::string& row : pass.latex) {
+      written.latex_ +=
+          sentence(++rows > 15 ? " \\displaybreak[0]" : "", " \\\\\n", with_portable_characters(row, true));
+      written.markdown_ += sentence(&row == pass.latex.data() ? "" : " \\\\\n", with_portable_characters(row, false));
+    }
+    written.markdown_ += "\n\\end{aligned}\n```\n";
   }
   written.latex_ = sentence("\\begin{align*}\n", written.latex_, "\n\\end{align*}\n");
   return written;

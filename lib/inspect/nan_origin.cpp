@@ -54,7 +54,7 @@ class NanTracer final : public Recorder {
   void differentiating(const Node* node, const Node* /*gradient*/) override { rule_ = node; }
 
   std::optional<NanOrigin> origin_of(const Tensor& tensor) {
-    if (all_finite(tensor)) return std::nullopt;
+    if (!tensor.defined() || all_finite(tensor)) return std::nullopt;
     return trace_of(tensor).origin;
   }
 
@@ -106,7 +106,7 @@ class NanTracer final : public Recorder {
 std::optional<NanOrigin> find_nan(const std::function<Evaluation()>& function) {
   NanTracer tracer;
   const Evaluation evaluation = [&] {
-    const ModeScope scope(recording_with(&tracer));
+    const ModeGuard scope(modes.recorder, &tracer);
     return function();
   }();
   std::optional<NanOrigin> origin = tracer.origin_of(evaluation.loss);

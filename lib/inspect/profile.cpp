@@ -61,7 +61,7 @@ Profile profile(const std::function<void()>& step, Index calls) {
   check_positive("profile", "calls", calls);
   step();
   Profiler profiler;
-  const ModeScope scope(recording_with(&profiler));
+  const ModeGuard scope(modes.recorder, &profiler);
   for (std::int64_t call = 0; call < calls; ++call) step();
   return profiler.finish(calls);
 }

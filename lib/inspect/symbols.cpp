@@ -5,21 +5,12 @@
 
 #include "core/escape.hpp"
 #include "core/failure.hpp"
+#include "inspect/latex.hpp"
 
 namespace pullback::detail {
 namespace {
 
 constexpr std::string_view digits = "0123456789";
-
-const std::map<std::string, std::string, std::less<>>& greek_letters() {
-  static const std::map<std::string, std::string, std::less<>> letters{
-      {"alpha", "α"}, {"beta", "β"},  {"gamma", "γ"}, {"delta", "δ"},  {"epsilon", "ε"}, {"zeta", "ζ"},   {"eta", "η"},
-      {"theta", "θ"}, {"iota", "ι"},  {"kappa", "κ"}, {"lambda", "λ"}, {"mu", "μ"},      {"nu", "ν"},     {"xi", "ξ"},
-      {"pi", "π"},    {"rho", "ρ"},   {"sigma", "σ"}, {"tau", "τ"},    {"upsilon", "υ"}, {"phi", "φ"},    {"chi", "χ"},
-      {"psi", "ψ"},   {"omega", "ω"}, {"Gamma", "Γ"}, {"Delta", "Δ"},  {"Theta", "Θ"},   {"Lambda", "Λ"}, {"Xi", "Ξ"},
-      {"Pi", "Π"},    {"Phi", "Φ"},   {"Psi", "Ψ"},   {"Omega", "Ω"},  {"ell", "ℓ"}};
-  return letters;
-}
 
 std::string shifted(std::string_view number, bool raised) {
   constexpr std::array below{"₀", "₁", "₂", "₃", "₄", "₅", "₆", "₇", "₈", "₉"};
@@ -42,19 +33,11 @@ bool is_word(std::string_view name) {
   return std::ranges::all_of(name, fits) && name.find_first_not_of("0123456789.") != std::string_view::npos;
 }
 
-/// Upright letters. pdfLaTeX knows Greek only by name.
-std::string upright(std::string_view name) {
-  std::string escaped = escape_latex(name);
-  for (const auto& [spelling, letter] : greek_letters()) {
-    for (std::size_t at = 0; (at = escaped.find(letter, at)) != std::string::npos;)
-      escaped.replace(at, letter.size(), sentence("{\\", spelling, "}"));
-  }
-  return "\\mathrm{" + escaped + '}';
-}
+std::string upright(std::string_view name) { return "\\mathrm{" + escape_latex(name) + '}'; }
 
 Written write_stem(std::string_view stem) {
-  for (const auto& [name, letter] : greek_letters()) {
-    if (stem == name || stem == letter) return {letter, '\\' + name};
+  for (const auto& [name, letter] : greek_letters) {
+    if (stem == name || stem == letter) return {std::string(letter), sentence("\\", name)};
   }
   if (stem.size() > 4 && stem.ends_with("_hat")) {
     const Written bare = write_stem(stem.substr(0, stem.size() - 4));
@@ -81,7 +64,7 @@ Written write_symbol(std::string_view given) {
   // W_hh and theta_out, but not running_mean.
   const std::string head = name.substr(0, name.find('_'));
   if (head.size() + 1 < name.size() && !name.ends_with("_hat") &&
-      (head.size() == 1 || greek_letters().contains(head))) {
+      (head.size() == 1 || std::ranges::count(greek_letters, head, &GreekLetter::first) > 0)) {
     const Written bare = write_stem(head);
     return {bare.text + name.substr(head.size()),
             sentence(bare.latex, "_{", write_stem(name.substr(head.size() + 1)).latex, "}")};

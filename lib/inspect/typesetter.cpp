@@ -4,12 +4,15 @@
 
 #include "core/escape.hpp"
 #include "core/failure.hpp"
+#include "inspect/latex.hpp"
 
 namespace pullback::detail {
 namespace {
 
 /// How tightly a piece holds together, from loosest to tightest.
 enum class Binding { relation, sum, product, summation, matrix_product, power, atom };
+
+constexpr double widest_group = 140;  // Points.
 
 struct Piece {
   std::string text;
@@ -61,10 +64,12 @@ class Typesetter {
     const double numerator = std::abs(term.numerator);
     if (term.denominator == 1 && term.divisors.empty()) return product(numerator, term.factors);
     const Piece below = product(term.denominator, term.divisors);
-    if (!latex_)
+    // A row cannot be broken inside a fraction.
+    const bool in_front = term.divisors.empty() && !term.factors.empty();
+    if (!latex_ || (!in_front && std::max(latex_width(below.text), latex_width(product(numerator, term.factors).text)) >
+                                     widest_group))
       return {at_least(Binding::product, product(numerator, term.factors)) + " / " + at_least(Binding::power, below),
               Binding::product};
-    const bool in_front = term.divisors.empty() && !term.factors.empty();
     const std::string fraction = sentence(
         "\\frac{", (in_front ? number(numerator) : product(numerator, term.factors)).text, "}{", below.text, "}");
     return {in_front ? fraction + ' ' + at_least(Binding::product, product(1, term.factors)) : fraction,
@@ -105,6 +110,11 @@ class Typesetter {
       return fill(pattern, node, operands, operand);
     };
     const std::string_view pattern = latex_ ? notation.latex : notation.text;
+    // Nor inside braces, so a long operand of a power or root goes in brackets.
+    if (latex_ && pattern.find("{#0}") != std::string_view::npos && latex_width(term(operands[0]).text) > widest_group)
+      return notation.form == Form::power
+                 ? Piece{filled("#0" + std::string(pattern.substr(4)), Binding::atom), Binding::power}
+                 : Piece{function_name(node.op->name) + filled("(#0)", Binding::relation), Binding::atom};
     switch (notation.form) {
       case Form::matrix_product:
         return {

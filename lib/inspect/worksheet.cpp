@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/failure.hpp"
+#include "core/text_table.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -29,10 +30,17 @@ bool has_name(const Node& node) { return node.label != nullptr && !node.label->n
 
 }  // namespace
 
-Worksheet::Worksheet(const Tensor& result, Lines lines) : derivation_(result) {
+Worksheet::Worksheet(const Tensor& result, Lines lines, std::size_t max_lines)
+    : derivation_(result, std::max<std::size_t>(std::min(max_lines, SIZE_MAX / 64) * 2 * longest_inline, 1024)) {
   find_roles();
   write_lines(lines);
   name_values();
+}
+
+std::string Worksheet::keep_ends(std::vector<Line>& pass, std::size_t most, std::string_view noun) const {
+  const std::size_t cut = cut_middle(pass, most), skipped = derivation_.skipped();
+  if (cut == 0 && skipped == 0) return "";
+  return sentence(cut, " ", noun, skipped == 0 ? "" : sentence(" and ", skipped, " more ops"));
 }
 
 void Worksheet::find_roles() {

@@ -21,7 +21,11 @@ class Worksheet {
     bool is_gradient = false;
   };
 
-  Worksheet(const Tensor& result, Lines lines);
+  /// Only about `max_lines` of each pass need be right.
+  Worksheet(const Tensor& result, Lines lines, std::size_t max_lines);
+
+  /// Leaves the first and last of one pass's lines, `most` in all. Returns what is not shown, such as "5 lines", or "".
+  std::string keep_ends(std::vector<Line>& pass, std::size_t most, std::string_view noun) const;
 
   const Derivation& derivation() const { return derivation_; }
   const Node& node(std::size_t value) const { return derivation_.values()[value].node(); }

@@ -1,8 +1,10 @@
 // Scores are held transposed, [keys, queries]: each lane follows one query, and a softmax needs no sum across lanes.
 #include "kernels/attention.hpp"
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include "kernels/memory_pool.hpp"
+#include "kernels/reduce.hpp"
 #include "kernels/simd_target.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -86,16 +88,33 @@ struct Block {
   Block(const Head<T>& head, std::int64_t first)
       : queries(std::min(attention_block, head.queries - first)),
         keys(head.causal ? std::min(head.keys, first + queries) : head.keys),
-        weights(keys * attention_block) {
+        weights(keys * attention_block),
+        gains(head.dropout.p > 0 ? keys * attention_block : 0) {
     static constexpr PerTarget<void(T*, std::int64_t, std::int64_t, T, std::int64_t, bool)> targets =
         PULLBACK_PER_TARGET(weigh<T>);
     by_keys(head.k, head.q.from(first, 0), head.width, weights.data());
     for (std::int64_t key = 0; head.mask.data != nullptr && key < keys; ++key) {
       T* row = weights.data() + key * attention_block;
-      for (std::int64_t i = 0; i < queries; ++i) row[i] = row[i] * head.scale + *head.mask.from(first + i, key).data;
+      for (std::int64_t i = 0; i < queries; ++i) {
+        const T added = *head.mask.from(first + i, key).data;
+        row[i] = added == -std::numeric_limits<T>::infinity() ? added : row[i] * head.scale + added;
+      }
     }
     for_this_processor(targets)(weights.data(), keys, queries, head.mask.data != nullptr ? 1 : head.scale, first,
                                 head.causal);
+    const std::array<T, 2> factors{0, static_cast<T>(head.dropout.gain())};
+    for (std::int64_t i = 0; gains.data() != nullptr && i < queries; ++i) {
+      const std::int64_t row = head.first_weight + (first + i) * head.keys;
+      head.dropout.for_each(row, row + keys, [&](std::int64_t at, bool kept) {
+        gains[(at - row) * attention_block + i] = factors[kept ? 1 : 0];
+      });
+    }
+  }
+
+  void drop_from(const Scratch<T>& scores) const {
+    for (std::int64_t at = 0; gains.data() != nullptr && at < keys * attention_block; at += attention_block) {
+      for (std::int64_t i = at; i < at + queries; ++i) scores[i] *= gains[i];
+    }
   }
 
   /// The products of each row of `of_keys` with each of `of_queries`. The lanes past a short block are zeros.
@@ -108,54 +127,139 @@ struct Block {
 
   std::int64_t queries, keys;
   Scratch<T> weights;
+  Scratch<T> gains;  ///< Dropout's factor for each weight, if there is any.
 };
 
-/// Adds the product to c, unless it is the first to reach it.
-template <class T>
-void accumulate(Product<T> product, bool is_first) {
-  if (is_first) return multiply(product);
-  const Scratch<T> part(product.rows * product.columns);
-  T* const total = std::exchange(product.c, part.data());
-  multiply(product);
-  for (std::int64_t i = 0; i < product.rows * product.columns; ++i) total[i] += part[i];
+/// 0 · ∞ is NaN, so each element of a product that is not finite is summed again, without the terms that do not count.
+template <class T, class Counts>
+void mend(const Product<T>& p, Counts counts) {
+  if (p.rows == 0 || all_finite(p.c, (p.rows - 1) * p.c_stride + p.columns)) return;
+  for (std::int64_t row = 0; row < p.rows; ++row) {
+    for (std::int64_t column = 0; column < p.columns; ++column) {
+      T& element = p.c[row * p.c_stride + column];
+      if (std::isfinite(element)) continue;
+      double total = 0;
+      for (std::int64_t k = 0; k < p.depth; ++k) {
+        if (counts(row, k, column)) total += *p.a.from(row, k).data * *p.b.from(k, column).data;
+      }
+      element = static_cast<T>(total);
+    }
+  }
 }
+
+template <class T>
+class BackwardPass {
+ public:
+  BackwardPass(const Head<T>& head, const Matrix<T>& g, bool selective)
+      : head_(head), g_(g), selective_(selective), is_idle_(selective ? head.queries : 0) {
+    for (std::int64_t query = 0; selective && query < head.queries; ++query) {
+      std::int64_t output = 0;
+      while (output < head.outputs && is_selected(query, output)) ++output;
+      is_idle_[query] = output == head.outputs;
+    }
+  }
+
+  void add_block(std::int64_t first, const std::array<T*, 3>& gradients) const {
+    static constexpr PerTarget<void(const T*, T*, std::int64_t, std::int64_t, T)> targets =
+        PULLBACK_PER_TARGET(unweigh<T>);
+    const auto [of_q, of_k, of_v] = gradients;
+    const Block<T> block(head_, first);
+    const Scratch<T> slopes(block.keys * attention_block);
+    const Matrix<T> g = g_.from(first, 0);
+    block.by_keys(head_.v, g, head_.outputs, slopes.data());
+    if (selective_) {
+      mend<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), slopes.data(), attention_block},
+              [&](std::int64_t, std::int64_t output, std::int64_t i) { return !is_selected(first + i, output); });
+    }
+    block.drop_from(slopes);
+    for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, head_.scale);
+    block.drop_from(block.weights);
+    accumulate({block.queries, head_.width, block.keys, block.matrix(slopes).transposed(), head_.k,
+                of_q + first * head_.width, head_.width},
+               true, [&](std::int64_t i, std::int64_t key, std::int64_t) { return counts(first + i, key); });
+    accumulate(
+        {block.keys, head_.width, block.queries, block.matrix(slopes), head_.q.from(first, 0), of_k, head_.width},
+        first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t) { return counts(first + i, key); });
+    accumulate({block.keys, head_.outputs, block.queries, block.matrix(block.weights), g, of_v, head_.outputs},
+               first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t output) {
+                 return counts(first + i, key) && !is_selected(first + i, output);
+               });
+  }
+
+  void mark_selected(const std::array<T*, 3>& gradients) const {
+    const auto [of_q, of_k, of_v] = gradients;
+    const auto none_of = [](std::int64_t count, auto holds) {
+      std::int64_t i = 0;
+      while (i < count && !holds(i)) ++i;
+      return i == count;
+    };
+    for (std::int64_t query = 0; query < head_.queries; ++query) {
+      if (is_idle(query) || none_of(head_.keys, [&](std::int64_t key) { return counts(query, key); }))
+        std::fill_n(of_q + query * head_.width, head_.width, -T{0});
+    }
+    for (std::int64_t key = 0; key < head_.keys; ++key) {
+      const bool is_unseen = none_of(head_.queries, [&](std::int64_t i) { return counts(head_.queries - 1 - i, key); });
+      if (is_unseen) std::fill_n(of_k + key * head_.width, head_.width, -T{0});
+      for (std::int64_t output = 0; (is_unseen || selective_) && output < head_.outputs; ++output) {
+        T& element = of_v[key * head_.outputs + output];
+        const auto reaches = [&](std::int64_t query) { return counts(query, key) && !is_selected(query, output); };
+        if (is_unseen || (element == 0 && none_of(head_.queries, reaches))) element = -T{0};
+      }
+    }
+  }
+
+ private:
+  bool is_selected(std::int64_t query, std::int64_t output) const {
+    const T value = *g_.from(query, output).data;
+    return selective_ && value == 0 && std::signbit(value);
+  }
+  bool is_idle(std::int64_t query) const { return selective_ && is_idle_[query]; }
+  bool counts(std::int64_t query, std::int64_t key) const { return !is_idle(query) && !head_.hides(query, key); }
+
+  /// Adds the product to c, unless it is the first to reach it.
+  template <class Counts>
+  void accumulate(Product<T> product, bool is_first, Counts term_counts) const {
+    const Scratch<T> part(is_first ? 0 : product.rows * product.columns);
+    T* const total = is_first ? nullptr : std::exchange(product.c, part.data());
+    multiply(product);
+    if (selective_ || head_.hides_any()) mend(product, term_counts);
+    for (std::int64_t i = 0; !is_first && i < product.rows * product.columns; ++i) total[i] += part[i];
+  }
+
+  const Head<T>& head_;
+  Matrix<T> g_;
+  bool selective_;
+  Scratch<bool> is_idle_;  ///< For each query: whether its whole gradient is selected zeros.
+};
 
 }  // namespace
 
 template <class T>
 void attend(const Head<T>& head, std::int64_t first, T* result) {
   const Block<T> block(head, first);
-  multiply<T>({block.queries, head.outputs, block.keys, block.matrix(block.weights).transposed(), head.v,
-               result + first * head.outputs, head.outputs});
+  block.drop_from(block.weights);
+  const Product<T> mixed{block.queries, head.outputs,
+                         block.keys,    block.matrix(block.weights).transposed(),
+                         head.v,        result + first * head.outputs,
+                         head.outputs};
+  multiply(mixed);
+  if (head.hides_any())
+    mend(mixed, [&](std::int64_t i, std::int64_t key, std::int64_t) { return !head.hides(first + i, key); });
 }
 
 template <class T>
-void attend_backward(const Head<T>& head, const Matrix<T>& g, const std::array<T*, 3>& gradients) {
-  static constexpr PerTarget<void(const T*, T*, std::int64_t, std::int64_t, T)> targets =
-      PULLBACK_PER_TARGET(unweigh<T>);
-  const auto [of_q, of_k, of_v] = gradients;
-  std::fill_n(of_k, head.keys * head.width, T{});
-  std::fill_n(of_v, head.keys * head.outputs, T{});
-  for (std::int64_t first = 0; first < head.queries; first += attention_block) {
-    const Block<T> block(head, first);
-    const Scratch<T> slopes(block.keys * attention_block);
-    block.by_keys(head.v, g.from(first, 0), head.outputs, slopes.data());
-    for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, head.scale);
-    multiply<T>({block.queries, head.width, block.keys, block.matrix(slopes).transposed(), head.k,
-                 of_q + first * head.width, head.width});
-    accumulate<T>(
-        {block.keys, head.width, block.queries, block.matrix(slopes), head.q.from(first, 0), of_k, head.width},
-        first == 0);
-    accumulate<T>(
-        {block.keys, head.outputs, block.queries, block.matrix(block.weights), g.from(first, 0), of_v, head.outputs},
-        first == 0);
-  }
+void attend_backward(const Head<T>& head, const Matrix<T>& g, bool selective, const std::array<T*, 3>& gradients) {
+  std::fill_n(gradients[1], head.keys * head.width, T{});
+  std::fill_n(gradients[2], head.keys * head.outputs, T{});
+  const BackwardPass<T> pass(head, g, selective);
+  for (std::int64_t first = 0; first < head.queries; first += attention_block) pass.add_block(first, gradients);
+  if (selective || head.hides_any()) pass.mark_selected(gradients);
 }
 
 template void attend(const Head<float>&, std::int64_t, float*);
 template void attend(const Head<double>&, std::int64_t, double*);
-template void attend_backward(const Head<float>&, const Matrix<float>&, const std::array<float*, 3>&);
-template void attend_backward(const Head<double>&, const Matrix<double>&, const std::array<double*, 3>&);
+template void attend_backward(const Head<float>&, const Matrix<float>&, bool, const std::array<float*, 3>&);
+template void attend_backward(const Head<double>&, const Matrix<double>&, bool, const std::array<double*, 3>&);
 
 }  // namespace pullback::kernels
 #endif

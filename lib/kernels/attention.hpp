@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include "kernels/matmul.hpp"
+#include "kernels/philox.hpp"
 
 namespace pullback::kernels {
 
@@ -13,6 +15,14 @@ struct Head {
   Matrix<T> mask;  ///< [queries, keys], added to the scores. Its data may be null.
   T scale;
   bool causal;
+  DropoutMask dropout;
+  std::int64_t first_weight;  ///< The number, in the dropout's mask, of this head's first weight.
+
+  bool hides_any() const { return causal || mask.data != nullptr; }
+  bool hides(std::int64_t query, std::int64_t key) const {
+    return (causal && key > query) ||
+           (mask.data != nullptr && *mask.from(query, key).data == -std::numeric_limits<T>::infinity());
+  }
 };
 
 inline constexpr std::int64_t attention_block = 64;
@@ -21,8 +31,9 @@ inline constexpr std::int64_t attention_block = 64;
 template <class T>
 void attend(const Head<T>& head, std::int64_t first, T* result);
 
-/// Given the result's gradient `g`, writes those of q, k and v, each with no gaps.
+/// Given the result's gradient `g`, writes those of q, k and v, each with no gaps. If `g` is `selective`, its −0 are
+/// selected zeros. What nothing depends on gets those too.
 template <class T>
-void attend_backward(const Head<T>& head, const Matrix<T>& g, const std::array<T*, 3>& gradients);
+void attend_backward(const Head<T>& head, const Matrix<T>& g, bool selective, const std::array<T*, 3>& gradients);
 
 }  // namespace pullback::kernels

@@ -26,6 +26,7 @@ bool pool_quads([[maybe_unused]] const T* x, [[maybe_unused]] const T* g, [[mayb
   using D = hn::ScalableTag<T>;
   const D d;
   const auto is_odd = hn::Gt(hn::OddEven(hn::Set(d, 1), hn::Zero(d)), hn::Zero(d));
+  const auto lost = hn::Set(d, -T{0});  // A selected zero.
   const auto each_twice = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<D>{}, 0)));
   for (std::int64_t pair = 0; pair < pairs; ++pair) {
     for (std::int64_t column = 0; column < width; column += lanes_of<D>) {
@@ -50,8 +51,8 @@ bool pool_quads([[maybe_unused]] const T* x, [[maybe_unused]] const T* g, [[mayb
       const auto before_lower =
           hn::Or(hn::Or(wins(upper), left_or_right), hn::And(is_odd, wins(hn::Reverse2(d, lower))));
       const auto slope = hn::TableLookupLanes(half.load(g + pooled), each_twice);
-      lanes.store(hn::IfThenElseZero(hn::AndNot(hn::And(is_odd, left_or_right), wins(upper)), slope), results + top);
-      lanes.store(hn::IfThenElseZero(hn::AndNot(before_lower, wins(lower)), slope), results + top + width);
+      lanes.store(hn::IfThenElse(hn::AndNot(hn::And(is_odd, left_or_right), wins(upper)), slope, lost), results + top);
+      lanes.store(hn::IfThenElse(hn::AndNot(before_lower, wins(lower)), slope, lost), results + top + width);
     }
   }
   return true;
@@ -94,13 +95,14 @@ void pool(Pooling kind, const Windows& windows, std::int64_t planes, const T* va
                                   windows.across.input, results)) {
     return;
   }
-  if (kind == Pooling::place || kind == Pooling::spread_mean) std::fill_n(results, planes * windows.input_size(), T{});
+  if (kind == Pooling::place || kind == Pooling::spread_mean)
+    std::fill_n(results, planes * windows.input_size(), -T{0});
   const auto area = static_cast<T>(windows.kernel_size());
   for (std::int64_t plane = 0, window = 0; plane < planes * windows.input_size(); plane += windows.input_size()) {
     for (std::int64_t y = 0; y < windows.down.output; ++y) {
       for (std::int64_t x = 0; x < windows.across.output; ++x, ++window) {
         if (kind == Pooling::mean) {
-          double total = 0;
+          double total = -0.0;
           for_each_in_window(windows, y, x, [&](std::int64_t i) { total += values[plane + i]; });
           results[window] = static_cast<T>(total / area);
         } else if (kind == Pooling::spread_mean) {

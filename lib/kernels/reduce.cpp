@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 
 #include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
@@ -52,21 +53,31 @@ void fold_chunk(kernels::Fold kind, const T* values, std::int64_t length, std::i
   }
 }
 
-template <class T>
+template <class T, bool and_no_plain_zero>
 bool finite_run(const T* values, std::int64_t count) {
   using D = hn::ScalableTag<T>;
-  // x − x has no bits set unless x is infinite or NaN.
-  auto faults = hn::Zero(D{});
+  const hn::RebindToUnsigned<D> bits;
+  // In integers, which raise no floating-point exception. Adding 1 to a full exponent carries into the sign.
+  const auto exponent = hn::BitCast(bits, hn::Set(D{}, std::numeric_limits<T>::infinity()));
+  const auto one = hn::BitCast(bits, hn::Set(D{}, std::numeric_limits<T>::min()));
+  const auto fault_in = [&](auto x) {
+    const auto carried = hn::Add(hn::And(hn::BitCast(bits, x), exponent), one);
+    if constexpr (!and_no_plain_zero) return carried;
+    return hn::Or(carried, hn::VecFromMask(bits, hn::Eq(hn::BitCast(bits, x), hn::Zero(bits))));
+  };
+  auto faults = hn::Zero(bits);
   std::int64_t i = 0;
-  for (; i + lanes_of<D> <= count; i += lanes_of<D>) {
-    const auto x = hn::LoadU(D{}, values + i);
-    faults = hn::Or(faults, hn::Sub(x, x));
-  }
+  for (; i + lanes_of<D> <= count; i += lanes_of<D>) faults = hn::Or(faults, fault_in(hn::LoadU(D{}, values + i)));
   if (i < count) {
-    const auto x = FirstLanes<D>(count - i).load(values + i);
-    faults = hn::Or(faults, hn::Sub(x, x));
+    const FirstLanes<D> rest(count - i);
+    faults = hn::Or(faults, fault_in(rest.select(rest.load(values + i), hn::Set(D{}, 1))));
   }
-  return hn::AllFalse(D{}, hn::IsNaN(faults));
+  return hn::AllFalse(bits, hn::TestBit(faults, hn::BitCast(bits, hn::Set(D{}, -T{0}))));
+}
+
+template <class T>
+bool check_run(const T* values, std::int64_t count, bool and_no_plain_zero) {
+  return and_no_plain_zero ? finite_run<T, true>(values, count) : finite_run<T, false>(values, count);
 }
 
 }  // namespace
@@ -81,10 +92,13 @@ void fold(Fold kind, const T* values, Folding shape, T* results) {
   static constexpr PerTarget<void(Fold, const T*, std::int64_t, std::int64_t, T*)> targets =
       PULLBACK_PER_TARGET(fold_chunk<T>);
   const auto& fold_chunk = for_this_processor(targets);
-  if (shape.length == 0) values = results;  // Nothing is read, but a null pointer may not even be offset.
+  if (shape.length == 0) {
+    std::fill_n(results, shape.outer * shape.inner, kind == Fold::sum ? T{0} : -std::numeric_limits<T>::infinity());
+    return;
+  }
   // Wide rows take short chunks, so that a chunk stays in the first cache while its columns are walked.
   const std::int64_t chunk = shape.inner == 1 ? block_elements : shape.inner <= 32 ? 256 : 16;
-  const std::int64_t chunks = std::max<std::int64_t>(1, divide_up(shape.length, chunk));
+  const std::int64_t chunks = divide_up(shape.length, chunk);
   if (shape.outer == 1 && chunks == 1) return fold_chunk(kind, values, shape.length, shape.inner, results);
 
   const Scratch<T> partials(chunks == 1 ? 0 : shape.outer * chunks * shape.inner);
@@ -102,19 +116,20 @@ void fold(Fold kind, const T* values, Folding shape, T* results) {
 }
 
 template <class T>
-bool all_finite(const T* values, std::int64_t count) {
-  static constexpr PerTarget<bool(const T*, std::int64_t)> targets = PULLBACK_PER_TARGET(finite_run<T>);
+bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero) {
+  static constexpr PerTarget<bool(const T*, std::int64_t, bool)> targets = PULLBACK_PER_TARGET(check_run<T>);
   std::atomic<bool> finite{true};
   parallel_for(count, 0.1 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t end) {
-    if (!for_this_processor(targets)(values + begin, end - begin)) finite.store(false, std::memory_order_relaxed);
+    if (!for_this_processor(targets)(values + begin, end - begin, and_no_plain_zero))
+      finite.store(false, std::memory_order_relaxed);
   });
   return finite.load(std::memory_order_relaxed);
 }
 
 template void fold(Fold, const float*, Folding, float*);
 template void fold(Fold, const double*, Folding, double*);
-template bool all_finite(const float*, std::int64_t);
-template bool all_finite(const double*, std::int64_t);
+template bool all_finite(const float*, std::int64_t, bool);
+template bool all_finite(const double*, std::int64_t, bool);
 
 }  // namespace pullback::kernels
 #endif

@@ -19,8 +19,9 @@ struct Folding {
 template <class T>
 void fold(Fold kind, const T* values, Folding shape, T* results);
 
+/// With `and_no_plain_zero`, +0 counts against it too.
 template <class T>
-bool all_finite(const T* values, std::int64_t count);
+bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero = false);
 
 enum class Normalise { softmax, log_softmax, logsumexp };
 

@@ -99,7 +99,7 @@ HWY_INLINE hn::TFromD<D> fold_lanes(D /*tag*/, hn::Vec<D> value, [[maybe_unused]
 }
 
 struct Plus {
-  static constexpr double identity = 0;
+  static constexpr double identity = -0.0;  // So that a sum of selected zeros is one.
   template <class V>
   HWY_INLINE V operator()(V a, V b) const {
     return hn::Add(a, b);

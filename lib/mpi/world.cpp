@@ -1,12 +1,15 @@
 #include <mpi.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <pullback/error.hpp>
 #include <pullback/mpi.hpp>
 #include <pullback/runtime.hpp>
-#include <thread>
+
+#include "kernels/processors.hpp"
 
 namespace pullback::mpi {
 namespace {
@@ -19,13 +22,18 @@ void in_pieces(std::span<T> values, Send send) {
     send(values.data() + begin, static_cast<int>(std::min(longest, values.size() - begin)));
 }
 
-int ranks_on_this_machine(MPI_Comm world) {
+/// The processors that any rank on this machine may use, and their quota, divided among those ranks.
+int share_of_processors(MPI_Comm world) {
   MPI_Comm local = MPI_COMM_NULL;
   MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local);
-  int count = 1;
-  MPI_Comm_size(local, &count);
+  int ranks = 1;
+  MPI_Comm_size(local, &ranks);
+  std::array<cpu_set_t, 8> allowed{};  // 8,192 processors.
+  sched_getaffinity(0, sizeof(allowed), allowed.data());
+  MPI_Allreduce(MPI_IN_PLACE, allowed.data(), sizeof(allowed), MPI_BYTE, MPI_BOR, local);
   MPI_Comm_free(&local);
-  return count;
+  const int processors = CPU_COUNT_S(sizeof(allowed), allowed.data());
+  return std::min(processors, kernels::cpu_quota().value_or(processors)) / ranks;
 }
 
 }  // namespace
@@ -44,7 +52,7 @@ World::World() {
   communicator_ = MPI_Comm_c2f(own);
   MPI_Comm_rank(own, &rank_);
   MPI_Comm_size(own, &size_);
-  const int share = static_cast<int>(std::thread::hardware_concurrency()) / ranks_on_this_machine(own);
+  const int share = share_of_processors(own);
   if (std::getenv("PULLBACK_THREADS") == nullptr) set_threads(std::clamp(share, 1, threads()));
 }
 

@@ -7,6 +7,7 @@
 #include "core/node.hpp"
 #include "core/settings.hpp"
 #include "nn/weights.hpp"
+#include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {
@@ -28,6 +29,27 @@ Tensor Linear::forward(const Tensor& x) const {
   }
   const Tensor product = matmul(x, transpose(weights));
   return bias.defined() ? product + bias : product;
+}
+
+Sequential::Sequential(const std::vector<Activation>& stages) {
+  for (const Activation& stage : stages) append(stage);
+}
+
+void Sequential::append(const Activation& stage) {
+  if (!stage) fail("Sequential", "stage ", stages_.size(), " holds no function");
+  stages_.push_back(add_module(std::to_string(stages_.size()), Activation(stage)));
+}
+
+std::size_t Sequential::checked(Index position) const {
+  const std::int64_t count = std::ssize(stages_);
+  if (position < -count || position >= count) fail("Sequential", "there is no stage ", position, " among ", count);
+  return static_cast<std::size_t>(position < 0 ? position + count : position.value);
+}
+
+Tensor Sequential::forward(const Tensor& x) const {
+  Tensor value = stages_.empty() ? unchanged(x) : x;
+  for (const Activation& stage : stages_) value = stage(value);
+  return value;
 }
 
 Mlp::Mlp(Index inputs, const std::vector<std::int64_t>& widths, Rng& rng, const MlpOptions& options) {

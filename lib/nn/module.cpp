@@ -1,12 +1,11 @@
+// How a module is put together, copied and listed.
 #include <algorithm>
-#include <pullback/nn.hpp>
 #include <unordered_set>
 
+#include "core/cell.hpp"
 #include "core/failure.hpp"
-#include "core/leaf.hpp"
-#include "core/named_tensors.hpp"
-#include "core/op.hpp"
-#include "core/sample_task.hpp"
+#include "core/type_name.hpp"
+#include "nn/module_tree.hpp"
 
 namespace pullback::nn {
 
@@ -14,121 +13,154 @@ using namespace detail;
 
 namespace {
 
-void check_known(const void* state, std::string_view kind) {
-  if (modes.known_state == nullptr || std::ranges::count(*modes.known_state, state) > 0) return;
-  fail("fit", "the loss uses a module's ", kind,
-       ", which a checkpoint, .keep_best or a team must cover. Pass the whole module as .model");
+template <class Handle>
+Module::Named<Handle> named(const Module& module, EntryKind wanted) {
+  Module::Named<Handle> found;
+  ModuleTree::of(module).walk([&](const std::string& name, EntryKind kind, const std::shared_ptr<Part>& part) {
+    if (kind == wanted) found.emplace_back(name, Access::handle<Handle>(part));
+  });
+  return found;
+}
+
+template <class Handle>
+const Module::Named<Handle>& listed(const Module& module, EntryKind kind) {
+  Module::Named<Handle> now = named<Handle>(module, kind);
+  const auto same = [](const auto& a, const auto& b) {
+    return a.first == b.first && Access::member(a.second).part() == Access::member(b.second).part();
+  };
+  static constinit std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  auto& list = std::get<Module::Named<Handle>>(ModuleTree::of(module).lists);
+  if (!std::ranges::equal(list, now, same)) list.swap(now);
+  return list;
+}
+
+/// Errors and equations then tell one layer's "weight" from another's.
+void prefix_names(const Module& child, const std::string& name) {
+  for (const auto& [inner_name, parameter] : named<Parameter>(child, EntryKind::parameter)) {
+    std::string& shown = node_of(Access::value(parameter)).label->name;
+    if (shown == inner_name) shown = sentence(name, ".", inner_name);
+  }
 }
 
 }  // namespace
 
+Module::Module() : member_(std::make_shared<ModuleTree>()) {
+  ModuleTree::of(*this).mode = Member(std::make_shared<ModuleTree::Mode>());
+}
+
+Module::Module(const Module& other) : member_(other.member_, ModuleTree::of(other).duplicate()) {}
+
+Module& Module::operator=(const Module& other) {
+  if (&other == this) return *this;
+  member_.follow(other.member_, false);
+  ModuleTree::of(*this).inherit(ModuleTree::of(other));
+  return *this;
+}
+
+Module& Module::operator=(Module&& other) noexcept {
+  if (&other == this) return *this;
+  member_.follow(other.member_, true);
+  ModuleTree::of(*this).inherit(ModuleTree::of(other));
+  return *this;
+}
+
+const Module::Named<Parameter>& Module::named_parameters() const {
+  return listed<Parameter>(*this, EntryKind::parameter);
+}
+const Module::Named<Buffer>& Module::named_buffers() const { return listed<Buffer>(*this, EntryKind::buffer); }
+const Module::Named<Generator>& Module::named_generators() const {
+  return listed<Generator>(*this, EntryKind::generator);
+}
+
 Parameters Module::parameters() const {
   Parameters distinct;
   std::unordered_set<std::uint64_t> seen;
-  for (const auto& [name, parameter] : parameters_) {
-    if (seen.insert(node_of(Access::value(parameter)).identity()).second) distinct.push_back(parameter);
+  for (const auto& [name, parameter] : named<Parameter>(*this, EntryKind::parameter)) {
+    if (seen.insert(identity_of(parameter)).second) distinct.push_back(parameter);
   }
   return distinct;
 }
 
 void Module::freeze() const {
-  for (const auto& [name, parameter] : parameters_) parameter.freeze();
+  for (const Parameter& parameter : parameters()) parameter.freeze();
 }
 
 void Module::unfreeze() const {
-  for (const auto& [name, parameter] : parameters_) parameter.unfreeze();
-}
-
-Parameter Module::add_parameter(const std::string& name, const Tensor& value) {
-  return add_parameter(name, parameter(value, name));
-}
-
-void Module::check_unused(const std::string& name) const {
-  const auto has_name = [&](const auto& entry) { return entry.first == name; };
-  if (std::ranges::any_of(parameters_, has_name) || std::ranges::any_of(buffers_, has_name) ||
-      std::ranges::any_of(generators_, has_name)) {
-    fail("module", "two of its parts are named \"", name, "\"");
-  }
-}
-
-Parameter Module::add_parameter(const std::string& name, const Parameter& parameter) {
-  check_unused(name);
-  return parameters_.emplace_back(name, parameter).second;
-}
-
-nn::Buffer Module::add_buffer(const std::string& name, const Tensor& value) {
-  check_unused(name);
-  return buffers_.emplace_back(name, value).second;
-}
-
-Generator Module::add_generator(const std::string& name, Rng& seed) {
-  check_unused(name);
-  return generators_.emplace_back(name, seed).second;
-}
-
-void Module::adopt(const std::string& name, const Module& child) {
-  const auto list = [&](auto& own, const auto& inherited) {
-    for (const auto& [inner_name, part] : inherited) {
-      check_unused(sentence(name, ".", inner_name));
-      own.emplace_back(sentence(name, ".", inner_name), part);
-    }
-  };
-  list(parameters_, child.parameters_);
-  list(buffers_, child.buffers_);
-  list(generators_, child.generators_);
-  modes_.insert(modes_.end(), child.modes_.begin(), child.modes_.end());
-  // Errors and equations then tell one layer's "weight" from another's.
-  for (const auto& [inner_name, parameter] : child.parameters_) {
-    if (parameter.name() == inner_name) rename(parameter, sentence(name, ".", inner_name));
-  }
+  for (const Parameter& parameter : parameters()) parameter.unfreeze();
 }
 
 void Module::train(bool training) const {
-  for (const auto& mode : modes_) *mode = training;
+  for (const auto& [name, mode] : ModuleTree::of(*this).named_modes()) *mode = training;
 }
 
-bool Module::training() const { return *modes_.front() && !modes.evaluating; }
+bool Module::training() const { return ModuleTree::of(*this).is_training() && !modes.evaluating; }
 
-State Module::state() const {
-  State state;
-  for (const auto& [name, parameter] : parameters_) state[name] = parameter.value().detach();
-  for (const auto& [name, buffer] : buffers_) state[name] = buffer;
-  return state;
+void Module::enter(const std::string& name, EntryKind kind, const Member& member, const Member* given) {
+  ModuleTree& tree = ModuleTree::of(*this);
+  if (!tree.names.insert(name).second) fail("module", "two of its parts are named \"", name, "\"");
+  tree.entries.push_back({name, kind, Place::of(&tree, member, given)});
 }
 
-void Module::load_state(const State& state) const {
-  const State own = this->state();
-  State given = state;
-  for (auto& [name, value] : given) {
-    const auto match = own.find(name);
-    if (match != own.end() && is_float(value.dtype()) && is_float(match->second.dtype()))
-      value = value.to(match->second.dtype());
+void Module::remove(const std::string& name) {
+  ModuleTree& tree = ModuleTree::of(*this);
+  if (tree.names.erase(name) == 0) fail("module", "none of its parts is named \"", name, "\"");
+  std::erase_if(tree.entries, [&](const ModuleTree::Entry& entry) { return entry.name == name; });
+}
+
+Added<Parameter> Module::add_parameter(const std::string& name, const Tensor& value) {
+  return add_parameter(name, parameter(value, name));
+}
+
+Added<Parameter> Module::add_parameter(const std::string& name, const Parameter& parameter) {
+  Added<Parameter> own(parameter);
+  enter(name, EntryKind::parameter, Access::member<Parameter>(own), &Access::member(parameter));
+  if (own.defined()) cell_of(parameter).is_in_module = true;
+  return own;
+}
+
+Added<Buffer> Module::add_buffer(const std::string& name, const Tensor& value) {
+  Added<Buffer> own{Buffer(value)};
+  enter(name, EntryKind::buffer, Access::member<Buffer>(own), nullptr);
+  return own;
+}
+
+Generator Module::add_generator(const std::string& name, Rng& seed) {
+  Generator own(seed);
+  enter(name, EntryKind::generator, Access::member(own), nullptr);
+  return own;
+}
+
+void Module::adopt(const std::string& name, const Module& child, const Module* given) {
+  enter(name, EntryKind::module, child.member_, given != nullptr ? &given->member_ : nullptr);
+  prefix_names(child, name);
+}
+
+void Module::adopt(const std::string& name, const Activation& child, const Activation* given) {
+  const Member& member = Access::member(child);
+  enter(name, EntryKind::activation, member, given != nullptr ? &Access::member(*given) : nullptr);
+  if (const Module* layer = child ? static_cast<AnyFunction&>(*member.part()).module() : nullptr)
+    prefix_names(*layer, name);
+}
+
+void Module::check_is(const std::type_info& kind) const {
+  if (kind != typeid(*this)) {
+    fail("clone", "the module is a ", type_name(typeid(*this)), ", but would be copied as a ", type_name(kind),
+         ". Call nn::clone on an object of its own class");
   }
-  check_same_entries(own, given, "load_state");
-  for (const auto& [name, parameter] : parameters_) parameter.assign(given.at(name));
-  for (const auto& [name, buffer] : buffers_) buffer.assign(given.at(name));
 }
 
-void nn::Buffer::assign(const Tensor& value) const {
-  const Node& old = node_of(*value_, "assign");
-  const Node& fresh = node_of(value, "assign");
-  if (fresh.shape != old.shape || fresh.dtype != old.dtype) {
-    fail("assign", "a buffer's shape and dtype must stay the same: ", old.dtype, " ", old, " was given ", fresh.dtype,
-         " ", fresh);
-  }
-  check_known(address(), "buffer");
-  *value_ = value.detach();
+void Module::check_shares_nothing_with(const Module& original) const {
+  std::unordered_set<const Part*> theirs;
+  ModuleTree::of(original).walk([&](const std::string&, EntryKind, const auto& part) { theirs.insert(part.get()); });
+  ModuleTree::of(*this).walk([&](const std::string& name, EntryKind, const auto& part) {
+    if (theirs.contains(part.get()))
+      fail("clone", "copying the module does not copy \"", name,
+           "\". Hold it in a member by value, not through a pointer or a reference");
+  });
 }
 
-Rng Generator::next() const {
-  check_known(rng_.get(), "random generator");
-  return (modes.sample != nullptr ? modes.sample->split_from(rng_) : Rng((*rng_)())).split(modes.rank);
-}
-
-Tensor Sequential::forward(const Tensor& x) const {
-  Tensor value = x;
-  for (const Activation& stage : stages_) value = stage(value);
-  return value;
-}
+void Activation::refuse_empty() { fail("Activation", "it holds no function"); }
+void Activation::refuse_kind(const std::type_info& kind) { fail("Activation", "it does not hold a ", type_name(kind)); }
 
 }  // namespace pullback::nn

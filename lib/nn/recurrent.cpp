@@ -20,14 +20,15 @@ std::vector<Tensor> unstack(const Tensor& x, std::size_t axis) {
 
 Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options)
     : cell_(cell), options_(options), dropout_(add_module("dropout", Dropout(options.dropout, rng))) {
+  if (cell == Cell::plain) activation_ = add_module("activation", std::exchange(options_.activation, {}));
   check_positive("recurrent", "inputs", inputs);
   check_positive("recurrent", "width", width);
   check_positive("recurrent", "layers", options.layers);
   const std::int64_t rows = static_cast<std::int64_t>(cell) * width, directions = options.bidirectional ? 2 : 1;
   for (std::int64_t n = 0; n < options.layers * directions; ++n) {
     const auto add = [&](const char* name, const Shape& shape) {
-      return add_parameter(sentence(name, "_l", n / directions, n % directions == 1 ? "_reverse" : ""),
-                           default_weights(shape, width, rng, options.dtype));
+      return Parameter(add_parameter(sentence(name, "_l", n / directions, n % directions == 1 ? "_reverse" : ""),
+                                     default_weights(shape, width, rng, options.dtype)));
     };
     weights_.push_back({add("weight_ih", {rows, n < directions ? inputs.value : directions * width}),
                         add("weight_hh", {rows, width}), options.bias ? add("bias_ih", {rows}) : Parameter(),
@@ -51,7 +52,7 @@ std::vector<Tensor> Recurrent::unroll(const Weights& weights, const std::vector<
     Tensor carried = matmul(hidden, from_hidden);
     if (options_.bias && apart) carried += weights.hidden_bias;
     if (cell_ == Cell::plain) {
-      hidden = options_.activation(incoming + carried);
+      hidden = activation_(incoming + carried);
     } else if (cell_ == Cell::lstm) {
       const std::vector<Tensor> gates = split(incoming + carried, 4, 1);
       cell = sigmoid(gates[1]) * cell + sigmoid(gates[0]) * tanh(gates[2]);
@@ -79,11 +80,11 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   const Shape shape{weights_.size(), node.extent(1 - time), weights_[0].hidden.shape()[1]};
   const auto starting = [&](const Tensor& given) {
     if (given.defined() && given.shape() != shape) fail(name, "a state must be ", shape, ", but is ", node_of(given));
-    return unstack(given.defined() ? given : zeros(shape, options_.dtype), 0);
+    return unstack(given.defined() ? given : zeros(shape, weights_[0].hidden.dtype()), 0);
   };
   std::vector<Tensor> hiddens = starting(hidden), cells = starting(cell), sequence = unstack(x, time);
   for (std::size_t n = 0; n < weights_.size(); ++n) {
-    for (Tensor& value : sequence) value = n == 0 ? value : dropout_(value);
+    for (Tensor& value : sequence) value = n > 0 && dropout_.is_active() ? dropout_(value) : value;
     std::vector<Tensor> outputs = unroll(weights_[n], sequence, false, hiddens[n], cells[n]);
     if (options_.bidirectional) {
       ++n;

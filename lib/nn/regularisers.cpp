@@ -1,7 +1,11 @@
 // Normalisation and dropout as layers.
 #include "core/op.hpp"
 #include "core/settings.hpp"
+#include "core/team_share.hpp"
+#include "nn/team_sum.hpp"
 #include "nn/weights.hpp"
+#include "ops/normalisation.hpp"
+#include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {
@@ -45,22 +49,26 @@ Tensor BatchNorm::forward(const Tensor& x) const {
   if (!training()) return batch_norm(x, running_mean, running_var, if_present(weight), if_present(bias), options_.eps);
   if (modes.sample != nullptr)
     fail("BatchNorm", "in training it needs a whole batch, not one graph for each sample. Use LayerNorm, or eval()");
-  Tensor y = batch_norm(x, {}, {}, if_present(weight), if_present(bias), options_.eps);
-  if (modes.checking) return y;
-
+  BatchTotal total{node.size / channels};
+  if (modes.share != nullptr)
+    total = {std::llround(team_sum(scalar(static_cast<double>(total.count))).item()), team_sum};
+  const Normalised batch = normalise_batch(x, total, if_present(weight), if_present(bias), options_.eps);
+  if (modes.checking) return batch.y;
   const NoGrad no_grad;
-  std::vector<std::size_t> others{0};
-  for (std::size_t axis = 2; axis < node.rank(); ++axis) others.push_back(axis);
-  const Tensor variance = var(x, others, false, Ddof(1)).to(options_.dtype);
+  const DType dtype = running_mean.value().dtype();
+  const auto count = static_cast<double>(total.count);
+  const Tensor variance = (batch.variance * (count / (count - 1))).to(dtype);
   const Tensor is_usable = sum(variance) < HUGE_VAL;
-  const auto blend = [&](const nn::Buffer& running, const Tensor& batch) {
-    running.assign(
-        where(is_usable, (1 - options_.momentum) * running.value() + options_.momentum * batch, running.value()));
+  const auto blend = [&](const Tensor& running, const Tensor& latest) {
+    return where(is_usable, (1 - options_.momentum) * running + options_.momentum * reshaped(latest, {channels}),
+                 running);
   };
-  blend(running_mean, mean(x, others).to(options_.dtype));
-  blend(running_var, variance);
+  // All three are made before any is assigned, in case memory runs out.
+  const Tensor next_mean = blend(running_mean, batch.mean.to(dtype)), next_var = blend(running_var, variance);
   num_batches_tracked.assign(num_batches_tracked.value() + is_usable);
-  return y;
+  running_mean.assign(next_mean);
+  running_var.assign(next_var);
+  return batch.y;
 }
 
 Dropout::Dropout(double p, Rng& rng) : p_(p) {
@@ -69,7 +77,7 @@ Dropout::Dropout(double p, Rng& rng) : p_(p) {
 }
 
 Tensor Dropout::forward(const Tensor& x) const {
-  if (!is_active()) return x;
+  if (!is_active()) return unchanged(x);
   Rng rng = generator_.next();
   return dropout(x, p_, rng);
 }

@@ -15,6 +15,19 @@ Index checked_width(Index width, Index heads) {
   return width;
 }
 
+void check_mask(const Tensor& mask, std::int64_t batch, std::int64_t heads) {
+  if (!mask.defined()) return;
+  if (mask.dtype() == boolean) {
+    fail("MultiheadAttention", "the boolean mask ", node_of(mask),
+         " could mean either sense. Pass it as .hidden if it is true where a key is "
+         "hidden, as in PyTorch's layers, as .visible for the opposite, or as .key_padding if it is [batch, keys]");
+  }
+  if (mask.rank() == 3 && mask.shape()[0] == batch && batch == heads && heads > 1) {
+    fail("MultiheadAttention", "the first axis of the mask ", node_of(mask),
+         " could be the batch or the heads. Reshape it to [batch, 1, queries, keys] or [1, heads, queries, keys]");
+  }
+}
+
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(Index width, Index heads, Rng& rng, const MultiheadOptions& options)
@@ -43,8 +56,10 @@ Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, co
     return batch_first_ ? permute(by_head, {0, 2, 1, 3}) : permute(by_head, {1, 2, 0, 3});
   };
   const Tensor q = heads_of(query, 0), k = heads_of(key, 1), v = heads_of(value, 2);
-  const Tensor mixed =
-      dropout_.is_active() ? matmul(dropout_(attention_weights(q, k, options)), v) : attention(q, k, v, options);
+  check_mask(options.mask, q.shape()[0], heads_);
+  std::optional<Rng> rng;
+  if (dropout_.is_active()) rng = dropout_.generator().next();
+  const Tensor mixed = attention_with_dropout(q, k, v, options, rng ? dropout_.p() : 0, rng ? &*rng : nullptr);
   return out_proj(reshape(batch_first_ ? permute(mixed, {0, 2, 1, 3}) : permute(mixed, {2, 0, 1, 3}), query.shape()));
 }
 
@@ -57,11 +72,15 @@ TransformerBlock::TransformerBlock(Index width, Index heads, Rng& rng, const Tra
       norm1(add_module("norm1", LayerNorm(width, {.eps = options.eps, .dtype = options.dtype}))),
       norm2(add_module("norm2", LayerNorm(width, {.eps = options.eps, .dtype = options.dtype}))),
       options_(options),
-      dropout_(add_module("dropout", Dropout(options.dropout, rng))) {}
+      dropout_(add_module("dropout", Dropout(options.dropout, rng))) {
+  activation_ = add_module("activation", std::exchange(options_.activation, {}));
+}
 
-Tensor TransformerBlock::operator()(const Tensor& x, const Tensor& mask) const {
-  const auto attend = [&](const Tensor& h) { return dropout_(self_attn(h, h, h, {options_.causal, mask})); };
-  const auto feed = [&](const Tensor& h) { return dropout_(linear2(dropout_(options_.activation(linear1(h))))); };
+Tensor TransformerBlock::operator()(const Tensor& x, AttentionOptions options) const {
+  options.causal = options.causal || options_.causal;
+  const auto drop = [&](const Tensor& h) { return dropout_.is_active() ? dropout_(h) : h; };
+  const auto attend = [&](const Tensor& h) { return drop(self_attn(h, h, h, options)); };
+  const auto feed = [&](const Tensor& h) { return drop(linear2(drop(activation_(linear1(h))))); };
   const Tensor h = options_.norm_first ? x + attend(norm1(x)) : norm1(x + attend(x));
   return options_.norm_first ? h + feed(norm2(h)) : norm2(h + feed(h));
 }

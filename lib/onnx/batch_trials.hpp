@@ -12,6 +12,9 @@ namespace pullback::detail {
 // Primes that a model's own sizes are unlikely to equal.
 inline constexpr std::array<std::int64_t, 3> trial_batches{101, 103, 109};
 
+// Small, round and large sizes, at which a function that rounds, pads or caps its batch does something else.
+inline constexpr std::array<std::int64_t, 8> checked_batches{1, 2, 3, 16, 50, 128, 1000, 4099};
+
 template <class... Parts>
 [[noreturn]] void refuse_batch(const FileContext& file, const Parts&... parts) {
   file.refuse(parts..., ", so the batch size cannot vary. Pass {.fixed_batch = true}");
@@ -33,22 +36,41 @@ inline void check_same_work(const FileContext& file, const std::array<const Trac
     std::vector<const Node*> nodes;
     for (const Trace::Value& value : each.values) {
       const Node& node = value.node();
-      if (node.literal ||
-          (!value.inputs.empty() && node.op->view == nullptr && node.op->notation.form != Form::identity))
-        nodes.push_back(&node);
+      const bool is_op = !value.inputs.empty();
+      const bool may_be_skipped =
+          is_op && (node.op->notation.form == Form::identity || node.op->notation.form == Form::broadcast ||
+                    (node.op->view != nullptr && node.op->notation.form == Form::linear));
+      if (node.literal || (is_op && !may_be_skipped)) nodes.push_back(&node);
     }
     return nodes;
   };
   const std::vector<const Node*> found = work_in(trace), first = work_in(*trials[0]), second = work_in(*trials[1]);
-  if (!std::ranges::equal(found, first, {}, &Node::op, &Node::op))
+  if (!std::ranges::equal(found, first, {}, &Node::op, &Node::op) || trace.outputs.size() != trials[0]->outputs.size())
     refuse_batch(file, "the function applies other ops at a batch size of ", batch);
-  const double along =
-      static_cast<double>(batch - trial_batches[0]) / static_cast<double>(trial_batches[1] - trial_batches[0]);
+  const auto in_line = [&](double a, double b) {
+    return a == b ? a
+                  : a + (b - a) * static_cast<double>(batch - trial_batches[0]) /
+                            static_cast<double>(trial_batches[1] - trial_batches[0]);
+  };
+  const auto check_shape = [&](const Node& node, const Node& a, const Node& b) {
+    for (std::size_t axis = 0; axis < std::max(node.rank(), a.rank()); ++axis) {
+      if (node.rank() != a.rank() ||
+          static_cast<double>(node.extent(axis)) !=
+              in_line(static_cast<double>(a.extent(axis)), static_cast<double>(b.extent(axis))))
+        refuse_batch(file, "the shape ", node.shape, " at a batch size of ", batch,
+                     " is not in line with those at others");
+    }
+  };
   for (std::size_t i = 0; i < found.size(); ++i) {
+    check_shape(*found[i], *first[i], *second[i]);
     if (!found[i]->literal) continue;
-    const double a = literal_value(*first[i]), b = literal_value(*second[i]), number = literal_value(*found[i]);
-    if (number != (a == b ? a : a + (b - a) * along) && !std::isnan(a))
+    const double a = literal_value(*first[i]), number = literal_value(*found[i]);
+    if (number != in_line(a, literal_value(*second[i])) && !std::isnan(a))
       refuse_batch(file, "the number ", number, " follows the batch");
+  }
+  for (std::size_t i = 0; i < trace.outputs.size(); ++i) {
+    const auto output = [&](const Trace& each) -> const Node& { return each.values[each.outputs[i]].node(); };
+    check_shape(output(trace), output(*trials[0]), output(*trials[1]));
   }
 }
 

@@ -12,8 +12,9 @@
 #include <set>
 
 #include "core/escape.hpp"
-#include "io/decode.hpp"
+
 #include "onnx/batch_trials.hpp"
+#include "onnx/model_file.hpp"
 #include "onnx/trace.hpp"
 
 namespace pullback {
@@ -37,13 +38,30 @@ class Exporter final : public OnnxWriter {
   Exporter(const FileContext& file, const Trace::Function& function, const std::vector<Tensor>& examples,
            const onnx::Options& options)
       : file_(file), options_(options), input_count_(examples.size()) {
+    const Tensor* batched = nullptr;
+    std::int64_t own = 0, row_elements = 0;
+    for (const Tensor& example : examples) {
+      if (options.fixed_batch || example.rank() == 0) continue;
+      if (options.batch_axis < 0 || options.batch_axis >= example.rank())
+        file.refuse("there is no batch axis ", options.batch_axis, " in ", node_of(example));
+      if (batched != nullptr && example.shape()[options.batch_axis] != own)
+        refuse_batch(file, "the examples ", node_of(*batched), " and ", node_of(example),
+                     " differ along the batch axis");
+      batched = &example;
+      batched_input_ = static_cast<std::size_t>(batched - examples.data());
+      own = example.shape()[options.batch_axis];
+      row_elements += example.size() / std::max<std::int64_t>(own, 1);
+    }
     for (std::size_t t = 0; t < (options.fixed_batch ? 1 : trial_batches.size()); ++t) {
       traces_.emplace_back(function, shapes_for(examples, trial_batches[t]));
       check_same_ops(file, traces_.front(), traces_.back());
     }
-    if (options.fixed_batch || examples.empty() || examples[batched_input_].rank() == 0) return;
-    for (const std::int64_t batch :
-         std::set<std::int64_t>{1, 2, examples[batched_input_].shape()[options.batch_axis]}) {
+    if (batched == nullptr) return;
+    std::set<std::int64_t> batches(checked_batches.begin(), checked_batches.end());
+    // Constants of the batch's size are really made.
+    std::erase_if(batches, [&](std::int64_t batch) { return batch > 128 && batch * row_elements > 1 << 24; });
+    batches.insert(own);
+    for (const std::int64_t batch : batches) {
       std::optional<Trace> trace;
       try {
         trace.emplace(function, shapes_for(examples, batch));
@@ -54,7 +72,7 @@ class Exporter final : public OnnxWriter {
     }
   }
 
-  std::string bytes() {
+  void write() {
     const Trace& trace = traces_.front();
     const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
     const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
@@ -73,8 +91,7 @@ class Exporter final : public OnnxWriter {
     model_.set_producer_name("pullback");
     model_.set_ir_version(8);
     model_.add_opset_import()->set_version(17);
-    if (model_.ByteSizeLong() > INT32_MAX) file_.refuse("the model is larger than ONNX's limit of 2 GiB");
-    return model_.SerializeAsString();
+    write_model(file_, std::move(model_), constants_);
   }
 
   const Node& node() const override { return traces_.front().values[current_].node(); }
@@ -116,15 +133,11 @@ class Exporter final : public OnnxWriter {
  private:
   ::onnx::GraphProto& graph() { return *model_.mutable_graph(); }
 
-  std::vector<std::pair<Shape, DType>> shapes_for(const std::vector<Tensor>& examples, std::int64_t batch) {
+  std::vector<std::pair<Shape, DType>> shapes_for(const std::vector<Tensor>& examples, std::int64_t batch) const {
     std::vector<std::pair<Shape, DType>> shapes;
     for (const Tensor& example : examples) {
       Shape& shape = shapes.emplace_back(example.shape(), example.dtype()).first;
-      if (options_.fixed_batch || shape.empty()) continue;
-      if (options_.batch_axis < 0 || options_.batch_axis >= example.rank())
-        file_.refuse("there is no batch axis ", options_.batch_axis, " in ", node_of(example));
-      shape.set(options_.batch_axis, batch);
-      batched_input_ = shapes.size() - 1;
+      if (!options_.fixed_batch && !shape.empty()) shape.set(options_.batch_axis, batch);
     }
     return shapes;
   }
@@ -172,7 +185,11 @@ class Exporter final : public OnnxWriter {
     if (value.expanded) return x();
     const Op& op = *node().op;
     if (!has_export(op)) file_.refuse("the op ", op.name, " cannot be exported");
-    return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_);
+    const auto written = [&] { return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_); };
+    if (!op.onnx.needs_numbers || node().inputs().back()->dtype != boolean) return written();
+    // The first of three is a condition.
+    for (std::size_t i = inputs_.size() == 3 ? 1 : 0; i < inputs_.size(); ++i) inputs_[i] = cast(inputs_[i], f32);
+    return cast(written(), node().dtype);
   }
 
   Name write_constant(const Tensor& value) {
@@ -197,7 +214,7 @@ class Exporter final : public OnnxWriter {
     stored.set_name(claim(value.name().empty() ? "constant" : value.name()));
     stored.set_data_type(onnx_type(value.dtype()));
     for (const std::int64_t extent : value.shape()) stored.add_dims(extent);
-    append_elements(value, *stored.mutable_raw_data(), file_.caller);
+    constants_.push_back(value);
     return stored.name();
   }
 
@@ -239,6 +256,7 @@ class Exporter final : public OnnxWriter {
   std::size_t batched_input_ = 0;
   std::deque<Trace> traces_;
   ::onnx::ModelProto model_;
+  std::vector<Tensor> constants_;  ///< The elements of each initializer.
   std::vector<Name> names_;
   std::size_t current_ = 0;
   std::vector<Name> inputs_;
@@ -252,7 +270,7 @@ class Exporter final : public OnnxWriter {
 void onnx::write(const std::string& path, const Trace::Function& function, const std::vector<Tensor>& examples,
                  const Options& options) {
   const FileContext file{"onnx::write", path};
-  write_file(file, Exporter(file, function, examples, options).bytes());
+  Exporter(file, function, examples, options).write();
 }
 
 }  // namespace pullback

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/cell.hpp"
+
 namespace pullback::detail {
 
 Trace::Trace(const Function& function, const std::vector<std::pair<Shape, DType>>& examples) {
@@ -12,7 +14,8 @@ Trace::Trace(const Function& function, const std::vector<std::pair<Shape, DType>
     node.pending = Node::symbolic;
     index_of(node);
   }
-  const ModeScope scope({.evaluating = true, .recorder = this});
+  const ModeScope scope({.evaluating = true, .default_dtype = modes.default_dtype, .recorder = this});
+  Transaction undone;
   for (const Tensor& output : function(inputs)) outputs.push_back(index_of(node_of(output, "onnx")));
 }
 

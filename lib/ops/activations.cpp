@@ -84,12 +84,12 @@ struct Silu : Pointwise<Silu, 1> {
   static constexpr double cost = 0.6;
   template <class V>
   static V vector(V x) {
-    return chained(Sigmoid::vector(x), x);
+    return vanishing_product(Sigmoid::vector(x), x);
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const Rule& r) {
     const Tensor s = sigmoid(r.x());
-    return chain(r.g, s + chain(s * (1 - s), r.x()));
+    return chain(r.g, s + set_selective(chain_constant(r.x(), s * (1 - s)), false));  // 0 · ∞ is 0 at either end.
   }
 };
 
@@ -102,10 +102,10 @@ struct LeakyRelu : Pointwise<LeakyRelu, 2> {
   static constexpr Notation notation{};
   template <class V>
   static V vector(V x, V slope) {
-    return hn::IfThenElse(hn::Le(x, splat(x, 0)), chained(slope, x), x);
+    return hn::IfThenElse(hn::Le(x, splat(x, 0)), vanishing_product(slope, x), x);
   }
   static constexpr ReadsByInput reads{reads_inputs};
-  static Tensor derivative(const Rule& r) { return where(r.x() > 0, r.g, r.x(1) * r.g); }
+  static Tensor derivative(const Rule& r) { return where(r.x() > 0, r.g, chain_constant(r.g, r.x(1))); }
 };
 
 struct Elu : Pointwise<Elu, 2> {

@@ -38,7 +38,9 @@ struct Subtract : Pointwise<Subtract, 2> {
   static T element(T a, T b) {
     return static_cast<T>(static_cast<Wrapping>(a) - static_cast<Wrapping>(b));
   }
-  static Tensor derivative(const Rule& r) { return r.wanted == 0 ? r.g : -sum_to(r.g, r.wanted_shape()); }
+  static Tensor derivative(const Rule& r) {
+    return r.wanted == 0 ? r.g : chain_negate(summed_to(r.g, r.wanted_shape()));
+  }
 };
 
 struct Negate : Pointwise<Negate, 1> {
@@ -53,7 +55,7 @@ struct Negate : Pointwise<Negate, 1> {
   static T element(T x) {
     return Subtract::element<T>(0, x);
   }
-  static Tensor derivative(const Rule& r) { return -r.g; }
+  static Tensor derivative(const Rule& r) { return chain_negate(r.g); }
 };
 
 struct Multiply : Pointwise<Multiply, 2> {
@@ -69,10 +71,9 @@ struct Multiply : Pointwise<Multiply, 2> {
     return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, r.x(1 - r.wanted)); }
+  static Tensor derivative(const Rule& r) { return chain_input(r.g, r, 1 - r.wanted); }
 };
 
-// ∂(a/b)/∂b = −y/b. The form −a/b² would underflow for small b.
 struct Divide : Pointwise<Divide, 2> {
   static constexpr auto name = "divide";
   static constexpr OnnxExport onnx{"Div"};
@@ -82,9 +83,9 @@ struct Divide : Pointwise<Divide, 2> {
   static V vector(V a, V b) {
     return hn::Div(a, b);
   }
-  static constexpr ReadsByInput reads{reads_second, reads_second | reads_result};
+  static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
   static Tensor derivative(const Rule& r) {
-    return r.wanted == 0 ? chain_divide(r.g, r.x(1)) : -chain_divide(chain(r.g, r.y()), r.x(1));
+    return quotient_rule(r, [](const Tensor& g, const Rule& rule) { return chain_input(g, rule, 0); });
   }
 };
 
@@ -137,10 +138,30 @@ PULLBACK_POINTWISE_OP(sqrt_op, Sqrt);
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) { return apply_promoted<add_op, Domain::numbers>({}, a, b); }
-Tensor operator-(const Operand& a, const Operand& b) { return apply_promoted<subtract_op, Domain::numbers>({}, a, b); }
-Tensor operator-(const Tensor& x) { return apply_promoted<negate_op, Domain::numbers>({}, x); }
-Tensor operator*(const Operand& a, const Operand& b) { return apply_promoted<multiply_op, Domain::numbers>({}, a, b); }
-Tensor operator/(const Operand& a, const Operand& b) { return apply_promoted<divide_op>({}, a, b); }
+
+// A gradient in a user's rule keeps its selected zeros.
+Tensor operator-(const Operand& a, const Operand& b) {
+  if (is_selective(b)) return a + chain_negate(*b.tensor());
+  if (is_selective(a)) return a + apply_promoted<subtract_op>({}, 0, b);  // Which is never −0.
+  return apply_promoted<subtract_op, Domain::numbers>({}, a, b);
+}
+
+Tensor operator-(const Tensor& x) {
+  return is_selective(x) ? chain_negate(x) : apply_promoted<negate_op, Domain::numbers>({}, x);
+}
+
+Tensor operator*(const Operand& a, const Operand& b) {
+  if (is_selective(b)) return is_selective(a) ? chain_both(a, b) : b * a;
+  if (!is_selective(a)) return apply_promoted<multiply_op, Domain::numbers>({}, a, b);
+  const bool is_constant =
+      b.tensor() == nullptr || !is_float(b.tensor()->dtype()) || node_of(*b.tensor()).has(trait::weak);
+  return is_constant ? chain_constant(a, b) : chain(a, b);
+}
+
+Tensor operator/(const Operand& a, const Operand& b) {
+  return is_selective(a) ? chain_divide(a, b) : apply_promoted<divide_op>({}, a, b);
+}
+
 Tensor square(const Tensor& x) { return apply_promoted<square_op, Domain::numbers>({}, x); }
 Tensor sqrt(const Tensor& x) { return apply_promoted<sqrt_op>({}, x); }
 

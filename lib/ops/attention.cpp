@@ -7,6 +7,7 @@
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "kernels/attention.hpp"
+#include "ops/dropout.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "pullback/pullback.hpp"
@@ -17,10 +18,17 @@ using namespace detail;
 
 namespace {
 
-// The inputs are q, k and v with equal leading axes, the scale, and the mask, or a plain 0 for none.
-enum AttentionInput : std::size_t { query_input, key_input, value_input, scale_input, mask_input, gradient_input };
+// The inputs are q, k and v with equal leading axes, the scale, and the mask, or a plain 0 for none. Dropout's two
+// follow if there is any, and for the slopes, the gradient.
+enum AttentionInput : std::size_t { query_input, key_input, value_input, scale_input, mask_input, dropout_input };
 
-bool is_causal(const Node& node) { return node.attributes.as<bool>(); }
+struct AttentionSettings {
+  bool causal;
+  bool drops;
+  bool selective = false;  ///< For the slopes: whether the gradient may hold selected zeros.
+};
+
+AttentionSettings settings_of(const Node& node) { return node.attributes.as<AttentionSettings>(); }
 
 /// The matrices in the last two axes.
 template <class T>
@@ -54,15 +62,18 @@ kernels::Head<T> head_of(const Node& result, Inputs inputs, std::int64_t i) {
           matrix(value_input),
           matrix(mask_input),
           *inputs[scale_input]->elements<T>(),
-          is_causal(result)};
+          settings_of(result).causal,
+          settings_of(result).drops ? dropout_mask(*inputs[dropout_input], *inputs[dropout_input + 1])
+                                    : kernels::DropoutMask{},
+          i * inputs[query_input]->shape[-2] * inputs[key_input]->shape[-2]};
 }
 
 std::int64_t head_count(Inputs inputs) { return extent_product(*inputs[0], 0, inputs[0]->rank() - 2); }
 
-double attention_arithmetic(const Node& /*result*/, Inputs inputs) {
+double attention_arithmetic(const Node& result, Inputs inputs) {
   const auto scores = static_cast<double>(head_count(inputs) * inputs[query_input]->shape[-2]) *
                       static_cast<double>(inputs[key_input]->shape[-2]);
-  return (inputs.size() > gradient_input ? 5 : 2) * scores *
+  return (result.rank() == 1 ? 5 : 2) * scores *
          static_cast<double>(inputs[key_input]->shape[-1] + inputs[value_input]->shape[-1]);
 }
 
@@ -72,29 +83,63 @@ Tensor causal_mask(std::int64_t queries, std::int64_t keys) {
   return (reshape(arange(queries), {queries, 1}) >= arange(keys)).named("causal");
 }
 
-Tensor plain_weights(const Tensor& q, const Tensor& k, const Operand& scale, const Tensor& mask, bool causal) {
-  Tensor scores = matmul(q, transpose(k)) * scale;
-  if (mask.defined()) scores += mask;
-  return softmax(causal ? where(causal_mask(q.shape()[-2], k.shape()[-2]), scores, -HUGE_VAL) : scores, -1);
-}
+/// Attention in simpler ops. A hidden key's weight is a selected zero, so that it stops a value that is not finite.
+class PlainAttention {
+ public:
+  PlainAttention(AttentionSettings settings, std::span<const Tensor> x) : settings_(settings), x_(x) {
+    const Tensor& mask = x[mask_input];
+    Tensor scores = matmul(x[query_input], transpose(x[key_input])) * x[scale_input];
+    if (!node_of(mask).literal) {
+      scores += mask;
+      visible_ = mask != -HUGE_VAL;
+    }
+    if (settings.causal) {
+      const Tensor causal = causal_mask(scores.shape()[-2], scores.shape()[-1]);
+      visible_ = visible_.defined() ? visible_ & causal : causal;
+    }
+    weights_ = shown(softmax(shown(scores, -HUGE_VAL), -1), -0.0);
+  }
+
+  Tensor result() const { return product(dropped(weights_), x_[value_input]); }
+
+  /// Of q, k and v.
+  std::array<Tensor, 3> gradients(const Tensor& g) const {
+    const Tensor of_weights = shown(dropped(matmul(g, transpose(x_[value_input]))), 0);
+    const Tensor of_scores =
+        shown(x_[scale_input] * (of_weights - sum(of_weights * weights_, -1, true)) * weights_, -0.0);
+    return {product(of_scores, x_[key_input]), product(transpose(of_scores), x_[query_input]),
+            product(transpose(dropped(weights_)), g)};
+  }
+
+ private:
+  Tensor shown(const Tensor& scores, double otherwise) const {
+    return visible_.defined() ? where(visible_, scores, otherwise) : scores;
+  }
+
+  Tensor dropped(const Tensor& scores) const {
+    return settings_.drops ? apply_dropout(scores, x_[dropout_input], x_[dropout_input + 1], is_selective(scores))
+                           : scores;
+  }
+
+  Tensor product(const Tensor& scores, const Tensor& other) const {
+    if (!visible_.defined()) return matmul(scores, other);
+    return chain_matmul(scores, other, {{Zeros::selected, is_selective(other) ? Zeros::selected : Zeros::none}});
+  }
+
+  AttentionSettings settings_;
+  std::span<const Tensor> x_;
+  Tensor visible_, weights_;
+};
 
 // The gradients of q, k and v, flattened and joined, since they share nearly all their work.
 constexpr Op attention_slopes_op{
     .name = "attention_slopes",
     .notation = {.expansion =
                      [](const Node& node, std::span<const Tensor> x) {
-                       const Tensor& g = x[gradient_input];
-                       const Tensor weights =
-                           plain_weights(x[query_input], x[key_input], x[scale_input], x[mask_input], is_causal(node));
-                       const Tensor of_weights = matmul(g, transpose(x[value_input]));
-                       const Tensor of_scores =
-                           x[scale_input] *
-                           chain_both(weights, of_weights - sum(chain_both(weights, of_weights), -1, true));
-                       const auto flat = [](const Tensor& part) { return reshape(part, {part.size()}); };
-                       return concat(
-                           {flat(matmul(of_scores, x[key_input])), flat(matmul(transpose(of_scores), x[query_input])),
-                            flat(matmul(transpose(weights), g))},
-                           0);
+                       std::vector<Tensor> flat;
+                       for (const Tensor& part : PlainAttention(settings_of(node), x).gradients(x.back()))
+                         flat.push_back(reshape(part, {part.size()}));
+                       return concat(flat, 0);
                      }},
     .shape =
         [](Node& result, Inputs inputs) {
@@ -104,17 +149,17 @@ constexpr Op attention_slopes_op{
         [](const Node& result, Inputs inputs) {
           const std::int64_t heads = head_count(inputs);
           with_float_type(result.dtype, [&]<class T>(T) {
-            kernels::parallel_for(heads, attention_arithmetic(result, inputs) / 50,
-                                  [&](std::int64_t begin, std::int64_t end) {
-                                    for (std::int64_t i = begin; i < end; ++i) {
-                                      std::array<T*, 3> gradients{};
-                                      T* part = result.elements<T>();
-                                      for (std::size_t n = 0; n < gradients.size(); part += inputs[n++]->size)
-                                        gradients[n] = part + inputs[n]->size / heads * i;
-                                      kernels::attend_backward(head_of<T>(result, inputs, i),
-                                                               Matrices<T>(*inputs[gradient_input])[i], gradients);
-                                    }
-                                  });
+            kernels::parallel_for(
+                heads, attention_arithmetic(result, inputs) / 50, [&](std::int64_t begin, std::int64_t end) {
+                  for (std::int64_t i = begin; i < end; ++i) {
+                    std::array<T*, 3> gradients{};
+                    T* part = result.elements<T>();
+                    for (std::size_t n = 0; n < gradients.size(); part += inputs[n++]->size)
+                      gradients[n] = part + inputs[n]->size / heads * i;
+                    kernels::attend_backward(head_of<T>(result, inputs, i), Matrices<T>(*inputs.back())[i],
+                                             settings_of(result).selective, gradients);
+                  }
+                });
           });
         },
     .derivative = through_expansion,
@@ -124,12 +169,8 @@ constexpr Op attention_slopes_op{
 
 constexpr Op attention_op{
     .name = "attention",
-    .notation = {.expansion =
-                     [](const Node& node, std::span<const Tensor> x) {
-                       return matmul(
-                           plain_weights(x[query_input], x[key_input], x[scale_input], x[mask_input], is_causal(node)),
-                           x[value_input]);
-                     }},
+    .notation = {.expansion = [](const Node& node,
+                                 std::span<const Tensor> x) { return PlainAttention(settings_of(node), x).result(); }},
     .shape = [](Node& result, Inputs inputs) { result.shape.set(-1, inputs[value_input]->shape[-1]); },
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -147,14 +188,20 @@ constexpr Op attention_op{
         },
     .derivative =
         [](const Rule& r) {
-          if (r.shared.empty()) {
-            r.shared.push_back(apply<attention_slopes_op>(r.node.attributes, r.x(0), r.x(1), r.x(2),
-                                                          r.any_input(scale_input), r.any_input(mask_input), r.g));
-          }
           const Inputs inputs = r.node.inputs();
+          if (!r.kept.defined()) {
+            AttentionSettings settings = settings_of(r.node);
+            settings.selective = is_selective(r.g);
+            PoolVector<Node*> operands(inputs.begin(), inputs.end());
+            operands.push_back(&node_of(r.g));
+            const bool hides_keys =
+                !inputs[mask_input]->literal || (settings.causal && r.shape(key_input)[-2] > r.shape(query_input)[-2]);
+            r.kept = set_selective(run(use<attention_slopes_op>(), operands, Attributes::of(settings)),
+                                   settings.selective || hides_keys);
+          }
           std::int64_t begin = 0;
           for (const Node* input : inputs.first(r.wanted)) begin += input->size;
-          return reshape(slice(r.shared[0], 0, begin, begin + inputs[r.wanted]->size), r.wanted_shape());
+          return reshape(slice(r.kept, 0, begin, begin + inputs[r.wanted]->size), r.wanted_shape());
         },
     .reads = {reads_inputs, reads_inputs, reads_inputs},
     .arithmetic = attention_arithmetic,
@@ -172,17 +219,12 @@ Shape with_matrix(Shape shape, std::int64_t rows, std::int64_t columns) {
 
 }  // namespace
 
-Tensor detail::additive_mask(const Tensor& mask, DType dtype) {
-  if (mask.dtype() == i64) fail("attention", "the mask must be boolean or float, but ", node_of(mask), " is i64");
-  return mask.dtype() == boolean ? where(mask, literal(0, dtype), -HUGE_VAL) : mask.to(dtype);
-}
-
-Tensor detail::attention_weights(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
-  return plain_weights(q, k, scale_for(q, options),
-                       options.mask.defined() ? additive_mask(options.mask, q.dtype()) : Tensor(), options.causal);
-}
-
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return attention_with_dropout(q, k, v, options, 0, nullptr);
+}
+
+Tensor detail::attention_with_dropout(const Tensor& q, const Tensor& k, const Tensor& v,
+                                      const AttentionOptions& options, double p, Rng* rng) {
   const std::array parts{q, k, v};
   const DType dtype = common_dtype(parts, Domain::floats, "attention");
   Shape leading;
@@ -194,16 +236,19 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
          node_of(q), ", ", node_of(k), " and ", node_of(v));
   }
   const Shape scores = with_matrix(leading, q.shape()[-2], k.shape()[-2]);
-  const Tensor& mask = options.mask;
-  if (mask.defined() && !broadcasts_to(mask.shape(), scores))
-    fail("attention", "the mask ", node_of(mask), " does not broadcast to the scores ", scores);
-  const auto filled = [&](const Tensor& x) {
-    return broadcast_to(x.to(dtype), with_matrix(leading, x.shape()[-2], x.shape()[-1]));
-  };
-  if (mask.defined() && mask.tracked()) return matmul(attention_weights(filled(q), k, options), v);
-  return apply<attention_op>(Attributes::of(options.causal), filled(q), filled(k), filled(v),
-                             literal(scale_for(q, options), dtype),
-                             mask.defined() ? broadcast_to(additive_mask(mask, dtype), scores) : literal(0, dtype));
+  const Tensor mask = additive_mask(options, scores, dtype);
+  PoolVector<Tensor> operands;
+  operands.reserve(dropout_input + 2);
+  for (const Tensor& x : parts)
+    operands.push_back(stretched(convert(x, dtype), with_matrix(leading, x.shape()[-2], x.shape()[-1])));
+  operands.push_back(literal(scale_for(q, options), dtype));
+  operands.push_back(mask.defined() ? stretched(mask, scores) : literal(0, dtype));
+  if (p > 0) std::ranges::copy(dropout_operands(p, *rng), std::back_inserter(operands));
+  const AttentionSettings settings{options.causal, p > 0};
+  if (mask.defined() && mask.tracked()) return PlainAttention(settings, operands).result();
+  PoolVector<Node*> nodes;
+  for (const Tensor& operand : operands) nodes.push_back(&node_of(operand));
+  return run(use<attention_op>(), nodes, Attributes::of(settings));
 }
 
 }  // namespace pullback

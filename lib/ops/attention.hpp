@@ -1,14 +1,16 @@
-// Attention in its plain form.
+// Attention as its layers need it.
 #pragma once
 
 #include "pullback/ops/network.hpp"
 
 namespace pullback::detail {
 
-/// softmax(scale · q kᵀ + mask), [..., queries, keys], from simpler ops.
-Tensor attention_weights(const Tensor& q, const Tensor& k, const AttentionOptions& options);
+/// `attention` with dropout on its weights, which draws from `rng` if `p` is not 0.
+Tensor attention_with_dropout(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                              double p, Rng* rng);
 
-/// A mask as it is added to scores: a boolean one becomes 0 where it is true and −∞ elsewhere.
-Tensor additive_mask(const Tensor& mask, DType dtype);
+/// All the masks of `options` as one that is added to `scores`, with −∞ where a key is hidden. A placeholder if there
+/// are none.
+Tensor additive_mask(const AttentionOptions& options, const Shape& scores, DType dtype);
 
 }  // namespace pullback::detail

@@ -1,5 +1,6 @@
 // Conversions between dtypes.
 #include "core/layout.hpp"
+#include "ops/views.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/casts.cpp"
@@ -59,7 +60,12 @@ void check_fits_i64(const Node& node) {
 
 Tensor Tensor::to(DType dtype) const {
   const DType own = node_of(*this, "to").dtype;
-  if (dtype == own || (modes.checking && dtype == f32 && own == f64)) return *this;
+  if (dtype == own || (modes.checking && dtype == f32 && own == f64)) {
+    if (!node_->has(trait::weak)) return unchanged(*this);
+    Tensor firm = depend(*this, *this);
+    node_of(firm).remove(trait::weak);
+    return firm;
+  }
   if (dtype == f32) return apply<to_f32_op>(*this);
   if (dtype == f64) return apply<to_f64_op>(*this);
   if (dtype == boolean) return apply<to_boolean_op>(*this);

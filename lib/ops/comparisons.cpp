@@ -36,7 +36,7 @@ struct NotEqual : Predicate<NotEqual> {
 
 struct Greater : Predicate<Greater> {
   static constexpr auto name = "greater";
-  static constexpr OnnxExport onnx{"Greater"};
+  static constexpr OnnxExport onnx{.type = "Greater", .needs_numbers = true};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 > #1", .latex = "#0 > #1"};
   template <class T>
   static bool element(T a, T b) {
@@ -46,7 +46,7 @@ struct Greater : Predicate<Greater> {
 
 struct GreaterEqual : Predicate<GreaterEqual> {
   static constexpr auto name = "greater_equal";
-  static constexpr OnnxExport onnx{"GreaterOrEqual"};
+  static constexpr OnnxExport onnx{.type = "GreaterOrEqual", .needs_numbers = true};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 ≥ #1", .latex = "#0 \\ge #1"};
   template <class T>
   static bool element(T a, T b) {

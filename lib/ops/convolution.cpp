@@ -124,8 +124,10 @@ void correlate(const Node& result, Inputs inputs) {
 
 Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
   for (std::size_t i = 0; i < 2; ++i) {
-    if (extra[i] >= sliding.stride[i])
-      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i]);
+    if (extra[i] >= std::max(sliding.stride[i], sliding.dilation[i])) {
+      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i],
+           " or the dilation ", sliding.dilation[i]);
+    }
     const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
                                 std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
     if (image[2 + i] == 0 || padded <= 2 * std::int64_t{sliding.padding[i]})
@@ -139,8 +141,45 @@ double convolution_arithmetic(const Node& y, const Node& w) {
   return 2 * static_cast<double>(y.size) * static_cast<double>(extent_product(w, 1, 4));
 }
 
-Tensor conv_as(const Shape& shape, const Attributes& sliding, const Tensor& x, const Tensor& w);
-Tensor conv_input_as(const Shape& shape, const Attributes& sliding, const Tensor& y, const Tensor& w);
+/// The attributes of the three ops. They start with the window's.
+struct ConvSettings {
+  Sliding sliding;
+  Selection selection{};
+};
+
+Selection selection_of(const Node& node) { return node.attributes.as<ConvSettings>().selection; }
+
+template <void (*plain)(const Node&, Inputs)>
+void heeding_selection(const Node& result, Inputs inputs) {
+  plain(result, inputs);
+  if (may_ignore_selection(result, selection_of(result))) heed_selection(result, inputs, selection_of(result), plain);
+}
+
+void conv_kernel(const Node& result, Inputs inputs) {
+  with_float_type(result.dtype, [&]<class T>(T) { convolve<T>(result, inputs, nullptr); });
+}
+
+void conv_transpose_kernel(const Node& result, Inputs inputs) {
+  with_float_type(result.dtype, [&]<class T>(T) { convolve_back<T>(result, inputs); });
+}
+
+void conv_weight_kernel(const Node& result, Inputs inputs) {
+  with_float_type(result.dtype, [&]<class T>(T) { correlate<T>(result, inputs); });
+}
+
+/// One of the three ops on the rule's gradient and its other input.
+Tensor adjoint(const Op& op, const Rule& r, bool gradient_first) {
+  const ConvSettings settings{r.node.attributes.as<Sliding>(), selection_for(r, selection_of(r.node), gradient_first)};
+  Node* const g = &node_of(r.g);
+  Node* const other = &node_of(r.x(1 - r.wanted));
+  return set_selective(run(op, gradient_first ? std::array{g, other} : std::array{other, g}, Attributes::of(settings),
+                           &r.wanted_shape()),
+                       settings.selection.marks != 0);
+}
+
+Tensor conv_rule(const Rule& r);
+Tensor conv_transpose_rule(const Rule& r);
+Tensor conv_weight_rule(const Rule& r);
 
 constexpr Op conv_weight_op{
     .name = "conv_weight",
@@ -148,13 +187,8 @@ constexpr Op conv_weight_op{
                  .text = "correlate(#0, #1, @)",
                  .latex = "\\operatorname{correlate}(#0, #1, @)",
                  .settings = sliding_settings},
-    .kernel = [](const Node& result,
-                 Inputs inputs) { with_float_type(result.dtype, [&]<class T>(T) { correlate<T>(result, inputs); }); },
-    .derivative =
-        [](const Rule& r) {
-          return r.wanted == 0 ? conv_as(r.wanted_shape(), r.node.attributes, r.x(1), r.g)
-                               : conv_input_as(r.wanted_shape(), r.node.attributes, r.x(0), r.g);
-        },
+    .kernel = heeding_selection<conv_weight_kernel>,
+    .derivative = conv_weight_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(*inputs[0], result); },
 };
@@ -162,15 +196,8 @@ constexpr Op conv_weight_op{
 constexpr Op conv_transpose_op{
     .name = "conv_transpose",
     .notation = {.form = Form::linear, .settings = sliding_settings},
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          with_float_type(result.dtype, [&]<class T>(T) { convolve_back<T>(result, inputs); });
-        },
-    .derivative =
-        [](const Rule& r) {
-          return r.wanted == 0 ? conv_as(r.wanted_shape(), r.node.attributes, r.g, r.x(1))
-                               : apply_as<conv_weight_op>(r.wanted_shape(), r.node.attributes, r.x(0), r.g);
-        },
+    .kernel = heeding_selection<conv_transpose_kernel>,
+    .derivative = conv_transpose_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node&, Inputs inputs) { return convolution_arithmetic(*inputs[0], *inputs[1]); },
     .onnx = {.write =
@@ -185,7 +212,7 @@ constexpr Op conv_transpose_op{
 };
 
 constexpr PatchKernel conv_by_images{
-    .applies = [](const Node&, Inputs) { return true; },
+    .applies = [](const Node& result, Inputs) { return selection_of(result).is_plain(); },
     .run =
         [](const Node& result, Inputs inputs, const void*, const kernels::Epilogue* epilogue) {
           with_float_type(result.dtype, [&]<class T>(T) { convolve<T>(result, inputs, epilogue); });
@@ -196,24 +223,25 @@ constexpr PatchKernel conv_by_images{
 constexpr Op conv_op{
     .name = "conv",
     .notation = {.settings = sliding_settings},
-    .kernel = [](const Node& result, Inputs inputs) { conv_by_images.run(result, inputs, nullptr, nullptr); },
-    .derivative =
-        [](const Rule& r) {
-          if (r.wanted == 2) return sum(r.g, {0, 2, 3});
-          return r.wanted == 0 ? conv_input_as(r.wanted_shape(), r.node.attributes, r.g, r.x(1))
-                               : apply_as<conv_weight_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(0));
-        },
+    .kernel = heeding_selection<conv_kernel>,
+    .derivative = conv_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(result, *inputs[1]); },
     .by_patches = &conv_by_images,
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Conv", w.inputs(), onnx_window(w.node(), true)); }},
 };
 
-Tensor conv_as(const Shape& shape, const Attributes& sliding, const Tensor& x, const Tensor& w) {
-  return apply_as<conv_op>(shape, sliding, x, w);
+Tensor conv_rule(const Rule& r) {
+  if (r.wanted == 2) return sum(r.g, {0, 2, 3});
+  return adjoint(r.wanted == 0 ? use<conv_transpose_op>() : use<conv_weight_op>(), r, true);
 }
-Tensor conv_input_as(const Shape& shape, const Attributes& sliding, const Tensor& y, const Tensor& w) {
-  return apply_as<conv_transpose_op>(shape, sliding, y, w);
+
+Tensor conv_transpose_rule(const Rule& r) {
+  return r.wanted == 0 ? adjoint(use<conv_op>(), r, true) : adjoint(use<conv_weight_op>(), r, false);
+}
+
+Tensor conv_weight_rule(const Rule& r) {
+  return adjoint(r.wanted == 0 ? use<conv_op>() : use<conv_transpose_op>(), r, false);
 }
 
 Tensor any_convolution(std::string_view caller, std::size_t axes, bool transposed, const Tensor& x,
@@ -223,7 +251,7 @@ Tensor any_convolution(std::string_view caller, std::size_t axes, bool transpose
       call.as_image(x, "batch, channels"),
       call.as_image(weight, transposed ? "channels, outputs / groups" : "outputs, channels / groups"), bias};
   const std::span given(parts.data(), bias.defined() ? 3 : 2);
-  const DType dtype = common_dtype(given, Domain::floats, caller);
+  const Promotion dtype = common_dtype(given, Domain::floats, caller);
   const Shape image = parts[0].shape(), w = parts[1].shape();
   const std::int64_t groups = options.groups;
   if (groups < 1 || groups > UINT32_MAX || w[0] % groups != 0)
@@ -242,7 +270,7 @@ Tensor any_convolution(std::string_view caller, std::size_t axes, bool transpose
   Shape shape = transposed ? transposed_extents(image, sliding, extra, caller) : call.windows_in(x, image, sliding);
   shape.set(1, outputs);
   if (!transposed) return call.from_image(run_converted(use<conv_op>(), given, dtype, Attributes::of(sliding), &shape));
-  const Tensor y = conv_input_as(shape, Attributes::of(sliding), parts[0].to(dtype), parts[1].to(dtype));
+  const Tensor y = run_converted(use<conv_transpose_op>(), given.first(2), dtype, Attributes::of(sliding), &shape);
   return call.from_image(bias.defined() ? y + reshape(bias, {outputs, 1, 1}) : y);
 }
 

@@ -6,6 +6,7 @@
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "core/op.hpp"
+#include "ops/promotion.hpp"
 #include "ops/views.hpp"
 
 namespace pullback {
@@ -21,6 +22,10 @@ Tensor generate(std::int64_t count, std::string_view caller, Element element) {
   T* values = node_of(result).elements<T>();
   for (std::int64_t i = 0; i < count; ++i) values[i] = element(i);
   return result;
+}
+
+Tensor full_like(const Node& other, int value) {
+  return contiguous(broadcast_to(convert(value, Promotion(other)), other.shape));
 }
 
 }  // namespace
@@ -54,8 +59,8 @@ Tensor full(const Shape& shape, Number value, DType dtype) {
 
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
-Tensor zeros_like(const Tensor& other) { return zeros(other.shape(), other.dtype()); }
-Tensor ones_like(const Tensor& other) { return ones(other.shape(), other.dtype()); }
+Tensor zeros_like(const Tensor& other) { return full_like(node_of(other, "zeros_like"), 0); }
+Tensor ones_like(const Tensor& other) { return full_like(node_of(other, "ones_like"), 1); }
 
 Tensor arange(Number start, Number stop, Number step, std::optional<DType> dtype) {
   const bool whole = start.dtype != f64 && stop.dtype != f64 && step.dtype != f64;
@@ -73,17 +78,21 @@ Tensor arange(Number start, Number stop, Number step, std::optional<DType> dtype
   }
   return generate<double>(count, "arange",
                           [&](std::int64_t i) { return start.real + static_cast<double>(i) * step.real; })
-      .to(dtype.value_or(f32));
+      .to(dtype.value_or(default_dtype()));
 }
 
 Tensor arange(Number start, Number stop, DType dtype) { return arange(start, stop, 1, dtype); }
 Tensor arange(Number stop, std::optional<DType> dtype) { return arange(0, stop, 1, dtype); }
 
 Tensor linspace(double start, double stop, Index count, DType dtype) {
-  const auto steps = static_cast<double>(std::max<std::int64_t>(count, 2) - 1);
-  return generate<double>(count, "linspace",
-                          [&](std::int64_t i) { return std::lerp(start, stop, static_cast<double>(i) / steps); })
-      .to(dtype);
+  const auto steps = static_cast<long double>(std::max<std::int64_t>(count, 2) - 1);
+  // Dividing last, in a wider type, leaves a value whole if it should be.
+  const auto value = [&](std::int64_t i) {
+    const auto along = static_cast<long double>(i);
+    if (i == 0 || along == steps) return i == 0 ? start : stop;
+    return static_cast<double>((start * (steps - along) + stop * along) / steps);
+  };
+  return generate<double>(count, "linspace", value).to(dtype);
 }
 
 Tensor eye(Index size, DType dtype) {

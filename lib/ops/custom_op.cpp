@@ -5,6 +5,7 @@
 #include "core/failure.hpp"
 #include "core/layout.hpp"
 #include "ops/promotion.hpp"
+#include "ops/selected_zeros.hpp"
 
 namespace pullback {
 
@@ -15,7 +16,7 @@ struct CustomOp::Parts : Op {
     name = definition.name;
     kernel = [](const Node& result, Inputs inputs) {
       const Kernel& body = of(result).kernel;
-      const ModeScope plain({.tracking = false});
+      const ModeScope plain({.tracking = false, .default_dtype = modes.default_dtype});
       result.dtype == f32 ? call(body.for_float, result, inputs) : call(body.for_double, result, inputs);
     };
     derivative = pull_back;
@@ -34,7 +35,10 @@ struct CustomOp::Parts : Op {
       x.shapes.push_back(input->shape);
     }
     std::fill_n(result.elements<T>(), result.size, T{});
-    body({result.elements<T>(), static_cast<std::size_t>(result.size)}, x);
+    const std::span<T> y(result.elements<T>(), static_cast<std::size_t>(result.size));
+    body(y, x);
+    // A rule may hand its gradient to a kernel, whose negative zeros mean nothing.
+    if (result.has(trait::selective)) std::ranges::for_each(y, [](T& value) { value += 0; });
   }
 
   /// The user's rule gives every gradient at once.
@@ -44,7 +48,7 @@ struct CustomOp::Parts : Op {
       if (!op.derivative) fail(op.name, "it was defined without a derivative. Give it one, or detach() its inputs");
       std::vector<Tensor> x;
       for (std::size_t i = 0; i < r.node.input_count; ++i) x.push_back(r.any_input(i));
-      const std::vector<Tensor> gradients = op.derivative(r.g, x, r.y());
+      const std::vector<Tensor> gradients = op.derivative(as_selective(r.g), x, r.y());
       if (gradients.size() != x.size())
         fail(op.name, "its derivative gave ", gradients.size(), " gradients for ", x.size(), " inputs");
       r.shared.assign(gradients.begin(), gradients.end());
@@ -54,7 +58,8 @@ struct CustomOp::Parts : Op {
     if (gradient.shape() != r.wanted_shape()) {
       fail(op.name, "its derivative gave ", gradient.shape(), " for input ", r.wanted, ", which is ", r.wanted_shape());
     }
-    return gradient.to(r.node.dtype);
+    return gradient.dtype() == r.node.dtype && !node_of(gradient).has(trait::weak) ? gradient
+                                                                                   : gradient.to(r.node.dtype);
   }
 
   Shape shape_for(const std::vector<Tensor>& inputs) const {
@@ -71,11 +76,12 @@ struct CustomOp::Parts : Op {
 };
 
 Tensor CustomOp::operator()(const std::vector<Tensor>& inputs) const {
-  const DType dtype = common_dtype(inputs, Domain::floats, parts_->name);
+  const Promotion dtype = common_dtype(inputs, Domain::floats, parts_->name);
   const Shape shape = parts_->shape_for(inputs);
-  Tensor result = run_converted(*parts_, inputs, parts_->definition.kernel.for_float ? dtype : f64, {}, &shape);
+  Tensor result = run_converted(
+      *parts_, inputs, parts_->definition.kernel.for_float || dtype == f64 ? dtype : Promotion(f64), {}, &shape);
   node_of(result).label = new Label{1, 0, "", parts_};
-  return result.to(dtype);
+  return convert(result, dtype);
 }
 
 CustomOp custom_op(OpDefinition definition) {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/failure.hpp"
+#include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -39,7 +40,7 @@ class Einsum {
       add_operand(inputs.substr(begin, end - begin), operand);
       begin = end + 1;
     }
-    for (Lettered& operand : operands_) operand.tensor = broadcast_to(operand.tensor, shape_of(operand.letters));
+    for (Lettered& operand : operands_) operand.tensor = stretched(operand.tensor, shape_of(operand.letters));
     output_ = arrow == std::string::npos ? spelled_out("...", ellipsis_axes_)
                                          : spelled_out(text.substr(arrow + 2), ellipsis_axes_);
     for (const auto& [letter, extent] : extents_) {
@@ -53,13 +54,15 @@ class Einsum {
   }
 
   Tensor result() const {
-    Lettered total = without_repeats(operands_[0]);
-    for (std::size_t i = 1; i < operands_.size(); ++i) {
-      std::string needed = output_;
-      for (std::size_t later = i + 1; later < operands_.size(); ++later) needed += operands_[later].letters;
-      total = contract(total, without_repeats(operands_[i]), needed);
+    std::vector<Lettered> rest;
+    for (const Lettered& operand : operands_) rest.push_back(without_repeats(operand));
+    while (rest.size() > 1) {
+      const auto [first, second] = cheapest_pair(rest);
+      rest[first] = contract(rest[first], rest[second], needed_after(rest, first, second));
+      rest.erase(rest.begin() + static_cast<std::ptrdiff_t>(second));
     }
-    return arranged(total, output_);
+    const Tensor total = arranged(rest[0], output_);
+    return operands_.size() == 1 ? unchanged(total) : total;
   }
 
  private:
@@ -132,6 +135,44 @@ class Einsum {
     return x;
   }
 
+  std::string needed_after(const std::vector<Lettered>& rest, std::size_t first, std::size_t second) const {
+    std::string needed = output_;
+    for (std::size_t i = 0; i < rest.size(); ++i) {
+      if (i != first && i != second) needed += sift(rest[i].letters, needed, false);
+    }
+    return needed;
+  }
+
+  /// A product that a tensor can hold comes first, then one that sums or matches some axis, then the one that adds
+  /// least to what is in memory. Ties go to the left.
+  std::pair<std::size_t, std::size_t> cheapest_pair(const std::vector<Lettered>& rest) const {
+    std::array<int, 128> uses{};
+    for (const Lettered& operand : rest) {
+      for (const char letter : operand.letters) ++uses[static_cast<unsigned char>(letter)];
+    }
+    const auto cost = [&](const Lettered& a, const Lettered& b) {
+      const std::string both = sift(a.letters, b.letters, true);
+      std::size_t rank = 0;
+      double size = 1;
+      for (const char letter : a.letters + sift(b.letters, both, false)) {
+        if (!has_letter(output_, letter) &&
+            uses[static_cast<unsigned char>(letter)] == (has_letter(both, letter) ? 2 : 1))
+          continue;
+        ++rank;
+        size *= static_cast<double>(extents_.at(letter));
+      }
+      return std::tuple(rank > max_rank, both.empty(), size - static_cast<double>(a.tensor.size() + b.tensor.size()));
+    };
+    std::pair<std::size_t, std::size_t> best{0, 1};
+    auto least = cost(rest[0], rest[1]);
+    for (std::size_t second = 2; second < rest.size(); ++second) {
+      for (std::size_t first = 0; first < second; ++first) {
+        if (const auto own = cost(rest[first], rest[second]); own < least) least = own, best = {first, second};
+      }
+    }
+    return best;
+  }
+
   Lettered contract(const Lettered& a, const Lettered& b, const std::string& needed) const {
     const std::string both = sift(a.letters, b.letters, true);
     const std::string batch = sift(both, needed, true), inner = sift(both, needed, false);
@@ -139,11 +180,11 @@ class Einsum {
                       columns = sift(sift(b.letters, both, false), needed, true);
     const auto matrices = [&](const Lettered& x, const std::string& down, const std::string& across) {
       const Tensor ordered = arranged(x, batch + down + across);
-      return batch.empty() ? reshape(ordered, {size_of(down), size_of(across)})
-                           : reshape(ordered, {size_of(batch), size_of(down), size_of(across)});
+      return batch.empty() ? reshaped(ordered, {size_of(down), size_of(across)})
+                           : reshaped(ordered, {size_of(batch), size_of(down), size_of(across)});
     };
     const Tensor left = matrices(a, rows, inner), right = matrices(b, inner, columns);
-    return {reshape(inner.empty() ? left * right : matmul(left, right), shape_of(batch + rows + columns)),
+    return {reshaped(inner.empty() ? left * right : matmul(left, right), shape_of(batch + rows + columns)),
             batch + rows + columns};
   }
 

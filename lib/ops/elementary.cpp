@@ -50,10 +50,33 @@ struct Pow : Pointwise<Pow, 2> {
     // SLEEF's x¹ overflows for the largest x.
     return hn::IfThenElse(squares, hn::Mul(x, x), hn::IfThenElse(hn::Eq(p, splat(p, 1)), x, simd::pow(x, p)));
   }
-  static constexpr ReadsByInput reads{reads_first | reads_second, reads_first | reads_result};
-  // The inner chains settle 0·∞ at x = 0: x⁰ is flat in x, and 0ᵖ is flat in p.
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  // x⁰ is flat in x, at 0 too.
   static Tensor derivative(const Rule& r) {
-    return chain(r.g, r.wanted == 0 ? chain(r.x(1), pow(r.x(0), r.x(1) - 1)) : chain(r.y(), log(r.x(0))));
+    return r.wanted == 0 ? chain_constant(chain(r.g, pow(r.x(0), r.x(1) - 1)), r.x(1))
+                         : chain(r.g, power_log(r.x(0), r.x(1), 1));
+  }
+};
+
+// xᵖ (log x)ᵏ, the k-th slope of xᵖ by p. Where the power is 0 it outweighs the logarithm. k is always a number.
+struct PowerLog : Pointwise<PowerLog, 3> {
+  static constexpr auto name = "power_log";
+  static constexpr Notation notation{.expansion = [](const Node&, Operands x) {
+    return pow(x[0], x[1]) * (literal_value(node_of(x[2])) == 1 ? log(x[0]) : pow(log(x[0]), x[2]));
+  }};
+  static constexpr double cost = 6;
+  template <class V>
+  static V vector(V x, V p, V k) {
+    const V logarithm = simd::log(x);
+    const bool is_first = hn::AllTrue(hn::DFromV<V>{}, hn::Eq(k, splat(k, 1)));
+    return vanishing_product(Pow::vector(x, p), is_first ? logarithm : Pow::vector(logarithm, k));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const Rule& r) {
+    const double k = literal_value(node_of(r.x(2)));
+    if (r.wanted == 1) return chain(r.g, power_log(r.x(0), r.x(1), k + 1));
+    const Tensor lower = r.x(1) - 1;
+    return chain(r.g, r.x(1) * power_log(r.x(0), lower, k) + k * power_log(r.x(0), lower, k - 1));
   }
 };
 
@@ -159,8 +182,8 @@ struct Atan2 : Pointwise<Atan2, 2> {
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
   static Tensor derivative(const Rule& r) {
     const Tensor scale = maximum(abs(r.x(0)), abs(r.x(1))).detach();
-    const Tensor y = chain_divide(r.x(0), scale), x = chain_divide(r.x(1), scale);
-    return chain(r.g, chain_divide(r.wanted == 0 ? x : -y, (square(x) + square(y)) * scale));
+    const Tensor y = quotient_or_zero(r.x(0), scale), x = quotient_or_zero(r.x(1), scale);
+    return chain(r.g, quotient_or_zero(r.wanted == 0 ? x : -y, (square(x) + square(y)) * scale));
   }
 };
 
@@ -190,6 +213,7 @@ namespace {
 PULLBACK_POINTWISE_OP(exp_op, Exp);
 PULLBACK_POINTWISE_OP(log_op, Log);
 PULLBACK_POINTWISE_OP(pow_op, Pow);
+PULLBACK_POINTWISE_OP(power_log_op, PowerLog);
 PULLBACK_POINTWISE_OP(sin_op, Sin);
 PULLBACK_POINTWISE_OP(cos_op, Cos);
 PULLBACK_POINTWISE_OP(expm1_op, Expm1);
@@ -209,6 +233,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     return square(promote(*base.tensor(), Domain::floats, "pow"));
   }
   return apply_promoted<pow_op>({}, base, exponent);
+}
+
+Tensor detail::power_log(const Tensor& x, const Tensor& p, double k) {
+  return k == 0 ? pow(x, p) : apply_promoted<power_log_op>({}, x, p, k);
 }
 
 Tensor expm1(const Tensor& x) { return apply_promoted<expm1_op>({}, x); }

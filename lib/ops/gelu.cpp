@@ -46,7 +46,7 @@ struct Gelu : Pointwise<Gelu, 1> {
   static constexpr double cost = 0.8;
   template <class V>
   static V vector(V x) {
-    return chained(distribution(x, bell(x)), x);
+    return vanishing_product(distribution(x, bell(x)), x);
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const Rule& r) { return gelu_chain(r.g, r.x()); }
@@ -61,7 +61,7 @@ struct GeluChain : Pointwise<GeluChain, 2> {
   template <class V>
   static V vector(V g, V x) {
     const V height = bell(x);
-    return chained(g, hn::MulAdd(chained(height, x), splat(x, peak_density), distribution(x, height)));
+    return chained(g, hn::MulAdd(vanishing_product(height, x), splat(x, peak_density), distribution(x, height)));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
   static constexpr auto derivative = through_expansion;

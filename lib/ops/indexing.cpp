@@ -8,6 +8,7 @@
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
 #include "ops/promotion.hpp"
+#include "ops/selected_zeros.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -80,7 +81,13 @@ struct Lookup {
   Adjacent indices;
 };
 
-Tensor untake(const Tensor& x, const Tensor& indices, const Attributes& axis, const Shape& shape);
+/// The attributes of `untake`. They start with those of `take`.
+struct Adding {
+  std::size_t axis;
+  std::size_t marks;  ///< Whether the places that nothing is added to must be selected zeros.
+};
+
+Tensor untake(const Tensor& x, const Tensor& indices, Adding adding, const Shape& shape);
 
 constexpr Op take_op{
     .name = "take",
@@ -118,14 +125,17 @@ constexpr Op take_op{
                                   }
                                 });
         },
-    .derivative = [](const Rule& r) { return untake(r.g, r.x(1), r.node.attributes, r.wanted_shape()); },
+    .derivative =
+        [](const Rule& r) {
+          return untake(r.g, r.x(1), {axis_of(r.node), r.wants_selection() ? 1U : 0U}, r.wanted_shape());
+        },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Gather", w.inputs(), onnx_axis(w)); }},
 };
 
 template <class Sum, class T>
-void add_runs(const Lookup& lookup, const T* runs, Sum* table) {
-  std::fill_n(table, lookup.outer * lookup.extent * lookup.inner, Sum{});
+void add_runs(const Lookup& lookup, const T* runs, Sum* table, bool marks) {
+  std::fill_n(table, lookup.outer * lookup.extent * lookup.inner, marks ? -Sum{} : Sum{});
   for (std::int64_t pick = 0; pick < lookup.outer * lookup.count; ++pick) {
     Sum* place = table + lookup.start_of(pick);
     for (std::int64_t i = 0; i < lookup.inner; ++i) place[i] += runs[pick * lookup.inner + i];
@@ -143,24 +153,25 @@ constexpr Op untake_op{
         [](const Node& result, Inputs inputs) {
           const Lookup lookup(result, *inputs[1], axis_of(result));
           const Adjacent runs(*inputs[0]);
+          const bool marks = result.attributes.as<Adding>().marks != 0;
           // One index may repeat without limit, and a long running sum in f32 would stall.
           if (result.dtype == f32 && lookup.count > 4096) {
             const kernels::Scratch<double> sums(result.size);
-            add_runs(lookup, runs.elements<float>(), sums.data());
+            add_runs(lookup, runs.elements<float>(), sums.data(), marks);
             std::copy_n(sums.data(), result.size, result.elements<float>());
           } else if (result.dtype == i64) {
-            add_runs(lookup, runs.elements<std::uint64_t>(), result.elements<std::uint64_t>());
+            add_runs(lookup, runs.elements<std::uint64_t>(), result.elements<std::uint64_t>(), marks);
           } else {
             with_float_type(result.dtype,
-                            [&]<class T>(T) { add_runs(lookup, runs.elements<T>(), result.elements<T>()); });
+                            [&]<class T>(T) { add_runs(lookup, runs.elements<T>(), result.elements<T>(), marks); });
           }
         },
-    .derivative = [](const Rule& r) { return apply<take_op>(r.node.attributes, r.g, r.x(1)); },
+    .derivative = [](const Rule& r) { return apply<take_op>(Attributes::of(axis_of(r.node)), r.g, r.x(1)); },
     .reads = {reads_second},
 };
 
-Tensor untake(const Tensor& x, const Tensor& indices, const Attributes& axis, const Shape& shape) {
-  return apply_as<untake_op>(shape, axis, x, indices);
+Tensor untake(const Tensor& x, const Tensor& indices, Adding adding, const Shape& shape) {
+  return set_selective(apply_as<untake_op>(shape, Attributes::of(adding), x, indices), adding.marks != 0);
 }
 
 /// The row-major number in `x` of each position of `indices`, with its own index put in along `axis`.
@@ -246,7 +257,7 @@ Tensor take(const Tensor& x, const Tensor& indices, Index axis) {
 }
 
 Tensor concat(const std::vector<Tensor>& parts, Index axis) {
-  const DType dtype = common_dtype(parts, Domain::any, "concat");
+  const Promotion dtype = common_dtype(parts, Domain::any, "concat");
   return run_converted(use<concat_op>(), parts, dtype, Attributes::of(checked_axis(node_of(parts[0]), axis, "concat")));
 }
 
@@ -267,8 +278,8 @@ Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Ten
   const Tensor places = flat_places(node_of(x, "scatter_add"), axis, indices, "scatter_add");
   if (node_of(values, "scatter_add").shape != places.shape())
     fail("scatter_add", "shapes differ: values ", node_of(values), " and indices ", node_of(indices));
-  return x + reshape(untake(promote(values, Domain::numbers, "scatter_add"), places, Attributes::of(std::size_t{0}),
-                            {x.size()}),
+  return x + reshape(untake(promote(values, Domain::numbers, "scatter_add"), places,
+                            {0, is_selective(values) ? 1U : 0U}, {x.size()}),
                      x.shape());
 }
 

@@ -37,7 +37,7 @@ struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
   template <class V>
   static V vector(V x, V t) {
     const V weight = hn::IfThenElse(hn::Gt(x, splat(x, 0)), hn::Sub(splat(x, 1), t), t);
-    return hn::Add(chained(weight, hn::Abs(x)), simd::softplus_excess(x));
+    return hn::Add(vanishing_product(weight, hn::Abs(x)), simd::softplus_excess(x));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_first};
   static Tensor derivative(const Rule& r) { return chain(r.g, r.wanted == 0 ? sigmoid(r.x(0)) - r.x(1) : -r.x(0)); }

@@ -3,9 +3,12 @@
 #include <pullback/ops/linear_algebra.hpp>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/finite.hpp"
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
 #include "ops/promotion.hpp"
+#include "ops/selected_zeros.hpp"
+#include "ops/views.hpp"
 
 namespace pullback {
 
@@ -57,16 +60,19 @@ bool is_one_product(const Node& result, const Node& a, const Node& b) {
 
 /// The first batch's product, or the only one.
 template <class T>
-kernels::Product<T> product_of(const Node& result, const Node& a, const Node& b) {
+[[gnu::always_inline]] inline kernels::Product<T> product_of(const Node& result, const Node& a, const Node& b) {
   const std::int64_t columns = b.extent(b.rank() - 1);
   const std::int64_t rows = is_one_product(result, a, b) ? extent_product(a, 0, a.rank() - 1) : a.extent(a.rank() - 2);
   return {rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<T>(b), result.elements<T>(), columns};
 }
 
-template <class T>
-void multiply_batches(const Node& result, const Node& a, const Node& b) {
+/// Calls `work` with each batch's product.
+template <class T, class Work>
+void for_each_product(const Node& result, Inputs inputs, Work work) {
+  const Node& a = *inputs[0];
+  const Node& b = *inputs[1];
   const kernels::Product<T> first = product_of<T>(result, a, b);
-  if (is_one_product(result, a, b)) return multiply(first);
+  if (is_one_product(result, a, b)) return work(first);
   const Shape batch = batch_of(result);
   const kernels::Strided a_batches = collapse(batch, broadcast_strides(a, result.shape));
   const kernels::Strided b_batches = collapse(batch, broadcast_strides(b, result.shape));
@@ -80,26 +86,68 @@ void multiply_batches(const Node& result, const Node& a, const Node& b) {
                               product.b.data += b_batches.offset_of(i);
                             }
                             product.c += i * product.rows * product.columns;
-                            multiply(product);
+                            work(product);
                           }
                         });
+}
+
+void multiply_batches(const Node& result, Inputs inputs) {
+  const auto plain = [](const auto& product) { multiply(product); };
+  if (result.dtype == i64) return for_each_product<std::uint64_t>(result, inputs, plain);
+  with_float_type(result.dtype, [&]<class T>(T) { for_each_product<T>(result, inputs, plain); });
+}
+
+/// The common kind of selection, and quick to find: a whole row of the left operand, or column of the right one.
+template <class T>
+void mark_stopped_lines(const kernels::Product<T>& p, const Selection& selection) {
+  const auto is_stopped = [&](Zeros zeros, const kernels::Matrix<T>& lines, std::int64_t line) {
+    std::int64_t k = 0;
+    while (k < p.depth && stops(zeros, *lines.from(line, k).data)) ++k;
+    return k == p.depth;
+  };
+  for (std::int64_t row = 0; row < p.rows; ++row) {
+    if (is_stopped(selection.stop[0], p.a, row)) std::fill_n(p.c + row * p.c_stride, p.columns, -T{0});
+  }
+  for (std::int64_t column = 0; column < p.columns; ++column) {
+    if (!is_stopped(selection.stop[1], p.b.transposed(), column)) continue;
+    for (std::int64_t row = 0; row < p.rows; ++row) p.c[row * p.c_stride + column] = -T{0};
+  }
+}
+
+void matmul_kernel(const Node& result, Inputs inputs) {
+  multiply_batches(result, inputs);
+  const auto selection = result.attributes.as<Selection>();
+  if (selection.is_plain() || !may_ignore_selection(result, selection)) return;
+  if (selection.marks != 0) {
+    with_float_type(result.dtype, [&]<class T>(T) {
+      for_each_product<T>(result, inputs, [&](const auto& product) { mark_stopped_lines(product, selection); });
+    });
+    const bool is_one_sided = selection.stop[0] == Zeros::none || selection.stop[1] == Zeros::none;
+    if (is_one_sided ? all_finite(result) : !may_ignore_selection(result, selection)) return;
+  }
+  heed_selection(result, inputs, selection, multiply_batches);
 }
 
 /// Joins the batch axes to the rows.
 Tensor stacked_rows(const Tensor& x) {
   const Node& node = node_of(x);
-  return reshape(x, {extent_product(node, 0, node.rank() - 1), node.shape[-1]});
+  return reshaped(x, {extent_product(node, 0, node.rank() - 1), node.shape[-1]});
 }
 
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
-Tensor right_gradient(const Tensor& a, const Tensor& g, const Node& b) {
+Tensor right_gradient(const Tensor& a, const Tensor& g, const Rule& r) {
+  const Node& b = *r.node.inputs()[1];
   const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
-  return transposed ? transpose(matmul(transpose(g), a)) : matmul(transpose(a), g);
+  const Selection selection = selection_for(r, r.node.attributes.as<Selection>(), transposed);
+  return transposed ? transpose(chain_matmul(transpose(g), a, selection)) : chain_matmul(transpose(a), g, selection);
 }
 
 constexpr PatchKernel matmul_by_patches{
-    .applies = [](const Node& result,
-                  Inputs inputs) { return is_float(result.dtype) && is_one_product(result, *inputs[0], *inputs[1]); },
+    .applies =
+        [](const Node& result, Inputs inputs) {
+          return is_float(result.dtype) && is_one_product(result, *inputs[0], *inputs[1]) &&
+                 result.attributes.as<Selection>().is_plain();
+        },
     .run =
         [](const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {
           with_float_type(result.dtype, [&]<class T>(T) {
@@ -118,18 +166,15 @@ constexpr Op matmul_op{
     .name = "matmul",
     .notation = {.form = Form::matrix_product},
     .shape = matmul_shape,
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          if (result.dtype == i64) return multiply_batches<std::uint64_t>(result, *inputs[0], *inputs[1]);
-          with_float_type(result.dtype, [&]<class T>(T) { multiply_batches<T>(result, *inputs[0], *inputs[1]); });
-        },
+    .kernel = matmul_kernel,
     // For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
     .derivative =
         [](const Rule& r) {
-          if (r.wanted == 0) return matmul(r.g, transpose(r.x(1)));
-          const Node& b = *r.node.inputs()[1];
-          if (b.rank() == 2 && r.node.rank() > 2) return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), b);
-          return right_gradient(r.x(0), r.g, b);
+          if (r.wanted == 0)
+            return chain_matmul(r.g, transpose(r.x(1)), selection_for(r, r.node.attributes.as<Selection>(), true));
+          if (r.shape(1).size() == 2 && r.node.rank() > 2)
+            return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);
+          return right_gradient(r.x(0), r.g, r);
         },
     .reads = {reads_second, reads_first},
     .arithmetic =
@@ -142,10 +187,20 @@ constexpr Op matmul_op{
 
 }  // namespace
 
+Tensor detail::chain_matmul(const Tensor& a, const Tensor& b, const Selection& selection) {
+  Tensor product = apply_promoted<matmul_op>(Attributes::of(selection), a, b);
+  if (selection.is_plain()) return product;
+  return set_selective(std::move(product), selection.marks != 0);
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const Node& left = node_of(a, "matmul");
   const Node& right = node_of(b, "matmul");
-  if (left.rank() >= 2 && right.rank() >= 2) return apply_promoted<matmul_op, Domain::numbers>({}, a, b);
+  if (left.rank() >= 2 && right.rank() >= 2) {
+    const auto zeros_of = [](const Node& x) { return x.has(trait::selective) ? Zeros::selected : Zeros::none; };
+    const Selection selection{{zeros_of(left), zeros_of(right)}, 1};
+    return selection.is_plain() ? apply_promoted<matmul_op, Domain::numbers>({}, a, b) : chain_matmul(a, b, selection);
+  }
 
   if (left.rank() == 0 || right.rank() == 0)
     fail("matmul", "a scalar has no axis to sum over: ", left, " by ", right, ". Use *");

@@ -1,8 +1,11 @@
-// Layer, RMS and batch normalisation.
+// Layer and RMS normalisation.
+#include "ops/normalisation.hpp"
 #include <cmath>
 #include "core/layout.hpp"
 #include "core/settings.hpp"
+#include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
+#include "ops/reductions.hpp"
 #include "pullback/pullback.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -21,52 +24,83 @@ HWY_INLINE void for_each_vector(std::int64_t length, Body body) {
   for (std::int64_t i = 0; i < length; i += lanes_of<D>) body(FirstLanes<D>(std::min(lanes_of<D>, length - i)), i);
 }
 
-/// In chunks, so that a long row's rounding stays small.
-template <class D, class Term>
-HWY_INLINE hn::Vec<D> mean_along(std::int64_t length, Term term) {
+/// The means of the two vectors that `terms` gives. In chunks, so that a long row's rounding stays small.
+template <class D, class Terms>
+HWY_INLINE std::array<double, 2> means_along(std::int64_t length, Terms terms) {
   constexpr std::int64_t chunk = 64 * lanes_of<D>;
-  double total = 0;
+  std::array<double, 2> totals{};
   for (std::int64_t first = 0; first < length; first += chunk) {
-    auto sum = hn::Zero(D{});
+    auto a = hn::Zero(D{}), b = a;
     for_each_vector<D>(std::min(chunk, length - first), [&](const auto& lanes, std::int64_t i) {
-      sum = hn::Add(sum, lanes.select(term(lanes, first + i), hn::Zero(D{})));
+      const auto pair = terms(lanes, first + i);
+      a = hn::Add(a, lanes.select(pair[0], hn::Zero(D{})));
+      b = hn::Add(b, lanes.select(pair[1], hn::Zero(D{})));
     });
-    total += static_cast<double>(fold_lanes(D{}, sum, Plus{}));
+    totals[0] += static_cast<double>(fold_lanes(D{}, a, Plus{}));
+    totals[1] += static_cast<double>(fold_lanes(D{}, b, Plus{}));
   }
-  return hn::Set(D{}, static_cast<hn::TFromD<D>>(total / static_cast<double>(length)));
+  return {totals[0] / static_cast<double>(length), totals[1] / static_cast<double>(length)};
 }
 
 /// Writes y = (x − centre) / spread or, given the gradient g of y, that of x: (g − mean g − y · mean(g y)) / spread.
+/// If the squares leave the range of T, it writes nothing and returns false, unless it `must`.
+template <class T>
+HWY_INLINE bool standardise_row(const T* x, const T* g, T* results, std::int64_t length, double eps, bool centres,
+                                bool must) {
+  using D = hn::ScalableTag<T>;
+  const auto all = [](double value) { return hn::Set(D{}, static_cast<T>(value)); };
+  const auto rough = all(!centres ? 0 : means_along<D>(length, [&](const auto& lanes, std::int64_t i) {
+    return std::array{lanes.load(x + i), hn::Zero(D{})};
+  })[0]);
+  // The mean is rounded, so the mean of what is left is taken off too. Then equal values give exactly 0.
+  const auto [left, squares] = means_along<D>(length, [&](const auto& lanes, std::int64_t i) {
+    const auto deviation = hn::Sub(lanes.load(x + i), rough);
+    return std::array{deviation, hn::Mul(deviation, deviation)};
+  });
+  const double variance = std::max(centres ? squares - left * left : squares, 0.0) + eps;
+  if (!must && !(std::isfinite(squares) && variance > 0x1p30 * std::numeric_limits<T>::min())) return false;
+  const auto rest = all(centres ? left : 0), scale = all(1 / std::sqrt(variance));
+  const auto y = [&](const auto& lanes, std::int64_t i) {
+    return hn::Mul(hn::Sub(hn::Sub(lanes.load(x + i), rough), rest), scale);
+  };
+  if (g == nullptr) {
+    for_each_vector<D>(length, [&](const auto& lanes, std::int64_t i) { lanes.store(y(lanes, i), results + i); });
+    return true;
+  }
+  const auto means = means_along<D>(length, [&](const auto& lanes, std::int64_t i) {
+    return std::array{lanes.load(g + i), hn::Mul(lanes.load(g + i), y(lanes, i))};
+  });
+  const auto shift = all(centres ? means[0] : 0), tilt = all(means[1]);
+  for_each_vector<D>(length, [&](const auto& lanes, std::int64_t i) {
+    const auto slope = hn::Mul(hn::NegMulAdd(y(lanes, i), tilt, hn::Sub(lanes.load(g + i), shift)), scale);
+    lanes.store(hn::Add(slope, hn::Zero(D{})), results + i);  // Any zero here was computed.
+  });
+  return true;
+}
+
+/// The same on a copy that is scaled by a power of two, so that its largest element is near 1.
+template <class T>
+HWY_NOINLINE void standardise_scaled(const T* x, const T* g, T* results, std::int64_t length, double eps,
+                                     bool centres) {
+  T largest = 0;
+  for (std::int64_t i = 0; i < length; ++i) largest = std::max(largest, std::abs(x[i]));
+  const bool is_constant = centres && std::all_of(x, x + length, [&](T value) { return value - x[0] == 0; });
+  const int exponent = is_constant || largest == 0 || std::isinf(largest) ? 0 : std::ilogb(largest);
+  const kernels::Scratch<T> scaled(length);
+  for (std::int64_t i = 0; i < length; ++i) scaled[i] = is_constant ? 0 : std::ldexp(x[i], -exponent);
+  standardise_row(scaled.data(), g, results, length, std::ldexp(eps, -2 * exponent), centres, true);
+  for (std::int64_t i = 0; g != nullptr && i < length; ++i) results[i] = std::ldexp(results[i], -exponent) + 0;
+}
+
 template <class T>
 void standardise_rows(const T* x, const T* g, T* results, std::int64_t rows, std::int64_t length, T eps, bool centres) {
-  using D = hn::ScalableTag<T>;
   for (std::int64_t row = 0; row < rows * length; row += length) {
-    const auto mean_of = [&](const T* values) {
-      return centres ? mean_along<D>(length,
-                                     [&](const auto& lanes, std::int64_t i) { return lanes.load(values + row + i); })
-                     : hn::Zero(D{});
-    };
-    const auto centre = mean_of(x);
-    const auto centred = [&](const auto& lanes, std::int64_t i) { return hn::Sub(lanes.load(x + row + i), centre); };
-    const auto variance = mean_along<D>(
-        length, [&](const auto& lanes, std::int64_t i) { return hn::Mul(centred(lanes, i), centred(lanes, i)); });
-    const auto scale = hn::Set(D{}, 1 / std::sqrt(hn::GetLane(variance) + eps));
-    if (g == nullptr) {
-      for_each_vector<D>(length, [&](const auto& lanes, std::int64_t i) {
-        lanes.store(hn::Mul(centred(lanes, i), scale), results + row + i);
-      });
-      continue;
+    const T* const own = g == nullptr ? nullptr : g + row;
+    if (own != nullptr && std::all_of(own, own + length, detail::is_selected_zero<T>)) {
+      std::copy_n(own, length, results + row);
+    } else if (!standardise_row(x + row, own, results + row, length, eps, centres, false)) {
+      standardise_scaled(x + row, own, results + row, length, eps, centres);
     }
-    const auto shift = mean_of(g);
-    const auto tilt = hn::Mul(scale, mean_along<D>(length, [&](const auto& lanes, std::int64_t i) {
-                                return hn::Mul(lanes.load(g + row + i), centred(lanes, i));
-                              }));
-    for_each_vector<D>(length, [&](const auto& lanes, std::int64_t i) {
-      lanes.store(
-          hn::Mul(hn::NegMulAdd(hn::Mul(centred(lanes, i), scale), tilt, hn::Sub(lanes.load(g + row + i), shift)),
-                  scale),
-          results + row + i);
-    });
   }
 }
 
@@ -104,11 +138,11 @@ constexpr Op standardise_slope_op{
     .name = centres ? "layer_norm_slope" : "rms_norm_slope",
     .notation = {.expansion =
                      [](const Node&, std::span<const Tensor> operands) {
-                       const auto centred = [](const Tensor& x) { return centres ? x - mean(x, -1, true) : x; };
-                       const Tensor x = centred(operands[0]);
+                       const Tensor& g = operands[2];
+                       const Tensor x = centres ? centred(operands[0], 1U << (operands[0].rank() - 1)) : operands[0];
                        const Tensor spread = sqrt(mean(square(x), -1, true) + operands[1]);
                        const Tensor y = x / spread;
-                       return (centred(operands[2]) - y * mean(operands[2] * y, -1, true)) / spread;
+                       return ((centres ? g - mean(g, -1, true) : g) - y * mean(g * y, -1, true)) / spread;
                      }},
     .kernel = standardise<centres>,
     .derivative = through_expansion,
@@ -131,11 +165,6 @@ constexpr Op standardise_op{
                  }},
 };
 
-const Tensor& checked_shape(const Tensor& given, const Shape& shape, std::string_view caller, std::string_view role) {
-  if (given.shape() != shape) fail(caller, "the ", role, " must be ", shape, ", but is ", node_of(given));
-  return given;
-}
-
 template <const Op& op>
 Tensor over_last_axes(const Tensor& x, const Shape& shape, const Tensor& weight, double eps) {
   const Node& node = node_of(x, op.name);
@@ -146,7 +175,7 @@ Tensor over_last_axes(const Tensor& x, const Shape& shape, const Tensor& weight,
   }
   std::vector<std::int64_t> rows;
   if (shape.size() > 1) rows = {extent_product(node, 0, node.rank() - shape.size()), checked_size(shape, op.name)};
-  const Tensor y = reshape(apply_promoted<op>({}, rows.empty() ? x : reshape(x, rows), eps), node.shape);
+  const Tensor y = reshaped(apply_promoted<op>({}, rows.empty() ? x : reshape(x, rows), eps), node.shape);
   return weight.defined() ? y * checked_shape(weight, shape, op.name, "weight") : y;
 }
 
@@ -160,28 +189,6 @@ Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight, con
 Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight, std::optional<double> eps) {
   return over_last_axes<standardise_op<false>>(x, shape, weight,
                                                eps.value_or(node_of(x, "rms_norm").dtype == f64 ? 0x1p-52 : 0x1p-23));
-}
-
-Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight, const Tensor& bias,
-                  double eps) {
-  const Node& node = node_of(x, "batch_norm");
-  check_not_negative("batch_norm", "eps", eps);
-  if (node.rank() < 2) fail("batch_norm", "needs [batch, channels, ...], but got ", node);
-  if (mean.defined() != variance.defined()) fail("batch_norm", "needs both the mean and the variance, or neither");
-  if (!mean.defined() && node.size == node.extent(1) && node.size > 0)
-    fail("batch_norm", "a batch's statistics need more than one value a channel, but the input is ", node);
-  Shape column{node.extent(1)};
-  while (column.size() + 1 < node.rank()) column.push_back(1);
-  const auto by_channel = [&](const Tensor& given, std::string_view role) {
-    return reshape(checked_shape(given, {node.extent(1)}, "batch_norm", role), column);
-  };
-  const auto average = [&](const Tensor& values) {
-    return sum_to(values, column) / (node.size / std::max<std::int64_t>(node.extent(1), 1));
-  };
-  const Tensor centred = x - (mean.defined() ? by_channel(mean, "mean") : average(x));
-  const Tensor spread = sqrt((mean.defined() ? by_channel(variance, "variance") : average(square(centred))) + eps);
-  const Tensor y = weight.defined() ? centred * (by_channel(weight, "weight") / spread) : centred / spread;
-  return bias.defined() ? y + by_channel(bias, "bias") : y;
 }
 
 }  // namespace pullback

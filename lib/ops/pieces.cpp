@@ -1,6 +1,8 @@
 // Stacking, splitting and padding, all made of slices and joins.
 #include "core/failure.hpp"
 #include "core/layout.hpp"
+#include "ops/promotion.hpp"
+#include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -69,6 +71,15 @@ std::vector<Tensor> split(const Tensor& x, Index count, Index axis) {
   return split(x, cuts, axis);
 }
 
+Tensor narrow(const Tensor& x, Index axis, Index begin, Index length) {
+  const Node& node = node_of(x, "narrow");
+  const std::int64_t extent = node.extent(checked_axis(node, axis, "narrow"));
+  const std::int64_t first = begin < 0 ? begin + extent : begin.value;
+  if (first < 0 || length < 0 || length > extent - first)
+    fail("narrow", length, " indices from ", begin, " do not lie within axis ", axis, " of ", node);
+  return slice(x, axis, first, first + length);
+}
+
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value) {
   const Node& node = node_of(x, "pad");
   if (widths.size() != node.rank())
@@ -79,12 +90,13 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, 
       if (width < 0) fail("pad", "a width must not be negative, but is ", width);
       Shape shape = padded.shape();
       shape.set(axis, width);
-      return broadcast_to(full({}, value, node.dtype), shape);
+      return broadcast_to(node.has(trait::weak) ? convert(value.real, Promotion(node)) : full({}, value, node.dtype),
+                          shape);
     };
     const auto [before, after] = widths[axis];
     if (before != 0 || after != 0) padded = concat({margin(before), padded, margin(after)}, axis);
   }
-  return padded;
+  return Access::node(padded) == &node ? unchanged(x) : padded;
 }
 
 }  // namespace pullback

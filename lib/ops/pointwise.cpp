@@ -6,7 +6,6 @@
 namespace pullback::detail {
 
 void pointwise_shape(Node& result, Inputs inputs) {
-  result.dtype = inputs.back()->dtype;
   for (const Node* input : inputs.subspan(1)) {
     if (input->shape == result.shape || broadcast_into(result.shape, input->shape)) continue;
     std::string shapes;

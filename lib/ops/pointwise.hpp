@@ -6,17 +6,13 @@
 
 #include "core/op.hpp"
 #include "ops/promotion.hpp"
+#include "ops/selected_zeros.hpp"
+#include "ops/views.hpp"
 
 namespace pullback::detail {
 
-/// Broadcasts the shapes, and takes the dtype of the last input.
+/// Broadcasts the shapes.
 void pointwise_shape(Node& result, Inputs inputs);
-
-template <DType dtype>
-void pointwise_shape_as(Node& result, Inputs inputs) {
-  pointwise_shape(result, inputs);
-  result.dtype = dtype;
-}
 
 inline kernels::Loop loop_of(const Op& op, DType last_input) {
   return kernels::for_this_processor(op.loops)[static_cast<std::size_t>(last_input)];
@@ -28,7 +24,7 @@ kernels::Loop addition_loop(DType dtype);
 void pointwise_kernel(const Node& result, Inputs inputs);
 
 /// Completes the `Op` of a definition, which is a struct with a `name`, a `notation`, and where they apply `reads`,
-/// `derivative`, `cost`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its `loops`.
+/// `derivative`, `cost`, `selects`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its `loops`.
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
@@ -36,22 +32,28 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
         .shape = pointwise_shape,
         .kernel = pointwise_kernel,
         .loops = loops};
-  if constexpr (requires { Definition::result; }) op.shape = pointwise_shape_as<Definition::result>;
+  if constexpr (requires { Definition::result; }) op.result_dtype = Definition::result;
   if constexpr (requires { &Definition::derivative; }) op.derivative = Definition::derivative;
   if constexpr (requires { Definition::reads; }) op.reads = Definition::reads;
   if constexpr (requires { Definition::onnx; }) op.onnx = Definition::onnx;
   if constexpr (requires { Definition::cost; }) op.element_cost = Definition::cost;
+  if constexpr (requires { Definition::selects; }) op.selects = Definition::selects;
   return op;
 }
 
 /// The rule of an op that is flat wherever it is smooth.
 inline Tensor zero_derivative(const Rule& /*rule*/) { return {}; }
 
-/// gradient / divisor, but 0 where `gradient` is 0.
-Tensor chain_divide(const Operand& gradient, const Operand& divisor);
+/// a / b, but 0 where `a` is 0: the slope that is chosen at the tip of a cone. Its own derivatives are a quotient's,
+/// and so are not finite there.
+Tensor quotient_or_zero(const Tensor& a, const Tensor& b);
 
-/// a · b, but 0 where either is 0. For a product of two gradients, or of a gradient and a choice.
-Tensor chain_both(const Operand& a, const Operand& b);
+/// The rule of any quotient of two inputs. ∂(a/b)/∂b is −((g/b)·a)/b, since b² would underflow for small b.
+/// `product` multiplies by a.
+Tensor quotient_rule(const Rule& r, Tensor (*product)(const Tensor& g, const Rule& r));
+
+/// xᵖ (log x)ᵏ
+Tensor power_log(const Tensor& x, const Tensor& p, double k);
 
 // chain(g, slope) with the slope worked out in the same pass, from the op's result y or its operands.
 Tensor sigmoid_chain(const Tensor& g, const Tensor& y);

@@ -28,10 +28,29 @@ HWY_INLINE V zero_where_zero(V guard, V value) {
   return hn::IfThenZeroElse(hn::Eq(guard, splat(guard, 0)), value);
 }
 
+/// a · b where `a` falls to 0 faster than `b` grows, so that 0 · ∞ is 0.
+template <class V>
+HWY_INLINE V vanishing_product(V a, V b) {
+  return zero_where_zero(a, hn::Mul(a, b));
+}
+
+template <class V>
+HWY_INLINE auto is_selected(V g) {
+  const hn::DFromV<V> d;
+  const hn::RebindToUnsigned<decltype(d)> bits;
+  return hn::RebindMask(d, hn::Eq(hn::BitCast(bits, g), hn::BitCast(bits, splat(g, -0.0))));
+}
+
+/// A selected zero where `mask` holds, else `value` with any zero made a computed one.
+template <class Mask, class V>
+HWY_INLINE V selected_where(Mask mask, V value) {
+  return hn::IfThenElse(mask, splat(value, -0.0), hn::Add(value, splat(value, 0)));
+}
+
 /// The kernel of `chain`.
 template <class V>
 HWY_INLINE V chained(V g, V slope) {
-  return zero_where_zero(g, hn::Mul(g, slope));
+  return selected_where(is_selected(g), hn::Mul(g, slope));
 }
 
 template <class Definition, class T, std::size_t... i>

@@ -48,6 +48,7 @@ constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(c
           .derivative = derivative,
           .reads = {reads},
           .by_patches = &pool_by_planes<kind>,
+          .selects = kind == Pooling::place || kind == Pooling::spread_mean,
           .onnx = onnx};
 }
 

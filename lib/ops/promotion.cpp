@@ -3,25 +3,31 @@
 
 namespace pullback::detail {
 
-DType common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller) {
-  std::array<bool, 4> tensors{};
-  std::array<bool, 4> numbers{};
+Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller) {
+  bool has_f64 = false, has_f32 = false, needs_float = domain == Domain::floats, has_i64 = domain == Domain::numbers;
   for (const Operand* operand : operands) {
-    if (operand->tensor() != nullptr) {
-      tensors[static_cast<std::size_t>(node_of(*operand->tensor(), caller).dtype)] = true;
-    } else {
-      numbers[static_cast<std::size_t>(operand->number().dtype)] = true;
-    }
+    const Node* node = operand->tensor() == nullptr ? nullptr : &node_of(*operand->tensor(), caller);
+    const DType dtype = node != nullptr ? node->dtype : operand->number().dtype;
+    // Finite differences narrow nothing.
+    const bool is_firm = node != nullptr && (!node->has(trait::weak) || modes.checking);
+    has_f64 |= is_firm && dtype == f64;
+    has_f32 |= dtype == f32;
+    needs_float |= dtype == f64;
+    has_i64 |= dtype == i64;
   }
-  const auto has = [](const std::array<bool, 4>& seen, DType dtype) { return seen[static_cast<std::size_t>(dtype)]; };
-  if (has(tensors, f64)) return f64;
-  if (has(tensors, f32)) return f32;
-  // f32 would round integers past 2²⁴, but holds booleans exactly.
-  if (domain == Domain::floats || has(numbers, f64)) return has(tensors, i64) ? f64 : f32;
-  return domain == Domain::numbers || has(tensors, i64) || has(numbers, i64) ? i64 : boolean;
+  if (has_f64 || has_f32) return has_f64 ? f64 : f32;
+  return needs_float ? Promotion(f64, true) : Promotion(has_i64 ? i64 : boolean);
 }
 
-DType common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller) {
+Tensor convert(const Operand& operand, Promotion dtype) {
+  const Tensor* tensor = operand.tensor();
+  if (tensor != nullptr && node_of(*tensor).dtype == dtype) return *tensor;
+  Tensor converted = tensor != nullptr ? tensor->to(dtype) : literal(operand.number(), dtype);
+  if (dtype.is_weak) node_of(converted).add(trait::weak);
+  return converted;
+}
+
+Promotion common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller) {
   if (tensors.empty()) fail(caller, "needs at least one tensor");
   const PoolVector<Operand> operands(tensors.begin(), tensors.end());
   PoolVector<const Operand*> each;
@@ -29,17 +35,17 @@ DType common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_v
   return common_dtype(each, domain, caller);
 }
 
-Tensor run_converted(const Op& op, std::span<const Tensor> tensors, DType dtype, const Attributes& attributes,
+Tensor run_converted(const Op& op, std::span<const Tensor> tensors, Promotion dtype, const Attributes& attributes,
                      const Shape* shape) {
   PoolVector<Tensor> converted;
   PoolVector<Node*> nodes;
-  for (const Tensor& tensor : tensors) nodes.push_back(&node_of(converted.emplace_back(tensor.to(dtype))));
+  for (const Tensor& tensor : tensors) nodes.push_back(&node_of(converted.emplace_back(convert(tensor, dtype))));
   return run(op, nodes, attributes, shape);
 }
 
 Tensor run_promoted(const Op& op, Domain domain, std::span<const Operand* const> operands,
                     const Attributes& attributes) {
-  const DType dtype = common_dtype(operands, domain, op.name);
+  const Promotion dtype = common_dtype(operands, domain, op.name);
   std::array<Tensor, Node::inline_inputs> converted;
   std::array<Node*, Node::inline_inputs> nodes{};
   for (std::size_t i = 0; i < operands.size(); ++i) {

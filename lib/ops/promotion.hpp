@@ -16,22 +16,31 @@ constexpr bool is_in(Domain domain, DType dtype) {
   return is_float(dtype) || domain == Domain::any || (domain == Domain::numbers && dtype == i64);
 }
 
-DType common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller);
+/// The dtype that operands are brought to.
+struct Promotion {
+  Promotion(DType to, bool weak = false) : dtype(to), is_weak(weak) {}
+  explicit Promotion(const Node& like) : dtype(like.dtype), is_weak(like.has(trait::weak)) {}
+  operator DType() const { return dtype; }
+
+  DType dtype;
+  bool is_weak;
+};
+
+Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller);
 
 /// For a list of any length. Throws if it is empty.
-DType common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller);
+Promotion common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller);
 
 /// Applies `op` to a list of tensors, each converted to `dtype`.
-Tensor run_converted(const Op& op, std::span<const Tensor> tensors, DType dtype, const Attributes& attributes,
+Tensor run_converted(const Op& op, std::span<const Tensor> tensors, Promotion dtype, const Attributes& attributes,
                      const Shape* shape = nullptr);
 
-inline Tensor convert(const Operand& operand, DType dtype) {
-  return operand.tensor() != nullptr ? operand.tensor()->to(dtype) : literal(operand.number(), dtype);
-}
+/// A tensor that has the dtype already is returned as it is.
+Tensor convert(const Operand& operand, Promotion dtype);
 
 inline Tensor promote(const Tensor& x, Domain domain, std::string_view caller) {
   const Operand operand = x;
-  return x.to(common_dtype(std::array{&operand}, domain, caller));
+  return convert(x, common_dtype(std::array{&operand}, domain, caller));
 }
 
 /// Applies `op` to operands that are first brought to their common dtype.

@@ -1,17 +1,19 @@
 // Element i of a draw is a function of (key, draw, i) alone, so any number of threads makes the same tensor.
-#include <Random123/philox.h>
 
-#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 #include <pullback/random.hpp>
 
+#include "core/cell.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"
 #include "kernels/parallel.hpp"
+#include "ops/dropout.hpp"
 #include "ops/promotion.hpp"
+#include "ops/selected_zeros.hpp"
+#include "ops/views.hpp"
 #include "pullback/ops/network.hpp"
 
 namespace pullback {
@@ -20,12 +22,8 @@ using namespace detail;
 
 namespace {
 
-using Bits = std::array<std::uint64_t, 2>;
-
-Bits philox(std::uint64_t key, std::uint64_t draw, std::uint64_t index) {
-  const auto bits = r123::Philox2x64{}({{draw, index}}, {{key}});
-  return {bits[0], bits[1]};
-}
+using kernels::philox;
+using Bits = kernels::RandomBits;
 
 /// Uniform on [0, 1), with as many bits as T holds, so that rounding never gives 1.
 template <class T>
@@ -57,28 +55,25 @@ Tensor draw(const Shape& shape, Rng& rng, std::string_view caller, Pair pair_fro
   return result;
 }
 
-/// Each block of bits decides four elements.
 template <class T>
 void drop_elements(const Node& result, Inputs inputs) {
   const Adjacent values(*inputs[0]);
-  const double p = *inputs[1]->elements<double>();
-  const std::uint64_t key = *inputs[2]->elements<std::uint64_t>();
-  const auto threshold = static_cast<std::uint64_t>(p * 0x1p32);
-  const std::array<T, 2> factors{0, static_cast<T>(1 / (1 - p))};
-  kernels::parallel_for(
-      kernels::divide_up(result.size, 4), 2 * static_cast<double>(result.size),
-      [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t block = begin; block < end; ++block) {
-          const auto bits =
-              std::bit_cast<std::array<std::uint32_t, 4>>(philox(key, 0, static_cast<std::uint64_t>(block)));
-          for (std::int64_t i = 4 * block; i < std::min(4 * block + 4, result.size); ++i) {
-            result.elements<T>()[i] = values.elements<T>()[i] * factors[bits.data()[i % 4] >= threshold ? 1 : 0];
-          }
-        }
-      });
+  const kernels::DropoutMask mask = dropout_mask(*inputs[1], *inputs[2]);
+  const bool selects = result.attributes.as<bool>();
+  const std::array<T, 2> factors{0, static_cast<T>(mask.gain())};
+  const T* const x = values.elements<T>();
+  T* const y = result.elements<T>();
+  kernels::parallel_for(result.size, 2 * static_cast<double>(result.size), [&](std::int64_t begin, std::int64_t end) {
+    // Indexed, since a branch on a random bit is slow.
+    if (!selects)
+      return mask.for_each(begin, end, [&](std::int64_t i, bool kept) { y[i] = x[i] * factors[kept ? 1 : 0]; });
+    mask.for_each(begin, end, [&](std::int64_t i, bool kept) {
+      y[i] = std::array{-T{0}, x[i] * factors[1]}[kept ? 1 : 0];
+    });
+  });
 }
 
-// The probability and the key are operands, so a plan serves every mask. The rule draws the same mask again.
+// The rule draws the same mask again.
 constexpr Op dropout_op{
     .name = "dropout",
     .notation = {.form = Form::linear, .text = "dropout(#0, #1)", .latex = "\\operatorname{dropout}(#0, #1)"},
@@ -86,7 +81,7 @@ constexpr Op dropout_op{
         [](const Node& result, Inputs inputs) {
           with_float_type(result.dtype, [&]<class T>(T) { drop_elements<T>(result, inputs); });
         },
-    .derivative = [](const Rule& r) { return apply<dropout_op>(r.g, r.x(1), r.x(2)); },
+    .derivative = [](const Rule& r) { return apply_dropout(r.g, r.x(1), r.x(2), true); },
     .reads = {reads_second | reads_third},
 };
 
@@ -96,7 +91,23 @@ void check_float(DType dtype, std::string_view caller) {
 
 }  // namespace
 
-std::uint64_t Rng::operator()() { return philox(key_, draws_++, 0)[0]; }
+Rng::Rng(std::uint64_t seed) : key_(seed), made_in_(modes.saved_state != nullptr ? modes.saved_state->call : 0) {}
+
+void Rng::check_saved() const {
+  const SavedState* saved = modes.saved_state;
+  if (saved != nullptr && saved->call != made_in_) saved->check(this, SavedState::Kind::generator);
+}
+
+std::uint64_t Rng::operator()() {
+  check_saved();
+  return philox(key_, draws_++, 0)[0];
+}
+
+void Rng::load_state(const std::array<std::uint64_t, 2>& state) {
+  check_saved();
+  key_ = state[0];
+  draws_ = state[1];
+}
 
 // Draws use the first word of a block and splits the second, so they never meet.
 Rng Rng::split(std::uint64_t index) const { return Rng(philox(key_, draws_, index)[1]); }
@@ -140,11 +151,20 @@ Tensor randperm(Index count, Rng& rng) {
   return result;
 }
 
+std::array<Tensor, 2> detail::dropout_operands(double p, Rng& rng) {
+  // 53 bits, so that equations, which hold numbers as doubles, keep the key whole.
+  return {convert(p, {f64, true}), literal(rng() >> 11, i64)};
+}
+
+Tensor detail::apply_dropout(const Tensor& x, const Tensor& p, const Tensor& key, bool selects) {
+  return set_selective(apply<dropout_op>(Attributes::of(selects), x, p, key), selects);
+}
+
 Tensor dropout(const Tensor& x, double p, Rng& rng) {
   check_share("dropout", "p", p);
-  if (p == 0) return x;
-  // 53 bits, so that equations, which hold numbers as doubles, keep the key whole.
-  return apply<dropout_op>(promote(x, Domain::floats, "dropout"), literal(p, f64), literal(rng() >> 11, i64));
+  if (p == 0) return unchanged(x);
+  const auto [share, key] = dropout_operands(p, rng);
+  return apply_dropout(promote(x, Domain::floats, "dropout"), share, key, is_selective(x));
 }
 
 }  // namespace pullback

@@ -7,6 +7,7 @@
 
 #include "kernels/reduce.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/views.hpp"
 
 namespace pullback {
 
@@ -37,7 +38,9 @@ void fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
     std::copy_n(x.elements<T>(), x.size, result.elements<T>());
     return;
   }
-  if (x.layout == Layout::contiguous) return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
+  // A total is one run, whatever axes of extent 1 lie between, since that is how a plan adds it.
+  if (x.layout == Layout::contiguous && result.size > 1)
+    return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
   const Adjacent rows(x, with_axes_last(x, axes));
   kernels::fold(kind, rows.elements<T>(), {result.size, reduced_count(x, axes), 1}, result.elements<T>());
 }
@@ -64,7 +67,7 @@ constexpr Op sum_op{
     .notation = {.form = Form::summation, .text = "Σ_@ #0", .latex = "\\sum_@ #0", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel = sum_kernel,
-    .derivative = [](const Rule& r) { return broadcast_to(aligned(r.g, r.node), r.wanted_shape()); },
+    .derivative = [](const Rule& r) { return stretched(aligned(r.g, r.node), r.wanted_shape()); },
     .from_block_sums = add_block_sums,
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum", w.x()); }},
 };
@@ -92,8 +95,7 @@ constexpr Op mean_op{
           sum_kernel(result, inputs);
           divide_sums(result);
         },
-    .derivative =
-        [](const Rule& r) { return broadcast_to(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
+    .derivative = [](const Rule& r) { return stretched(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
     .from_block_sums =
         [](const Node& result, const void* sums, std::int64_t count) {
           add_block_sums(result, sums, count);
@@ -146,10 +148,10 @@ constexpr Op max_op{
         [](const Rule& r) {
           const Tensor winners = (r.x() == aligned(r.y(), r.node)).to(r.g.dtype());
           const AxisSet axes = r.node.attributes.as<Reduction>().axes;
-          return chain_both(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));
+          return chain_constant(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));
         },
     .reads = {reads_first | reads_result},
-    .onnx = {.write = export_max},
+    .onnx = {.write = export_max, .needs_numbers = true},
 };
 
 constexpr Op argmax_op{
@@ -174,12 +176,13 @@ constexpr Op argmax_op{
                    return w.in_own_shape(axes.size() == 1
                                              ? w.add("ArgMax", {w.x()}, {{"axis", axes[0]}})
                                              : w.add("ArgMax", {w.add("Reshape", {w.x(), w.integer(-1)})}));
-                 }},
+                 },
+             .needs_numbers = true},
 };
 
 Tensor mean_over(const Tensor& x, Reduction reduction) {
   reduction.divisor = reduced_count(node_of(x), reduction.axes);
-  return apply<mean_op>(Attributes::of(reduction), is_float(x.dtype()) ? x : x.to(f64));
+  return apply<mean_op>(Attributes::of(reduction), promote(x, Domain::floats, "mean"));
 }
 
 }  // namespace
@@ -248,6 +251,12 @@ Tensor detail::sum_over(const Tensor& x, const Reduction& reduction) {
   return apply_promoted<sum_op, Domain::numbers>(Attributes::of(reduction), x);
 }
 
+// The mean is rounded, so the mean of what is left is taken off too. Then equal values give exactly 0.
+Tensor detail::centred(const Tensor& x, AxisSet axes) {
+  const Tensor rough = x - mean_over(x.detach(), {axes, axes});
+  return rough - mean_over(rough, {axes, axes});
+}
+
 Tensor detail::sum_divided(const Tensor& x, std::int64_t divisor) {
   return apply<mean_op>(Attributes::of(Reduction{all_axes(node_of(x).rank()), 0, divisor}), x);
 }
@@ -274,7 +283,7 @@ Tensor argmax(const Tensor& x, Index axis, Flag keepdims) {
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {
   const Node& node = node_of(x, "sum_to");
-  if (node.shape == shape) return x;
+  if (node.shape == shape) return unchanged(x);
   if (shape.size() > node.rank()) fail("sum_to", shape, " does not broadcast to ", node);
   const std::size_t lead = node.rank() - shape.size();
   Reduction reduction{all_axes(lead), 0};

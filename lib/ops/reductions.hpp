@@ -52,6 +52,9 @@ Tensor aligned(const Tensor& reduced, const Node& node);
 
 Tensor sum_over(const Tensor& x, const Reduction& reduction);
 
+/// `x` less its mean along `axes`.
+Tensor centred(const Tensor& x, AxisSet axes);
+
 /// The sum of all elements of a float tensor, over `divisor`.
 Tensor sum_divided(const Tensor& x, std::int64_t divisor);
 

@@ -9,9 +9,15 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
 
+/// The gradient where `condition` is `taken`, and a selected zero elsewhere.
+Tensor only_where(const Tensor& condition, const Tensor& g, bool taken = true) {
+  const Tensor none = selected_zero(g.dtype());
+  return taken ? where(condition, g, none) : where(condition, none, g);
+}
+
 struct Where : Pointwise<Where, 3> {
   static constexpr auto name = "where";
-  static constexpr OnnxExport onnx{"Where"};
+  static constexpr OnnxExport onnx{.type = "Where", .needs_numbers = true};
   static constexpr Notation notation{};
   // The condition is read as a byte, which compilers vectorise more readily than a bool.
   template <class T>
@@ -19,13 +25,13 @@ struct Where : Pointwise<Where, 3> {
     return condition != 0 ? a : b;
   }
   static constexpr ReadsByInput reads{0, reads_first, reads_first};
-  static Tensor derivative(const Rule& r) { return r.wanted == 1 ? where(r.x(), r.g, 0) : where(r.x(), 0, r.g); }
+  static Tensor derivative(const Rule& r) { return only_where(r.x(), r.g, r.wanted == 1); }
 };
 
 /// The part of a maximum's gradient that goes to `winner`: all of it, none, or half at a tie, which keeps the slope of
 /// maximum(x, x) at 1.
 Tensor share_of(const Tensor& g, const Tensor& winner, const Tensor& loser) {
-  return chain_both(g, ((winner > loser).to(g.dtype()) + (winner >= loser).to(g.dtype())) / 2);
+  return chain_constant(g, ((winner > loser).to(g.dtype()) + (winner >= loser).to(g.dtype())) / 2);
 }
 
 struct Maximum : Pointwise<Maximum, 2> {
@@ -76,7 +82,7 @@ struct Abs : Pointwise<Abs, 1> {
     return x < 0 ? static_cast<T>(0 - static_cast<std::uint64_t>(x)) : x;
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain_both(r.g, sign(r.x())); }
+  static Tensor derivative(const Rule& r) { return chain(r.g, sign(r.x())); }
 };
 
 struct Sign : Pointwise<Sign, 1> {
@@ -112,8 +118,9 @@ struct Clip : Pointwise<Clip, 3> {
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs, reads_inputs};
   static Tensor derivative(const Rule& r) {
     const Tensor above = (r.x(0) > r.x(2)) | (r.x(1) > r.x(2));
-    if (r.wanted == 2) return where(above, r.g, 0);
-    return r.wanted == 0 ? where(above | (r.x(0) < r.x(1)), 0, r.g) : where((r.x(0) < r.x(1)) & !above, r.g, 0);
+    if (r.wanted == 2) return only_where(above, r.g);
+    return r.wanted == 0 ? only_where(above | (r.x(0) < r.x(1)), r.g, false)
+                         : only_where((r.x(0) < r.x(1)) & !above, r.g);
   }
 };
 
@@ -138,7 +145,7 @@ PULLBACK_POINTWISE_OP(clip_op, Clip);
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const Node& flags = node_of(condition, "where");
   if (flags.dtype != boolean) fail("where", "the condition must be boolean, but ", flags, " is ", flags.dtype);
-  const DType dtype = common_dtype(std::array{&a, &b}, Domain::any, "where");
+  const Promotion dtype = common_dtype(std::array{&a, &b}, Domain::any, "where");
   return apply<where_op>(condition, convert(a, dtype), convert(b, dtype));
 }
 

@@ -1,7 +1,7 @@
-// The products that pointwise rules are written in.
+// The products that pointwise rules are written in. selected_zeros.hpp says what they do with zeros.
 //
-// Each is 0 where the incoming gradient is 0, so a NaN in a branch that `where` did not take goes no further. Their own
-// derivatives are those of a plain product: written with `where`, sin²x would get a second derivative of 0 at 0.
+// Their own derivatives are those of a plain product: written with `where`, sin²x would get a second derivative of 0 at
+// 0.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/slopes.cpp"
 #include <hwy/foreach_target.h>
@@ -21,7 +21,44 @@ struct Chain : Pointwise<Chain, 2> {
     return chained(g, slope);
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) { return r.wanted == 0 ? chain(r.g, r.x(1)) : chain_both(r.g, r.x(0)); }
+  static Tensor derivative(const Rule& r) { return r.wanted == 0 ? chain_input(r.g, r, 1) : chain_both(r.g, r.x(0)); }
+};
+
+struct ChainConstant : Pointwise<ChainConstant, 2> {
+  static constexpr auto name = "chain_constant";
+  static constexpr OnnxExport onnx{"Mul"};
+  static constexpr Notation notation{.form = Form::product};
+  static constexpr bool selects = true;
+  template <class V>
+  static V vector(V g, V factor) {
+    return selected_where(hn::Or(is_selected(g), hn::Eq(factor, splat(g, 0))), hn::Mul(g, factor));
+  }
+  static constexpr ReadsByInput reads{reads_second, reads_first};
+  static Tensor derivative(const Rule& r) {
+    return r.wanted == 0 ? chain_constant(r.g, r.x(1)) : chain_both(r.g, r.x(0));
+  }
+};
+
+struct ChainNegate : Pointwise<ChainNegate, 1> {
+  static constexpr auto name = "chain_negate";
+  static constexpr OnnxExport onnx{"Neg"};
+  static constexpr Notation notation{.form = Form::negation};
+  template <class V>
+  static V vector(V g) {
+    return selected_where(is_selected(g), hn::Neg(g));
+  }
+  static Tensor derivative(const Rule& r) { return chain_negate(r.g); }
+};
+
+struct PlainZeros : Pointwise<PlainZeros, 1> {
+  static constexpr auto name = "plain_zeros";
+  static constexpr OnnxExport onnx{"Identity"};
+  static constexpr Notation notation{.form = Form::identity};
+  template <class V>
+  static V vector(V g) {
+    return hn::Add(g, splat(g, 0));
+  }
+  static Tensor derivative(const Rule& r) { return r.g; }
 };
 
 struct ChainBoth : Pointwise<ChainBoth, 2> {
@@ -30,7 +67,7 @@ struct ChainBoth : Pointwise<ChainBoth, 2> {
   static constexpr Notation notation{.form = Form::product};
   template <class V>
   static V vector(V a, V b) {
-    return zero_where_zero(b, chained(a, b));
+    return selected_where(hn::Or(is_selected(a), is_selected(b)), hn::Mul(a, b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
   static Tensor derivative(const Rule& r) { return chain_both(r.g, r.x(1 - r.wanted)); }
@@ -43,11 +80,28 @@ struct ChainDivide : Pointwise<ChainDivide, 2> {
   static constexpr double cost = 0.2;
   template <class V>
   static V vector(V g, V divisor) {
-    return zero_where_zero(g, hn::Div(g, divisor));
+    return selected_where(is_selected(g), hn::Div(g, divisor));
   }
-  static constexpr ReadsByInput reads{reads_second, reads_second | reads_result};
+  static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
   static Tensor derivative(const Rule& r) {
-    return r.wanted == 0 ? chain_divide(r.g, r.x(1)) : -chain_divide(chain_both(r.g, r.y()), r.x(1));
+    return quotient_rule(r, [](const Tensor& g, const Rule& rule) { return chain_both(g, rule.x(0)); });
+  }
+};
+
+struct QuotientOrZero : Pointwise<QuotientOrZero, 2> {
+  static constexpr auto name = "quotient_or_zero";
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Where", {w.add("Equal", {w.x(), w.number(0)}), w.x(), w.add("Div", w.inputs())});
+  }};
+  static constexpr Notation notation{.form = Form::quotient};
+  static constexpr double cost = 0.2;
+  template <class V>
+  static V vector(V a, V b) {
+    return zero_where_zero(a, hn::Div(a, b));
+  }
+  static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
+  static Tensor derivative(const Rule& r) {
+    return quotient_rule(r, [](const Tensor& g, const Rule& rule) { return chain_input(g, rule, 0); });
   }
 };
 
@@ -73,16 +127,17 @@ struct TanhChain : Pointwise<TanhChain, 2> {
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
   static Tensor derivative(const Rule& r) {
-    return r.wanted == 0 ? tanh_chain(r.g, r.x(1)) : -square_chain(chain_both(r.g, r.x(0)), r.x(1));
+    return r.wanted == 0 ? tanh_chain(r.g, r.x(1)) : chain_negate(square_chain(chain_both(r.g, r.x(0)), r.x(1)));
   }
 };
 
 struct ReluChain : Pointwise<ReluChain, 2> {
   static constexpr auto name = "relu_chain";
   static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return x[0] * (x[1] > 0); }};
+  static constexpr bool selects = true;
   template <class V>
   static V vector(V g, V y) {
-    return hn::IfThenZeroElse(hn::Le(y, splat(y, 0)), g);
+    return hn::IfThenElse(hn::Le(y, splat(y, 0)), splat(g, -0.0), g);
   }
   static constexpr ReadsByInput reads{reads_second};
   static Tensor derivative(const Rule& r) { return r.wanted == 0 ? relu_chain(r.g, r.x(1)) : Tensor{}; }
@@ -112,6 +167,10 @@ using namespace detail;
 
 namespace {
 PULLBACK_POINTWISE_OP(chain_op, Chain);
+PULLBACK_POINTWISE_OP(chain_constant_op, ChainConstant);
+PULLBACK_POINTWISE_OP(chain_negate_op, ChainNegate);
+PULLBACK_POINTWISE_OP(plain_zeros_op, PlainZeros);
+PULLBACK_POINTWISE_OP(quotient_or_zero_op, QuotientOrZero);
 PULLBACK_POINTWISE_OP(chain_both_op, ChainBoth);
 PULLBACK_POINTWISE_OP(chain_divide_op, ChainDivide);
 PULLBACK_POINTWISE_OP(sigmoid_chain_op, SigmoidChain);
@@ -122,9 +181,38 @@ PULLBACK_POINTWISE_OP(square_chain_op, SquareChain);
 
 Tensor chain(const Operand& gradient, const Operand& slope) { return apply_promoted<chain_op>({}, gradient, slope); }
 Tensor detail::chain_both(const Operand& a, const Operand& b) { return apply_promoted<chain_both_op>({}, a, b); }
-Tensor detail::chain_divide(const Operand& gradient, const Operand& divisor) {
-  return apply_promoted<chain_divide_op>({}, gradient, divisor);
+Tensor detail::chain_divide(const Operand& g, const Operand& divisor) {
+  return apply_promoted<chain_divide_op>({}, g, divisor);
 }
+Tensor detail::chain_negate(const Tensor& g) { return apply<chain_negate_op>(g); }
+Tensor detail::quotient_or_zero(const Tensor& a, const Tensor& b) { return apply<quotient_or_zero_op>(a, b); }
+
+Tensor detail::chain_constant(const Operand& g, const Operand& factor) {
+  const Node* node = factor.tensor() == nullptr ? nullptr : &node_of(*factor.tensor());
+  const bool is_never_zero =
+      node == nullptr
+          ? factor.number().real != 0
+          : node->literal && with_type(node->dtype, [&]<class T>(T) { return *node->elements<T>() != T{}; });
+  return is_never_zero ? chain(g, factor) : apply_promoted<chain_constant_op>({}, g, factor);
+}
+
+Tensor detail::quotient_rule(const Rule& r, Tensor (*product)(const Tensor& g, const Rule& r)) {
+  if (!r.kept.defined()) r.kept = chain_divide(r.g, r.x(1));
+  return r.wanted == 0 ? r.kept : chain_negate(chain_divide(product(r.kept, r), r.x(1)));
+}
+
+Tensor detail::with_plain_zeros(Tensor g) {
+  const Node& node = node_of(g);
+
+  // A small gradient that nothing else can see is not worth a new node.
+  const bool is_own = node.pending.load(std::memory_order_acquire) == Node::ready && !node.tracked && !node.literal &&
+                      node.layout == Layout::contiguous && node.size <= kernels::block_elements && is_sole_holder(node);
+  if (!is_own) return set_selective(apply<plain_zeros_op>(g), false);
+  const void* const operand = node.data;
+  loop_of(plain_zeros_op, node.dtype)(&operand, 0, node.data, node.size);
+  return set_selective(std::move(g), false);
+}
+
 Tensor detail::sigmoid_chain(const Tensor& g, const Tensor& y) { return apply<sigmoid_chain_op>(g, y); }
 Tensor detail::tanh_chain(const Tensor& g, const Tensor& y) { return apply<tanh_chain_op>(g, y); }
 Tensor detail::relu_chain(const Tensor& g, const Tensor& y) { return apply<relu_chain_op>(g, y); }

@@ -46,12 +46,12 @@ OnnxWriter::Name export_softmax(OnnxWriter& w, std::string_view type, double whe
 /// Sums along the axes of `node`, and keeps them.
 Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attributes.as<Reduction>()); }
 
-// y ⊙ (g − Σ g ⊙ y). A masked element has y = 0 and gets 0, even from an infinite g.
+// (g − Σ g ⊙ y) ⊙ y
 constexpr Op softmax_op{
     .name = "softmax",
     .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
-    .derivative = [](const Rule& r) { return chain_both(r.y(), r.g - total(chain_both(r.g, r.y()), r.node)); },
+    .derivative = [](const Rule& r) { return chain(r.g - total(chain(r.g, r.y()), r.node), r.y()); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "Softmax", 0); }},
 };
@@ -76,7 +76,7 @@ constexpr Op logsumexp_op{
     .derivative =
         [](const Rule& r) {
           const AxisSet axes = r.node.attributes.as<Reduction>().axes;
-          return chain_both(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
+          return chain(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
         },
     .reads = {reads_first},
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceLogSumExp", w.x()); }},

@@ -1,4 +1,4 @@
-// Minima, products, norms, spreads and running sums.
+// Minima, norms, spreads and running sums.
 #include <cmath>
 #include <numeric>
 
@@ -17,24 +17,6 @@ namespace {
 
 /// Its own inverse, and never overflows.
 Tensor in_reverse_order(const Tensor& x) { return x.dtype() == boolean ? !x : x.dtype() == i64 ? -1 - x : -x; }
-
-/// Multiplies halves together. Plain products have the right derivatives at zeros, to any order, with no special case.
-Tensor product_over(const Tensor& x, const Reduction& reduction) {
-  Tensor rest = promote(x, Domain::numbers, "prod");
-  if (reduced_count(node_of(x), reduction.axes) == 0) return 1 + sum_over(rest, reduction);
-  for (std::size_t axis = 0; axis < node_of(x).rank(); ++axis) {
-    Tensor odd_ones;
-    for (std::int64_t length = rest.shape()[axis]; has_axis(reduction.axes, axis) && length > 1; length /= 2) {
-      if (length % 2 == 1) {
-        const Tensor last = slice(rest, axis, length - 1, length);
-        odd_ones = odd_ones.defined() ? odd_ones * last : last;
-      }
-      rest = slice(rest, axis, 0, length / 2) * slice(rest, axis, length / 2, length / 2 * 2);
-    }
-    if (odd_ones.defined()) rest *= odd_ones;
-  }
-  return sum_over(rest, reduction);
-}
 
 template <class T>
 double sum_of_squares(const T* row, std::int64_t length, double scale) {
@@ -74,7 +56,7 @@ constexpr Op norm_op{
           });
         },
     .derivative =
-        [](const Rule& r) { return chain_both(aligned(r.g, r.node), chain_divide(r.x(), aligned(r.y(), r.node))); },
+        [](const Rule& r) { return chain(aligned(r.g, r.node), quotient_or_zero(r.x(), aligned(r.y(), r.node))); },
     .reads = {reads_first | reads_result},
     // In f64, where the squares of an f32 cannot overflow.
     .onnx = {.write =
@@ -88,10 +70,9 @@ Tensor spread(const Tensor& x, const Reduction& reduction, Ddof ddof, bool root)
   check_not_negative(root ? "std" : "var", "ddof", static_cast<double>(ddof.count));
   const std::int64_t count = reduced_count(node_of(x), reduction.axes);
   const auto freedom = static_cast<double>(std::max<std::int64_t>(count - ddof.count, 0));
-  const Tensor values = is_float(x.dtype()) ? x : x.to(f64);
-  const Tensor centred = values - sum_over(values, {reduction.axes, reduction.axes}) / count;
-  return root ? apply<norm_op>(Attributes::of(reduction), centred) / std::sqrt(freedom)
-              : sum_over(square(centred), reduction) / freedom;
+  const Tensor deviations = centred(promote(x, Domain::floats, root ? "std" : "var"), reduction.axes);
+  return root ? apply<norm_op>(Attributes::of(reduction), deviations) / std::sqrt(freedom)
+              : sum_over(square(deviations), reduction) / freedom;
 }
 
 struct Running {
@@ -106,7 +87,7 @@ void add_running(const Node& result, const Node& x) {
   const Adjacent values(x);
   const kernels::Scratch<Sum> sums(inner);
   for (std::int64_t block = 0; block < result.size; block += length * inner) {
-    std::fill_n(sums.data(), inner, Sum{});
+    std::fill_n(sums.data(), inner, -Sum{});  // So that a sum of selected zeros is one.
     for (std::int64_t step = 0; step < length; ++step) {
       const std::int64_t row = block + (backwards != 0 ? length - 1 - step : step) * inner;
       for (std::int64_t i = 0; i < inner; ++i)
@@ -153,11 +134,6 @@ Tensor min(const Tensor& x, const Axes& axes, Flag keepdims) {
 }
 Tensor argmin(const Tensor& x) { return argmax(in_reverse_order(x)); }
 Tensor argmin(const Tensor& x, Index axis, Flag keepdims) { return argmax(in_reverse_order(x), axis, keepdims); }
-
-Tensor prod(const Tensor& x) { return product_over(x, reduction_of(x, "prod")); }
-Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims) {
-  return product_over(x, reduction_of(x, axes, keepdims, "prod"));
-}
 
 Tensor norm(const Tensor& x) { return apply_promoted<norm_op>(Attributes::of(reduction_of(x, "norm")), x); }
 Tensor norm(const Tensor& x, const Axes& axes, Flag keepdims) {

@@ -1,11 +1,12 @@
 // Ops that read their input's elements in another order, without a copy.
 #include "ops/views.hpp"
 
-#include <cstring>
+#include <algorithm>
 #include <numeric>
 #include <pullback/ops/reductions.hpp>
 
 #include "core/layout.hpp"
+#include "ops/selected_zeros.hpp"
 
 namespace pullback {
 
@@ -14,7 +15,7 @@ using namespace detail;
 namespace {
 
 std::int64_t same_view(Node& result, const Node& input) {
-  result.strides = strides_of(input);
+  copy_strides(result.strides, input);
   return 0;
 }
 
@@ -64,7 +65,7 @@ constexpr Op reshape_op{
                  .latex = "\\operatorname{reshape}(#0, @)",
                  .settings = shape_settings},
     .view = [](Node& result, const Node& input) -> std::int64_t {
-      result.strides = input.layout == Layout::uniform ? Strides{} : row_major_strides(result.shape);
+      input.layout == Layout::uniform ? result.strides.fill(0) : set_row_major(result.strides, result.shape);
       return 0;
     },
     .derivative = [](const Rule& r) { return reshape(r.g, r.wanted_shape()); },
@@ -99,7 +100,7 @@ constexpr Op transpose_op{
           result.shape.set(-2, x.shape[-1]);
         },
     .view = [](Node& result, const Node& input) -> std::int64_t {
-      result.strides = strides_of(input);
+      copy_strides(result.strides, input);
       std::swap(result.strides[input.rank() - 1], result.strides[input.rank() - 2]);
       return 0;
     },
@@ -159,13 +160,14 @@ Tensor permute_by(const Tensor& x, const Order& order) { return apply<permute_op
 
 /// Which indices along an axis. The shapes on either side say how many.
 struct Slice {
-  std::size_t axis;
+  std::uint32_t axis;
+  std::uint32_t marks;  ///< When it is put back: whether the zeros around it must be selected ones.
   std::int64_t begin;
   std::int64_t step;
 };
 
 /// Narrows `strides` to a slice, and returns where it starts.
-std::int64_t narrow(Strides& strides, const Slice& part) {
+std::int64_t narrow_strides(Strides& strides, const Slice& part) {
   const std::int64_t offset = part.begin * strides[part.axis];
   strides[part.axis] *= part.step;
   return offset;
@@ -180,7 +182,7 @@ std::string slice_text(const Slice& part, const Node& sliced) {
   return part.step == 1 ? text : sentence(text, ":", part.step);
 }
 
-Tensor unslice(const Tensor& x, const Attributes& part, const Shape& shape);
+Tensor unslice(const Rule& r);
 
 constexpr Op slice_op{
     .name = "slice",
@@ -190,15 +192,15 @@ constexpr Op slice_op{
                  .settings = [](const Node& node) { return slice_text(node.attributes.as<Slice>(), node); }},
     .view =
         [](Node& result, const Node& input) {
-          result.strides = strides_of(input);
-          return narrow(result.strides, result.attributes.as<Slice>());
+          copy_strides(result.strides, input);
+          return narrow_strides(result.strides, result.attributes.as<Slice>());
         },
-    .derivative = [](const Rule& r) { return unslice(r.g, r.node.attributes, r.wanted_shape()); },
+    .derivative = unslice,
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    const auto bound = [&](bool is_end) {
                      return w.integers([=](const Node& node) {
-                       const auto [axis, begin, step] = node.attributes.as<Slice>();
+                       const auto [axis, marks, begin, step] = node.attributes.as<Slice>();
                        return OnnxWriter::Integers{is_end ? begin + node.extent(axis) * step : begin};
                      });
                    };
@@ -223,18 +225,23 @@ constexpr Op unslice_op{
         [](const Node& result, Inputs inputs) {
           const Node& x = *inputs[0];
           const std::int64_t width = width_of(result.dtype);
-          std::memset(result.data, 0, static_cast<std::size_t>(result.size * width));
+          with_float_type(result.dtype, [&]<class T>(T) {
+            std::fill_n(result.elements<T>(), result.size, result.attributes.as<Slice>().marks != 0 ? -T{0} : T{0});
+          });
           if (x.size == 0) return;
           Strides strides = strides_of(result);
-          const std::int64_t offset = narrow(strides, result.attributes.as<Slice>());
+          const std::int64_t offset = narrow_strides(strides, result.attributes.as<Slice>());
           kernels::scatter_all(Adjacent(x).elements<void>(), width, collapse(x.shape, strides),
                                result.elements<std::byte>() + offset * width);
         },
     .derivative = [](const Rule& r) { return apply_as<slice_op>(r.wanted_shape(), r.node.attributes, r.g); },
 };
 
-Tensor unslice(const Tensor& x, const Attributes& part, const Shape& shape) {
-  return apply_as<unslice_op>(shape, part, x);
+Tensor unslice(const Rule& r) {
+  auto part = r.node.attributes.as<Slice>();
+  part.marks = r.wants_selection() ? 1 : 0;
+  return set_selective(apply_as<unslice_op>(r.wanted_shape(), Attributes::of(part), r.g),
+                       part.marks != 0 || is_selective(r.g));
 }
 
 /// Works out an extent of −1.
@@ -257,26 +264,28 @@ Shape resolved(const Shape& requested, const Node& x) {
 
 Tensor detail::contiguous(const Tensor& x) { return node_of(x).layout == Layout::contiguous ? x : apply<copy_op>(x); }
 
+Tensor detail::unchanged(const Tensor& x) { return node_of(x).tracked ? apply<identity_op>(x) : x; }
+
 Tensor detail::depend(const Tensor& x, const Tensor& other) { return apply<depend_op>(x, other); }
 
 Tensor Tensor::detach() const { return node_of(*this, "detach").tracked ? apply<detach_op>(*this) : *this; }
 
 Tensor Tensor::named(std::string_view name) const {
   Tensor result = apply<identity_op>(*this);
-  node_of(result).label = new_label(name, false);
+  node_of(result).label = new_label(name);
   return result;
 }
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
   const Node& node = node_of(x, "reshape");
   const Shape target = resolved(shape, node);
-  if (target == node.shape) return x;
+  if (target == node.shape) return unchanged(x);
   return apply_as<reshape_op>(target, {}, node.layout == Layout::strided ? contiguous(x) : x);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   const Node& node = node_of(x, "broadcast_to");
-  if (node.shape == shape) return x;
+  if (node.shape == shape) return unchanged(x);
   if (!broadcasts_to(node.shape, shape)) fail("broadcast_to", node, " does not broadcast to ", shape);
   return apply_as<broadcast_op>(shape, {}, x);
 }
@@ -307,7 +316,8 @@ Tensor slice(const Tensor& x, Index axis, Index begin, Index end, Index step) {
   const std::int64_t count = first == last ? 0 : (last - first - 1) / step + 1;
   Shape shape = node.shape;
   shape.set(position, count);
-  return apply_as<slice_op>(shape, Attributes::of(Slice{position, first, count > 1 ? step.value : 1}), x);
+  return apply_as<slice_op>(
+      shape, Attributes::of(Slice{static_cast<std::uint32_t>(position), 0, first, count > 1 ? step.value : 1}), x);
 }
 
 }  // namespace pullback

@@ -1,6 +1,7 @@
 // Views and copies that only the library makes.
 #pragma once
 
+#include <pullback/ops/reductions.hpp>
 #include <pullback/ops/shapes.hpp>
 
 #include "core/op.hpp"
@@ -9,6 +10,21 @@ namespace pullback::detail {
 
 /// `x` if it is row-major with no gaps, else a copy that is.
 Tensor contiguous(const Tensor& x);
+
+/// For a public op that has nothing to do. A tracked `x` gets a node of its own, so that the gradient of the result
+/// counts only what was made from the result.
+Tensor unchanged(const Tensor& x);
+
+/// `reshape`, `broadcast_to` and `sum_to` for values that no user sees, so that `x` itself may be returned.
+inline Tensor reshaped(const Tensor& x, const Shape& shape) {
+  return node_of(x).shape == shape ? x : reshape(x, shape);
+}
+inline Tensor stretched(const Tensor& x, const Shape& shape) {
+  return node_of(x).shape == shape ? x : broadcast_to(x, shape);
+}
+inline Tensor summed_to(const Tensor& x, const Shape& shape) {
+  return node_of(x).shape == shape ? x : sum_to(x, shape);
+}
 
 /// The value of `x`, counted as depending on `other` with a derivative of 0.
 Tensor depend(const Tensor& x, const Tensor& other);

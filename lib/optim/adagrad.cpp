@@ -16,8 +16,9 @@ struct AdagradRule : UpdateRule<AdagradRule, 1> {
   static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p, V& squares) {
     const V lr = c[0], decay = c[1], start = c[2], eps = c[3];
     g = decayed(g, decay, p);
-    squares = hn::MulAdd(g, g, hn::Add(squares, start));
-    p = hn::NegMulAdd(lr, hn::Div(g, hn::Add(hn::Sqrt(squares), eps)), p);
+    squares = hn::Add(squares, start);
+    const V root = root_of_squares(squares, splat(g, 1), splat(g, 1), g, eps);
+    p = hn::NegMulAdd(lr, hn::Div(g, hn::Add(root, held_eps(eps))), p);
   }
 };
 
@@ -36,6 +37,11 @@ Adagrad::Adagrad(const Parameters& parameters, const AdagradOptions& options)
   check_not_negative("Adagrad", "weight_decay", options.weight_decay);
   check_not_negative("Adagrad", "initial_accumulator_value", options.initial_accumulator_value);
   check_not_negative("Adagrad", "eps", options.eps);
+}
+
+std::string Adagrad::description() const {
+  return sentence("Adagrad(lr_decay ", options_.lr_decay, ", weight_decay ", options_.weight_decay,
+                  ", initial_accumulator_value ", options_.initial_accumulator_value, ", eps ", options_.eps, ")");
 }
 
 void Adagrad::update(Slot& slot, const Tensor& gradient) {

@@ -17,8 +17,8 @@ struct AdamRule : UpdateRule<AdamRule, 2> {
     const auto& [step_size, decay, shrink, mean_rate, beta2, square_rate, root_correction, eps] = c;
     g = decayed(g, decay, p);
     mean = flush_subnormal(hn::MulAdd(mean_rate, hn::Sub(g, mean), mean));
-    mean_square = flush_subnormal(hn::MulAdd(hn::Mul(square_rate, g), g, hn::Mul(beta2, mean_square)));
-    const V direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(mean_square), root_correction, eps));
+    const V root = root_of_squares(mean_square, beta2, square_rate, g, eps);
+    const V direction = hn::Div(mean, hn::MulAdd(root, root_correction, held_eps(eps)));
     p = hn::NegMulAdd(step_size, direction, hn::Mul(shrink, p));
   }
 };
@@ -40,6 +40,11 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoup
   check_below_one("Adam", "beta2", options.beta2);
   check_not_negative("Adam", "eps", options.eps);
   check_not_negative("Adam", "weight_decay", options.weight_decay);
+}
+
+std::string Adam::description() const {
+  return sentence(decoupled_decay_ ? "AdamW" : "Adam", "(beta1 ", options_.beta1, ", beta2 ", options_.beta2, ", eps ",
+                  options_.eps, ", weight_decay ", options_.weight_decay, ")");
 }
 
 void Adam::update(Slot& slot, const Tensor& gradient) {

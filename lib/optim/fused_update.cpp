@@ -3,7 +3,8 @@
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "kernels/parallel.hpp"
-#include "ops/views.hpp"
+
+#include "core/cell.hpp"
 
 namespace pullback::detail {
 
@@ -13,18 +14,18 @@ void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficient
   const Adjacent adjacent_gradient(slopes);
   UpdateArrays arrays{.gradient = adjacent_gradient.elements<void>(), .before = {}, .after = {}};
   const std::size_t count = 1 + slot.buffers.size();
-  const auto held = [&](std::size_t i) -> Tensor& {
+  const auto held = [&](std::size_t i) -> const Tensor& {
     return i == 0 ? Access::value(slot.parameter) : slot.buffers[i - 1];
   };
 
   std::array<Tensor, most_updated> replacements;
   for (std::size_t i = 0; i < count; ++i) {
-    if (node_of(held(i)).layout != Layout::contiguous) held(i) = contiguous(held(i));
     const Node& node = value_of(held(i), "step");
     if (node.size != slopes.size || node.dtype != slopes.dtype)
       fail("step", "the gradient ", slopes.dtype, " ", slopes, " does not fit ", node.dtype, " ", node);
     arrays.before[i] = arrays.after[i] = node.data;
-    if (is_sole_holder(node) && !node.literal) continue;
+    // A graph that was kept must be able to tell that the parameter has left it behind.
+    if (is_sole_holder(node) && !node.literal && !(node.has(trait::under_kept_graph) && node.consumers() > 0)) continue;
     replacements[i] = uninitialised(node.shape, node.dtype, "step");
     Node& replacement = node_of(replacements[i]);
     replacement.label = retain(node.label);
@@ -39,8 +40,10 @@ void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficient
                         [&](std::int64_t begin, std::int64_t end) {
                           loop(coefficients, arrays, slopes.dtype, begin * group, std::min(end * group, slopes.size));
                         });
-  for (std::size_t i = 0; i < count; ++i) {
-    if (replacements[i].defined()) held(i) = std::move(replacements[i]);
+  replacements[0].defined() ? put(cell_of(slot.parameter), std::move(replacements[0]))
+                            : static_cast<void>(++node_of(held(0)).label->version);
+  for (std::size_t i = 1; i < count; ++i) {
+    if (replacements[i].defined()) slot.buffers[i - 1] = std::move(replacements[i]);
   }
 }
 

@@ -1,8 +1,12 @@
 // Limited-memory BFGS (Nocedal, 1980), on all the parameters as one f64 vector.
 #include <cmath>
+#include <numeric>
 
+#include "autodiff/gradient_table.hpp"
+#include "autodiff/outdated.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"
+#include "kernels/float_traps.hpp"
 #include "optim/line_search.hpp"
 #include "pullback/pullback.hpp"
 
@@ -36,8 +40,13 @@ Tensor gradient_in(const Gradients& gradients, const Parameters& parameters) {
   if (std::ranges::none_of(parameters, [&](const Parameter& p) { return gradients.contains(p); })) {
     fail("step", "none of the optimizer's ", parameters.size(), " parameters has a gradient");
   }
+  for (const Parameter& parameter : parameters) {
+    const Node& node = node_of(Access::value(parameter));
+    const GradientTable::Entry* entry = GradientTable::find_entry(gradients, node);
+    if (entry != nullptr && entry->is_outdated) refuse_outdated(node, "step");
+  }
   return joined(parameters,
-                [&](const Parameter& p) { return gradients.contains(p) ? gradients[p] : zeros(p.shape()); });
+                [&](const Parameter& p) { return gradients.contains(p) ? gradients[p] : zeros(p.shape(), f64); });
 }
 
 std::int64_t total_size(const Parameters& parameters) {
@@ -63,6 +72,11 @@ void Lbfgs::add_group(const Parameters& parameters, const GroupOptions& options)
   history_.clear();
 }
 
+std::string Lbfgs::description() const {
+  return sentence("Lbfgs(max_iter ", options_.max_iter, ", tolerance_grad ", options_.tolerance_grad,
+                  ", tolerance_change ", options_.tolerance_change, ", history_size ", options_.history_size, ")");
+}
+
 void Lbfgs::update(Slot& /*slot*/, const Tensor& /*gradient*/) {
   fail("Lbfgs", "it evaluates the loss several times in a step, so call step(closure)");
 }
@@ -83,15 +97,26 @@ Tensor Lbfgs::direction_from(const Tensor& gradient) const {
 
 Tensor Lbfgs::minimize(const Closure& closure) {
   const Evaluation first = closure();
+  const kernels::NoFloatTraps quiet;
   Tensor point = joined(parameters(), &Parameter::value);
+  const bool is_narrow = first.loss.dtype() == f32 || std::ranges::count(parameters(), f32, &Parameter::dtype) > 0;
   Trial current{0, first.loss.item(), 0, gradient_in(first, parameters())};
   for (std::int64_t iteration = 0;
        iteration < options_.max_iter && max(abs(current.gradient)).item() > options_.tolerance_grad; ++iteration) {
     const Tensor direction = direction_from(current.gradient);
     current = {0, current.value, dot(current.gradient, direction), current.gradient};
+    const double rounding = (is_narrow ? 0x1p-22 : 0x1p-51) * std::abs(current.value);
+    std::exception_ptr refusal;
     const auto evaluate = [&](double length) {
       move_to(parameters(), point + length * direction);
-      const Evaluation there = closure();
+      Evaluation there;
+      try {
+        refusal = nullptr;
+        there = closure();
+      } catch (const Error&) {
+        refusal = std::current_exception();  // The point may lie outside the function's domain.
+        return Trial{length, NAN, NAN, {}};
+      }
       const Tensor gradient = gradient_in(there, parameters());
       return Trial{length, there.loss.item(), dot(gradient, direction), gradient};
     };
@@ -99,7 +124,8 @@ Tensor Lbfgs::minimize(const Closure& closure) {
     try {
       if (current.slope < 0)
         next = search_line(evaluate, current,
-                           history_.empty() ? lr() * std::min(1.0, 1 / sum(abs(direction)).item()) : lr());
+                           history_.empty() ? lr() * std::min(1.0, 1 / sum(abs(direction)).item()) : lr(), rounding);
+      if (refusal && next.length == 0) std::rethrow_exception(refusal);
     } catch (...) {
       move_to(parameters(), point);
       throw;
@@ -113,7 +139,10 @@ Tensor Lbfgs::minimize(const Closure& closure) {
     if (const double curvature = dot(step, change); curvature > 0x1p-52 * norm(step).item() * norm(change).item())
       history_.push_back({step, change, curvature});
     if (std::ssize(history_) > options_.history_size) history_.pop_front();
-    const double gain = current.value - next.value;
+    // Where rounding hides the gain, the slopes give it.
+    const double gain = std::abs(current.value - next.value) > rounding
+                            ? current.value - next.value
+                            : -next.length * (current.slope + next.slope) / 2;
     current = next;
     if (!(gain > options_.tolerance_change && max(abs(step)).item() > options_.tolerance_change)) break;
   }
@@ -144,8 +173,18 @@ void Lbfgs::load_state(const State& state) {
     history_ = std::move(old);
     throw;
   }
+  // The state may list the parameters in another order.
+  const std::vector<std::size_t> places = places_in(state);
+  std::vector<std::int64_t> starts(places.size() + 1);
+  for (std::size_t i = 0; i < places.size(); ++i) starts[places[i] + 1] = parameters()[i].size();
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
   for (std::size_t i = 0; i < history_.size(); ++i) {
-    const auto row = [&](const char* name) { return reshape(slice(state.at(name).detach(), 0, i, i + 1), {size}); };
+    const auto row = [&](const char* name) {
+      const Tensor saved = reshape(slice(state.at(name).detach(), 0, i, i + 1), {size});
+      std::vector<Tensor> parts;
+      for (const std::size_t place : places) parts.push_back(slice(saved, 0, starts[place], starts[place + 1]));
+      return concat(parts, 0);
+    };
     history_[i] = {row("steps"), row("changes"), dot(row("steps"), row("changes"))};
   }
 }

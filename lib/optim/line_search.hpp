@@ -16,7 +16,8 @@ struct Trial {
 };
 
 /// `start` has length 0 and a negative slope. If no trial meets the conditions, the best one is returned, which may be
-/// `start`.
-Trial search_line(const std::function<Trial(double)>& evaluate, const Trial& start, double first_length);
+/// `start`. Values that differ by no more than `rounding` cannot be told apart, and then the slopes decide.
+Trial search_line(const std::function<Trial(double)>& evaluate, const Trial& start, double first_length,
+                  double rounding);
 
 }  // namespace pullback::detail

@@ -2,11 +2,15 @@
 #include <pullback/creation.hpp>
 #include <pullback/ops/shapes.hpp>
 #include <pullback/optim.hpp>
-#include <unordered_map>
 
 #include "autodiff/gradient_table.hpp"
-#include "core/named_tensors.hpp"
+
+#include "autodiff/outdated.hpp"
 #include "core/settings.hpp"
+#include "core/type_name.hpp"
+#include "kernels/float_traps.hpp"
+#include "ops/views.hpp"
+#include "optim/access.hpp"
 
 namespace pullback::optim {
 
@@ -22,43 +26,70 @@ Optimizer::Optimizer(const Parameters& parameters, double lr, std::vector<std::s
 void Optimizer::add_group(const Parameters& parameters, const GroupOptions& options) {
   check_not_negative("add_group", "lr", options.lr.value_or(0));
   check_not_negative("add_group", "weight_decay", options.weight_decay.value_or(0));
-  if (options.lr && lr_ == 0) fail("add_group", "a group's rate is kept as a ratio to the optimizer's, which is 0");
-  const auto identity_of = [](const Parameter& parameter) { return node_of(Access::value(parameter)).identity(); };
-  std::unordered_map<std::uint64_t, std::size_t> places;
-  for (const Parameter& parameter : parameters_) places.emplace(identity_of(parameter), places.size());
+  if (options.lr && peak_lr_ == 0)
+    fail("add_group", "a group's rate is kept as a ratio to the optimizer's, which is 0");
   for (const Parameter& parameter : Parameters(parameters)) {
-    const auto [place, is_new] = places.emplace(identity_of(parameter), slots_.size());
+    const auto [place, is_new] = slot_of_.emplace(identity_of(parameter), slots_.size());
     if (is_new) {
-      parameters_.push_back(parameter);
+      // A handle of its own, which takes no part in what a module lists.
+      parameters_.push_back(Access::handle<Parameter>(Access::member(parameter).part()));
       // A broadcast zero takes no memory until the parameter is first updated.
       const Tensor zero = broadcast_to(zeros({}, parameter.dtype()), parameter.shape());
-      slots_.push_back({.parameter = parameter, .buffers = std::vector(buffer_names_.size(), zero)});
+      slots_.push_back({.parameter = parameters_.back(), .buffers = std::vector(buffer_names_.size(), zero)});
     }
-    if (options.lr) slots_[place->second].lr_factor = *options.lr / lr_;
-    if (options.weight_decay) slots_[place->second].weight_decay = options.weight_decay;
+    Slot& slot = slots_[place->second];
+    if (options.lr) slot.group_lr = options.lr, slot.reference_lr = lr_;
+    if (options.weight_decay) slot.weight_decay = options.weight_decay;
   }
 }
 
 void Optimizer::set_lr(double lr) {
   check_not_negative("optimizer", "lr", lr);
+  for (std::size_t i = 0; lr > lr_ && i < slots_.size(); ++i) {
+    if (slots_[i].group_lr) slots_[i].reference_lr = std::max(slots_[i].reference_lr, std::min(lr, peak_lr_));
+  }
   lr_ = lr;
+  peak_lr_ = std::max(peak_lr_, lr);
 }
 
 void Optimizer::step(const Gradients& gradients) {
   const NoGrad no_grad;
-  bool updated = false;
+  // State must never wait for an op that may not run.
+  const bool defers = modes.recorder != nullptr && !modes.recorder->watches();
+  if (defers) modes.recorder->flush();
+  const ModeGuard at_once(modes.recorder, defers ? nullptr : modes.recorder);
+  const kernels::NoFloatTraps quiet;
+
+  // Whatever can be refused, or needs memory for good, comes before the first update.
+  PoolVector<std::pair<Slot*, const Tensor*>> updates;
+  updates.reserve(slots_.size());
   for (Slot& slot : slots_) {
     const Node& parameter = node_of(Access::value(slot.parameter));
-    const Tensor* gradient = GradientTable::find(gradients, parameter);
-    if (gradient == nullptr || !parameter.tracked) continue;
-    ++slot.steps;
-    slot.lr = lr_ * slot.lr_factor;
-    update(slot, *gradient);
-    updated = true;
+    const GradientTable::Entry* entry = GradientTable::find_entry(gradients, parameter);
+    if (entry == nullptr || !parameter.tracked) continue;
+    if (entry->is_outdated) refuse_outdated(parameter, "step");
+    for (Tensor& buffer : slot.buffers) {
+      const Node& node = node_of(buffer);
+      if (is_float(node.dtype) && (node.dtype != parameter.dtype || node.layout != Layout::contiguous))
+        buffer = contiguous(buffer.to(parameter.dtype));
+    }
+    updates.emplace_back(&slot, &entry->gradient);
   }
-  if (!updated) {
+  if (updates.empty()) {
     fail("step", "none of the optimizer's ", slots_.size(),
          " parameters has a gradient: they are frozen, or the loss does not depend on them");
+  }
+  for (const auto& [slot, gradient] : updates) {
+    slot->lr = !slot->group_lr           ? lr_
+               : slot->reference_lr == 0 ? *slot->group_lr
+                                         : lr_ * (*slot->group_lr / slot->reference_lr);
+    ++slot->steps;
+    try {
+      update(*slot, *gradient);
+    } catch (...) {
+      --slot->steps;
+      throw;
+    }
   }
 }
 
@@ -70,27 +101,6 @@ Tensor Optimizer::minimize(const Closure& closure) {
   return evaluation.loss;
 }
 
-State Optimizer::state() const {
-  State state{{"lr", scalar(lr_)}};
-  for (std::size_t i = 0; i < slots_.size(); ++i) {
-    state[sentence(i, ".steps")] = full({}, slots_[i].steps, i64);
-    for (std::size_t b = 0; b < buffer_names_.size(); ++b)
-      state[sentence(i, ".", buffer_names_[b])] = slots_[i].buffers[b];
-  }
-  return state;
-}
-
-void Optimizer::load_state(const State& state) {
-  check_same_entries(this->state(), state, "load_state");
-  std::vector<Slot> loaded = slots_;
-  for (std::size_t i = 0; i < loaded.size(); ++i) {
-    loaded[i].steps = state.at(sentence(i, ".steps")).to_vector<std::int64_t>()[0];
-    if (loaded[i].steps < 0) fail("load_state", i, ".steps is negative: ", loaded[i].steps);
-    for (std::size_t b = 0; b < buffer_names_.size(); ++b)
-      loaded[i].buffers[b] = state.at(sentence(i, ".", buffer_names_[b])).detach();
-  }
-  set_lr(state.at("lr").item());
-  slots_ = std::move(loaded);
-}
+std::string Optimizer::description() const { return type_name(typeid(*this)); }
 
 }  // namespace pullback::optim

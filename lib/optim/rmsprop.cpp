@@ -19,13 +19,15 @@ struct RmsPropRule : UpdateRule<RmsPropRule<has_momentum, is_centred>, 1 + has_m
     const V lr = c[0], decay = c[1], alpha = c[2], rate = c[3], eps = c[4];
     [[maybe_unused]] const auto buffers = std::tie(others...);
     g = decayed(g, decay, p);
-    V spread = mean_square = flush_subnormal(hn::MulAdd(hn::Mul(rate, g), g, hn::Mul(alpha, mean_square)));
+    V spread = root_of_squares(mean_square, alpha, rate, g, eps);
     if constexpr (is_centred) {
       V& mean = std::get < has_momentum ? 1 : 0 > (buffers);
       mean = flush_subnormal(hn::MulAdd(rate, hn::Sub(g, mean), mean));
-      spread = larger(hn::NegMulAdd(mean, mean, spread), splat(g, 0));  // Rounding could take it below 0.
+      // √(root² − mean²) without the squares. Rounding could take it below 0.
+      const V size = hn::Abs(mean);
+      spread = hn::Mul(hn::Sqrt(larger(hn::Sub(spread, size), splat(g, 0))), hn::Sqrt(hn::Add(spread, size)));
     }
-    V direction = hn::Div(g, hn::Add(hn::Sqrt(spread), eps));
+    V direction = hn::Div(g, hn::Add(spread, held_eps(eps)));
     if constexpr (has_momentum)
       direction = std::get<0>(buffers) = flush_subnormal(hn::MulAdd(c[5], std::get<0>(buffers), direction));
     p = hn::NegMulAdd(lr, direction, p);
@@ -64,6 +66,11 @@ RmsProp::RmsProp(const Parameters& parameters, const RmsPropOptions& options)
   check_not_negative("RmsProp", "eps", options.eps);
   check_not_negative("RmsProp", "weight_decay", options.weight_decay);
   check_not_negative("RmsProp", "momentum", options.momentum);
+}
+
+std::string RmsProp::description() const {
+  return sentence("RmsProp(alpha ", options_.alpha, ", eps ", options_.eps, ", weight_decay ", options_.weight_decay,
+                  ", momentum ", options_.momentum, options_.centered ? ", centered)" : ")");
 }
 
 void RmsProp::update(Slot& slot, const Tensor& gradient) {

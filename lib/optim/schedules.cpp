@@ -36,7 +36,7 @@ Schedule cosine_decay(std::int64_t length, double last) {
 }
 
 Schedule warm_up(std::int64_t length, double first, Schedule after) {
-  check_positive("warm_up", "length", length);
+  check_not_negative("warm_up", "length", static_cast<double>(length));
   check_not_negative("warm_up", "first", first);
   return [=, after = std::move(after)](std::int64_t t) {
     if (t < length) return std::lerp(first, 1.0, static_cast<double>(t) / static_cast<double>(length));
@@ -50,6 +50,7 @@ Plateau::Plateau(const PlateauOptions& options) : options_(options) {
   check_below_one("Plateau", "threshold", options.threshold);
   check_not_negative("Plateau", "cooldown", static_cast<double>(options.cooldown));
   check_not_negative("Plateau", "min_lr", options.min_lr);
+  check_not_negative("Plateau", "eps", options.eps);
 }
 
 double Plateau::next_lr(double loss, double lr) {
@@ -60,7 +61,8 @@ double Plateau::next_lr(double loss, double lr) {
   if (failures_ <= options_.patience) return lr;
   failures_ = 0;
   cooling_ = options_.cooldown;
-  return std::min(lr, std::max(lr * options_.factor, options_.min_lr));
+  const double cut = std::max(lr * options_.factor, options_.min_lr);
+  return lr - cut > options_.eps ? cut : lr;
 }
 
 }  // namespace pullback::optim

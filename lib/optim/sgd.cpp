@@ -47,6 +47,11 @@ Sgd::Sgd(const Parameters& parameters, const SgdOptions& options)
   if (options.nesterov && options.momentum == 0) fail("Sgd", "nesterov needs a momentum above 0");
 }
 
+std::string Sgd::description() const {
+  return sentence("Sgd(momentum ", options_.momentum, ", weight_decay ", options_.weight_decay,
+                  options_.nesterov ? ", nesterov)" : ")");
+}
+
 void Sgd::update(Slot& slot, const Tensor& gradient) {
   static constexpr kernels::PerTarget<UpdateLoop> plain = PULLBACK_PER_TARGET(PlainDescent::loop);
   static constexpr kernels::PerTarget<UpdateLoop> with_momentum = PULLBACK_PER_TARGET(MomentumDescent::loop);

@@ -23,6 +23,48 @@ HWY_INLINE V flush_subnormal(V x) {
   return hn::IfThenZeroElse(hn::Lt(hn::Abs(x), splat(x, std::numeric_limits<hn::TFromV<V>>::min())), x);
 }
 
+/// The rare case of `root_of_squares`.
+template <class V>
+HWY_INLINE V root_of_extreme_squares(V& stored, V keep, V rate, V g, V negligible) {
+  using Limits = std::numeric_limits<hn::TFromV<V>>;
+  const V zero = splat(g, 0);
+  const V old_root = hn::IfThenElse(hn::Lt(stored, zero), hn::Neg(stored), hn::Sqrt(hn::Abs(stored)));
+  const V a = hn::Mul(hn::Sqrt(keep), old_root), b = hn::Mul(hn::Sqrt(rate), hn::Abs(g));
+  const V large = larger(a, b), ratio = hn::IfThenZeroElse(hn::Eq(large, zero), hn::Div(hn::Min(a, b), large));
+  const V root = hn::Mul(large, hn::Sqrt(hn::MulAdd(ratio, ratio, splat(g, 1)))), square = hn::Mul(root, root);
+  const auto is_tiny = hn::And(hn::Lt(square, splat(g, Limits::min())), hn::Gt(root, negligible));
+  stored =
+      hn::IfThenElse(hn::Or(is_tiny, hn::Gt(square, splat(g, Limits::max()))), hn::Neg(root), flush_subnormal(square));
+  return root;
+}
+
+/// Makes `stored` keep · stored + rate · g², and returns its root, which `eps` is about to be added to.
+///
+/// A gradient's square may lie outside the type's range though the gradient does not. Then minus the root is stored.
+template <class V>
+HWY_INLINE V root_of_squares(V& stored, V keep, V rate, V g, V eps) {
+  using Limits = std::numeric_limits<hn::TFromV<V>>;
+  const hn::DFromV<V> d;
+  const V squares = hn::MulAdd(hn::Mul(rate, g), g, hn::Mul(keep, stored));
+  const V negligible = hn::Mul(eps, splat(g, 0x1p-16));
+  // With any usual eps, squares that underflow make no difference.
+  const V least =
+      hn::IfThenElseZero(hn::Lt(hn::Mul(negligible, negligible), splat(g, Limits::min())), splat(g, Limits::min()));
+  const auto is_extreme =
+      hn::Or(hn::Lt(stored, splat(g, 0)), hn::Or(hn::Lt(squares, least), hn::Gt(squares, splat(g, Limits::max()))));
+  if (HWY_LIKELY(hn::AllFalse(d, is_extreme))) return hn::Sqrt(stored = flush_subnormal(squares));
+  V extreme = stored;
+  const V root = root_of_extreme_squares(extreme, keep, rate, g, hn::Max(negligible, splat(g, Limits::min())));
+  stored = hn::IfThenElse(is_extreme, extreme, flush_subnormal(squares));
+  return hn::IfThenElse(is_extreme, root, hn::Sqrt(flush_subnormal(squares)));
+}
+
+/// An `eps` that the type cannot hold still keeps 0 from being divided by 0.
+template <class V>
+HWY_INLINE V held_eps(V eps) {
+  return hn::Max(eps, splat(eps, std::numeric_limits<hn::TFromV<V>>::min()));
+}
+
 /// g + decay·p. With no decay it is g, even for an infinite p.
 template <class V>
 HWY_INLINE V decayed(V g, V decay, V p) {

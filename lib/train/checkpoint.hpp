@@ -1,27 +1,33 @@
 // Checkpoints as named tensors and as bytes. docs/files.md gives the format.
 #pragma once
 
+#include <functional>
+
 #include "core/named_tensors.hpp"
 #include "io/file.hpp"
 #include "pullback/checkpoint.hpp"
 
 namespace pullback::detail {
 
-/// The parameters and buffers.
-NamedTensors weights_of(const TrainingState& state);
-void load_weights(const TrainingState& state, const NamedTensors& weights);
+/// The cells of the model's parameters and buffers, as "model/NAME", then those of `parameters` that the model lacks,
+/// as "parameter/NAME".
+nn::Module::Named<std::shared_ptr<Part>> named_cells(const nn::Module* model, const Parameters& parameters);
+nn::Module::Named<std::shared_ptr<Part>> named_cells(const TrainingState& state);
 
 /// The weights, the optimizer's state and the generators.
 NamedTensors entries_of(const TrainingState& state);
 
-/// Checks everything before it changes anything. Entries for parts that `state` lacks are passed over.
-void load_entries(const FileContext& file, const TrainingState& state, const NamedTensors& entries);
-
-/// Those whose names start with `prefix`, without it.
-NamedTensors under(const NamedTensors& entries, const std::string& prefix);
-void add_under(NamedTensors& entries, const std::string& prefix, const NamedTensors& added);
+/// Entries for parts that `state` lacks are passed over. `verify` is called once all but the optimizer is loaded. If
+/// anything throws, no value has changed.
+void load_entries(const FileContext& file, const TrainingState& state, const NamedTensors& entries,
+                  const std::function<void()>& verify = {});
 
 std::string encode_checkpoint(const FileContext& file, const NamedTensors& entries);
-NamedTensors parse_checkpoint(const FileContext& file, std::string bytes);
+
+/// In the current version. An older file is brought to it, which may take the names that `state` has.
+NamedTensors parse_checkpoint(const FileContext& file, std::string bytes, const TrainingState& state);
+
+/// Version 1 knew parameters by their places, and nothing of a run's data or loss.
+NamedTensors from_version_1(NamedTensors entries, const TrainingState& state);
 
 }  // namespace pullback::detail

@@ -1,121 +1,97 @@
 #include "pullback/fit.hpp"
 
-#include <filesystem>
+#include <cmath>
 
-#include "compile/plan_cache.hpp"
+#include "core/leaf.hpp"
 #include "core/settings.hpp"
-#include "pullback/creation.hpp"
+#include "optim/access.hpp"
 #include "pullback/random.hpp"
 #include "train/guarded_step.hpp"
-#include "train/position.hpp"
+#include "train/loss_trend.hpp"
 #include "train/progress.hpp"
+#include "train/saved_run.hpp"
 #include "train/sharding.hpp"
-#include "train/verdicts.hpp"
 
 namespace pullback::detail {
+
 namespace {
 
 class Training {
  public:
-  Training(const Objective& objective, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options)
-      : objective_(objective),
+  Training(Loss& loss, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options)
+      : loss_(loss),
         data_(data),
         optimizer_(optimizer),
         options_(options),
-        state_{options.model, &optimizer, options.generators},
-        order_{data.size(), std::min(options.batching.size(), data.size()), options.shuffle, options.seed},
-        position_(starting_position()),
-        verdicts_(options, position_.starting_lr),
-        progress_(options.progress && leads() ? stderr : nullptr, options.epochs,
-                  Batches(data, options.batching).count()) {
-    for (const Epoch& epoch : position_.epochs) verdicts_.add(epoch);
-    if (position_.steps > 0 && options.progress && leads()) {
+        saved_(loss, data, optimizer, options),
+        position_(saved_.begin()),
+        steps_(loss, optimizer, options),
+        trend_(options),
+        progress_(shows_progress() ? stderr : nullptr, options.epochs, Batches(data, options.batching).count()) {
+    double replayed_lr = position_.starting_lr;
+    for (const Epoch& epoch : position_.epochs) replayed_lr = trend_.add(epoch, replayed_lr);
+    if (std::isnan(position_.lr)) position_.lr = sets_rate() ? replayed_lr : position_.applied_lr;
+    if (position_.steps > 0 && shows_progress())
       std::fputs(sentence("going on from step ", position_.steps, " of ", options.checkpoint.path, "\n").c_str(),
                  stderr);
-    }
-  }
-  Training(const Training&) = delete;
-  Training& operator=(const Training&) = delete;
-  ~Training() {
-    if (sets_rate()) optimizer_.set_lr(position_.starting_lr);
   }
 
   History run() {
+    Stop stop = Stop::epochs;
     try {
-      const Stop stop = run_epochs();
-      take_best();
-      return {std::move(position_.epochs), stop, verdicts_.best_epoch};
+      stop = run_epochs();
     } catch (...) {
-      take_best();
+      // Or a second call would take the rate that a callback has set since for the user's choice.
+      if (!options_.checkpoint.path.empty()) optimizer_.set_lr(saved_.saved_lr());
+      finish();
       throw;
     }
+    finish();
+    return {std::move(position_.epochs), stop, trend_.best_epoch};
   }
 
  private:
-  void take_best() const {
-    if (options_.keep_best && !position_.best.empty()) load_weights(state_, position_.best);
+  void finish() const {
+    if (sets_rate()) optimizer_.set_lr(position_.starting_lr);
+    if (!options_.keep_best) return;
+    for (const auto& [cell, value] : position_.best) give_value(cell, value);
   }
 
   Stop run_epochs() {
     const double earlier_seconds = position_.epochs.empty() ? 0 : position_.epochs.back().seconds;
     const bool watches_steps = is_true_for_any(options_.team, static_cast<bool>(options_.on_step));
-    Stop stop = verdicts_.has_stalled ? Stop::tolerance : Stop::epochs;
-    while (std::ssize(position_.epochs) < options_.epochs && stop == Stop::epochs) {
+    while (!trend_.has_stalled && std::ssize(position_.epochs) < options_.epochs) {
       const bool was_stopped = !run_epoch(watches_steps);
-      if (was_stopped) save();  // Before the part of an epoch is counted as one.
+      if (was_stopped) saved_.save(position_);  // Before the part of an epoch is counted as one.
       const Epoch epoch = close_epoch(earlier_seconds);
-      if (!was_stopped) save();
       progress_.show(epoch);
-      if (is_true_for_any(options_.team, !options_.on_epoch(epoch)) || was_stopped) {
-        stop = Stop::callback;
-      } else if (verdicts_.has_stalled) {
-        stop = Stop::tolerance;
-      }
+      if (was_stopped) return Stop::callback;
+      const bool goes_on = tell(options_.on_epoch, epoch);
+      saved_.save(position_);
+      if (!goes_on) return Stop::callback;
     }
-    return stop;
+    return trend_.has_stalled ? Stop::tolerance : Stop::epochs;
   }
 
-  bool leads() const { return options_.team == nullptr || options_.team->rank() == 0; }
+  bool shows_progress() const { return options_.progress && (options_.team == nullptr || options_.team->rank() == 0); }
   bool sets_rate() const { return options_.schedule || options_.plateau; }
-  FileContext file() const {
-    return {"fit", options_.checkpoint.path.empty() ? team_state_ : options_.checkpoint.path};
-  }
 
-  std::string checkpoint_of(const Position& position) const {
-    NamedTensors entries = entries_of(state_);
-    entries.merge(entries_of(position, order_));
-    // As fit would leave it, so that training can go on under another schedule, or none.
-    if (sets_rate()) entries["optimizer/lr"] = scalar(position.starting_lr);
-    return encode_checkpoint(file(), entries);
-  }
-
-  /// From the checkpoint if there is one. A team gets rank 0's state in the same form.
-  Position starting_position() const {
-    Position fresh{.starting_lr = optimizer_.lr()};
-    std::error_code unreadable;  // Reading the file then says why.
-    const bool is_saved = !options_.checkpoint.path.empty() && leads();
-    const bool resumes = is_saved && (std::filesystem::exists(options_.checkpoint.path, unreadable) || unreadable);
-    // A path that cannot be written should not cost an epoch to find.
-    if (is_saved && !resumes) check_writable(file());
-    if (!resumes && options_.team == nullptr) return fresh;
-    std::string bytes = resumes ? read_file(file()) : leads() ? checkpoint_of(fresh) : "";
-    if (options_.team != nullptr) options_.team->broadcast(bytes);
-
-    const NamedTensors entries = parse_checkpoint(file(), std::move(bytes));
-    Position position = position_in(file(), entries, order_);
-    if (!position.best.empty()) check_same_entries(weights_of(state_), position.best, "fit: " + file().path);
-    if (options_.keep_best && position.best.empty() && !position.epochs.empty())
-      file().refuse("it was saved without .keep_best, so the best weights so far are not in it");
-    if (state_.generators.empty() && entries.contains("random/0"))
-      file().refuse("it holds generators, but .generators is empty");
-    if (state_.model == nullptr && !under(entries, "model/").empty())
-      file().refuse("it holds a module, but .model is not given");
-    load_entries(file(), state_, entries);
-    return position;
-  }
-
-  void save() const {
-    if (!options_.checkpoint.path.empty() && leads()) write_file(file(), checkpoint_of(position_));
+  /// Calls a callback, and takes in what it changed. False if it, or any member's, stops training.
+  template <class Event>
+  bool tell(const Callback<Event>& callback, const Event& event) {
+    const std::size_t count = optimizer_.parameters().size();
+    const bool goes_on = callback(event);
+    if (const double lr = optimizer_.lr(); lr != position_.applied_lr) {
+      const bool is_scaled = position_.applied_lr != position_.lr && position_.applied_lr != 0;
+      position_.lr = is_scaled ? position_.lr * (lr / position_.applied_lr) : lr;
+      position_.applied_lr = lr;
+    }
+    // Until now it was not trained, so this is its value in the best epoch too.
+    for (std::size_t i = count; !position_.best.empty() && i < optimizer_.parameters().size(); ++i) {
+      const Parameter& added = optimizer_.parameters()[i];
+      position_.best.emplace(Access::member(added).part(), added.value().detach());
+    }
+    return !is_true_for_any(options_.team, !goes_on);
   }
 
   /// An epoch's order depends on the seed and its number alone. One batch of everything needs none.
@@ -128,21 +104,24 @@ class Training {
   /// False if a callback stopped it.
   bool run_epoch(bool watches_steps) {
     const std::int64_t epoch = std::ssize(position_.epochs) + 1;
-    const Batches batches(data_, options_.batching, order_for(epoch));
+    const Batches batches(data_, options_.batching, order_for(position_.earlier_epochs + epoch));
     while (position_.batches < batches.count()) {
-      if (sets_rate())
-        optimizer_.set_lr(
-            verdicts_.lr *
-            (options_.schedule ? options_.schedule(options_.schedule_by_step ? position_.steps : epoch - 1) : 1));
-      Step step{++position_.steps, epoch};
-      step.loss =
-          guarded_step(objective_, batches.at(position_.batches, options_.team), optimizer_, step, options_, plans_);
-      const std::int64_t rows = batches.rows_in(position_.batches++);
-      position_.total += step.loss * static_cast<double>(rows);
-      position_.rows += rows;
+      const double factor =
+          options_.schedule ? options_.schedule(options_.schedule_by_step ? position_.steps : epoch - 1) : 1;
+      if (position_.lr * factor != position_.applied_lr)
+        optimizer_.set_lr(position_.applied_lr = position_.lr * factor);
+      Step step{position_.steps + 1, epoch};
+      const Batch batch = batches.at(position_.batches, loss_.team());
+      step.loss = steps_.take(batch, step);
+      OptimizerAccess::epochs(optimizer_) = position_.earlier_epochs + epoch;
+      ++position_.steps;
+      ++position_.batches;
+      position_.total += step.loss * static_cast<double>(batch.all_rows);
+      position_.rows += batch.all_rows;
       progress_.show(step);
-      if (watches_steps && is_true_for_any(options_.team, !options_.on_step(step))) return false;
-      if (options_.checkpoint.every_steps > 0 && step.number % options_.checkpoint.every_steps == 0) save();
+      if (watches_steps && !tell(options_.on_step, step)) return false;
+      if (options_.checkpoint.every_steps > 0 && step.number % options_.checkpoint.every_steps == 0)
+        saved_.save(position_);
     }
     return true;
   }
@@ -151,55 +130,49 @@ class Training {
     Epoch epoch{.number = std::ssize(position_.epochs) + 1,
                 .loss = position_.total / static_cast<double>(position_.rows),
                 .lr = optimizer_.lr()};
-    if (!options_.validation.tensors().empty())
-      epoch.validation_loss = mean_loss(objective_, options_.validation, options_.batching, options_.team);
+    if (!options_.validation.tensors().empty()) epoch.validation_loss = loss_.mean_over(options_.validation);
+    if (!std::isfinite(epoch.validation_loss.value_or(0))) {
+      fail("fit", "the validation loss is ", *epoch.validation_loss, " after epoch ", epoch.number,
+           ". The parameters are ", options_.keep_best && !position_.best.empty() ? "the best so far" : "the latest",
+           ". Check the validation set for NaN, or try a lower rate");
+    }
     epoch.seconds = earlier_seconds + progress_.seconds();
     position_.epochs.push_back(epoch);
     position_.total = 0;
     position_.batches = position_.rows = 0;
-    verdicts_.add(epoch);
-    if ((options_.keep_best || !position_.best.empty()) && verdicts_.best_epoch == epoch.number)
-      position_.best = weights_of(state_);
+    position_.lr = trend_.add(epoch, position_.lr);
+    if ((options_.keep_best || !position_.best.empty()) && trend_.best_epoch == epoch.number) {
+      position_.best.clear();
+      for (const auto& entry : named_cells(options_.model, optimizer_.parameters()))
+        position_.best[entry.second] = value_in(entry.second).detach();
+    }
     return epoch;
   }
 
-  const std::string team_state_ = "rank 0's state";
-  const Objective& objective_;
+  Loss& loss_;
   const Dataset& data_;
   optim::Optimizer& optimizer_;
   const FitOptions& options_;
-  TrainingState state_;
-  BatchOrder order_;
+  SavedRun saved_;
   Position position_;
-  Verdicts verdicts_;
+  GuardedSteps steps_;
+  LossTrend trend_;
   Progress progress_;
-  PlanCache plans_{{}};
 };
-
-std::vector<const void*> state_addresses(const nn::Module* model) {
-  std::vector<const void*> addresses;
-  if (model == nullptr) return addresses;
-  for (const auto& entry : model->named_buffers()) addresses.push_back(entry.second.address());
-  for (const auto& entry : model->named_generators()) addresses.push_back(&entry.second.source());
-  return addresses;
-}
 
 History checked_fit(const Objective& objective, const Dataset& data, optim::Optimizer& optimizer,
                     const FitOptions& options) {
-  check_fits(objective, data, "the dataset");
-  if (!options.validation.tensors().empty()) check_fits(objective, options.validation, "the validation set");
+  Loss loss(objective, options);
+  loss.check_fits(data, "the dataset");
+  if (!options.validation.tensors().empty()) loss.check_fits(options.validation, "the validation set");
   check_not_negative("fit", "epochs", static_cast<double>(options.epochs));
   check_not_negative("fit", "tolerance", options.tolerance);
-  check_positive("fit", "patience", options.patience);
+  check_positive("fit", "patience", options.patience.value_or(1));
   if (options.keep_best && options.validation.tensors().empty()) fail("fit", ".keep_best needs a validation set");
   if (options.checkpoint.every_steps != 0 && options.checkpoint.path.empty())
     fail("fit", "the checkpoint needs a path");
-
-  const std::vector<const void*> known = state_addresses(options.model);
-  const ModeScope scope(modes);
-  if (!options.checkpoint.path.empty() || options.keep_best || options.team != nullptr) modes.known_state = &known;
-  if (options.team != nullptr) modes.rank = static_cast<std::uint64_t>(options.team->rank());
-  return Training(objective, data, optimizer, options).run();
+  if (std::ranges::count(options.generators, nullptr) > 0) fail("fit", "a generator is null");
+  return Training(loss, data, optimizer, options).run();
 }
 
 }  // namespace

@@ -3,78 +3,101 @@
 #include <cmath>
 
 #include "autodiff/gradient_table.hpp"
+#include "autodiff/outdated.hpp"
 #include "core/finite.hpp"
+#include "optim/access.hpp"
 #include "pullback/check.hpp"
 #include "train/sharding.hpp"
 
 namespace pullback::detail {
-namespace {
 
-class Guard {
+class GuardedSteps::Attempt {
  public:
-  Guard(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
-        const FitOptions& options, PlanCache& plans)
-      : objective_(objective), batch_(batch), optimizer_(optimizer), step_(step), options_(options), plans_(plans) {
-    before_.reserve(optimizer.parameters().size());
-    for (const Parameter& parameter : optimizer.parameters()) before_.push_back(parameter);
+  Attempt(const GuardedSteps& steps, const Batch& batch, const Step& step)
+      : loss_(steps.loss_), optimizer_(steps.optimizer_), options_(steps.options_), batch_(batch), step_(step) {
+    const std::vector<optim::Slot>& slots = OptimizerAccess::slots(optimizer_);
+    before_.reserve(slots.size());
+    for (const optim::Slot& slot : slots) {
+      before_.push_back({slot.parameter, slot.steps});
+      for (const Tensor& buffer : slot.buffers) buffers_.push_back(buffer);
+    }
+    if (steps.has_own_state_) own_state_ = optimizer_.state();
   }
 
-  double take_step() {
+  double take() {
+    Transaction transaction;
+    transaction.note(options_.generators);
     try {
       optimizer_.step([this] { return evaluate(); });
       for (std::size_t i = 0; i < before_.size(); ++i) {
         const Tensor& after = Access::value(optimizer_.parameters()[i]);
-        if (!all_finite(after) && all_finite(before_[i]))
+        if (!all_finite(after) && all_finite(before_[i].value))
           diverge(sentence("the update made ", node_of(after), " not finite"));
       }
     } catch (...) {
-      for (std::size_t i = 0; i < before_.size(); ++i) Access::value(optimizer_.parameters()[i]) = before_[i];
+      put_back();
       throw;
     }
-    return loss_;
+    transaction.commit();
+    return value_;
   }
 
  private:
-  /// Checks before the optimizer sees the gradients, so that its state stays usable too. Later evaluations in one step
-  /// belong to a line search, which may overshoot and come back.
+  struct Before {
+    Tensor value;
+    std::int64_t steps;
+  };
+
+  void put_back() {
+    auto buffer = buffers_.begin();
+    for (std::size_t i = 0; i < before_.size(); ++i) {
+      optim::Slot& slot = OptimizerAccess::slots(optimizer_)[i];
+      put(cell_of(slot.parameter), before_[i].value);
+      slot.steps = before_[i].steps;
+      for (Tensor& own : slot.buffers) own = *buffer++;
+    }
+    if (!own_state_.empty()) optimizer_.load_state(own_state_);
+  }
+
+  /// Later evaluations in one step belong to a line search, which may overshoot and come back.
   Evaluation evaluate() {
-    Evaluation evaluation = own_evaluation();
-    if (options_.team != nullptr)
-      evaluation =
-          joined_evaluation(*options_.team, evaluation, batch_[0].shape()[0], optimizer_.parameters(), options_.model);
+    Evaluation evaluation = loss_.team() != nullptr ? joined(*loss_.team()) : loss_.evaluate(batch_);
     if (!std::exchange(evaluated_, true)) check(evaluation);
     if (options_.clip_norm) {
-      Gradients own;
-      for (const Tensor& parameter : before_) {
-        if (evaluation.contains(parameter)) own.set(parameter, evaluation[parameter]);
-      }
-      optim::clip_grad_norm(own, *options_.clip_norm);
-      return {evaluation.loss, own};
+      std::erase_if(GradientTable::entries(evaluation),
+                    [&](const auto& entry) { return !OptimizerAccess::has(optimizer_, entry.identity); });
+      optim::clip_grad_norm(evaluation, *options_.clip_norm);
     }
     return evaluation;
   }
 
-  Evaluation own_evaluation() const {
-    if (node_of(batch_[0]).extent(0) == 0) return {};
-    if (!options_.compile || !objective_.of_batch) return loss_and_gradients(objective_, batch_);
-    const Recording recording(plans_);
-    return loss_and_gradients(objective_, batch_);
+  Evaluation joined(Team& team) const {
+    Evaluation own;
+    try {
+      own = loss_.evaluate(batch_);
+      for (const Before& before : before_) {
+        const GradientTable::Entry* entry = GradientTable::find_entry(own, node_of(before.value));
+        if (entry != nullptr && entry->is_outdated) refuse_outdated(node_of(before.value), "step");
+      }
+    } catch (const Error& error) {
+      team.abort(error.what());  // A line search would go on alone.
+    }
+    return joined_evaluation(team, own, batch_, optimizer_.parameters(), options_.model);
   }
 
   void check(const Evaluation& evaluation) {
-    loss_ = evaluation.loss.item();
-    if (!std::isfinite(loss_)) diverge(sentence("the loss is ", loss_, origin()));
-    for (const Tensor& parameter : before_) {
-      const Tensor* gradient = GradientTable::find(evaluation, node_of(parameter));
+    value_ = evaluation.loss.item();
+    if (!std::isfinite(value_)) diverge(sentence("the loss is ", value_, origin()));
+    for (const Before& before : before_) {
+      const Tensor* gradient = GradientTable::find(evaluation, node_of(before.value));
       if (gradient != nullptr && !all_finite(*gradient))
-        diverge(sentence("the gradient of ", node_of(parameter), " is not finite", origin()));
+        diverge(sentence("the gradient of ", node_of(before.value), " is not finite", origin()));
     }
   }
 
   /// Runs the batch again, watched.
   std::string origin() const {
-    if (node_of(batch_[0]).extent(0) == 0) return "";
-    const std::optional<NanOrigin> found = find_nan([this] { return loss_and_gradients(objective_, batch_); });
+    const std::optional<NanOrigin> found = find_nan([this] { return loss_.evaluate(batch_); });
     return found ? " (" + found->text + ')' : "";
   }
 
@@ -85,22 +108,24 @@ class Guard {
          ". Try a lower rate, or scale the data");
   }
 
-  const Objective& objective_;
-  const Batch& batch_;
+  Loss& loss_;
   optim::Optimizer& optimizer_;
-  const Step& step_;
   const FitOptions& options_;
-  PlanCache& plans_;
-  PoolVector<Tensor> before_;
-  double loss_ = 0;
+  const Batch& batch_;
+  const Step& step_;
+  PoolVector<Before> before_;
+  PoolVector<Tensor> buffers_;
+  optim::State own_state_;
+  double value_ = 0;
   bool evaluated_ = false;
 };
 
-}  // namespace
+GuardedSteps::GuardedSteps(Loss& loss, optim::Optimizer& optimizer, const FitOptions& options)
+    : loss_(loss),
+      optimizer_(optimizer),
+      options_(options),
+      has_own_state_(optimizer.state().size() > optimizer.Optimizer::state().size()) {}
 
-double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
-                    const FitOptions& options, PlanCache& plans) {
-  return Guard(objective, batch, optimizer, step, options, plans).take_step();
-}
+double GuardedSteps::take(const Batch& batch, const Step& step) { return Attempt(*this, batch, step).take(); }
 
 }  // namespace pullback::detail

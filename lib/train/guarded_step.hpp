@@ -1,13 +1,25 @@
-// One optimizer step that takes effect only if everything stays finite.
+// Optimizer steps that take effect only if everything stays finite.
 #pragma once
 
-#include "pullback/compile.hpp"
-#include "train/batches.hpp"
+#include "train/loss.hpp"
 
 namespace pullback::detail {
 
-/// Returns the batch's loss. If the step fails for any reason, the parameters are as they were.
-double guarded_step(const Objective& objective, const Batch& batch, optim::Optimizer& optimizer, const Step& step,
-                    const FitOptions& options, PlanCache& plans);
+class GuardedSteps {
+ public:
+  GuardedSteps(Loss& loss, optim::Optimizer& optimizer, const FitOptions& options);
+
+  /// Returns the batch's loss. If the step fails for any reason, the parameters, the optimizer, buffers and generators
+  /// are as they were.
+  double take(const Batch& batch, const Step& step);
+
+ private:
+  class Attempt;
+
+  Loss& loss_;
+  optim::Optimizer& optimizer_;
+  const FitOptions& options_;
+  bool has_own_state_;  ///< The optimizer keeps more than its slots.
+};
 
 }  // namespace pullback::detail

@@ -17,6 +17,11 @@ Tensor checked_rows(const Tensor& rows) {
   return rows.detach().to(f64);
 }
 
+/// For each column: whether its range is within a few units of the last digit that `given` holds.
+Tensor is_constant(const Tensor& x, DType given) {
+  return max(x, 0) - min(x, 0) <= (given == f32 ? 0x1p-22 : given == f64 ? 0x1p-49 : 0) * max(abs(x), 0);
+}
+
 template <class Map>
 Tensor map_rows(const Scaler& scaler, const Tensor& rows, Map map) {
   const Node& node = node_of(rows, "Scaler");
@@ -30,19 +35,13 @@ Tensor map_rows(const Scaler& scaler, const Tensor& rows, Map map) {
 }  // namespace
 
 Scaler Scaler::standard(const Tensor& rows) {
-  const Tensor x = checked_rows(rows);
-  const Tensor centre = mean(x, 0);
-  // A constant column is found by its range, because rounding can leave it a tiny deviation.
-  const Tensor highest = max(x, 0);
-  const Tensor constant = highest == min(x, 0);
-  return {where(constant, highest, centre), where(constant, 1, pullback::std(x, 0))};
+  const Tensor x = checked_rows(rows), constant = is_constant(x, rows.dtype());
+  return {where(constant, max(x, 0), mean(x, 0)), where(constant, 1, pullback::std(x, 0))};
 }
 
 Scaler Scaler::min_max(const Tensor& rows) {
-  const Tensor x = checked_rows(rows);
-  const Tensor lowest = min(x, 0);
-  const Tensor range = max(x, 0) - lowest;
-  return {lowest, where(range == 0, 1, range)};
+  const Tensor x = checked_rows(rows), lowest = min(x, 0);
+  return {lowest, where(is_constant(x, rows.dtype()), 1, max(x, 0) - lowest)};
 }
 
 Tensor Scaler::apply(const Tensor& rows) const {

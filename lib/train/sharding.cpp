@@ -6,12 +6,11 @@
 
 namespace pullback::detail {
 
-Evaluation joined_evaluation(Team& team, const Evaluation& own, std::int64_t rows, const Parameters& parameters,
+Evaluation joined_evaluation(Team& team, const Evaluation& own, const Batch& batch, const Parameters& parameters,
                              const nn::Module* model) {
-  // Everything is weighted by rows. Each tensor follows a count of the members that have it.
-  const auto weight = static_cast<double>(rows);
-  PoolVector<double> sums{weight};
-  const auto add = [&](const Tensor& value, std::int64_t size) {
+  // Each tensor follows a count of the members that have it.
+  PoolVector<double> sums;
+  const auto add = [&](const Tensor& value, std::int64_t size, double weight = 1) {
     sums.push_back(value.defined() ? 1 : 0);
     sums.resize(sums.size() + static_cast<std::size_t>(size));
     const auto place = std::span(sums).last(static_cast<std::size_t>(size));
@@ -23,27 +22,28 @@ Evaluation joined_evaluation(Team& team, const Evaluation& own, std::int64_t row
   add(own.loss, 1);
   for (const Parameter& parameter : parameters)
     add(own.contains(parameter) ? own[parameter] : Tensor(), parameter.size());
-  for (const auto& entry : buffers) add(rows > 0 ? entry.second.value() : Tensor(), entry.second.value().size());
-  // A member with no rows drew no masks. All take rank 0's count of draws, which a double holds exactly.
+  for (const auto& entry : buffers)
+    add(batch.rows > 0 ? entry.second.value() : Tensor(), entry.second.value().size(), static_cast<double>(batch.rows));
+  // A member with no samples drew no masks. All take rank 0's count of draws, which a double holds exactly.
   const auto generators = model != nullptr ? model->named_generators() : nn::Module::Named<nn::Generator>{};
   for (const auto& entry : generators)
     sums.push_back(team.rank() == 0 ? static_cast<double>(entry.second.source().state()[1]) : 0);
   team.sum(sums);
 
-  std::size_t next = 1;
-  const auto take_mean = [&](const Shape& shape, std::int64_t size) {
+  std::size_t next = 0;
+  const auto take_sum = [&](const Shape& shape, std::int64_t size) {
     const bool is_present = sums[next] > 0;
     const auto place = std::span(sums).subspan(next + 1, static_cast<std::size_t>(size));
     next += 1 + place.size();
-    return is_present ? tensor(place, shape) / sums[0] : Tensor();
+    return is_present ? tensor(place, shape) : Tensor();
   };
-  Evaluation total{take_mean({}, 1), {}};
+  Evaluation total{take_sum({}, 1), {}};
   for (const Parameter& parameter : parameters) {
-    if (const Tensor gradient = take_mean(parameter.shape(), parameter.size()); gradient.defined())
+    if (const Tensor gradient = take_sum(parameter.shape(), parameter.size()); gradient.defined())
       total.set(parameter, gradient);
   }
   for (const auto& [name, buffer] : buffers) {
-    const Tensor old = buffer, mean = take_mean(old.shape(), old.size());
+    const Tensor old = buffer, mean = take_sum(old.shape(), old.size()) / batch.all_rows;
     buffer.assign((is_float(old.dtype()) ? mean : (mean + sign(mean) / 2).to(i64)).to(old.dtype()));
   }
   for (const auto& [name, generator] : generators)

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "pullback/fit.hpp"
+#include "train/batches.hpp"
 
 namespace pullback::detail {
 
-/// The mean over the whole batch, from one sum over the team. `own` is the mean over this member's `rows`, and holds
-/// nothing if there are none. The model's buffers become their weighted mean too.
-Evaluation joined_evaluation(Team& team, const Evaluation& own, std::int64_t rows, const Parameters& parameters,
+/// The mean over the whole batch, from one sum over the team. `own` is this member's term of it, or holds nothing. The
+/// model's buffers become their mean, weighted by rows.
+Evaluation joined_evaluation(Team& team, const Evaluation& own, const Batch& batch, const Parameters& parameters,
                              const nn::Module* model);
 
 /// True for all if it is for any.

@@ -9,7 +9,7 @@ namespace {
 
 TEST(Backward, RandomGraphsAgreeWithFiniteDifferences) {
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
-    const Tensors inputs = values_of(random_graph_inputs(seed, f64));
+    const Tensors inputs = values_of(random_graph_inputs(seed, f64, 1 + static_cast<std::int64_t>(seed % 3)));
     const Gradients gradients = random_graph(seed, inputs, 15).backward();
     Rng rng(seed + 1000);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -22,6 +22,31 @@ TEST(Backward, RandomGraphsAgreeWithFiniteDifferences) {
       EXPECT_NEAR(sum(gradients[inputs[i]] * direction).item(), slope, 1e-8 * (1 + std::abs(slope))) << "seed " << seed;
     }
   }
+}
+
+TEST(Backward, AnInnerTensorOfARandomGraphGetsOnlyItsOwnPaths) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    const Tensors inputs = values_of(random_graph_inputs(seed, f64, 1 + static_cast<std::int64_t>(seed % 2)));
+    Tensors seen = inputs;
+    random_graph(seed, inputs, 10, [&](const Tensor& value) {
+      Tensor earlier = scalar(0);
+      for (const Tensor& other : seen) earlier += sum(other);
+      EXPECT_TRUE(near(grad(sum(value) + 10 * earlier, value), ones_like(value), 0)) << "seed " << seed;
+      seen.push_back(value);
+    });
+  }
+}
+
+TEST(Grad, AnOpThatChangesNothingStillHasItsOwnResult) {
+  Rng rng{1};
+  const Tensor x = variable(ones({2, 1}));
+  for (const Tensor& h : {reshape(x, {-1, 1}), broadcast_to(x, {2, 1}), sum_to(x, {2, 1}), x.to(f32),
+                          pad(x, {{0, 0}, {0, 0}}), dropout(x, 0, rng), nn::Dropout(0, rng)(x), nn::Sequential()(x),
+                          nn::flatten(x), einsum("ij->ij", x), prod(x, 1, true), concat({x}, 0)}) {
+    EXPECT_TRUE(near(grad(sum(h) + 10 * sum(x), h), {1, 1}));
+  }
+  const NoGrad guard;
+  EXPECT_FALSE(reshape(x, {2, 1}).tracked());
 }
 
 TEST(Backward, RepeatedIndicesAndBroadcastAxesAdd) {

@@ -41,6 +41,19 @@ TEST(Memory, EverChangingShapesLeaveItFlat) {
             24 * mebibyte);
 }
 
+TEST(Memory, EinsumChoosesAnOrderWithSmallProducts) {
+  Rng rng{1};
+  const Tensor a = randn({100, 100}, rng, f64), b = randn({100, 100}, rng, f64), c = randn({100, 100}, rng, f64);
+  Tensor chain;
+  EXPECT_LT(peak_bytes_of([&] { chain = einsum("ij,kl,jk->il", a, b, c); }), 2 * mebibyte);
+  EXPECT_TRUE(near(chain, matmul(matmul(a, c), b), 1e-13));
+  const Tensor t = randn({3, 3, 3}, rng, f64);
+  const double squares = sum(square(t)).item();
+  EXPECT_TRUE(near(einsum("abc,def,ghi,abc,def,ghi->", t, t, t, t, t, t), {squares * squares * squares}, 1e-13));
+  const Tensor cube = ones({2, 2, 2});
+  EXPECT_TRUE(near(einsum("abc,def,ghi,adg,beh,cfi->", cube, cube, cube, cube, cube, cube), {512}));
+}
+
 TEST(Memory, AGraphKeepsOnlyWhatItsRulesRead) {
   const Tensor x = variable(ones({mebibyte}));
   EXPECT_LT(peak_bytes_of([&] {

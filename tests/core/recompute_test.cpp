@@ -83,7 +83,10 @@ TEST(Recompute, AMarkedLayerIsStillAModule) {
   EXPECT_TRUE(model.state().contains("0.weight"));
   model.eval();
   EXPECT_NE(sum(model(ones({2}))).item(), 0);
-  EXPECT_FALSE((std::is_assignable_v<decltype((std::declval<nn::Linear&>().weight)), Parameter>));
+  auto marked = recompute(nn::Linear(2, 2, rng));
+  marked.bias = parameter(floats({5, 6}));
+  EXPECT_TRUE(near(marked.state().at("bias"), {5, 6}));
+  EXPECT_TRUE(near(marked(zeros({2})), {5, 6}));
 }
 
 TEST(Recompute, CanBeSharedBySamples) {

@@ -4,6 +4,7 @@
 #include "ops/views.hpp"
 #include "support/classical_network.hpp"
 #include "support/equation_reader.hpp"
+#include "support/machine.hpp"
 #include "support/op_table.hpp"
 #include "support/random_graph.hpp"
 #include "support/scratch_folder.hpp"
@@ -139,10 +140,10 @@ TEST_P(EveryOp, SimplifiesToTrueEquations) {
   const Tensors x = variables_of(GetParam().inputs(), f64);
   TermEvaluator evaluator;
   const Tensor loss = [&] {
-    const detail::ModeScope scope(detail::recording_with(&evaluator));
+    const detail::ModeGuard scope(detail::modes.recorder, &evaluator);
     return probe(GetParam().apply(x)) + sum(x[0]);
   }();
-  const auto found = evaluator.gradients(detail::Worksheet(loss, detail::Worksheet::Lines::shared));
+  const auto found = evaluator.gradients(detail::Worksheet(loss, detail::Worksheet::Lines::shared, SIZE_MAX));
   const Gradients expected = loss.backward();
   ASSERT_EQ(found.size(), expected.size());
   for (const Tensor& input : x) {
@@ -173,10 +174,38 @@ TEST(Equations, OfAHugeGraphAreCutShort) {
   EXPECT_THAT(summary(y).text(10), HasSubstr("19990 ops left out"));
 }
 
+TEST(Equations, OfAVastGraphCostWhatIsShown) {
+  const Parameter w = parameter(ones({2, 2}), "W"), late = parameter(ones({2}), "late");
+  Tensor h = variable(ones({1, 2}), "x");
+  for (int i = 0; i < 50'000; ++i) h = tanh(matmul(h, w));
+  const Tensor loss = sum(h + late);
+  std::string text, dot;
+  // Less than the graph's own nodes take. A derivation of all of it would take several times that.
+  EXPECT_LT(
+      peak_bytes_of([&] { text = equations(loss, {.max_lines = 10}).text(), dot = to_dot(loss, {.max_lines = 10}); }),
+      100'000 * 256 / 2);
+  EXPECT_THAT(text, AllOf(HasSubstr("O₁ = tanh(x W)"), HasSubstr(" more ops left out"), HasSubstr("∂ℓ/∂x = G₁ Wᵀ"),
+                          HasSubstr("∂ℓ/∂W = "), HasSubstr("∂ℓ/∂late = "), Not(HasSubstr("left_out"))));
+  EXPECT_THAT(dot, HasSubstr(" more ops left out"));
+}
+
+TEST(Equations, InLatexFitThePage) {
+  Rng rng{1};
+  const Tensor x = randn({5, 2, 8}, rng);
+  const nn::Sequential blocks(
+      nn::TransformerBlock(8, 2, rng, {.activation = gelu, .norm_first = true, .causal = true}));
+  for (const Tensor& y : {nn::TransformerBlock(8, 2, rng)(x), blocks(x), nn::Gru(8, 4, rng)(x).output}) {
+    const ScratchFolder folder;
+    ASSERT_TRUE(typesets(folder, equations(mean(square(y))).latex()));
+    EXPECT_THAT(contents_of(folder.path("log")), Not(HasSubstr("Overfull")));
+  }
+}
+
 TEST(Names, StayTextInDotLatexAndJson) {
   Parameters parameters;
-  for (const char* name : {"a\"b", "end\\", "node", "x_y_z", "_", "50%", "two\nlines", "<b>&amp;", "$^~#{", "it's",
-                           "\\input{x}", "1", "a_hat", "θ"}) {
+  for (const char* name :
+       {"a\"b",       "end\\", "node",  "x_y_z", "_", "50%", "two\nlines", "<b>&amp;", "$^~#{", "it's",
+        "\\input{x}", "1",     "a_hat", "θ",     "é", "Σ",   "Größe_ą",    "重み",     "Ω2",    "Α→я"}) {
     parameters.push_back(parameter(ones({2}), name));
   }
   const CustomOp odd =

@@ -1,5 +1,5 @@
 // The kernels of convolution, pooling, attention and normalisation, at sizes that cross their vectors and blocks.
-#include "ops/attention.hpp"
+
 #include "support/machine.hpp"
 #include "support/op_table.hpp"
 #include "support/window_formulas.hpp"
@@ -79,7 +79,14 @@ TEST(AttentionKernel, EqualsThePlainFormAcrossBlocks) {
          {AttentionOptions{.causal = true}, {.mask = rand({queries, keys}, rng) > 0.5, .scale = -0.5}}) {
       expect_same_function(
           [&](const Tensors& x) { return attention(x[0], x[1], x[2], options); },
-          [&](const Tensors& x) { return matmul(detail::attention_weights(x[0], x[1], options), x[2]); }, inputs);
+          [&](const Tensors& x) {
+            const Tensor scores = matmul(x[0], transpose(x[1])) * options.scale.value_or(1 / std::sqrt(5.0));
+            const Tensor seen = options.causal
+                                    ? reshape(arange(scores.shape()[1]), {-1, 1}) >= arange(scores.shape()[2])
+                                    : options.mask;
+            return matmul(softmax(where(seen, scores, -infinity), -1), x[2]);
+          },
+          inputs);
     }
   }
 }

@@ -2,9 +2,11 @@ add_executable(mpi_training training.cpp)
 target_link_libraries(mpi_training PRIVATE pullback::mpi)
 
 set(launch ${CMAKE_CURRENT_SOURCE_DIR}/launch)
-foreach(ranks 2 3)
+foreach(ranks 2 3 16)
   add_test(NAME Mpi.${ranks}RanksEqualOneProcess COMMAND ${launch} ${ranks} $<TARGET_FILE:mpi_training> agree)
 endforeach()
+add_test(NAME Mpi.RanksShareTheProcessorsThatTheyMayUse
+  COMMAND sh -c "taskset -c $(taskset -cp $$ | grep -o '[0-9]*$') \"$@\"" sh ${launch} 1 $<TARGET_FILE:mpi_training> threads)
 add_test(NAME Mpi.AnErrorOnOneRankEndsTheJob COMMAND ${launch} 3 $<TARGET_FILE:mpi_training> throw)
 add_test(NAME Mpi.ARankThatLeavesEndsTheJob COMMAND ${launch} 2 $<TARGET_FILE:mpi_training> leave)
 set_tests_properties(Mpi.AnErrorOnOneRankEndsTheJob PROPERTIES PASS_REGULAR_EXPRESSION "rank 1: a bad sample")

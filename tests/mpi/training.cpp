@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <pullback/mpi.hpp>
 #include <pullback/pullback.hpp>
+#include <set>
 
 namespace pb = pullback;
 
@@ -15,11 +16,13 @@ pb::Tensor flat_state(const pb::nn::Module& model) {
 }
 
 /// 29 rows in batches of 7: shares are uneven, and the last batch leaves all but rank 0 with nothing.
-pb::Tensor train(pb::FitOptions options, bool has_state, bool throws = false) {
+pb::Tensor train(const pb::FitOptions& given, bool is_random, bool throws = false) {
+  pb::FitOptions options = given;
   pb::Rng source{1}, rng(options.team != nullptr ? static_cast<std::uint64_t>(options.team->rank()) : 0);
   const pb::Dataset data{pb::randn({29, 2, 3}, source, pb::f64), pb::randn({29, 1}, source, pb::f64)};
-  pb::nn::Sequential model;
-  if (has_state) model.append(pb::nn::Sequential(pb::nn::BatchNorm(2, {.dtype = pb::f64}), pb::nn::Dropout(0.2, rng)));
+  const pb::DefaultDType wide(pb::f64);
+  pb::nn::Sequential model(pb::nn::Linear(3, 3, rng), pb::tanh, pb::nn::BatchNorm(2),
+                           pb::nn::Dropout(is_random ? 0.2 : 0, rng));
   model.append(
       pb::nn::Sequential(pb::nn::flatten, pb::nn::Mlp(6, {5, 1}, rng, {.activation = pb::tanh, .dtype = pb::f64})));
   pb::optim::Adam adam(model.parameters(), {.lr = 0.01});
@@ -28,9 +31,10 @@ pb::Tensor train(pb::FitOptions options, bool has_state, bool throws = false) {
   options.clip_norm = 1;
   options.progress = false;
   options.model = &model;
+  options.generators = {&rng};
   const auto loss_of = [&](const pb::Tensor& x, const pb::Tensor& y) {
     if (throws) throw pb::Error("a bad sample");
-    return pb::mse_loss(model(x), y);
+    return pb::mse_loss(model(is_random ? x + 0.1 * pb::randn(x.shape(), rng) : x), y);
   };
   const pb::Epoch last = pb::fit(loss_of, data, adam, options).epochs.back();
   return pb::concat({flat_state(model), pb::tensor({last.loss, last.validation_loss.value()})}, 0);
@@ -44,11 +48,29 @@ bool is_identical_on_all(pb::Team& team, const pb::Tensor& values) {
   return first == bytes;
 }
 
+/// Whether two ranks drew the same number from a generator that all were given.
+bool repeats_noise(pb::Team& team) {
+  pb::Rng noise{1};
+  const pb::Parameter p = pb::parameter(pb::zeros({1}));
+  pb::optim::Sgd sgd({p});
+  std::vector<double> drawn(2 * static_cast<std::size_t>(team.size()));
+  auto next = drawn.begin() + 2L * team.rank();
+  const auto loss_of = [&](const pb::Tensor& x) {
+    return pb::sum(x * p * (*next++ = pb::rand({}, noise, pb::f64).item()));
+  };
+  pb::FitOptions options{.epochs = 2, .progress = false, .team = &team};
+  options.generators = {&noise};
+  pb::fit(loss_of, {pb::ones({8, 1})}, sgd, options);
+  team.sum(drawn);
+  return std::set(drawn.begin(), drawn.end()).size() < drawn.size();
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
   pb::mpi::World world;
   const std::string_view mode = argv[1];
+  if (mode == "threads") return pb::threads() == 1 ? 0 : 1;
   if (mode == "leave" && world.rank() == 1) return 0;
   const pb::Tensor together = train({.team = &world}, false, mode == "throw" && world.rank() == 1);
   int faults = 0;
@@ -58,6 +80,8 @@ int main(int /*argc*/, char** argv) {
   };
   expect(!pb::describe_difference(together, train({}, false), 1e-10), "a team equals one process");
   expect(is_identical_on_all(world, together), "ranks are identical");
+
+  expect(!repeats_noise(world), "each rank has its own noise");
 
   // Each rank names a file of its own, and only rank 0 asks to stop.
   const std::string path = "rank" + std::to_string(world.rank()) + ".safetensors";

@@ -95,7 +95,7 @@ TEST_F(Layers, AttentionMatchesPyTorch) {
   const nn::MultiheadAttention heads(4, 2, rng, {.dtype = f64});
   expect_as_pytorch("MultiheadAttention", heads, [&](const Tensor& x) {
     return heads(x, slice(x, 0, 0, 2), 2 * slice(x, 0, 1, 3),
-                 {.mask = tensor({true, false, true, true, false, true}, {3, 2})});
+                 {.hidden = tensor({false, true, false, false, true, false}, {3, 2})});
   });
   const nn::TransformerBlock block(4, 2, rng, {.feed_forward = 3, .dtype = f64});
   block.eval();

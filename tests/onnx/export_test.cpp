@@ -4,6 +4,7 @@
 
 #include <pullback/onnx.hpp>
 
+#include "support/machine.hpp"
 #include "support/op_table.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -62,7 +63,52 @@ TEST(Onnx, RefusesWhatItWouldFreeze) {
                  "follows the batch");
   EXPECT_REFUSED(write(custom_op({.name = "mine", .kernel = [](auto, const auto&) {}})),
                  "the op mine cannot be exported");
+  for (const std::int64_t multiple : {16, 128}) {
+    const auto padded = [&](const Tensor& x) { return concat({x, zeros({multiple - x.shape()[0] % multiple, 3})}, 0); };
+    EXPECT_REFUSED(write(padded), "the batch size cannot vary");
+  }
+  EXPECT_REFUSED(write([](const Tensor& x) { return slice(x, 0, 0, std::min<std::int64_t>(x.shape()[0], 512)); }),
+                 "at a batch size of 1000");
+  for (const Tensors& examples : {Tensors{ones({5, 3}), ones({1, 3})}, Tensors{ones({3}), ones({5, 3})}}) {
+    EXPECT_REFUSED(onnx::write(
+                       folder.path("a.onnx"), [](const Tensors& x) { return Tensors{mean(x[0] + x[1])}; }, examples),
+                   "differ along the batch axis");
+  }
   EXPECT_FALSE(std::filesystem::exists(folder.path("a.onnx")));
+}
+
+TEST(Onnx, OrdersAndChoosesBooleansAsNumbers) {
+  const ScratchFolder folder;
+  const auto logic = [](const Tensors& x) {
+    const Tensor a = x[0] > 0, b = x[0] < 1;
+    return Tensors{max(a, 1), min(a), a > b, a <= b, argmax(a, 1), where(a, b, a)};
+  };
+  onnx::write(folder.path("a.onnx"), logic, {ones({2, 3})});
+  EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().output(2).type().tensor_type().elem_type(),
+            ::onnx::TensorProto::BOOL);
+}
+
+TEST(Onnx, LeavesWhatTheFunctionAssignsAsItWas) {
+  const ScratchFolder folder;
+  const nn::Buffer last(zeros({3})), calls(zeros({}, i64));
+  const auto remembering = [&](const Tensor& x) {
+    last.assign(mean(x, 0));
+    calls.assign(calls.value() + 1);
+    return x - last.value();
+  };
+  onnx::write(folder.path("a.onnx"), remembering, ones({2, 3}));
+  EXPECT_TRUE(near(last, {0, 0, 0}));
+  EXPECT_TRUE(near(calls, {0}));
+}
+
+TEST(Onnx, StoresEachWeightWholeAndCopiesNone) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Linear layer(1000, 1000, rng);
+  EXPECT_LT(peak_bytes_of([&] { onnx::write(folder.path("a.onnx"), layer, ones({1, 1000})); }), 1'000'000);
+  const ::onnx::TensorProto stored = checked_model(folder.path("a.onnx")).graph().initializer(0);
+  const std::vector<float> weights = layer.weight.value().to_vector<float>();
+  EXPECT_TRUE(stored.raw_data() == std::string_view(reinterpret_cast<const char*>(weights.data()), 4 * weights.size()));
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ TEST(Promotion, FollowsTheDocumentedTable) {
   EXPECT_EQ((single * 0.5).dtype(), f32);
   EXPECT_EQ((single + whole).dtype(), f32);
   EXPECT_EQ((whole + 1).dtype(), i64);
-  EXPECT_EQ((flags * 0.5).dtype(), f32);
+  EXPECT_EQ((flags * 0.5).dtype(), f64);
+  EXPECT_EQ((flags * 0.5 * single).dtype(), f32);
   EXPECT_EQ(sum(flags).dtype(), i64);
   EXPECT_TRUE(same_bits(whole * 0.5, tensor({0.5, 1.0})));
   EXPECT_TRUE(same_bits(whole / tensor({2, 8}), tensor({0.5, 0.25})));

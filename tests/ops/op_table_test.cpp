@@ -136,7 +136,7 @@ TEST(OpTable, CoversEveryOp) {
   for (const OpCase& row : op_table()) {
     for (const DType dtype : {f32, f64}) {
       const Tensors x = variables_of(row.inputs(), dtype, true);
-      const detail::ModeScope scope(detail::recording_with(&seen));
+      const detail::ModeGuard scope(detail::modes.recorder, &seen);
       if (const Tensor result = row.apply(x); result.tracked()) grad(probe(joined(grad(result, x, result))), x);
     }
   }

@@ -18,6 +18,19 @@ void add_window_cases(OpTable& table) {
                    {{1, 4, 3, 4}, {2, 2, 2, 3}},
                    [=](const Tensors& x) { return conv2d(x[0], x[1], {}, every_setting); },
                    [=](const Arrays& x) { return convolved(x[0], x[1], every_setting); }});
+  table.push_back({"conv_transpose1d_padded_within_the_dilation",
+                   {{2, 1, 3}, {1, 2, 2}},
+                   [](const Tensors& x) {
+                     return conv_transpose1d(x[0], x[1], {}, {.padding = 1, .dilation = 3, .output_padding = 2});
+                   },
+                   [](const Arrays& x) {
+                     return tabulate({2, 2, 6}, [&](const Position& i) {
+                       return sum_of(2, [&](N k) {
+                         const N from = i[2] + 1 - 3 * k;
+                         return from >= 0 && from < 3 ? x[0](i[0], 0, from) * x[1](0, i[1], k) : 0;
+                       });
+                     });
+                   }});
   table.push_back({"conv_transpose1d",
                    {{2, 2, 3}, {2, 3, 3}},
                    [](const Tensors& x) {

@@ -88,6 +88,57 @@ TEST(Optimizer, ResumesFromItsState) {
   EXPECT_REFUSED(optim::Sgd({a}).load_state(first.state()), "extra: 0.exp_avg");
 }
 
+TEST(Optimizer, GivesEachParameterItsOwnStateInAnyOrder) {
+  for (const char* name : {"", "b"}) {
+    const Parameter a = parameter(floats({1})), b = parameter(floats({5}), name);
+    optim::Sgd first({a, b}, {.lr = 0, .momentum = 0.5}), second({b, a}, {.momentum = 0.5});
+    first.step(sum(a + 3 * b).backward());
+    second.load_state(first.state());
+    EXPECT_TRUE(near(second.state().at("0.momentum_buffer"), {3}));
+    EXPECT_REFUSED(optim::Sgd({a, parameter(floats({1}), "c")}, {.momentum = 0.5}).load_state(first.state()),
+                   "no parameter named c");
+  }
+}
+
+TEST(Optimizer, LoadsAStateThatHasNoNames) {
+  optim::Sgd sgd({parameter(floats({1}))}, {.momentum = 0.5});
+  sgd.load_state({{"lr", scalar(0.5)}, {"0.steps", full({}, 3, i64)}, {"0.momentum_buffer", floats({7})}});
+  EXPECT_TRUE(near(sgd.state().at("0.momentum_buffer"), {7}));
+  EXPECT_EQ(sgd.lr(), 0.5);
+}
+
+TEST(Optimizer, AGroupThatIsAddedInAWarmUpGetsTheRateAskedFor) {
+  for (const double first : {0.001, 0.0}) {
+    const Parameter a = parameter(floats({0})), b = parameter(tensor({0.0}));
+    optim::Sgd sgd({a}, {.lr = 0.1});
+    sgd.set_lr(first);
+    sgd.add_group({b}, {.lr = 0.5});
+    for (const auto& [lr, moved] : {std::pair{first, 0.5}, {0.05, 0.5}, {0.1, 0.5}, {0.01, 0.05}, {0.1, 0.5}}) {
+      sgd.set_lr(lr);
+      b.assign(tensor({0.0}));
+      sgd.step(sum(b).backward());
+      EXPECT_TRUE(near(b, {-moved}, 1e-14)) << lr;
+    }
+  }
+}
+
+// With a steady gradient, the steps of these three do not depend on its size.
+TEST(Optimizer, TakesGradientsWhoseSquaresAreOutOfRange) {
+  for (const auto& [dtype, size] : {std::pair{f32, 1e-18}, {f32, 1e-24}, {f32, 1e25}, {f64, 1e200}}) {
+    const Parameter a = parameter(zeros({2}, dtype)), r = a.clone(), g = a.clone();
+    optim::Adam adam({a}, {.lr = 0.1, .eps = 1e-30});
+    optim::RmsProp rms({r}, {.lr = 0.1, .alpha = 0.75, .eps = 1e-30});
+    optim::Adagrad adagrad({g}, {.lr = 0.1, .eps = 1e-30});
+    const Gradients gradients = sum((a + r + g) * tensor({size, 1.0}).to(dtype)).backward();
+    for (int step = 1; step <= 3; ++step) {
+      for (optim::Optimizer* optimizer : std::vector<optim::Optimizer*>{&adam, &rms, &adagrad})
+        optimizer->step(gradients);
+      EXPECT_TRUE(near(a, {-0.1 * step, -0.1 * step}, 1e-5)) << size;
+      for (const Tensor& p : values_of({r, g})) EXPECT_NEAR(p.at({0}), p.at({1}), 1e-5) << size;
+    }
+  }
+}
+
 TEST(Optimizer, RefusesImpossibleSettings) {
   const Parameter p = parameter(floats({1}));
   EXPECT_REFUSED(optim::Sgd({p}, {.lr = -1}), "lr must be finite and not negative");
@@ -104,6 +155,53 @@ TEST(Clipping, DoesNotOverflow) {
   EXPECT_TRUE(near(gradients[p], {0.6, 0.8}, 1e-6));
   optim::clip_grad_value(gradients, 0.75);
   EXPECT_TRUE(near(gradients[p], {0.6, 0.75}, 1e-6));
+}
+
+TEST(Clipping, CountsOnlyParametersAndTakesNoLimit) {
+  const Parameter p = parameter(zeros({2}));
+  const Tensor input = variable(zeros({1}));
+  Gradients gradients = sum(p * floats({3, 4}) + 100 * input).backward();
+  EXPECT_EQ(optim::clip_grad_norm(gradients, infinity), 5);
+  optim::clip_grad_value(gradients, infinity);
+  EXPECT_EQ(optim::clip_grad_norm(gradients, 1), 5);
+  optim::clip_grad_value(gradients, 0.7);
+  EXPECT_TRUE(near(gradients[p], {0.6, 0.7}, 1e-6));
+  EXPECT_TRUE(near(gradients[input], {200}));
+  EXPECT_REFUSED(optim::clip_grad_norm(gradients, not_a_number), "must not be negative or NaN");
+}
+
+TEST(Lbfgs, FindsAMinimumThatRoundingHidesAtFirst) {
+  for (const auto& [start, target] : {std::pair{0.0, 2e7}, {1e9, -3e9}}) {
+    const Parameter p = parameter(floats({start}));
+    optim::Lbfgs({p}).step([&, target = target] { return sum(square(p - target)); });
+    EXPECT_TRUE(near(p, {target}, 1e-6));
+  }
+}
+
+TEST(Lbfgs, BacksAwayFromWhereTheLossThrows) {
+  const Parameter p = parameter(full({1, 1}, 0.5));
+  optim::Lbfgs lbfgs({p});
+  for (int i = 0; i < 3; ++i) lbfgs.step([&] { return sum(2 * log(cholesky(p)) + 0.01 / p); });
+  EXPECT_TRUE(near(p, {0.01}, 1e-3));
+  int calls = 0;
+  const Tensor before = p;
+  EXPECT_REFUSED(lbfgs.step([&] { return sum(calls++ == 0 ? p.value() : cholesky(0 * p)); }), "not positive definite");
+  EXPECT_TRUE(same_bits(p, before));
+}
+
+TEST(Lbfgs, TakesItsHistoryInAnyOrderOfTheParameters) {
+  const Parameter a = parameter(tensor({1.0, 2.0}), "a"), b = parameter(tensor({3.0}), "b"), c = a.clone(),
+                  d = b.clone();
+  const auto loss_of = [](const Tensor& x, const Tensor& y) {
+    return sum(exp(x * tensor({1.0, -2.0})) + square(x - y));
+  };
+  optim::Lbfgs first({a, b}, {.max_iter = 2}), second({d, c}, {.max_iter = 2});
+  first.step([&] { return loss_of(a, b); });
+  c.assign(a), d.assign(b);
+  second.load_state(first.state());
+  first.step([&] { return loss_of(a, b); });
+  second.step([&] { return loss_of(c, d); });
+  EXPECT_TRUE(near(c, a, 1e-12));
 }
 
 TEST(Lbfgs, BacksAwayFromWhereTheLossIsNotFiniteAndResumes) {
@@ -154,6 +252,17 @@ TEST(Schedules, FollowTheirFormulas) {
   EXPECT_DOUBLE_EQ(optim::cosine_decay(10, 0.2)(5), 0.6);
   EXPECT_DOUBLE_EQ(optim::warm_up(4, 0.2)(2), 0.6);
   EXPECT_DOUBLE_EQ(optim::warm_up(4, 0.2, optim::exponential_decay(0.5))(5), 0.5);
+  EXPECT_EQ(optim::warm_up(0)(0), 1);
+  EXPECT_EQ(optim::warm_up(0, 0.2, optim::exponential_decay(0.5))(1), 0.5);
+}
+
+TEST(Plateau, StopsCuttingAtItsEps) {
+  for (const auto& [eps, last] : {std::pair{1e-8, 1e-8}, {1e-5, 1e-5}}) {
+    optim::Plateau plateau({.patience = 0, .eps = eps});
+    double lr = 0.1;
+    for (int i = 0; i < 60; ++i) lr = plateau.next_lr(1, lr);
+    EXPECT_NEAR(lr, last, last * 1e-9);
+  }
 }
 
 }  // namespace

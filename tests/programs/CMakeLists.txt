@@ -43,6 +43,23 @@ add_executable(warm_step warm_step.cpp)
 target_link_libraries(warm_step PRIVATE pullback::pullback)
 add_test(NAME Memory.AWarmStepCallsNoAllocator COMMAND warm_step)
 
+add_library(plugin MODULE plugin.cpp)
+target_link_libraries(plugin PRIVATE pullback::pullback)
+add_executable(plugin_host plugin_host.cpp)
+target_link_libraries(plugin_host PRIVATE ${CMAKE_DL_LIBS})
+add_test(NAME Guest.APluginWithThreadLocalStorageLoads COMMAND plugin_host $<TARGET_FILE:plugin>)
+
+add_executable(guest guest.cpp)
+target_link_libraries(guest PRIVATE pullback::pullback)
+add_test(NAME Guest.ASampleMayUseAsMuchStackAsMain COMMAND guest stack)
+add_test(NAME Guest.IdleMemoryIsGivenBackUnderALimit COMMAND guest limit)
+expect_output(Guest.EquationsWorkInAStaticDestructor "1 printed.*gives 100.*alpha.*1 printed" guest exit)
+find_program(PULLBACK_QEMU qemu-x86_64)
+if(PULLBACK_QEMU AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  expect_output(Guest.Avx2NeedsNoAes "AVX2 gives 100" ${PULLBACK_QEMU} -cpu Haswell,-aes,-pclmulqdq $<TARGET_FILE:guest> simd)
+  expect_output(Guest.Sse4NeedsNoAes "SSE4 gives 100" ${PULLBACK_QEMU} -cpu Nehalem $<TARGET_FILE:guest> simd)
+endif()
+
 expect_output(Slips.ABareNoGradWarns "name the guard"
   ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/bare_guard.cpp)
 
@@ -56,5 +73,11 @@ expect_output(Package.IsFoundByAnOutsideProject "test R²"
   ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/outside outside --build-generator ${CMAKE_GENERATOR}
     --build-options -DCMAKE_PREFIX_PATH=${CMAKE_CURRENT_BINARY_DIR}/prefix -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
     --test-command housing ${PROJECT_SOURCE_DIR}/samples/data/housing.csv)
+foreach(absent TBB hwy)
+  expect_output(Package.IsQuietlyNotFoundWithout${absent} "pullback_FOUND is (0|FALSE).*Generating done"
+    ${CMAKE_COMMAND} -S ${CMAKE_CURRENT_SOURCE_DIR}/optional -B without_${absent} -G ${CMAKE_GENERATOR}
+      -DCMAKE_PREFIX_PATH=${CMAKE_CURRENT_BINARY_DIR}/prefix -DCMAKE_DISABLE_FIND_PACKAGE_${absent}=ON)
+  set_tests_properties(Package.IsQuietlyNotFoundWithout${absent} PROPERTIES FIXTURES_REQUIRED installed DISABLED "${BUILD_SHARED_LIBS}")
+endforeach()
 set_tests_properties(Package.Installs PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(Package.IsFoundByAnOutsideProject PROPERTIES FIXTURES_REQUIRED installed)

@@ -28,8 +28,9 @@ const std::vector<Move>& moves() {
       [](X a, X, S m) { return mean(broadcast_to(a, m), 0); },
       [](X a, X, S m) { return sum(broadcast_to(a, m), 1, true) / m[0]; },
       [](X a, X, S) { return mean(a); },
+      [](X a, X, S m) { return broadcast_to(a, m); },
       [](X a, X, S m) { return softmax(broadcast_to(a, m), 1); },
-      [](X a, X, S m) { return slice(broadcast_to(a, m), 0, 1, 2); },
+      [](X a, X, S m) { return slice(broadcast_to(a, m), 0, m[0] / 2, m[0] / 2 + 1); },
       [](X a, X b, S m) {
         return slice(concat({broadcast_to(a, m), broadcast_to(b, m)}, 1), 1, 1, 1 + m[0]);
       },

@@ -1,12 +1,7 @@
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <cmath>
 #include <csignal>
 
-#include "support/expectations.hpp"
-#include "support/machine.hpp"
+#include "support/child_process.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace pullback::test {
@@ -55,22 +50,6 @@ struct Session {
   optim::Adam adam = with_scale();
 };
 
-/// Runs `work` in a child process, and returns its status.
-int in_child(const std::function<void()>& work) {
-  const ThreadCount one(1);
-  const pid_t child = fork();
-  if (child == 0) _exit(error_from(work) == "no error" ? 0 : 1);
-  int status = 0;
-  waitpid(child, &status, 0);
-  return status;
-}
-
-void limit_file_size(std::size_t bytes) {
-  const rlimit limit{bytes, bytes}, no_core{0, 0};
-  setrlimit(RLIMIT_FSIZE, &limit);
-  setrlimit(RLIMIT_CORE, &no_core);
-}
-
 class Checkpoint : public testing::Test {
  protected:
   ScratchFolder folder;
@@ -105,7 +84,6 @@ TEST_F(Checkpoint, GoesOnFromAnyStepAndIsIdleOnceDone) {
 TEST_F(Checkpoint, ASaveThatIsKilledOrFindsTheDiskFullLeavesTheOldFile) {
   Session(1).train(path, 3);
   const std::string old = contents_of(path);
-  // Past the limit on a file's size, a write kills the process, or fails if that signal is ignored.
   for (std::size_t written = 0; written < old.size(); written += old.size() / 25) {
     for (const bool kills : {false, true}) {
       const int status = in_child([&] {
@@ -115,11 +93,9 @@ TEST_F(Checkpoint, ASaveThatIsKilledOrFindsTheDiskFullLeavesTheOldFile) {
       });
       EXPECT_TRUE(kills ? WIFSIGNALED(status) : WIFEXITED(status) && WEXITSTATUS(status) == 1) << written;
       EXPECT_EQ(contents_of(path), old);
-      if (written == 0 && !kills) {
-        EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path("")), {}), 1);
-      }
     }
   }
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path("")), {}), 1);
   Rng rng;
   EXPECT_REFUSED(save_checkpoint("/dev/full", {.generators = {&rng}}), "No space left on device");
 }
@@ -139,11 +115,11 @@ TEST_F(Checkpoint, ADamagedOrMismatchedFileChangesNothing) {
     EXPECT_REFUSED(load(flipped), "/bad: ") << at;
   }
   optim::Sgd sgd(other.adam.parameters());
-  EXPECT_REFUSED(load_checkpoint(path, {&other.model, &sgd}), "extra: 0.exp_avg");
+  EXPECT_REFUSED(load_checkpoint(path, {&other.model, &sgd}), "saved with the optimizer Adam(beta1 0.9");
   const nn::Linear smaller(3, 4, other.rng);
   EXPECT_REFUSED(load_checkpoint(path, {&smaller, &other.adam}), "missing: model/bias");
   std::string newer = good;
-  EXPECT_REFUSED(load(newer.replace(newer.find(R"("version":"1")"), 13, R"("version":"2")")), "of version 2");
+  EXPECT_REFUSED(load(newer.replace(newer.find(R"("version":"2")"), 13, R"("version":"3")")), "of version 3");
   EXPECT_REFUSED(
       fit([&](const Tensor& x) { return sum(x * other.scale); }, {ones({7})}, other.adam, {.checkpoint = {path}}),
       "saved with 18 samples in batches of 4, shuffled with seed 0, but this run has 7 samples");
@@ -194,7 +170,13 @@ TEST_F(Checkpoint, VersionOneOpensAndGoesOn) {
   Session opened(2);
   load_checkpoint(path, {&opened.model, &opened.adam, {&opened.noise}});
   for (const auto& [name, value] : opened.model.state()) EXPECT_TRUE(same_bits(value, stored.at("model/" + name)));
-  for (const auto& [name, value] : opened.adam.state()) EXPECT_TRUE(same_bits(value, stored.at("optimizer/" + name)));
+  const optim::State learned = opened.adam.state();
+  for (const auto& [name, value] : stored) {
+    if (name.starts_with("optimizer/")) {
+      EXPECT_TRUE(same_bits(learned.at(name.substr(10)), value)) << name;
+    }
+  }
+  EXPECT_TRUE(same_bits(opened.scale, stored.at("parameter/6")));
 
   // Other processors round otherwise, so the losses are only close.
   const History found = Session(2).train(path, 0), expected = Session(1).train("", 0);

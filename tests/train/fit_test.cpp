@@ -48,6 +48,117 @@ TEST_F(Fit, StopsAtTheTolerance) {
   EXPECT_EQ(history.epochs.size(), 6);
 }
 
+TEST_F(Fit, StopsByPatienceAlone) {
+  sgd.set_lr(0);
+  for (const std::int64_t patience : {2, 7}) {
+    const History history = run({floats({1})}, {.epochs = 100, .patience = patience});
+    EXPECT_EQ(history.stop, Stop::tolerance);
+    EXPECT_EQ(history.epochs.size(), 1 + patience);
+  }
+  EXPECT_EQ(run({floats({1})}, {.epochs = 20}).stop, Stop::epochs);
+}
+
+TEST_F(Fit, OneEpochAtATimeHasTheOrdersOfOneCall) {
+  const auto orders = [&](int calls, std::int64_t epochs) {
+    Values seen;
+    optim::Sgd own({p});
+    for (int call = 0; call < calls; ++call) {
+      fit([&](const Tensor& x) { return seen.push_back(x.item()), x * p; }, {arange(8)}, own,
+          {.batching = Batching::stochastic(), .epochs = epochs, .progress = false});
+    }
+    return seen;
+  };
+  EXPECT_EQ(orders(4, 1), orders(1, 4));
+  EXPECT_EQ(orders(2, 2), orders(1, 4));
+}
+
+TEST_F(Fit, CanDropAShortLastBatch) {
+  const nn::BatchNorm layer(1);
+  optim::Sgd own(layer.parameters());
+  const Dataset data{reshape(arange(33, f32), {33, 1})};
+  const auto train = [&](Batching batching) {
+    return fit([&](const Tensor& x) { return mean(layer.training() ? layer(x) : x); }, data, own,
+               {.batching = batching, .epochs = 1, .validation = data, .progress = false});
+  };
+  EXPECT_EQ(train(Batching::mini_batch(32).drop_last()).epochs[0].validation_loss, 16);
+  train(Batching::mini_batch(8).drop_last());
+  EXPECT_TRUE(near(layer.num_batches_tracked, {1 + 4}));
+  EXPECT_REFUSED(train(Batching::mini_batch(32)), "drop_last()");
+}
+
+TEST_F(Fit, AValidationLossThatIsNotFiniteIsAnError) {
+  EXPECT_REFUSED(run({floats({1})}, {.tolerance = 0.1, .validation = {floats({not_a_number})}}),
+                 "the validation loss is nan after epoch 1");
+  EXPECT_REFUSED(run({floats({1})}, {.validation = {floats({1e30})}, .keep_best = true}), "the validation loss is inf");
+}
+
+TEST_F(Fit, ACallbackMayUseOtherModulesAndScaleTheScheduledRate) {
+  Rng rng{1};
+  const nn::Sequential model(nn::BatchNorm(1)), average = model.clone(), other(nn::Dropout(0.5, rng));
+  optim::Sgd own(model.parameters(), {.lr = 1});
+  const Dataset data{reshape(floats({1, 3}), {2, 1})};
+  const auto on_epoch = [&](const Epoch&) {
+    average.load_state(model.state());
+    other(rand({3}, rng));
+    own.set_lr(own.lr() / 2);
+  };
+  const History history = fit([&](const Tensor& x) { return mean(model(x)); }, data, own,
+                              {.epochs = 3,
+                               .validation = data,
+                               .schedule = optim::exponential_decay(0.5),
+                               .on_epoch = on_epoch,
+                               .progress = false,
+                               .keep_best = true,
+                               .model = &model});
+  EXPECT_EQ(history.epochs[2].lr, 1.0 / 16);
+  EXPECT_TRUE(near(average.state().at("0.num_batches_tracked"), {3}));
+}
+
+TEST_F(Fit, AStepThatIsRejectedChangesNothing) {
+  Rng rng{1}, noise{2};
+  const nn::Sequential model(nn::Linear(2, 2, rng), nn::BatchNorm(2), nn::Dropout(0.5, rng));
+  optim::Sgd own(model.parameters(), {.lr = 0.1, .momentum = 0.9});
+  const Dataset data{randn({8, 2}, rng)};
+  const auto train = [&](const nn::Activation& last) {
+    fit([&](const Tensor& x) { return sum(last(model(x + randn({2}, noise)))); }, data, own,
+        {.epochs = 1, .progress = false, .generators = {&noise}});
+  };
+  const auto everything = [&] {
+    Tensors all{tensor({noise.state()[1], model.named_generators()[0].second.source().state()[1]})};
+    for (const nn::State& state : {model.state(), own.state()}) {
+      for (const auto& entry : state) all.push_back(entry.second);
+    }
+    return all;
+  };
+  train(square);
+  own.set_lr(1e30);
+  const Tensors before = everything();
+  EXPECT_REFUSED(train([](const Tensor& y) { return 1e20 * y; }), "the update made");
+  EXPECT_REFUSED(train([](const Tensor& y) { return y / 0; }), "the loss is");
+  EXPECT_REFUSED(train([](const Tensor& y) { return reshape(y, {5}); }), "reshape");
+  EXPECT_TRUE(same_bits(everything(), before));
+}
+
+TEST_F(Fit, RunningOutOfMemoryLeavesEveryBufferItsValue) {
+  const nn::BatchNorm layer(1);
+  optim::Sgd own(layer.parameters());
+  // No machine has this, and the pool says so without asking.
+  const auto loss_of = [&](const Tensor& x, std::int64_t columns) {
+    return mean(exp(broadcast_to(layer(x), {x.shape()[0], columns})));
+  };
+  const Tensor x = reshape(linspace(0, 1, 10'000), {-1, 1});
+  constexpr std::int64_t too_many = std::int64_t{1} << 40;
+  EXPECT_REFUSED(compile([&] { return exp(broadcast_to(layer(x), {10'000, too_many})); })(), "out of memory");
+  EXPECT_REFUSED(fit([&](const Tensor& rows) { return loss_of(rows, too_many); }, {x}, own,
+                     {.batching = Batching::full(), .progress = false}),
+                 "out of memory");
+  EXPECT_TRUE(near(layer.running_mean, {0}));
+  fit([&](const Tensor& rows) { return loss_of(rows, 2); }, {x}, own,
+      {.batching = Batching::full(), .epochs = 1, .progress = false});
+  EXPECT_TRUE(near(layer.running_mean, {0.05}, 1e-5));
+  EXPECT_TRUE(near(layer.num_batches_tracked, {1}));
+}
+
 TEST_F(Fit, MeasuresValidationAndObeysCallbacks) {
   const History history =
       run({floats({1})}, {.validation = {floats({2.5})}, .on_step = [](const Step& step) { return step.number < 2; }});

@@ -15,7 +15,7 @@ struct ConvOptions {
   std::int64_t groups = 1;
   Size2d output_padding = 0;
   bool bias = true;
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// A convolution with its weight and bias, which start uniform within ±1/√fan-in. Use the four names below.
@@ -24,8 +24,9 @@ class Convolution : public Layer {
  public:
   Convolution(Index inputs, Index outputs, Size2d kernel, Rng& rng, const ConvOptions& options = {});
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] Convolution clone() const { return nn::clone(*this); }
 
-  const Parameter weight, bias;
+  Parameter weight, bias;
 
  private:
   pullback::ConvOptions options_;
@@ -42,6 +43,7 @@ class Pooling : public Layer {
  public:
   explicit Pooling(Size2d kernel, const PoolOptions& options = {}) : kernel_(kernel), options_(options) {}
   Tensor forward(const Tensor& x) const override { return pool(x, kernel_, options_); }
+  [[nodiscard]] Pooling clone() const { return nn::clone(*this); }
 
  private:
   Size2d kernel_;

@@ -8,11 +8,11 @@
 namespace pullback::nn {
 
 /// With deviation gain · √(2 / (fan-in + fan-out)) (Glorot and Bengio, 2010).
-Tensor xavier_uniform(const Shape& shape, Rng& rng, DType dtype = f32, double gain = 1);
-Tensor xavier_normal(const Shape& shape, Rng& rng, DType dtype = f32, double gain = 1);
+Tensor xavier_uniform(const Shape& shape, Rng& rng, DType dtype = default_dtype(), double gain = 1);
+Tensor xavier_normal(const Shape& shape, Rng& rng, DType dtype = default_dtype(), double gain = 1);
 
 /// With deviation gain / √fan-in (He and others, 2015). The default gain suits relu.
-Tensor kaiming_uniform(const Shape& shape, Rng& rng, DType dtype = f32, double gain = std::numbers::sqrt2);
-Tensor kaiming_normal(const Shape& shape, Rng& rng, DType dtype = f32, double gain = std::numbers::sqrt2);
+Tensor kaiming_uniform(const Shape& shape, Rng& rng, DType dtype = default_dtype(), double gain = std::numbers::sqrt2);
+Tensor kaiming_normal(const Shape& shape, Rng& rng, DType dtype = default_dtype(), double gain = std::numbers::sqrt2);
 
 }  // namespace pullback::nn

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <optional>
-#include <pullback/nn/module.hpp>
+#include <pullback/nn/activation.hpp>
 #include <pullback/ops/pointwise.hpp>
 
 namespace pullback::nn {
@@ -11,7 +11,7 @@ namespace pullback::nn {
 /// Options of `Linear`.
 struct LinearOptions {
   bool bias = true;
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// x Wᵀ + b, from [..., inputs] to [..., outputs]. Both start uniform within ±1/√inputs.
@@ -19,35 +19,37 @@ class Linear : public Layer {
  public:
   Linear(Index inputs, Index outputs, Rng& rng, const LinearOptions& options = {});
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] Linear clone() const { return nn::clone(*this); }
 
-  const Parameter weight;  ///< [outputs, inputs]
-  const Parameter bias;    ///< [outputs], or a placeholder if there is none.
+  Parameter weight;  ///< [outputs, inputs]
+  Parameter bias;    ///< [outputs], or a placeholder if there is none.
 };
 
 /// Layers and functions, applied in turn. A layer's parameters are named by its position: "0.weight".
 class Sequential : public Layer {
  public:
   Sequential() = default;
+
   template <std::convertible_to<Activation>... Stages>
   explicit Sequential(Stages... stages) {
     (append(std::move(stages)), ...);
   }
+  explicit Sequential(const std::vector<Activation>& stages);
 
-  template <std::convertible_to<Activation> Stage>
-  void append(Stage stage) {
-    static_assert(
-        !requires { requires std::derived_from<typename Stage::Inner, Module>; },
-        "a compiled module would hide its parameters. Compile the whole model instead");
-    if constexpr (std::derived_from<Stage, Module>) {
-      stages_.emplace_back(add_module(std::to_string(stages_.size()), std::move(stage)));
-    } else {
-      stages_.emplace_back(std::move(stage));
-    }
-  }
+  void append(const Activation& stage);
+
+  std::size_t size() const { return stages_.size(); }
+
+  /// A stage, which may be assigned to: `model[-1] = Linear(512, 10, rng)`. `model[0].as<Linear>()` gives a layer.
+  const Activation& operator[](Index position) const { return stages_[checked(position)]; }
+  Activation& operator[](Index position) { return stages_[checked(position)]; }
 
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] Sequential clone() const { return nn::clone(*this); }
 
  private:
+  std::size_t checked(Index position) const;
+
   std::vector<Activation> stages_;
 };
 
@@ -55,13 +57,14 @@ class Sequential : public Layer {
 struct MlpOptions {
   Activation activation = relu;    ///< After each layer but the last.
   Activation output_activation{};  ///< After the last, if given.
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// A `Linear` layer for each width: `Mlp(13, {4, 8, 1}, rng)` maps [B, 13] to [B, 1].
 class Mlp : public Sequential {
  public:
   Mlp(Index inputs, const std::vector<std::int64_t>& widths, Rng& rng, const MlpOptions& options = {});
+  [[nodiscard]] Mlp clone() const { return nn::clone(*this); }
 };
 
 /// Joins all axes but the first.
@@ -70,17 +73,18 @@ Tensor flatten(const Tensor& x);
 /// From i64 [...] to [..., width]. The weight starts normal, with deviation 1.
 class Embedding : public Layer {
  public:
-  Embedding(Index count, Index width, Rng& rng, DType dtype = f32);
+  Embedding(Index count, Index width, Rng& rng, DType dtype = default_dtype());
   Tensor forward(const Tensor& indices) const override;
+  [[nodiscard]] Embedding clone() const { return nn::clone(*this); }
 
-  const Parameter weight;  ///< [count, width]
+  Parameter weight;  ///< [count, width]
 };
 
 /// Options of `LayerNorm` and `RmsNorm`.
 struct NormOptions {
   std::optional<double> eps{};  ///< The default is that of `layer_norm` or `rms_norm`.
   bool affine = true;           ///< Whether it has a weight, and for `LayerNorm` a bias.
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// `layer_norm` over the last axes, which are `shape`.
@@ -91,8 +95,9 @@ class LayerNorm : public Layer {
   explicit LayerNorm(std::initializer_list<Index> shape, const NormOptions& options = {})
       : LayerNorm(Shape(shape), options) {}
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] LayerNorm clone() const { return nn::clone(*this); }
 
-  const Parameter weight, bias;
+  Parameter weight, bias;
 
  private:
   Shape shape_;
@@ -104,8 +109,9 @@ class RmsNorm : public Layer {
  public:
   explicit RmsNorm(Index width, const NormOptions& options = {});
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] RmsNorm clone() const { return nn::clone(*this); }
 
-  const Parameter weight;
+  Parameter weight;
 
  private:
   Shape shape_;
@@ -117,7 +123,7 @@ struct BatchNormOptions {
   double eps = 1e-5;
   double momentum = 0.1;  ///< The share of each batch in the running statistics.
   bool affine = true;
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// `batch_norm` of [batch, channels, ...]: with the batch's statistics in training, and the running ones otherwise.
@@ -126,9 +132,10 @@ class BatchNorm : public Layer {
  public:
   explicit BatchNorm(Index channels, const BatchNormOptions& options = {});
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] BatchNorm clone() const { return nn::clone(*this); }
 
-  const Parameter weight, bias;
-  const Buffer running_mean, running_var, num_batches_tracked;
+  Parameter weight, bias;
+  Buffer running_mean, running_var, num_batches_tracked;
 
  private:
   BatchNormOptions options_;
@@ -139,8 +146,12 @@ class Dropout : public Layer {
  public:
   Dropout(double p, Rng& rng);
   Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] Dropout clone() const { return nn::clone(*this); }
 
   bool is_active() const { return p_ > 0 && training(); }
+
+  double p() const { return p_; }
+  const Generator& generator() const { return generator_; }
 
  private:
   double p_;

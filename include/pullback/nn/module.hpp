@@ -2,15 +2,24 @@
 /// The base of every model.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <pullback/parameter.hpp>
 #include <pullback/random.hpp>
 #include <string>
+#include <typeinfo>
 #include <vector>
 
+namespace pullback::detail {
+struct ModuleTree;
+enum class EntryKind : std::uint8_t { parameter, buffer, generator, module, activation };
+}  // namespace pullback::detail
+
 namespace pullback::nn {
+
+class Activation;
+class Module;
 
 /// Tensors by dotted name, as in PyTorch's `state_dict`.
 using State = std::map<std::string, Tensor>;
@@ -18,61 +27,106 @@ using State = std::map<std::string, Tensor>;
 /// A value that a module keeps and saves but does not learn, such as a running mean. Copies are the same buffer.
 class Buffer {
  public:
+  /// A placeholder to assign a buffer to.
   Buffer() = default;
-  explicit Buffer(const Tensor& value) : value_(std::make_shared<Tensor>(value.detach())) {}
+  explicit Buffer(const Tensor& value);
 
-  operator Tensor() const { return *value_; }
-  Tensor value() const { return *value_; }
+  operator Tensor() const { return value(); }
+  Tensor value() const;
+
   /// Takes a new value of the same shape and dtype, without its graph.
   void assign(const Tensor& value) const;
+
   /// Equal for copies of one buffer.
-  const void* address() const { return value_.get(); }
+  const void* address() const { return member_.part().get(); }
 
  private:
-  std::shared_ptr<Tensor> value_ = std::make_shared<Tensor>();
+  friend struct detail::Access;
+  detail::Member member_;
 };
 
 /// A module's source of random numbers, which checkpoints save. Copies are the same generator.
 class Generator {
  public:
-  Generator() = default;
-  explicit Generator(Rng& seed) : rng_(std::make_shared<Rng>(seed())) {}
+  Generator();
+  explicit Generator(Rng& seed);
 
   /// A generator for one use. Samples that run in parallel each get their own, the same on any number of threads.
   Rng next() const;
+
   /// What `next` draws on.
-  Rng& source() const { return *rng_; }
+  Rng& source() const;
 
  private:
-  std::shared_ptr<Rng> rng_ = std::make_shared<Rng>();
+  friend struct detail::Access;
+  detail::Member member_;
 };
 
-/// Named parameters, buffers and generators. Copies of a module share them, and its mode.
+/// A parameter or buffer that has just been added. Keep it as a `Parameter` or a `Buffer`: a `Tensor` would hold its
+/// first value for ever, so that does not compile.
+template <class Handle>
+class Added : public Handle {
+ public:
+  explicit Added(const Handle& handle) : Handle(handle) {}
+  operator Tensor() const& { return Handle::value(); }
+  operator Tensor() const&& = delete;  // Declare the member as a pullback::Parameter or nn::Buffer, not as a Tensor.
+};
+
+/// A copy of a module that shares nothing with it. Parameters that are tied stay tied within the copy, and its class's
+/// copy constructor must copy each part, which one behind a pointer is not. Throws otherwise.
+template <std::derived_from<Module> Kind>
+[[nodiscard]] Kind clone(const Kind& module);
+
+/// Named parameters, buffers, generators and children.
+///
+/// Copies of a module share their values and the mode. A module lists what its members hold now: appending to a child,
+/// or assigning another layer or parameter to a member, changes that module.
 class Module {
  public:
   template <class Part>
   using Named = std::vector<std::pair<std::string, Part>>;
 
-  Module() = default;
-  Module(const Module&) = default;
-  Module(Module&&) = default;
-  Module& operator=(const Module&) = default;
-  Module& operator=(Module&&) = default;
+  /// What `clone` gives in a class of your own. It turns into that class: `Net copy = net.clone();`
+  class Cloned {
+   public:
+    template <std::derived_from<Module> Kind>
+    operator Kind() const&& {
+      return nn::clone(original_.as<Kind>());
+    }
+
+   private:
+    friend class Module;
+    explicit Cloned(const Module& original) : original_(original) {}
+    const Module& original_;
+  };
+
+  Module();
+  Module(const Module& other);
+  Module& operator=(const Module& other);
+  Module& operator=(Module&& other) noexcept;
   virtual ~Module() = default;
 
   /// Its own and its children's, each once, in the order added.
   Parameters parameters() const;
 
-  /// With dotted names such as "encoder.0.weight". One that is shared is listed under each of its names.
-  const Named<Parameter>& named_parameters() const { return parameters_; }
-  const Named<Buffer>& named_buffers() const { return buffers_; }
-  const Named<Generator>& named_generators() const { return generators_; }
+  /// With dotted names such as "encoder.0.weight". One that is shared is listed under each of its names. A list is good
+  /// until it is asked for again after the module has changed.
+  const Named<Parameter>& named_parameters() const;
+  const Named<Buffer>& named_buffers() const;
+  const Named<Generator>& named_generators() const;
 
   /// The parameters and buffers. Later training does not change the result.
   State state() const;
-  /// Floats are converted to the module's dtype. Throws, and changes nothing, if an entry is missing, extra or
-  /// mis-shaped.
+
+  /// Floats are converted to the module's dtype. A shared parameter needs only one of its names. Throws, and changes
+  /// nothing, if an entry is missing, extra, mis-shaped or out of range, or a shared parameter is given two values.
   void load_state(const State& state) const;
+
+  /// See `nn::clone`.
+  [[nodiscard]] Cloned clone() const { return Cloned(*this); }
+
+  /// Converts the parameters and float buffers in place. Throws, and changes nothing, if a value is out of range.
+  void to(DType dtype) const;
 
   /// Freezes or unfreezes every parameter.
   void freeze() const;
@@ -85,29 +139,57 @@ class Module {
 
  protected:
   /// Each makes a part that belongs to this module. They throw if the name is taken.
-  Parameter add_parameter(const std::string& name, const Tensor& value);
-  Buffer add_buffer(const std::string& name, const Tensor& value);
+  Added<Parameter> add_parameter(const std::string& name, const Tensor& value);
+  Added<Buffer> add_buffer(const std::string& name, const Tensor& value);
   Generator add_generator(const std::string& name, Rng& seed);
 
   /// Shares a parameter that exists.
-  Parameter add_parameter(const std::string& name, const Parameter& parameter);
+  Added<Parameter> add_parameter(const std::string& name, const Parameter& parameter);
 
-  /// Lists the child's parts under `name`, and returns the child to be stored.
-  template <std::derived_from<Module> Child>
-  Child add_module(const std::string& name, Child child) {
-    adopt(name, child);
-    return child;
+  /// Lists the parts of a module, or of any that an `Activation` holds, under `name`. Returns it, to be stored.
+  template <class Child, class Kind = std::remove_cvref_t<Child>>
+  requires std::derived_from<Kind, Module> || std::same_as<Kind, Activation> Kind add_module(const std::string& name,
+                                                                                             Child&& child) {
+    const Kind* given = std::is_lvalue_reference_v<Child> ? &child : nullptr;
+    Kind own(std::forward<Child>(child));
+    adopt(name, own, given);
+    return own;
   }
 
- private:
-  void adopt(const std::string& name, const Module& child);
-  void check_unused(const std::string& name) const;
+  /// Takes an entry out, so that its name is free again. A member that is assigned to needs no such call.
+  void remove(const std::string& name);
 
-  Named<Parameter> parameters_;
-  Named<Buffer> buffers_;
-  Named<Generator> generators_;
-  std::vector<std::shared_ptr<bool>> modes_{std::make_shared<bool>(true)};  // Its own, then its descendants'.
+ private:
+  friend struct detail::Access;
+  friend struct detail::ModuleTree;
+
+  template <std::derived_from<Module> Kind>
+  friend Kind clone(const Kind& module);
+
+  template <class Kind>
+  const Kind& as() const {
+    check_is(typeid(Kind));
+    return dynamic_cast<const Kind&>(*this);
+  }
+
+  void check_is(const std::type_info& kind) const;
+  void check_shares_nothing_with(const Module& original) const;
+  void adopt(const std::string& name, const Module& child, const Module* given);
+  void adopt(const std::string& name, const Activation& child, const Activation* given);
+  void enter(const std::string& name, detail::EntryKind kind, const detail::Member& member,
+             const detail::Member* given);
+
+  detail::Member member_;
 };
+
+template <std::derived_from<Module> Kind>
+Kind clone(const Kind& module) {
+  static_cast<const Module&>(module).check_is(typeid(Kind));
+  std::optional<Kind> copy;
+  detail::with_parts_duplicated([&] { copy.emplace(module); });
+  static_cast<const Module&>(*copy).check_shares_nothing_with(module);
+  return std::move(*copy);
+}
 
 /// A module that maps one tensor to another.
 class Layer : public Module {
@@ -115,8 +197,5 @@ class Layer : public Module {
   virtual Tensor forward(const Tensor& x) const = 0;
   Tensor operator()(const Tensor& x) const { return forward(x); }
 };
-
-/// Any function of one tensor, such as `pb::tanh`.
-using Activation = std::function<Tensor(const Tensor&)>;
 
 }  // namespace pullback::nn

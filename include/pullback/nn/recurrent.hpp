@@ -14,7 +14,7 @@ struct RecurrentOptions {
   double dropout = 0;        ///< Between layers.
   bool bidirectional = false;
   Activation activation = tanh;  ///< Only for `Rnn`.
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// What a recurrent layer returns.
@@ -44,6 +44,7 @@ class Recurrent : public Module {
 
   Cell cell_;
   RecurrentOptions options_;
+  Activation activation_;
   std::vector<Weights> weights_;
   Dropout dropout_;
 };
@@ -53,6 +54,7 @@ class Rnn : public Recurrent {
  public:
   Rnn(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
       : Recurrent(Cell::plain, inputs, width, rng, options) {}
+  [[nodiscard]] Rnn clone() const { return nn::clone(*this); }
 };
 
 /// With gates in the order input, forget, cell, output.
@@ -60,6 +62,7 @@ class Lstm : public Recurrent {
  public:
   Lstm(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
       : Recurrent(Cell::lstm, inputs, width, rng, options) {}
+  [[nodiscard]] Lstm clone() const { return nn::clone(*this); }
 };
 
 /// With gates in the order reset, update, new.
@@ -67,6 +70,7 @@ class Gru : public Recurrent {
  public:
   Gru(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
       : Recurrent(Cell::gru, inputs, width, rng, options) {}
+  [[nodiscard]] Gru clone() const { return nn::clone(*this); }
 };
 
 }  // namespace pullback::nn

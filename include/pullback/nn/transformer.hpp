@@ -9,27 +9,28 @@ namespace pullback::nn {
 
 /// Options of `MultiheadAttention`.
 struct MultiheadOptions {
-  double dropout = 0;  ///< Of the attention weights. While it is active, memory grows with the square of the length.
+  double dropout = 0;  ///< Of the attention weights.
   bool bias = true;
   bool batch_first = false;  ///< Sequences are [batch, time, width], not [time, batch, width].
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
-/// A mask broadcasts to [batch, heads, queries, keys]. A boolean one is true where a key may be seen, as in `attention`
-/// and unlike PyTorch's module.
+/// A boolean mask is given as `.visible`, `.hidden` or `.key_padding`, which say what it means. `.mask` is for floats
+/// that are added to the scores [batch, heads, queries, keys].
 class MultiheadAttention : public Layer {
  public:
   MultiheadAttention(Index width, Index heads, Rng& rng, const MultiheadOptions& options = {});
 
   /// A sequence that attends to itself.
   Tensor forward(const Tensor& x) const override { return (*this)(x, x, x); }
+  [[nodiscard]] MultiheadAttention clone() const { return nn::clone(*this); }
   using Layer::operator();
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const AttentionOptions& options = {}) const;
 
-  const Parameter in_proj_weight;  ///< [3 · width, width]: for queries, then keys, then values.
-  const Parameter in_proj_bias;
-  const Linear out_proj;
+  Parameter in_proj_weight;  ///< [3 · width, width]: for queries, then keys, then values.
+  Parameter in_proj_bias;
+  Linear out_proj;
 
  private:
   std::int64_t heads_;
@@ -46,7 +47,7 @@ struct TransformerOptions {
   bool batch_first = false;
   bool norm_first = false;  ///< Normalise before attention and the feed-forward network, not after.
   bool causal = false;
-  DType dtype = f32;
+  DType dtype = default_dtype();
 };
 
 /// Self-attention, then a feed-forward network, each with a skip connection: PyTorch's `TransformerEncoderLayer`.
@@ -54,17 +55,24 @@ class TransformerBlock : public Layer {
  public:
   TransformerBlock(Index width, Index heads, Rng& rng, const TransformerOptions& options = {});
 
-  Tensor forward(const Tensor& x) const override { return (*this)(x, Tensor()); }
+  Tensor forward(const Tensor& x) const override { return (*this)(x, AttentionOptions{}); }
+  [[nodiscard]] TransformerBlock clone() const { return nn::clone(*this); }
   using Layer::operator();
-  /// `mask` is as for `MultiheadAttention`.
-  Tensor operator()(const Tensor& x, const Tensor& mask) const;
+  /// With masks as for `MultiheadAttention`.
+  Tensor operator()(const Tensor& x, AttentionOptions options) const;
+  /// With a float mask that is added to the scores.
+  template <std::convertible_to<Tensor> Mask = Tensor>
+  Tensor operator()(const Tensor& x, const Mask& mask) const {
+    return (*this)(x, AttentionOptions{.mask = mask});
+  }
 
-  const MultiheadAttention self_attn;
-  const Linear linear1, linear2;
-  const LayerNorm norm1, norm2;
+  MultiheadAttention self_attn;
+  Linear linear1, linear2;
+  LayerNorm norm1, norm2;
 
  private:
   TransformerOptions options_;
+  Activation activation_;
   Dropout dropout_;
 };
 

@@ -13,7 +13,8 @@ namespace pullback {
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// Sums of products in Einstein's notation, as in NumPy: "bij,bjk->bik". It takes "...", repeated letters and an
-/// implicit output, and contracts from left to right. Axes that share a letter must be equal.
+/// implicit output, and multiplies first the pair whose product adds least to memory. Axes that share a letter must be
+/// equal.
 Tensor einsum(std::string_view subscripts, const std::vector<Tensor>& operands);
 
 template <std::convertible_to<Tensor>... Rest>
@@ -25,8 +26,8 @@ Tensor einsum(std::string_view subscripts, const Tensor& first, const Rest&... r
 /// to working precision. This and `cholesky` are plain n³ loops, meant for n up to a few hundred.
 Tensor solve(const Tensor& a, const Tensor& b);
 
-/// The lower triangular L of a = L Lᵀ. Throws unless `a` [..., n, n] is symmetric and positive definite.
-/// The gradient is symmetric.
+/// The lower triangular L of a = L Lᵀ. Throws unless `a` [..., n, n] is finite, symmetric, and positive definite to
+/// working precision. The gradient is symmetric.
 Tensor cholesky(const Tensor& a);
 
 }  // namespace pullback

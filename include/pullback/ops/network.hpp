@@ -27,15 +27,20 @@ Tensor dropout(const Tensor& x, double p, Rng& rng);
 /// Options of `attention`.
 struct AttentionOptions {
   bool causal = false;  ///< Query i sees only keys 0 to i.
-  /// Broadcasts to [..., queries, keys]. A boolean one is true where a key may be seen. A float one is added to the
-  /// scores.
+  /// Broadcasts to [..., queries, keys]. A float one is added to the scores. A boolean one is true where a key
+  /// may be seen; the layers refuse it, and take those below.
   Tensor mask{};
   std::optional<double> scale{};  ///< The default is 1/√width.
+  /// Boolean, and true where a key may be seen, or where it may not. Each is [queries, keys], [batch, queries, keys] or
+  /// [batch, heads, queries, keys]. The batch is the first axis of the scores.
+  Tensor visible{}, hidden{};
+  Tensor key_padding{};  ///< Boolean [batch, keys], and true where a key is padding.
 };
 
 /// softmax(scale · q kᵀ) v, for q [..., queries, width], k [..., keys, width] and v [..., keys, outputs].
 ///
-/// Leading axes broadcast. A query that sees no key gives 0. Memory grows in line with the lengths, except for second
+/// Leading axes broadcast. A key that any mask hides counts for nothing, whatever it and its value hold. A query that
+/// sees no key gives 0. Memory grows in line with the lengths, except for second
 /// derivatives and for a mask that is itself tracked.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
 

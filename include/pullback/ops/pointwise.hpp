@@ -2,7 +2,8 @@
 /// Ops that work element by element.
 ///
 /// Operands broadcast as in NumPy. Mixed floats give f64, and a float with an integer gives that float. A C++ number
-/// takes the tensor's float dtype. Where a float is needed and no tensor is one, i64 becomes f64 and boolean f32.
+/// takes the tensor's float dtype. A float that is made from no float tensor, such as `0.1 * (x > 0)`, is weak: it
+/// is held as f64, and takes the dtype of any float tensor that it meets.
 #pragma once
 
 #include <pullback/operand.hpp>
@@ -83,8 +84,8 @@ Tensor elu(const Tensor& x, double alpha = 1);
 /// 1 where x ≥ 0, else 0, with slope 0.
 Tensor step(const Tensor& x);
 
-/// `gradient · slope`, but 0 where `gradient` is 0, even if `slope` is infinite or NaN. Pointwise rules are built on
-/// it.
+/// `gradient · slope`, for derivative rules. A zero in `gradient` that came from selection, as from the side that
+/// `where` did not take, stays 0 even if `slope` is infinite or NaN.
 Tensor chain(const Operand& gradient, const Operand& slope);
 
 }  // namespace pullback

@@ -10,7 +10,7 @@ namespace pullback {
 Tensor sum(const Tensor& x);
 Tensor sum(const Tensor& x, const Axes& axes, Flag keepdims = false);
 
-/// The mean of nothing is NaN. Integers and booleans give f64.
+/// The mean of nothing is NaN. Integers and booleans give a weak f64.
 Tensor mean(const Tensor& x);
 Tensor mean(const Tensor& x, const Axes& axes, Flag keepdims = false);
 
@@ -28,7 +28,7 @@ Tensor min(const Tensor& x, const Axes& axes, Flag keepdims = false);
 Tensor argmin(const Tensor& x);
 Tensor argmin(const Tensor& x, Index axis, Flag keepdims = false);
 
-/// The product of nothing is 1.
+/// The product of nothing is 1. It overflows only if the whole product does.
 Tensor prod(const Tensor& x);
 Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims = false);
 

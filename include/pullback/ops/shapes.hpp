@@ -24,6 +24,9 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// Throws if a bound lies outside the axis.
 Tensor slice(const Tensor& x, Index axis, Index begin, Index end, Index step = 1);
 
+/// The same with a length in place of an end, as in PyTorch.
+Tensor narrow(const Tensor& x, Index axis, Index begin, Index length);
+
 /// Joins tensors that differ only along `axis`.
 Tensor concat(const std::vector<Tensor>& parts, Index axis);
 
@@ -52,6 +55,6 @@ Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Ten
 Tensor embedding(const Tensor& indices, const Tensor& weight);
 
 /// Adds a last axis of extent `classes` that is 1 at each i64 label and 0 elsewhere.
-Tensor one_hot(const Tensor& labels, Index classes, DType dtype = f32);
+Tensor one_hot(const Tensor& labels, Index classes, DType dtype = default_dtype());
 
 }  // namespace pullback

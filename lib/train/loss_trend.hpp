@@ -1,5 +1,5 @@
-// What the epochs so far decide: whether to stop, the rate, and which was best. It follows from the history alone, so
-// a resumed run rebuilds it.
+// What the epochs' losses decide: whether to stop, whether to cut the rate, and which epoch was best. It follows from
+// the history alone, so a resumed run rebuilds it.
 #pragma once
 
 #include <cmath>
@@ -8,27 +8,28 @@
 
 namespace pullback::detail {
 
-class Verdicts {
+class LossTrend {
  public:
-  Verdicts(const FitOptions& options, double starting_lr)
-      : lr(starting_lr), options_(options), plateau_(options.plateau.value_or(optim::PlateauOptions{})) {}
+  explicit LossTrend(const FitOptions& options)
+      : options_(options), plateau_(options.plateau.value_or(optim::PlateauOptions{})) {}
 
-  void add(const Epoch& epoch) {
+  /// Returns the rate that follows `lr`.
+  double add(const Epoch& epoch, double lr) {
     const double loss = epoch.validation_loss.value_or(epoch.loss);
     if (loss < mark_ - options_.tolerance) {
       mark_ = loss;
       mark_epoch_ = epoch.number;
     }
-    has_stalled = options_.tolerance > 0 && epoch.number - mark_epoch_ >= options_.patience;
-    if (options_.plateau) lr = plateau_.next_lr(loss, lr);
+    has_stalled =
+        (options_.tolerance > 0 || options_.patience) && epoch.number - mark_epoch_ >= options_.patience.value_or(5);
     if (epoch.validation_loss && loss < lowest_) {
       lowest_ = loss;
       best_epoch = epoch.number;
     }
+    return options_.plateau ? plateau_.next_lr(loss, lr) : lr;
   }
 
   bool has_stalled = false;
-  double lr;  ///< Before the schedule's factor.
   std::int64_t best_epoch = 0;
 
  private:

@@ -1,0 +1,68 @@
+/// @file
+/// What lets a module ask its C++ members what they hold now. Not for users.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <pullback/tensor.hpp>
+
+namespace pullback::detail {
+
+/// What a parameter, buffer, generator, module or activation is a handle to.
+struct Part {
+  Part() = default;
+  Part(const Part&) = default;
+  Part& operator=(const Part&) = default;
+  virtual ~Part() = default;
+
+  /// An equal one that shares nothing which can change.
+  virtual std::shared_ptr<Part> duplicate() const = 0;
+};
+
+/// The value of a parameter or buffer.
+struct Cell final : Part {
+  std::shared_ptr<Part> duplicate() const override;
+
+  Tensor value;
+  bool is_in_module = false;
+  std::uint64_t noted_by = 0;  ///< The last transaction that noted its value.
+};
+
+class Place;
+
+/// A handle to a part. One that a module's `add_...` returned has a place in that module, and so have its copies. The
+/// oldest of them speaks for the place, so assigning to a module's member changes the module, and assigning to a copy
+/// of the member does not.
+class Member {
+ public:
+  Member() = default;
+  explicit Member(std::shared_ptr<Part> part) : part_(std::move(part)) {}
+  Member(const Member& other);
+  Member& operator=(const Member& other);
+  Member& operator=(Member&& other) noexcept;
+  ~Member() {
+    if (link_ != nullptr) leave();
+  }
+
+  /// Takes `other`'s place as a copy would, but holds a part of its own.
+  Member(const Member& other, std::shared_ptr<Part> part);
+  /// Likewise for an assignment. `is_temporary` says whether `other` is about to go.
+  void follow(const Member& other, bool is_temporary);
+
+  const std::shared_ptr<Part>& part() const { return part_; }
+
+ private:
+  friend class Place;
+  struct Link;
+
+  void leave() const noexcept;
+
+  std::shared_ptr<Part> part_;
+  mutable Link* link_ = nullptr;
+};
+
+/// While `copy` runs, each handle that is copied on this thread gets a duplicate of its part, one for all that share
+/// it.
+void with_parts_duplicated(const std::function<void()>& copy);
+
+}  // namespace pullback::detail

@@ -1,0 +1,80 @@
+/// @file
+/// A function or layer that a module is given.
+#pragma once
+
+#include <functional>
+#include <pullback/nn/module.hpp>
+
+namespace pullback::detail {
+
+/// What an `Activation` holds.
+struct AnyFunction : Part {
+  virtual Tensor call(const Tensor& x) = 0;
+  /// Null for a plain function.
+  virtual nn::Module* module() = 0;
+};
+
+template <class Function>
+struct HeldFunction final : AnyFunction {
+  explicit HeldFunction(Function given) : function(std::move(given)) {}
+
+  std::shared_ptr<Part> duplicate() const override { return std::make_shared<HeldFunction>(function); }
+  Tensor call(const Tensor& x) override { return function(x); }
+  nn::Module* module() override {
+    using Held = std::remove_cvref_t<std::unwrap_reference_t<Function>>;
+    if constexpr (std::derived_from<Held, nn::Module>) return &const_cast<Held&>(static_cast<const Held&>(function));
+    return nullptr;
+  }
+
+  Function function;
+};
+
+}  // namespace pullback::detail
+
+namespace pullback::nn {
+
+/// Any function of one tensor, such as `pb::tanh`, or a layer. A module that is given a layer in this way lists its
+/// parts and sets its mode. Copies hold the same function or layer.
+class Activation {
+ public:
+  /// Holds nothing.
+  Activation() = default;
+  Activation(std::nullptr_t) {}
+
+  template <class Function>
+  requires(!std::same_as<Function, Activation> && std::is_invocable_r_v<Tensor, Function&, const Tensor&>)
+      Activation(Function function) {
+    static_assert(
+        !requires { requires std::derived_from<typename Function::Inner, Module>; },
+        "a compiled module would hide its parameters. Compile the whole model instead");
+    if constexpr (requires { function == nullptr; } && !std::is_empty_v<Function>) {
+      if (function == nullptr) return;
+    }
+    member_ = detail::Member(std::make_shared<detail::HeldFunction<Function>>(std::move(function)));
+  }
+
+  explicit operator bool() const { return member_.part() != nullptr; }
+  Tensor operator()(const Tensor& x) const { return held().call(x); }
+
+  /// The layer that it holds. Throws if it holds a function, or a layer of another class.
+  template <std::derived_from<Module> Kind>
+  Kind& as() const {
+    Kind* layer = dynamic_cast<Kind*>(held().module());
+    if (layer == nullptr) refuse_kind(typeid(Kind));
+    return *layer;
+  }
+
+ private:
+  friend struct detail::Access;
+
+  detail::AnyFunction& held() const {
+    if (!*this) refuse_empty();
+    return static_cast<detail::AnyFunction&>(*member_.part());
+  }
+  [[noreturn]] static void refuse_empty();
+  [[noreturn]] static void refuse_kind(const std::type_info& kind);
+
+  detail::Member member_;
+};
+
+}  // namespace pullback::nn

@@ -1,0 +1,86 @@
+// The things that change: the cells of parameters and buffers, and generators. A transaction can undo the changes.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <pullback/pool_allocator.hpp>
+#include <pullback/random.hpp>
+
+#include "core/modes.hpp"
+#include "core/node.hpp"
+
+namespace pullback::detail {
+
+/// Of a parameter or buffer that is not a placeholder.
+template <class Handle>
+Cell& cell_of(const Handle& handle) {
+  return static_cast<Cell&>(*Access::member(handle).part());
+}
+
+inline const Tensor& value_in(const std::shared_ptr<Part>& cell) { return static_cast<const Cell&>(*cell).value; }
+
+inline std::uint64_t identity_of(const Parameter& parameter) { return node_of(Access::value(parameter)).identity(); }
+
+/// The one way in which a cell's value is replaced. No transaction hears of it.
+void put(Cell& cell, Tensor value) noexcept;
+
+/// The same, after the transactions that are open have noted the old value.
+void write(const std::shared_ptr<Part>& cell, Tensor value);
+
+/// A module's generator.
+struct GeneratorState final : Part {
+  std::shared_ptr<Part> duplicate() const override { return std::make_shared<GeneratorState>(*this); }
+  Rng rng;
+};
+
+/// Earlier values, in the order in which they were replaced.
+class UndoLog {
+ public:
+  void note(const std::shared_ptr<Cell>& cell) { cells_.emplace_back(cell, cell->value); }
+  void note(const std::shared_ptr<Rng>& rng) { generators_.emplace_back(rng, rng->state()); }
+  void undo() noexcept;
+  void forget() noexcept;
+
+ private:
+  PoolVector<std::pair<std::shared_ptr<Cell>, Tensor>> cells_;
+  PoolVector<std::pair<std::shared_ptr<Rng>, std::array<std::uint64_t, 2>>> generators_;
+};
+
+/// Unless it is committed, its end undoes every assignment, and every draw by a module, that this thread and its
+/// per-sample tasks made while it lived.
+class Transaction {
+ public:
+  Transaction() : outer_(std::exchange(modes.transaction, this)) {}
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction() {
+    modes.transaction = outer_;
+    if (!is_committed_) log_.undo();
+  }
+
+  void commit() { is_committed_ = true; }
+
+  /// Each is called before a change.
+  void note(const std::shared_ptr<Cell>& cell);
+  void note(const std::shared_ptr<Rng>& rng);
+  /// For generators that outlive the transaction.
+  void note(const std::vector<Rng*>& generators);
+
+ private:
+  Transaction* outer_;
+  std::mutex mutex_;
+  UndoLog log_;
+  std::uint64_t serial_ = 0;
+  bool is_committed_ = false;
+};
+
+/// What a run saves or shares. A loss that changed anything else could not be resumed, or would differ between ranks.
+struct SavedState {
+  enum class Kind { buffer, module_generator, generator };
+
+  /// Throws unless the buffer's cell or the generator at this address may change.
+  std::function<void(const void* address, Kind kind)> check;
+  std::uint64_t call = 0;  ///< Numbers this call of the loss. A generator that it makes is its own.
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,58 @@
+// The settings that hold for one thread.
+#pragma once
+
+#include <cstdint>
+#include <pullback/dtype.hpp>
+#include <utility>
+
+namespace pullback::detail {
+
+class Recorder;
+class Transaction;
+struct SampleTask;
+struct SavedState;
+struct TeamShare;
+
+/// Tasks that run user code carry them over.
+struct Modes {
+  bool tracking = true;
+  bool checking = false;    ///< For finite differences: nothing is narrowed to f32, and no running statistic moves.
+  bool evaluating = false;  ///< Every module acts as after `eval()`.
+  bool traps_are_masked = false;  ///< Floating-point ones. Asking the processor takes longer than a small op.
+  DType default_dtype = f32;
+  Recorder* recorder = nullptr;
+  SampleTask* sample = nullptr;
+  Transaction* transaction = nullptr;
+  const SavedState* saved_state = nullptr;  ///< Set while a loss runs whose state must all be saved or shared.
+  TeamShare* share = nullptr;               ///< Set while a loss runs on one process's share of a batch.
+};
+
+inline constinit thread_local Modes modes{};
+
+/// Sets this thread's modes for one scope.
+class ModeScope {
+ public:
+  explicit ModeScope(const Modes& scoped) : outer_(std::exchange(modes, scoped)) {}
+  ModeScope(const ModeScope&) = delete;
+  ModeScope& operator=(const ModeScope&) = delete;
+  ~ModeScope() { modes = outer_; }
+
+ private:
+  Modes outer_;
+};
+
+/// Sets one of them for one scope: `ModeGuard guard(modes.tracking, true);`
+template <class Value>
+class ModeGuard {
+ public:
+  ModeGuard(Value& mode, std::type_identity_t<Value> value) : mode_(mode), outer_(std::exchange(mode, value)) {}
+  ModeGuard(const ModeGuard&) = delete;
+  ModeGuard& operator=(const ModeGuard&) = delete;
+  ~ModeGuard() { mode_ = outer_; }
+
+ private:
+  Value& mode_;
+  Value outer_;
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,125 @@
+#include "core/place.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+#include "core/modes.hpp"
+
+namespace pullback::detail {
+
+struct Member::Link {
+  std::shared_ptr<Place> place;
+  Place::Members::iterator position;
+  bool was_given;
+};
+
+namespace {
+
+/// Recursive, because letting go of a part may destroy the members in it.
+std::recursive_mutex& places_mutex() {
+  static std::recursive_mutex& mutex = *new std::recursive_mutex;
+  return mutex;
+}
+
+using Duplicates = std::unordered_map<const Part*, std::shared_ptr<Part>>;
+constinit thread_local Duplicates* duplicates = nullptr;
+
+std::shared_ptr<Part> part_for_copy(const std::shared_ptr<Part>& part) {
+  if (duplicates == nullptr || part == nullptr) return part;
+  if (const auto known = duplicates->find(part.get()); known != duplicates->end()) return known->second;
+  const std::shared_ptr<Part> duplicate = part->duplicate();
+  return (*duplicates)[part.get()] = (*duplicates)[duplicate.get()] = duplicate;
+}
+
+}  // namespace
+
+void with_parts_duplicated(const std::function<void()>& copy) {
+  Duplicates made;
+  const ModeGuard duplicating(duplicates, &made);
+  copy();
+}
+
+Member::Member(const Member& other) : Member(other, part_for_copy(other.part_)) {}
+
+Member::Member(const Member& other, std::shared_ptr<Part> part) : part_(std::move(part)) { follow(other, false); }
+
+Member& Member::operator=(const Member& other) {
+  follow(other, false);
+  part_ = part_for_copy(other.part_);
+  return *this;
+}
+
+Member& Member::operator=(Member&& other) noexcept {
+  follow(other, true);
+  part_ = other.part_;
+  return *this;
+}
+
+void Member::follow(const Member& other, bool is_temporary) {
+  if (other.link_ == nullptr || &other == this) return;
+  const std::lock_guard lock(places_mutex());
+  Place& place = *other.link_->place;
+  if (const std::shared_ptr<Place> heir = place.take_heir())
+    return heir->enrol(*this, heir->members_.end(), other.link_->was_given);
+  // A variable that takes one `add_...` after another moves on to each new entry.
+  const bool moves_on =
+      link_ != nullptr && is_temporary && link_->place.get() != &place && link_->place->owner_ == place.owner_;
+  if (link_ == nullptr || moves_on) place.enrol(*this, std::next(other.link_->position), other.link_->was_given);
+}
+
+void Member::leave() const noexcept {
+  const std::lock_guard lock(places_mutex());
+  const std::unique_ptr<Link> link(std::exchange(link_, nullptr));
+  link->place->members_.erase(link->position);
+
+  if (link->place->members_.empty()) link->place->last_ = part_;
+}
+
+std::shared_ptr<Place> Place::of(const void* owner, const Member& speaker, const Member* given) {
+  const std::lock_guard lock(places_mutex());
+  auto place = std::make_shared<Place>();
+  place->owner_ = owner;
+  place->enrol(speaker, place->members_.end(), false);
+  // A member that already speaks for another entry stays with it.
+  if (given != nullptr && (given->link_ == nullptr || given->link_->was_given))
+    place->enrol(*given, place->members_.end(), true);
+  return place;
+}
+
+std::shared_ptr<Place> Place::heir_for(const void* owner) {
+  const std::lock_guard lock(places_mutex());
+  auto heir = std::make_shared<Place>();
+  heir->owner_ = owner;
+  // Members that a container holds stay where they are when their module is moved.
+  heir->original_ = original_ != nullptr ? original_ : shared_from_this();
+  heir->original_->take_heir();
+  heir->original_->heirs_.emplace_back(std::this_thread::get_id(), heir);
+  return heir;
+}
+
+std::shared_ptr<Part> Place::part() const {
+  const std::lock_guard lock(places_mutex());
+  if (original_ != nullptr) return original_->part();
+  return members_.empty() ? last_ : members_.front()->part_;
+}
+
+void Place::enrol(const Member& member, Members::iterator before, bool was_given) {
+  auto link =
+      std::make_unique<Member::Link>(Member::Link{shared_from_this(), members_.insert(before, &member), was_given});
+  if (member.link_ != nullptr) member.leave();
+  member.link_ = link.release();
+  original_ = nullptr;
+}
+
+std::shared_ptr<Place> Place::take_heir() {
+  std::shared_ptr<Place> own;
+  std::erase_if(heirs_, [&](const auto& heir) {
+    const bool is_own = heir.first == std::this_thread::get_id();
+    if (is_own) own = heir.second.lock();
+    return is_own || heir.second.expired();
+  });
+  return own;
+}
+
+}  // namespace pullback::detail

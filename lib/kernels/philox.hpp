@@ -1,0 +1,40 @@
+// Random bits as a function of a key and a position.
+#pragma once
+
+#include <Random123/philox.h>
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace pullback::kernels {
+
+using RandomBits = std::array<std::uint64_t, 2>;
+
+inline RandomBits philox(std::uint64_t key, std::uint64_t draw, std::uint64_t index) {
+  const auto bits = r123::Philox2x64{}({{draw, index}}, {{key}});
+  return {bits[0], bits[1]};
+}
+
+/// Which elements a dropout keeps. Each block of bits decides four.
+struct DropoutMask {
+  /// Calls `visit(i, is_kept)` for each element in [begin, end).
+  template <class Visit>
+  void for_each(std::int64_t begin, std::int64_t end, Visit visit) const {
+    const auto threshold = static_cast<std::uint64_t>(p * 0x1p32);
+    for (std::int64_t i = begin; i < end;) {
+      const auto bits = std::bit_cast<std::array<std::uint32_t, 4>>(philox(key, 0, static_cast<std::uint64_t>(i / 4)));
+      do {
+        visit(i, bits.data()[i % 4] >= threshold);
+      } while (++i < end && i % 4 != 0);
+    }
+  }
+
+  /// What the kept elements are multiplied by.
+  double gain() const { return 1 / (1 - p); }
+
+  double p = 0;
+  std::uint64_t key = 0;
+};
+
+}  // namespace pullback::kernels

@@ -1,0 +1,29 @@
+// What the normalisations share, and batch normalisation as its layer needs it.
+#pragma once
+
+#include <functional>
+
+#include "core/failure.hpp"
+
+namespace pullback::detail {
+
+inline const Tensor& checked_shape(const Tensor& given, const Shape& shape, std::string_view caller,
+                                   std::string_view role) {
+  if (given.shape() != shape) fail(caller, "the ", role, " must be ", shape, ", but is ", node_of(given));
+  return given;
+}
+
+/// What the statistics of a batch are taken over.
+struct BatchTotal {
+  std::int64_t count;                           ///< Values in each channel.
+  std::function<Tensor(const Tensor&)> join{};  ///< Adds the sums of other processes, if they hold part of the batch.
+};
+
+struct Normalised {
+  Tensor y, mean, variance;  ///< The last two are untracked, and the variance is the population's.
+};
+
+Normalised normalise_batch(const Tensor& x, const BatchTotal& total, const Tensor& weight, const Tensor& bias,
+                           double eps);
+
+}  // namespace pullback::detail

@@ -1,0 +1,144 @@
+// Products along axes.
+#include <cmath>
+#include <numeric>
+
+#include "ops/pointwise.hpp"
+#include "ops/reductions.hpp"
+#include "pullback/creation.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// A double with an exponent of its own, so that no partial product overflows or underflows.
+class Scaled {
+ public:
+  Scaled() = default;
+  explicit Scaled(double value) : value_(value) { rescale(); }
+
+  Scaled operator*(Scaled other) const {
+    other.value_ *= value_;
+    other.exponent_ += exponent_;
+    other.rescale();
+    return other;
+  }
+
+  double value() const {
+    return exponent_ == 0 ? value_
+                          : std::ldexp(value_, static_cast<int>(std::clamp<std::int64_t>(exponent_, -4096, 4096)));
+  }
+
+ private:
+  void rescale() {
+    if ((std::abs(value_) > 0x1p-400 && std::abs(value_) < 0x1p400) || !std::isfinite(value_)) return;
+    int exponent = 0;
+    value_ = std::frexp(value_, &exponent);
+    exponent_ += exponent;
+  }
+
+  double value_ = 1;
+  std::int64_t exponent_ = 0;
+};
+
+/// Calls `visit(row, number, length)` for each row along the last axis.
+template <class T, class Visit>
+void for_each_last_row(const Node& x, Visit visit) {
+  const Adjacent values(x);
+  const std::int64_t length = x.shape[-1];
+  kernels::parallel_for(x.size / length, 2 * static_cast<double>(x.size), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) visit(values.elements<T>() + row * length, row, length);
+  });
+}
+
+/// In plain products of halves, which have the right derivatives at zeros, to any order, with no special case.
+Tensor others_by_halves(const Tensor& x) {
+  const std::int64_t length = x.shape()[-1], half = length / 2;
+  if (length == 1) return ones_like(x);
+  const Tensor first = slice(x, -1, 0, half), second = slice(x, -1, half, 2 * half);
+  const Tensor of_pairs = others_by_halves(concat({first * second, slice(x, -1, 2 * half, length)}, -1));
+  const Tensor outside = slice(of_pairs, -1, 0, half);
+  return concat({outside * second, outside * first, slice(of_pairs, -1, half, length - half)}, -1);
+}
+
+// For each element, the product of the others along the last axis.
+constexpr Op product_of_others_op{
+    .name = "prod_of_others",
+    .notation = {.expansion = [](const Node&, std::span<const Tensor> x) { return others_by_halves(x[0]); }},
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_float_type(result.dtype, [&]<class T>(T) {
+            for_each_last_row<T>(*inputs[0], [&](const T* row, std::int64_t number, std::int64_t length) {
+              const kernels::Scratch<Scaled> before(length);
+              Scaled running;
+              for (std::int64_t i = 0; i < length; ++i) before[i] = std::exchange(running, running * Scaled(row[i]));
+              running = {};
+              for (std::int64_t i = length; i-- > 0; running = running * Scaled(row[i]))
+                result.elements<T>()[number * length + i] = static_cast<T>((before[i] * running).value());
+            });
+          });
+        },
+    .derivative = through_expansion,
+    .reads = {reads_first},
+};
+
+// Along the last axis, which is not empty.
+constexpr Op product_op{
+    .name = "prod",
+    .notation = {.text = "prod_@(#0)", .latex = "\\operatorname{prod}_@(#0)", .settings = reduction_settings},
+    .shape = reduction_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          if (result.dtype == i64) {
+            return for_each_last_row<std::uint64_t>(
+                *inputs[0], [&](const auto* row, std::int64_t number, std::int64_t length) {
+                  result.elements<std::uint64_t>()[number] =
+                      std::accumulate(row, row + length, std::uint64_t{1}, std::multiplies());
+                });
+          }
+          with_float_type(result.dtype, [&]<class T>(T) {
+            for_each_last_row<T>(*inputs[0], [&](const T* row, std::int64_t number, std::int64_t length) {
+              Scaled running;
+              for (std::int64_t i = 0; i < length; ++i) running = running * Scaled(row[i]);
+              result.elements<T>()[number] = static_cast<T>(running.value());
+            });
+          });
+        },
+    .derivative = [](const Rule& r) { return chain(aligned(r.g, r.node), apply<product_of_others_op>(r.x())); },
+    .reads = {reads_first},
+    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceProd", w.x()); }},
+};
+
+Tensor product_over(const Tensor& x, const Reduction& reduction) {
+  const Node& node = node_of(x);
+  const Tensor values = promote(x, Domain::numbers, "prod");
+  const std::int64_t count = reduced_count(node, reduction.axes);
+  if (count == 0) return 1 + sum_over(values, reduction);
+  if (reduction.axes == 0) return sum_over(values, reduction);
+  std::vector<std::size_t> order;
+  Shape rows, shape;
+  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
+    const bool is_reduced = has_axis(reduction.axes, axis);
+    if (!is_reduced || has_axis(reduction.kept, axis)) shape.push_back(is_reduced ? 1 : node.extent(axis));
+    if (is_reduced) continue;
+    order.push_back(axis);
+    rows.push_back(node.extent(axis));
+  }
+  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
+    if (has_axis(reduction.axes, axis)) order.push_back(axis);
+  }
+  const Reduction last{1U << rows.size(), 0};
+  rows.push_back(count);
+  const Tensor lined_up = reshaped(std::ranges::is_sorted(order) ? values : permute(values, order), rows);
+  return reshaped(apply<product_op>(Attributes::of(last), lined_up), shape);
+}
+
+}  // namespace
+
+Tensor prod(const Tensor& x) { return product_over(x, reduction_of(x, "prod")); }
+Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims) {
+  return product_over(x, reduction_of(x, axes, keepdims, "prod"));
+}
+
+}  // namespace pullback

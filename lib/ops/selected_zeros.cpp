@@ -1,0 +1,75 @@
+#include "ops/selected_zeros.hpp"
+
+#include "core/finite.hpp"
+#include "core/leaf.hpp"
+#include "ops/views.hpp"
+#include "pullback/ops/pointwise.hpp"
+
+namespace pullback::detail {
+
+namespace {
+
+/// A tensor like `x`, with `map` of each element.
+template <class T, class Map>
+Tensor mapped(const Node& x, Map map) {
+  Tensor result = uninitialised(x.shape, x.dtype, "backward");
+  const Adjacent values(x);
+  std::transform(values.elements<T>(), values.elements<T>() + x.size, node_of(result).elements<T>(), map);
+  return result;
+}
+
+template <class T>
+void heed_selection_in(const Node& result, Inputs inputs, const Selection& selection,
+                       void (*kernel)(const Node&, Inputs)) {
+  const auto product = [&](const Tensor& a, const Tensor& b) {
+    Tensor made = uninitialised(result.shape, result.dtype, "backward");
+    node_of(made).attributes = result.attributes;
+    kernel(node_of(made), std::array{&node_of(a), &node_of(b)});
+    return made;
+  };
+  const auto both = [&](auto map) {
+    return std::array{mapped<T>(*inputs[0], [&](T x) { return map(0, x); }),
+                      mapped<T>(*inputs[1], [&](T x) { return map(1, x); })};
+  };
+  const auto at = [](const Tensor& tensor, std::int64_t i) { return Access::node(tensor)->elements<T>()[i]; };
+  const auto live = both([&](std::size_t side, T x) { return stops(selection.stop[side], x) ? T{0} : T{1}; });
+  T* const results = result.elements<T>();
+  if (!all_finite(result)) {
+    const auto finite = both([](std::size_t, T x) { return std::isfinite(x) ? x : T{0}; });
+    const auto faulty = both([](std::size_t, T x) { return std::isfinite(x) ? T{0} : T{1}; });
+    const Tensor clean = product(finite[0], finite[1]);
+    const Tensor left_faults = product(faulty[0], live[1]), right_faults = product(live[0], faulty[1]);
+    for (std::int64_t i = 0; i < result.size; ++i) {
+      if (at(left_faults, i) == 0 && at(right_faults, i) == 0) results[i] = at(clean, i);
+    }
+  }
+  if (selection.marks == 0) return;
+  const Tensor terms = product(live[0], live[1]);
+  for (std::int64_t i = 0; i < result.size; ++i) {
+    if (at(terms, i) == 0) results[i] = -T{0};
+  }
+}
+
+}  // namespace
+
+Tensor selected_zero(DType dtype) { return set_selective(literal(-0.0, dtype), true); }
+
+Tensor as_selective(const Tensor& g) { return is_selective(g) ? g : set_selective(depend(g, g), true); }
+
+Tensor chain_input(const Tensor& g, const Rule& rule, std::size_t i) {
+  return rule.is_constant(i) ? chain_constant(g, rule.x(i)) : chain(g, rule.x(i));
+}
+
+bool may_ignore_selection(const Node& result, const Selection& selection) {
+  if (selection.is_plain()) return false;
+  return with_float_type(result.dtype, [&]<class T>(T) {
+    return !kernels::all_finite(result.elements<T>(), result.size, selection.marks != 0);
+  });
+}
+
+void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
+                    void (*kernel)(const Node& result, Inputs inputs)) {
+  with_float_type(result.dtype, [&]<class T>(T) { heed_selection_in<T>(result, inputs, selection, kernel); });
+}
+
+}  // namespace pullback::detail

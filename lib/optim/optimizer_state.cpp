@@ -1,0 +1,120 @@
+// An optimizer's state as named tensors.
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "core/escape.hpp"
+#include "core/named_tensors.hpp"
+#include "core/settings.hpp"
+#include "optim/access.hpp"
+#include "pullback/creation.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+std::vector<std::string> detail::distinct_names(const Parameters& parameters) {
+  std::vector<std::size_t> by_age(parameters.size());
+  std::iota(by_age.begin(), by_age.end(), 0);
+  std::ranges::sort(by_age, {}, [&](std::size_t i) { return identity_of(parameters[i]); });
+  std::vector<std::string> names(parameters.size());
+  std::unordered_map<std::string, std::size_t> uses;
+  std::unordered_set<std::string> taken;
+  for (const std::size_t i : by_age) {
+    const std::string own = parameters[i].name().empty() ? "unnamed" : printable(parameters[i].name());
+    do {
+      names[i] = ++uses[own] == 1 ? own : sentence(own, "#", uses[own]);
+    } while (!taken.insert(names[i]).second);
+  }
+  return names;
+}
+
+namespace optim {
+
+State Optimizer::state() const {
+  State state{{"lr", scalar(lr_)}, {"peak_lr", scalar(peak_lr_)}, {"epochs", full({}, epochs_, i64)}};
+  const std::vector<std::string> names = distinct_names(parameters_);
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    state["place/" + names[i]] = full({}, i, i64);
+    if (slot.group_lr) state[sentence(i, ".group_lr")] = scalar(*slot.group_lr);
+    if (slot.group_lr) state[sentence(i, ".reference_lr")] = scalar(slot.reference_lr);
+    if (slot.weight_decay) state[sentence(i, ".weight_decay")] = scalar(*slot.weight_decay);
+    state[sentence(i, ".steps")] = full({}, slot.steps, i64);
+    for (std::size_t b = 0; b < buffer_names_.size(); ++b) {
+      const bool lags = is_float(slot.buffers[b].dtype()) && slot.buffers[b].dtype() != slot.parameter.dtype();
+      state[sentence(i, ".", buffer_names_[b])] = lags ? slot.buffers[b].to(slot.parameter.dtype()) : slot.buffers[b];
+    }
+  }
+  return state;
+}
+
+std::vector<std::size_t> Optimizer::places_in(const State& state) const {
+  std::vector<std::size_t> in_order(slots_.size()), places;
+  std::iota(in_order.begin(), in_order.end(), 0);
+  const NamedTensors saved = under(state, "place/");
+  if (saved.empty()) return in_order;  // The first release stored no names.
+  if (saved.size() != slots_.size())
+    fail("load_state", "the state is of ", saved.size(), " parameters, not ", slots_.size(),
+         ", so nothing was changed");
+  for (const std::string& name : distinct_names(parameters_)) {
+    if (!saved.contains(name))
+      fail("load_state", "the state has no parameter named ", name, ", so nothing was changed");
+    saved.at(name).copy_to(std::span(&places.emplace_back(), 1));
+  }
+  std::vector<std::size_t> sorted = places;
+  std::ranges::sort(sorted);
+  if (sorted != in_order) fail("load_state", "the state does not give each parameter a place of its own");
+  return places;
+}
+
+void Optimizer::load_state(const State& state) {
+  const std::vector<std::size_t> places = places_in(state);
+  State expected = this->state(), given = state;
+  const auto rate = [&](const std::string& key) {
+    check_not_negative("load_state", key, state.at(key).item());
+    return state.at(key).item();
+  };
+  const auto count = [&](const std::string& key) {
+    const std::int64_t value = state.at(key).to_vector<std::int64_t>().at(0);
+    if (value < 0) fail("load_state", key, " is negative: ", value);
+    return value;
+  };
+  // These may be absent from either side. One that the state lacks stays as it is.
+  const auto is_optional = [](const auto& entry) {
+    const std::string& key = entry.first;
+    return key == "peak_lr" || key == "epochs" || key.starts_with("place/") || key.ends_with(".group_lr") ||
+           key.ends_with(".reference_lr") || key.ends_with(".weight_decay");
+  };
+  std::erase_if(expected, is_optional);
+  std::erase_if(given, is_optional);
+  std::vector<std::string> parts = buffer_names_;
+  parts.emplace_back("steps");
+  const State own = expected;
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    for (const std::string& part : parts) expected[sentence(places[i], ".", part)] = own.at(sentence(i, ".", part));
+  }
+  check_same_entries(expected, given, "load_state");
+
+  std::vector<Slot> loaded = slots_;
+  for (std::size_t i = 0; i < loaded.size(); ++i) {
+    const auto key = [&](const std::string& part) { return sentence(places[i], ".", part); };
+    if (state.contains(key("group_lr")) && state.contains(key("reference_lr"))) {
+      loaded[i].group_lr = rate(key("group_lr"));
+      loaded[i].reference_lr = rate(key("reference_lr"));
+    }
+    if (state.contains(key("weight_decay"))) loaded[i].weight_decay = rate(key("weight_decay"));
+    loaded[i].steps = count(key("steps"));
+    for (std::size_t b = 0; b < buffer_names_.size(); ++b)
+      loaded[i].buffers[b] = state.at(key(buffer_names_[b])).detach();
+  }
+  const double lr = rate("lr"), peak = state.contains("peak_lr") ? rate("peak_lr") : peak_lr_;
+  if (state.contains("epochs") && state.at("epochs").size() == 1) epochs_ = count("epochs");
+  lr_ = lr;
+  peak_lr_ = std::max(peak, lr);
+  slots_ = std::move(loaded);
+}
+
+}  // namespace optim
+
+}  // namespace pullback

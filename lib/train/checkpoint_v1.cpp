@@ -1,0 +1,36 @@
+// Brings a checkpoint of format version 1 to version 2.
+#include <cmath>
+#include <unordered_map>
+
+#include "core/cell.hpp"
+#include "pullback/pullback.hpp"
+#include "train/checkpoint.hpp"
+
+namespace pullback::detail {
+
+NamedTensors from_version_1(NamedTensors entries, const TrainingState& state) {
+  if (state.optimizer != nullptr) {
+    std::unordered_map<const Part*, std::string> name_of;
+    for (const auto& [name, cell] : named_cells(state)) name_of.emplace(cell.get(), name);
+    NamedTensors renamed;
+    const Parameters& parameters = state.optimizer->parameters();
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const std::string& name = name_of.at(&cell_of(parameters[i]));
+      for (const char* prefix : {"", "best/"}) {
+        if (!name.starts_with("parameter/")) continue;
+        if (const auto old = entries.extract(sentence(prefix, "parameter/", i))) renamed[prefix + name] = old.mapped();
+      }
+    }
+    entries.merge(renamed);
+  }
+  const auto order = entries.find("fit/order");
+  const auto starting = entries.extract("fit/starting_lr");
+  if (order == entries.end() || order->second.rank() != 1 || !starting || !entries.contains("optimizer/lr"))
+    return entries;
+  // No batch was dropped, and epochs were counted from 0. The rate is NaN until the history has been gone through.
+  order->second = concat({order->second, zeros({2}, i64)}, 0);
+  entries["fit/rates"] = tensor({starting.mapped().item(), std::nan(""), entries.at("optimizer/lr").item()});
+  return entries;
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,164 @@
+#include "train/loss.hpp"
+
+#include <cmath>
+#include <pullback/autodiff.hpp>
+#include <pullback/ops/pointwise.hpp>
+
+#include "core/op.hpp"
+#include "core/team_share.hpp"
+
+namespace pullback::detail {
+
+namespace {
+
+Tensor checked_loss(Tensor loss) {
+  if (node_of(loss, "fit").size != 1)
+    fail("fit", "the loss function must return one number, but returned ", node_of(loss));
+  return loss;
+}
+
+class ParameterFinder final : public Recorder {
+ public:
+  explicit ParameterFinder(Parameters* found) : found_(found) {}
+
+  void record(Node& result, Inputs inputs) override {
+    detail::evaluate(result, inputs);
+    for (const Node* input : inputs) {
+      if (!is_parameter(input->identity()) || !seen_.insert(input->identity()).second) continue;
+      if (auto cell = input->label->cell.lock()) found_->push_back(Access::handle<Parameter>(std::move(cell)));
+    }
+  }
+
+ private:
+  Parameters* found_;
+  std::unordered_set<std::uint64_t> seen_;
+};
+
+}  // namespace
+
+/// The modes of one call. In a team, each member draws from its own split of the user's generators, which then all
+/// advance alike.
+class Loss::Call {
+ public:
+  Call(Loss& loss, Team* team, std::int64_t rows) : generators_(loss.options_.generators) {
+    const FitOptions& options = loss.options_;
+    if (team != nullptr) {
+      share_.emplace(TeamShare{*team, rows});
+      for (Rng* generator : generators_) {
+        own_.push_back(*generator);
+        *generator = generator->split(static_cast<std::uint64_t>(team->rank()));
+      }
+    }
+    if (!options.checkpoint.path.empty() || options.keep_best || loss.team() != nullptr) {
+      static constinit std::atomic<std::uint64_t> calls{0};
+      saved_ = {[&loss](const void* address, SavedState::Kind kind) { loss.check_saved(address, kind); }, ++calls};
+    }
+    modes.share = share_ ? &*share_ : nullptr;
+    modes.saved_state = saved_.check ? &saved_ : nullptr;
+  }
+
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  ~Call() {
+    modes.saved_state = nullptr;
+    for (std::size_t i = own_.size(); i-- > 0;) (*generators_[i] = own_[i])();
+  }
+
+ private:
+  const ModeGuard<TeamShare*> outer_share_{modes.share, nullptr};
+  const ModeGuard<const SavedState*> outer_saved_{modes.saved_state, nullptr};
+  const std::vector<Rng*>& generators_;
+  std::vector<Rng> own_;
+  std::optional<TeamShare> share_;
+  SavedState saved_;
+};
+
+void Loss::check_saved(const void* address, SavedState::Kind kind) {
+  if (kind != SavedState::Kind::buffer && options_.checkpoint.path.empty() && team() == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  if (saved_.contains(address)) return;
+  // A callback may have changed the model.
+  saved_ = {options_.generators.begin(), options_.generators.end()};
+  if (options_.model != nullptr) {
+    for (const auto& entry : options_.model->named_buffers()) saved_.insert(entry.second.address());
+    for (const auto& entry : options_.model->named_generators()) saved_.insert(&entry.second.source());
+  }
+  if (saved_.contains(address)) return;
+  if (kind == SavedState::Kind::generator)
+    fail("fit", "the loss draws from an Rng that a checkpoint or a team must include. List it in .generators");
+  fail("fit", "the loss uses a module's ", kind == SavedState::Kind::buffer ? "buffer" : "random generator",
+       ", which a checkpoint, .keep_best or a team must include. Pass the whole module as .model");
+}
+
+void Loss::check_fits(const Dataset& data, std::string_view role) const {
+  const std::vector<Tensor>& tensors = data.tensors();
+  if (data.size() == 0) fail("fit", role, " has no samples");
+  if (objective_.of_sample && (tensors.size() != 1 || tensors[0].dtype() != i64 || tensors[0].rank() != 1)) {
+    fail("fit", "the loss function takes a sample's number, so ", role, " must be Dataset::indices");
+  }
+  if (objective_.tensors != 0 && objective_.tensors != tensors.size()) {
+    fail("fit", "the loss function takes ", objective_.tensors, " tensors, but ", role, " has ", tensors.size());
+  }
+}
+
+Evaluation Loss::evaluate(const Batch& batch) {
+  const Call call(*this, team(), batch.rows);
+  const auto all_rows = static_cast<double>(batch.all_rows);
+  if (objective_.of_batch) {
+    const auto differentiated = [&]() -> Evaluation {
+      const Tensor loss = checked_loss(objective_.of_batch(batch.tensors));
+      // Weighted before the backward pass, in which a member's gradient may reach the others.
+      return team() == nullptr ? loss : loss * (static_cast<double>(batch.rows) / all_rows);
+    };
+    if (!options_.compile) return differentiated();
+    const Recording recording(plans_);
+    return differentiated();
+  }
+  if (batch.rows == 0) return {};
+  const auto samples = batch.tensors[0].to_vector<std::size_t>();
+  Evaluation total = sum_gradients(samples.size(), [&](std::size_t i) { return objective_.of_sample(samples[i]); });
+  total /= all_rows;
+  total.loss /= all_rows;
+  return total;
+}
+
+// Graphs are still built, because a loss may take derivatives of its own.
+double Loss::total_of(const Batch& batch) const {
+  if (batch.rows == 0) return 0;
+  if (objective_.of_batch)
+    return checked_loss(objective_.of_batch(batch.tensors)).item() * static_cast<double>(batch.rows);
+  double total = 0;
+  for (const std::size_t sample : batch.tensors[0].to_vector<std::size_t>())
+    total += checked_loss(objective_.of_sample(sample)).item();
+  return total;
+}
+
+double Loss::mean_over(const Dataset& data) {
+  const ModeGuard evaluating(modes.evaluating, true);
+  double total = 0;
+  const Batches batches(data, Batching::mini_batch(options_.batching.size()));
+  for (std::int64_t i = 0; i < batches.count(); ++i) {
+    const Batch batch = batches.at(i, team());
+    const Call call(*this, team(), batch.rows);
+    total += total_of(batch);
+  }
+  if (team() != nullptr) team()->sum({&total, 1});
+  return total / static_cast<double>(data.size());
+}
+
+double Loss::probe(const Dataset& data, std::int64_t rows, Parameters* read) {
+  const Batch batch = Batches(data, Batching::mini_batch(rows)).at(0);
+  Transaction undone;
+  undone.note(options_.generators);
+  ParameterFinder finder(read);
+  const ModeGuard finding(modes.recorder, read != nullptr ? &finder : modes.recorder);
+  try {
+    const Call call(*this, nullptr, batch.rows);
+    return total_of(batch) / static_cast<double>(batch.rows);
+  } catch (const Error&) {
+    return NAN;  // Training may never meet these rows together.
+  }
+}
+
+}  // namespace pullback::detail

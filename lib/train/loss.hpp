@@ -1,0 +1,48 @@
+// Calls a user's loss function, and watches what it changes.
+#pragma once
+
+#include <mutex>
+#include <pullback/fit.hpp>
+#include <unordered_set>
+
+#include "compile/plan_cache.hpp"
+#include "core/cell.hpp"
+#include "train/batches.hpp"
+
+namespace pullback::detail {
+
+class Loss {
+ public:
+  Loss(const Objective& objective, const FitOptions& options) : objective_(objective), options_(options) {}
+
+  /// Throws unless the function can take the batches of `data`, which the message calls `role`.
+  void check_fits(const Dataset& data, std::string_view role) const;
+
+  /// This process's term of the whole batch's mean loss, and its gradients.
+  Evaluation evaluate(const Batch& batch);
+
+  /// Over all of `data`, as after `eval()`, with batches weighted by size.
+  double mean_over(const Dataset& data);
+
+  /// On the first `rows` of `data`, in this process alone, and with every change undone. NaN if the function refuses.
+  /// The parameters that it reads are added to `read`, if that is given.
+  double probe(const Dataset& data, std::int64_t rows, Parameters* read = nullptr);
+
+  /// Null for a team of one.
+  Team* team() const { return options_.team != nullptr && options_.team->size() > 1 ? options_.team : nullptr; }
+
+ private:
+  class Call;
+
+  /// The sum of the rows' losses.
+  double total_of(const Batch& batch) const;
+  void check_saved(const void* address, SavedState::Kind kind);
+
+  const Objective& objective_;
+  const FitOptions& options_;
+  PlanCache plans_{{}};
+  std::mutex mutex_;
+  std::unordered_set<const void*> saved_;
+};
+
+}  // namespace pullback::detail

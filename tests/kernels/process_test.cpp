@@ -1,0 +1,83 @@
+// The library in a process that it does not own.
+#include <cfenv>
+#include <fstream>
+
+#include "kernels/processors.hpp"
+#include "support/child_process.hpp"
+#include "support/machine.hpp"
+#include "support/op_table.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace pullback::test {
+namespace {
+
+TEST(Fork, TheChildRunsProductsAndSamples) {
+  const ThreadCount several(4);
+  const Parameter w = parameter(ones({300, 300}));
+  for (int round = 0; round < 20; ++round) {
+    matmul(w, w);
+    EXPECT_EQ(in_child([&] {
+                alarm(60);
+                if (round % 2 == 0) set_threads(3);
+                const Evaluation total = sum_gradients(2, [&](std::size_t) { return max(matmul(w, w)); });
+                if (total.loss.item() != 600) throw Error("wrong");
+              }),
+              0);
+  }
+}
+
+TEST(CpuQuota, IsTheLeastOfAGroupAndItsAncestors) {
+  const auto quota_of = [](const std::map<std::string, std::string>& files) {
+    const ScratchFolder root;
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories(std::filesystem::path(root.path(name)).parent_path());
+      root.write(name, text);
+    }
+    return kernels::cpu_quota(root.path(""));
+  };
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "400000 100000\n"}}), 4);
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/pod/job\n"},
+                      {"sys/fs/cgroup/pod/cpu.max", "150000 100000\n"},
+                      {"sys/fs/cgroup/pod/job/cpu.max", "800000 100000\n"}}),
+            2);
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n"},
+                      {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "300000\n"},
+                      {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
+            3);
+}
+
+TEST_P(EveryOp, RunsWhereInvalidOperationsTrap) {
+  on_every_simd_target([] {
+    const Tensors x = variables_of(GetParam().inputs(), f32);
+    const auto step = [&] { return (probe(GetParam().apply(x)) + sum(x[0])).backward(); };
+    const auto compiled = compile(step, {.least_elements = 0});
+    const int trapped = feenableexcept(FE_INVALID | FE_DIVBYZERO) == -1 ? 0 : fegetexcept();
+    const Tensor eager = step()[x[0]];
+    for (int call = 0; call < 2; ++call) compiled();
+    EXPECT_EQ(fegetexcept(), trapped);
+    fedisableexcept(FE_ALL_EXCEPT);
+    EXPECT_TRUE(same_bits(eager, step()[x[0]]));
+  });
+}
+
+TEST(Traps, StayQuietThroughTraining) {
+  EXPECT_EQ(in_child([] {
+              feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
+              Rng rng{1};
+              const nn::Sequential model(nn::Linear(3, 5, rng), nn::BatchNorm(5), nn::Dropout(0.1, rng),
+                                         nn::Linear(5, 1, rng));
+              const auto loss_of = [&](const Tensor& x) {
+                return mean(square(model(x) / (1 + exp(slice(x, 1, 0, 1)))));
+              };
+              const Dataset data{Scaler::standard(arange(3)).apply(randn({9, 3}, rng))};
+              optim::Adam adam(model.parameters(), {.eps = 0});
+              optim::Lbfgs lbfgs(model.parameters());
+              fit(loss_of, data, adam, {.validation = data, .clip_norm = 1, .progress = false});
+              fit(loss_of, data, lbfgs, {.epochs = 2, .progress = false});
+            }),
+            0);
+}
+
+}  // namespace
+}  // namespace pullback::test
