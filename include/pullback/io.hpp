@@ -55,7 +55,7 @@ Tensor read_idx(const std::string& path, std::optional<DType> dtype = {});
 /// becomes f32. Objects, text, complex numbers and records are refused. A file may hold 8 GiB.
 Tensor read_npy(const std::string& path);
 
-/// Like every writer here, it replaces an old file only once the new one is whole.
+/// Like every writer here, it ends as `std::ofstream` would, but replaces a plain file only once the new one is whole.
 void write_npy(const std::string& path, const Tensor& tensor);
 
 /// Integers become i64, and f16 and bf16 become f32. A file may hold 8 GiB, and its header 100,000,000 bytes.
