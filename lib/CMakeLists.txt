@@ -14,10 +14,9 @@ target_include_directories(pullback_private INTERFACE . ../include)
 target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE})
 # These come after a parent project's flags, and undo -ffast-math and each of its parts: the kernels rely on NaN, infinity
 # and the sign of zero. Fused multiply-adds are written out, so that the bits do not depend on what a compiler fuses.
-target_compile_options(pullback_private INTERFACE -fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only
-  -fno-associative-math -fno-reciprocal-math -fsigned-zeros -ffp-contract=off -fno-math-errno)
-# Some of those make clang keep every floating-point exception in order, and then it vectorises nothing.
-target_compile_options(pullback_private INTERFACE $<$<CXX_COMPILER_ID:Clang>:-fno-trapping-math>)
+# To clang, one of GCC's flags means strict exceptions, under which it vectorises nothing.
+target_compile_options(pullback_private INTERFACE -fno-fast-math $<$<CXX_COMPILER_ID:GNU>:-fno-unsafe-math-optimizations>
+  -fno-finite-math-only -fno-associative-math -fno-reciprocal-math -fsigned-zeros -ffp-contract=off -fno-math-errno)
 # The targets that SLEEF has functions for. Highway's last resort must be one lane, not four emulated ones.
 target_compile_definitions(pullback_private INTERFACE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_SCALAR)" HWY_BROKEN_EMU128=1
