@@ -13,8 +13,10 @@ struct GradientTable {
 
   static auto& entries(auto& gradients) { return gradients.entries_; }
 
-  /// Null if there is none.
-  static const Entry* find_entry(const Gradients& gradients, const detail::Node& parameter) {
+  /// Null if there is none. Entry `guess` is tried first: parameters are mostly listed in the order of their making.
+  static const Entry* find_entry(const Gradients& gradients, const detail::Node& parameter, std::size_t guess = 0) {
+    if (guess < gradients.entries_.size() && gradients.entries_[guess].identity == parameter.identity())
+      return &gradients.entries_[guess];
     const auto place = std::ranges::lower_bound(gradients.entries_, parameter.identity(), {}, &Entry::identity);
     return place != gradients.entries_.end() && place->identity == parameter.identity() ? &*place : nullptr;
   }

@@ -3,7 +3,6 @@
 
 #include "core/layout.hpp"
 #include "core/op.hpp"
-
 #include "kernels/reduce.hpp"
 
 namespace pullback::detail {
@@ -11,7 +10,6 @@ namespace pullback::detail {
 inline bool all_finite(const Node& node) {
   if (!is_float(node.dtype)) return true;
   const Adjacent values(node);
-
   return with_float_type(node.dtype, [&]<class T>(T) { return kernels::all_finite(values.elements<T>(), node.size); });
 }
 

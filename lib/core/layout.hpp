@@ -39,6 +39,11 @@ inline void copy_strides(Strides& strides, const Node& from) {
   for (std::size_t axis = 0; axis < from.rank(); ++axis) strides[axis] = from.strides[axis];
 }
 
+inline void transpose_strides(Node& view, const Node& of) {
+  copy_strides(view.strides, of);
+  std::swap(view.strides[of.rank() - 1], view.strides[of.rank() - 2]);
+}
+
 inline Strides row_major_strides(const Shape& shape) {
   Strides strides;
   set_row_major(strides, shape);

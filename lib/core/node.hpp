@@ -218,7 +218,13 @@ decltype(auto) with_type(DType dtype, Body&& body) {
 }
 
 /// The product of the extents. Throws if one is negative or the bytes would overflow.
-std::int64_t checked_size(const Shape& shape, std::string_view caller);
+std::int64_t checked_size_of_any(const Shape& shape, std::string_view caller);
+
+[[gnu::always_inline]] inline std::int64_t checked_size(const Shape& shape, std::string_view caller) {
+  if (shape.size() > 2) return checked_size_of_any(shape, caller);
+  const std::int64_t rows = shape.size() > 0 ? shape.begin()[0] : 1, columns = shape.size() > 1 ? shape.begin()[1] : 1;
+  return (rows | columns) >> 28 == 0 ? rows * columns : checked_size_of_any(shape, caller);
+}
 
 /// A contiguous node that has no size and no value yet.
 inline Tensor new_node(const Op* op, const Shape& shape, DType dtype) {

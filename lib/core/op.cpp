@@ -70,7 +70,8 @@ namespace {
   allocate_value(result);
   if (result.size == 0) return;
   // Plain arithmetic on one element raises only what C++ would, and is too short to pay for the guard.
-  const bool is_safe = traps_are_masked || (result.size == 1 && is_pointwise(op) && op.element_cost < 0.3);
+  const bool is_safe =
+      traps_are_masked || op.needs_no_trap_guard || (result.size == 1 && is_pointwise(op) && op.element_cost < 0.3);
   is_safe ? op.kernel(result, inputs) : run_without_traps(result, inputs);
 }
 
@@ -104,7 +105,7 @@ Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shap
   }
   if (is_elementwise) result.dtype = op.result_dtype.value_or(inputs.back()->dtype);
   if (!are_alike && op.shape != nullptr) op.shape(result, inputs);
-  result.size = are_alike || result.shape == first.shape ? first.size : checked_size(result.shape, op.name);
+  result.size = are_alike ? first.size : checked_size(result.shape, op.name);
 
   const Modes& own = modes;
   if (has_tracked && own.tracking && op.derivative != nullptr && is_float(result.dtype)) {

@@ -115,6 +115,9 @@ struct Op {
   /// Its result may hold selected zeros though its inputs do not.
   bool selects = false;
 
+  /// The kernel only adds and multiplies, so zeros in its spare lanes raise no floating-point exception.
+  bool needs_no_trap_guard = false;
+
   /// The kernel runs a user's code or may throw, so it is never put off.
   bool immediate = false;
 

@@ -118,6 +118,7 @@ void fold(Fold kind, const T* values, Folding shape, T* results) {
 template <class T>
 bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero) {
   static constexpr PerTarget<bool(const T*, std::int64_t, bool)> targets = PULLBACK_PER_TARGET(check_run<T>);
+  if (count <= block_elements) return for_this_processor(targets)(values, count, and_no_plain_zero);
   std::atomic<bool> finite{true};
   parallel_for(count, 0.1 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t end) {
     if (!for_this_processor(targets)(values + begin, end - begin, and_no_plain_zero))

@@ -13,6 +13,7 @@ using Wrapping = std::uint64_t;
 
 struct Add : Pointwise<Add, 2> {
   static constexpr auto name = "add";
+  static constexpr bool needs_no_trap_guard = true;
   static constexpr OnnxExport onnx{"Add"};
   static constexpr Notation notation{.form = Form::sum};
   template <class V>
@@ -28,6 +29,7 @@ struct Add : Pointwise<Add, 2> {
 
 struct Subtract : Pointwise<Subtract, 2> {
   static constexpr auto name = "subtract";
+  static constexpr bool needs_no_trap_guard = true;
   static constexpr OnnxExport onnx{"Sub"};
   static constexpr Notation notation{.form = Form::difference};
   template <class V>
@@ -60,6 +62,7 @@ struct Negate : Pointwise<Negate, 1> {
 
 struct Multiply : Pointwise<Multiply, 2> {
   static constexpr auto name = "multiply";
+  static constexpr bool needs_no_trap_guard = true;
   static constexpr OnnxExport onnx{"Mul"};
   static constexpr Notation notation{.form = Form::product};
   template <class V>
@@ -91,6 +94,7 @@ struct Divide : Pointwise<Divide, 2> {
 
 struct Square : Pointwise<Square, 1> {
   static constexpr auto name = "square";
+  static constexpr bool needs_no_trap_guard = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.add("Mul", {w.x(), w.x()}); }};
   static constexpr Notation notation{.form = Form::power, .text = "#0²", .latex = "{#0}^{2}"};
   template <class V>

@@ -66,13 +66,9 @@ template <class T>
   return {rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<T>(b), result.elements<T>(), columns};
 }
 
-/// Calls `work` with each batch's product.
 template <class T, class Work>
-void for_each_product(const Node& result, Inputs inputs, Work work) {
-  const Node& a = *inputs[0];
-  const Node& b = *inputs[1];
+[[gnu::noinline]] void for_each_batch(const Node& result, const Node& a, const Node& b, Work work) {
   const kernels::Product<T> first = product_of<T>(result, a, b);
-  if (is_one_product(result, a, b)) return work(first);
   const Shape batch = batch_of(result);
   const kernels::Strided a_batches = collapse(batch, broadcast_strides(a, result.shape));
   const kernels::Strided b_batches = collapse(batch, broadcast_strides(b, result.shape));
@@ -89,6 +85,14 @@ void for_each_product(const Node& result, Inputs inputs, Work work) {
                             work(product);
                           }
                         });
+}
+
+/// Calls `work` with each batch's product.
+template <class T, class Work>
+[[gnu::always_inline]] inline void for_each_product(const Node& result, Inputs inputs, Work work) {
+  const Node& a = *inputs[0];
+  const Node& b = *inputs[1];
+  is_one_product(result, a, b) ? work(product_of<T>(result, a, b)) : for_each_batch<T>(result, a, b, work);
 }
 
 void multiply_batches(const Node& result, Inputs inputs) {
@@ -134,12 +138,34 @@ Tensor stacked_rows(const Tensor& x) {
   return reshaped(x, {extent_product(node, 0, node.rank() - 1), node.shape[-1]});
 }
 
+/// `chain_matmul` with operand `flipped` transposed. Unless a graph or a recorder would keep that view, it is made on
+/// the stack, which saves a small backward pass a fifth of its nodes.
+template <std::size_t flipped>
+Tensor transposed_product(const Tensor& a, const Tensor& b, const Selection& selection) {
+  const Tensor& given = flipped == 0 ? a : b;
+  const Node& x = node_of(given);
+  const auto product = [&](const Tensor& view) {
+    return flipped == 0 ? chain_matmul(view, b, selection) : chain_matmul(a, view, selection);
+  };
+  if (modes.tracking || modes.recorder != nullptr || x.pending.load(std::memory_order_acquire) != Node::ready)
+    return product(transpose(given));
+  Node view(nullptr, x.shape, x.dtype);
+  view.shape.set(-1, x.shape[-2]);
+  view.shape.set(-2, x.shape[-1]);
+  view.size = x.size;
+  view.data = x.data;
+  view.traits.store(x.traits.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  transpose_strides(view, x);
+  classify_layout(view);
+  return product(*Borrowed(&view));
+}
+
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
 Tensor right_gradient(const Tensor& a, const Tensor& g, const Rule& r) {
   const Node& b = *r.node.inputs()[1];
   const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
   const Selection selection = selection_for(r, r.node.attributes.as<Selection>(), transposed);
-  return transposed ? transpose(chain_matmul(transpose(g), a, selection)) : chain_matmul(transpose(a), g, selection);
+  return transposed ? transpose(transposed_product<0>(g, a, selection)) : transposed_product<0>(a, g, selection);
 }
 
 constexpr PatchKernel matmul_by_patches{
@@ -171,7 +197,7 @@ constexpr Op matmul_op{
     .derivative =
         [](const Rule& r) {
           if (r.wanted == 0)
-            return chain_matmul(r.g, transpose(r.x(1)), selection_for(r, r.node.attributes.as<Selection>(), true));
+            return transposed_product<1>(r.g, r.x(1), selection_for(r, r.node.attributes.as<Selection>(), true));
           if (r.shape(1).size() == 2 && r.node.rank() > 2)
             return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);
           return right_gradient(r.x(0), r.g, r);
@@ -182,6 +208,7 @@ constexpr Op matmul_op{
           return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
         },
     .by_patches = &matmul_by_patches,
+    .needs_no_trap_guard = true,
     .onnx = {"MatMul"},
 };
 

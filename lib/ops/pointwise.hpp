@@ -38,6 +38,7 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
   if constexpr (requires { Definition::onnx; }) op.onnx = Definition::onnx;
   if constexpr (requires { Definition::cost; }) op.element_cost = Definition::cost;
   if constexpr (requires { Definition::selects; }) op.selects = Definition::selects;
+  if constexpr (requires { Definition::needs_no_trap_guard; }) op.needs_no_trap_guard = Definition::needs_no_trap_guard;
   return op;
 }
 

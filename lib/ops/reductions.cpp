@@ -69,6 +69,7 @@ constexpr Op sum_op{
     .kernel = sum_kernel,
     .derivative = [](const Rule& r) { return stretched(aligned(r.g, r.node), r.wanted_shape()); },
     .from_block_sums = add_block_sums,
+    .needs_no_trap_guard = true,
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum", w.x()); }},
 };
 

@@ -100,8 +100,7 @@ constexpr Op transpose_op{
           result.shape.set(-2, x.shape[-1]);
         },
     .view = [](Node& result, const Node& input) -> std::int64_t {
-      copy_strides(result.strides, input);
-      std::swap(result.strides[input.rank() - 1], result.strides[input.rank() - 2]);
+      transpose_strides(result, input);
       return 0;
     },
     .derivative = [](const Rule& r) { return transpose(r.g); },

@@ -1,10 +1,9 @@
 #include "optim/fused_update.hpp"
 
+#include "core/cell.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "kernels/parallel.hpp"
-
-#include "core/cell.hpp"
 
 namespace pullback::detail {
 

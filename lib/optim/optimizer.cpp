@@ -4,7 +4,6 @@
 #include <pullback/optim.hpp>
 
 #include "autodiff/gradient_table.hpp"
-
 #include "autodiff/outdated.hpp"
 #include "core/settings.hpp"
 #include "core/type_name.hpp"
@@ -65,7 +64,7 @@ void Optimizer::step(const Gradients& gradients) {
   updates.reserve(slots_.size());
   for (Slot& slot : slots_) {
     const Node& parameter = node_of(Access::value(slot.parameter));
-    const GradientTable::Entry* entry = GradientTable::find_entry(gradients, parameter);
+    const GradientTable::Entry* entry = GradientTable::find_entry(gradients, parameter, updates.size());
     if (entry == nullptr || !parameter.tracked) continue;
     if (entry->is_outdated) refuse_outdated(parameter, "step");
     for (Tensor& buffer : slot.buffers) {

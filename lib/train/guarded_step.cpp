@@ -88,10 +88,11 @@ class GuardedSteps::Attempt {
   void check(const Evaluation& evaluation) {
     value_ = evaluation.loss.item();
     if (!std::isfinite(value_)) diverge(sentence("the loss is ", value_, origin()));
-    for (const Before& before : before_) {
-      const Tensor* gradient = GradientTable::find(evaluation, node_of(before.value));
-      if (gradient != nullptr && !all_finite(*gradient))
-        diverge(sentence("the gradient of ", node_of(before.value), " is not finite", origin()));
+    for (std::size_t i = 0; i < before_.size(); ++i) {
+      const Node& parameter = node_of(before_[i].value);
+      const GradientTable::Entry* entry = GradientTable::find_entry(evaluation, parameter, i);
+      if (entry != nullptr && !all_finite(entry->gradient))
+        diverge(sentence("the gradient of ", parameter, " is not finite", origin()));
     }
   }
 
