@@ -1,4 +1,5 @@
 #include <linux/magic.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -58,6 +59,14 @@ int own_stream(const Path& path) {
   return number <= STDERR_FILENO || (fcntl(number, F_GETFL) & O_APPEND) != 0 ? number : -1;
 }
 
+/// Whoever gets the folder's lock uses one name, and so clears away what a writer that was killed left under it.
+Path temporary_in(const Path& folder, int entries) {
+  Path shared = folder / sentence(".pullback-", geteuid(), ".tmp");
+  if (flock(entries, LOCK_EX | LOCK_NB) == 0 && (unlink(shared.c_str()) == 0 || errno == ENOENT)) return shared;
+  static constinit std::atomic<unsigned> serial{0};
+  return folder / sentence(".pullback-", getpid(), "-", serial++, ".tmp");
+}
+
 /// Makes a new file and then gives it the name. False if it could not be told from the `old` one, and nothing was done.
 bool replace(const FileContext& file, const Path& target, const struct stat* old, Pieces pieces) {
   // It has no name until it is whole, so a kill leaves nothing behind. Some file systems cannot do that.
@@ -65,8 +74,8 @@ bool replace(const FileContext& file, const Path& target, const struct stat* old
   const Descriptor nameless(folder, O_WRONLY | O_TMPFILE);
   const std::string link = sentence("/proc/self/fd/", int{nameless});
   const bool is_nameless = nameless >= 0 && access(link.c_str(), F_OK) == 0;
-  static constinit std::atomic<unsigned> serial{0};
-  const Path temporary = folder / sentence(".pullback-", getpid(), "-", serial++, ".tmp");
+  const Descriptor entries(folder, O_RDONLY | O_DIRECTORY);
+  const Path temporary = temporary_in(folder, entries);
   const Descriptor named(is_nameless ? Path() : temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
   const int descriptor = is_nameless ? nameless : named;
   if (descriptor < 0 && old != nullptr && (errno == EACCES || errno == EPERM || errno == EROFS)) return false;
@@ -92,7 +101,7 @@ bool replace(const FileContext& file, const Path& target, const struct stat* old
       file.refuse_to("replace");
     }
   }
-  if (const Descriptor entries(folder, O_RDONLY | O_DIRECTORY); entries >= 0) fsync(entries);
+  if (entries >= 0) fsync(entries);
   return true;
 }
 

@@ -20,7 +20,10 @@ double variance_for(const Shape& shape, bool both_ways, std::string_view caller)
 }
 
 Tensor within(double bound, const Shape& shape, Rng& rng, DType dtype) {
-  return (2 * rand(shape, rng, dtype) - 1) * bound;
+  // A statement for each op, so that only two arrays live at once.
+  Tensor values = 2 * rand(shape, rng, dtype);
+  values = values - 1;
+  return values * bound;
 }
 
 }  // namespace

@@ -70,6 +70,13 @@ TEST_F(Writers, KeepLinksModesAndLongNames) {
   EXPECT_EQ(files(), 6);
 }
 
+TEST_F(Writers, ClearAwayWhatAKillLeftJustBeforeItsRename) {
+  io::write_npy(folder.path("first"), ones({3}));
+  std::filesystem::copy(folder.path("first"), folder.path(".pullback-" + std::to_string(geteuid()) + ".tmp"));
+  io::write_npy(folder.path("second"), ones({3}));
+  EXPECT_EQ(files(), 2);
+}
+
 TEST_F(Writers, LeaveNothingBehindWhenKilled) {
   const Tensor values = ones({1000});
   io::write_npy(folder.path("old"), values);

@@ -12,8 +12,6 @@ struct Session {
   explicit Session(std::uint64_t seed) : rng(seed), noise(seed) {}
 
   History train(const std::string& path, std::int64_t stop_at, std::int64_t every_steps = 0) {
-    Rng source{9};
-    const Dataset data{randn({18, 3}, source), randn({18, 1}, source)};
     return fit(
         [&](const Tensor& x, const Tensor& y) { return mse_loss(scale * model(x + 0.1 * randn(x.shape(), noise)), y); },
         data, adam,
@@ -26,6 +24,7 @@ struct Session {
          .on_step = [=](const Step& step) { return step.number != stop_at; },
          .progress = false,
          .checkpoint = {path, every_steps},
+.keep_best = keeps_best,
          .model = &model,
          .generators = {&noise}});
   }
@@ -44,7 +43,9 @@ struct Session {
     return optimizer;
   }
 
-  Rng rng, noise;
+  Rng rng, noise, source{9};
+Dataset data{randn({18, 3}, source), randn({18, 1}, source)};
+bool keeps_best = false;
   nn::Sequential model{nn::Linear(3, 4, rng), nn::BatchNorm(4), nn::Dropout(0.25, rng), nn::Linear(4, 1, rng)};
   Parameter scale = parameter(ones({1}));
   optim::Adam adam = with_scale();
@@ -163,25 +164,44 @@ TEST_F(Checkpoint, GoesOnAtTheStartingRateWithoutTheSchedule) {
   EXPECT_EQ(fit(loss_of, data, sgd, {.progress = false, .checkpoint = {path}}).epochs.back().lr, 0.25);
 }
 
-// This file must open, whole, in every later release. It is never written again.
-TEST_F(Checkpoint, VersionOneOpensAndGoesOn) {
-  std::filesystem::copy(PULLBACK_SOURCE_DIR "/tests/data/checkpoint_v1.safetensors", path);
-  const std::map<std::string, Tensor> stored = io::read_safetensors(path);
-  Session opened(2);
-  load_checkpoint(path, {&opened.model, &opened.adam, {&opened.noise}});
-  for (const auto& [name, value] : opened.model.state()) EXPECT_TRUE(same_bits(value, stored.at("model/" + name)));
-  const optim::State learned = opened.adam.state();
-  for (const auto& [name, value] : stored) {
-    if (name.starts_with("optimizer/")) {
-      EXPECT_TRUE(same_bits(learned.at(name.substr(10)), value)) << name;
-    }
-  }
-  EXPECT_TRUE(same_bits(opened.scale, stored.at("parameter/6")));
+/// With data whose bits, and so whose fingerprint, are the same on every processor.
+Session portable_session(std::uint64_t seed) {
+  Session session(seed);
+  session.data = {randint(-9, 9, {18, 3}, session.source).to(f32), randint(-2, 2, {18, 1}, session.source).to(f32)};
+  session.keeps_best = true;
+  return session;
+}
 
-  // Other processors round otherwise, so the losses are only close.
-  const History found = Session(2).train(path, 0), expected = Session(1).train("", 0);
-  ASSERT_EQ(found.epochs.size(), 4);
-  for (std::size_t i = 0; i < 4; ++i) EXPECT_NEAR(found.epochs[i].loss, expected.epochs[i].loss, 1e-4);
+// These files must open, whole, in every later release. They are never written again.
+TEST_F(Checkpoint, StoredFilesOfEachVersionOpenAndGoOn) {
+  struct Stored {
+    std::string name, loose_parameter;
+    Session (*make)(std::uint64_t seed);
+  };
+  for (const auto& [file, loose, make] : {Stored{"v1", "6", [](std::uint64_t seed) { return Session(seed); }},
+                                          Stored{"v1_best", "6", portable_session},
+                                          Stored{"v2", "unnamed", portable_session}}) {
+    SCOPED_TRACE(file);
+    std::filesystem::remove(path);
+    std::filesystem::copy(PULLBACK_SOURCE_DIR "/tests/data/checkpoint_" + file + ".safetensors", path);
+    const std::map<std::string, Tensor> stored = io::read_safetensors(path);
+    Session opened = make(2), resumed = make(2), whole = make(1);
+    load_checkpoint(path, {&opened.model, &opened.adam, {&opened.noise}});
+    for (const auto& [name, value] : opened.model.state()) EXPECT_TRUE(same_bits(value, stored.at("model/" + name)));
+    const optim::State learned = opened.adam.state();
+    for (const auto& [name, value] : stored) {
+      if (name.starts_with("optimizer/")) {
+        EXPECT_TRUE(same_bits(learned.at(name.substr(10)), value)) << name;
+      }
+    }
+    EXPECT_TRUE(same_bits(opened.scale, stored.at("parameter/" + loose)));
+
+    // Other processors round otherwise, so the results are only close.
+    const History found = resumed.train(path, 0), expected = whole.train("", 0);
+    ASSERT_EQ(found.epochs.size(), 4);
+    for (std::size_t i = 0; i < 4; ++i) EXPECT_NEAR(found.epochs[i].loss, expected.epochs[i].loss, 1e-4);
+    EXPECT_NEAR(resumed.scale.value().item(), whole.scale.value().item(), 1e-4);
+  }
 }
 
 }  // namespace
