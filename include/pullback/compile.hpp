@@ -31,17 +31,18 @@ namespace detail {
 class PlanCache;
 class Tape;
 
-/// Records this thread's ops while it lives, and then runs them.
+/// Records this thread's ops until `finish` runs them. If the function throws first, the destructor does.
 class Recording {
  public:
   explicit Recording(PlanCache& cache, Profile* profile = nullptr);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
-  ~Recording() noexcept(false);
+  ~Recording();
+
+  void finish();
 
  private:
   Tape* tape_ = nullptr;
-  int exceptions_ = 0;
 };
 
 }  // namespace detail
@@ -90,8 +91,16 @@ class Compiled : public Plans {
  private:
   template <class... Arguments>
   std::invoke_result_t<Function&, Arguments...> call(Profile* timed, Arguments&&... arguments) const {
-    const detail::Recording recording(cache(), timed);
-    return std::invoke(function_, std::forward<Arguments>(arguments)...);
+    using Result = std::invoke_result_t<Function&, Arguments...>;
+    detail::Recording recording(cache(), timed);
+    if constexpr (std::is_void_v<Result>) {
+      std::invoke(function_, std::forward<Arguments>(arguments)...);
+      recording.finish();
+    } else {
+      Result result = std::invoke(function_, std::forward<Arguments>(arguments)...);
+      recording.finish();
+      return std::forward<Result>(result);
+    }
   }
 
   mutable Function function_;

@@ -1,7 +1,7 @@
 #include "compile/tape.hpp"
 
 #include <algorithm>
-#include <exception>
+#include <memory>
 
 #include "compile/plan_cache.hpp"
 #include "kernels/float_traps.hpp"
@@ -207,20 +207,21 @@ void Tape::finish(bool ran) {
 Recording::Recording(PlanCache& cache, Profile* profile) {
   if (modes.recorder != nullptr || (profile == nullptr && cache.is_resting())) return;
   modes.recorder = tape_ = Tape::open(cache, profile);
-  exceptions_ = std::uncaught_exceptions();
 }
 
-Recording::~Recording() noexcept(false) {
+void Recording::finish() {
   if (tape_ == nullptr) return;
   modes.recorder = nullptr;
+  const std::unique_ptr<Tape, void (*)(Tape*)> open(std::exchange(tape_, nullptr), [](Tape* tape) { tape->close(); });
+  open->flush();
+}
+
+Recording::~Recording() {
   try {
-    tape_->flush();
+    finish();
   } catch (...) {
-    tape_->close();
-    if (std::uncaught_exceptions() > exceptions_) return;  // The function's own error goes first.
-    throw;
+    // The function's own error goes first.
   }
-  tape_->close();
 }
 
 }  // namespace pullback::detail

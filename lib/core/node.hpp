@@ -222,7 +222,7 @@ std::int64_t checked_size_of_any(const Shape& shape, std::string_view caller);
 
 [[gnu::always_inline]] inline std::int64_t checked_size(const Shape& shape, std::string_view caller) {
   if (shape.size() > 2) return checked_size_of_any(shape, caller);
-  const std::int64_t rows = shape.size() > 0 ? shape.begin()[0] : 1, columns = shape.size() > 1 ? shape.begin()[1] : 1;
+  const std::int64_t rows = shape.empty() ? 1 : shape.begin()[0], columns = shape.size() > 1 ? shape.begin()[1] : 1;
   return (rows | columns) >> 28 == 0 ? rows * columns : checked_size_of_any(shape, caller);
 }
 

@@ -45,6 +45,7 @@ Member::Member(const Member& other) : Member(other, part_for_copy(other.part_)) 
 Member::Member(const Member& other, std::shared_ptr<Part> part) : part_(std::move(part)) { follow(other, false); }
 
 Member& Member::operator=(const Member& other) {
+  if (this == &other) return *this;
   follow(other, false);
   part_ = part_for_copy(other.part_);
   return *this;

@@ -112,8 +112,10 @@ Evaluation Loss::evaluate(const Batch& batch) {
       return team() == nullptr ? loss : loss * (static_cast<double>(batch.rows) / all_rows);
     };
     if (!options_.compile) return differentiated();
-    const Recording recording(plans_);
-    return differentiated();
+    Recording recording(plans_);
+    Evaluation evaluation = differentiated();
+    recording.finish();
+    return evaluation;
   }
   if (batch.rows == 0) return {};
   const auto samples = batch.tensors[0].to_vector<std::size_t>();
