@@ -39,6 +39,7 @@ std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
 [[gnu::noinline]] void destroy_graph(Node* node) {
   node->data = nullptr;
   while (node != nullptr) {
+    if (node->depth > 2048) prefetch_node(node, -24);
     auto* next = static_cast<Node*>(node->data);
     const std::uint8_t saved = node->readers.load(std::memory_order_relaxed) == Node::released ? 0 : node->saved;
     const Inputs inputs = node->inputs();

@@ -161,6 +161,15 @@ struct Node {
 };
 static_assert(sizeof(Node) == 256);
 
+/// Asks for the fields that a walk reads. Nodes lie in the order of their making, so `ahead` may count from any of
+/// them.
+inline void prefetch_node(const Node* node, std::ptrdiff_t ahead = 0) {
+  const std::uintptr_t address =
+      reinterpret_cast<std::uintptr_t>(node) + static_cast<std::uintptr_t>(ahead) * sizeof(Node);
+  kernels::prefetch(std::bit_cast<const void*>(address));
+  kernels::prefetch(std::bit_cast<const void*>(address + kernels::block_alignment));
+}
+
 /// The library's way into the private parts of the public handles.
 struct Access {
   static Tensor adopt(Node* node) { return Tensor(node); }

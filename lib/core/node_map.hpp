@@ -20,16 +20,23 @@ class NodeMap {
     slots_[slot_of(node)] = {node, value};
   }
 
+  void renumber(std::span<const std::uint32_t> new_values) {
+    for (Slot& slot : slots_) slot.value = slot.node == nullptr ? absent : new_values[slot.value];
+  }
+
  private:
   struct Slot {
     const Node* node = nullptr;
     std::uint32_t value = absent;
   };
 
+  /// Nodes that are neighbours in memory get neighbouring slots, so a walk over a large graph stays in cache. The step
+  /// is longer than such a run, and odd, so that it visits every slot.
   std::size_t slot_of(const Node* node) const {
-    const std::size_t mask = slots_.size() - 1;
-    std::size_t slot = (reinterpret_cast<std::uintptr_t>(node) * 0x9E3779B97F4A7C15U >> 32) & mask;
-    while (slots_[slot].node != nullptr && slots_[slot].node != node) slot = (slot + 1) & mask;
+    constexpr std::size_t run = 64;
+    const std::size_t mask = slots_.size() - 1, place = reinterpret_cast<std::uintptr_t>(node) / sizeof(Node);
+    std::size_t slot = ((place / run * 0x9E3779B97F4A7C15U >> 32) + place) & mask;
+    while (slots_[slot].node != nullptr && slots_[slot].node != node) slot = (slot + run + 1) & mask;
     return slot;
   }
 

@@ -9,6 +9,9 @@
 #include <pullback/error.hpp>
 #include <pullback/runtime.hpp>
 #include <string>
+#include <utility>
+
+#include "kernels/slabs.hpp"
 
 namespace pullback::kernels {
 namespace {
@@ -26,14 +29,20 @@ constexpr std::size_t most_idle_bytes = 1024 * mebibyte;
 constexpr std::size_t huge_page = 2 * mebibyte;
 constexpr std::size_t class_count = size_class(std::size_t{1} << 46) + 1;
 
+// No size has class 0, so the depot keeps whole slabs under it.
+constexpr std::size_t slab_class = 0, largest_small_class = 8;
+
+constexpr bool is_cut_from_slabs(std::size_t size_class) { return recycle && size_class <= largest_small_class; }
+
 constexpr std::size_t class_bytes(std::size_t size_class) {
-  if (size_class <= 8) return size_class * block_alignment;
+  if (size_class == slab_class) return Slabs::slab_bytes;
+  if (size_class <= largest_small_class) return size_class * block_alignment;
   const std::size_t shift = (size_class - 5) / 4;
   return ((size_class - 4 * shift) << shift) * block_alignment;
 }
 
 // Large blocks are mapped directly, on a huge-page boundary: products and long streams then miss the TLB far less.
-void* map_large(std::size_t bytes) {
+void* map_large(std::size_t bytes, bool in_huge_pages = true) {
   void* mapping = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   const std::size_t lead = (huge_page - reinterpret_cast<std::uintptr_t>(mapping) % huge_page) % huge_page;
@@ -41,7 +50,7 @@ void* map_large(std::size_t bytes) {
   if (lead > 0) munmap(mapping, lead);
   munmap(block + bytes, huge_page - lead);
 #ifdef MADV_HUGEPAGE
-  madvise(block, bytes, MADV_HUGEPAGE);
+  if (in_huge_pages) madvise(block, bytes, MADV_HUGEPAGE);
 #endif
   return block;
 }
@@ -52,41 +61,28 @@ class Depot {
  public:
   void* take(std::size_t size_class) {
     if (size_class >= class_count) throw Error("out of memory: a tensor of more than 64 TiB was asked for");
-    const std::size_t bytes = class_bytes(size_class);
     const std::lock_guard lock(mutex_);
-    most_in_use_ = std::max(most_in_use_, usage_.reserved_bytes - idle_bytes_ + bytes);
-    if (idle_[size_class] != nullptr) {
-      void* block = pop(size_class);
-      for (std::size_t moved = 0;
-           moved < batch_of(size_class) && idle_[size_class] != nullptr && thread_cache[size_class].room > 0; ++moved) {
-        free_block(pop(size_class), size_class);
-      }
-      return block;
-    }
-
-    // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
-    shrink_to(most_in_use_ + most_in_use_ / 4 + 8 * mebibyte - bytes);
-    const auto ask = [&] { return is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes); };
-    void* block = ask();
-    if (block == nullptr) {
-      shrink_to(0);
-      block = ask();
-    }
-    if (block == nullptr) {
-      most_in_use_ = usage_.reserved_bytes;
-      throw Error("out of memory: the system refused " + std::to_string(bytes) + " bytes");
-    }
-    usage_.reserved_bytes += bytes;
-    usage_.peak_bytes = std::max(usage_.peak_bytes, usage_.reserved_bytes);
-    ++usage_.system_allocations;
-    return block;
+    if (!is_cut_from_slabs(size_class)) return take_whole(size_class);
+    Slabs& slabs = slabs_[size_class];
+    if (!slabs.has_free()) slabs.add(take_whole(slab_class), class_bytes(size_class));
+    // The thread's cache gets all but the last, and will give them back in reverse.
+    void* last = nullptr;
+    slabs.take([&](void* block) {
+      if (last != nullptr) free_block(last, size_class);
+      last = block;
+      return thread_cache[size_class].room > 0;
+    });
+    return last;
   }
 
   void give(void* block, std::size_t size_class) {
     const std::lock_guard lock(mutex_);
-    keep(block, size_class);
-    for (std::size_t moved = 0; moved < batch_of(size_class) && thread_cache[size_class].head != nullptr; ++moved)
-      keep(allocate_block(size_class), size_class);
+    if (!is_cut_from_slabs(size_class)) return keep(block, size_class);
+    // More go under the same lock, since a large graph frees millions.
+    for (int moved = 0;; block = allocate_block(size_class)) {
+      if (void* slab = slabs_[size_class].give(block)) keep(slab, slab_class);
+      if (++moved > 256 || thread_cache[size_class].head == nullptr) return;
+    }
   }
 
   void trim() {
@@ -105,12 +101,42 @@ class Depot {
   }
 
  private:
-  /// How many more blocks move between here and the thread's cache under one lock. A large graph moves millions.
-  static std::size_t batch_of(std::size_t size_class) { return size_class <= 8 ? 256 : 0; }
+  void* take_whole(std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
+    most_in_use_ = std::max(most_in_use_, usage_.reserved_bytes - idle_bytes_ + bytes);
+    if (idle_[size_class] != nullptr) return pop(size_class);
+
+    // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
+    shrink_to(most_in_use_ + most_in_use_ / 4 + 8 * mebibyte - bytes);
+    const auto ask = [&] {
+      if (size_class == slab_class) return new_slab();
+      return is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes);
+    };
+    void* block = ask();
+    if (block == nullptr) {
+      shrink_to(0);
+      block = ask();
+    }
+    if (block == nullptr) {
+      most_in_use_ = usage_.reserved_bytes;
+      throw Error("out of memory: the system refused " + std::to_string(bytes) + " bytes");
+    }
+    usage_.reserved_bytes += bytes;
+    usage_.peak_bytes = std::max(usage_.peak_bytes, usage_.reserved_bytes);
+    ++usage_.system_allocations;
+    return block;
+  }
+
+  /// They are cut from huge pages, once there are enough of them to fill one.
+  void* new_slab() {
+    if (reinterpret_cast<std::uintptr_t>(next_slab_) % huge_page == 0)
+      next_slab_ = static_cast<std::byte*>(map_large(huge_page, next_slab_ != nullptr));
+    return next_slab_ == nullptr ? nullptr : std::exchange(next_slab_, next_slab_ + Slabs::slab_bytes);
+  }
 
   void keep(void* block, std::size_t size_class) {
     const std::size_t bytes = class_bytes(size_class);
-    if (!recycle || idle_bytes_ + bytes > most_idle_bytes) return release(block, bytes);
+    if (!recycle || idle_bytes_ + bytes > most_idle_bytes) return release(block, size_class);
     idle_[size_class] = new (block) FreeBlock{idle_[size_class]};
     idle_bytes_ += bytes;
   }
@@ -122,9 +148,10 @@ class Depot {
     return block;
   }
 
-  void release(void* block, std::size_t bytes) {
+  void release(void* block, std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
     usage_.reserved_bytes -= bytes;
-    if (is_mapped(bytes)) {
+    if (is_mapped(bytes) || size_class == slab_class) {
       munmap(block, bytes);
     } else {
       std::free(block);
@@ -132,17 +159,16 @@ class Depot {
   }
 
   void shrink_to(std::size_t reserved_bytes) {
-    for (std::size_t size_class = class_count - 1; size_class > 0 && usage_.reserved_bytes > reserved_bytes;) {
-      if (idle_[size_class] != nullptr) {
-        release(pop(size_class), class_bytes(size_class));
-      } else {
-        --size_class;
-      }
+    for (std::size_t size_class = class_count; size_class-- > 0 && usage_.reserved_bytes > reserved_bytes;) {
+      while (idle_[size_class] != nullptr && usage_.reserved_bytes > reserved_bytes)
+        release(pop(size_class), size_class);
     }
   }
 
   std::mutex mutex_;
   std::array<FreeBlock*, class_count> idle_{};
+  std::array<Slabs, largest_small_class + 1> slabs_{};
+  std::byte* next_slab_ = nullptr;
   std::size_t idle_bytes_ = 0;
   std::size_t most_in_use_ = 0;
   PoolUsage usage_;
