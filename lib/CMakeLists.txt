@@ -28,7 +28,8 @@ set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  kernels/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp compile/*.cpp inspect/*.cpp nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
+  kernels/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
+  nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
@@ -75,7 +76,7 @@ endif()
 
 if(PULLBACK_ONNX)
   include(cmake/onnx_dependencies.cmake)
-  pullback_library(pullback_onnx onnx onnx/export.cpp onnx/model_file.cpp onnx/trace.cpp)
+  pullback_library(pullback_onnx onnx onnx/export.cpp onnx/model_file.cpp )
   target_link_libraries(pullback_onnx PUBLIC pullback PRIVATE ONNX::onnx_proto $<BUILD_INTERFACE:pullback_private>)
 endif()
 

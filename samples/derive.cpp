@@ -1,4 +1,5 @@
-// Prints the backprop equations of a three-layer network, then holds two hand derivations against the engine.
+// Prints the backprop equations of a three-layer network, and of a smaller one in index form. Then it holds hand
+// derivations against the engine.
 //
 //   derive [FOLDER]    also writes network.tex and network.dot there
 #include <fstream>
@@ -34,11 +35,12 @@ bool compare_derivations(pb::Rng& rng) {
   const auto random = [&](const pb::Shape& shape) { return pb::randn(shape, rng, pb::f64); };
   const pb::Parameter v = pb::parameter(random({3, 4}), "v"), gamma = pb::parameter(random({4}), "gamma");
   const pb::Parameter w = pb::parameter(random({4, 2}), "w"), theta = pb::parameter(random({2}), "theta");
-  const pb::Tensor x = random({1, 3}), y = pb::rand({1, 2}, rng, pb::f64);
-  const pb::Tensor b = pb::sigmoid(pb::matmul(x, v) - gamma);
+  const pb::Tensor x = random({1, 3}).named("x"), y = pb::rand({1, 2}, rng, pb::f64).named("y");
+  const pb::Tensor b = pb::sigmoid(pb::matmul(x, v) - gamma).named("b");
   const pb::Tensor beta = pb::matmul(b, w).named("beta");
-  const pb::Tensor y_hat = pb::sigmoid(beta - theta);
+  const pb::Tensor y_hat = pb::sigmoid(beta - theta).named("y_hat");
   const pb::Tensor loss = pb::squared_loss(y_hat, y);
+  std::cout << "\nOne sample through one hidden layer, in index form\n" << pb::equations(loss).indexed();
 
   const double eta = 0.1;
   const pb::Tensor g = (y_hat - y) * y_hat * (1 - y_hat);

@@ -29,7 +29,7 @@ Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size
 /// The gradients of `loss_of(i)` for each i in [0, count), kept apart. It runs as `sum_gradients` does.
 std::vector<Gradients> per_sample_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
-/// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one backward pass for each element of `y`.
+/// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one batched pass, forward if `x` is the smaller.
 /// This and the next three are differentiable, and keep the graph.
 Tensor jacobian(const Tensor& y, const Tensor& x);
 

@@ -20,15 +20,25 @@ struct EquationOptions {
 class Equations {
  public:
   /// Unicode, one equation a line.
-  const std::string& text() const { return text_; }
+  const std::string& text() const { return own_.text; }
   /// An `align*` environment, which needs the amsmath package.
-  const std::string& latex() const { return latex_; }
+  const std::string& latex() const { return own_.latex; }
   /// Headings and `math` blocks.
-  const std::string& markdown() const { return markdown_; }
+  const std::string& markdown() const { return own_.markdown; }
+
+  /// The same lines for one element of each value, with subscripts and explicit sums. An axis of extent 1 has no index.
+  Equations indexed() const {
+    Equations same = *this;
+    same.own_ = indexed_;
+    return same;
+  }
 
  private:
   friend Equations equations(const Tensor& loss, const EquationOptions& options);
-  std::string text_, latex_, markdown_;
+  struct Forms {
+    std::string text, latex, markdown;
+  };
+  Forms own_, indexed_;
 };
 
 /// Runs the derivative rules on the graph under a one-element `loss`, without values, and writes down what they build.

@@ -10,6 +10,9 @@
 namespace pullback {
 
 /// A gradient for each of some parameters and variables. Each has the shape and dtype of its parameter.
+///
+/// A gradient that came only through `embedding`, or `take` or a few slices along the first axis, is held as those
+/// rows.
 class Gradients {
  public:
   /// The gradient of a parameter or variable. Throws if there is none.
@@ -38,6 +41,9 @@ class Gradients {
     std::uint64_t identity;
     Tensor gradient;
     bool is_outdated = false;  // It came through a snapshot that its parameter had left behind.
+    Tensor rows{};             // If defined, the gradient is these rows of an array of `extent` rows, and 0 elsewhere.
+    std::int64_t extent = 0;
+    bool has_distinct_rows = false;
   };
   detail::PoolVector<Entry> entries_;  // In order of identity.
 };

@@ -96,9 +96,23 @@ class Optimizer {
  private:
   friend struct detail::OptimizerAccess;
 
+  /// What `update` is shown of a parameter whose gradient is 0 outside some rows.
+  enum class Shown {
+    all,
+    rows_held,     ///< Only the rows of a gradient that is held as rows, since no others would change.
+    rows_touched,  ///< Those, or the rows of a dense gradient that are not all 0.
+  };
+  virtual Shown shown(const Slot& /*slot*/) const { return Shown::all; }
+  void update_rows(Slot& slot, const Tensor& rows, const Tensor& gradient);
+
+  friend class Sgd;
+  friend class Adagrad;
+  friend class SparseAdam;
+
   Parameters parameters_;
   std::vector<Slot> slots_;
   std::unordered_map<std::uint64_t, std::size_t> slot_of_;  // By the parameter's identity.
+  Slot rows_;                                               // Some rows of another, while they are updated.
   std::vector<std::string> buffer_names_;
   double lr_ = 0;
   double peak_lr_ = 0;
@@ -121,6 +135,7 @@ class Sgd : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
+  Shown shown(const Slot& slot) const override;
   SgdOptions options_;
 };
 
@@ -164,6 +179,28 @@ class AdamW : public Adam {
       : Adam(parameters, {options.lr, options.beta1, options.beta2, options.eps, options.weight_decay}, true) {}
 };
 
+/// Options of `SparseAdam`.
+struct SparseAdamOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+};
+
+/// Adam on only the rows that a step looked up, as in PyTorch: the other rows and their moments stay as they are.
+/// Of a gradient that is not held as rows, it takes the rows that are not all 0. It has no weight decay.
+class SparseAdam : public Optimizer {
+ public:
+  explicit SparseAdam(const Parameters& parameters, const SparseAdamOptions& options = {});
+  void add_group(const Parameters& parameters, const GroupOptions& options = {}) override;
+  std::string description() const override;
+
+ private:
+  void update(Slot& slot, const Tensor& gradient) override;
+  Shown shown(const Slot& /*slot*/) const override { return Shown::rows_touched; }
+  SparseAdamOptions options_;
+};
+
 /// Options of `RmsProp`.
 struct RmsPropOptions {
   double lr = 1e-2;
@@ -202,6 +239,7 @@ class Adagrad : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
+  Shown shown(const Slot& slot) const override;
   AdagradOptions options_;
 };
 

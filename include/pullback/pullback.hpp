@@ -35,3 +35,4 @@
 #include <pullback/shape.hpp>
 #include <pullback/team.hpp>
 #include <pullback/tensor.hpp>
+#include <pullback/transforms.hpp>

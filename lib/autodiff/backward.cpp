@@ -1,11 +1,13 @@
 // backward() and grad(): two ways to start a walk.
+#include "autodiff/backward.hpp"
+
 #include <pullback/autodiff.hpp>
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
-#include "autodiff/walk.hpp"
+
 #include "core/leaf.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
@@ -16,30 +18,22 @@ using namespace detail;
 
 namespace {
 
-Node& tracked_root(const Tensor& y, std::string_view caller) {
-  Node& root = node_of(y, caller);
-  if (!root.tracked) {
-    fail(caller, "the result ", root,
-         " is not tracked: it depends on no parameter or variable, or was made under NoGrad");
-  }
-  return root;
-}
-
 Tensor unit_seed(const Node& root, std::string_view caller, std::string_view advice) {
   if (root.size != 1) fail(caller, "the result must have one element, but is ", root, ". ", advice);
   return root.rank() == 0 ? literal(1, root.dtype) : broadcast_to(literal(1, root.dtype), root.shape);
 }
 
 /// For a user, whose zeros are all of one kind.
+Tensor for_user(Tensor gradient) { return is_selective(gradient) ? with_plain_zeros(std::move(gradient)) : gradient; }
+
 Tensor gradient_of(Walk::Step& step) {
-  if (!step.gradient.defined()) return zeros(step.node->shape, step.node->dtype);
-  return is_selective(step.gradient) ? with_plain_zeros(std::move(step.gradient)) : std::move(step.gradient);
+  return step.gradient.empty() ? zeros(step.node->shape, step.node->dtype) : for_user(std::move(step.gradient.whole()));
 }
 
 /// For a derivative rule, which passes it on.
 Tensor marked_gradient_of(Walk::Step& step) {
-  return step.gradient.defined() ? std::move(step.gradient)
-                                 : broadcast_to(selected_zero(step.node->dtype), step.node->shape);
+  return step.gradient.empty() ? broadcast_to(selected_zero(step.node->dtype), step.node->shape)
+                               : std::move(step.gradient.whole());
 }
 
 Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
@@ -56,7 +50,16 @@ Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
   for (Walk::Step& step : walk.steps()) {
     if (!step.is_target) continue;
     ordered = ordered && (entries.empty() || entries.back().identity < step.node->identity());
-    entries.push_back({step.node->identity(), gradient_of(step), is_outdated(root, *step.node, "backward")});
+    GradientTable::Entry& entry = entries.emplace_back();
+    entry.identity = step.node->identity();
+    entry.is_outdated = is_outdated(root, *step.node, "backward");
+    if (Piece rows = step.gradient.rows(); rows.values.defined()) {
+      entry.gradient = for_user(std::move(rows.values));
+      entry.rows = std::move(rows.place);
+      entry.extent = step.node->extent(0);
+    } else {
+      entry.gradient = gradient_of(step);
+    }
   }
   if (keep_graph) note_kept(walk, trait::spent);
   if (!ordered) GradientTable::settle(gradients);
@@ -64,6 +67,21 @@ Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
 }
 
 }  // namespace
+
+Node& detail::tracked_root(const Tensor& y, std::string_view caller) {
+  Node& root = node_of(y, caller);
+  if (!root.tracked) {
+    fail(caller, "the result ", root,
+         " is not tracked: it depends on no parameter or variable, or was made under NoGrad");
+  }
+  return root;
+}
+
+Node& detail::tracked_target(const Tensor& x, std::string_view caller) {
+  Node& target = node_of(x, caller);
+  if (!target.tracked) fail(caller, target, " is not tracked. Make it with variable() or parameter() before using it");
+  return target;
+}
 
 Gradients Tensor::backward() const { return gradients_of(*this, {}, false); }
 
@@ -73,25 +91,15 @@ Gradients Tensor::backward(const BackwardOptions& options) const {
   return gradients_of(*this, targets, options.keep_graph);
 }
 
-std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const Tensor& seed) {
-  Node& root = tracked_root(y, "grad");
-  if (seed.defined() && seed.shape() != root.shape)
-    fail("grad", "shapes differ: seed ", node_of(seed), " for the result ", root);
+std::vector<Tensor> detail::derivatives_by(Walk& walk, const Tensor& y, Inputs targets, const Tensor& seed,
+                                           bool keep_graph) {
+  const Node& root = node_of(y);
   // The gradient that a rule was given has its zeros told apart already. Any other seed's zeros are selected.
   const bool is_in_rule = seed.defined() && node_of(seed).has(trait::selective);
   const Tensor start = !seed.defined() ? unit_seed(root, "grad", "Reduce it with sum or mean, or give a seed")
                        : is_in_rule    ? seed.to(root.dtype)
                                        : chain_constant(1, seed.to(root.dtype));
-  PoolVector<Node*> targets;
-  for (const Tensor& x : xs) {
-    targets.push_back(&node_of(x, "grad"));
-    if (!x.tracked())
-      fail("grad", *targets.back(), " is not tracked. Make it with variable() or parameter() before using it");
-  }
-  if (xs.empty()) return {};
-
-  Walk walk(root, targets);
-  walk.run(start, true, "grad");
+  walk.run(start, keep_graph, "grad");
   Gradients of_leaves;
   NodeMap inner_places;
   std::vector<Tensor> of_inner;
@@ -111,13 +119,24 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const T
   std::vector<Tensor> derivatives;
   for (const Node* target : targets) {
     const std::uint32_t place = inner_places.find(target);
-    const Tensor* found = place != NodeMap::absent ? &of_inner[place] : GradientTable::find(of_leaves, *target);
-    if (found == nullptr) fail("grad", "the result ", root, " does not depend on ", *target);
+    const Tensor found = place != NodeMap::absent ? of_inner[place] : GradientTable::find(of_leaves, *target);
+    if (!found.defined()) fail("grad", "the result ", root, " does not depend on ", *target);
     // Whatever y depends on, its derivative does too, if only with a slope of 0.
-    derivatives.push_back(depend(*found, y));
+    derivatives.push_back(depend(found, y));
   }
-  note_kept(walk, trait::differentiated);
+  if (keep_graph) note_kept(walk, trait::differentiated);
   return derivatives;
+}
+
+std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const Tensor& seed) {
+  Node& root = tracked_root(y, "grad");
+  if (seed.defined() && seed.shape() != root.shape)
+    fail("grad", "shapes differ: seed ", node_of(seed), " for the result ", root);
+  PoolVector<Node*> targets;
+  for (const Tensor& x : xs) targets.push_back(&tracked_target(x, "grad"));
+  if (xs.empty()) return {};
+  Walk walk(root, targets);
+  return derivatives_by(walk, y, targets, seed, true);
 }
 
 Tensor grad(const Tensor& y, const Tensor& x, const Tensor& seed) {

@@ -21,10 +21,16 @@ struct GradientTable {
     return place != gradients.entries_.end() && place->identity == parameter.identity() ? &*place : nullptr;
   }
 
-  static const Tensor* find(const Gradients& gradients, const detail::Node& parameter) {
+  /// The whole array, or a placeholder if there is none.
+  static Tensor find(const Gradients& gradients, const detail::Node& parameter) {
     const Entry* entry = find_entry(gradients, parameter);
-    return entry != nullptr ? &entry->gradient : nullptr;
+    return entry != nullptr ? dense(*entry) : Tensor();
   }
+
+  static Tensor dense(const Entry& entry);
+  static Entry sum(const Entry& a, const Entry& b);
+  /// If it is held as rows, then each of them once, and none counted from the end.
+  static Entry with_distinct_rows(const Entry& entry);
 
   /// Puts the entries in order, and adds up those of one parameter in the order that they came.
   static void settle(Gradients& gradients);

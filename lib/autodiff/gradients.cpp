@@ -1,3 +1,4 @@
+#include <cmath>
 #include <pullback/ops/pointwise.hpp>
 
 #include "autodiff/gradient_table.hpp"
@@ -18,8 +19,7 @@ void GradientTable::settle(Gradients& gradients) {
   settled.reserve(entries.size());
   for (const auto& [identity, position] : order) {
     if (!settled.empty() && settled.back().identity == identity) {
-      settled.back().gradient += entries[position].gradient;
-      settled.back().is_outdated |= entries[position].is_outdated;
+      settled.back() = sum(settled.back(), entries[position]);
     } else {
       settled.push_back(std::move(entries[position]));
     }
@@ -29,7 +29,7 @@ void GradientTable::settle(Gradients& gradients) {
 
 Tensor Gradients::operator[](const Tensor& parameter) const {
   const Node& node = node_of(parameter, "gradients");
-  if (const Tensor* gradient = GradientTable::find(*this, node)) return *gradient;
+  if (Tensor gradient = GradientTable::find(*this, node); gradient.defined()) return gradient;
   if (node.identity() == 0)
     fail("gradients", node, " is not a parameter or variable. For an inner tensor use grad(loss, x)");
   fail("gradients", "there is none for ", node,
@@ -37,7 +37,7 @@ Tensor Gradients::operator[](const Tensor& parameter) const {
 }
 
 bool Gradients::contains(const Tensor& parameter) const {
-  return GradientTable::find(*this, node_of(parameter, "contains")) != nullptr;
+  return GradientTable::find_entry(*this, node_of(parameter, "contains")) != nullptr;
 }
 
 void Gradients::set(const Tensor& parameter, const Tensor& gradient) {
@@ -61,8 +61,7 @@ Gradients& Gradients::operator+=(const Gradients& other) {
   for (const Entry& entry : other.entries_) {
     while (own != entries_.cend() && own->identity < entry.identity) sums.push_back(*own++);
     const bool both = own != entries_.cend() && own->identity == entry.identity;
-    sums.push_back(both ? Entry{entry.identity, own->gradient + entry.gradient, own->is_outdated || entry.is_outdated}
-                        : entry);
+    sums.push_back(both ? GradientTable::sum(*own, entry) : entry);
     if (both) ++own;
   }
   sums.insert(sums.end(), own, entries_.cend());
@@ -71,12 +70,18 @@ Gradients& Gradients::operator+=(const Gradients& other) {
 }
 
 Gradients& Gradients::operator*=(double factor) {
-  for (Entry& entry : entries_) entry.gradient *= factor;
+  for (Entry& entry : entries_) {
+    if (!std::isfinite(factor)) entry = {entry.identity, GradientTable::dense(entry), entry.is_outdated};
+    entry.gradient *= factor;
+  }
   return *this;
 }
 
 Gradients& Gradients::operator/=(double divisor) {
-  for (Entry& entry : entries_) entry.gradient /= divisor;
+  for (Entry& entry : entries_) {
+    if (!std::isfinite(1 / divisor)) entry = {entry.identity, GradientTable::dense(entry), entry.is_outdated};
+    entry.gradient /= divisor;
+  }
   return *this;
 }
 

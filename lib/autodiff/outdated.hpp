@@ -15,7 +15,7 @@ namespace pullback::detail {
 /// already given such a gradient and its parameter has moved since, which is how a loop without an optimizer is found.
 inline bool is_outdated(const Node& root, Node& leaf, std::string_view caller) {
   if (!root.has(trait::made_from_spent | trait::made_from_differentiated)) return false;
-  if (leaf.input_count > 0 || !leaf.has(trait::spent)) return false;
+  if (leaf.input_count > 0 || leaf.label == nullptr || !leaf.has(trait::spent)) return false;
   const std::uint64_t earlier = std::atomic_ref(leaf.misused_in).exchange(leaf.label->version);
   if (earlier != 0 && earlier != leaf.label->version) refuse_outdated(leaf, caller);
   // A loss that holds a derivative is made from differentiated ops even when it is new.

@@ -3,44 +3,19 @@
 #include <algorithm>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/reductions.hpp>
-#include <thread>
 
+#include "autodiff/claim.hpp"
 #include "kernels/float_traps.hpp"
 
 namespace pullback::detail {
 namespace {
 
-/// The right to read a node's saved values. Passes that keep the graph share it; one that releases them has it alone.
-class Claim {
- public:
-  Claim(Node& node, bool keep_graph, std::string_view caller) : node_(node), keep_graph_(keep_graph) {
-    std::uint16_t readers = 0;
-    while (
-        !replace_count(node.readers, readers, keep_graph ? static_cast<std::uint16_t>(readers + 1) : Node::released)) {
-      if (readers == Node::released) {
-        fail(caller, "an earlier backward() released this graph, at ", node.op->name, " ", node,
-             ". Pass {.keep_graph = true} to that call, compute the value again, or detach() what is carried between "
-             "steps");
-      }
-      if (keep_graph) continue;
-      readers = 0;
-      std::this_thread::yield();
-    }
-  }
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
-  ~Claim() {
-    if (keep_graph_) {
-      count_down(node_.readers, 1);
-    } else {
-      release_saved(node_);
-    }
-  }
+constexpr std::ptrdiff_t lookahead = 24;
 
- private:
-  Node& node_;
-  bool keep_graph_;
-};
+/// Several, since the way down a graph skips the nodes of its side branches.
+void prefetch_nodes(const Node& from, std::ptrdiff_t direction) {
+  for (std::ptrdiff_t i = 0; i < 4; ++i) prefetch_node(&from, direction * (lookahead + i));
+}
 
 /// A node whose inputs are being visited. The deepest goes first: then, in reverse, side branches are done at once
 /// and their gradients do not pile up.
@@ -81,8 +56,8 @@ Walk::Walk(Node& root, Inputs targets) : all_leaves_(targets.empty()) {
 }
 
 inline bool Walk::is_target(const Node& node) const {
-  if (all_leaves_) return node.input_count == 0;
-  if (node.input_count == 0) return std::ranges::binary_search(leaf_targets_, node.identity());
+  if (all_leaves_) return node.input_count == 0 && node.label != nullptr;
+  if (node.input_count == 0 && node.identity() != 0) return std::ranges::binary_search(leaf_targets_, node.identity());
   return std::ranges::binary_search(inner_targets_, &node);
 }
 
@@ -107,6 +82,7 @@ inline std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
 }
 
 void Walk::order(Node& root) {
+  const bool is_vast = root.depth > 2048;
   PoolVector<Visit> stack;
   stack.reserve(steps_.capacity() / 2);
   // The visit under way is kept out of the stack. It starts as that of a consumer whose only input is the root.
@@ -118,6 +94,7 @@ void Walk::order(Node& root) {
     if (visit.left == 0) {
       if (stack.empty()) return;
       step = finish(*visit.node, visit.first_input);
+      if (is_vast) prefetch_nodes(*visit.node, 1);
       visit = stack.back();
       stack.pop_back();
     } else if (Node& node = *visit.inputs[visit.next]; node.tracked) {
@@ -127,6 +104,7 @@ void Walk::order(Node& root) {
       } else if (node.depth <= least_depth_) {
         step = finish(node, no_step);
       } else {
+        if (is_vast) prefetch_nodes(node, -1);
         stack.emplace_back() = visit;
         visit = {&node,
                  node.inputs().data(),
@@ -150,26 +128,29 @@ void Walk::pull_back(const Step& step, const Tensor& gradient) {
     const std::uint32_t input = input_steps_[step.first_input + rule.wanted];
     if (input == no_step) continue;
     Tensor part = step.node->op->derivative(rule);
-    if (!part.defined()) continue;
     Step& receiver = steps_[input];
+    if (rule.piece) receiver.gradient.add(*std::exchange(rule.piece, {}), receiver.node->shape, rule.wants_selection());
+    if (!part.defined()) continue;
     if (Access::node(part)->shape != receiver.node->shape) part = sum_to(part, receiver.node->shape);
-    receiver.gradient = receiver.gradient.defined() ? receiver.gradient + part : std::move(part);
+    receiver.gradient.add(std::move(part));
   }
 }
 
 void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
   if (steps_.empty()) return;
-  steps_.back().gradient = seed;
+  steps_.back().gradient.add(seed);
   const kernels::NoFloatTraps quiet;
   const ModeGuard masked(modes.traps_are_masked, true);
   Recorder* const recorder = modes.recorder;
   for (Step* step = steps_.data() + steps_.size(); step != steps_.data();) {
     --step;
-    if (!step->leads_to_target || !step->gradient.defined()) continue;
+    if (step - steps_.data() > lookahead) prefetch_node(step[-lookahead].node);
+    if (!step->leads_to_target || step->gradient.empty()) continue;
+    Tensor& gradient = step->gradient.whole();
     const Claim claim(*step->node, keep_graph, caller);
-    if (recorder != nullptr) recorder->differentiating(step->node, Access::node(step->gradient));
-    pull_back(*step, step->gradient);
-    if (!step->is_target) step->gradient = {};
+    if (recorder != nullptr) recorder->differentiating(step->node, Access::node(gradient));
+    pull_back(*step, gradient);
+    if (!step->is_target) gradient = {};
   }
   if (recorder != nullptr) recorder->differentiating(nullptr, nullptr);
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "autodiff/cotangent.hpp"
 #include "core/node_map.hpp"
 #include "core/op.hpp"
 
@@ -19,22 +20,24 @@ class Walk {
     std::uint32_t first_input;  ///< Where its inputs' steps are listed.
     bool is_target;
     bool leads_to_target;
-    Tensor gradient{};
+    Cotangent gradient{};
   };
+  static constexpr std::uint32_t no_step = UINT32_MAX;
 
   /// Finds the paths from `root` down to `targets`, or to every parameter and variable if there are none.
   /// Any snapshot of a parameter stands for all its snapshots.
   Walk(Node& root, Inputs targets);
 
-  /// Afterwards each target holds its gradient, or a placeholder if that is 0.
+  /// Afterwards each target holds its gradient, which is empty if it is 0.
   void run(const Tensor& seed, bool keep_graph, std::string_view caller);
 
   /// Inputs come before their consumers.
   std::span<Step> steps() { return steps_; }
 
- private:
-  static constexpr std::uint32_t no_step = UINT32_MAX;
+  /// For a step that leads to a target: the step of its input `i`, or `no_step` if that leads to none.
+  std::uint32_t input_step(const Step& step, std::size_t i) const { return input_steps_[step.first_input + i]; }
 
+ private:
   void order(Node& root);
   std::uint32_t finish(Node& node, std::uint32_t first_input);
   bool is_target(const Node& node) const;

@@ -1,7 +1,7 @@
 // Lays out arrays by liveness. A temporary goes in one arena or, better, in a held result that is not yet written.
 #include <algorithm>
 
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 #include "compile/region.hpp"
 
 namespace pullback::detail {
@@ -12,7 +12,7 @@ constexpr std::size_t most_lenders = 16;
 
 class MemoryLayout {
  public:
-  MemoryLayout(const Program& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan)
+  MemoryLayout(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan)
       : program_(program), plan_(plan), arrays_(program.size() + packed_bytes.size()) {
     for (Id id = 0; id < program.size(); ++id) {
       arrays_[id].bytes = program.node(id).size * width_of(program.node(id).dtype);
@@ -142,7 +142,7 @@ class MemoryLayout {
     }
   }
 
-  const Program& program_;
+  const PlanGraph& program_;
   Plan& plan_;
   std::vector<Array> arrays_;
   std::vector<Id> written_;  ///< In the order of their stages.
@@ -151,7 +151,7 @@ class MemoryLayout {
 
 }  // namespace
 
-void lay_out_memory(const Program& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan) {
+void lay_out_memory(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan) {
   MemoryLayout(program, packed_bytes, plan).run();
 }
 

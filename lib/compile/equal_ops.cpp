@@ -5,11 +5,11 @@
 #include <memory_resource>
 #include <unordered_set>
 
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 
 namespace pullback::detail {
 
-std::size_t merge_equal_ops(Program& program) {
+std::size_t merge_equal_ops(PlanGraph& program) {
   const auto earliest = [&](Id id) { return program.same_as[id]; };
   const auto hash = [&](Id id) {
     std::size_t seed = boost::hash_value(program.node(id).attributes.words());

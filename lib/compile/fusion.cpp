@@ -1,13 +1,13 @@
 // Turns a group of pointwise ops into instructions on blocks.
 #include <algorithm>
 
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 #include "core/layout.hpp"
 #include "ops/pointwise.hpp"
 
 namespace pullback::detail {
 
-void build_fusion(const Program& program, PlanStep& step) {
+void build_fusion(const PlanGraph& program, PlanStep& step) {
   const std::vector<Id>& members = step.members;
   if (members.empty()) return;
   constexpr std::int64_t least_streamed = 1 << 18;

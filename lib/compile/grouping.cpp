@@ -4,14 +4,14 @@
 // nothing has read an open group, it can run where its last op stood, and joining two can make no cycle.
 #include <algorithm>
 
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 
 namespace pullback::detail {
 namespace {
 
 class Grouping {
  public:
-  explicit Grouping(const Program& program) : program_(program), group_of_(program.size(), no_id) {}
+  explicit Grouping(const PlanGraph& program) : program_(program), group_of_(program.size(), no_id) {}
 
   std::vector<PlanStep> run() {
     for (Id id = 0; id < program_.size(); ++id) {
@@ -86,13 +86,13 @@ class Grouping {
     other.open = false;
   }
 
-  const Program& program_;
+  const PlanGraph& program_;
   std::vector<Group> groups_;
   std::vector<Id> group_of_;
 };
 
 }  // namespace
 
-std::vector<PlanStep> group_ops(const Program& program) { return Grouping(program).run(); }
+std::vector<PlanStep> group_ops(const PlanGraph& program) { return Grouping(program).run(); }
 
 }  // namespace pullback::detail

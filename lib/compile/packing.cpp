@@ -1,11 +1,11 @@
 // Packs a weight once for all the products that it is the second input of.
 #include <map>
 
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 
 namespace pullback::detail {
 
-std::vector<std::int64_t> share_packing(const Program& program, std::vector<PlanStep>& steps) {
+std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<PlanStep>& steps) {
   struct Users {
     std::vector<std::size_t> steps;
     std::int64_t bytes = 0;

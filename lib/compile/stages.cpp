@@ -1,7 +1,7 @@
 // Finds independent branches. A large step shares itself among threads, so only runs of small ones are looked at.
 #include <algorithm>
 
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 
 namespace pullback::detail {
 namespace {

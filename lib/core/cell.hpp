@@ -80,7 +80,9 @@ struct SavedState {
 
   /// Throws unless the buffer's cell or the generator at this address may change.
   std::function<void(const void* address, Kind kind)> check;
-  std::uint64_t call = 0;  ///< Numbers this call of the loss. A generator that it makes is its own.
+  std::uint64_t call = ++calls;  ///< Numbers this call of the function. A generator that it makes is its own.
+
+  static inline constinit std::atomic<std::uint64_t> calls{0};
 };
 
 }  // namespace pullback::detail

@@ -12,10 +12,17 @@ namespace {
 
 Tensor tracked_leaf(const Tensor& value, std::string_view name, Labelled kind) {
   const char* caller = kind == Labelled::parameter ? "parameter" : "variable";
-  const Node& node = value_of(value, caller);
+  const Node& node = node_of(value, caller);
   if (!is_float(node.dtype))
     fail(caller, "only floats have gradients, but ", node, " is ", node.dtype, ". Use .to(f32)");
-  return leaf(value, new_label(name.empty() && node.label != nullptr ? node.label->name : name, kind), true);
+  const NoGrad no_grad;
+  // Under vmap it has no elements to share, so an op must show the program where they come from.
+  Tensor result = kind == Labelled::variable && is_symbolic(node) ? value.named("") : leaf(value, nullptr, false);
+  Node& own = node_of(result);
+  delete std::exchange(own.label, new_label(name.empty() && node.label != nullptr ? node.label->name : name, kind));
+  own.tracked = true;
+  own.remove(trait::weak | trait::selective);
+  return result;
 }
 
 std::shared_ptr<Cell> parameter_cell(const Tensor& value, std::string_view name) {

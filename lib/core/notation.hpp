@@ -1,7 +1,9 @@
 // How an op is written in equations.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <pullback/tensor.hpp>
 #include <span>
 #include <string>
@@ -27,6 +29,10 @@ enum class Form : std::uint8_t {
   identity,   ///< Never written.
 };
 
+/// For each axis of an operand, the axis of the result that has the same index, or `summed_axis`.
+using AxisFates = std::array<std::size_t, max_rank>;
+inline constexpr std::size_t summed_axis = max_rank;
+
 struct Notation {
   Form form = Form::call;
   /// Patterns, in which #0 to #9 are the operands, #* is all of them, and @ is `settings`.
@@ -35,6 +41,8 @@ struct Notation {
   std::string_view text{};
   std::string_view latex{};
   std::string (*settings)(const Node& node) = nullptr;
+  /// For an op that only moves or sums the axes of its operand, so that it can be written with indices.
+  std::optional<AxisFates> (*axes)(const Node& node) = nullptr;
   /// For a fused op: the same value from simpler ops, which is written in its place.
   Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
 

@@ -29,6 +29,16 @@ inline constexpr Reads reads_inputs = reads_first | reads_second | reads_third |
 
 constexpr bool saves_input(Reads saved, std::size_t input) { return (saved >> (input < 3 ? input : 3) & 1U) != 0; }
 
+/// Values, and where they lie along one axis of a larger array.
+struct Piece {
+  static constexpr std::int64_t by_indices = 0;
+
+  Tensor values{};
+  Tensor place{};  ///< The i64 indices or, for a slice, a number: where it begins.
+  std::uint32_t axis = 0;
+  std::int64_t step = by_indices;
+};
+
 /// What a derivative rule is given. It returns the gradient for input number `wanted`.
 class Rule {
  public:
@@ -51,12 +61,19 @@ class Rule {
   /// Whether the wanted gradient goes on to meet other slopes. One that ends in a leaf need not mark selected zeros.
   bool wants_selection() const;
 
+  /// A rule returns this if the gradient is 0 outside one piece of the input.
+  Tensor only(Piece part) const {
+    piece = std::move(part);
+    return {};
+  }
+
   const Tensor& g;  ///< The gradient of the result.
   const Node& node;
   std::size_t wanted = 0;                          ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
   mutable Tensor kept;                ///< Likewise, for work that several inputs' gradients have in common.
   mutable PoolVector<Tensor> shared;  ///< Likewise, for a rule that makes every gradient at once.
+  mutable std::optional<Piece> piece;
 
  private:
   Node* input(std::size_t i) const { return i < node.input_count ? node.inputs()[i] : nullptr; }
@@ -77,9 +94,25 @@ struct PatchKernel {
   std::int64_t (*pack)(const Node& result, Inputs inputs, void* packed) = nullptr;
 };
 
+/// What an op is as a function. Forward mode follows from this, with no rule of its own.
+enum class Kind : std::uint8_t {
+  other,
+  pointwise,
+  linear,    ///< In its first input. Any others are settings.
+  joining,   ///< Linear in all its float inputs together.
+  bilinear,  ///< In each of its first two inputs. Its attributes end in a `Selection`.
+};
+
+struct BatchedOp;
+
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
 struct Op {
   std::string_view name;
+  Kind kind = Kind::other;
+
+  /// Applies it to a batch of samples. A pointwise op needs none, and any other is then applied to each in turn.
+  Tensor (*batch)(const BatchedOp& b) = nullptr;
+
   Notation notation{};
 
   /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
@@ -121,10 +154,23 @@ struct Op {
   /// The kernel runs a user's code or may throw, so it is never put off.
   bool immediate = false;
 
+  /// It does nothing but throw at bad elements, so a program runs it though nothing reads its result.
+  bool is_check = false;
+
   OnnxExport onnx{};
 };
 
-inline bool is_pointwise(const Op& op) { return op.loops.back() != nullptr; }
+inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
+
+/// Whether a user defined its op.
+inline bool is_custom(const Node& node) { return node.label != nullptr && node.label->owner != nullptr; }
+
+/// For elements that are not known yet. `check` is given them whenever the program that is being traced runs.
+template <void (*check)(const Node& x, const Attributes& attributes)>
+inline constexpr Op check_op{.name = "check",
+                             .kernel = [](const Node& result, Inputs inputs) { check(*inputs[0], result.attributes); },
+                             .immediate = true,
+                             .is_check = true};
 
 /// What one application of an op costs.
 struct Cost {
@@ -159,6 +205,14 @@ Tensor apply(const Attributes& attributes, const Tensors&... inputs) {
 template <const Op& op, std::same_as<Tensor>... Tensors>
 Tensor apply(const Tensor& first, const Tensors&... rest) {
   return apply<op>(Attributes{}, first, rest...);
+}
+
+/// Calls `check` on the elements of `x`: now or, if it has none, when it gets them.
+template <void (*check)(const Node& x, const Attributes& attributes)>
+void check_elements(Node& x, const Attributes& attributes) {
+  if (!is_symbolic(x)) return settle(x), check(x, attributes);
+  const Shape scalar;
+  run(check_op<check>, std::array{&x}, attributes, &scalar);
 }
 
 /// For an op whose result's shape is the caller's choice.

@@ -8,19 +8,6 @@ namespace {
 constinit std::array<std::atomic<Recorder*>, Node::symbolic> recorders{};
 }  // namespace
 
-void leave_symbolic(Node& result, Inputs inputs) {
-  result.pending = Node::symbolic;
-  if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
-  if (result.input_count == 0) link(result, inputs, 0);
-}
-
-Tensor expanded(const Node& result, Inputs inputs) {
-  const NoGrad no_grad;
-  std::vector<Tensor> operands;
-  for (Node* input : inputs) operands.push_back(*Borrowed(input));
-  return result.op->notation.expansion(result, operands);
-}
-
 void register_recorder(std::uint8_t number, Recorder& recorder) {
   recorders[number].store(&recorder, std::memory_order_release);
 }
@@ -31,8 +18,8 @@ void settle_pending(const Node& node) {
   if (number != Node::ready && number != Node::symbolic) recorders[number].load(std::memory_order_acquire)->flush();
   if (is_symbolic(node)) {
     fail("read", node,
-         " has no elements. Either it stands for any value, while equations are written or a function is exported, or "
-         "memory ran out in compile()");
+         " has no elements. It stands for any value, in a function that is given to vmap or exported, which must not "
+         "read or keep it. Or memory ran out in compile()");
   }
 }
 

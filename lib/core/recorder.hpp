@@ -41,12 +41,6 @@ void compute(Node& result, Inputs inputs);
 /// For a view: sets its strides and layout, and returns the offset of its first element in its input.
 std::int64_t lay_out_view(Node& result, const Node& input);
 
-/// In place of `evaluate`: the result gets its layout and its links, tracked or not, and never a value.
-void leave_symbolic(Node& result, Inputs inputs);
-
-/// Applies the expansion of a fused op, untracked.
-Tensor expanded(const Node& result, Inputs inputs);
-
 /// Names the recorder that will give `Node::pending == number` a value. Any thread may then flush it.
 void register_recorder(std::uint8_t number, Recorder& recorder);
 

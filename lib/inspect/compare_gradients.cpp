@@ -4,7 +4,7 @@
 #include "core/failure.hpp"
 #include "core/layout.hpp"
 #include "core/settings.hpp"
-#include "graph/captured_graph.hpp"
+#include "graph/program.hpp"
 #include "inspect/elements.hpp"
 #include "pullback/pullback.hpp"
 
@@ -93,10 +93,10 @@ class Comparison {
 
 /// The first extents of the data under `loss`.
 std::set<std::int64_t> batch_sizes_under(const Tensor& loss) {
-  const CapturedGraph captured({&loss, 1});
+  const Program program = Program::capture(loss);
   std::set<std::int64_t> sizes;
-  for (std::size_t vertex = 0; vertex < captured.size(); ++vertex) {
-    const Node& node = captured.node(vertex);
+  for (Program::Id id = 0; id < program.size(); ++id) {
+    const Node& node = program.node(id);
     if (!node.tracked && node.identity() == 0 && node.rank() > 0) sizes.insert(node.extent(0));
   }
   return sizes;

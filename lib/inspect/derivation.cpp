@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "autodiff/gradient_table.hpp"
-#include "graph/captured_graph.hpp"
+#include "graph/tracer.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -44,105 +44,93 @@ Tensor stand_in(Inputs inputs, const Shape& shape, DType dtype) {
   return run(left_out_op, inputs, Attributes::of(dtype), &shape);
 }
 
-}  // namespace
-
-Derivation::Derivation(const Tensor& result, std::size_t end_ops) {
-  const ModeScope scope({.recorder = this});
-  replay(result, end_ops);
-  if (result.tracked() && result.size() == 1) differentiate();
-}
-
-void Derivation::replay(const Tensor& result, std::size_t end_ops) {
-  const CapturedGraph captured({&result, 1});
-  const auto order = captured.order();
-  std::vector<const Node*> ops;
-  for (const auto vertex : order) {
-    if (captured.node(vertex).input_count > 0) ops.push_back(&captured.node(vertex));
+/// Applies the ops of a graph again, to leaves that have no elements.
+class Replay {
+ public:
+  Replay(const Tensor& result, std::size_t end_ops, Tracer& tracer)
+      : graph_(Program::capture(result)), tracer_(tracer), copies_(graph_.size()) {
+    std::vector<Id> ops;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (!graph_.is_leaf(id)) ops.push_back(id);
+    }
+    if (ops.size() > std::max(most_ops_in_full, 2 * end_ops)) skipped = ops.size() - 2 * end_ops;
+    const std::span middle = std::span(ops).subspan(skipped > 0 ? end_ops : 0, skipped);
+    needs_.resize(graph_.size(), skipped > 0 ? Need::none : Need::wanted);
+    for (std::size_t i = 0; skipped > 0 && i < ops.size(); i += i + 1 == end_ops ? skipped + 1 : 1) {
+      needs_[ops[i]] = Need::wanted;
+      for (const Id input : graph_.inputs(ops[i])) needs_[input] = Need::wanted;
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (skipped > 0 && id == middle.front()) skip(middle);
+      if (needs_[id] == Need::none || copies_[id] != nullptr) continue;
+      const Node& node = graph_.node(id);
+      std::vector<Node*> inputs;
+      for (const Id input : graph_.inputs(id)) inputs.push_back(copies_[input]);
+      keep(id, inputs.empty() ? valueless_copy(node) : run(*node.op, inputs, node.attributes, &node.shape));
+    }
   }
-  if (ops.size() > std::max(most_ops_in_full, 2 * end_ops)) skipped_ = ops.size() - 2 * end_ops;
-  const std::span middle = std::span(ops).subspan(skipped_ > 0 ? end_ops : 0, skipped_);
+
+  std::size_t skipped = 0;
+  std::vector<Node*> kept;  ///< The copies, of which the result's is the last.
+  std::vector<const Node*> originals;
+
+ private:
+  using Id = Program::Id;
 
   // What the ends read is wanted, and what the middle reads of that goes into the op that stands for it.
   enum class Need : std::uint8_t { none, wanted, joined };
-  std::vector<Need> needs(captured.size(), skipped_ > 0 ? Need::none : Need::wanted);
-  for (std::size_t i = 0; skipped_ > 0 && i < ops.size(); i += i + 1 == end_ops ? skipped_ + 1 : 1) {
-    needs[captured.vertex(*ops[i])] = Need::wanted;
-    for (const Node* input : ops[i]->inputs()) needs[captured.vertex(*input)] = Need::wanted;
+
+  void keep(Id id, const Tensor& copy) {
+    Node& own = *kept.emplace_back(copies_[id] = Access::node(copy));
+    own.label = retain(originals.emplace_back(&graph_.node(id))->label);
+    tracer_.id_of(own);
   }
-  std::vector<Node*> copies(captured.size());
-  const auto keep = [&](const Node& node, const Tensor& copy) {
-    Node* const own = copies[captured.vertex(node)] = Access::node(copy);
-    own->label = retain(node.label);
-    result_ = find_or_add(*own);
-    values_[result_].original = &node;
-  };
-  const auto skip_middle = [&] {
+
+  void skip(std::span<const Id> middle) {
     std::vector<Node*> joined;
-    for (const Node* op : middle) {
-      for (const Node* input : op->inputs()) {
-        const auto vertex = captured.vertex(*input);
-        if (needs[vertex] != Need::wanted || (input->input_count > 0 && copies[vertex] == nullptr)) continue;
-        if (copies[vertex] == nullptr) keep(*input, valueless_copy(*input));
-        joined.push_back(copies[vertex]);
-        needs[vertex] = Need::joined;
+    for (const Id op : middle) {
+      for (const Id input : graph_.inputs(op)) {
+        if (needs_[input] != Need::wanted || (!graph_.is_leaf(input) && copies_[input] == nullptr)) continue;
+        if (copies_[input] == nullptr) keep(input, valueless_copy(graph_.node(input)));
+        joined.push_back(copies_[input]);
+        needs_[input] = Need::joined;
       }
     }
-    const Tensor start = valueless_copy(*middle.back());
-    const Tensor all = joined.empty() ? start : stand_in(joined, {}, f64);
-    for (const Node* op : middle) {
-      if (needs[captured.vertex(*op)] != Need::none)
-        keep(*op, stand_in(std::array{&node_of(all)}, op->shape, op->dtype));
+    const Tensor all = joined.empty() ? valueless_copy(graph_.node(middle.back())) : stand_in(joined, {}, f64);
+    for (const Id op : middle) {
+      if (needs_[op] != Need::none)
+        keep(op, stand_in(std::array{&node_of(all)}, graph_.node(op).shape, graph_.node(op).dtype));
     }
-  };
-  for (const auto vertex : order) {
-    const Node& node = captured.node(vertex);
-    if (skipped_ > 0 && &node == middle.front()) skip_middle();
-    if (needs[vertex] == Need::none || copies[vertex] != nullptr) continue;
-    std::vector<Node*> inputs;
-    for (const Node* input : node.inputs()) inputs.push_back(copies[captured.vertex(*input)]);
-    keep(node, inputs.empty() ? valueless_copy(node) : run(*node.op, inputs, node.attributes, &node.shape));
   }
-}
 
-void Derivation::differentiate() {
-  const std::size_t forward_values = values_.size();
-  backward_ = true;
-  const Gradients gradients = Tensor(values_[result_].tensor).backward({.keep_graph = true});
-  std::unordered_set<std::uint64_t> seen;
-  for (std::size_t leaf = 0; leaf < forward_values; ++leaf) {
-    const Node& node = values_[leaf].node();
-    const Tensor* gradient = GradientTable::find(gradients, node);
-    if (gradient != nullptr && seen.insert(node.identity()).second)
-      gradients_.push_back({leaf, find_or_add(node_of(*gradient))});
+  Program graph_;
+  Tracer& tracer_;
+  std::vector<Node*> copies_;
+  std::vector<Need> needs_;
+};
+
+}  // namespace
+
+Derivation::Derivation(const Tensor& loss, std::size_t end_ops) {
+  const ModeScope plain({});
+  Tracer tracer(Tracer::Unreached::symbolic, [](const Op&) { return true; });
+  const Replay replay(loss, end_ops, tracer);
+  skipped = replay.skipped;
+  result = tracer.id_of(*replay.kept.back());
+  if (replay.kept.back()->tracked && loss.size() == 1) {
+    const Gradients all = (*Borrowed(replay.kept.back())).backward({.keep_graph = true});
+    std::unordered_set<std::uint64_t> seen;
+    for (Node* leaf : replay.kept) {
+      const Tensor gradient = seen.insert(leaf->identity()).second ? GradientTable::find(all, *leaf) : Tensor();
+      if (gradient.defined()) gradients.push_back({tracer.id_of(*leaf), tracer.id_of(node_of(gradient))});
+    }
   }
-}
-
-void Derivation::record(Node& result, Inputs inputs) {
-  leave_symbolic(result, inputs);
-  Value value{.tensor = *Borrowed(&result)};
-  for (Node* input : inputs) value.inputs.push_back(find_or_add(*input));
-  if (result.op->notation.expansion != nullptr) {
-    value.inputs = {find_or_add(node_of(expanded(result, inputs)))};
-    value.fused = true;
-  }
-  add(std::move(value));
-}
-
-void Derivation::differentiating(const Node* /*node*/, const Node* gradient) {
-  const std::uint32_t index = gradient == nullptr ? NodeMap::absent : index_of_.find(gradient);
-  if (index != NodeMap::absent) values_[index].is_gradient = true;
-}
-
-std::size_t Derivation::add(Value value) {
-  value.backward = backward_;
-  index_of_.insert(&value.node(), static_cast<std::uint32_t>(values_.size()));
-  values_.push_back(std::move(value));
-  return values_.size() - 1;
-}
-
-std::size_t Derivation::find_or_add(Node& node) {
-  const std::uint32_t index = index_of_.find(&node);
-  return index != NodeMap::absent ? index : add({.tensor = *Borrowed(&node)});
+  const std::vector<Program::Id> whole_gradients = tracer.gradients();
+  program = std::move(tracer).finish({});
+  originals.resize(program.size());
+  is_gradient.resize(program.size());
+  for (std::size_t i = 0; i < replay.kept.size(); ++i) originals[program.find(*replay.kept[i])] = replay.originals[i];
+  for (const Program::Id id : whole_gradients) is_gradient[id] = true;
 }
 
 }  // namespace pullback::detail

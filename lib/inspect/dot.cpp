@@ -4,7 +4,6 @@
 
 #include "core/escape.hpp"
 #include "core/failure.hpp"
-
 #include "inspect/typesetter.hpp"
 #include "pullback/explain.hpp"
 
@@ -40,11 +39,10 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
                                     : "white");
     std::set<std::string> sources;
     for_each_symbol(line.term, [&](std::size_t symbol) {
-      const Derivation::Value& value = sheet.derivation().values()[symbol];
-      if (value.backward != backward) return;
-      if (value.inputs.empty() && drawn.insert(symbol).second) {
-        dot += dot_box(sentence("v", symbol), sheet.symbol(symbol).text, value.node().shape,
-                       value.node().tracked ? "#bfdbfe" : "#e2e8f0");
+      if (sheet.derivation().is_backward(symbol) != backward) return;
+      if (sheet.program().is_leaf(symbol) && drawn.insert(symbol).second) {
+        dot += dot_box(sentence("v", symbol), sheet.symbol(symbol).text, sheet.node(symbol).shape,
+                       sheet.node(symbol).tracked ? "#bfdbfe" : "#e2e8f0");
       }
       sources.insert(drawn.contains(symbol) ? sentence("v", symbol) : title);
     });
@@ -53,7 +51,7 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
     if (!left_out.empty() && &line == &lines[(lines.size() - 1) / 2]) edge(id, title);
   }
   if (!backward && sheet.forward.empty()) {
-    const std::size_t result = sheet.derivation().result();
+    const std::size_t result = sheet.derivation().result;
     dot += dot_box("result", sheet.symbol(result).text, sheet.node(result).shape, "#e2e8f0");
   }
   return dot + "  }\n";

@@ -3,6 +3,7 @@
 
 #include "core/failure.hpp"
 #include "core/text_table.hpp"
+#include "inspect/index_form.hpp"
 #include "inspect/latex.hpp"
 #include "inspect/typesetter.hpp"
 #include "pullback/explain.hpp"
@@ -21,9 +22,13 @@ struct Pass {
   std::vector<std::string> latex;
 };
 
+Written left_side(const Worksheet& sheet, const Worksheet::Line& line, bool by_index) {
+  return sheet.left_side(line, by_index ? indices_for(sheet.node(line.value).shape) : Indices{});
+}
+
 /// `width` is the room for a right side, in points.
 Pass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& lines, const std::string& left_out,
-                double width, bool shapes) {
+                double width, bool shapes, bool by_index) {
   TextRows rows;
   Pass pass;
   const auto note_gap = [&] {
@@ -32,11 +37,12 @@ Pass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& line
     pass.latex.push_back(sentence("  &\\quad \\ldots \\text{ ", left_out, " left out}"));
   };
   for (const Worksheet::Line& line : lines) {
-    const Written left = sheet.left_side(line);
+    const Written left = left_side(sheet, line, by_index);
+    const Term right = by_index ? indexed(line.term, sheet.node(line.value).shape) : line.term;
     const std::string shape = shapes ? to_string(sheet.node(line.value).shape) : "";
-    rows.push_back({sentence("  ", left.text, " = ", term_text(line.term, sheet)), shape});
+    rows.push_back({sentence("  ", left.text, " = ", term_text(right, sheet, by_index)), shape});
     const std::size_t first = pass.latex.size();
-    for (const std::string& row : latex_rows(term_latex(line.term, sheet), width))
+    for (const std::string& row : latex_rows(term_latex(right, sheet, by_index), width))
       pass.latex.push_back(pass.latex.size() == first ? sentence("  ", left.latex, " &= ", row) : "  &\\quad{}" + row);
     if (shapes) pass.latex[first] += " && " + shape;
     if (&line == &lines[(lines.size() - 1) / 2]) note_gap();
@@ -44,6 +50,41 @@ Pass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& line
   if (lines.empty()) note_gap();
   pass.text = text_table(rows, "ll");
   return pass;
+}
+
+struct Forms {
+  std::string text, latex, markdown;
+};
+
+Forms laid_out(const Worksheet& sheet, const std::array<std::string, 2>& left_out, bool shapes, bool by_index) {
+  double left_width = 0, shape_width = 0;
+  const std::array passes{&sheet.forward, &sheet.backward};
+  for (std::size_t i = 0; i < passes.size(); ++i) {
+    for (const Worksheet::Line& line : *passes[i]) {
+      left_width = std::max(left_width, latex_width(left_side(sheet, line, by_index).latex));
+      if (shapes) shape_width = std::max(shape_width, 10 + latex_width(to_string(sheet.node(line.value).shape)));
+    }
+  }
+  Forms written;
+  std::size_t rows = 0;
+  for (std::size_t i = 0; i < passes.size(); ++i) {
+    if (passes[i]->empty() && left_out[i].empty()) continue;
+    const Pass pass = write_pass(sheet, *passes[i], left_out[i],
+                                 std::max(page_width - left_width - shape_width - 15, 100.0), shapes, by_index);
+    const char* title = i == 0 ? "Forward" : "Backward";
+    const bool first = written.text.empty();
+    written.text += sentence(title, "\n", pass.text);
+    written.latex += sentence(first ? "" : " \\\\[1ex]\n", "  &\\textbf{", title, "}");
+    written.markdown += sentence(first ? "" : "\n", "**", title, "**\n\n```math\n\\begin{aligned}\n");
+    for (const std::string& row : pass.latex) {
+      written.latex +=
+          sentence(++rows > 15 ? " \\displaybreak[0]" : "", " \\\\\n", with_portable_characters(row, true));
+      written.markdown += sentence(&row == pass.latex.data() ? "" : " \\\\\n", with_portable_characters(row, false));
+    }
+    written.markdown += "\n\\end{aligned}\n```\n";
+  }
+  written.latex = sentence("\\begin{align*}\n", written.latex, "\n\\end{align*}\n");
+  return written;
 }
 
 }  // namespace
@@ -55,36 +96,13 @@ Equations equations(const Tensor& loss, const EquationOptions& options) {
   if (!root.tracked)
     fail("equations", "the loss is not tracked: it depends on no parameter or variable, or was made under NoGrad");
   Worksheet sheet(loss, Worksheet::Lines::shared, options.max_lines);
-  double left_width = 0, shape_width = 0;
-  std::array<std::string, 2> left_out;
-  const std::array passes{&sheet.forward, &sheet.backward};
-  for (std::size_t i = 0; i < passes.size(); ++i) {
-    left_out[i] = sheet.keep_ends(*passes[i], options.max_lines, "lines");
-    for (const Worksheet::Line& line : *passes[i]) {
-      left_width = std::max(left_width, latex_width(sheet.left_side(line).latex));
-      if (options.shapes)
-        shape_width = std::max(shape_width, 10 + latex_width(to_string(sheet.node(line.value).shape)));
-    }
-  }
+  const std::array left_out{sheet.keep_ends(sheet.forward, options.max_lines, "lines"),
+                            sheet.keep_ends(sheet.backward, options.max_lines, "lines")};
   Equations written;
-  std::size_t rows = 0;
-  for (std::size_t i = 0; i < passes.size(); ++i) {
-    if (passes[i]->empty() && left_out[i].empty()) continue;
-    const Pass pass = write_pass(sheet, *passes[i], left_out[i],
-                                 std::max(page_width - left_width - shape_width - 15, 100.0), options.shapes);
-    const char* title = i == 0 ? "Forward" : "Backward";
-    const bool first = written.text_.empty();
-    written.text_ += sentence(title, "\n", pass.text);
-    written.latex_ += sentence(first ? "" : " \\\\[1ex]\n", "  &\\textbf{", title, "}");
-    written.markdown_ += sentence(first ? "" : "\n", "**", title, "**\n\n```math\n\\begin{aligned}\n");
-    for (const std::string& row : pass.latex) {
-      written.latex_ +=
-          sentence(++rows > 15 ? " \\displaybreak[0]" : "", " \\\\\n", with_portable_characters(row, true));
-      written.markdown_ += sentence(&row == pass.latex.data() ? "" : " \\\\\n", with_portable_characters(row, false));
-    }
-    written.markdown_ += "\n\\end{aligned}\n```\n";
+  for (const bool by_index : {false, true}) {
+    auto [text, latex, markdown] = laid_out(sheet, left_out, options.shapes, by_index);
+    (by_index ? written.indexed_ : written.own_) = {std::move(text), std::move(latex), std::move(markdown)};
   }
-  written.latex_ = sentence("\\begin{align*}\n", written.latex_, "\n\\end{align*}\n");
   return written;
 }
 

@@ -5,7 +5,7 @@
 #include "core/failure.hpp"
 #include "core/op.hpp"
 #include "core/text_table.hpp"
-#include "graph/captured_graph.hpp"
+#include "graph/program.hpp"
 #include "pullback/explain.hpp"
 
 namespace pullback {
@@ -14,11 +14,11 @@ using namespace detail;
 
 Summary summary(const Tensor& result) {
   node_of(result, "summary");
-  const CapturedGraph captured({&result, 1});
+  const Program program = Program::capture(result);
   Summary all;
   std::unordered_set<std::uint64_t> counted;
-  for (const auto vertex : captured.order()) {
-    const Node& node = captured.node(vertex);
+  for (Program::Id id = 0; id < program.size(); ++id) {
+    const Node& node = program.node(id);
     if (node.input_count == 0) continue;
     Summary::Row& row =
         all.rows.emplace_back(Summary::Row{.op = std::string(node.op->name),

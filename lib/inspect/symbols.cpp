@@ -74,6 +74,22 @@ Written write_symbol(std::string_view given) {
 
 }  // namespace
 
+Written subscript(const Indices& indices) {
+  Written letters;
+  for (const std::size_t index : indices) {
+    letters.text += index_letters[index].second;
+    letters.latex += index_letters[index].first;
+  }
+  return {letters.text, indices.empty() ? "" : "_{" + letters.latex + '}'};
+}
+
+Written with_indices(const Written& symbol, const Indices& indices) {
+  const Written below = subscript(indices);
+  if (indices.empty() || (symbol.latex.find("_{") == std::string::npos && symbol.latex.find("^{") == std::string::npos))
+    return {symbol.text + below.text, symbol.latex + below.latex};
+  return {sentence("(", symbol.text, ")", below.text), sentence("(", symbol.latex, ")", below.latex)};
+}
+
 bool Symbols::is_taken(std::string_view name) const { return uses_.contains(write_symbol(name).text); }
 
 Written Symbols::claim(std::string_view name) {

@@ -1,9 +1,12 @@
 // Turns names such as "theta1" into symbols such as θ₁.
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace pullback::detail {
 
@@ -12,6 +15,32 @@ struct Written {
   std::string text;
   std::string latex;
 };
+
+/// The letters that Unicode has as subscripts.
+inline constexpr std::array<std::pair<char, std::string_view>, 16> index_letters{{{'i', "ᵢ"},
+                                                                                  {'j', "ⱼ"},
+                                                                                  {'k', "ₖ"},
+                                                                                  {'l', "ₗ"},
+                                                                                  {'m', "ₘ"},
+                                                                                  {'n', "ₙ"},
+                                                                                  {'p', "ₚ"},
+                                                                                  {'r', "ᵣ"},
+                                                                                  {'s', "ₛ"},
+                                                                                  {'t', "ₜ"},
+                                                                                  {'u', "ᵤ"},
+                                                                                  {'v', "ᵥ"},
+                                                                                  {'h', "ₕ"},
+                                                                                  {'a', "ₐ"},
+                                                                                  {'e', "ₑ"},
+                                                                                  {'x', "ₓ"}}};
+
+/// Positions in `index_letters`.
+using Indices = std::vector<std::size_t>;
+
+Written subscript(const Indices& indices);
+
+/// A symbol that has a subscript or superscript already goes in brackets: (W₁)ᵢⱼ.
+Written with_indices(const Written& symbol, const Indices& indices);
 
 /// Hands out symbols, no two alike.
 class Symbols {

@@ -6,14 +6,12 @@
 #include "core/layout.hpp"
 
 namespace pullback::detail {
-namespace {
 
 Term term_from(Factor factor) {
   for (const Term& operand : factor.operands) factor.length += operand.length();
   return {.factors = {std::make_shared<const Factor>(std::move(factor))}};
 }
 
-/// Takes the coefficient out of `term`, and returns it.
 Term extract_coefficient(Term& term) { return {std::exchange(term.numerator, 1), std::exchange(term.denominator, 1)}; }
 
 Term product_of(Term a, const Term& b) {
@@ -33,6 +31,8 @@ Term product_of(Term a, const Term& b) {
   a.denominator /= common;
   return a;
 }
+
+namespace {
 
 Term negated(Term term) {
   term.numerator = -term.numerator;
@@ -148,8 +148,7 @@ Term applied(const Node& node, std::vector<Term> operands) {
     case Form::product:
       return product_of(operands[0], operands[1]);
     case Form::quotient:
-      return product_of(operands[0],
-                        {operands[1].denominator, operands[1].numerator, operands[1].divisors, operands[1].factors});
+      return product_of(operands[0], reciprocal(operands[1]));
     case Form::matrix_product:
       return shaped_call(node, std::move(operands), 2);
     case Form::transpose:

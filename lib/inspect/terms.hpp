@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/op.hpp"
+#include "inspect/symbols.hpp"
 
 namespace pullback::detail {
 
@@ -29,15 +30,24 @@ struct Term {
 };
 
 struct Factor {
-  enum class Kind { symbol, sum, broadcast, op };
+  /// The last two are of the index form: an element of the operand, and the operand summed over indices.
+  enum class Kind { symbol, sum, broadcast, op, element, index_sum };
 
   Kind kind;
   Shape shape;
   std::vector<Term> operands{};
   const Node* node = nullptr;  ///< For an op: its settings and notation.
   std::size_t symbol = 0;      ///< For a symbol: the number of the value that it names.
+  Indices indices{};
   std::size_t length = 1;
 };
+
+Term term_from(Factor factor);
+Term product_of(Term a, const Term& b);
+inline Term reciprocal(const Term& term) { return {term.denominator, term.numerator, term.divisors, term.factors}; }
+
+/// Takes the coefficient out of `term`, and returns it.
+Term extract_coefficient(Term& term);
 
 Term symbol_term(std::size_t symbol, const Shape& shape);
 

@@ -9,21 +9,21 @@
 namespace pullback::detail {
 namespace {
 
-/// How tightly a piece holds together, from loosest to tightest.
-enum class Binding { relation, sum, product, summation, matrix_product, power, atom };
+/// How tightly a phrase holds together, from loosest to tightest. No phrase reaches the last.
+enum class Binding { relation, sum, product, summation, matrix_product, power, atom, none };
 
 constexpr double widest_group = 140;  // Points.
 
-struct Piece {
+struct Phrase {
   std::string text;
   Binding binding;
 };
 
 class Typesetter {
  public:
-  Typesetter(const Worksheet& sheet, bool latex) : sheet_(sheet), latex_(latex) {}
+  Typesetter(const Worksheet& sheet, bool latex, bool indexed) : sheet_(sheet), latex_(latex), indexed_(indexed) {}
 
-  Piece term(const Term& term) const {
+  Phrase term(const Term& term) const {
     if (term.numerator >= 0 || std::isnan(term.numerator)) return magnitude(term);
     return {either("−", "-") + at_least(Binding::product, magnitude(term)), Binding::sum};
   }
@@ -31,11 +31,13 @@ class Typesetter {
  private:
   std::string either(const std::string& text, const std::string& latex) const { return latex_ ? latex : text; }
 
-  std::string at_least(Binding binding, const Piece& piece) const {
-    return piece.binding >= binding ? piece.text : either("(", "\\left(") + piece.text + either(")", "\\right)");
+  std::string either(const Written& both) const { return either(both.text, both.latex); }
+
+  std::string at_least(Binding binding, const Phrase& phrase) const {
+    return phrase.binding >= binding ? phrase.text : either("(", "\\left(") + phrase.text + either(")", "\\right)");
   }
 
-  Piece number(double value) const {
+  Phrase number(double value) const {
     if (std::isinf(value)) return {either("∞", "\\infty"), Binding::atom};
     const std::string text = to_text(value, 12);
     const std::size_t exponent = text.find('e');
@@ -45,25 +47,29 @@ class Typesetter {
   }
 
   /// A coefficient, unless it is 1, and then the factors.
-  Piece product(double coefficient, const Factors& factors) const {
+  Phrase product(double coefficient, const Factors& factors) const {
     if (factors.empty()) return number(coefficient);
-    Piece piece = factor(*factors[0]);
+    Phrase phrase = factor(*factors[0]);
     if (factors.size() > 1) {
-      piece = {at_least(Binding::power, piece), Binding::product};
+      phrase = {at_least(Binding::power, phrase), Binding::product};
       for (std::size_t i = 1; i < factors.size(); ++i) {
         const bool by_scalar = factors[i]->shape.empty() || (i == 1 && factors[0]->shape.empty());
-        piece.text += by_scalar ? either(" · ", " \\cdot ") : either(" ⊙ ", " \\odot ");
-        piece.text += at_least(Binding::power, factor(*factors[i]));
+        phrase.text += indexed_    ? either(" ", "\\, ")
+                       : by_scalar ? either(" · ", " \\cdot ")
+                                   : either(" ⊙ ", " \\odot ");
+        // A sum over indices reaches to the end of its product.
+        const bool may_be_bare = i + 1 == factors.size() && factors[i]->kind == Factor::Kind::index_sum;
+        phrase.text += at_least(may_be_bare ? Binding::product : Binding::power, factor(*factors[i]));
       }
     }
-    if (coefficient == 1) return piece;
-    return {number(coefficient).text + either(" ", "\\, ") + at_least(Binding::product, piece), Binding::product};
+    if (coefficient == 1) return phrase;
+    return {number(coefficient).text + either(" ", "\\, ") + at_least(Binding::product, phrase), Binding::product};
   }
 
-  Piece magnitude(const Term& term) const {
+  Phrase magnitude(const Term& term) const {
     const double numerator = std::abs(term.numerator);
     if (term.denominator == 1 && term.divisors.empty()) return product(numerator, term.factors);
-    const Piece below = product(term.denominator, term.divisors);
+    const Phrase below = product(term.denominator, term.divisors);
     // A row cannot be broken inside a fraction.
     const bool in_front = term.divisors.empty() && !term.factors.empty();
     if (!latex_ || (!in_front && std::max(latex_width(below.text), latex_width(product(numerator, term.factors).text)) >
@@ -76,7 +82,7 @@ class Typesetter {
             Binding::product};
   }
 
-  Piece sum(const std::vector<Term>& parts) const {
+  Phrase sum(const std::vector<Term>& parts) const {
     std::string text;
     for (const Term& part : parts) {
       const bool negative = part.numerator < 0;
@@ -86,25 +92,41 @@ class Typesetter {
     return {text, Binding::sum};
   }
 
-  Piece factor(const Factor& factor) const {
+  Phrase factor(const Factor& factor) const {
     switch (factor.kind) {
       case Factor::Kind::symbol:
-        return {either(sheet_.symbol(factor.symbol).text, sheet_.symbol(factor.symbol).latex), Binding::atom};
+        return {either(sheet_.symbol(factor.symbol)), Binding::atom};
       case Factor::Kind::sum:
         return sum(factor.operands);
       case Factor::Kind::broadcast:
         return {sentence(function_name("broadcast"), "(", term(factor.operands[0]).text, ", ", factor.shape, ")"),
                 Binding::atom};
+      case Factor::Kind::element:
+        return element(*factor.operands[0].factors[0], factor.indices);
+      case Factor::Kind::index_sum:
+        return {either("Σ", "\\sum") + either(subscript(factor.indices)) + ' ' +
+                    at_least(Binding::product, term(factor.operands[0])),
+                Binding::product};
       default:
         return op(*factor.node, factor.operands);
     }
+  }
+
+  /// Of a symbol, or of an op that has no index form and so is written as a whole.
+  Phrase element(const Factor& whole, const Indices& indices) const {
+    if (whole.kind == Factor::Kind::symbol)
+      return {either(with_indices(sheet_.symbol(whole.symbol), indices)), Binding::atom};
+    Phrase phrase = Typesetter(sheet_, latex_, false).factor(whole);
+    if (indices.empty()) return phrase;
+    return {at_least(phrase.text.ends_with(')') ? Binding::atom : Binding::none, phrase) + either(subscript(indices)),
+            Binding::atom};
   }
 
   std::string function_name(std::string_view name) const {
     return either(printable(name), "\\operatorname{" + escape_latex(name) + '}');
   }
 
-  Piece op(const Node& node, const std::vector<Term>& operands) const {
+  Phrase op(const Node& node, const std::vector<Term>& operands) const {
     const Notation& notation = node.op->notation;
     const auto filled = [&](std::string_view pattern, Binding operand) {
       return fill(pattern, node, operands, operand);
@@ -113,8 +135,8 @@ class Typesetter {
     // Nor inside braces, so a long operand of a power or root goes in brackets.
     if (latex_ && pattern.find("{#0}") != std::string_view::npos && latex_width(term(operands[0]).text) > widest_group)
       return notation.form == Form::power
-                 ? Piece{filled("#0" + std::string(pattern.substr(4)), Binding::atom), Binding::power}
-                 : Piece{function_name(node.op->name) + filled("(#0)", Binding::relation), Binding::atom};
+                 ? Phrase{filled("#0" + std::string(pattern.substr(4)), Binding::atom), Binding::power}
+                 : Phrase{function_name(node.op->name) + filled("(#0)", Binding::relation), Binding::atom};
     switch (notation.form) {
       case Form::matrix_product:
         return {
@@ -160,11 +182,16 @@ class Typesetter {
 
   const Worksheet& sheet_;
   bool latex_;
+  bool indexed_;
 };
 
 }  // namespace
 
-std::string term_text(const Term& term, const Worksheet& sheet) { return Typesetter(sheet, false).term(term).text; }
-std::string term_latex(const Term& term, const Worksheet& sheet) { return Typesetter(sheet, true).term(term).text; }
+std::string term_text(const Term& term, const Worksheet& sheet, bool indexed) {
+  return Typesetter(sheet, false, indexed).term(term).text;
+}
+std::string term_latex(const Term& term, const Worksheet& sheet, bool indexed) {
+  return Typesetter(sheet, true, indexed).term(term).text;
+}
 
 }  // namespace pullback::detail

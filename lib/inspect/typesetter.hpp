@@ -5,7 +5,7 @@
 
 namespace pullback::detail {
 
-std::string term_text(const Term& term, const Worksheet& sheet);
-std::string term_latex(const Term& term, const Worksheet& sheet);
+std::string term_text(const Term& term, const Worksheet& sheet, bool indexed = false);
+std::string term_latex(const Term& term, const Worksheet& sheet, bool indexed = false);
 
 }  // namespace pullback::detail

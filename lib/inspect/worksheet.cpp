@@ -11,10 +11,10 @@ namespace {
 constexpr std::size_t longest_inline = 16;
 
 /// An op that adds next to nothing to what is written. Its input is named in its place.
-bool is_slight(const Derivation::Value& value) {
-  if (value.inputs.empty()) return false;
-  const Form form = value.node().op->notation.form;
-  return !value.fused &&
+bool is_slight(const Program& program, std::size_t value) {
+  if (program.is_leaf(value)) return false;
+  const Form form = program.node(value).op->notation.form;
+  return !program.is_expanded(value) &&
          (form == Form::identity || form == Form::broadcast || form == Form::transpose || form == Form::negation);
 }
 
@@ -38,78 +38,76 @@ Worksheet::Worksheet(const Tensor& result, Lines lines, std::size_t max_lines)
 }
 
 std::string Worksheet::keep_ends(std::vector<Line>& pass, std::size_t most, std::string_view noun) const {
-  const std::size_t cut = cut_middle(pass, most), skipped = derivation_.skipped();
+  const std::size_t cut = cut_middle(pass, most), skipped = derivation_.skipped;
   if (cut == 0 && skipped == 0) return "";
   return sentence(cut, " ", noun, skipped == 0 ? "" : sentence(" and ", skipped, " more ops"));
 }
 
 void Worksheet::find_roles() {
-  const auto& values = derivation_.values();
-  for (std::size_t i = 0; i < values.size(); ++i) {
+  for (std::size_t i = 0; i < program().size(); ++i) {
     if (!has_name(node(i))) continue;
     names_[i] = node(i).label->name;
     given_.insert(i);
   }
   // named() makes a view, but rules may read the value under it. That is the one to name, unless it has a name.
-  for (std::size_t i = values.size(); i-- > 0;) {
-    if (!names_.contains(i) || values[i].inputs.empty() || values[i].fused ||
+  for (std::size_t i = program().size(); i-- > 0;) {
+    if (!names_.contains(i) || program().is_leaf(i) || program().is_expanded(i) ||
         node(i).op->notation.form != Form::identity)
       continue;
-    const std::size_t under = values[i].inputs[0];
-    if (i == derivation_.result() || values[under].inputs.empty() || names_.contains(under)) continue;
+    const std::size_t under = program().inputs(i)[0];
+    if (i == derivation_.result || program().is_leaf(under) || names_.contains(under)) continue;
     names_[under] = names_.extract(i).mapped();
     given_.insert(under);
   }
-  names_.try_emplace(derivation_.result(), node(derivation_.result()).size == 1 ? "ell" : "Y");
-  for (const Derivation::Value& value : values) {
-    if (value.backward || value.inputs.empty() || !value.node().op->notation.compares) continue;
-    const Inputs operands = value.node().inputs();
+  names_.try_emplace(derivation_.result, node(derivation_.result).size == 1 ? "ell" : "Y");
+  for (std::size_t i = 0; i <= derivation_.result; ++i) {
+    if (program().is_leaf(i) || !node(i).op->notation.compares) continue;
+    const Inputs operands = node(i).inputs();
     if (operands[0]->input_count > 0 && !has_name(*operands[0]))
-      names_.try_emplace(derivation_.index_of(*operands[0]), "Y_hat");
-    if (!operands[1]->literal && !has_name(*operands[1])) names_.try_emplace(derivation_.index_of(*operands[1]), "Y");
+      names_.try_emplace(program().find(*operands[0]), "Y_hat");
+    if (!operands[1]->literal && !has_name(*operands[1])) names_.try_emplace(program().find(*operands[1]), "Y");
   }
 }
 
 std::vector<std::size_t> Worksheet::count_uses() const {
-  const auto& values = derivation_.values();
-  std::vector<std::size_t> uses(values.size());
-  ++uses[derivation_.result()];
-  for (const auto& gradient : derivation_.gradients()) ++uses[gradient.value];
-  for (std::size_t i = values.size(); i-- > 0;) {
+  std::vector<std::size_t> uses(program().size());
+  ++uses[derivation_.result];
+  for (const auto& gradient : derivation_.gradients) ++uses[gradient.value];
+  for (std::size_t i = program().size(); i-- > 0;) {
     if (uses[i] == 0) continue;
-    if (is_slight(values[i])) {
-      uses[values[i].inputs[0]] += names_.contains(i) ? 1 : uses[i];
+    if (is_slight(program(), i)) {
+      uses[program().inputs(i)[0]] += names_.contains(i) ? 1 : uses[i];
     } else {
-      for (const std::size_t input : values[i].inputs) ++uses[input];
+      for (const std::size_t input : program().inputs(i)) ++uses[input];
     }
   }
   return uses;
 }
 
 void Worksheet::write_lines(Lines lines) {
-  const auto& values = derivation_.values();
   const std::vector<std::size_t> uses = count_uses();
   std::unordered_multimap<std::size_t, std::size_t> parameters_of;
-  for (const auto& gradient : derivation_.gradients()) parameters_of.emplace(gradient.value, gradient.of);
+  for (const auto& gradient : derivation_.gradients) parameters_of.emplace(gradient.value, gradient.of);
 
-  std::vector<Term> terms(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const Derivation::Value& value = values[i];
+  std::vector<Term> terms(program().size());
+  for (std::size_t i = 0; i < program().size(); ++i) {
     if (uses[i] == 0) continue;
     const Shape& shape = node(i).shape;
-    if (value.inputs.empty() && node(i).literal) {
+    if (program().is_leaf(i) && node(i).literal) {
       terms[i] = {literal_value(node(i))};
-    } else if (value.inputs.empty()) {
+    } else if (program().is_leaf(i)) {
       terms[i] = symbol_term(i, shape);
       leaves.push_back(i);
     } else {
       std::vector<Term> operands;
-      for (const std::size_t input : value.inputs) operands.push_back(terms[input]);
-      terms[i] = value.fused ? operands[0] : applied(node(i), std::move(operands));
-      const bool is_step = lines == Lines::every_op && (value.original != nullptr || value.is_gradient);
+      for (const std::size_t input : program().inputs(i)) operands.push_back(terms[input]);
+      terms[i] = program().is_expanded(i) ? operands[0] : applied(node(i), std::move(operands));
+      const bool is_step =
+          lines == Lines::every_op && (derivation_.originals[i] != nullptr || derivation_.is_gradient[i]);
       const bool is_long = terms[i].length() > longest_inline && !parameters_of.contains(i);
-      if (names_.contains(i) || ((uses[i] > 1 || is_step || is_long) && !is_slight(value) && !is_brief(terms[i]))) {
-        (value.backward ? backward : forward).push_back({i, filled_out(terms[i], shape)});
+      if (names_.contains(i) ||
+          ((uses[i] > 1 || is_step || is_long) && !is_slight(program(), i) && !is_brief(terms[i]))) {
+        (derivation_.is_backward(i) ? backward : forward).push_back({i, filled_out(terms[i], shape)});
         terms[i] = symbol_term(i, shape);
       }
     }
@@ -133,7 +131,7 @@ void Worksheet::name_values() {
   Symbols symbols;
   // Users' own names are claimed first, so that they keep their plain forms.
   for (const bool users : {true, false}) {
-    for (std::size_t i = 0; i < derivation_.values().size(); ++i) {
+    for (std::size_t i = 0; i < program().size(); ++i) {
       if (names_.contains(i) && given_.contains(i) == users) symbols_[i] = symbols.claim(names_[i]);
     }
   }
@@ -152,10 +150,10 @@ void Worksheet::name_values() {
   }
 }
 
-Written Worksheet::left_side(const Line& line) const {
-  const Written& own = symbol(line.value);
+Written Worksheet::left_side(const Line& line, const Indices& indices) const {
+  Written own = with_indices(symbol(line.value), indices);
   if (!line.is_gradient) return own;
-  const Written& loss = symbol(derivation_.result());
+  const Written& loss = symbol(derivation_.result);
   return {sentence("∂", loss.text, "/∂", own.text),
           sentence("\\frac{\\partial ", loss.latex, "}{\\partial ", own.latex, "}")};
 }

@@ -28,10 +28,11 @@ class Worksheet {
   std::string keep_ends(std::vector<Line>& pass, std::size_t most, std::string_view noun) const;
 
   const Derivation& derivation() const { return derivation_; }
-  const Node& node(std::size_t value) const { return derivation_.values()[value].node(); }
+  const Program& program() const { return derivation_.program; }
+  const Node& node(std::size_t value) const { return program().node(value); }
   const Written& symbol(std::size_t value) const { return symbols_.at(value); }
   /// "O₁", or "∂ℓ/∂W₁".
-  Written left_side(const Line& line) const;
+  Written left_side(const Line& line, const Indices& indices = {}) const;
 
   std::vector<std::size_t> leaves;
   std::vector<Line> forward;

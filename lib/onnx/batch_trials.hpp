@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/op.hpp"
+#include "graph/program.hpp"
 #include "io/file.hpp"
-#include "onnx/trace.hpp"
 
 namespace pullback::detail {
 
@@ -20,23 +21,23 @@ template <class... Parts>
   file.refuse(parts..., ", so the batch size cannot vary. Pass {.fixed_batch = true}");
 }
 
-inline void check_same_ops(const FileContext& file, const Trace& a, const Trace& b) {
-  const auto same = [](const Trace::Value& x, const Trace::Value& y) {
-    return x.inputs == y.inputs && x.node().rank() == y.node().rank() &&
-           (x.inputs.empty() || x.node().op == y.node().op);
-  };
-  if (a.outputs != b.outputs || !std::ranges::equal(a.values, b.values, same))
-    refuse_batch(file, "the function applies other ops at other batch sizes");
+inline void check_same_ops(const FileContext& file, const Program& a, const Program& b) {
+  bool are_same = a.outputs == b.outputs && a.size() == b.size();
+  for (Program::Id id = 0; are_same && id < a.size(); ++id) {
+    are_same = std::ranges::equal(a.inputs(id), b.inputs(id)) && a.node(id).rank() == b.node(id).rank() &&
+               (a.is_leaf(id) || a.node(id).op == b.node(id).op);
+  }
+  if (!are_same) refuse_batch(file, "the function applies other ops at other batch sizes");
 }
 
 /// A looser test, since a view that changes nothing at a small size is not applied at all.
-inline void check_same_work(const FileContext& file, const std::array<const Trace*, 2>& trials, const Trace& trace,
+inline void check_same_work(const FileContext& file, const std::array<const Program*, 2>& trials, const Program& trace,
                             std::int64_t batch) {
-  const auto work_in = [](const Trace& each) {
+  const auto work_in = [](const Program& each) {
     std::vector<const Node*> nodes;
-    for (const Trace::Value& value : each.values) {
-      const Node& node = value.node();
-      const bool is_op = !value.inputs.empty();
+    for (Program::Id id = 0; id < each.size(); ++id) {
+      const Node& node = each.node(id);
+      const bool is_op = !each.is_leaf(id);
       const bool may_be_skipped =
           is_op && (node.op->notation.form == Form::identity || node.op->notation.form == Form::broadcast ||
                     (node.op->view != nullptr && node.op->notation.form == Form::linear));
@@ -69,7 +70,7 @@ inline void check_same_work(const FileContext& file, const std::array<const Trac
       refuse_batch(file, "the number ", number, " follows the batch");
   }
   for (std::size_t i = 0; i < trace.outputs.size(); ++i) {
-    const auto output = [&](const Trace& each) -> const Node& { return each.values[each.outputs[i]].node(); };
+    const auto output = [&](const Program& each) -> const Node& { return each.node(each.outputs[i]); };
     check_shape(output(trace), output(*trials[0]), output(*trials[1]));
   }
 }

@@ -11,11 +11,11 @@
 #include <pullback/pullback.hpp>
 #include <set>
 
+#include "core/cell.hpp"
 #include "core/escape.hpp"
-
+#include "graph/tracer.hpp"
 #include "onnx/batch_trials.hpp"
 #include "onnx/model_file.hpp"
-#include "onnx/trace.hpp"
 
 namespace pullback {
 
@@ -28,6 +28,27 @@ namespace {
   return dtype == f32 ? Proto::FLOAT : dtype == f64 ? Proto::DOUBLE : dtype == i64 ? Proto::INT64 : Proto::BOOL;
 }
 
+bool has_export(const Op& op) { return !op.onnx.type.empty() || op.onnx.write != nullptr; }
+
+/// One call, as after eval(). What no input reaches is really computed.
+Program traced(const TensorFunction& function, const std::vector<std::pair<Shape, DType>>& examples) {
+  const ModeScope scope({.evaluating = true, .default_dtype = modes.default_dtype});
+  Tracer tracer(Tracer::Unreached::computed, [](const Op& op) { return !has_export(op); });
+  std::vector<Tensor> inputs;
+  inputs.reserve(examples.size());
+  for (const auto& [shape, dtype] : examples) inputs.push_back(tracer.argument(shape, dtype));
+  Transaction undone;
+  const std::vector<Tensor> outputs = function(inputs);
+  for (const Tensor& output : outputs) node_of(output, "onnx");
+  return std::move(tracer).finish(outputs);
+}
+
+/// A leaf is written as it is, and so is the result of an op that has no export, if no input reaches it.
+bool is_constant(const Program& program, Program::Id id) {
+  const Node& node = program.node(id);
+  return program.is_leaf(id) || (!program.is_expanded(id) && !has_export(*node.op) && !is_symbolic(node));
+}
+
 /// slope · batch + offset
 struct Line {
   std::int64_t slope, offset;
@@ -35,7 +56,7 @@ struct Line {
 
 class Exporter final : public OnnxWriter {
  public:
-  Exporter(const FileContext& file, const Trace::Function& function, const std::vector<Tensor>& examples,
+  Exporter(const FileContext& file, const TensorFunction& function, const std::vector<Tensor>& examples,
            const onnx::Options& options)
       : file_(file), options_(options), input_count_(examples.size()) {
     const Tensor* batched = nullptr;
@@ -53,7 +74,7 @@ class Exporter final : public OnnxWriter {
       row_elements += example.size() / std::max<std::int64_t>(own, 1);
     }
     for (std::size_t t = 0; t < (options.fixed_batch ? 1 : trial_batches.size()); ++t) {
-      traces_.emplace_back(function, shapes_for(examples, trial_batches[t]));
+      traces_.push_back(traced(function, shapes_for(examples, trial_batches[t])));
       check_same_ops(file, traces_.front(), traces_.back());
     }
     if (batched == nullptr) return;
@@ -62,9 +83,9 @@ class Exporter final : public OnnxWriter {
     std::erase_if(batches, [&](std::int64_t batch) { return batch > 128 && batch * row_elements > 1 << 24; });
     batches.insert(own);
     for (const std::int64_t batch : batches) {
-      std::optional<Trace> trace;
+      std::optional<Program> trace;
       try {
-        trace.emplace(function, shapes_for(examples, batch));
+        trace = traced(function, shapes_for(examples, batch));
       } catch (const Error&) {
         continue;  // The function itself does not take this size.
       }
@@ -73,13 +94,14 @@ class Exporter final : public OnnxWriter {
   }
 
   void write() {
-    const Trace& trace = traces_.front();
+    const Program& trace = traces_.front();
     const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
     const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
     names_ = input_names;
-    names_.resize(trace.values.size());
+    names_.resize(trace.size());
     for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), names_[current_]);
-    for (const std::vector<bool> needed = find_needed(); current_ < names_.size(); ++current_) {
+    for (const std::vector<bool> needed = trace.reached_from(trace.outputs, is_constant); current_ < names_.size();
+         ++current_) {
       if (needed[current_]) names_[current_] = write_value();
     }
     for (std::size_t i = 0; i < output_names.size(); ++i) {
@@ -94,7 +116,7 @@ class Exporter final : public OnnxWriter {
     write_model(file_, std::move(model_), constants_);
   }
 
-  const Node& node() const override { return traces_.front().values[current_].node(); }
+  const Node& node() const override { return traces_.front().node(current_); }
   const std::vector<Name>& inputs() const override { return inputs_; }
 
   Name add(std::string_view type, const std::vector<Name>& inputs, const Settings& settings = {}) override {
@@ -145,10 +167,9 @@ class Exporter final : public OnnxWriter {
   Line line_through(const std::function<std::int64_t(const Node&)>& of) const {
     const std::int64_t first = of(node());
     const std::int64_t slope =
-        traces_.size() == 1 ? 0
-                            : (of(traces_[1].values[current_].node()) - first) / (trial_batches[1] - trial_batches[0]);
+        traces_.size() == 1 ? 0 : (of(traces_[1].node(current_)) - first) / (trial_batches[1] - trial_batches[0]);
     for (std::size_t t = 0; t < traces_.size(); ++t) {
-      if (of(traces_[t].values[current_].node()) != first + slope * (trial_batches[t] - trial_batches[0]))
+      if (of(traces_[t].node(current_)) != first + slope * (trial_batches[t] - trial_batches[0]))
         refuse_batch(file_, "a size or number does not grow in line with the batch");
     }
     return {slope, first - slope * trial_batches[0]};
@@ -161,28 +182,12 @@ class Exporter final : public OnnxWriter {
     return batch_size_;
   }
 
-  /// A leaf is written as it is, and so is the result of an op that has no export, if no input reaches it.
-  bool is_constant(const Trace::Value& value) const {
-    return value.inputs.empty() || (!value.expanded && !has_export(*value.node().op) && !is_symbolic(value.node()));
-  }
-
-  std::vector<bool> find_needed() const {
-    const Trace& trace = traces_.front();
-    std::vector<bool> needed(trace.values.size());
-    for (const std::size_t output : trace.outputs) needed[output] = true;
-    for (std::size_t i = needed.size(); i-- > 0;) {
-      if (!needed[i] || is_constant(trace.values[i])) continue;
-      for (const std::size_t input : trace.values[i].inputs) needed[input] = true;
-    }
-    return needed;
-  }
-
   Name write_value() {
-    const Trace::Value& value = traces_.front().values[current_];
-    if (is_constant(value)) return write_constant(value.tensor);
+    const Program& trace = traces_.front();
+    if (is_constant(trace, static_cast<Program::Id>(current_))) return write_constant(*Borrowed(&trace.node(current_)));
     inputs_.clear();
-    for (const std::size_t input : value.inputs) inputs_.push_back(names_[input]);
-    if (value.expanded) return x();
+    for (const Program::Id input : trace.inputs(current_)) inputs_.push_back(names_[input]);
+    if (trace.is_expanded(current_)) return x();
     const Op& op = *node().op;
     if (!has_export(op)) file_.refuse("the op ", op.name, " cannot be exported");
     const auto written = [&] { return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_); };
@@ -193,8 +198,8 @@ class Exporter final : public OnnxWriter {
   }
 
   Name write_constant(const Tensor& value) {
-    const auto is_same = [&](const Trace& trace) {
-      const Tensor& other = trace.values[current_].tensor;
+    const auto is_same = [&](const Program& trace) {
+      const Tensor other = *Borrowed(&trace.node(current_));
       return Access::node(other) == &node() ||
              (other.shape() == value.shape() && sum((other != value) & (value == value)).item() == 0);
     };
@@ -254,7 +259,7 @@ class Exporter final : public OnnxWriter {
   const onnx::Options& options_;
   std::size_t input_count_;
   std::size_t batched_input_ = 0;
-  std::deque<Trace> traces_;
+  std::deque<Program> traces_;
   ::onnx::ModelProto model_;
   std::vector<Tensor> constants_;  ///< The elements of each initializer.
   std::vector<Name> names_;
@@ -267,7 +272,7 @@ class Exporter final : public OnnxWriter {
 
 }  // namespace
 
-void onnx::write(const std::string& path, const Trace::Function& function, const std::vector<Tensor>& examples,
+void onnx::write(const std::string& path, const TensorFunction& function, const std::vector<Tensor>& examples,
                  const Options& options) {
   const FileContext file{"onnx::write", path};
   Exporter(file, function, examples, options).write();

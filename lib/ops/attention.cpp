@@ -7,6 +7,7 @@
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "kernels/attention.hpp"
+#include "ops/batching.hpp"
 #include "ops/dropout.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
@@ -131,9 +132,23 @@ class PlainAttention {
   Tensor visible_, weights_;
 };
 
+// With dropout, every sample must meet the same mask.
+Tensor batch_attention_slopes(const BatchedOp& b) {
+  if (settings_of(b.node).drops) return batch_one_by_one(b);
+  const Tensor all = batch_leading_axes(b);
+  std::vector<Tensor> parts;
+  std::int64_t begin = 0;
+  for (const Node* input : b.node.inputs().first(scale_input)) {
+    parts.push_back(reshape(narrow(all, 0, begin, b.size * input->size), {b.size, input->size}));
+    begin += b.size * input->size;
+  }
+  return concat(parts, 1);
+}
+
 // The gradients of q, k and v, flattened and joined, since they share nearly all their work.
 constexpr Op attention_slopes_op{
     .name = "attention_slopes",
+    .batch = batch_attention_slopes,
     .notation = {.expansion =
                      [](const Node& node, std::span<const Tensor> x) {
                        std::vector<Tensor> flat;
@@ -169,6 +184,7 @@ constexpr Op attention_slopes_op{
 
 constexpr Op attention_op{
     .name = "attention",
+    .batch = [](const BatchedOp& b) { return settings_of(b.node).drops ? batch_one_by_one(b) : batch_leading_axes(b); },
     .notation = {.expansion = [](const Node& node,
                                  std::span<const Tensor> x) { return PlainAttention(settings_of(node), x).result(); }},
     .shape = [](Node& result, Inputs inputs) { result.shape.set(-1, inputs[value_input]->shape[-1]); },

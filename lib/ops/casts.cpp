@@ -45,7 +45,7 @@ PULLBACK_POINTWISE_OP(to_f64_op, ToF64);
 PULLBACK_POINTWISE_OP(to_i64_op, ToI64);
 PULLBACK_POINTWISE_OP(to_boolean_op, ToBoolean);
 
-void check_fits_i64(const Node& node) {
+void check_fits_i64(const Node& node, const Attributes& /*none*/) {
   const Adjacent values(node);
   with_float_type(node.dtype, [&]<class T>(T) {
     for (std::int64_t i = 0; i < node.size; ++i) {
@@ -69,7 +69,7 @@ Tensor Tensor::to(DType dtype) const {
   if (dtype == f32) return apply<to_f32_op>(*this);
   if (dtype == f64) return apply<to_f64_op>(*this);
   if (dtype == boolean) return apply<to_boolean_op>(*this);
-  if (is_float(own) && !is_symbolic(*node_)) check_fits_i64(value_of(*this, "to"));
+  if (is_float(own)) check_elements<check_fits_i64>(*node_, {});
   return apply<to_i64_op>(*this);
 }
 

@@ -5,6 +5,7 @@
 #include "core/layout.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/reduce.hpp"
+#include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "ops/sliding.hpp"
@@ -141,14 +142,6 @@ double convolution_arithmetic(const Node& y, const Node& w) {
   return 2 * static_cast<double>(y.size) * static_cast<double>(extent_product(w, 1, 4));
 }
 
-/// The attributes of the three ops. They start with the window's.
-struct ConvSettings {
-  Sliding sliding;
-  Selection selection{};
-};
-
-Selection selection_of(const Node& node) { return node.attributes.as<ConvSettings>().selection; }
-
 template <void (*plain)(const Node&, Inputs)>
 void heeding_selection(const Node& result, Inputs inputs) {
   plain(result, inputs);
@@ -169,12 +162,39 @@ void conv_weight_kernel(const Node& result, Inputs inputs) {
 
 /// One of the three ops on the rule's gradient and its other input.
 Tensor adjoint(const Op& op, const Rule& r, bool gradient_first) {
-  const ConvSettings settings{r.node.attributes.as<Sliding>(), selection_for(r, selection_of(r.node), gradient_first)};
+  const Selection selection = selection_for(r, gradient_first);
   Node* const g = &node_of(r.g);
   Node* const other = &node_of(r.x(1 - r.wanted));
-  return set_selective(run(op, gradient_first ? std::array{g, other} : std::array{other, g}, Attributes::of(settings),
-                           &r.wanted_shape()),
-                       settings.selection.marks != 0);
+  return set_selective(run(op, gradient_first ? std::array{g, other} : std::array{other, g},
+                           with_selection(r.node.attributes, selection), &r.wanted_shape()),
+                       selection.marks != 0);
+}
+
+/// With weights of its own, each sample is a set of groups in one convolution.
+Tensor batch_as_groups(const BatchedOp& b, bool makes_weights) {
+  const auto joined = [&](Shape shape, std::size_t axis) {
+    shape.set(axis, b.size * shape[axis]);
+    return shape;
+  };
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; i < b.x.size(); ++i) {
+    const bool is_image = i == 0 || makes_weights;
+    inputs.push_back(is_image ? reshape(moved_axis(b.full(i), 0, 1), joined(b.node.inputs()[i]->shape, 1))
+                              : b.merged(i));
+  }
+  auto sliding = b.node.attributes.as<Sliding>();
+  sliding.groups *= static_cast<std::uint32_t>(b.size);
+  const Shape& y = b.node.shape;
+  const Tensor all =
+      b.apply(inputs, with_selection(Attributes::of(sliding), selection_of(b.node)), joined(y, makes_weights ? 0 : 1));
+  return makes_weights ? reshape(all, b.shape()) : moved_axis(reshape(all, {y[0], b.size, y[1], y[2], y[3]}), 1, 0);
+}
+
+Tensor batch_convolution(const BatchedOp& b) {
+  if (b.is_batched(1) || b.is_batched(b.x.size() - 1)) return batch_as_groups(b, false);
+  PoolVector<Tensor> inputs(b.x.begin(), b.x.end());
+  inputs[0] = b.merged(0);
+  return b.apply_merged(inputs);
 }
 
 Tensor conv_rule(const Rule& r);
@@ -183,6 +203,8 @@ Tensor conv_weight_rule(const Rule& r);
 
 constexpr Op conv_weight_op{
     .name = "conv_weight",
+    .kind = Kind::bilinear,
+    .batch = [](const BatchedOp& b) { return batch_as_groups(b, true); },
     .notation = {.form = Form::linear,
                  .text = "correlate(#0, #1, @)",
                  .latex = "\\operatorname{correlate}(#0, #1, @)",
@@ -195,6 +217,8 @@ constexpr Op conv_weight_op{
 
 constexpr Op conv_transpose_op{
     .name = "conv_transpose",
+    .kind = Kind::bilinear,
+    .batch = batch_convolution,
     .notation = {.form = Form::linear, .settings = sliding_settings},
     .kernel = heeding_selection<conv_transpose_kernel>,
     .derivative = conv_transpose_rule,
@@ -222,6 +246,8 @@ constexpr PatchKernel conv_by_images{
 // A third input is the bias, which is added while each image is in cache.
 constexpr Op conv_op{
     .name = "conv",
+    .kind = Kind::bilinear,
+    .batch = batch_convolution,
     .notation = {.settings = sliding_settings},
     .kernel = heeding_selection<conv_kernel>,
     .derivative = conv_rule,

@@ -7,6 +7,8 @@
 
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
+#include "ops/batching.hpp"
+#include "ops/placing.hpp"
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
 #include "pullback/pullback.hpp"
@@ -17,7 +19,11 @@ using namespace detail;
 
 namespace {
 
-std::size_t axis_of(const Node& node) { return node.attributes.as<std::size_t>(); }
+struct Along {
+  std::size_t axis;
+};
+
+std::size_t axis_of(const Node& node) { return node.attributes.as<Along>().axis; }
 
 std::string axis_settings(const Node& node) { return sentence("axis ", axis_of(node)); }
 
@@ -25,6 +31,8 @@ OnnxWriter::Settings onnx_axis(const OnnxWriter& w) { return {{"axis", static_ca
 
 constexpr Op concat_op{
     .name = "concat",
+    .kind = Kind::joining,
+    .batch = batch_next_axis<Along>,
     .notation = {.text = "concat(#*, @)", .latex = "\\operatorname{concat}(#*, @)", .settings = axis_settings},
     .shape =
         [](Node& result, Inputs inputs) {
@@ -61,36 +69,22 @@ constexpr Op concat_op{
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Concat", w.inputs(), onnx_axis(w)); }},
 };
 
-/// A table seen as [outer, extent, inner], and the indices that pick along its middle axis.
-struct Lookup {
-  Lookup(const Node& table, const Node& picks, std::size_t axis)
-      : outer(extent_product(table, 0, axis)),
-        extent(table.extent(axis)),
-        inner(extent_product(table, axis + 1, table.rank())),
-        count(picks.size),
-        indices(picks) {}
-
-  /// Where in the table the `pick`-th of all outer × count runs starts.
-  std::int64_t start_of(std::int64_t pick) const {
-    const std::int64_t block = outer == 1 ? 0 : pick / count;
-    const std::int64_t index = indices.elements<std::int64_t>()[pick - block * count];
-    return (block * extent + (index < 0 ? index + extent : index)) * inner;
-  }
-
-  std::int64_t outer, extent, inner, count;
-  Adjacent indices;
-};
-
-/// The attributes of `untake`. They start with those of `take`.
-struct Adding {
-  std::size_t axis;
-  std::size_t marks;  ///< Whether the places that nothing is added to must be selected zeros.
-};
-
-Tensor untake(const Tensor& x, const Tensor& indices, Adding adding, const Shape& shape);
+Tensor batch_take(const BatchedOp& b) {
+  const std::size_t axis = axis_of(b.node);
+  if (!b.is_batched(1)) return take_unchecked(b.x[0], b.x[1], axis + 1);
+  if (!b.is_batched(0)) return moved_axis(take_unchecked(b.x[0], b.x[1], axis), axis, 0);
+  if (axis != 0) return batch_one_by_one(b);
+  // The samples' tables lie end to end.
+  const std::int64_t extent = b.node.inputs()[0]->extent(0);
+  Shape column{b.size};
+  while (column.size() < node_of(b.x[1]).rank()) column.push_back(1);
+  return take_unchecked(b.merged(0), b.x[1] + (reshape(arange(b.size), column) + (b.x[1] < 0)) * extent, 0);
+}
 
 constexpr Op take_op{
     .name = "take",
+    .kind = Kind::linear,
+    .batch = batch_take,
     .notation = {.form = Form::linear,
                  .text = "take(#0, #1, @)",
                  .latex = "\\operatorname{take}(#0, #1, @)",
@@ -112,70 +106,34 @@ constexpr Op take_op{
           const kernels::Source table = source_of(*inputs[0], inputs[0]->shape);
           const std::int64_t run_bytes = lookup.inner * table.width;
           const std::int64_t picks = lookup.outer * lookup.count;
-          kernels::parallel_for(picks, static_cast<double>(picks * (run_bytes + 64)) / 16,
-                                [&](std::int64_t begin, std::int64_t end) {
-                                  for (std::int64_t pick = begin; pick < end; ++pick) {
-                                    std::byte* place = result.elements<std::byte>() + pick * run_bytes;
-                                    if (table.layout.is_contiguous()) {
-                                      std::memcpy(place, table.data + lookup.start_of(pick) * table.width,
-                                                  static_cast<std::size_t>(run_bytes));
-                                    } else {
-                                      kernels::gather(table, lookup.start_of(pick), lookup.inner, place);
-                                    }
-                                  }
-                                });
+          kernels::parallel_for(
+              picks, static_cast<double>(picks * (run_bytes + 64)) / 16, [&](std::int64_t begin, std::int64_t end) {
+                for (std::int64_t pick = begin; pick < end; ++pick) {
+                  std::byte* place = result.elements<std::byte>() + pick * run_bytes;
+                  if (table.layout.is_contiguous()) {
+                    // The rows of a large table are each a miss.
+                    if (run_bytes >= 64 && pick + 16 < end) {
+                      const std::byte* const ahead = table.data + lookup.start_of(pick + 16) * table.width;
+                      kernels::prefetch(ahead), kernels::prefetch(ahead + run_bytes - 1);
+                    }
+                    std::memcpy(place, table.data + lookup.start_of(pick) * table.width,
+                                static_cast<std::size_t>(run_bytes));
+                  } else {
+                    kernels::gather(table, lookup.start_of(pick), lookup.inner, place);
+                  }
+                }
+              });
         },
     .derivative =
         [](const Rule& r) {
-          return untake(r.g, r.x(1), {axis_of(r.node), r.wants_selection() ? 1U : 0U}, r.wanted_shape());
+          return r.only({r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
         },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Gather", w.inputs(), onnx_axis(w)); }},
 };
 
-template <class Sum, class T>
-void add_runs(const Lookup& lookup, const T* runs, Sum* table, bool marks) {
-  std::fill_n(table, lookup.outer * lookup.extent * lookup.inner, marks ? -Sum{} : Sum{});
-  for (std::int64_t pick = 0; pick < lookup.outer * lookup.count; ++pick) {
-    Sum* place = table + lookup.start_of(pick);
-    for (std::int64_t i = 0; i < lookup.inner; ++i) place[i] += runs[pick * lookup.inner + i];
-  }
-}
-
-// Adds what was taken back to where it came from, among zeros.
-constexpr Op untake_op{
-    .name = "untake",
-    .notation = {.form = Form::linear,
-                 .text = "add_at(#0, #1, @)",
-                 .latex = "\\operatorname{add\\_at}(#0, #1, @)",
-                 .settings = [](const Node& node) { return sentence(axis_settings(node), " of ", node.shape); }},
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          const Lookup lookup(result, *inputs[1], axis_of(result));
-          const Adjacent runs(*inputs[0]);
-          const bool marks = result.attributes.as<Adding>().marks != 0;
-          // One index may repeat without limit, and a long running sum in f32 would stall.
-          if (result.dtype == f32 && lookup.count > 4096) {
-            const kernels::Scratch<double> sums(result.size);
-            add_runs(lookup, runs.elements<float>(), sums.data(), marks);
-            std::copy_n(sums.data(), result.size, result.elements<float>());
-          } else if (result.dtype == i64) {
-            add_runs(lookup, runs.elements<std::uint64_t>(), result.elements<std::uint64_t>(), marks);
-          } else {
-            with_float_type(result.dtype,
-                            [&]<class T>(T) { add_runs(lookup, runs.elements<T>(), result.elements<T>(), marks); });
-          }
-        },
-    .derivative = [](const Rule& r) { return apply<take_op>(Attributes::of(axis_of(r.node)), r.g, r.x(1)); },
-    .reads = {reads_second},
-};
-
-Tensor untake(const Tensor& x, const Tensor& indices, Adding adding, const Shape& shape) {
-  return set_selective(apply_as<untake_op>(shape, Attributes::of(adding), x, indices), adding.marks != 0);
-}
-
 /// The row-major number in `x` of each position of `indices`, with its own index put in along `axis`.
-Tensor flat_places(const Node& x, Index axis, const Tensor& indices, std::string_view caller) {
+Tensor flat_places(const Node& x, Index axis, const Tensor& indices, const char* caller) {
   const std::size_t along = checked_axis(x, axis, caller);
   const Node& picks = node_of(indices, caller);
   for (std::size_t i = 0; i < x.rank(); ++i) {
@@ -183,7 +141,7 @@ Tensor flat_places(const Node& x, Index axis, const Tensor& indices, std::string
       fail(caller, "the indices ", picks, " must have the rank of ", x, ", and be no longer on any axis but ", along);
     }
   }
-  check_indices(indices, 0, x.extent(along), caller, "index");
+  check_indices(indices, x.extent(along), IndexRole::from_start, caller);
   const Strides strides = row_major_strides(x.shape);
   Tensor places = indices * strides[along];
   Shape column{-1};
@@ -198,6 +156,7 @@ Tensor flat_places(const Node& x, Index axis, const Tensor& indices, std::string
 
 constexpr Op one_hot_op{
     .name = "one_hot",
+    .batch = batch_leading_axes,
     .shape = [](Node& result, Inputs) { result.dtype = result.attributes.as<DType>(); },
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -221,21 +180,37 @@ constexpr Op one_hot_op{
                  }},
 };
 
-}  // namespace
+struct IndexRange {
+  std::int64_t extent;
+  IndexRole role;
+  const char* caller;
+};
 
-void detail::check_indices(const Tensor& indices, std::int64_t least, std::int64_t extent, std::string_view caller,
-                           std::string_view noun) {
-  if (is_symbolic(node_of(indices, caller))) return;
-  const Node& node = value_of(indices, caller);
-  if (node.dtype != i64) fail(caller, "each ", noun, " must be i64, but ", node, " is ", node.dtype, ". Use .to(i64)");
+void check_range(const Node& node, const Attributes& attributes) {
+  const auto [extent, role, caller] = attributes.as<IndexRange>();
+  const std::int64_t least = role == IndexRole::from_either_end ? -extent : 0;
   const Adjacent values(node);
   for (std::int64_t i = 0; i < node.size; ++i) {
     const std::int64_t index = values.elements<std::int64_t>()[i];
     if (index < least || index >= extent) {
-      fail(caller, noun, " ", index, node.rank() == 1 ? " in row " : " at position ", i, " is outside [", least, ", ",
-           extent, ")");
+      fail(caller, role == IndexRole::label ? "label " : "index ", index,
+           node.rank() == 1 ? " in row " : " at position ", i, " is outside [", least, ", ", extent, ")");
     }
   }
+}
+
+}  // namespace
+
+void detail::check_indices(const Tensor& indices, std::int64_t extent, IndexRole role, const char* caller) {
+  Node& node = node_of(indices, caller);
+  if (node.dtype != i64)
+    fail(caller, "each ", role == IndexRole::label ? "label" : "index", " must be i64, but ", node, " is ", node.dtype,
+         ". Use .to(i64)");
+  check_elements<check_range>(node, Attributes::of(IndexRange{extent, role, caller}));
+}
+
+Tensor detail::take_unchecked(const Tensor& x, const Tensor& indices, std::size_t axis) {
+  return apply<take_op>(Attributes::of(axis), x, indices);
 }
 
 Tensor detail::one_hot_unchecked(const Tensor& labels, std::int64_t classes, DType dtype) {
@@ -245,15 +220,15 @@ Tensor detail::one_hot_unchecked(const Tensor& labels, std::int64_t classes, DTy
 }
 
 Tensor one_hot(const Tensor& labels, Index classes, DType dtype) {
-  check_indices(labels, 0, classes, "one_hot", "label");
+  check_indices(labels, classes, IndexRole::label, "one_hot");
   return one_hot_unchecked(labels, classes, dtype);
 }
 
-Tensor take(const Tensor& x, const Tensor& indices, Index axis) {
-  const Node& table = node_of(x, "take");
+Tensor take(const LookupTable& x, const Tensor& indices, Index axis) {
+  const Node& table = node_of(x.tensor(), "take");
   const std::size_t position = checked_axis(table, axis, "take");
-  check_indices(indices, -table.extent(position), table.extent(position), "take", "index");
-  return apply<take_op>(Attributes::of(position), x, indices);
+  check_indices(indices, table.extent(position), IndexRole::from_either_end, "take");
+  return take_unchecked(x.tensor(), indices, position);
 }
 
 Tensor concat(const std::vector<Tensor>& parts, Index axis) {
@@ -261,25 +236,25 @@ Tensor concat(const std::vector<Tensor>& parts, Index axis) {
   return run_converted(use<concat_op>(), parts, dtype, Attributes::of(checked_axis(node_of(parts[0]), axis, "concat")));
 }
 
-Tensor embedding(const Tensor& indices, const Tensor& weight) {
-  const Node& table = node_of(weight, "embedding");
+Tensor embedding(const Tensor& indices, const LookupTable& weight) {
+  const Node& table = node_of(weight.tensor(), "embedding");
   if (table.rank() != 2)
     fail("embedding", "takes the indices and then a weight [rows, width], but the weight is ", table);
-  check_indices(indices, 0, table.extent(0), "embedding", "index");
-  return apply<take_op>(Attributes::of(std::size_t{0}), weight, indices);
+  check_indices(indices, table.extent(0), IndexRole::from_start, "embedding");
+  return take_unchecked(weight.tensor(), indices, 0);
 }
 
 Tensor gather(const Tensor& x, Index axis, const Tensor& indices) {
   const Tensor places = flat_places(node_of(x, "gather"), axis, indices, "gather");
-  return apply<take_op>(Attributes::of(std::size_t{0}), reshape(x, {x.size()}), places);
+  return take_unchecked(reshape(x, {x.size()}), places, 0);
 }
 
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
   const Tensor places = flat_places(node_of(x, "scatter_add"), axis, indices, "scatter_add");
   if (node_of(values, "scatter_add").shape != places.shape())
     fail("scatter_add", "shapes differ: values ", node_of(values), " and indices ", node_of(indices));
-  return x + reshape(untake(promote(values, Domain::numbers, "scatter_add"), places,
-                            {0, is_selective(values) ? 1U : 0U}, {x.size()}),
+  return x + reshape(placed(std::array{Piece{promote(values, Domain::numbers, "scatter_add"), places}}, {x.size()},
+                            is_selective(values)),
                      x.shape());
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/failure.hpp"
 #include "core/layout.hpp"
+#include "ops/batching.hpp"
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/sensitivity.hpp"
@@ -119,9 +120,20 @@ std::string matrix_name(const Node& node, std::int64_t index) {
 /// For a matrix that has been judged already: its transpose could fall on the other side of the limit.
 Tensor solve_regular(const Tensor& a, const Tensor& b);
 
+/// With one matrix for all samples, theirs are just more columns.
+Tensor batch_solve(const BatchedOp& b) {
+  if (b.is_batched(0)) return batch_leading_axes(b);
+  const Tensor beside = moved_axis(b.x[1], 0, b.node.rank() - 1);
+  Shape wide = b.node.shape;
+  wide.set(-1, b.size * wide[-1]);
+  const Tensor all = b.apply(std::array{b.x[0], reshape(beside, wide)}, b.node.attributes, wide);
+  return moved_axis(reshape(all, beside.shape()), b.node.rank() - 1, 0);
+}
+
 // For X = A⁻¹B: ∂B = A⁻ᵀ G and ∂A = −∂B Xᵀ.
 constexpr Op solve_op{
     .name = "solve",
+    .batch = batch_solve,
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -178,6 +190,7 @@ std::string factorise(const Dense& a, DType dtype) {
 // Murray, 2016: with Φ keeping the lower triangle and half the diagonal, ∂A is the symmetric part of L⁻ᵀ Φ(Lᵀ G) L⁻¹.
 constexpr Op cholesky_op{
     .name = "cholesky",
+    .batch = batch_leading_axes,
     .kernel =
         [](const Node& result, Inputs inputs) {
           const Adjacent elements(*inputs[0]);

@@ -3,6 +3,7 @@
 #include <pullback/ops/shapes.hpp>
 
 #include "kernels/reduce.hpp"
+#include "ops/batching.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reductions.hpp"
 
@@ -59,6 +60,7 @@ PULLBACK_POINTWISE_OP(binary_cross_entropy_op, BinaryCrossEntropy);
 // −log softmax(logits)[label] for each row.
 constexpr Op cross_entropy_op{
     .name = "cross_entropy",
+    .batch = batch_leading_axes,
     .notation = {.compares = true},
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
     .kernel =
@@ -120,7 +122,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
       (scores.rank() == 2 && scores.extent(0) != classes.size)) {
     fail("cross_entropy", "needs logits [rows, classes] and labels [rows], but got ", scores, " and ", classes);
   }
-  check_indices(labels, 0, scores.shape[-1], "cross_entropy", "label");
+  check_indices(labels, scores.shape[-1], IndexRole::label, "cross_entropy");
   return mean(apply<cross_entropy_op>(promote(logits, Domain::floats, "cross_entropy"), labels));
 }
 

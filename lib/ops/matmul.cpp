@@ -1,4 +1,5 @@
 #include "kernels/matmul.hpp"
+#include "ops/batching.hpp"
 
 #include <pullback/ops/linear_algebra.hpp>
 #include <pullback/ops/shapes.hpp>
@@ -120,7 +121,7 @@ void mark_stopped_lines(const kernels::Product<T>& p, const Selection& selection
 
 void matmul_kernel(const Node& result, Inputs inputs) {
   multiply_batches(result, inputs);
-  const auto selection = result.attributes.as<Selection>();
+  const auto selection = selection_of(result);
   if (selection.is_plain() || !may_ignore_selection(result, selection)) return;
   if (selection.marks != 0) {
     with_float_type(result.dtype, [&]<class T>(T) {
@@ -164,15 +165,28 @@ Tensor transposed_product(const Tensor& a, const Tensor& b, const Selection& sel
 Tensor right_gradient(const Tensor& a, const Tensor& g, const Rule& r) {
   const Node& b = *r.node.inputs()[1];
   const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
-  const Selection selection = selection_for(r, r.node.attributes.as<Selection>(), transposed);
+  const Selection selection = selection_for(r, transposed);
   return transposed ? transpose(transposed_product<0>(g, a, selection)) : transposed_product<0>(a, g, selection);
+}
+
+/// Where only one side is batched, its samples join into one large product.
+Tensor batch_matmul(const BatchedOp& b) {
+  constexpr std::int64_t few = 32;
+  if (b.node.rank() == 2 && !b.is_batched(0) && b.node.shape[1] < few) {
+    Selection flipped = selection_of(b.node);
+    std::swap(flipped.stop[0], flipped.stop[1]);
+    return transpose(b.apply(std::array{contiguous(transpose(b.x[1])), transpose(b.x[0])}, with_selection({}, flipped),
+                             {b.size, b.node.shape[1], b.node.shape[0]}));
+  }
+  const bool joins = b.x[1].rank() == 2 && b.node.shape[-2] < few;
+  return b.apply(std::array{joins ? contiguous(b.x[0]) : b.aligned(0), b.aligned(1)}, b.node.attributes, b.shape());
 }
 
 constexpr PatchKernel matmul_by_patches{
     .applies =
         [](const Node& result, Inputs inputs) {
           return is_float(result.dtype) && is_one_product(result, *inputs[0], *inputs[1]) &&
-                 result.attributes.as<Selection>().is_plain();
+                 selection_of(result).is_plain();
         },
     .run =
         [](const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {
@@ -190,14 +204,15 @@ constexpr PatchKernel matmul_by_patches{
 
 constexpr Op matmul_op{
     .name = "matmul",
+    .kind = Kind::bilinear,
+    .batch = batch_matmul,
     .notation = {.form = Form::matrix_product},
     .shape = matmul_shape,
     .kernel = matmul_kernel,
     // For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
     .derivative =
         [](const Rule& r) {
-          if (r.wanted == 0)
-            return transposed_product<1>(r.g, r.x(1), selection_for(r, r.node.attributes.as<Selection>(), true));
+          if (r.wanted == 0) return transposed_product<1>(r.g, r.x(1), selection_for(r, true));
           if (r.shape(1).size() == 2 && r.node.rank() > 2)
             return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);
           return right_gradient(r.x(0), r.g, r);
@@ -215,7 +230,7 @@ constexpr Op matmul_op{
 }  // namespace
 
 Tensor detail::chain_matmul(const Tensor& a, const Tensor& b, const Selection& selection) {
-  Tensor product = apply_promoted<matmul_op>(Attributes::of(selection), a, b);
+  Tensor product = apply_promoted<matmul_op>(with_selection({}, selection), a, b);
   if (selection.is_plain()) return product;
   return set_selective(std::move(product), selection.marks != 0);
 }

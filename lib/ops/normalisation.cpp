@@ -3,6 +3,7 @@
 #include <cmath>
 #include "core/layout.hpp"
 #include "core/settings.hpp"
+#include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "ops/reductions.hpp"
@@ -136,6 +137,7 @@ void standardise(const Node& result, Inputs inputs) {
 template <bool centres>
 constexpr Op standardise_slope_op{
     .name = centres ? "layer_norm_slope" : "rms_norm_slope",
+    .batch = batch_leading_axes,
     .notation = {.expansion =
                      [](const Node&, std::span<const Tensor> operands) {
                        const Tensor& g = operands[2];
@@ -152,6 +154,7 @@ constexpr Op standardise_slope_op{
 template <bool centres>
 constexpr Op standardise_op{
     .name = centres ? "layer_norm" : "rms_norm",
+    .batch = batch_leading_axes,
     .kernel = standardise<centres>,
     .derivative = [](const Rule& r) { return apply<standardise_slope_op<centres>>(r.x(0), r.x(1), r.g); },
     .reads = {reads_inputs},

@@ -9,24 +9,6 @@ namespace pullback {
 
 using namespace detail;
 
-namespace {
-
-/// A slice's gradient is as large as what it was cut from, so many pieces are cut by halves: n log n work, not n².
-void cut_at(const Tensor& x, std::size_t axis, std::span<const std::int64_t> bounds, std::vector<Tensor>& pieces) {
-  const auto part = [&](std::size_t first, std::size_t last) {
-    return slice(x, axis, bounds[first] - bounds[0], bounds[last] - bounds[0]);
-  };
-  const std::size_t count = bounds.size() - 1;
-  if (count <= 4) {
-    for (std::size_t i = 0; i < count; ++i) pieces.push_back(part(i, i + 1));
-    return;
-  }
-  cut_at(part(0, count / 2), axis, bounds.first(count / 2 + 1), pieces);
-  cut_at(part(count / 2, count), axis, bounds.subspan(count / 2), pieces);
-}
-
-}  // namespace
-
 Tensor stack(const std::vector<Tensor>& parts, Index axis) {
   if (parts.empty()) fail("stack", "needs at least one tensor");
   const Node& first = node_of(parts[0], "stack");
@@ -45,15 +27,14 @@ Tensor stack(const std::vector<Tensor>& parts, Index axis) {
 std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& cuts, Index axis) {
   const Node& node = node_of(x, "split");
   const std::size_t position = checked_axis(node, axis, "split");
-  std::vector<std::int64_t> bounds{0};
-  for (const std::int64_t cut : cuts) {
-    if (cut < bounds.back() || cut > node.extent(position))
-      fail("split", "the cut at ", cut, " is out of order, or outside axis ", position, " of ", node);
-    bounds.push_back(cut);
-  }
-  bounds.push_back(node.extent(position));
   std::vector<Tensor> pieces;
-  cut_at(x, position, bounds, pieces);
+  std::int64_t begin = 0;
+  for (const std::int64_t cut : cuts) {
+    if (cut < begin || cut > node.extent(position))
+      fail("split", "the cut at ", cut, " is out of order, or outside axis ", position, " of ", node);
+    pieces.push_back(slice(x, position, std::exchange(begin, cut), cut));
+  }
+  pieces.push_back(slice(x, position, begin, node.extent(position)));
   return pieces;
 }
 

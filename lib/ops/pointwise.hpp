@@ -28,6 +28,7 @@ void pointwise_kernel(const Node& result, Inputs inputs);
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
+        .kind = Kind::pointwise,
         .notation = Definition::notation,
         .shape = pointwise_shape,
         .kernel = pointwise_kernel,

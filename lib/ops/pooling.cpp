@@ -1,6 +1,7 @@
 // Max and average pooling. The backward pass finds each maximum again, so no indices are stored.
 #include "core/failure.hpp"
 #include "core/layout.hpp"
+#include "ops/batching.hpp"
 #include "ops/promotion.hpp"
 #include "ops/sliding.hpp"
 
@@ -39,10 +40,18 @@ void pool_planes(const Node& result, Inputs inputs, const void* /*packed*/, cons
 template <Pooling kind>
 constexpr PatchKernel pool_by_planes{.applies = [](const Node&, Inputs) { return true; }, .run = pool_planes<kind>};
 
+Tensor batch_pooling(const BatchedOp& b) {
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; i < b.x.size(); ++i) inputs.push_back(b.merged(i));
+  return b.apply_merged(inputs);
+}
+
 template <Pooling kind>
 constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const Rule&), Reads reads,
                         OnnxExport onnx = {}) {
   return {.name = name,
+          .kind = form == Form::linear ? Kind::linear : Kind::other,
+          .batch = batch_pooling,
           .notation = {.form = form, .settings = sliding_settings},
           .kernel = [](const Node& result, Inputs inputs) { pool_planes<kind>(result, inputs, nullptr, nullptr); },
           .derivative = derivative,

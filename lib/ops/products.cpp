@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/reductions.hpp"
 #include "pullback/creation.hpp"
@@ -65,6 +66,7 @@ Tensor others_by_halves(const Tensor& x) {
 // For each element, the product of the others along the last axis.
 constexpr Op product_of_others_op{
     .name = "prod_of_others",
+    .batch = batch_leading_axes,
     .notation = {.expansion = [](const Node&, std::span<const Tensor> x) { return others_by_halves(x[0]); }},
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -86,6 +88,7 @@ constexpr Op product_of_others_op{
 // Along the last axis, which is not empty.
 constexpr Op product_op{
     .name = "prod",
+    .batch = batch_reduction,
     .notation = {.text = "prod_@(#0)", .latex = "\\operatorname{prod}_@(#0)", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel =

@@ -6,6 +6,7 @@
 #include <pullback/ops/shapes.hpp>
 
 #include "kernels/reduce.hpp"
+#include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/views.hpp"
 
@@ -62,9 +63,24 @@ void add_block_sums(const Node& result, const void* sums, std::int64_t count) {
   });
 }
 
+std::optional<AxisFates> summed_axes(const Node& node) {
+  const auto [axes, kept, divisor] = node.attributes.as<Reduction>();
+  AxisFates fates{};
+  for (std::size_t axis = 0; axis < max_rank; ++axis)
+    fates[axis] = has_axis(axes, axis) ? summed_axis
+                                       : axis - static_cast<std::size_t>(std::popcount(axes & ~kept & all_axes(axis)));
+  return fates;
+}
+
 constexpr Op sum_op{
     .name = "sum",
-    .notation = {.form = Form::summation, .text = "Σ_@ #0", .latex = "\\sum_@ #0", .settings = reduction_settings},
+    .kind = Kind::linear,
+    .batch = batch_reduction,
+    .notation = {.form = Form::summation,
+                 .text = "Σ_@ #0",
+                 .latex = "\\sum_@ #0",
+                 .settings = reduction_settings,
+                 .axes = summed_axes},
     .shape = reduction_shape,
     .kernel = sum_kernel,
     .derivative = [](const Rule& r) { return stretched(aligned(r.g, r.node), r.wanted_shape()); },
@@ -85,6 +101,8 @@ void divide_sums(const Node& result) {
 
 constexpr Op mean_op{
     .name = "mean",
+    .kind = Kind::linear,
+    .batch = batch_reduction,
     .notation = {.expansion =
                      [](const Node& node, std::span<const Tensor> x) {
                        const auto [axes, kept, divisor] = node.attributes.as<Reduction>();
@@ -130,6 +148,7 @@ OnnxWriter::Name export_max(OnnxWriter& w) {
 
 constexpr Op max_op{
     .name = "max",
+    .batch = batch_reduction,
     .notation = {.text = "max_@(#0)", .latex = "\\max_@(#0)", .settings = reduction_settings},
     .shape = nonempty_reduction_shape,
     .kernel =
@@ -157,6 +176,7 @@ constexpr Op max_op{
 
 constexpr Op argmax_op{
     .name = "argmax",
+    .batch = batch_reduction,
     .notation = {.text = "argmax_@(#0)", .latex = "\\operatorname*{argmax}_@(#0)", .settings = reduction_settings},
     .shape =
         [](Node& result, Inputs inputs) {
@@ -201,6 +221,11 @@ void detail::reduction_shape(Node& result, Inputs inputs) {
     if (!has_axis(reduction.axes, axis)) result.shape.push_back(inputs[0]->extent(axis));
     if (has_axis(reduction.kept, axis)) result.shape.push_back(1);
   }
+}
+
+Tensor detail::batch_reduction(const BatchedOp& b) {
+  const auto [axes, kept, divisor] = b.node.attributes.as<Reduction>();
+  return b.apply(b.x, Attributes::of(Reduction{axes << 1, kept << 1, divisor}), b.shape());
 }
 
 std::string detail::reduction_settings(const Node& node) {

@@ -37,6 +37,7 @@ void for_each_row(const Node& result, const Node& x, Visit visit) {
 }
 
 void reduction_shape(Node& result, Inputs inputs);
+Tensor batch_reduction(const BatchedOp& b);
 
 /// For the reduction that `w` is writing: its axes, and an ONNX op of `type` on `x` along them.
 OnnxWriter::Integers onnx_axes(const OnnxWriter& w);

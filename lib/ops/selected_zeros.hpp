@@ -55,7 +55,7 @@ Tensor chain_input(const Tensor& g, const Rule& rule, std::size_t i);
 /// Which zeros in one operand of a matrix product or convolution stop the other operand's elements.
 enum class Zeros : std::uint8_t { none, selected, all };
 
-/// The attributes of such an op. A forward pass has the default.
+/// The last part of the attributes of such an op. A forward pass has the default.
 struct Selection {
   std::array<Zeros, 2> stop{};
   std::uint16_t marks = 0;  ///< Whether an element whose terms were all stopped must be −0.
@@ -63,11 +63,22 @@ struct Selection {
   bool is_plain() const { return stop[0] == Zeros::none && stop[1] == Zeros::none; }
 };
 
-/// For the product of a rule's gradient with its other input. `own` is that of the op whose rule it is.
-inline Selection selection_for(const Rule& rule, const Selection& own, bool gradient_first) {
+struct WithSelection {
+  std::array<std::uint32_t, 5> settings;
+  Selection selection;
+};
+
+inline Selection selection_of(const Node& node) { return node.attributes.as<WithSelection>().selection; }
+
+inline Attributes with_selection(const Attributes& attributes, const Selection& selection) {
+  return Attributes::of(WithSelection{attributes.as<WithSelection>().settings, selection});
+}
+
+/// For the product of a rule's gradient with its other input.
+inline Selection selection_for(const Rule& rule, bool gradient_first) {
   const std::size_t other = 1 - rule.wanted;
   const Zeros of_gradient = is_selective(rule.g) ? Zeros::selected : Zeros::none;
-  const Zeros of_other = rule.is_constant(other) ? Zeros::all : own.stop[other];
+  const Zeros of_other = rule.is_constant(other) ? Zeros::all : selection_of(rule.node).stop[other];
   Selection selection{gradient_first ? std::array{of_gradient, of_other} : std::array{of_other, of_gradient}};
   selection.marks = !selection.is_plain() && rule.wants_selection() ? 1 : 0;
   return selection;

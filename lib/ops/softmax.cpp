@@ -49,6 +49,7 @@ Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attrib
 // (g − Σ g ⊙ y) ⊙ y
 constexpr Op softmax_op{
     .name = "softmax",
+    .batch = batch_reduction,
     .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
     .derivative = [](const Rule& r) { return chain(r.g - total(chain(r.g, r.y()), r.node), r.y()); },
@@ -58,6 +59,7 @@ constexpr Op softmax_op{
 
 constexpr Op log_softmax_op{
     .name = "log_softmax",
+    .batch = batch_reduction,
     .notation = {.text = "log_softmax_@(#0)",
                  .latex = "\\operatorname{log\\_softmax}_@(#0)",
                  .settings = softmax_settings},
@@ -70,6 +72,7 @@ constexpr Op log_softmax_op{
 // The slope is softmax(x). As exp(x − y) it would be wrong for large x, where y has rounded.
 constexpr Op logsumexp_op{
     .name = "logsumexp",
+    .batch = batch_reduction,
     .notation = {.text = "logsumexp_@(#0)", .latex = "\\operatorname{logsumexp}_@(#0)", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel = normalise_kernel<kernels::Normalise::logsumexp>,

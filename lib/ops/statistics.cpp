@@ -4,6 +4,7 @@
 
 #include "core/failure.hpp"
 #include "core/settings.hpp"
+#include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "ops/reductions.hpp"
@@ -45,6 +46,7 @@ T length_of(const T* row, std::int64_t length) {
 // The slope is x / ‖x‖, and at 0 it is 0: the smallest subgradient.
 constexpr Op norm_op{
     .name = "norm",
+    .batch = batch_reduction,
     .notation = {.text = "‖#0‖_@", .latex = "\\lVert #0 \\rVert_@", .settings = reduction_settings},
     .shape = reduction_shape,
     .kernel =
@@ -100,6 +102,8 @@ Tensor running_sum(const Tensor& x, Running running);
 
 constexpr Op cumsum_op{
     .name = "cumsum",
+    .kind = Kind::linear,
+    .batch = batch_next_axis<Running>,
     .notation = {.form = Form::linear,
                  .settings =
                      [](const Node& node) {

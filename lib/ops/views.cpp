@@ -6,7 +6,8 @@
 #include <pullback/ops/reductions.hpp>
 
 #include "core/layout.hpp"
-#include "ops/selected_zeros.hpp"
+#include "core/leaf.hpp"
+#include "ops/batching.hpp"
 
 namespace pullback {
 
@@ -27,6 +28,8 @@ OnnxWriter::Name export_as_input(OnnxWriter& w) { return w.x(); }
 
 constexpr Op identity_op{
     .name = "identity",
+    .kind = Kind::linear,
+    .batch = batch_leading_axes,
     .notation = {.form = Form::identity},
     .view = same_view,
     .derivative = pass_gradient,
@@ -35,6 +38,8 @@ constexpr Op identity_op{
 
 constexpr Op depend_op{
     .name = "depend",
+    .kind = Kind::linear,
+    .batch = [](const BatchedOp& b) { return depend(b.full(0), b.x[1]); },
     .notation = {.form = Form::identity},
     .view = same_view,
     .derivative = pass_gradient,
@@ -44,6 +49,7 @@ constexpr Op depend_op{
 // It has no rule, so its result is never tracked.
 constexpr Op detach_op{
     .name = "detach",
+    .batch = batch_leading_axes,
     .notation = {.form = Form::identity},
     .view = same_view,
     .onnx = {.write = export_as_input},
@@ -51,6 +57,8 @@ constexpr Op detach_op{
 
 constexpr Op copy_op{
     .name = "copy",
+    .kind = Kind::linear,
+    .batch = [](const BatchedOp& b) { return contiguous(b.x[0]); },
     .notation = {.form = Form::identity},
     .kernel = [](const Node& result,
                  Inputs inputs) { kernels::gather_all(source_of(*inputs[0], result.shape), result.data); },
@@ -58,12 +66,28 @@ constexpr Op copy_op{
     .onnx = {.write = export_as_input},
 };
 
+/// None unless it only adds or drops axes of extent 1.
+std::optional<AxisFates> reshaped_axes(const Node& node) {
+  const Node& x = *node.inputs()[0];
+  AxisFates fates{};
+  for (std::size_t axis = 0, next = 0; axis < x.rank(); ++axis) {
+    while (next < node.rank() && node.extent(next) == 1) ++next;
+    if (x.extent(axis) != 1 && (next == node.rank() || node.extent(next) != x.extent(axis) || x.size == 0))
+      return std::nullopt;
+    fates[axis] = x.extent(axis) == 1 ? summed_axis : next++;
+  }
+  return fates;
+}
+
 constexpr Op reshape_op{
     .name = "reshape",
+    .kind = Kind::linear,
+    .batch = [](const BatchedOp& b) { return reshape(b.x[0], b.shape()); },
     .notation = {.form = Form::linear,
                  .text = "reshape(#0, @)",
                  .latex = "\\operatorname{reshape}(#0, @)",
-                 .settings = shape_settings},
+                 .settings = shape_settings,
+                 .axes = reshaped_axes},
     .view = [](Node& result, const Node& input) -> std::int64_t {
       input.layout == Layout::uniform ? result.strides.fill(0) : set_row_major(result.strides, result.shape);
       return 0;
@@ -74,6 +98,8 @@ constexpr Op reshape_op{
 
 constexpr Op broadcast_op{
     .name = "broadcast_to",
+    .kind = Kind::linear,
+    .batch = [](const BatchedOp& b) { return broadcast_to(b.aligned(0), b.shape()); },
     .notation = {.form = Form::broadcast,
                  .text = "broadcast(#0, @)",
                  .latex = "\\operatorname{broadcast}(#0, @)",
@@ -91,7 +117,16 @@ constexpr Op broadcast_op{
 
 constexpr Op transpose_op{
     .name = "transpose",
-    .notation = {.form = Form::transpose},
+    .kind = Kind::linear,
+    .batch = batch_leading_axes,
+    .notation = {.form = Form::transpose,
+                 .axes =
+                     [](const Node& node) {
+                       AxisFates fates{};
+                       std::iota(fates.begin(), fates.end(), 0);
+                       std::swap(fates[node.rank() - 1], fates[node.rank() - 2]);
+                       return std::optional(fates);
+                     }},
     .shape =
         [](Node& result, Inputs inputs) {
           const Node& x = *inputs[0];
@@ -117,8 +152,25 @@ using Order = std::array<std::uint8_t, max_rank>;
 
 Tensor permute_by(const Tensor& x, const Order& order);
 
+Order inverse_order(const Node& node) {
+  const auto order = node.attributes.as<Order>();
+  Order inverse{};
+  for (std::size_t axis = 0; axis < node.rank(); ++axis) inverse[order[axis]] = static_cast<std::uint8_t>(axis);
+  return inverse;
+}
+
+Tensor batch_permute(const BatchedOp& b) {
+  const auto order = b.node.attributes.as<Order>();
+  Order after_batch{};
+  for (std::size_t axis = 0; axis < b.node.rank(); ++axis)
+    after_batch[axis + 1] = static_cast<std::uint8_t>(order[axis] + 1);
+  return permute_by(b.x[0], after_batch);
+}
+
 constexpr Op permute_op{
     .name = "permute",
+    .kind = Kind::linear,
+    .batch = batch_permute,
     .notation = {.form = Form::linear,
                  .text = "permute(#0, @)",
                  .latex = "\\operatorname{permute}(#0, @)",
@@ -126,6 +178,12 @@ constexpr Op permute_op{
                      [](const Node& node) {
                        const auto order = node.attributes.as<Order>();
                        return to_string(std::vector<int>(order.begin(), order.begin() + node.rank()));
+                     },
+                 .axes =
+                     [](const Node& node) {
+                       AxisFates fates{};
+                       std::ranges::copy(inverse_order(node), fates.begin());
+                       return std::optional(fates);
                      }},
     .shape =
         [](Node& result, Inputs inputs) {
@@ -139,14 +197,7 @@ constexpr Op permute_op{
       for (std::size_t axis = 0; axis < result.rank(); ++axis) result.strides[axis] = strides[order[axis]];
       return 0;
     },
-    .derivative =
-        [](const Rule& r) {
-          const auto order = r.node.attributes.as<Order>();
-          Order inverse{};
-          for (std::size_t axis = 0; axis < r.node.rank(); ++axis)
-            inverse[order[axis]] = static_cast<std::uint8_t>(axis);
-          return permute_by(r.g, inverse);
-        },
+    .derivative = [](const Rule& r) { return permute_by(r.g, inverse_order(r.node)); },
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    const auto order = w.node().attributes.as<Order>();
@@ -157,49 +208,41 @@ constexpr Op permute_op{
 
 Tensor permute_by(const Tensor& x, const Order& order) { return apply<permute_op>(Attributes::of(order), x); }
 
-/// Which indices along an axis. The shapes on either side say how many.
+/// Which indices along an axis. The result's shape says how many.
 struct Slice {
-  std::uint32_t axis;
-  std::uint32_t marks;  ///< When it is put back: whether the zeros around it must be selected ones.
+  std::size_t axis;
   std::int64_t begin;
   std::int64_t step;
 };
 
-/// Narrows `strides` to a slice, and returns where it starts.
-std::int64_t narrow_strides(Strides& strides, const Slice& part) {
-  const std::int64_t offset = part.begin * strides[part.axis];
-  strides[part.axis] *= part.step;
-  return offset;
-}
-
-/// As in NumPy: ":, 2:5".
-std::string slice_text(const Slice& part, const Node& sliced) {
-  std::string text;
-  for (std::size_t axis = 0; axis < part.axis; ++axis) text += ":, ";
-  const std::int64_t count = sliced.extent(part.axis);
-  text += sentence(part.begin, ":", count == 0 ? part.begin : part.begin + (count - 1) * part.step + 1);
-  return part.step == 1 ? text : sentence(text, ":", part.step);
-}
-
-Tensor unslice(const Rule& r);
-
 constexpr Op slice_op{
     .name = "slice",
+    .kind = Kind::linear,
+    .batch = batch_next_axis<Slice>,
     .notation = {.form = Form::power,
                  .text = "#0[@]",
                  .latex = "{#0}[@]",
-                 .settings = [](const Node& node) { return slice_text(node.attributes.as<Slice>(), node); }},
+                 .settings =
+                     [](const Node& node) {
+                       const auto [axis, begin, step] = node.attributes.as<Slice>();
+                       return slice_text(axis, begin, node.extent(axis), step);
+                     }},
     .view =
         [](Node& result, const Node& input) {
+          const auto [axis, begin, step] = result.attributes.as<Slice>();
           copy_strides(result.strides, input);
-          return narrow_strides(result.strides, result.attributes.as<Slice>());
+          return begin * std::exchange(result.strides[axis], result.strides[axis] * step);
         },
-    .derivative = unslice,
+    .derivative =
+        [](const Rule& r) {
+          const auto [axis, begin, step] = r.node.attributes.as<Slice>();
+          return r.only({r.g, literal(begin, i64), static_cast<std::uint32_t>(axis), step});
+        },
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    const auto bound = [&](bool is_end) {
                      return w.integers([=](const Node& node) {
-                       const auto [axis, marks, begin, step] = node.attributes.as<Slice>();
+                       const auto [axis, begin, step] = node.attributes.as<Slice>();
                        return OnnxWriter::Integers{is_end ? begin + node.extent(axis) * step : begin};
                      });
                    };
@@ -208,40 +251,6 @@ constexpr Op slice_op{
                                           w.integer(static_cast<std::int64_t>(part.axis)), w.integer(part.step)});
                  }},
 };
-
-// Puts a slice back in its place, among zeros.
-constexpr Op unslice_op{
-    .name = "unslice",
-    .notation = {.form = Form::linear,
-                 .text = "place(#0, @)",
-                 .latex = "\\operatorname{place}(#0, @)",
-                 .settings =
-                     [](const Node& node) {
-                       return sentence("[", slice_text(node.attributes.as<Slice>(), *node.inputs()[0]), "] of ",
-                                       node.shape);
-                     }},
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          const Node& x = *inputs[0];
-          const std::int64_t width = width_of(result.dtype);
-          with_float_type(result.dtype, [&]<class T>(T) {
-            std::fill_n(result.elements<T>(), result.size, result.attributes.as<Slice>().marks != 0 ? -T{0} : T{0});
-          });
-          if (x.size == 0) return;
-          Strides strides = strides_of(result);
-          const std::int64_t offset = narrow_strides(strides, result.attributes.as<Slice>());
-          kernels::scatter_all(Adjacent(x).elements<void>(), width, collapse(x.shape, strides),
-                               result.elements<std::byte>() + offset * width);
-        },
-    .derivative = [](const Rule& r) { return apply_as<slice_op>(r.wanted_shape(), r.node.attributes, r.g); },
-};
-
-Tensor unslice(const Rule& r) {
-  auto part = r.node.attributes.as<Slice>();
-  part.marks = r.wants_selection() ? 1 : 0;
-  return set_selective(apply_as<unslice_op>(r.wanted_shape(), Attributes::of(part), r.g),
-                       part.marks != 0 || is_selective(r.g));
-}
 
 /// Works out an extent of −1.
 Shape resolved(const Shape& requested, const Node& x) {
@@ -260,6 +269,13 @@ Shape resolved(const Shape& requested, const Node& x) {
 }
 
 }  // namespace
+
+std::string detail::slice_text(std::size_t axis, std::int64_t begin, std::int64_t count, std::int64_t step) {
+  std::string text;
+  for (std::size_t before = 0; before < axis; ++before) text += ":, ";
+  text += sentence(begin, ":", count == 0 ? begin : begin + (count - 1) * step + 1);
+  return step == 1 ? text : sentence(text, ":", step);
+}
 
 Tensor detail::contiguous(const Tensor& x) { return node_of(x).layout == Layout::contiguous ? x : apply<copy_op>(x); }
 
@@ -315,8 +331,7 @@ Tensor slice(const Tensor& x, Index axis, Index begin, Index end, Index step) {
   const std::int64_t count = first == last ? 0 : (last - first - 1) / step + 1;
   Shape shape = node.shape;
   shape.set(position, count);
-  return apply_as<slice_op>(
-      shape, Attributes::of(Slice{static_cast<std::uint32_t>(position), 0, first, count > 1 ? step.value : 1}), x);
+  return apply_as<slice_op>(shape, Attributes::of(Slice{position, first, count > 1 ? step.value : 1}), x);
 }
 
 }  // namespace pullback

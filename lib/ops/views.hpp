@@ -26,6 +26,9 @@ inline Tensor summed_to(const Tensor& x, const Shape& shape) {
   return node_of(x).shape == shape ? x : sum_to(x, shape);
 }
 
+/// As in NumPy: ":, 2:5".
+std::string slice_text(std::size_t axis, std::int64_t begin, std::int64_t count, std::int64_t step);
+
 /// The value of `x`, counted as depending on `other` with a derivative of 0.
 Tensor depend(const Tensor& x, const Tensor& other);
 

@@ -11,6 +11,11 @@ struct OptimizerAccess {
   static std::vector<optim::Slot>& slots(optim::Optimizer& optimizer) { return optimizer.slots_; }
   static std::int64_t& epochs(optim::Optimizer& optimizer) { return optimizer.epochs_; }
 
+  /// Whether a step changes only the rows of a gradient that is held as rows.
+  static bool updates_rows(const optim::Optimizer& optimizer, const optim::Slot& slot) {
+    return optimizer.shown(slot) != optim::Optimizer::Shown::all;
+  }
+
   static bool has(const optim::Optimizer& optimizer, std::uint64_t identity) {
     return optimizer.slot_of_.contains(identity);
   }

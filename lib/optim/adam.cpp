@@ -32,13 +32,21 @@ namespace pullback::optim {
 
 using namespace detail;
 
+namespace {
+constexpr kernels::PerTarget<UpdateLoop> adam_loops = PULLBACK_PER_TARGET(AdamRule::loop);
+
+void check_moments(std::string_view caller, const auto& options) {
+  check_below_one(caller, "beta1", options.beta1);
+  check_below_one(caller, "beta2", options.beta2);
+  check_not_negative(caller, "eps", options.eps);
+}
+}  // namespace
+
 Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled_decay)
     : Optimizer(parameters, options.lr, {"exp_avg", "exp_avg_sq"}),
       options_(options),
       decoupled_decay_(decoupled_decay) {
-  check_below_one("Adam", "beta1", options.beta1);
-  check_below_one("Adam", "beta2", options.beta2);
-  check_not_negative("Adam", "eps", options.eps);
+  check_moments("Adam", options);
   check_not_negative("Adam", "weight_decay", options.weight_decay);
 }
 
@@ -48,13 +56,35 @@ std::string Adam::description() const {
 }
 
 void Adam::update(Slot& slot, const Tensor& gradient) {
-  static constexpr kernels::PerTarget<UpdateLoop> loops = PULLBACK_PER_TARGET(AdamRule::loop);
   const auto steps = static_cast<double>(slot.steps);
   const double decay = slot.weight_decay.value_or(options_.weight_decay);
-  fused_update(loops,
+  fused_update(adam_loops,
                {slot.lr / (1 - std::pow(options_.beta1, steps)), decoupled_decay_ ? 0 : decay,
                 decoupled_decay_ ? 1 - slot.lr * decay : 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2,
                 1 / std::sqrt(1 - std::pow(options_.beta2, steps)), options_.eps},
+               slot, gradient);
+}
+
+SparseAdam::SparseAdam(const Parameters& parameters, const SparseAdamOptions& options)
+    : Optimizer(parameters, options.lr, {"exp_avg", "exp_avg_sq"}), options_(options) {
+  check_moments("SparseAdam", options);
+}
+
+void SparseAdam::add_group(const Parameters& parameters, const GroupOptions& options) {
+  if (options.weight_decay.value_or(0) != 0) fail("SparseAdam", "it has no weight decay, which would change every row");
+  Optimizer::add_group(parameters, options);
+}
+
+std::string SparseAdam::description() const {
+  return sentence("SparseAdam(beta1 ", options_.beta1, ", beta2 ", options_.beta2, ", eps ", options_.eps, ")");
+}
+
+// Unlike Adam's, its eps is added before the root is corrected.
+void SparseAdam::update(Slot& slot, const Tensor& gradient) {
+  const auto steps = static_cast<double>(slot.steps);
+  const double correction = std::sqrt(1 - std::pow(options_.beta2, steps)) / (1 - std::pow(options_.beta1, steps));
+  fused_update(adam_loops,
+               {slot.lr * correction, 0, 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2, 1, options_.eps},
                slot, gradient);
 }
 

@@ -16,7 +16,9 @@ PoolVector<Tensor*> to_clip(Gradients& gradients, std::string_view caller, std::
   const bool has_parameter = std::ranges::any_of(entries, is_parameter, &GradientTable::Entry::identity);
   PoolVector<Tensor*> chosen;
   for (auto& entry : entries) {
-    if (!has_parameter || is_parameter(entry.identity)) chosen.push_back(&entry.gradient);
+    if (has_parameter && !is_parameter(entry.identity)) continue;
+    entry = GradientTable::with_distinct_rows(entry);
+    chosen.push_back(&entry.gradient);
   }
   return chosen;
 }

@@ -7,29 +7,39 @@
 
 namespace pullback::detail {
 
+SlotArrays::SlotArrays(optim::Slot& slot) : slot_(slot) {
+  for (std::size_t i = 0; i <= slot.buffers.size(); ++i) {
+    const Node& node = value_of(array_of(slot, i), "step");
+    // A graph that was kept must be able to tell that the parameter has left it behind.
+    const bool is_under_graph = node.has(trait::under_kept_graph) && node.consumers() > 0;
+    if (is_sole_holder(node) && !node.literal && !is_under_graph && node.layout == Layout::contiguous) continue;
+    replacements_[i] = uninitialised(node.shape, node.dtype, "step");
+    node_of(replacements_[i]).label = retain(node.label);
+    node_of(replacements_[i]).tracked = node.tracked;
+  }
+}
+
+void SlotArrays::commit() {
+  replacements_[0].defined() ? put(cell_of(slot_.parameter), std::move(replacements_[0]))
+                             : static_cast<void>(++node_of(array_of(slot_, 0)).label->version);
+  for (std::size_t i = 0; i < slot_.buffers.size(); ++i) {
+    if (replacements_[i + 1].defined()) slot_.buffers[i] = std::move(replacements_[i + 1]);
+  }
+}
+
 void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficients& coefficients, optim::Slot& slot,
                   const Tensor& gradient) {
   const Node& slopes = value_of(gradient, "step");
   const Adjacent adjacent_gradient(slopes);
   UpdateArrays arrays{.gradient = adjacent_gradient.elements<void>(), .before = {}, .after = {}};
   const std::size_t count = 1 + slot.buffers.size();
-  const auto held = [&](std::size_t i) -> const Tensor& {
-    return i == 0 ? Access::value(slot.parameter) : slot.buffers[i - 1];
-  };
-
-  std::array<Tensor, most_updated> replacements;
+  SlotArrays next(slot);
   for (std::size_t i = 0; i < count; ++i) {
-    const Node& node = value_of(held(i), "step");
+    const Node& node = node_of(array_of(slot, i));
     if (node.size != slopes.size || node.dtype != slopes.dtype)
       fail("step", "the gradient ", slopes.dtype, " ", slopes, " does not fit ", node.dtype, " ", node);
-    arrays.before[i] = arrays.after[i] = node.data;
-    // A graph that was kept must be able to tell that the parameter has left it behind.
-    if (is_sole_holder(node) && !node.literal && !(node.has(trait::under_kept_graph) && node.consumers() > 0)) continue;
-    replacements[i] = uninitialised(node.shape, node.dtype, "step");
-    Node& replacement = node_of(replacements[i]);
-    replacement.label = retain(node.label);
-    replacement.tracked = node.tracked;
-    arrays.after[i] = replacement.data;
+    arrays.before[i] = node.data;
+    arrays.after[i] = next.after(i);
   }
 
   constexpr std::int64_t group = 64;
@@ -39,11 +49,7 @@ void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficient
                         [&](std::int64_t begin, std::int64_t end) {
                           loop(coefficients, arrays, slopes.dtype, begin * group, std::min(end * group, slopes.size));
                         });
-  replacements[0].defined() ? put(cell_of(slot.parameter), std::move(replacements[0]))
-                            : static_cast<void>(++node_of(held(0)).label->version);
-  for (std::size_t i = 1; i < count; ++i) {
-    if (replacements[i].defined()) slot.buffers[i - 1] = std::move(replacements[i]);
-  }
+  next.commit();
 }
 
 }  // namespace pullback::detail

@@ -1,19 +1,39 @@
 #include <cmath>
 #include <pullback/creation.hpp>
+#include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/shapes.hpp>
 #include <pullback/optim.hpp>
 
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
+#include "core/leaf.hpp"
 #include "core/settings.hpp"
 #include "core/type_name.hpp"
 #include "kernels/float_traps.hpp"
 #include "ops/views.hpp"
 #include "optim/access.hpp"
+#include "optim/slot_rows.hpp"
 
 namespace pullback::optim {
 
 using namespace detail;
+
+namespace {
+
+GradientTable::Entry with_nonzero_rows(const GradientTable::Entry& entry) {
+  const std::int64_t extent = entry.gradient.shape()[0];
+  const Tensor flags =
+      reshape(entry.gradient != 0, {extent, entry.gradient.size() / std::max<std::int64_t>(extent, 1)});
+  const auto counts = sum(flags, 1).to_vector<std::int64_t>();
+  std::vector<std::int64_t> rows;
+  for (std::size_t row = 0; row < counts.size(); ++row) {
+    if (counts[row] > 0) rows.push_back(static_cast<std::int64_t>(row));
+  }
+  const Tensor indices = tensor(rows);
+  return {entry.identity, take(entry.gradient, indices, 0), false, indices, extent, true};
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const Parameters& parameters, double lr, std::vector<std::string> buffer_names)
     : buffer_names_(std::move(buffer_names)) {
@@ -60,7 +80,7 @@ void Optimizer::step(const Gradients& gradients) {
   const kernels::NoFloatTraps quiet;
 
   // Whatever can be refused, or needs memory for good, comes before the first update.
-  PoolVector<std::pair<Slot*, const Tensor*>> updates;
+  PoolVector<std::pair<Slot*, const GradientTable::Entry*>> updates;
   updates.reserve(slots_.size());
   for (Slot& slot : slots_) {
     const Node& parameter = node_of(Access::value(slot.parameter));
@@ -72,24 +92,44 @@ void Optimizer::step(const Gradients& gradients) {
       if (is_float(node.dtype) && (node.dtype != parameter.dtype || node.layout != Layout::contiguous))
         buffer = contiguous(buffer.to(parameter.dtype));
     }
-    updates.emplace_back(&slot, &entry->gradient);
+    updates.emplace_back(&slot, entry);
   }
   if (updates.empty()) {
     fail("step", "none of the optimizer's ", slots_.size(),
          " parameters has a gradient: they are frozen, or the loss does not depend on them");
   }
-  for (const auto& [slot, gradient] : updates) {
+  for (const auto& [slot, entry] : updates) {
     slot->lr = !slot->group_lr           ? lr_
                : slot->reference_lr == 0 ? *slot->group_lr
                                          : lr_ * (*slot->group_lr / slot->reference_lr);
+    const Shown part = shown(*slot);
+    const bool is_held = entry->rows.defined();
     ++slot->steps;
     try {
-      update(*slot, *gradient);
+      if (is_held ? part != Shown::all : part == Shown::rows_touched && entry->gradient.rank() > 0) {
+        const auto own = is_held ? GradientTable::with_distinct_rows(*entry) : with_nonzero_rows(*entry);
+        update_rows(*slot, own.rows, own.gradient);
+      } else {
+        is_held ? update(*slot, GradientTable::dense(*entry)) : update(*slot, entry->gradient);
+      }
     } catch (...) {
       --slot->steps;
       throw;
     }
   }
+}
+
+void Optimizer::update_rows(Slot& slot, const Tensor& rows, const Tensor& gradient) {
+  SlotRows part(slot, rows);
+  const Parameter own = rows_.parameter.defined() ? rows_.parameter : parameter(part.values[0]);
+  rows_ = slot;
+  rows_.parameter = own;
+  put(cell_of(own), leaf(std::exchange(part.values[0], {}), retain(node_of(Access::value(own)).label), true));
+  std::ranges::move(std::span(part.values).subspan(1), rows_.buffers.begin());
+  update(rows_, gradient);
+  part.values[0] = own;
+  std::ranges::move(rows_.buffers, part.values.begin() + 1);
+  part.write_to(slot);
 }
 
 Tensor Optimizer::step(const Closure& closure) { return minimize(closure).detach(); }

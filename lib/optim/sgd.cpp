@@ -52,6 +52,12 @@ std::string Sgd::description() const {
                   options_.nesterov ? ", nesterov)" : ")");
 }
 
+// A class that is derived from this one may have an update of its own.
+Optimizer::Shown Sgd::shown(const Slot& slot) const {
+  const bool is_plain = slot.buffers.empty() && slot.weight_decay.value_or(options_.weight_decay) == 0;
+  return is_plain && typeid(*this) == typeid(Sgd) ? Shown::rows_held : Shown::all;
+}
+
 void Sgd::update(Slot& slot, const Tensor& gradient) {
   static constexpr kernels::PerTarget<UpdateLoop> plain = PULLBACK_PER_TARGET(PlainDescent::loop);
   static constexpr kernels::PerTarget<UpdateLoop> with_momentum = PULLBACK_PER_TARGET(MomentumDescent::loop);

@@ -5,7 +5,9 @@
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
 #include "core/finite.hpp"
+#include "ops/indexing.hpp"
 #include "optim/access.hpp"
+#include "optim/slot_rows.hpp"
 #include "pullback/check.hpp"
 #include "train/sharding.hpp"
 
@@ -31,9 +33,11 @@ class GuardedSteps::Attempt {
       optimizer_.step([this] { return evaluate(); });
       for (std::size_t i = 0; i < before_.size(); ++i) {
         const Tensor& after = Access::value(optimizer_.parameters()[i]);
-        if (!all_finite(after) && all_finite(before_[i].value))
-          diverge(sentence("the update made ", node_of(after), " not finite"));
+        if (before_[i].value.defined()) check_update(after, before_[i].value, after);
       }
+      for (const auto& [slot, before] : rows_before_)
+        check_update(slot->parameter, before.values[0],
+                     take_unchecked(Access::value(slot->parameter).detach(), before.rows, 0));
     } catch (...) {
       put_back();
       throw;
@@ -48,21 +52,51 @@ class GuardedSteps::Attempt {
     std::int64_t steps;
   };
 
+  void check_update(const Tensor& parameter, const Tensor& before, const Tensor& after) const {
+    if (!all_finite(after) && all_finite(before))
+      diverge(sentence("the update made ", node_of(parameter), " not finite"));
+  }
+
+  /// Where only some rows will change, only those are kept. Holding the whole would make the update copy it.
+  void keep_only_rows(Gradients& gradients) {
+    for (GradientTable::Entry& entry : GradientTable::entries(gradients)) {
+      if (!entry.rows.defined()) continue;
+      auto buffer = buffers_.begin();
+      for (std::size_t i = 0; i < before_.size(); ++i) {
+        optim::Slot& slot = OptimizerAccess::slots(optimizer_)[i];
+        if (identity_of(slot.parameter) == entry.identity && OptimizerAccess::updates_rows(optimizer_, slot)) {
+          entry = GradientTable::with_distinct_rows(entry);
+          rows_before_.emplace_back(&slot, SlotRows(slot, entry.rows));
+          before_[i].value = {};
+          std::fill_n(buffer, slot.buffers.size(), Tensor());
+        }
+        buffer += std::ssize(slot.buffers);
+      }
+    }
+  }
+
   void put_back() {
     auto buffer = buffers_.begin();
     for (std::size_t i = 0; i < before_.size(); ++i) {
       optim::Slot& slot = OptimizerAccess::slots(optimizer_)[i];
-      put(cell_of(slot.parameter), before_[i].value);
       slot.steps = before_[i].steps;
-      for (Tensor& own : slot.buffers) own = *buffer++;
+      if (before_[i].value.defined()) {
+        put(cell_of(slot.parameter), before_[i].value);
+        std::copy_n(buffer, slot.buffers.size(), slot.buffers.begin());
+      }
+      buffer += std::ssize(slot.buffers);
     }
+    for (const auto& [slot, before] : rows_before_) before.write_to(*slot);
     if (!own_state_.empty()) optimizer_.load_state(own_state_);
   }
 
   /// Later evaluations in one step belong to a line search, which may overshoot and come back.
   Evaluation evaluate() {
     Evaluation evaluation = loss_.team() != nullptr ? joined(*loss_.team()) : loss_.evaluate(batch_);
-    if (!std::exchange(evaluated_, true)) check(evaluation);
+    if (!std::exchange(evaluated_, true)) {
+      check(evaluation);
+      keep_only_rows(evaluation);
+    }
     if (options_.clip_norm) {
       std::erase_if(GradientTable::entries(evaluation),
                     [&](const auto& entry) { return !OptimizerAccess::has(optimizer_, entry.identity); });
@@ -116,6 +150,7 @@ class GuardedSteps::Attempt {
   const Step& step_;
   PoolVector<Before> before_;
   PoolVector<Tensor> buffers_;
+  PoolVector<std::pair<optim::Slot*, SlotRows>> rows_before_;
   optim::State own_state_;
   double value_ = 0;
   bool evaluated_ = false;

@@ -49,12 +49,11 @@ class Loss::Call {
         *generator = generator->split(static_cast<std::uint64_t>(team->rank()));
       }
     }
-    if (!options.checkpoint.path.empty() || options.keep_best || loss.team() != nullptr) {
-      static constinit std::atomic<std::uint64_t> calls{0};
-      saved_ = {[&loss](const void* address, SavedState::Kind kind) { loss.check_saved(address, kind); }, ++calls};
-    }
+    if (!options.checkpoint.path.empty() || options.keep_best || loss.team() != nullptr)
+      saved_.emplace(
+          SavedState{[&loss](const void* address, SavedState::Kind kind) { loss.check_saved(address, kind); }});
     modes.share = share_ ? &*share_ : nullptr;
-    modes.saved_state = saved_.check ? &saved_ : nullptr;
+    modes.saved_state = saved_ ? &*saved_ : nullptr;
   }
 
   Call(const Call&) = delete;
@@ -71,7 +70,7 @@ class Loss::Call {
   const std::vector<Rng*>& generators_;
   std::vector<Rng> own_;
   std::optional<TeamShare> share_;
-  SavedState saved_;
+  std::optional<SavedState> saved_;
 };
 
 void Loss::check_saved(const void* address, SavedState::Kind kind) {

@@ -98,7 +98,7 @@ class TermEvaluator final : public detail::Recorder {
 
   std::map<std::uint64_t, Tensor> gradients(const detail::Worksheet& sheet) {
     for (const std::size_t leaf : sheet.leaves) {
-      const detail::Node* original = sheet.derivation().values()[leaf].original;
+      const detail::Node* original = sheet.derivation().originals[leaf];
       values_[leaf] = *detail::Borrowed(const_cast<detail::Node*>(original != nullptr ? original : &sheet.node(leaf)));
     }
     std::map<std::uint64_t, Tensor> found;

@@ -28,7 +28,7 @@ TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
   });
   const std::string family = GetParam().name.substr(0, GetParam().name.find('_'));
   const std::map<std::string, std::string> without_export{
-      {"atan2", "atan2"}, {"solve", "solve"}, {"cholesky", "cholesky"}, {"dropout", "dropout"}, {"scatter", "untake"}};
+      {"atan2", "atan2"}, {"solve", "solve"}, {"cholesky", "cholesky"}, {"dropout", "dropout"}, {"scatter", "add_at"}};
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
   } else {

@@ -39,6 +39,24 @@ void add_shape_cases(OpTable& table) {
               },
               [](A x, P i) { return x.values[static_cast<std::size_t>(i[0] * 6 + i[1])]; }),
           rearrangement(
+              "slices_of_one",
+              [](X x) {
+                return slice(x, 2, 0, 2) * slice(x, 2, 1, 3) + slice(x, 2, 0, 4, 2) * slice(slice(x, 1, 1, 2), 2, 2, 4);
+              },
+              [](N n) {
+                return Shape{n, 3, 2};
+              },
+              [](A x, P i) { return x[i] * x(i[0], i[1], i[2] + 1) + x(i[0], i[1], 2 * i[2]) * x(i[0], 1, i[2] + 2); }),
+          rearrangement(
+              "takes_of_one",
+              [](X x) {
+                return take(x, tensor({2, 2}), 1) * take(x, tensor({-3, 2}), 1);
+              },
+              [](N n) {
+                return Shape{n, 2, 4};
+              },
+              [](A x, P i) { return x(i[0], 2, i[2]) * x(i[0], 2 * i[1], i[2]); }),
+          rearrangement(
               "transpose", transpose,
               [](N n) {
                 return Shape{n, 4, 3};

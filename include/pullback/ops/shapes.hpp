@@ -8,6 +8,22 @@
 
 namespace pullback {
 
+/// A tensor or parameter to look rows up in. A parameter is not copied to a `Tensor`, which would live to the end of
+/// the caller's statement, and make an optimizer's step in that statement copy the whole table.
+class LookupTable {
+ public:
+  LookupTable(const Parameter& parameter) : borrowed_(Operand(parameter).tensor()) {}
+  template <class T>
+  requires(std::convertible_to<const T&, Tensor> && !std::derived_from<T, Parameter>) LookupTable(const T& table)
+      : own_(table) {}
+
+  const Tensor& tensor() const { return borrowed_ != nullptr ? *borrowed_ : own_; }
+
+ private:
+  const Tensor* borrowed_ = nullptr;
+  Tensor own_;
+};
+
 /// The same elements in row-major order. One extent may be −1, and is then worked out. A view where `x` is contiguous.
 Tensor reshape(const Tensor& x, const Shape& shape);
 
@@ -43,7 +59,7 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, 
 
 /// Picks along `axis` by i64 `indices`, whose shape replaces that axis. Negative indices count from the end.
 /// The gradients of a repeated index add up.
-Tensor take(const Tensor& x, const Tensor& indices, Index axis);
+Tensor take(const LookupTable& x, const Tensor& indices, Index axis);
 
 /// For axis 1: result[i, j] = x[i, indices[i, j]]. `indices` has the rank of `x`, and gives the result its shape.
 Tensor gather(const Tensor& x, Index axis, const Tensor& indices);
@@ -52,7 +68,7 @@ Tensor gather(const Tensor& x, Index axis, const Tensor& indices);
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
 
 /// The rows of `weight` that `indices` name. The gradient of `weight` is dense.
-Tensor embedding(const Tensor& indices, const Tensor& weight);
+Tensor embedding(const Tensor& indices, const LookupTable& weight);
 
 /// Adds a last axis of extent `classes` that is 1 at each i64 label and 0 elsewhere.
 Tensor one_hot(const Tensor& labels, Index classes, DType dtype = default_dtype());

@@ -31,13 +31,13 @@ graph_detail::vector_tag container_category(const small_vector<Edge, 2>& /*edges
 
 namespace pullback::detail {
 
-class Program {
+class PlanGraph {
  public:
   /// Vertices are ids. Edges run from an op to its inputs, in the order that it takes them.
   using Graph = boost::adjacency_list<FewEdges, boost::vecS, boost::bidirectionalS, boost::no_property,
                                       boost::no_property, boost::no_property, boost::vecS>;
 
-  explicit Program(const Stretch& recorded);
+  explicit PlanGraph(const Stretch& recorded);
 
   Id size() const { return static_cast<Id>(stretch.values.size()); }
   const Node& node(Id id) const { return stretch.node(id); }
@@ -62,24 +62,24 @@ class Program {
 };
 
 /// Points the consumers of an op at an earlier one with the same inputs and settings. Returns how many it merged.
-std::size_t merge_equal_ops(Program& program);
+std::size_t merge_equal_ops(PlanGraph& program);
 
 /// Removes the ops that no held value depends on. Returns how many.
-std::size_t drop_dead_ops(Program& program);
+std::size_t drop_dead_ops(PlanGraph& program);
 
 /// Gathers pointwise ops into steps with one another, with the product before them and with the sums after them.
-std::vector<PlanStep> group_ops(const Program& program);
+std::vector<PlanStep> group_ops(const PlanGraph& program);
 
 /// Fills in a step's `fusion` from its members.
-void build_fusion(const Program& program, PlanStep& step);
+void build_fusion(const PlanGraph& program, PlanStep& step);
 
 /// Gives products that share a second input one packed copy of it. Returns the bytes of each copy.
-std::vector<std::int64_t> share_packing(const Program& program, std::vector<PlanStep>& steps);
+std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<PlanStep>& steps);
 
 /// Finds the runs of small steps that pay for running side by side.
 std::vector<Stage> find_stages(const std::vector<PlanStep>& steps);
 
 /// Gives every array a place, which arrays that are never live in the same stage may share.
-void lay_out_memory(const Program& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan);
+void lay_out_memory(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan);
 
 }  // namespace pullback::detail

@@ -1,4 +1,4 @@
-#include "compile/program.hpp"
+#include "compile/plan_graph.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -9,7 +9,7 @@ namespace pullback::detail {
 namespace {
 
 /// Fills in what a step costs, what it is called, and which steps it follows.
-void describe_step(const Program& program, std::vector<std::size_t>& step_of, std::size_t index, PlanStep& step) {
+void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, std::size_t index, PlanStep& step) {
   std::vector<Id> ops = step.members;
   if (step.head != no_id) ops.insert(ops.begin(), step.head);
   for (const Id id : ops) step_of[id] = index;
@@ -46,13 +46,13 @@ void describe_step(const Program& program, std::vector<std::size_t>& step_of, st
 
 }  // namespace
 
-Program::Program(const Stretch& recorded) : stretch(recorded), same_as(size()), held(size()) {
+PlanGraph::PlanGraph(const Stretch& recorded) : stretch(recorded), same_as(size()), held(size()) {
   std::iota(same_as.begin(), same_as.end(), 0);
   for (Id id = 0; id < size(); ++id) held[id] = stretch.values[id].held;
   rewire([](Id) { return true; });
 }
 
-void Program::rewire(const std::function<bool(Id)>& keeps) {
+void PlanGraph::rewire(const std::function<bool(Id)>& keeps) {
   // `keeps` may read the old edges. The new ones are made in place, since they point into the graph that holds them.
   std::vector<bool> kept(size());
   for (Id id = 0; id < size(); ++id) kept[id] = stretch.values[id].input_count > 0 && keeps(id);
@@ -68,7 +68,7 @@ void Program::rewire(const std::function<bool(Id)>& keeps) {
 }
 
 Plan make_plan(const Stretch& stretch) {
-  Program program(stretch);
+  PlanGraph program(stretch);
   Plan plan;
   for (Id id = 0; id < program.size(); ++id) plan.recorded_ops += program.is_op(id) ? 1 : 0;
   plan.merged_ops = merge_equal_ops(program);

@@ -1,0 +1,36 @@
+// The parts of `grad` that the function transforms share.
+#pragma once
+
+#include <vector>
+
+#include "autodiff/walk.hpp"
+
+namespace pullback::detail {
+
+/// Throws unless it is tracked.
+Node& tracked_root(const Tensor& y, std::string_view caller);
+Node& tracked_target(const Tensor& x, std::string_view caller);
+
+/// Runs a walk from `y` to `targets`, and gives the derivative by each. `seed` may be a placeholder.
+std::vector<Tensor> derivatives_by(Walk& walk, const Tensor& y, Inputs targets, const Tensor& seed, bool keep_graph);
+
+/// A tracked copy of a tensor, with a node of its own. A derivative by it counts no other use of the tensor, which
+/// keeps the levels of nested derivatives apart. Once it ends, the copy is tracked only if the tensor is.
+class Point {
+ public:
+  explicit Point(const Tensor& x);
+  Point(const Point&) = delete;
+  Point& operator=(const Point&) = delete;
+  ~Point() { node_of(copy_).tracked = follows_another_; }
+
+  const Tensor& operator*() const { return copy_; }
+
+  /// Whether `y` depends on anything tracked besides this point, or by way of it.
+  bool is_not_the_only_source_of(const Tensor& y) const;
+
+ private:
+  Tensor copy_;
+  bool follows_another_;
+};
+
+}  // namespace pullback::detail

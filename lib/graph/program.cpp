@@ -1,0 +1,59 @@
+#include "graph/program.hpp"
+
+#include <boost/graph/depth_first_search.hpp>
+#include <boost/graph/topological_sort.hpp>
+
+namespace pullback::detail {
+
+Program::Id Program::add(Node& node, std::span<const Id> inputs, bool is_expanded) {
+  ids_.insert(&node, size());
+  values_.push_back({&node, static_cast<Id>(inputs_.size()), static_cast<Id>(inputs.size()), is_expanded});
+  inputs_.insert(inputs_.end(), inputs.begin(), inputs.end());
+  return size() - 1;
+}
+
+Program Program::capture(const Tensor& root) {
+  // Values are numbered as they are found, so the list of them is its own queue.
+  Program found;
+  found.add(node_of(root));
+  for (Id op = 0; op < found.size(); ++op) {
+    const auto first_input = static_cast<Id>(found.inputs_.size());
+    for (Node* input : found.node(op).inputs()) {
+      const Id known = found.find(*input);
+      found.inputs_.push_back(known != absent ? known : found.add(*input));
+    }
+    found.values_[op].first_input = first_input;
+    found.values_[op].input_count = found.node(op).input_count;
+  }
+  std::vector<Id> order, places(found.size());
+  std::vector<boost::default_color_type> colours(found.size());
+  boost::depth_first_visit(found, Id{0}, boost::topo_sort_visitor(std::back_inserter(order)), colours.data());
+
+  // The same values, numbered in that order.
+  std::vector<Value> ordered;
+  ordered.reserve(order.size());
+  for (const Id id : order) {
+    places[id] = static_cast<Id>(ordered.size());
+    ordered.push_back(found.values_[id]);
+  }
+  found.values_ = std::move(ordered);
+  for (Id& input : found.inputs_) input = places[input];
+  found.ids_.renumber(places);
+  found.outputs = {places[0]};
+  found.kept_ = {root};
+  return found;
+}
+
+std::vector<bool> Program::reached_from(std::span<const Id> roots, bool (*stops_at)(const Program&, Id)) const {
+  std::vector<boost::default_color_type> colours(size());
+  const auto stops = [=](Id id, const Program& program) { return stops_at != nullptr && stops_at(program, id); };
+  for (const Id root : roots) {
+    if (colours[root] == boost::white_color)
+      boost::depth_first_visit(*this, root, boost::default_dfs_visitor(), colours.data(), stops);
+  }
+  std::vector<bool> reached(size());
+  for (Id id = 0; id < size(); ++id) reached[id] = colours[id] != boost::white_color;
+  return reached;
+}
+
+}  // namespace pullback::detail

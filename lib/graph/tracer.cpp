@@ -1,0 +1,89 @@
+#include "graph/tracer.hpp"
+
+#include <algorithm>
+
+namespace pullback::detail {
+
+namespace {
+
+Tensor expansion_of(const Node& result, Inputs inputs) {
+  const NoGrad no_grad;
+  std::vector<Tensor> operands;
+  for (Node* input : inputs) operands.push_back(*Borrowed(input));
+  return result.op->notation.expansion(result, operands);
+}
+
+}  // namespace
+
+Tensor Tracer::argument(const Shape& shape, DType dtype) {
+  Tensor made = new_node(nullptr, shape, dtype);
+  Node& node = node_of(made);
+  node.size = checked_size(shape, "trace");
+  node.pending = Node::symbolic;
+  program_.argument_count = keep(node) + 1;
+  return made;
+}
+
+Tracer::Id Tracer::keep(Node& node, std::span<const Id> inputs, bool is_expanded) {
+  program_.kept_.push_back(*Borrowed(&node));
+  return program_.add(node, inputs, is_expanded);
+}
+
+Tracer::Id Tracer::id_of(Node& node) {
+  const Id id = program_.find(node);
+  return id != Program::absent ? id : keep(node);
+}
+
+// A tensor of an outer tracer has no elements either, but is a mere leaf here.
+bool Tracer::is_reached(const Node& node) const {
+  const Id id = is_symbolic(node) ? program_.find(node) : Program::absent;
+  return id != Program::absent && (id < program_.argument_count || !program_.is_leaf(id));
+}
+
+void Tracer::record(Node& result, Inputs inputs) {
+  if (unreached_ == Unreached::symbolic || std::ranges::any_of(inputs, [&](Node* x) { return is_reached(*x); })) {
+    result.pending = Node::symbolic;
+    if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
+  } else if (unreached_ == Unreached::left_out && outer_ != nullptr) {
+    const ModeGuard outside(modes.recorder, outer_);
+    return outer_->record(result, inputs);
+  } else {
+    evaluate(result, inputs);
+    if (unreached_ == Unreached::left_out) return;
+  }
+  PoolVector<Id> read;
+  for (Node* input : inputs) read.push_back(id_of(*input));
+  if (result.input_count == 0) {
+    unlinked_.emplace_back(&result, inputs.size());
+    unlinked_inputs_.insert(unlinked_inputs_.end(), inputs.begin(), inputs.end());
+  }
+  const bool expands = expands_ != nullptr && result.op->notation.expansion != nullptr && expands_(*result.op);
+  if (expands) read = {id_of(node_of(expansion_of(result, inputs)))};
+  keep(result, read, expands);
+}
+
+void Tracer::differentiating(const Node* /*node*/, const Node* gradient) {
+  const Id id = gradient == nullptr ? Program::absent : program_.find(*gradient);
+  if (id != Program::absent) gradients_.push_back(id);
+}
+
+void Tracer::assigning(const std::shared_ptr<Cell>& cell) {
+  if (outer_ != nullptr) outer_->assigning(cell);
+}
+
+void Tracer::flush() {
+  if (outer_ != nullptr) outer_->flush();
+}
+
+// Not sooner, since a backward pass within the trace must see the graph as it would be without one.
+Program Tracer::finish(std::span<const Tensor> outputs) && {
+  for (const Tensor& output : outputs) program_.outputs.push_back(id_of(node_of(output, "trace")));
+  Inputs inputs = unlinked_inputs_;
+  for (const auto& [node, count] : unlinked_) {
+    link(*node, inputs.first(count), 0);
+    inputs = inputs.subspan(count);
+  }
+  return std::move(program_);
+}
+
+}  // namespace pullback::detail

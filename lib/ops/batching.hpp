@@ -1,0 +1,56 @@
+// What an op's batching rule is given, and the rules that many ops share.
+#pragma once
+
+#include "core/op.hpp"
+
+namespace pullback::detail {
+
+/// One op, to be applied to a batch of samples at once. Its result, and each input that differs from sample to sample,
+/// has one more axis in front.
+struct BatchedOp {
+  const Node& node;           ///< The op as it was applied to one sample.
+  std::span<const Tensor> x;  ///< At least one is batched.
+  std::int64_t size;          ///< At least 1.
+
+  bool is_batched(std::size_t i) const { return node_of(x[i]).rank() != node.inputs()[i]->rank(); }
+  Shape shape() const { return with_batch(node.shape); }
+  Shape with_batch(const Shape& shape) const;
+
+  /// With the batch axis, whether or not it differs along it.
+  Tensor full(std::size_t i) const;
+  /// In a shape that broadcasts against the result as it did for one sample.
+  Tensor aligned(std::size_t i) const;
+  /// `full`, with the batch joined to its own first axis.
+  Tensor merged(std::size_t i) const;
+
+  /// The same op on other inputs, for a result of `result_shape`.
+  Tensor apply(std::span<const Tensor> inputs, const Attributes& attributes, const Shape& result_shape) const;
+  /// On the `full` form of each input but those that stand for C++ numbers.
+  Tensor apply_to_all(const Attributes& attributes) const;
+  /// On inputs of which some are `merged`.
+  Tensor apply_merged(std::span<const Tensor> inputs) const;
+};
+
+/// Applies the op by its own rule, or by the first of the next two that fits.
+Tensor apply_batched(const BatchedOp& b);
+
+Tensor batch_pointwise(const BatchedOp& b);
+
+/// Right for any op, and slow.
+Tensor batch_one_by_one(const BatchedOp& b);
+
+/// For an op that works on the last axes, and takes any number before them.
+inline Tensor batch_leading_axes(const BatchedOp& b) { return b.apply_to_all(b.node.attributes); }
+
+/// For an op whose attributes are a `Settings` with an `axis`.
+template <class Settings>
+Tensor batch_next_axis(const BatchedOp& b) {
+  auto settings = b.node.attributes.as<Settings>();
+  ++settings.axis;
+  return b.apply_to_all(Attributes::of(settings));
+}
+
+/// A view with one axis moved, and the others in order.
+Tensor moved_axis(const Tensor& x, std::size_t from, std::size_t to);
+
+}  // namespace pullback::detail

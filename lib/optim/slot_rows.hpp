@@ -1,0 +1,21 @@
+// Reads and writes some rows of a parameter and of its buffers.
+#pragma once
+
+#include <pullback/optim.hpp>
+
+#include "core/node.hpp"
+
+namespace pullback::detail {
+
+struct SlotRows {
+  /// `indices` is a vector, with each row once and none negative.
+  SlotRows(const optim::Slot& slot, Tensor indices);
+
+  /// In place, unless something else can see the array.
+  void write_to(optim::Slot& slot) const;
+
+  Tensor rows;
+  PoolVector<Tensor> values;  ///< The parameter's, and then each buffer's.
+};
+
+}  // namespace pullback::detail

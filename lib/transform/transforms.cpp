@@ -1,0 +1,103 @@
+// The transforms that take a function. Each applies ordinary ops, so they nest in any order.
+#include <pullback/autodiff.hpp>
+#include <pullback/creation.hpp>
+#include <pullback/transforms.hpp>
+
+#include "autodiff/backward.hpp"
+#include "core/layout.hpp"
+#include "ops/batching.hpp"
+#include "transform/batched_function.hpp"
+#include "transform/tangents.hpp"
+
+namespace pullback::detail {
+
+namespace {
+
+const Tensor& checked_float(const Tensor& x, std::string_view role, std::string_view caller) {
+  const Node& node = node_of(x, caller);
+  if (!is_float(node.dtype))
+    fail(caller, "only floats have derivatives, but the ", role, " ", node, " is ", node.dtype);
+  return x;
+}
+
+/// The function's value at `x`, and what `derive(walk, y, point)` makes of it. The walk has no steps if the function
+/// does not use its argument. Neither result holds a graph unless something tracked went into it.
+template <class Derive>
+std::pair<Tensor, Tensor> derived(const UnaryFunction& function, const Tensor& x, std::string_view caller,
+                                  Derive derive) {
+  const bool is_tracking = modes.tracking;
+  const Point point(checked_float(x, "argument", caller));
+  const ModeGuard tracking(modes.tracking, true);
+  const Tensor y = function(*point);
+  checked_float(y, "result", caller);
+  modes.tracking = is_tracking && point.is_not_the_only_source_of(y);
+  Walk walk(node_of(y), std::array{&node_of(*point)});
+  Tensor derivative = derive(walk, y, *point);
+  return {modes.tracking ? y : y.detach(), std::move(derivative)};
+}
+
+}  // namespace
+
+std::pair<Tensor, Tensor> value_and_grad_at(const UnaryFunction& function, const Tensor& x) {
+  return derived(function, x, "grad", [](Walk& walk, const Tensor& y, const Tensor& point) {
+    if (y.size() != 1)
+      fail("grad", "the result must have one element, but is ", node_of(y),
+           ". Reduce it with sum or mean, or use jacobian");
+    if (walk.steps().empty()) return zeros_like(point);
+    return derivatives_by(walk, y, std::array{&node_of(point)}, {}, modes.tracking)[0];
+  });
+}
+
+Tensor jacobian_at(const UnaryFunction& function, const Tensor& x) {
+  const auto derive = [](Walk& walk, const Tensor& y, const Tensor& point) {
+    if (!walk.steps().empty()) return jacobian(y, point);
+    Shape shape = y.shape();
+    for (const std::int64_t extent : point.shape()) shape.push_back(extent);
+    return zeros(shape, point.dtype());
+  };
+  return derived(function, x, "jacobian", derive).second;
+}
+
+std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x, const Tensor& v) {
+  if (node_of(x, "jvp").shape != node_of(v, "jvp").shape)
+    fail("jvp", "shapes differ: v ", node_of(v), " for ", node_of(x));
+  const bool follows_v = modes.tracking && v.tracked();
+  return derived(function, x, "jvp", [&](Walk& walk, const Tensor& y, const Tensor& /*point*/) {
+    const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
+    return walk.steps().empty() ? zeros_like(y) : push_forward(walk, v, "jvp");
+  });
+}
+
+const Tensor& chosen_argument(const std::vector<Tensor>& arguments, std::size_t position, std::string_view caller) {
+  if (position >= arguments.size())
+    fail(caller, "there is no argument ", position, " among ", arguments.size(), ", counting from 0");
+  if (!arguments[position].defined()) fail(caller, "argument ", position, " is not a tensor");
+  return arguments[position];
+}
+
+std::vector<Tensor> vmap_at(const TensorFunction& function, const BatchAxes& axes,
+                            const std::vector<Tensor>& arguments) {
+  if (!axes.each.empty() && axes.each.size() != arguments.size())
+    fail("vmap", axes.each.size(), " axes were given for ", arguments.size(), " arguments");
+  std::vector<Tensor> batches;
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (axes.each.empty() ? !arguments[i].defined() : !axes.each[i]) continue;
+    const Node& node = node_of(chosen_argument(arguments, i, "vmap"));
+    batches.push_back(
+        moved_axis(arguments[i], checked_axis(node, axes.each.empty() ? axes.all : axes.each[i]->value, "vmap"), 0));
+    positions.push_back(i);
+    if (batches.back().shape()[0] != batches[0].shape()[0])
+      fail("vmap", "the batch sizes differ: ", node_of(arguments[positions[0]]), " and ", node,
+           ". Give pullback::unbatched as the axis of an argument that all samples share");
+  }
+  if (batches.empty()) fail("vmap", "no argument is batched");
+  const auto of_samples = [&](const std::vector<Tensor>& samples) {
+    std::vector<Tensor> all = arguments;
+    for (std::size_t i = 0; i < samples.size(); ++i) all[positions[i]] = samples[i];
+    return function(all);
+  };
+  return BatchedFunction(of_samples, batches)(batches);
+}
+
+}  // namespace pullback::detail
