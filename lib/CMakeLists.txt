@@ -28,7 +28,7 @@ set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  kernels/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
+  kernels/*.cpp text/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
   nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private)

@@ -16,7 +16,7 @@ struct CompileOptions {
   std::int64_t least_elements = 8192;  ///< An op on smaller tensors runs at once, since recording it would cost more.
 };
 
-/// What a compiled function has done so far. A call runs one stretch of ops, or more if it reads values on the way.
+/// What a compiled function has done so far. A call runs one plan, or more if it reads values on the way.
 struct CompileStatistics {
   std::int64_t hits = 0;    ///< Stretches that found their plan.
   std::int64_t misses = 0;  ///< Stretches that did not. The second miss of a structure plans it.

@@ -9,7 +9,7 @@
 namespace pullback {
 
 namespace detail {
-Tensor call_and_forget(const std::function<Tensor()>& function);
+Tensor call_without_saving(const std::function<Tensor()>& function);
 }  // namespace detail
 
 /// A function that gives what `function` does, but frees the values that its ops saved for the backward pass.
@@ -19,7 +19,7 @@ Tensor call_and_forget(const std::function<Tensor()>& function);
 template <class Function>
 auto recompute(Function function) {
   return [function = std::move(function)](auto&&... arguments) {
-    return detail::call_and_forget([&]() -> Tensor { return std::invoke(function, arguments...); });
+    return detail::call_without_saving([&]() -> Tensor { return std::invoke(function, arguments...); });
   };
 }
 
@@ -31,12 +31,12 @@ class Recomputed : public Inner {
   [[nodiscard]] Recomputed clone() const { return nn::clone(*this); }
 
   Tensor forward(const Tensor& x) const override {
-    return detail::call_and_forget([&] { return Inner::forward(x); });
+    return detail::call_without_saving([&] { return Inner::forward(x); });
   }
 
   template <class... Arguments>
   Tensor operator()(const Arguments&... arguments) const {
-    return detail::call_and_forget([&] { return Inner::operator()(arguments...); });
+    return detail::call_without_saving([&] { return Inner::operator()(arguments...); });
   }
 };
 

@@ -38,9 +38,10 @@ Tensor marked_gradient_of(Walk::Step& step) {
 
 Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
   Node& root = tracked_root(loss, "backward");
+  Walk walk(root, targets);
+  PassCheck::run_all(root, walk, true);
   const NoGrad no_grad;
   const Tensor seed = unit_seed(root, "backward", "Reduce it with sum or mean, or call grad with a seed");
-  Walk walk(root, targets);
   walk.run(seed, keep_graph, "backward");
 
   Gradients gradients;
@@ -62,7 +63,7 @@ Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
     }
   }
   if (keep_graph) note_kept(walk, trait::spent);
-  if (!ordered) GradientTable::settle(gradients);
+  if (!ordered) GradientTable::sort_and_merge(gradients);
   return gradients;
 }
 
@@ -114,7 +115,7 @@ std::vector<Tensor> detail::derivatives_by(Walk& walk, const Tensor& y, Inputs t
       of_inner.push_back(std::move(gradient));
     }
   }
-  GradientTable::settle(of_leaves);
+  GradientTable::sort_and_merge(of_leaves);
 
   std::vector<Tensor> derivatives;
   for (const Node* target : targets) {
@@ -136,6 +137,7 @@ std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const T
   for (const Tensor& x : xs) targets.push_back(&tracked_target(x, "grad"));
   if (xs.empty()) return {};
   Walk walk(root, targets);
+  PassCheck::run_all(root, walk, false);
   return derivatives_by(walk, y, targets, seed, true);
 }
 

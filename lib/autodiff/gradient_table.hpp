@@ -33,7 +33,7 @@ struct GradientTable {
   static Entry with_distinct_rows(const Entry& entry);
 
   /// Puts the entries in order, and adds up those of one parameter in the order that they came.
-  static void settle(Gradients& gradients);
+  static void sort_and_merge(Gradients& gradients);
 };
 
 }  // namespace pullback

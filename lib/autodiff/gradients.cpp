@@ -8,23 +8,23 @@ namespace pullback {
 
 using namespace detail;
 
-void GradientTable::settle(Gradients& gradients) {
+void GradientTable::sort_and_merge(Gradients& gradients) {
   auto& entries = gradients.entries_;
   // Sorting by position too makes the order total, without the buffer that a stable sort allocates.
   PoolVector<std::pair<std::uint64_t, std::size_t>> order;
   order.reserve(entries.size());
   for (const Entry& entry : entries) order.emplace_back(entry.identity, order.size());
   std::ranges::sort(order);
-  PoolVector<Entry> settled;
-  settled.reserve(entries.size());
+  PoolVector<Entry> merged;
+  merged.reserve(entries.size());
   for (const auto& [identity, position] : order) {
-    if (!settled.empty() && settled.back().identity == identity) {
-      settled.back() = sum(settled.back(), entries[position]);
+    if (!merged.empty() && merged.back().identity == identity) {
+      merged.back() = sum(merged.back(), entries[position]);
     } else {
-      settled.push_back(std::move(entries[position]));
+      merged.push_back(std::move(entries[position]));
     }
   }
-  entries = std::move(settled);
+  entries = std::move(merged);
 }
 
 Tensor Gradients::operator[](const Tensor& parameter) const {

@@ -5,7 +5,7 @@
 
 namespace pullback::detail {
 
-Tensor through_expansion(const Rule& rule) {
+Tensor through_expansion(const RuleInputs& rule) {
   if (!rule.shared.empty()) return rule.shared[rule.wanted];
   std::vector<Tensor> operands, tracked;
   Tensor result;
@@ -17,7 +17,7 @@ Tensor through_expansion(const Rule& rule) {
       operands.push_back(input.tracked() ? depend(input, input) : input);
       if (input.tracked()) tracked.push_back(operands.back());
     }
-    result = rule.node.op->notation.expansion(rule.node, operands);
+    result = rule.node.op->expansion(rule.node, operands);
     for (const Tensor& operand : tracked) result = depend(result, operand);
   }
   const std::vector<Tensor> gradients = grad(result, tracked, as_selective(rule.g));

@@ -123,7 +123,7 @@ void Walk::order(Node& root) {
 }
 
 void Walk::pull_back(const Step& step, const Tensor& gradient) {
-  Rule rule(*step.node, gradient);
+  RuleInputs rule(*step.node, gradient);
   for (; rule.wanted < step.node->input_count; ++rule.wanted) {
     const std::uint32_t input = input_steps_[step.first_input + rule.wanted];
     if (input == no_step) continue;

@@ -13,7 +13,8 @@ constexpr std::size_t most_lenders = 16;
 class MemoryLayout {
  public:
   MemoryLayout(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan)
-      : program_(program), plan_(plan), arrays_(program.size() + packed_bytes.size()) {
+      : program_(program), plan_(plan), arrays_(program.size() + packed_bytes.size()), is_output_(program.size()) {
+    for (const Id output : program.recorded.outputs) is_output_[output] = true;
     for (Id id = 0; id < program.size(); ++id) {
       arrays_[id].bytes = program.node(id).size * width_of(program.node(id).dtype);
       if (program.held[id]) arrays_[program.base(program.same_as[id])].is_owned = true;
@@ -22,19 +23,17 @@ class MemoryLayout {
   }
 
   void run() {
-    for (std::size_t stage = 0; stage < plan_.stages.size(); ++stage) {
-      for (std::size_t step = plan_.stages[stage].begin; step < plan_.stages[stage].end; ++step)
-        note_uses(plan_.steps[step], stage);
-    }
+    for (std::size_t step = 0; step < plan_.steps.size(); ++step) note_uses(plan_.steps[step], step);
     place_arrays();
     plan_.placements.insert(plan_.placements.end(), overwritten_.begin(), overwritten_.end());
     place_views();
+    std::ranges::copy_if(plan_.owned, std::back_inserter(plan_.under_outputs), [&](Id id) { return !is_output_[id]; });
   }
 
  private:
   struct Array {
     std::int64_t bytes = 0;
-    std::size_t first = SIZE_MAX;  ///< Stages. Unset for a value that needs no array.
+    std::size_t first = SIZE_MAX;  ///< Steps. Unset for a value that needs no array.
     std::size_t last = 0;
     bool is_owned = false;
   };
@@ -45,22 +44,22 @@ class MemoryLayout {
     Region region;
   };
 
-  void note_uses(const PlanStep& step, std::size_t stage) {
+  void note_uses(const PlanStep& step, std::size_t time) {
     const auto write = [&](Id id) {
-      arrays_[id].first = arrays_[id].last = stage;
+      arrays_[id].first = arrays_[id].last = time;
       written_.push_back(id);
     };
     if (step.packs) write(step.packed);
-    if (step.packed != no_id) arrays_[step.packed].last = stage;
+    if (step.packed != no_id) arrays_[step.packed].last = time;
     if (step.head != no_id) {
-      for (const auto input : program_.inputs(step.head)) arrays_[program_.base(static_cast<Id>(input))].last = stage;
+      for (const auto input : program_.inputs(step.head)) arrays_[program_.base(input)].last = time;
       if (const Id successor = successor_of_head(step); successor != no_id) {
         overwritten_.push_back({step.head, successor});
       } else {
         write(step.head);
       }
     }
-    for (const auto& operand : step.fusion.operands) arrays_[program_.base(operand.id)].last = stage;
+    for (const auto& operand : step.fusion.operands) arrays_[program_.base(operand.id)].last = time;
     for (const auto& instruction : step.fusion.instructions) {
       if (instruction.is_stored) write(instruction.id);
     }
@@ -72,7 +71,7 @@ class MemoryLayout {
     Id last_reader = 0;
     for (const auto consumer : program_.consumers(step.head)) {
       if (!std::ranges::binary_search(step.members, consumer)) return no_id;
-      last_reader = std::max(last_reader, static_cast<Id>(consumer));
+      last_reader = std::max(last_reader, consumer);
     }
     for (const auto& instruction : step.fusion.instructions) {
       const bool same_dtype = program_.node(instruction.id).dtype == program_.node(step.head).dtype;
@@ -99,12 +98,12 @@ class MemoryLayout {
       Region* region;
       std::int64_t offset, bytes;
     };
-    std::multimap<std::size_t, Loan> by_last_stage;
+    std::multimap<std::size_t, Loan> by_last_step;
     for (const Id id : written_) {
       const Array& array = arrays_[id];
       if (array.is_owned) continue;
-      for (auto loan = by_last_stage.begin(); loan != by_last_stage.end() && loan->first < array.first;
-           loan = by_last_stage.erase(loan)) {
+      for (auto loan = by_last_step.begin(); loan != by_last_step.end() && loan->first < array.first;
+           loan = by_last_step.erase(loan)) {
         loan->second.region->give_back(loan->second.offset, loan->second.bytes);
       }
       constexpr auto line = static_cast<std::int64_t>(kernels::block_alignment);
@@ -114,7 +113,7 @@ class MemoryLayout {
         const std::optional<std::int64_t> offset = suits ? lender.region.take(bytes) : std::nullopt;
         if (!offset) continue;
         plan_.placements.push_back({id, lender.id, *offset});
-        by_last_stage.emplace(array.last, Loan{&lender.region, *offset, bytes});
+        by_last_step.emplace(array.last, Loan{&lender.region, *offset, bytes});
         if (lender.id == no_id) plan_.arena_bytes = std::max(plan_.arena_bytes, *offset + bytes);
         break;
       }
@@ -130,7 +129,7 @@ class MemoryLayout {
       if (same != id) {
         offsets[id] = offsets[same];
       } else {
-        const Id input = program_.stretch.input_ids(id)[0];
+        const Id input = program_.recorded.inputs(id)[0];
         Node view(program_.node(id).op, program_.node(id).shape, program_.node(id).dtype);
         view.attributes = program_.node(id).attributes;
         const std::int64_t start = view.op->view(view, program_.node(input));
@@ -138,14 +137,15 @@ class MemoryLayout {
       }
       const Placement placement{id, program_.base(same), offsets[id]};
       plan_.placements.push_back(placement);
-      if (program_.stretch.values[id].held) plan_.shared.push_back(placement);
+      if (is_output_[id]) plan_.shared.push_back(placement);
     }
   }
 
   const PlanGraph& program_;
   Plan& plan_;
   std::vector<Array> arrays_;
-  std::vector<Id> written_;  ///< In the order of their stages.
+  std::vector<bool> is_output_;
+  std::vector<Id> written_;  ///< In the order of their steps.
   std::vector<Placement> overwritten_;
 };
 

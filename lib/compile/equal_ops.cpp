@@ -14,14 +14,14 @@ std::size_t merge_equal_ops(PlanGraph& program) {
   const auto hash = [&](Id id) {
     std::size_t seed = boost::hash_value(program.node(id).attributes.words());
     boost::hash_combine(seed, program.node(id).op);
-    for (const Id input : program.stretch.input_ids(id)) boost::hash_combine(seed, earliest(input));
+    for (const Id input : program.recorded.inputs(id)) boost::hash_combine(seed, earliest(input));
     return seed;
   };
   const auto equal = [&](Id a, Id b) {
     const Node& left = program.node(a);
     const Node& right = program.node(b);
     return left.op == right.op && left.attributes == right.attributes && left.shape == right.shape &&
-           std::ranges::equal(program.stretch.input_ids(a), program.stretch.input_ids(b), {}, earliest, earliest);
+           std::ranges::equal(program.recorded.inputs(a), program.recorded.inputs(b), {}, earliest, earliest);
   };
   std::pmr::monotonic_buffer_resource memory;
   std::pmr::unordered_set<Id, decltype(hash), decltype(equal)> seen(program.size(), hash, equal, &memory);
@@ -31,9 +31,10 @@ std::size_t merge_equal_ops(PlanGraph& program) {
     const Id first = program.same_as[id] = *seen.insert(id).first;
     if (first == id) continue;
     if (program.held[id]) program.held[first] = true;
+    program.graph.make_leaf(id);
     ++merged;
   }
-  if (merged > 0) program.rewire([&](Id id) { return earliest(id) == id; });
+  program.graph.redirect(program.same_as);
   return merged;
 }
 

@@ -1,4 +1,4 @@
-// Runs a plan on the nodes of a stretch.
+// Runs a plan on the nodes of a program.
 #include <algorithm>
 
 #include "compile/plan.hpp"
@@ -13,9 +13,9 @@ using kernels::block_elements;
 class FusionRunner {
  public:
   /// `sums` has a row of `blocks` for each sum.
-  FusionRunner(const Fusion& fusion, const Stretch& stretch, double* sums = nullptr, std::int64_t blocks = 0)
+  FusionRunner(const Fusion& fusion, const Program& program, double* sums = nullptr, std::int64_t blocks = 0)
       : fusion_(fusion),
-        stretch_(stretch),
+        program_(program),
         sums_(sums),
         blocks_(blocks),
         scratch_(static_cast<std::int64_t>(fusion.scratch_blocks) * block_elements),
@@ -23,7 +23,7 @@ class FusionRunner {
     Strided* next = strided_.data();
     for (const Fusion::Operand& operand : fusion.operands) {
       if (operand.layout.is_uniform() || operand.layout.is_contiguous()) continue;
-      const Node& node = stretch.node(operand.id);
+      const Node& node = program.node(operand.id);
       new (next) Strided;
       next->source = {node.elements<std::byte>(), width_of(node.dtype), operand.layout};
       next->reader.open(next->source);
@@ -47,7 +47,7 @@ class FusionRunner {
   /// A block's arithmetic touches no new memory, so each instruction asks for its share of the next block meanwhile.
   void prefetch(std::int64_t begin, std::size_t instruction) const {
     for (const Id id : fusion_.streams) {
-      const Node& node = stretch_.node(id);
+      const Node& node = program_.node(id);
       const auto lines = static_cast<std::size_t>(block_elements * width_of(node.dtype)) / kernels::block_alignment;
       const std::byte* next = node.elements<std::byte>() + (begin + block_elements) * width_of(node.dtype);
       const std::size_t share = (lines - 1) / fusion_.instructions.size() + 1;
@@ -61,7 +61,7 @@ class FusionRunner {
     const void** slot = slots.data();
     Strided* strided = strided_.data();
     for (const Fusion::Operand& operand : fusion_.operands) {
-      const Node& node = stretch_.node(operand.id);
+      const Node& node = program_.node(operand.id);
       if (operand.layout.is_uniform()) {
         *slot++ = node.data;
       } else {
@@ -71,7 +71,7 @@ class FusionRunner {
     }
     double* sums = sums_;
     for (const Fusion::Instruction& instruction : fusion_.instructions) {
-      const Node& node = stretch_.node(instruction.id);
+      const Node& node = program_.node(instruction.id);
       const std::array operands{slots[instruction.slots[0]], slots[instruction.slots[1]], slots[instruction.slots[2]]};
       void* result = nullptr;
       if (prefetches) prefetch(begin, static_cast<std::size_t>(&instruction - fusion_.instructions.data()));
@@ -91,40 +91,40 @@ class FusionRunner {
   }
 
   const Fusion& fusion_;
-  const Stretch& stretch_;
+  const Program& program_;
   double* sums_;
   std::int64_t blocks_;
   kernels::Scratch<double> scratch_;
   kernels::Scratch<Strided> strided_;
 };
 
-void run_fusion(const PlanStep& step, const Stretch& stretch) {
+void run_fusion(const PlanStep& step, const Program& program) {
   const Fusion& fusion = step.fusion;
   const std::int64_t blocks = kernels::divide_up(fusion.size, block_elements);
   const kernels::Scratch<double> sums(blocks *
                                       std::ranges::count(fusion.instructions, nullptr, &Fusion::Instruction::loop));
   kernels::parallel_for(blocks, step.nanoseconds, [&](std::int64_t begin, std::int64_t end) {
-    FusionRunner(fusion, stretch, sums.data(), blocks)
+    FusionRunner(fusion, program, sums.data(), blocks)
         .run(begin * block_elements, std::min(end * block_elements, fusion.size));
   });
   const double* row = sums.data();
   for (const Fusion::Instruction& instruction : fusion.instructions) {
-    const Node& node = stretch.node(instruction.id);
+    const Node& node = program.node(instruction.id);
     if (instruction.loop == nullptr) node.op->from_block_sums(node, std::exchange(row, row + blocks), blocks);
   }
 }
 
-void run_step(const PlanStep& step, const Stretch& stretch, void* const* packed_arrays) {
-  if (step.head == no_id) return run_fusion(step, stretch);
-  const Node& result = stretch.node(step.head);
-  const Inputs inputs = stretch.inputs(step.head);
+void run_step(const PlanStep& step, const Program& program, void* const* packed_arrays) {
+  if (step.head == no_id) return run_fusion(step, program);
+  const Node& result = program.node(step.head);
+  const Inputs inputs = program.operands(step.head);
   if (result.size == 0) return;
   if (step.members.empty() && step.packed == no_id) return result.op->kernel(result, inputs);
 
-  void* packed = step.packed == no_id ? nullptr : packed_arrays[step.packed - stretch.values.size()];
+  void* packed = step.packed == no_id ? nullptr : packed_arrays[step.packed - program.size()];
   if (step.packs) result.op->by_patches->pack(result, inputs, packed);
   const auto finish = [&](const kernels::Patch& patch) {
-    FusionRunner runner(step.fusion, stretch);
+    FusionRunner runner(step.fusion, program);
     if (patch.length == patch.stride) return runner.run(patch.begin, patch.begin + patch.rows * patch.length);
     for (std::int64_t row = 0, begin = patch.begin; row < patch.rows; ++row, begin += patch.stride)
       runner.run(begin, begin + patch.length);
@@ -135,40 +135,46 @@ void run_step(const PlanStep& step, const Stretch& stretch, void* const* packed_
 
 }  // namespace
 
-void run_plan(const Plan& plan, const Stretch& stretch, Timing timing) {
+void run_unplanned(const Program& program) {
+  // Outputs and leaves count one more, so that they are never freed.
+  PoolVector<Id> readers(program.size());
+  for (const Id output : program.outputs) readers[output] = 1;
+  for (Id id = program.size(); id-- > 0;) {
+    if (program.is_leaf(id)) ++readers[id];
+    if (readers[id] == 0) continue;
+    for (const Id input : program.inputs(id)) ++readers[input];
+  }
+  for (Id id = 0; id < program.size(); ++id) {
+    if (readers[id] == 0 || program.is_leaf(id)) continue;
+    compute(program.node(id), program.operands(id));
+    for (const Id input : program.inputs(id)) {
+      if (--readers[input] == 0) free_value(program.node(input));
+    }
+  }
+}
+
+void run_plan(const Plan& plan, const Program& program, Timing timing) {
   const kernels::Scratch<std::byte> arena(plan.arena_bytes);
   const kernels::Scratch<void*> packed(static_cast<std::int64_t>(plan.packed_arrays));
-  for (const Id id : plan.owned) allocate_value(stretch.node(id));
+  for (const Id id : plan.owned) allocate_value(program.node(id));
   for (const auto& [id, within, offset] : plan.placements) {
-    auto* start = within == no_id ? arena.data() : stretch.node(within).elements<std::byte>();
+    auto* start = within == no_id ? arena.data() : program.node(within).elements<std::byte>();
     // An op that was merged into a dead one has no array, and needs none.
     if (start != nullptr)
-      (id < stretch.values.size() ? stretch.node(id).data : packed.data()[id - stretch.values.size()]) = start + offset;
+      (id < program.size() ? program.node(id).data : packed.data()[id - program.size()]) = start + offset;
   }
 
-  for (const Stage& stage : plan.stages) {
-    if (!stage.lanes.empty() && timing.profile == nullptr) {
-      kernels::parallel_for(std::ssize(stage.lanes), stage.nanoseconds, [&](std::int64_t begin, std::int64_t end) {
-        for (const auto& lane : std::span(stage.lanes.begin() + begin, stage.lanes.begin() + end)) {
-          for (const std::size_t step : lane) run_step(plan.steps[step], stretch, packed.data());
-        }
-      });
-      continue;
-    }
-    for (const PlanStep& step : std::span(plan.steps).subspan(stage.begin, stage.end - stage.begin)) {
-      const double start = timing.profile == nullptr ? 0 : timing.clock->seconds();
-      run_step(step, stretch, packed.data());
-      if (timing.profile == nullptr) continue;
-      timing.profile->events.push_back({step.title, step.inputs, "planned", start, timing.clock->seconds() - start,
-                                        step.cost.arithmetic, step.cost.bytes});
-    }
+  for (const PlanStep& step : plan.steps) {
+    const double start = timing.profile == nullptr ? 0 : timing.clock->seconds();
+    run_step(step, program, packed.data());
+    if (timing.profile == nullptr) continue;
+    timing.profile->events.push_back({step.title, step.inputs, "planned", start, timing.clock->seconds() - start,
+                                      step.cost.arithmetic, step.cost.bytes});
   }
 
   for (const auto& [id, within, offset] : plan.shared)
-    share_value(stretch.node(id), stretch.node(within), offset / width_of(stretch.node(id).dtype));
-  for (const Id id : plan.owned) {
-    if (!stretch.values[id].held) free_value(stretch.node(id));  // Its views have their own shares by now.
-  }
+    share_value(program.node(id), program.node(within), offset / width_of(program.node(id).dtype));
+  for (const Id id : plan.under_outputs) free_value(program.node(id));  // Its views have their own shares by now.
 }
 
 }  // namespace pullback::detail

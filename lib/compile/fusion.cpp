@@ -20,7 +20,7 @@ void build_fusion(const PlanGraph& program, PlanStep& step) {
   for (const Id member : members) {
     for (const auto input : program.inputs(member)) {
       if (is_member(input) || std::ranges::count(slots, input) > 0) continue;
-      slots.push_back(static_cast<Id>(input));
+      slots.push_back(input);
       const kernels::Strided layout = collapse(shape, broadcast_strides(program.node(slots.back()), shape));
       fusion.operands.push_back({slots.back(), layout});
       fusion.strided_operands += layout.is_uniform() || layout.is_contiguous() ? 0 : 1;
@@ -32,7 +32,7 @@ void build_fusion(const PlanGraph& program, PlanStep& step) {
   for (const Id member : members) {
     const Node& node = program.node(member);
     Fusion::Instruction instruction{
-        member, is_pointwise(*node.op) ? loop_of(*node.op, program.stretch.inputs(member).back()->dtype) : nullptr};
+        member, is_pointwise(*node.op) ? loop_of(*node.op, program.recorded.operands(member).back()->dtype) : nullptr};
     std::size_t operand = 0;
     for (const auto input : program.inputs(member)) {
       const auto slot = static_cast<std::size_t>(std::ranges::find(slots, input) - slots.begin());

@@ -65,7 +65,7 @@ class Grouping {
     } else {
       const PatchKernel* patches = node.op->by_patches;
       group = {.head = id,
-               .open = patches != nullptr && node.size > 0 && patches->applies(node, program_.stretch.inputs(id))};
+               .open = patches != nullptr && node.size > 0 && patches->applies(node, program_.recorded.operands(id))};
     }
     const auto number = static_cast<Id>(groups_.size());
     if (group.head != no_id) group_of_[group.head] = number;

@@ -15,11 +15,11 @@ std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<Pl
     const Id head = steps[i].head;
     if (head == no_id) continue;
     const Node& node = program.node(head);
-    const Inputs inputs = program.stretch.inputs(head);
+    const Inputs inputs = program.recorded.operands(head);
     const PatchKernel* kernel = node.op->by_patches;
     if (kernel == nullptr || kernel->pack == nullptr || node.size == 0 || !kernel->applies(node, inputs)) continue;
     if (const std::int64_t bytes = kernel->pack(node, inputs, nullptr); bytes > 0) {
-      Users& users = by_weight[{program.same_as[program.stretch.input_ids(head)[1]], node.op}];
+      Users& users = by_weight[{program.same_as[program.recorded.inputs(head)[1]], node.op}];
       users.steps.push_back(i);
       users.bytes = bytes;
     }

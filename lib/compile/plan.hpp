@@ -1,14 +1,18 @@
-// A schedule for every stretch with one key. It holds numbers, never nodes, so threads can run one plan at once.
+// A schedule for every program with one signature. It holds numbers, never nodes, so threads can run one plan at once.
 #pragma once
 
 #include <string>
 
-#include "compile/stretch.hpp"
+#include "core/op.hpp"
 #include "core/stopwatch.hpp"
+#include "graph/program.hpp"
 #include "kernels/strided.hpp"
 #include "pullback/profile.hpp"
 
 namespace pullback::detail {
+
+using Id = Program::Id;
+inline constexpr Id no_id = Program::absent;
 
 /// Pointwise ops that run together, one block of elements at a time. Each value has a slot: operands first.
 struct Fusion {
@@ -50,15 +54,6 @@ struct PlanStep {
   Cost cost{};
 };
 
-/// Steps [begin, end). If there are lanes, each lists steps that need nothing from the others, and they run side by
-/// side.
-struct Stage {
-  std::size_t begin;
-  std::size_t end;
-  std::vector<std::vector<std::size_t>> lanes{};
-  double nanoseconds = 0;
-};
-
 /// Where a value's elements are put.
 struct Placement {
   Id id;
@@ -68,8 +63,9 @@ struct Placement {
 
 struct Plan {
   std::vector<PlanStep> steps;
-  std::vector<Stage> stages;
+
   std::vector<Id> owned;              ///< Values that get arrays of their own.
+  std::vector<Id> under_outputs;      ///< Those of them that are no outputs, but only lend their arrays to some.
   std::vector<Placement> placements;  ///< Each after the one that it lies within.
   std::vector<Placement> shared;      ///< Held values that share the array of another.
   std::size_t packed_arrays = 0;      ///< Their ids follow those of the values.
@@ -77,7 +73,7 @@ struct Plan {
   std::size_t recorded_ops = 0, merged_ops = 0, dead_ops = 0;
 };
 
-Plan make_plan(const Stretch& stretch);
+Plan make_plan(const Program& program);
 
 /// Where to report times, if anywhere.
 struct Timing {
@@ -85,6 +81,9 @@ struct Timing {
   const Stopwatch* clock;
 };
 
-void run_plan(const Plan& plan, const Stretch& stretch, Timing timing);
+/// Runs the ops one by one, and frees each value after its last use.
+void run_unplanned(const Program& program);
+
+void run_plan(const Plan& plan, const Program& program, Timing timing);
 
 }  // namespace pullback::detail

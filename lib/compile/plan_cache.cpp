@@ -8,16 +8,15 @@ namespace {
 constexpr std::int64_t patience = 32;
 constexpr std::int64_t longest_rest = 64;
 
-std::uint64_t hash_of(const std::vector<std::uint64_t>& key) {
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(key.data()), key.size() * sizeof(key[0])});
+std::uint64_t hash_of(const Signature& words) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])});
 }
 
-std::size_t bytes_of(const Plan& plan, const Stretch& stretch) {
-  std::size_t bytes =
-      sizeof(Plan) + stretch.key.size() * sizeof(std::uint64_t) + stretch.values.size() * 2 * sizeof(Placement);
+std::size_t bytes_of(const Plan& plan, const Program& program, const Signature& signature) {
+  std::size_t bytes = sizeof(Plan) + signature.size() * sizeof(std::uint64_t) + program.size() * 2 * sizeof(Placement);
   for (const PlanStep& step : plan.steps) {
     bytes +=
-        sizeof(PlanStep) + sizeof(Stage) + step.title.size() + step.inputs.size() +
+        sizeof(PlanStep) + step.title.size() + step.inputs.size() +
         2 * (step.fusion.operands.size() * sizeof(Fusion::Operand) + step.members.size() * sizeof(Fusion::Instruction));
   }
   return bytes;
@@ -25,9 +24,9 @@ std::size_t bytes_of(const Plan& plan, const Stretch& stretch) {
 
 }  // namespace
 
-void PlanCache::run(Stretch& stretch, Timing timing) {
-  const std::shared_ptr<const Plan> plan = plan_for(stretch, timing.profile != nullptr);
-  plan != nullptr ? run_plan(*plan, stretch, timing) : run_unplanned(stretch);
+void PlanCache::run(const Program& program, const Signature& signature, Timing timing) {
+  const std::shared_ptr<const Plan> plan = plan_for(program, signature, timing.profile != nullptr);
+  plan != nullptr ? run_plan(*plan, program, timing) : run_unplanned(program);
 }
 
 bool PlanCache::is_resting() {
@@ -40,13 +39,14 @@ void PlanCache::note_call(bool put_ops_off) {
   if (calls > 0 && calls % patience == 0) rest_.store(std::min(2 * calls, 8 * patience), std::memory_order_relaxed);
 }
 
-std::shared_ptr<const Plan> PlanCache::plan_for(const Stretch& stretch, bool at_first_sight) {
+std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Signature& signature,
+                                                bool at_first_sight) {
   const std::lock_guard lock(mutex_);
   // Most functions have one plan, which is quicker to compare with than to look up.
-  const bool is_latest = !entries_.empty() && entries_.front().key == stretch.key;
-  const std::uint64_t hash = is_latest ? entries_.front().hash : hash_of(stretch.key);
+  const bool is_latest = !entries_.empty() && entries_.front().signature == signature;
+  const std::uint64_t hash = is_latest ? entries_.front().hash : hash_of(signature);
   if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
-    if (is_latest || found->second->key == stretch.key) {
+    if (is_latest || found->second->signature == signature) {
       entries_.splice(entries_.begin(), entries_, found->second);
       ++statistics_.hits;
       strangers_ = 0;
@@ -64,8 +64,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Stretch& stretch, bool at_
   }
 
   const Stopwatch clock;
-  auto plan = std::make_shared<const Plan>(make_plan(stretch));
-  entries_.push_front({hash, stretch.key, plan, bytes_of(*plan, stretch)});
+  auto plan = std::make_shared<const Plan>(make_plan(program));
+  entries_.push_front({hash, signature, plan, bytes_of(*plan, program, signature)});
   by_hash_[hash] = entries_.begin();
   statistics_.cache_bytes += entries_.front().bytes;
   statistics_.arena_bytes = std::max(statistics_.arena_bytes, static_cast<std::size_t>(plan->arena_bytes));

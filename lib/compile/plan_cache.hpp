@@ -10,12 +10,15 @@
 
 namespace pullback::detail {
 
+/// All that a plan depends on.
+using Signature = std::vector<std::uint64_t>;
+
 class PlanCache {
  public:
   explicit PlanCache(const CompileOptions& given) : options(given) {}
 
-  /// By its plan if this is at least the second stretch with its key, else op by op.
-  void run(Stretch& stretch, Timing timing);
+  /// By its plan if this is at least the second program with its signature, else op by op.
+  void run(const Program& program, const Signature& signature, Timing timing);
 
   /// Whether this call should not be recorded at all. While every structure is new, or every op is small, recording
   /// gains nothing, so longer and longer runs of calls are skipped.
@@ -31,12 +34,12 @@ class PlanCache {
  private:
   struct Entry {
     std::uint64_t hash;
-    std::vector<std::uint64_t> key;
+    Signature signature;
     std::shared_ptr<const Plan> plan;
     std::size_t bytes;
   };
 
-  std::shared_ptr<const Plan> plan_for(const Stretch& stretch, bool at_first_sight);
+  std::shared_ptr<const Plan> plan_for(const Program& program, const Signature& signature, bool at_first_sight);
   void drop(std::list<Entry>::iterator entry);
 
   mutable std::mutex mutex_;

@@ -16,17 +16,17 @@ void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, 
   std::vector<Node*> operands;
   for (const Id id : ops) {
     const Node& node = program.node(id);
-    const Cost cost = cost_of(node, program.stretch.inputs(id));
+    const Cost cost = cost_of(node, program.recorded.operands(id));
     step.title += sentence(step.title.empty() ? "" : " + ", node.op->name);
     step.cost.arithmetic += cost.arithmetic;
     step.nanoseconds += is_pointwise(*node.op) ? node.op->element_cost * static_cast<double>(node.size)
                                                : (cost.arithmetic + cost.bytes) / 100;
     if (id == step.head) step.cost.bytes += cost.bytes;
     for (const auto input : program.inputs(id)) {
-      const std::size_t source = step_of[program.base(static_cast<Id>(input))];
+      const std::size_t source = step_of[program.base(input)];
       if (source == index) continue;
       if (source != SIZE_MAX) step.after.push_back(source);
-      if (operands.size() < 8) operands.push_back(&program.stretch.node(static_cast<Id>(input)));
+      if (operands.size() < 8) operands.push_back(&program.recorded.node(input));
     }
   }
   const auto add_bytes = [&](Id id) {
@@ -46,33 +46,33 @@ void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, 
 
 }  // namespace
 
-PlanGraph::PlanGraph(const Stretch& recorded) : stretch(recorded), same_as(size()), held(size()) {
+PlanGraph::PlanGraph(const Program& given) : recorded(given), graph(given), same_as(size()), held(size()) {
   std::iota(same_as.begin(), same_as.end(), 0);
-  for (Id id = 0; id < size(); ++id) held[id] = stretch.values[id].held;
-  rewire([](Id) { return true; });
+  for (const Id output : recorded.outputs) held[output] = true;
 }
 
-void PlanGraph::rewire(const std::function<bool(Id)>& keeps) {
-  // `keeps` may read the old edges. The new ones are made in place, since they point into the graph that holds them.
-  std::vector<bool> kept(size());
-  for (Id id = 0; id < size(); ++id) kept[id] = stretch.values[id].input_count > 0 && keeps(id);
-  graph.clear();
-  graph.m_vertices.resize(size());
+void PlanGraph::index() {
   bases_.resize(size());
+  first_consumer_.assign(size() + 2, 0);
   for (Id id = 0; id < size(); ++id) {
-    bases_[id] = id;
-    if (!kept[id]) continue;
-    for (const Id input : stretch.input_ids(id)) boost::add_edge(id, same_as[input], graph);
-    if (node(id).op->view != nullptr) bases_[id] = bases_[same_as[stretch.input_ids(id)[0]]];
+    bases_[id] = is_view(id) ? bases_[inputs(id)[0]] : id;
+    for (const Id input : inputs(id)) ++first_consumer_[input + 2];
+  }
+  // A counting sort. Each list's start moves one place down as the list is filled.
+  std::partial_sum(first_consumer_.begin(), first_consumer_.end(), first_consumer_.begin());
+  consumers_.resize(first_consumer_.back());
+  for (Id id = 0; id < size(); ++id) {
+    for (const Id input : inputs(id)) consumers_[first_consumer_[input + 1]++] = id;
   }
 }
 
-Plan make_plan(const Stretch& stretch) {
-  PlanGraph program(stretch);
+Plan make_plan(const Program& recorded) {
+  PlanGraph program(recorded);
   Plan plan;
   for (Id id = 0; id < program.size(); ++id) plan.recorded_ops += program.is_op(id) ? 1 : 0;
   plan.merged_ops = merge_equal_ops(program);
   plan.dead_ops = drop_dead_ops(program);
+  program.index();
   plan.steps = group_ops(program);
   std::vector<std::size_t> step_of(program.size(), SIZE_MAX);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
@@ -81,7 +81,7 @@ Plan make_plan(const Stretch& stretch) {
   }
   const std::vector<std::int64_t> packed_bytes = share_packing(program, plan.steps);
   plan.packed_arrays = packed_bytes.size();
-  plan.stages = find_stages(plan.steps);
+
   lay_out_memory(program, packed_bytes, plan);
   return plan;
 }

@@ -2,9 +2,9 @@
 #include <ostream>
 
 #include "compile/plan_cache.hpp"
-#include "core/escape.hpp"
 #include "core/failure.hpp"
-#include "core/text_table.hpp"
+#include "text/escape.hpp"
+#include "text/text_table.hpp"
 
 namespace pullback {
 
@@ -22,16 +22,12 @@ std::string heading_of(const Plan& plan) {
 
 std::string steps_text(const Plan& plan) {
   TextRows rows;
-  for (const Stage& stage : plan.stages) {
-    for (std::size_t i = stage.begin; i < stage.end && i < most_shown_steps; ++i) {
-      const PlanStep& step = plan.steps[i];
-      std::string notes = step.packed == no_id ? "" : step.packs ? "packs its weight" : "reuses a packed weight";
-      for (std::size_t lane = 0; lane < stage.lanes.size(); ++lane) {
-        if (std::ranges::count(stage.lanes[lane], i) > 0)
-          notes += sentence(notes.empty() ? "" : "; ", "lane ", lane + 1);
-      }
-      rows.push_back({sentence("  ", i + 1), step.title, step.inputs, notes});
-    }
+  for (std::size_t i = 0; i < std::min(plan.steps.size(), most_shown_steps); ++i) {
+    const PlanStep& step = plan.steps[i];
+    rows.push_back({sentence("  ", i + 1), step.title, step.inputs,
+                    step.packed == no_id ? ""
+                    : step.packs         ? "packs its weight"
+                                         : "reuses a packed weight"});
   }
   if (plan.steps.size() > most_shown_steps)
     rows.push_back({sentence("… ", plan.steps.size() - most_shown_steps, " steps left out")});

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "compile/plan_cache.hpp"
 #include "kernels/float_traps.hpp"
 #include "kernels/simd_target.hpp"
 
@@ -77,7 +76,7 @@ void Tape::record(Node& result, Inputs inputs) {
   for (const Node* input : inputs) {
     const std::uint8_t owed_by = input->pending.load(std::memory_order_acquire);
     waits = waits || owed_by == number_;
-    if (owed_by != number_ && owed_by != Node::ready) settle_pending(*input);
+    if (owed_by != number_ && owed_by != Node::ready) compute_pending(*input);
     largest = std::max(largest, input->size);
   }
   if (result.op->immediate) return evaluate(result, inputs);
@@ -90,20 +89,9 @@ void Tape::defer(Node& result, Inputs inputs) {
   std::unique_lock lock(mutex_);
   has_deferred_ = true;
   if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
-  const auto first_input = static_cast<std::uint32_t>(stretch_.ids.size());
-  for (Node* input : inputs) {
-    stretch_.ids.push_back(id_of(*input));
-    stretch_.nodes.push_back(&stretch_.node(stretch_.ids.back()));
-  }
-  auto& key = stretch_.key;
-  key.push_back(reinterpret_cast<std::uintptr_t>(result.op));
-  describe(result);
-  for (const std::uint64_t word : result.attributes.words()) key.push_back(word);
-  key.push_back(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) key.push_back(stretch_.ids[first_input + i]);
-
-  const auto id = static_cast<Id>(stretch_.values.size());
-  stretch_.values.push_back({&result, first_input, static_cast<std::uint32_t>(inputs.size())});
+  scratch_.clear();
+  for (Node* input : inputs) scratch_.push_back(id_of(*input));
+  const Id id = program_.append(result, scratch_);
   std::memcpy(result.small_value.data(), &id, sizeof(id));
   retain_structure(result);
   result.pending.store(number_, std::memory_order_release);
@@ -118,69 +106,58 @@ Id Tape::id_of(Node& input) {
     std::size_t slot = slot_for(node);
     for (;; ++slot) {
       Id& id = outside_[slot & (outside_.size() - 1)];
-      if (id == no_id || are_same_elements(stretch_.node(id), node)) return id;
+      if (id == no_id || are_same_elements(program_.node(id), node)) return id;
     }
   };
   if (2 * (outside_count_ + 1) > outside_.size()) {
     outside_.assign(std::max<std::size_t>(64, 4 * outside_.size()), no_id);
-    for (Id id = 0; id < stretch_.values.size(); ++id) {
-      if (stretch_.values[id].input_count == 0) find(stretch_.node(id)) = id;
+    for (Id id = 0; id < program_.size(); ++id) {
+      if (program_.is_leaf(id)) find(program_.node(id)) = id;
     }
   }
   Id& id = find(input);
   if (id != no_id) return id;
-  stretch_.key.push_back(0);
-  describe(input);
-  stretch_.values.push_back({&input});
+  id = program_.append(input);
   retain(&input);
   ++outside_count_;
   // A parameter would be alive anyway, and a view's elements are not its own.
   if (input.identity() == 0 && input.layout == Layout::contiguous)
     outside_bytes_ += static_cast<std::size_t>(input.size * width_of(input.dtype));
-  return id = static_cast<Id>(stretch_.values.size() - 1);
+  return id;
 }
 
-void Tape::describe(const Node& node) {
-  auto& key = stretch_.key;
-  key.push_back(node.rank() << 16 | static_cast<std::uint64_t>(node.layout) << 8 |
-                static_cast<std::uint64_t>(node.dtype));
-  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
-    key.push_back(static_cast<std::uint64_t>(node.extent(axis)));
-    if (node.layout == Layout::strided) key.push_back(static_cast<std::uint64_t>(node.strides[axis]));
-  }
-}
-
-// `count` is how many of a node's consumers are kept alive by nothing but the tape.
-void Tape::find_held() {
-  std::uint64_t flags = 0;
-  for (auto id = static_cast<Id>(stretch_.values.size()); id-- > 0;) {
-    Stretch::Value& value = stretch_.values[id];
-    Node& node = *value.node;
+// The outputs are the ops whose elements something still holds.
+void Tape::find_outputs() {
+  std::vector<Id>& consumers_in_tape_alone = scratch_;
+  consumers_in_tape_alone.assign(program_.size(), 0);
+  program_.outputs.reserve(program_.size());
+  for (Id id = program_.size(); id-- > 0;) {
+    if (program_.is_leaf(id)) continue;
+    Node& node = program_.node(id);
     const std::uint64_t counts = node.counts.load(std::memory_order_acquire) & ~Node::keeps_own_value;
-    if (value.input_count > 0 && node.input_count > 0 && counts == (1 + value.count) * Node::one_consumer) {
+    if (node.input_count > 0 && counts == (1 + consumers_in_tape_alone[id]) * Node::one_consumer) {
       // No backward pass can reach this node, so what it saved for one is not wanted.
       if (node.readers.exchange(Node::released) != Node::released) release_saved(node);
-      for (const Id input : stretch_.input_ids(id)) ++stretch_.values[input].count;
+      for (const Id input : program_.inputs(id)) ++consumers_in_tape_alone[input];
     }
-    value.held = value.input_count > 0 && retain_if_held(node);
-    flags = flags << 1 | (value.held ? 1 : 0);
-    if (id % 64 == 0) stretch_.key.push_back(std::exchange(flags, 0));
+    if (retain_if_held(node)) program_.outputs.push_back(id);
   }
-  stretch_.key.push_back(kernels::choose_target());
 }
 
 void Tape::assigning(const std::shared_ptr<Cell>& cell) {
   const std::lock_guard lock(mutex_);
-  if (!stretch_.values.empty()) assigned_.note(cell);
+  if (program_.size() > 0) assigned_.note(cell);
 }
 
 void Tape::flush() {
   const std::lock_guard lock(mutex_);
-  if (stretch_.values.empty()) return;
+  if (program_.size() == 0) return;
   try {
     const kernels::NoFloatTraps quiet;
-    find_held();
-    cache_->run(stretch_, {profile_, &clock_});
+    find_outputs();
+    program_.write_signature(signature_);
+    signature_.push_back(kernels::choose_target());
+    cache_->run(program_, signature_, {profile_, &clock_});
   } catch (...) {
     finish(false);
     throw;
@@ -189,17 +166,20 @@ void Tape::flush() {
 }
 
 void Tape::finish(bool ran) {
-  for (const Stretch::Value& value : stretch_.values) {
-    if (value.input_count > 0) value.node->pending.store(ran ? Node::ready : Node::symbolic, std::memory_order_release);
-    if (value.held || value.input_count == 0) release(value.node);
-    if (value.input_count > 0) release_structure(value.node);
+  auto output = program_.outputs.rbegin();
+  for (Id id = 0; id < program_.size(); ++id) {
+    Node* const node = &program_.node(id);
+    if (program_.is_leaf(id)) {
+      release(node);
+      continue;
+    }
+    node->pending.store(ran ? Node::ready : Node::symbolic, std::memory_order_release);
+    if (output != program_.outputs.rend() && *output == id) release(node), ++output;
+    release_structure(node);
   }
   ran ? assigned_.forget() : assigned_.undo();
-  stretch_.values.clear();
-  stretch_.ids.clear();
-  stretch_.nodes.clear();
-  stretch_.key.clear();
-  // A table that one long stretch made large is not cleared again and again for short ones.
+  program_.clear();
+  // A table that one long program made large is not cleared again and again for short ones.
   outside_.assign(outside_.size() > 64 * outside_count_ ? 64 : outside_.size(), no_id);
   outside_count_ = outside_bytes_ = 0;
 }

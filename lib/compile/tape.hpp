@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "compile/stretch.hpp"
+#include "compile/plan_cache.hpp"
 #include "core/cell.hpp"
 #include "core/stopwatch.hpp"
 #include "pullback/compile.hpp"
@@ -28,13 +28,15 @@ class Tape final : public Recorder {
 
   void defer(Node& result, Inputs inputs);
   Id id_of(Node& input);
-  void describe(const Node& node);
-  void find_held();
+
+  void find_outputs();
   void finish(bool ran);
 
   std::uint8_t number_;
   std::mutex mutex_;
-  Stretch stretch_;
+  Program program_;  ///< Its leaves are the values from outside, which have their elements already.
+  Signature signature_;
+  std::vector<Id> scratch_;
   UndoLog assigned_;         ///< Cells that were assigned while ops waited. If those cannot run, the cells go back.
   std::vector<Id> outside_;  ///< A hash table of the values from outside, by the address of their elements.
   std::size_t outside_count_ = 0;

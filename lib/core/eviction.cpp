@@ -86,7 +86,7 @@ class Restoration {
     if (node.literal) return true;
     if (node.pending.load(std::memory_order_acquire) == Node::evicted || !retain_if_held(node)) return false;
     held_.push_back(&node);
-    settle(node);
+    ensure_value(node);
     return true;
   }
 
@@ -111,7 +111,7 @@ void restore(const Node& node) {
   if (node.pending.load(std::memory_order_acquire) == Node::evicted) Restoration().run(const_cast<Node&>(node));
 }
 
-Tensor call_and_forget(const std::function<Tensor()>& function) {
+Tensor call_without_saving(const std::function<Tensor()>& function) {
   if (!modes.tracking) return function();
   Recorder* const recorder = modes.recorder;
   if (recorder != nullptr) recorder->flush();

@@ -8,14 +8,9 @@
 #include <string>
 #include <string_view>
 #include "core/node.hpp"
+#include "text/numbers.hpp"
 
 namespace pullback::detail {
-
-/// The shortest text that reads back as the same number, whatever the locale.
-std::string to_text(double value);
-
-/// At most `digits` significant digits.
-std::string to_text(double value, int digits);
 
 /// A tensor's name, if it has one, and its shape.
 std::string describe(const Node& node);

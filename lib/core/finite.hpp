@@ -9,7 +9,7 @@ namespace pullback::detail {
 
 inline bool all_finite(const Node& node) {
   if (!is_float(node.dtype)) return true;
-  const Adjacent values(node);
+  const RowMajor values(node);
   return with_float_type(node.dtype, [&]<class T>(T) { return kernels::all_finite(values.elements<T>(), node.size); });
 }
 

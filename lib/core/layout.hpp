@@ -81,14 +81,14 @@ inline kernels::Source source_of(const Node& node, const Shape& shape) {
 kernels::Strided with_axes_last(const Node& node, AxisSet axes);
 
 /// A node's elements in row-major order, copied only if they do not lie so already.
-class Adjacent {
+class RowMajor {
  public:
-  explicit Adjacent(const Node& node)
+  explicit RowMajor(const Node& node)
       : copy_(node.layout == Layout::contiguous ? 0 : node.size * width_of(node.dtype)), data_(node.data) {
     if (copy_.data() != nullptr) copy_from(node, collapse(node.shape, node.strides));
   }
   /// In the order that `layout` walks them.
-  Adjacent(const Node& node, const kernels::Strided& layout)
+  RowMajor(const Node& node, const kernels::Strided& layout)
       : copy_(layout.is_contiguous() ? 0 : node.size * width_of(node.dtype)), data_(node.data) {
     if (copy_.data() != nullptr) copy_from(node, layout);
   }

@@ -66,7 +66,7 @@ Tensor detail::leaf(const Tensor& value, Label* label, bool tracked) {
 void detail::give_value(const std::shared_ptr<Part>& cell, const Tensor& value) {
   const Node& old = node_of(value_in(cell));
   if (is_parameter(old.identity())) {
-    settle(node_of(value));  // First, since it may throw.
+    ensure_value(node_of(value));  // First, since it may throw.
     return write(cell, leaf(value, retain(old.label), old.tracked));
   }
   // A table of positions, say, stays as adaptable as it was made.

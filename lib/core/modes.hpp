@@ -7,6 +7,7 @@
 
 namespace pullback::detail {
 
+class PassCheck;
 class Recorder;
 class Transaction;
 struct SampleTask;
@@ -23,6 +24,7 @@ struct Modes {
   Recorder* recorder = nullptr;
   SampleTask* sample = nullptr;
   Transaction* transaction = nullptr;
+  const PassCheck* pass_check = nullptr;    ///< Set while a transform calls its function.
   const SavedState* saved_state = nullptr;  ///< Set while a loss runs whose state must all be saved or shared.
   TeamShare* share = nullptr;               ///< Set while a loss runs on one process's share of a batch.
 };

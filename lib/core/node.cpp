@@ -88,6 +88,8 @@ void refuse_placeholder(std::string_view caller) {
   fail(caller, "the tensor holds nothing: it was default-constructed or moved from");
 }
 
+void refuse_dtype(DType dtype) { fail("dtype", "this op has no kernel for ", dtype); }
+
 std::int64_t checked_size_of_any(const Shape& shape, std::string_view caller) {
   // Zeros are left out of the check, so that the strides of an empty tensor cannot overflow either.
   constexpr std::int64_t most_elements = std::int64_t{1} << 56;

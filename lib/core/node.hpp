@@ -212,18 +212,51 @@ class Borrowed {
   };
 };
 
-constexpr std::int64_t width_of(DType dtype) { return dtype == f32 ? 4 : dtype == boolean ? 1 : 8; }
+[[noreturn]] void refuse_dtype(DType dtype);
+
+// These list every dtype, so that the compiler asks about a new one.
 
 /// Calls `body` with a zero of the C++ type that holds `dtype`.
 template <class Body>
 decltype(auto) with_float_type(DType dtype, Body&& body) {
-  return dtype == f32 ? body(float{}) : body(double{});
+  switch (dtype) {
+    case f32:
+      return body(float{});
+    case f64:
+      return body(double{});
+    case i64:
+    case boolean:
+      break;
+  }
+  refuse_dtype(dtype);
 }
 
 template <class Body>
 decltype(auto) with_type(DType dtype, Body&& body) {
-  if (is_float(dtype)) return with_float_type(dtype, body);
-  return dtype == i64 ? body(std::int64_t{}) : body(bool{});
+  switch (dtype) {
+    case f32:
+      return body(float{});
+    case f64:
+      return body(double{});
+    case i64:
+      return body(std::int64_t{});
+    case boolean:
+      return body(bool{});
+  }
+  refuse_dtype(dtype);
+}
+
+constexpr std::int64_t width_of(DType dtype) {
+  switch (dtype) {
+    case f32:
+      return 4;
+    case f64:
+    case i64:
+      return 8;
+    case boolean:
+      return 1;
+  }
+  __builtin_unreachable();
 }
 
 /// The product of the extents. Throws if one is negative or the bytes would overflow.

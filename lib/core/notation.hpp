@@ -43,8 +43,6 @@ struct Notation {
   std::string (*settings)(const Node& node) = nullptr;
   /// For an op that only moves or sums the axes of its operand, so that it can be written with indices.
   std::optional<AxisFates> (*axes)(const Node& node) = nullptr;
-  /// For a fused op: the same value from simpler ops, which is written in its place.
-  Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
 
   /// A loss: unless they have names, its operands are called Ŷ and Y.
   bool compares = false;

@@ -41,7 +41,7 @@ class OnnxWriter {
   ~OnnxWriter() = default;
 };
 
-/// One ONNX op on the same inputs, or a function that writes several. With neither, the notation's expansion is used.
+/// One ONNX op on the same inputs, or a function that writes several. With neither, the op's expansion is used.
 struct OnnxExport {
   std::string_view type{};
   OnnxWriter::Name (*write)(OnnxWriter& w) = nullptr;

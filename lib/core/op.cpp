@@ -18,19 +18,19 @@ namespace {
 
 }  // namespace
 
-bool Rule::wants_selection() const {
+bool RuleInputs::wants_selection() const {
   const Node* under = node.inputs()[wanted];
   for (int views = 0; views < 4 && under->input_count > 0 && under->op->view != nullptr; ++views)
     under = under->inputs()[0];
   return under->input_count > 0;
 }
 
-const Tensor& Rule::value(std::size_t slot, bool declared) const {
+const Tensor& RuleInputs::value(std::size_t slot, bool declared) const {
   if (!declared) fail(node.op->name, "its derivative rule reads a value that its definition does not declare");
   return *values_[slot];
 }
 
-Tensor Rule::any_input(std::size_t i) const {
+Tensor RuleInputs::any_input(std::size_t i) const {
   value(0, saves_input(node.saved, i));
   return *Borrowed(input(i));
 }
@@ -80,7 +80,7 @@ namespace {
 void compute(Node& result, Inputs inputs) { compute_in_place(result, inputs, false); }
 
 void evaluate(Node& result, Inputs inputs) {
-  for (const Node* input : inputs) settle(*input);
+  for (const Node* input : inputs) ensure_value(*input);
   compute(result, inputs);
 }
 

@@ -40,9 +40,9 @@ struct Piece {
 };
 
 /// What a derivative rule is given. It returns the gradient for input number `wanted`.
-class Rule {
+class RuleInputs {
  public:
-  Rule(Node& result, const Tensor& gradient)
+  RuleInputs(Node& result, const Tensor& gradient)
       : g(gradient),
         node(result),
         values_{Borrowed(input(0)), Borrowed(input(1)), Borrowed(input(2)), Borrowed(&result)} {}
@@ -82,8 +82,8 @@ class Rule {
   std::array<Borrowed, 4> values_;
 };
 
-/// A rule for a fused op: the derivative of its notation's `expansion`. It reads every input.
-Tensor through_expansion(const Rule& rule);
+/// A rule for a fused op: the derivative of its `expansion`. It reads every input.
+Tensor through_expansion(const RuleInputs& rule);
 
 /// The kernel of an op that makes its result patch by patch, so that more work can follow while a patch is in cache.
 struct PatchKernel {
@@ -115,6 +115,9 @@ struct Op {
 
   Notation notation{};
 
+  /// For a fused op: the same value from simpler ops. Equations show those, and the export and the rule may use them.
+  Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
+
   /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
   void (*shape)(Node& result, Inputs inputs) = nullptr;
 
@@ -126,7 +129,7 @@ struct Op {
 
   /// Written in the library's own ops. A result that is larger than the input is summed down to it, and a placeholder
   /// stands for 0. Null for an op whose results are not floats.
-  Tensor (*derivative)(const Rule& rule) = nullptr;
+  Tensor (*derivative)(const RuleInputs& rule) = nullptr;
 
   /// What `derivative` reads for each input. The last entry serves the rest too.
   std::array<Reads, 3> reads{};
@@ -210,7 +213,7 @@ Tensor apply(const Tensor& first, const Tensors&... rest) {
 /// Calls `check` on the elements of `x`: now or, if it has none, when it gets them.
 template <void (*check)(const Node& x, const Attributes& attributes)>
 void check_elements(Node& x, const Attributes& attributes) {
-  if (!is_symbolic(x)) return settle(x), check(x, attributes);
+  if (!is_symbolic(x)) return ensure_value(x), check(x, attributes);
   const Shape scalar;
   run(check_op<check>, std::array{&x}, attributes, &scalar);
 }

@@ -12,7 +12,7 @@ void register_recorder(std::uint8_t number, Recorder& recorder) {
   recorders[number].store(&recorder, std::memory_order_release);
 }
 
-void settle_pending(const Node& node) {
+void compute_pending(const Node& node) {
   const std::uint8_t number = node.pending.load(std::memory_order_acquire);
   if (number == Node::evicted) return restore(node);
   if (number != Node::ready && number != Node::symbolic) recorders[number].load(std::memory_order_acquire)->flush();

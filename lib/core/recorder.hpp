@@ -48,10 +48,10 @@ void register_recorder(std::uint8_t number, Recorder& recorder);
 void restore(const Node& node);
 
 /// Gives a pending node its value. Throws for a symbolic one.
-void settle_pending(const Node& node);
+void compute_pending(const Node& node);
 
-inline void settle(const Node& node) {
-  if (node.pending.load(std::memory_order_acquire) != Node::ready) settle_pending(node);
+inline void ensure_value(const Node& node) {
+  if (node.pending.load(std::memory_order_acquire) != Node::ready) compute_pending(node);
 }
 
 inline bool is_symbolic(const Node& node) { return node.pending.load(std::memory_order_relaxed) == Node::symbolic; }
@@ -59,7 +59,7 @@ inline bool is_symbolic(const Node& node) { return node.pending.load(std::memory
 /// A node whose elements the caller is about to read.
 inline const Node& value_of(const Tensor& tensor, std::string_view caller) {
   const Node& node = node_of(tensor, caller);
-  settle(node);
+  ensure_value(node);
   return node;
 }
 

@@ -5,11 +5,51 @@
 
 namespace pullback::detail {
 
+Program::Id Program::append(Node& node, std::span<const Id> inputs, bool is_expanded) {
+  const auto first_input = static_cast<Id>(inputs_.size());
+  inputs_.insert(inputs_.end(), inputs.begin(), inputs.end());
+  operands_.resize(inputs_.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) operands_[first_input + i] = values_[inputs[i]].node;
+  values_.push_back({&node, first_input, static_cast<Id>(inputs.size()), is_expanded});
+  return size() - 1;
+}
+
 Program::Id Program::add(Node& node, std::span<const Id> inputs, bool is_expanded) {
   ids_.insert(&node, size());
-  values_.push_back({&node, static_cast<Id>(inputs_.size()), static_cast<Id>(inputs.size()), is_expanded});
-  inputs_.insert(inputs_.end(), inputs.begin(), inputs.end());
-  return size() - 1;
+  return append(node, inputs, is_expanded);
+}
+
+void Program::clear() {
+  values_.clear();
+  inputs_.clear();
+  operands_.clear();
+  outputs.clear();
+  argument_count = 0;
+  ids_ = {};
+  kept_.clear();
+}
+
+void Program::redirect(std::span<const Id> same_as) {
+  operands_.resize(inputs_.size());
+  for (std::size_t i = 0; i < inputs_.size(); ++i) operands_[i] = values_[inputs_[i] = same_as[inputs_[i]]].node;
+}
+
+void Program::write_signature(std::vector<std::uint64_t>& words) const {
+  words.assign({size(), outputs.size()});
+  words.insert(words.end(), outputs.begin(), outputs.end());
+  for (Id id = 0; id < size(); ++id) {
+    const Node& value = node(id);
+    words.push_back(inputs(id).size() << 24 | value.rank() << 16 | static_cast<std::uint64_t>(value.layout) << 8 |
+                    static_cast<std::uint64_t>(value.dtype));
+    for (std::size_t axis = 0; axis < value.rank(); ++axis) {
+      words.push_back(static_cast<std::uint64_t>(value.extent(axis)));
+      if (value.layout == Layout::strided) words.push_back(static_cast<std::uint64_t>(value.strides[axis]));
+    }
+    if (is_leaf(id)) continue;
+    words.push_back(reinterpret_cast<std::uintptr_t>(value.op));
+    for (const std::uint64_t word : value.attributes.words()) words.push_back(word);
+    for (const Id input : inputs(id)) words.push_back(input);
+  }
 }
 
 Program Program::capture(const Tensor& root) {
@@ -37,7 +77,7 @@ Program Program::capture(const Tensor& root) {
     ordered.push_back(found.values_[id]);
   }
   found.values_ = std::move(ordered);
-  for (Id& input : found.inputs_) input = places[input];
+  found.redirect(places);
   found.ids_.renumber(places);
   found.outputs = {places[0]};
   found.kept_ = {root};

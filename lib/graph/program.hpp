@@ -1,4 +1,4 @@
-// Ops in order, over numbered values. Equations, pictures, summaries, exports and `vmap` all read this one type.
+// Ops in order, over numbered values. Equations, pictures, summaries, exports, `vmap` and `compile` all read it.
 #pragma once
 
 #include <boost/graph/graph_traits.hpp>
@@ -22,6 +22,19 @@ class Program {
   /// Everything that `root` depends on, as the eager graph has it.
   static Program capture(const Tensor& root);
 
+  /// Adds a value, which is a leaf if it has no inputs. The caller keeps the node alive, and `find` will not know it.
+  Id append(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
+  /// Keeps its memory for the next values.
+  void clear();
+
+  /// Makes every op read `same_as` of each of its inputs.
+  void redirect(std::span<const Id> same_as);
+  /// Cuts a value off from its inputs.
+  void make_leaf(Id id) { values_[id].input_count = 0; }
+
+  /// Writes all that there is to know of it but the elements of its leaves, so that two can be compared.
+  void write_signature(std::vector<std::uint64_t>& words) const;
+
   Id size() const { return static_cast<Id>(values_.size()); }
   Node& node(std::size_t id) const { return *values_[id].node; }
   Id find(const Node& node) const { return ids_.find(&node); }
@@ -29,6 +42,10 @@ class Program {
   /// For a fused op that was expanded, only the value that stands for it.
   std::span<const Id> inputs(std::size_t id) const {
     return std::span(inputs_).subspan(values_[id].first_input, values_[id].input_count);
+  }
+  /// The nodes of the same inputs.
+  Inputs operands(std::size_t id) const {
+    return std::span(operands_).subspan(values_[id].first_input, values_[id].input_count);
   }
   bool is_leaf(std::size_t id) const { return values_[id].input_count == 0; }
   bool is_expanded(std::size_t id) const { return values_[id].is_expanded; }
@@ -80,6 +97,7 @@ class Program {
 
   std::vector<Value> values_;
   std::vector<Id> inputs_;
+  std::vector<Node*> operands_;
   NodeMap ids_;
   PoolVector<Tensor> kept_;  // They keep every node alive.
 };

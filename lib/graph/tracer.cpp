@@ -10,7 +10,7 @@ Tensor expansion_of(const Node& result, Inputs inputs) {
   const NoGrad no_grad;
   std::vector<Tensor> operands;
   for (Node* input : inputs) operands.push_back(*Borrowed(input));
-  return result.op->notation.expansion(result, operands);
+  return result.op->expansion(result, operands);
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ void Tracer::record(Node& result, Inputs inputs) {
     unlinked_.emplace_back(&result, inputs.size());
     unlinked_inputs_.insert(unlinked_inputs_.end(), inputs.begin(), inputs.end());
   }
-  const bool expands = expands_ != nullptr && result.op->notation.expansion != nullptr && expands_(*result.op);
+  const bool expands = expands_ != nullptr && result.op->expansion != nullptr && expands_(*result.op);
   if (expands) read = {id_of(node_of(expansion_of(result, inputs)))};
   keep(result, read, expands);
 }

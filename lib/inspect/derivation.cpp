@@ -35,7 +35,7 @@ constexpr Op left_out_op{
     .name = "left_out",
     .shape = [](Node& result, Inputs) { result.dtype = result.attributes.as<DType>(); },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           return stand_in(std::array{&node_of(r.g)}, r.wanted_shape(), r.node.inputs()[r.wanted]->dtype);
         },
 };

@@ -2,10 +2,10 @@
 // to cross between the passes.
 #include <set>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
 #include "inspect/typesetter.hpp"
 #include "pullback/explain.hpp"
+#include "text/escape.hpp"
 
 namespace pullback {
 

@@ -2,11 +2,11 @@
 #include <ostream>
 
 #include "core/failure.hpp"
-#include "core/text_table.hpp"
 #include "inspect/index_form.hpp"
 #include "inspect/latex.hpp"
 #include "inspect/typesetter.hpp"
 #include "pullback/explain.hpp"
+#include "text/text_table.hpp"
 
 namespace pullback {
 

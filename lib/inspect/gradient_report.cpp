@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <ostream>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
-#include "core/text_table.hpp"
 #include "pullback/check.hpp"
+#include "text/escape.hpp"
+#include "text/text_table.hpp"
 
 namespace pullback {
 

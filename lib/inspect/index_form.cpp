@@ -117,6 +117,11 @@ Term element_of(const std::shared_ptr<const Factor>& factor, const Position& out
     for (const Term& operand : factor->operands) same.operands.push_back(element_of(operand, position, next));
     return term_from(std::move(same));
   }
+  if (node != nullptr && node->op->notation.form == Form::transpose) {
+    Position swapped = position;
+    std::swap(swapped.back(), swapped.end()[-2]);
+    return element_of(factor->operands[0], swapped, next);
+  }
   Summation summation(next);
   if (node != nullptr && node->op->notation.form == Form::matrix_product && next < index_letters.size()) {
     if (auto stacked = element_of_stacked(*factor, position, next)) return *stacked;

@@ -3,12 +3,12 @@
 #include <unordered_map>
 
 #include "autodiff/gradient_table.hpp"
-#include "core/escape.hpp"
 #include "core/failure.hpp"
 #include "core/finite.hpp"
 #include "inspect/elements.hpp"
 #include "pullback/check.hpp"
 #include "pullback/ops/shapes.hpp"
+#include "text/escape.hpp"
 
 namespace pullback {
 

@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <ostream>
 
-#include "core/escape.hpp"
-#include "core/text_table.hpp"
 #include "io/file.hpp"
 #include "pullback/profile.hpp"
+#include "text/escape.hpp"
+#include "text/text_table.hpp"
 
 namespace pullback {
 

@@ -1,12 +1,12 @@
 #include <ostream>
 #include <unordered_set>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
 #include "core/op.hpp"
-#include "core/text_table.hpp"
 #include "graph/program.hpp"
 #include "pullback/explain.hpp"
+#include "text/escape.hpp"
+#include "text/text_table.hpp"
 
 namespace pullback {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
 #include "inspect/latex.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::detail {
 namespace {

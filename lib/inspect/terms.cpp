@@ -85,9 +85,12 @@ Term shaped_call(const Node& node, std::vector<Term> operands, std::size_t linea
                    .node = &node};
       right.shape.set(-1, inner->operands[1].shape()[-2]);
       right.shape.set(-2, inner->operands[1].shape()[-1]);
+      const Factor* flipped = inner->operands[1].sole_factor();
+      const Term first =
+          flipped != nullptr && is_transpose(flipped->node) ? flipped->operands[0] : term_from(std::move(right));
       return product_of(coefficient, term_from({.kind = Factor::Kind::op,
                                                 .shape = node.shape,
-                                                .operands = {term_from(std::move(right)), left->operands[0]},
+                                                .operands = {first, left->operands[0]},
                                                 .node = inner->node}));
     }
   }

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
 #include "inspect/latex.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::detail {
 namespace {

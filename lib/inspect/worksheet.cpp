@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/failure.hpp"
-#include "core/text_table.hpp"
+#include "text/text_table.hpp"
 
 namespace pullback::detail {
 namespace {

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <pullback/creation.hpp>
 
-#include "core/escape.hpp"
 #include "io/csv_layout.hpp"
 #include "io/csv_numbers.hpp"
 #include "io/table.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::io {
 

@@ -2,10 +2,10 @@
 #include <charconv>
 #include <optional>
 
-#include "core/escape.hpp"
 #include "io/decode.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::io {
 

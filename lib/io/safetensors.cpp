@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/escape.hpp"
 #include "io/decode.hpp"
 #include "pullback/io.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::detail {
 namespace {

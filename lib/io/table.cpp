@@ -4,8 +4,8 @@
 #include <pullback/io.hpp>
 #include <pullback/ops/shapes.hpp>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
+#include "text/escape.hpp"
 
 namespace pullback {
 

@@ -4,8 +4,8 @@
 
 #include "core/cell.hpp"
 #include "core/failure.hpp"
-#include "core/type_name.hpp"
 #include "nn/module_tree.hpp"
+#include "text/type_name.hpp"
 
 namespace pullback::nn {
 

@@ -12,7 +12,7 @@ class RecomputedFunction final : public detail::AnyFunction {
 
   std::shared_ptr<Part> duplicate() const override { return std::make_shared<RecomputedFunction>(inner_); }
   Tensor call(const Tensor& x) override {
-    return detail::call_and_forget([&] { return inner_(x); });
+    return detail::call_without_saving([&] { return inner_(x); });
   }
   nn::Module* module() override {
     return inner_ ? static_cast<AnyFunction&>(*detail::Access::member(inner_).part()).module() : nullptr;

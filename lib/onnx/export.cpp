@@ -12,10 +12,10 @@
 #include <set>
 
 #include "core/cell.hpp"
-#include "core/escape.hpp"
 #include "graph/tracer.hpp"
 #include "onnx/batch_trials.hpp"
 #include "onnx/model_file.hpp"
+#include "text/escape.hpp"
 
 namespace pullback {
 
@@ -25,7 +25,17 @@ namespace {
 
 ::onnx::TensorProto::DataType onnx_type(DType dtype) {
   using Proto = ::onnx::TensorProto;
-  return dtype == f32 ? Proto::FLOAT : dtype == f64 ? Proto::DOUBLE : dtype == i64 ? Proto::INT64 : Proto::BOOL;
+  switch (dtype) {
+    case f32:
+      return Proto::FLOAT;
+    case f64:
+      return Proto::DOUBLE;
+    case i64:
+      return Proto::INT64;
+    case boolean:
+      return Proto::BOOL;
+  }
+  refuse_dtype(dtype);
 }
 
 bool has_export(const Op& op) { return !op.onnx.type.empty() || op.onnx.write != nullptr; }

@@ -25,7 +25,7 @@ std::string field_head(int number, std::size_t size) {
 }  // namespace
 
 void write_model(const FileContext& file, ::onnx::ModelProto model, const std::vector<Tensor>& constants) {
-  std::deque<Adjacent> elements;
+  std::deque<RowMajor> elements;
   std::deque<std::string> heads;
   std::vector<std::string_view> pieces(1);
   std::size_t graph_size = 0;

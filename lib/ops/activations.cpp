@@ -20,7 +20,7 @@ struct Sigmoid : Pointwise<Sigmoid, 1> {
     return hn::Div(splat(x, 1), hn::Add(splat(x, 1), simd::exp(hn::Neg(x))));
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const Rule& r) { return sigmoid_chain(r.g, r.y()); }
+  static Tensor derivative(const RuleInputs& r) { return sigmoid_chain(r.g, r.y()); }
 };
 
 struct Tanh : Pointwise<Tanh, 1> {
@@ -33,33 +33,31 @@ struct Tanh : Pointwise<Tanh, 1> {
     return simd::tanh(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const Rule& r) { return tanh_chain(r.g, r.y()); }
+  static Tensor derivative(const RuleInputs& r) { return tanh_chain(r.g, r.y()); }
 };
 
 // The slope at the kink is 0, so a unit that is exactly off stays off.
 struct Relu : Pointwise<Relu, 1> {
   static constexpr auto name = "relu";
   static constexpr OnnxExport onnx{"Relu"};
-  static constexpr Notation notation{};
   template <class V>
   static V vector(V x) {
     return hn::IfThenZeroElse(hn::Le(x, splat(x, 0)), x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const Rule& r) { return relu_chain(r.g, r.y()); }
+  static Tensor derivative(const RuleInputs& r) { return relu_chain(r.g, r.y()); }
 };
 
 struct Softplus : Pointwise<Softplus, 1> {
   static constexpr auto name = "softplus";
   static constexpr OnnxExport onnx{"Softplus"};
-  static constexpr Notation notation{};
   static constexpr double cost = 2;
   template <class V>
   static V vector(V x) {
     return hn::Add(Relu::vector(x), simd::softplus_excess(x));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, sigmoid(r.x())); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sigmoid(r.x())); }
 };
 
 struct Step : Pointwise<Step, 1> {
@@ -67,7 +65,6 @@ struct Step : Pointwise<Step, 1> {
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.cast(w.add("GreaterOrEqual", {w.x(), w.number(0)}), w.node().dtype);
   }};
-  static constexpr Notation notation{};
   template <class V>
   static V vector(V x) {
     return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenElseZero(hn::Ge(x, splat(x, 0)), splat(x, 1)));
@@ -80,14 +77,13 @@ struct Silu : Pointwise<Silu, 1> {
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.add("Mul", {w.x(), w.add("Sigmoid", {w.x()})});
   }};
-  static constexpr Notation notation{};
   static constexpr double cost = 0.6;
   template <class V>
   static V vector(V x) {
     return vanishing_product(Sigmoid::vector(x), x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     const Tensor s = sigmoid(r.x());
     return chain(r.g, s + set_selective(chain_constant(r.x(), s * (1 - s)), false));  // 0 · ∞ is 0 at either end.
   }
@@ -99,13 +95,12 @@ struct LeakyRelu : Pointwise<LeakyRelu, 2> {
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.add("Where", {w.add("Greater", {w.x(), w.number(0)}), w.x(), w.add("Mul", w.inputs())});
   }};
-  static constexpr Notation notation{};
   template <class V>
   static V vector(V x, V slope) {
     return hn::IfThenElse(hn::Le(x, splat(x, 0)), vanishing_product(slope, x), x);
   }
   static constexpr ReadsByInput reads{reads_inputs};
-  static Tensor derivative(const Rule& r) { return where(r.x() > 0, r.g, chain_constant(r.g, r.x(1))); }
+  static Tensor derivative(const RuleInputs& r) { return where(r.x() > 0, r.g, chain_constant(r.g, r.x(1))); }
 };
 
 struct Elu : Pointwise<Elu, 2> {
@@ -114,14 +109,13 @@ struct Elu : Pointwise<Elu, 2> {
     return w.add("Where",
                  {w.add("Greater", {w.x(), w.number(0)}), w.x(), w.add("Mul", {w.x(1), w.add("Elu", {w.x()})})});
   }};
-  static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   template <class V>
   static V vector(V x, V alpha) {
     return hn::IfThenElse(hn::Le(x, splat(x, 0)), hn::Mul(alpha, simd::expm1(x)), x);
   }
   static constexpr ReadsByInput reads{reads_inputs};
-  static Tensor derivative(const Rule& r) { return chain(r.g, where(r.x() > 0, 1, r.x(1) * exp(r.x()))); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, where(r.x() > 0, 1, r.x(1) * exp(r.x()))); }
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ struct Add : Pointwise<Add, 2> {
   static T element(T a, T b) {
     return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
   }
-  static Tensor derivative(const Rule& r) { return r.g; }
+  static Tensor derivative(const RuleInputs& r) { return r.g; }
 };
 
 struct Subtract : Pointwise<Subtract, 2> {
@@ -40,7 +40,7 @@ struct Subtract : Pointwise<Subtract, 2> {
   static T element(T a, T b) {
     return static_cast<T>(static_cast<Wrapping>(a) - static_cast<Wrapping>(b));
   }
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     return r.wanted == 0 ? r.g : chain_negate(summed_to(r.g, r.wanted_shape()));
   }
 };
@@ -57,7 +57,7 @@ struct Negate : Pointwise<Negate, 1> {
   static T element(T x) {
     return Subtract::element<T>(0, x);
   }
-  static Tensor derivative(const Rule& r) { return chain_negate(r.g); }
+  static Tensor derivative(const RuleInputs& r) { return chain_negate(r.g); }
 };
 
 struct Multiply : Pointwise<Multiply, 2> {
@@ -74,7 +74,7 @@ struct Multiply : Pointwise<Multiply, 2> {
     return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) { return chain_input(r.g, r, 1 - r.wanted); }
+  static Tensor derivative(const RuleInputs& r) { return chain_input(r.g, r, 1 - r.wanted); }
 };
 
 struct Divide : Pointwise<Divide, 2> {
@@ -87,8 +87,8 @@ struct Divide : Pointwise<Divide, 2> {
     return hn::Div(a, b);
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const Rule& r) {
-    return quotient_rule(r, [](const Tensor& g, const Rule& rule) { return chain_input(g, rule, 0); });
+  static Tensor derivative(const RuleInputs& r) {
+    return quotient_rule(r, [](const Tensor& g, const RuleInputs& rule) { return chain_input(g, rule, 0); });
   }
 };
 
@@ -106,7 +106,7 @@ struct Square : Pointwise<Square, 1> {
     return Multiply::element(x, x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return square_chain(r.g, r.x()); }
+  static Tensor derivative(const RuleInputs& r) { return square_chain(r.g, r.x()); }
 };
 
 struct Sqrt : Pointwise<Sqrt, 1> {
@@ -119,7 +119,7 @@ struct Sqrt : Pointwise<Sqrt, 1> {
     return hn::Sqrt(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const Rule& r) { return chain_divide(r.g, 2 * r.y()); }
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 2 * r.y()); }
 };
 
 }  // namespace

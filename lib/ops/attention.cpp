@@ -149,13 +149,13 @@ Tensor batch_attention_slopes(const BatchedOp& b) {
 constexpr Op attention_slopes_op{
     .name = "attention_slopes",
     .batch = batch_attention_slopes,
-    .notation = {.expansion =
-                     [](const Node& node, std::span<const Tensor> x) {
-                       std::vector<Tensor> flat;
-                       for (const Tensor& part : PlainAttention(settings_of(node), x).gradients(x.back()))
-                         flat.push_back(reshape(part, {part.size()}));
-                       return concat(flat, 0);
-                     }},
+    .expansion =
+        [](const Node& node, std::span<const Tensor> x) {
+          std::vector<Tensor> flat;
+          for (const Tensor& part : PlainAttention(settings_of(node), x).gradients(x.back()))
+            flat.push_back(reshape(part, {part.size()}));
+          return concat(flat, 0);
+        },
     .shape =
         [](Node& result, Inputs inputs) {
           result.shape = {inputs[query_input]->size + inputs[key_input]->size + inputs[value_input]->size};
@@ -185,8 +185,8 @@ constexpr Op attention_slopes_op{
 constexpr Op attention_op{
     .name = "attention",
     .batch = [](const BatchedOp& b) { return settings_of(b.node).drops ? batch_one_by_one(b) : batch_leading_axes(b); },
-    .notation = {.expansion = [](const Node& node,
-                                 std::span<const Tensor> x) { return PlainAttention(settings_of(node), x).result(); }},
+    .expansion = [](const Node& node,
+                    std::span<const Tensor> x) { return PlainAttention(settings_of(node), x).result(); },
     .shape = [](Node& result, Inputs inputs) { result.shape.set(-1, inputs[value_input]->shape[-1]); },
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -203,7 +203,7 @@ constexpr Op attention_op{
           });
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const Inputs inputs = r.node.inputs();
           if (!r.kept.defined()) {
             AttentionSettings settings = settings_of(r.node);

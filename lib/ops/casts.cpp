@@ -22,7 +22,7 @@ struct Cast : Pointwise<Cast<To>, 1> {
   static To element(T x) {
     return static_cast<To>(x);
   }
-  static Tensor derivative(const Rule& r) { return r.g.to(r.node.inputs()[0]->dtype); }
+  static Tensor derivative(const RuleInputs& r) { return r.g.to(r.node.inputs()[0]->dtype); }
 };
 
 using ToF32 = Cast<float>;
@@ -46,7 +46,7 @@ PULLBACK_POINTWISE_OP(to_i64_op, ToI64);
 PULLBACK_POINTWISE_OP(to_boolean_op, ToBoolean);
 
 void check_fits_i64(const Node& node, const Attributes& /*none*/) {
-  const Adjacent values(node);
+  const RowMajor values(node);
   with_float_type(node.dtype, [&]<class T>(T) {
     for (std::int64_t i = 0; i < node.size; ++i) {
       const double value = values.elements<T>()[i];

@@ -57,7 +57,6 @@ struct GreaterEqual : Predicate<GreaterEqual> {
 struct Not : Predicate<Not, 1> {
   static constexpr auto name = "not";
   static constexpr OnnxExport onnx{"Not"};
-  static constexpr Notation notation{};
   template <std::same_as<bool> T>
   static bool element(T x) {
     return !x;

@@ -55,7 +55,7 @@ struct Convolution {
 template <class T>
 void convolve(const Node& result, Inputs inputs, const kernels::Epilogue* epilogue) {
   const Convolution<T> c(result, inputs[0]->shape, inputs[1]->shape, result.shape);
-  const Adjacent x(*inputs[0]), w(*inputs[1]), bias(*inputs.back());
+  const RowMajor x(*inputs[0]), w(*inputs[1]), bias(*inputs.back());
   c.share(c.images * c.groups, [&](std::int64_t slice, T* rows) {
     T* y = result.elements<T>() + c.y_at(slice);
     kernels::unfold(c.windows, c.channels, x.elements<T>() + c.x_at(slice), rows);
@@ -78,7 +78,7 @@ void convolve(const Node& result, Inputs inputs, const kernels::Epilogue* epilog
 template <class T>
 void convolve_back(const Node& result, Inputs inputs) {
   const Convolution<T> c(result, result.shape, inputs[1]->shape, inputs[0]->shape);
-  const Adjacent y(*inputs[0]), w(*inputs[1]);
+  const RowMajor y(*inputs[0]), w(*inputs[1]);
   c.share(c.images * c.groups, [&](std::int64_t slice, T* rows) {
     kernels::multiply<T>({c.depth,
                           c.places,
@@ -96,7 +96,7 @@ void convolve_back(const Node& result, Inputs inputs) {
 template <class T>
 void correlate(const Node& result, Inputs inputs) {
   const Convolution<T> c(result, inputs[1]->shape, result.shape, inputs[0]->shape);
-  const Adjacent y(*inputs[0]), x(*inputs[1]);
+  const RowMajor y(*inputs[0]), x(*inputs[1]);
   const std::int64_t chunks = std::min<std::int64_t>(c.images, 16), size = c.depth * c.filters;
   const kernels::Scratch<T> sums(chunks * result.size), total(result.size);
   c.share(chunks * c.groups, [&](std::int64_t part, T* rows) {
@@ -161,7 +161,7 @@ void conv_weight_kernel(const Node& result, Inputs inputs) {
 }
 
 /// One of the three ops on the rule's gradient and its other input.
-Tensor adjoint(const Op& op, const Rule& r, bool gradient_first) {
+Tensor adjoint(const Op& op, const RuleInputs& r, bool gradient_first) {
   const Selection selection = selection_for(r, gradient_first);
   Node* const g = &node_of(r.g);
   Node* const other = &node_of(r.x(1 - r.wanted));
@@ -197,9 +197,9 @@ Tensor batch_convolution(const BatchedOp& b) {
   return b.apply_merged(inputs);
 }
 
-Tensor conv_rule(const Rule& r);
-Tensor conv_transpose_rule(const Rule& r);
-Tensor conv_weight_rule(const Rule& r);
+Tensor conv_rule(const RuleInputs& r);
+Tensor conv_transpose_rule(const RuleInputs& r);
+Tensor conv_weight_rule(const RuleInputs& r);
 
 constexpr Op conv_weight_op{
     .name = "conv_weight",
@@ -257,16 +257,16 @@ constexpr Op conv_op{
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Conv", w.inputs(), onnx_window(w.node(), true)); }},
 };
 
-Tensor conv_rule(const Rule& r) {
+Tensor conv_rule(const RuleInputs& r) {
   if (r.wanted == 2) return sum(r.g, {0, 2, 3});
   return adjoint(r.wanted == 0 ? use<conv_transpose_op>() : use<conv_weight_op>(), r, true);
 }
 
-Tensor conv_transpose_rule(const Rule& r) {
+Tensor conv_transpose_rule(const RuleInputs& r) {
   return r.wanted == 0 ? adjoint(use<conv_op>(), r, true) : adjoint(use<conv_weight_op>(), r, false);
 }
 
-Tensor conv_weight_rule(const Rule& r) {
+Tensor conv_weight_rule(const RuleInputs& r) {
   return adjoint(r.wanted == 0 ? use<conv_op>() : use<conv_transpose_op>(), r, false);
 }
 

@@ -28,7 +28,7 @@ struct CustomOp::Parts : Op {
 
   template <class T>
   static void call(const Kernel::Function<T>& body, const Node& result, Inputs inputs) {
-    std::deque<Adjacent> copies;
+    std::deque<RowMajor> copies;
     KernelInputs<T> x;
     for (const Node* input : inputs) {
       x.elements.emplace_back(copies.emplace_back(*input).elements<T>(), input->size);
@@ -42,7 +42,7 @@ struct CustomOp::Parts : Op {
   }
 
   /// The user's rule gives every gradient at once.
-  static Tensor pull_back(const Rule& r) {
+  static Tensor pull_back(const RuleInputs& r) {
     const OpDefinition& op = of(r.node);
     if (r.shared.empty()) {
       if (!op.derivative) fail(op.name, "it was defined without a derivative. Give it one, or detach() its inputs");

@@ -21,7 +21,7 @@ struct Exp : Pointwise<Exp, 1> {
     return simd::exp(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const Rule& r) { return chain(r.g, r.y()); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, r.y()); }
 };
 
 struct Log : Pointwise<Log, 1> {
@@ -34,7 +34,7 @@ struct Log : Pointwise<Log, 1> {
     return simd::log(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain_divide(r.g, r.x()); }
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, r.x()); }
 };
 
 struct Pow : Pointwise<Pow, 2> {
@@ -52,7 +52,7 @@ struct Pow : Pointwise<Pow, 2> {
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
   // x⁰ is flat in x, at 0 too.
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     return r.wanted == 0 ? chain_constant(chain(r.g, pow(r.x(0), r.x(1) - 1)), r.x(1))
                          : chain(r.g, power_log(r.x(0), r.x(1), 1));
   }
@@ -61,9 +61,9 @@ struct Pow : Pointwise<Pow, 2> {
 // xᵖ (log x)ᵏ, the k-th slope of xᵖ by p. Where the power is 0 it outweighs the logarithm. k is always a number.
 struct PowerLog : Pointwise<PowerLog, 3> {
   static constexpr auto name = "power_log";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) {
+  static Tensor expansion(const Node& /*node*/, Operands x) {
     return pow(x[0], x[1]) * (literal_value(node_of(x[2])) == 1 ? log(x[0]) : pow(log(x[0]), x[2]));
-  }};
+  }
   static constexpr double cost = 6;
   template <class V>
   static V vector(V x, V p, V k) {
@@ -72,7 +72,7 @@ struct PowerLog : Pointwise<PowerLog, 3> {
     return vanishing_product(Pow::vector(x, p), is_first ? logarithm : Pow::vector(logarithm, k));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     const double k = literal_value(node_of(r.x(2)));
     if (r.wanted == 1) return chain(r.g, power_log(r.x(0), r.x(1), k + 1));
     const Tensor lower = r.x(1) - 1;
@@ -98,7 +98,7 @@ struct Sin : Pointwise<Sin, 1> {
     return lane_by_lane(x, [](V v) { return simd::sin(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, cos(r.x())); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, cos(r.x())); }
 };
 
 struct Cos : Pointwise<Cos, 1> {
@@ -111,7 +111,7 @@ struct Cos : Pointwise<Cos, 1> {
     return lane_by_lane(x, [](V v) { return simd::cos(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, -sin(r.x())); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -sin(r.x())); }
 };
 
 /// ONNX lacks expm1 and log1p. Each is a `value` made from some u near 1, whose rounding loses a small x. `kept` is the
@@ -128,14 +128,13 @@ struct Expm1 : Pointwise<Expm1, 1> {
     const auto u = w.add("Exp", {w.x()}), less_one = w.add("Sub", {u, w.number(1)});
     return exact_near_zero(w, less_one, w.add("Log", {u}));
   }};
-  static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   template <class V>
   static V vector(V x) {
     return simd::expm1(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, exp(r.x())); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, exp(r.x())); }
 };
 
 struct Log1p : Pointwise<Log1p, 1> {
@@ -144,7 +143,6 @@ struct Log1p : Pointwise<Log1p, 1> {
     const auto u = w.add("Add", {w.x(), w.number(1)}), less_one = w.add("Sub", {u, w.number(1)});
     return exact_near_zero(w, w.add("Log", {u}), less_one);
   }};
-  static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   // SLEEF's overflows for the largest x, where the 1 makes no difference.
   template <class V>
@@ -154,33 +152,31 @@ struct Log1p : Pointwise<Log1p, 1> {
                                                    : hn::IfThenElse(is_large, simd::log(x), simd::log1p(x));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain_divide(r.g, 1 + r.x()); }
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 1 + r.x()); }
 };
 
 struct Tan : Pointwise<Tan, 1> {
   static constexpr auto name = "tan";
   static constexpr OnnxExport onnx{"Tan"};
-  static constexpr Notation notation{};
   static constexpr double cost = 1.5;
   template <class V>
   static V vector(V x) {
     return lane_by_lane(x, [](V v) { return simd::tan(v); });
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const Rule& r) { return chain(r.g, 1 + square(r.y())); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, 1 + square(r.y())); }
 };
 
 // ∂/∂y = x / (x² + y²) and ∂/∂x = −y / (x² + y²). Scaled by the larger side, the squares cannot overflow or underflow.
 struct Atan2 : Pointwise<Atan2, 2> {
   static constexpr auto name = "atan2";
-  static constexpr Notation notation{};
   static constexpr double cost = 2.5;
   template <class V>
   static V vector(V y, V x) {
     return simd::atan2(y, x);
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     const Tensor scale = maximum(abs(r.x(0)), abs(r.x(1))).detach();
     const Tensor y = quotient_or_zero(r.x(0), scale), x = quotient_or_zero(r.x(1), scale);
     return chain(r.g, quotient_or_zero(r.wanted == 0 ? x : -y, (square(x) + square(y)) * scale));
@@ -190,14 +186,15 @@ struct Atan2 : Pointwise<Atan2, 2> {
 struct Erf : Pointwise<Erf, 1> {
   static constexpr auto name = "erf";
   static constexpr OnnxExport onnx{"Erf"};
-  static constexpr Notation notation{};
   static constexpr double cost = 3;
   template <class V>
   static V vector(V x) {
     return simd::erf(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, 2 * std::numbers::inv_sqrtpi * exp(-square(r.x()))); }
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, 2 * std::numbers::inv_sqrtpi * exp(-square(r.x())));
+  }
 };
 
 }  // namespace

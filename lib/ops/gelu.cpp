@@ -42,21 +42,20 @@ struct Gelu : Pointwise<Gelu, 1> {
     const auto odd_part = w.add("Erf", {w.add("Div", {w.x(), w.number(std::numbers::sqrt2)})});
     return w.add("Mul", {w.add("Mul", {w.x(), w.add("Add", {odd_part, w.number(1)})}), w.number(0.5)});
   }};
-  static constexpr Notation notation{};
   static constexpr double cost = 0.8;
   template <class V>
   static V vector(V x) {
     return vanishing_product(distribution(x, bell(x)), x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return gelu_chain(r.g, r.x()); }
+  static Tensor derivative(const RuleInputs& r) { return gelu_chain(r.g, r.x()); }
 };
 
 struct GeluChain : Pointwise<GeluChain, 2> {
   static constexpr auto name = "gelu_chain";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) {
+  static Tensor expansion(const Node& /*node*/, Operands x) {
     return chain(x[0], (1 + erf(x[1] / std::numbers::sqrt2)) / 2 + peak_density * x[1] * exp(-square(x[1]) / 2));
-  }};
+  }
   static constexpr double cost = 0.8;
   template <class V>
   static V vector(V g, V x) {

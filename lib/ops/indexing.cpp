@@ -54,12 +54,12 @@ constexpr Op concat_op{
           auto* place = result.elements<std::byte>();
           for (const Node* part : inputs) {
             if (part->size == 0) continue;
-            kernels::scatter_all(Adjacent(*part).elements<void>(), width, collapse(part->shape, strides), place);
+            kernels::scatter_all(RowMajor(*part).elements<void>(), width, collapse(part->shape, strides), place);
             place += part->extent(axis_of(result)) * strides[axis_of(result)] * width;
           }
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const std::size_t axis = axis_of(r.node);
           auto& [passed, begin] = r.progress;
           for (; passed < static_cast<std::int64_t>(r.wanted); ++passed)
@@ -125,7 +125,7 @@ constexpr Op take_op{
               });
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           return r.only({r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
         },
     .reads = {reads_second},
@@ -160,7 +160,7 @@ constexpr Op one_hot_op{
     .shape = [](Node& result, Inputs) { result.dtype = result.attributes.as<DType>(); },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const Adjacent labels(*inputs[0]);
+          const RowMajor labels(*inputs[0]);
           const std::int64_t classes = result.shape[-1];
           with_type(result.dtype, [&]<class T>(T) {
             std::fill_n(result.elements<T>(), result.size, T{});
@@ -189,7 +189,7 @@ struct IndexRange {
 void check_range(const Node& node, const Attributes& attributes) {
   const auto [extent, role, caller] = attributes.as<IndexRange>();
   const std::int64_t least = role == IndexRole::from_either_end ? -extent : 0;
-  const Adjacent values(node);
+  const RowMajor values(node);
   for (std::int64_t i = 0; i < node.size; ++i) {
     const std::int64_t index = values.elements<std::int64_t>()[i];
     if (index < least || index >= extent) {

@@ -23,7 +23,7 @@ struct Lookup {
   }
 
   std::int64_t outer, extent, inner, count;
-  Adjacent indices;
+  RowMajor indices;
 };
 
 enum class IndexRole : std::uint64_t { label, from_start, from_either_end };

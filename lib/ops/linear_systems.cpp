@@ -20,7 +20,7 @@ namespace {
 /// One matrix of a batch, as doubles.
 class Dense {
  public:
-  Dense(const Node& node, const Adjacent& elements, std::int64_t index)
+  Dense(const Node& node, const RowMajor& elements, std::int64_t index)
       : rows(node.shape[-2]), columns(node.shape[-1]), values_(rows * columns) {
     with_float_type(node.dtype, [&]<class T>(T) {
       std::copy_n(elements.elements<T>() + index * rows * columns, rows * columns, values_.data());
@@ -137,7 +137,7 @@ constexpr Op solve_op{
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const Adjacent left(*inputs[0]), right(*inputs[1]);
+          const RowMajor left(*inputs[0]), right(*inputs[1]);
           for (std::int64_t i = 0; i < extent_product(result, 0, result.rank() - 2); ++i) {
             const Dense a(*inputs[0], left, i), b(*inputs[1], right, i), x(*inputs[1], right, i);
             if (!solve_in_place(Dense(*inputs[0], left, i), a, x, result))
@@ -147,7 +147,7 @@ constexpr Op solve_op{
           }
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           if (!r.kept.defined()) r.kept = solve_regular(transpose(r.x()), r.g);
           return r.wanted == 1 ? r.kept : chain_negate(matmul(r.kept, transpose(r.y())));
         },
@@ -193,7 +193,7 @@ constexpr Op cholesky_op{
     .batch = batch_leading_axes,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const Adjacent elements(*inputs[0]);
+          const RowMajor elements(*inputs[0]);
           for (std::int64_t i = 0; i < extent_product(result, 0, result.rank() - 2); ++i) {
             const Dense a(*inputs[0], elements, i);
             if (const std::string fault = factorise(a, result.dtype); !fault.empty())
@@ -202,7 +202,7 @@ constexpr Op cholesky_op{
           }
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const Tensor places = arange(r.node.shape[-1], r.node.dtype);
           const Tensor upper = transpose(r.y());
           const Tensor lower_half = (1 + sign(reshape(places, {places.size(), 1}) - places)) / 2;

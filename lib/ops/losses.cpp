@@ -19,21 +19,21 @@ namespace {
 
 struct SquaredError : Pointwise<SquaredError, 2> {
   static constexpr auto name = "squared_error";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return square(x[0] - x[1]); },
-                                     .compares = true};
+  static constexpr Notation notation{.compares = true};
+  static Tensor expansion(const Node& /*node*/, Operands x) { return square(x[0] - x[1]); }
   template <class V>
   static V vector(V a, V b) {
     return hn::Mul(hn::Sub(a, b), hn::Sub(a, b));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const Rule& r) { return square_chain(r.g, r.x(r.wanted) - r.x(1 - r.wanted)); }
+  static Tensor derivative(const RuleInputs& r) { return square_chain(r.g, r.x(r.wanted) - r.x(1 - r.wanted)); }
 };
 
 // softplus(x) − t·x, arranged so that nothing large cancels and an infinite logit on the right side costs 0.
 struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
   static constexpr auto name = "binary_cross_entropy";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return softplus(x[0]) - x[1] * x[0]; },
-                                     .compares = true};
+  static constexpr Notation notation{.compares = true};
+  static Tensor expansion(const Node& /*node*/, Operands x) { return softplus(x[0]) - x[1] * x[0]; }
   static constexpr double cost = 2;
   template <class V>
   static V vector(V x, V t) {
@@ -41,7 +41,9 @@ struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
     return hn::Add(vanishing_product(weight, hn::Abs(x)), simd::softplus_excess(x));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, r.wanted == 0 ? sigmoid(r.x(0)) - r.x(1) : -r.x(0)); }
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, r.wanted == 0 ? sigmoid(r.x(0)) - r.x(1) : -r.x(0));
+  }
 };
 
 }  // namespace
@@ -65,15 +67,15 @@ constexpr Op cross_entropy_op{
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const Adjacent logits(*inputs[0]);
-          const Adjacent labels(*inputs[1]);
+          const RowMajor logits(*inputs[0]);
+          const RowMajor labels(*inputs[1]);
           with_float_type(result.dtype, [&]<class T>(T) {
             kernels::negative_log_likelihoods(logits.elements<T>(), labels.elements<std::int64_t>(), result.size,
                                               inputs[0]->shape[-1], result.elements<T>());
           });
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           Shape column = r.node.shape;
           column.push_back(1);
           return chain(reshape(r.g, column),

@@ -162,7 +162,7 @@ Tensor transposed_product(const Tensor& a, const Tensor& b, const Selection& sel
 }
 
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
-Tensor right_gradient(const Tensor& a, const Tensor& g, const Rule& r) {
+Tensor right_gradient(const Tensor& a, const Tensor& g, const RuleInputs& r) {
   const Node& b = *r.node.inputs()[1];
   const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
   const Selection selection = selection_for(r, transposed);
@@ -211,7 +211,7 @@ constexpr Op matmul_op{
     .kernel = matmul_kernel,
     // For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           if (r.wanted == 0) return transposed_product<1>(r.g, r.x(1), selection_for(r, true));
           if (r.shape(1).size() == 2 && r.node.rank() > 2)
             return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);

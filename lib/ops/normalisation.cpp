@@ -119,7 +119,7 @@ namespace {
 /// The inputs are x and eps, and for the slope, g.
 template <bool centres>
 void standardise(const Node& result, Inputs inputs) {
-  const Adjacent x(*inputs[0]), g(*inputs.back());
+  const RowMajor x(*inputs[0]), g(*inputs.back());
   const std::int64_t length = result.shape[-1];
   with_float_type(result.dtype, [&]<class T>(T) {
     static constexpr kernels::PerTarget<void(const T*, const T*, T*, std::int64_t, std::int64_t, T, bool)> targets =
@@ -138,14 +138,14 @@ template <bool centres>
 constexpr Op standardise_slope_op{
     .name = centres ? "layer_norm_slope" : "rms_norm_slope",
     .batch = batch_leading_axes,
-    .notation = {.expansion =
-                     [](const Node&, std::span<const Tensor> operands) {
-                       const Tensor& g = operands[2];
-                       const Tensor x = centres ? centred(operands[0], 1U << (operands[0].rank() - 1)) : operands[0];
-                       const Tensor spread = sqrt(mean(square(x), -1, true) + operands[1]);
-                       const Tensor y = x / spread;
-                       return ((centres ? g - mean(g, -1, true) : g) - y * mean(g * y, -1, true)) / spread;
-                     }},
+    .expansion =
+        [](const Node&, std::span<const Tensor> operands) {
+          const Tensor& g = operands[2];
+          const Tensor x = centres ? centred(operands[0], 1U << (operands[0].rank() - 1)) : operands[0];
+          const Tensor spread = sqrt(mean(square(x), -1, true) + operands[1]);
+          const Tensor y = x / spread;
+          return ((centres ? g - mean(g, -1, true) : g) - y * mean(g * y, -1, true)) / spread;
+        },
     .kernel = standardise<centres>,
     .derivative = through_expansion,
     .reads = {reads_inputs, reads_inputs, reads_inputs},
@@ -156,7 +156,7 @@ constexpr Op standardise_op{
     .name = centres ? "layer_norm" : "rms_norm",
     .batch = batch_leading_axes,
     .kernel = standardise<centres>,
-    .derivative = [](const Rule& r) { return apply<standardise_slope_op<centres>>(r.x(0), r.x(1), r.g); },
+    .derivative = [](const RuleInputs& r) { return apply<standardise_slope_op<centres>>(r.x(0), r.x(1), r.g); },
     .reads = {reads_inputs},
     .onnx = {.write =
                  [](OnnxWriter& w) {

@@ -31,7 +31,7 @@ void add_pieces(const Node& result, Inputs inputs, Sum* sums) {
   std::fill_n(sums, result.size, marks != 0 ? -Sum{} : Sum{});
   for (std::size_t i = 0; i < inputs.size(); i += 2) {
     if (inputs[i]->size == 0) continue;
-    const Adjacent piece(*inputs[i]);
+    const RowMajor piece(*inputs[i]);
     const T* values = piece.elements<T>();
     const Lookup lookup(result, *inputs[i + 1], axis);
     if (step == Piece::by_indices) {
@@ -63,7 +63,7 @@ void placing_kernel(const Node& result, Inputs inputs) {
   }
 }
 
-Tensor placing_rule(const Rule& r) {
+Tensor placing_rule(const RuleInputs& r) {
   const auto [axis, marks, step] = r.node.attributes.as<Placing>();
   if (step == Piece::by_indices) return take_unchecked(r.g, r.any_input(r.wanted + 1), axis);
   const std::int64_t begin = start_of(*r.node.inputs()[r.wanted + 1]), count = r.wanted_shape()[axis];
@@ -91,11 +91,12 @@ Tensor placed_one_by_one(const Node& node, std::span<const Tensor> x) {
   return total;
 }
 
-constexpr Op placing_op(std::string_view name, const Notation& notation, Reads reads) {
+constexpr Op placing_op(std::string_view name, const Notation& notation, Reads reads, bool is_for_many = false) {
   return {.name = name,
           .kind = Kind::joining,
           .batch = batch_placing,
           .notation = notation,
+          .expansion = is_for_many ? placed_one_by_one : nullptr,
           .kernel = placing_kernel,
           .derivative = placing_rule,
           .reads = {reads, reads, reads},
@@ -122,8 +123,8 @@ constexpr Op add_at_op = placing_op("add_at",
                                      .latex = "\\operatorname{add\\_at}(#0, #1, @)",
                                      .settings = add_at_settings},
                                     reads_second);
-constexpr Op place_all_op = placing_op("place_all", {.expansion = placed_one_by_one}, 0);
-constexpr Op add_all_at_op = placing_op("add_all_at", {.expansion = placed_one_by_one}, reads_second | reads_later);
+constexpr Op place_all_op = placing_op("place_all", {}, 0, true);
+constexpr Op add_all_at_op = placing_op("add_all_at", {}, reads_second | reads_later, true);
 
 }  // namespace
 

@@ -23,16 +23,19 @@ kernels::Loop addition_loop(DType dtype);
 
 void pointwise_kernel(const Node& result, Inputs inputs);
 
-/// Completes the `Op` of a definition, which is a struct with a `name`, a `notation`, and where they apply `reads`,
-/// `derivative`, `cost`, `selects`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its `loops`.
+/// Completes the `Op` of a definition, which is a struct with a `name`, and where they apply `notation`, `expansion`,
+/// `reads`, `derivative`, `cost`, `selects`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its
+/// `loops`.
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
         .kind = Kind::pointwise,
-        .notation = Definition::notation,
+
         .shape = pointwise_shape,
         .kernel = pointwise_kernel,
         .loops = loops};
+  if constexpr (requires { Definition::notation; }) op.notation = Definition::notation;
+  if constexpr (requires { &Definition::expansion; }) op.expansion = Definition::expansion;
   if constexpr (requires { Definition::result; }) op.result_dtype = Definition::result;
   if constexpr (requires { &Definition::derivative; }) op.derivative = Definition::derivative;
   if constexpr (requires { Definition::reads; }) op.reads = Definition::reads;
@@ -44,7 +47,7 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
 }
 
 /// The rule of an op that is flat wherever it is smooth.
-inline Tensor zero_derivative(const Rule& /*rule*/) { return {}; }
+inline Tensor zero_derivative(const RuleInputs& /*rule*/) { return {}; }
 
 /// a / b, but 0 where `a` is 0: the slope that is chosen at the tip of a cone. Its own derivatives are a quotient's,
 /// and so are not finite there.
@@ -52,7 +55,7 @@ Tensor quotient_or_zero(const Tensor& a, const Tensor& b);
 
 /// The rule of any quotient of two inputs. ∂(a/b)/∂b is −((g/b)·a)/b, since b² would underflow for small b.
 /// `product` multiplies by a.
-Tensor quotient_rule(const Rule& r, Tensor (*product)(const Tensor& g, const Rule& r));
+Tensor quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor& g, const RuleInputs& r));
 
 /// xᵖ (log x)ᵏ
 Tensor power_log(const Tensor& x, const Tensor& p, double k);

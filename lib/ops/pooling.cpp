@@ -21,9 +21,9 @@ void pool_planes(const Node& result, Inputs inputs, const void* /*packed*/, cons
   const std::int64_t large = windows.input_size(), small = windows.output_size();
   const std::int64_t from = grows ? small : large, to = grows ? large : small;
   const std::int64_t planes = result.size / to, at_once = kernels::divide_up(4 * kernels::block_elements, to);
-  const Adjacent values(*inputs[0]);
-  const std::optional<Adjacent> image =
-      inputs.size() == 2 ? std::optional<Adjacent>(std::in_place, *inputs[1]) : std::nullopt;
+  const RowMajor values(*inputs[0]);
+  const std::optional<RowMajor> image =
+      inputs.size() == 2 ? std::optional<RowMajor>(std::in_place, *inputs[1]) : std::nullopt;
   with_float_type(result.dtype, [&]<class T>(T) {
     kernels::parallel_for(planes, 0.3 * static_cast<double>(planes * large), [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t plane = begin; plane < end; plane += at_once) {
@@ -47,7 +47,7 @@ Tensor batch_pooling(const BatchedOp& b) {
 }
 
 template <Pooling kind>
-constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const Rule&), Reads reads,
+constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const RuleInputs&), Reads reads,
                         OnnxExport onnx = {}) {
   return {.name = name,
           .kind = form == Form::linear ? Kind::linear : Kind::other,
@@ -69,11 +69,11 @@ OnnxWriter::Name export_avg_pool(OnnxWriter& w) {
   return w.add("AveragePool", {w.x()}, settings);
 }
 
-Tensor max_pool_rule(const Rule& r);
-Tensor max_unpool_rule(const Rule& r);
-Tensor at_maxima_rule(const Rule& r);
-Tensor avg_pool_rule(const Rule& r);
-Tensor avg_unpool_rule(const Rule& r);
+Tensor max_pool_rule(const RuleInputs& r);
+Tensor max_unpool_rule(const RuleInputs& r);
+Tensor at_maxima_rule(const RuleInputs& r);
+Tensor avg_pool_rule(const RuleInputs& r);
+Tensor avg_unpool_rule(const RuleInputs& r);
 
 constexpr Op max_pool_op =
     pooling_op<Pooling::pick>("max_pool", Form::call, max_pool_rule, reads_first, {.write = export_max_pool});
@@ -84,17 +84,17 @@ constexpr Op avg_pool_op =
 constexpr Op avg_unpool_op = pooling_op<Pooling::spread_mean>("avg_unpool", Form::linear, avg_unpool_rule, 0);
 
 // Where the maxima lie is flat in the image, so the image gets no gradient through the second input.
-Tensor max_pool_rule(const Rule& r) {
+Tensor max_pool_rule(const RuleInputs& r) {
   return apply_as<max_unpool_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(0));
 }
-Tensor max_unpool_rule(const Rule& r) {
+Tensor max_unpool_rule(const RuleInputs& r) {
   return r.wanted == 0 ? apply_as<at_maxima_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(1)) : Tensor();
 }
-Tensor at_maxima_rule(const Rule& r) {
+Tensor at_maxima_rule(const RuleInputs& r) {
   return r.wanted == 0 ? apply_as<max_unpool_op>(r.wanted_shape(), r.node.attributes, r.g, r.x(1)) : Tensor();
 }
-Tensor avg_pool_rule(const Rule& r) { return apply_as<avg_unpool_op>(r.wanted_shape(), r.node.attributes, r.g); }
-Tensor avg_unpool_rule(const Rule& r) { return apply_as<avg_pool_op>(r.wanted_shape(), r.node.attributes, r.g); }
+Tensor avg_pool_rule(const RuleInputs& r) { return apply_as<avg_unpool_op>(r.wanted_shape(), r.node.attributes, r.g); }
+Tensor avg_unpool_rule(const RuleInputs& r) { return apply_as<avg_pool_op>(r.wanted_shape(), r.node.attributes, r.g); }
 
 template <const Op& op>
 Tensor any_pooling(std::string_view caller, std::size_t axes, const Tensor& x, Size2d kernel,

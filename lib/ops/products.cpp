@@ -46,7 +46,7 @@ class Scaled {
 /// Calls `visit(row, number, length)` for each row along the last axis.
 template <class T, class Visit>
 void for_each_last_row(const Node& x, Visit visit) {
-  const Adjacent values(x);
+  const RowMajor values(x);
   const std::int64_t length = x.shape[-1];
   kernels::parallel_for(x.size / length, 2 * static_cast<double>(x.size), [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t row = begin; row < end; ++row) visit(values.elements<T>() + row * length, row, length);
@@ -67,7 +67,7 @@ Tensor others_by_halves(const Tensor& x) {
 constexpr Op product_of_others_op{
     .name = "prod_of_others",
     .batch = batch_leading_axes,
-    .notation = {.expansion = [](const Node&, std::span<const Tensor> x) { return others_by_halves(x[0]); }},
+    .expansion = [](const Node&, std::span<const Tensor> x) { return others_by_halves(x[0]); },
     .kernel =
         [](const Node& result, Inputs inputs) {
           with_float_type(result.dtype, [&]<class T>(T) {
@@ -108,7 +108,7 @@ constexpr Op product_op{
             });
           });
         },
-    .derivative = [](const Rule& r) { return chain(aligned(r.g, r.node), apply<product_of_others_op>(r.x())); },
+    .derivative = [](const RuleInputs& r) { return chain(aligned(r.g, r.node), apply<product_of_others_op>(r.x())); },
     .reads = {reads_first},
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceProd", w.x()); }},
 };

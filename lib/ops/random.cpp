@@ -57,7 +57,7 @@ Tensor draw(const Shape& shape, Rng& rng, std::string_view caller, Pair pair_fro
 
 template <class T>
 void drop_elements(const Node& result, Inputs inputs) {
-  const Adjacent values(*inputs[0]);
+  const RowMajor values(*inputs[0]);
   const kernels::DropoutMask mask = dropout_mask(*inputs[1], *inputs[2]);
   const bool selects = result.attributes.as<bool>();
   const std::array<T, 2> factors{0, static_cast<T>(mask.gain())};
@@ -81,7 +81,7 @@ constexpr Op dropout_op{
         [](const Node& result, Inputs inputs) {
           with_float_type(result.dtype, [&]<class T>(T) { drop_elements<T>(result, inputs); });
         },
-    .derivative = [](const Rule& r) { return apply_dropout(r.g, r.x(1), r.x(2), true); },
+    .derivative = [](const RuleInputs& r) { return apply_dropout(r.g, r.x(1), r.x(2), true); },
     .reads = {reads_second | reads_third},
 };
 

@@ -42,7 +42,7 @@ void fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
   // A total is one run, whatever axes of extent 1 lie between, since that is how a plan adds it.
   if (x.layout == Layout::contiguous && result.size > 1)
     return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
-  const Adjacent rows(x, with_axes_last(x, axes));
+  const RowMajor rows(x, with_axes_last(x, axes));
   kernels::fold(kind, rows.elements<T>(), {result.size, reduced_count(x, axes), 1}, result.elements<T>());
 }
 
@@ -83,7 +83,7 @@ constexpr Op sum_op{
                  .axes = summed_axes},
     .shape = reduction_shape,
     .kernel = sum_kernel,
-    .derivative = [](const Rule& r) { return stretched(aligned(r.g, r.node), r.wanted_shape()); },
+    .derivative = [](const RuleInputs& r) { return stretched(aligned(r.g, r.node), r.wanted_shape()); },
     .from_block_sums = add_block_sums,
     .needs_no_trap_guard = true,
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum", w.x()); }},
@@ -103,18 +103,19 @@ constexpr Op mean_op{
     .name = "mean",
     .kind = Kind::linear,
     .batch = batch_reduction,
-    .notation = {.expansion =
-                     [](const Node& node, std::span<const Tensor> x) {
-                       const auto [axes, kept, divisor] = node.attributes.as<Reduction>();
-                       return sum_over(x[0], {axes, kept}) / divisor;
-                     }},
+    .expansion =
+        [](const Node& node, std::span<const Tensor> x) {
+          const auto [axes, kept, divisor] = node.attributes.as<Reduction>();
+          return sum_over(x[0], {axes, kept}) / divisor;
+        },
     .shape = reduction_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
           sum_kernel(result, inputs);
           divide_sums(result);
         },
-    .derivative = [](const Rule& r) { return stretched(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
+    .derivative =
+        [](const RuleInputs& r) { return stretched(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
     .from_block_sums =
         [](const Node& result, const void* sums, std::int64_t count) {
           add_block_sums(result, sums, count);
@@ -165,7 +166,7 @@ constexpr Op max_op{
         },
     // Ties share the gradient equally, which does not depend on the order of the elements.
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const Tensor winners = (r.x() == aligned(r.y(), r.node)).to(r.g.dtype());
           const AxisSet axes = r.node.attributes.as<Reduction>().axes;
           return chain_constant(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));

@@ -31,7 +31,7 @@ std::int64_t reduced_count(const Node& x, AxisSet axes);
 template <class T, class Visit>
 void for_each_row(const Node& result, const Node& x, Visit visit) {
   const AxisSet axes = result.attributes.as<Reduction>().axes;
-  const Adjacent rows(x, with_axes_last(x, axes));
+  const RowMajor rows(x, with_axes_last(x, axes));
   const std::int64_t length = reduced_count(x, axes);
   for (std::int64_t row = 0; row < result.size; ++row) visit(row, rows.elements<T>() + row * length, length);
 }

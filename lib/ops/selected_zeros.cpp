@@ -13,7 +13,7 @@ namespace {
 template <class T, class Map>
 Tensor mapped(const Node& x, Map map) {
   Tensor result = uninitialised(x.shape, x.dtype, "backward");
-  const Adjacent values(x);
+  const RowMajor values(x);
   std::transform(values.elements<T>(), values.elements<T>() + x.size, node_of(result).elements<T>(), map);
   return result;
 }
@@ -56,7 +56,7 @@ Tensor selected_zero(DType dtype) { return set_selective(literal(-0.0, dtype), t
 
 Tensor as_selective(const Tensor& g) { return is_selective(g) ? g : set_selective(depend(g, g), true); }
 
-Tensor chain_input(const Tensor& g, const Rule& rule, std::size_t i) {
+Tensor chain_input(const Tensor& g, const RuleInputs& rule, std::size_t i) {
   return rule.is_constant(i) ? chain_constant(g, rule.x(i)) : chain(g, rule.x(i));
 }
 

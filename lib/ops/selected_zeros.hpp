@@ -50,7 +50,7 @@ Tensor chain_divide(const Operand& g, const Operand& divisor);
 Tensor chain_negate(const Tensor& g);
 
 /// g times the rule's input `i`, which selects if it is a constant.
-Tensor chain_input(const Tensor& g, const Rule& rule, std::size_t i);
+Tensor chain_input(const Tensor& g, const RuleInputs& rule, std::size_t i);
 
 /// Which zeros in one operand of a matrix product or convolution stop the other operand's elements.
 enum class Zeros : std::uint8_t { none, selected, all };
@@ -75,7 +75,7 @@ inline Attributes with_selection(const Attributes& attributes, const Selection& 
 }
 
 /// For the product of a rule's gradient with its other input.
-inline Selection selection_for(const Rule& rule, bool gradient_first) {
+inline Selection selection_for(const RuleInputs& rule, bool gradient_first) {
   const std::size_t other = 1 - rule.wanted;
   const Zeros of_gradient = is_selective(rule.g) ? Zeros::selected : Zeros::none;
   const Zeros of_other = rule.is_constant(other) ? Zeros::all : selection_of(rule.node).stop[other];

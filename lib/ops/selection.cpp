@@ -18,14 +18,13 @@ Tensor only_where(const Tensor& condition, const Tensor& g, bool taken = true) {
 struct Where : Pointwise<Where, 3> {
   static constexpr auto name = "where";
   static constexpr OnnxExport onnx{.type = "Where", .needs_numbers = true};
-  static constexpr Notation notation{};
   // The condition is read as a byte, which compilers vectorise more readily than a bool.
   template <class T>
   static T element(std::uint8_t condition, T a, T b) {
     return condition != 0 ? a : b;
   }
   static constexpr ReadsByInput reads{0, reads_first, reads_first};
-  static Tensor derivative(const Rule& r) { return only_where(r.x(), r.g, r.wanted == 1); }
+  static Tensor derivative(const RuleInputs& r) { return only_where(r.x(), r.g, r.wanted == 1); }
 };
 
 /// The part of a maximum's gradient that goes to `winner`: all of it, none, or half at a tie, which keeps the slope of
@@ -48,7 +47,7 @@ struct Maximum : Pointwise<Maximum, 2> {
     return a > b ? a : b;
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const Rule& r) { return share_of(r.g, r.x(r.wanted), r.x(1 - r.wanted)); }
+  static Tensor derivative(const RuleInputs& r) { return share_of(r.g, r.x(r.wanted), r.x(1 - r.wanted)); }
 };
 
 struct Minimum : Pointwise<Minimum, 2> {
@@ -65,7 +64,7 @@ struct Minimum : Pointwise<Minimum, 2> {
     return a < b ? a : b;
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const Rule& r) { return share_of(r.g, r.x(1 - r.wanted), r.x(r.wanted)); }
+  static Tensor derivative(const RuleInputs& r) { return share_of(r.g, r.x(1 - r.wanted), r.x(r.wanted)); }
 };
 
 // At the kink the slope is 0: the smallest subgradient, so a minimum there is a fixed point.
@@ -82,13 +81,12 @@ struct Abs : Pointwise<Abs, 1> {
     return x < 0 ? static_cast<T>(0 - static_cast<std::uint64_t>(x)) : x;
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const Rule& r) { return chain(r.g, sign(r.x())); }
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sign(r.x())); }
 };
 
 struct Sign : Pointwise<Sign, 1> {
   static constexpr auto name = "sign";
   static constexpr OnnxExport onnx{"Sign"};
-  static constexpr Notation notation{};
   template <class V>
   static V vector(V x) {
     return hn::IfThenElse(hn::IsNaN(x), x, zero_where_zero(x, hn::CopySign(splat(x, 1), x)));
@@ -106,7 +104,6 @@ struct Clip : Pointwise<Clip, 3> {
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.add("Min", {w.add("Max", {w.x(), w.x(1)}), w.x(2)});
   }};
-  static constexpr Notation notation{};
   template <class V>
   static V vector(V x, V low, V high) {
     return Minimum::vector(larger(x, low), high);
@@ -116,7 +113,7 @@ struct Clip : Pointwise<Clip, 3> {
     return std::min(std::max(x, low), high);
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs, reads_inputs};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     const Tensor above = (r.x(0) > r.x(2)) | (r.x(1) > r.x(2));
     if (r.wanted == 2) return only_where(above, r.g);
     return r.wanted == 0 ? only_where(above | (r.x(0) < r.x(1)), r.g, false)

@@ -21,7 +21,9 @@ struct Chain : Pointwise<Chain, 2> {
     return chained(g, slope);
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) { return r.wanted == 0 ? chain_input(r.g, r, 1) : chain_both(r.g, r.x(0)); }
+  static Tensor derivative(const RuleInputs& r) {
+    return r.wanted == 0 ? chain_input(r.g, r, 1) : chain_both(r.g, r.x(0));
+  }
 };
 
 struct ChainConstant : Pointwise<ChainConstant, 2> {
@@ -34,7 +36,7 @@ struct ChainConstant : Pointwise<ChainConstant, 2> {
     return selected_where(hn::Or(is_selected(g), hn::Eq(factor, splat(g, 0))), hn::Mul(g, factor));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     return r.wanted == 0 ? chain_constant(r.g, r.x(1)) : chain_both(r.g, r.x(0));
   }
 };
@@ -47,7 +49,7 @@ struct ChainNegate : Pointwise<ChainNegate, 1> {
   static V vector(V g) {
     return selected_where(is_selected(g), hn::Neg(g));
   }
-  static Tensor derivative(const Rule& r) { return chain_negate(r.g); }
+  static Tensor derivative(const RuleInputs& r) { return chain_negate(r.g); }
 };
 
 struct PlainZeros : Pointwise<PlainZeros, 1> {
@@ -58,7 +60,7 @@ struct PlainZeros : Pointwise<PlainZeros, 1> {
   static V vector(V g) {
     return hn::Add(g, splat(g, 0));
   }
-  static Tensor derivative(const Rule& r) { return r.g; }
+  static Tensor derivative(const RuleInputs& r) { return r.g; }
 };
 
 struct ChainBoth : Pointwise<ChainBoth, 2> {
@@ -70,7 +72,7 @@ struct ChainBoth : Pointwise<ChainBoth, 2> {
     return selected_where(hn::Or(is_selected(a), is_selected(b)), hn::Mul(a, b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) { return chain_both(r.g, r.x(1 - r.wanted)); }
+  static Tensor derivative(const RuleInputs& r) { return chain_both(r.g, r.x(1 - r.wanted)); }
 };
 
 struct ChainDivide : Pointwise<ChainDivide, 2> {
@@ -83,8 +85,8 @@ struct ChainDivide : Pointwise<ChainDivide, 2> {
     return selected_where(is_selected(g), hn::Div(g, divisor));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const Rule& r) {
-    return quotient_rule(r, [](const Tensor& g, const Rule& rule) { return chain_both(g, rule.x(0)); });
+  static Tensor derivative(const RuleInputs& r) {
+    return quotient_rule(r, [](const Tensor& g, const RuleInputs& rule) { return chain_both(g, rule.x(0)); });
   }
 };
 
@@ -100,58 +102,58 @@ struct QuotientOrZero : Pointwise<QuotientOrZero, 2> {
     return zero_where_zero(a, hn::Div(a, b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const Rule& r) {
-    return quotient_rule(r, [](const Tensor& g, const Rule& rule) { return chain_input(g, rule, 0); });
+  static Tensor derivative(const RuleInputs& r) {
+    return quotient_rule(r, [](const Tensor& g, const RuleInputs& rule) { return chain_input(g, rule, 0); });
   }
 };
 
 struct SigmoidChain : Pointwise<SigmoidChain, 2> {
   static constexpr auto name = "sigmoid_chain";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return x[0] * x[1] * (1 - x[1]); }};
+  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * x[1] * (1 - x[1]); }
   template <class V>
   static V vector(V g, V y) {
     return chained(g, hn::Mul(y, hn::Sub(splat(y, 1), y)));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     return r.wanted == 0 ? sigmoid_chain(r.g, r.x(1)) : chain(chain_both(r.g, r.x(0)), 1 - 2 * r.x(1));
   }
 };
 
 struct TanhChain : Pointwise<TanhChain, 2> {
   static constexpr auto name = "tanh_chain";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return x[0] * (1 - square(x[1])); }};
+  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * (1 - square(x[1])); }
   template <class V>
   static V vector(V g, V y) {
     return chained(g, hn::NegMulAdd(y, y, splat(y, 1)));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     return r.wanted == 0 ? tanh_chain(r.g, r.x(1)) : chain_negate(square_chain(chain_both(r.g, r.x(0)), r.x(1)));
   }
 };
 
 struct ReluChain : Pointwise<ReluChain, 2> {
   static constexpr auto name = "relu_chain";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return x[0] * (x[1] > 0); }};
+  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * (x[1] > 0); }
   static constexpr bool selects = true;
   template <class V>
   static V vector(V g, V y) {
     return hn::IfThenElse(hn::Le(y, splat(y, 0)), splat(g, -0.0), g);
   }
   static constexpr ReadsByInput reads{reads_second};
-  static Tensor derivative(const Rule& r) { return r.wanted == 0 ? relu_chain(r.g, r.x(1)) : Tensor{}; }
+  static Tensor derivative(const RuleInputs& r) { return r.wanted == 0 ? relu_chain(r.g, r.x(1)) : Tensor{}; }
 };
 
 struct SquareChain : Pointwise<SquareChain, 2> {
   static constexpr auto name = "square_chain";
-  static constexpr Notation notation{.expansion = [](const Node&, Operands x) { return x[0] * 2 * x[1]; }};
+  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * 2 * x[1]; }
   template <class V>
   static V vector(V g, V x) {
     return chained(g, hn::Add(x, x));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const Rule& r) {
+  static Tensor derivative(const RuleInputs& r) {
     return r.wanted == 0 ? square_chain(r.g, r.x(1)) : 2 * chain_both(r.g, r.x(0));
   }
 };
@@ -196,7 +198,7 @@ Tensor detail::chain_constant(const Operand& g, const Operand& factor) {
   return is_never_zero ? chain(g, factor) : apply_promoted<chain_constant_op>({}, g, factor);
 }
 
-Tensor detail::quotient_rule(const Rule& r, Tensor (*product)(const Tensor& g, const Rule& r)) {
+Tensor detail::quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor& g, const RuleInputs& r)) {
   if (!r.kept.defined()) r.kept = chain_divide(r.g, r.x(1));
   return r.wanted == 0 ? r.kept : chain_negate(chain_divide(product(r.kept, r), r.x(1)));
 }

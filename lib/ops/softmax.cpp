@@ -15,7 +15,7 @@ template <kernels::Normalise kind>
 void normalise_kernel(const Node& result, Inputs inputs) {
   const Node& x = *inputs[0];
   const AxisSet axes = result.attributes.as<Reduction>().axes;
-  const Adjacent rows(x, with_axes_last(x, axes));
+  const RowMajor rows(x, with_axes_last(x, axes));
   const std::int64_t length = reduced_count(x, axes);
   with_float_type(result.dtype, [&]<class T>(T) {
     if (kind == kernels::Normalise::logsumexp) {
@@ -52,7 +52,7 @@ constexpr Op softmax_op{
     .batch = batch_reduction,
     .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
-    .derivative = [](const Rule& r) { return chain(r.g - total(chain(r.g, r.y()), r.node), r.y()); },
+    .derivative = [](const RuleInputs& r) { return chain(r.g - total(chain(r.g, r.y()), r.node), r.y()); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "Softmax", 0); }},
 };
@@ -64,7 +64,7 @@ constexpr Op log_softmax_op{
                  .latex = "\\operatorname{log\\_softmax}_@(#0)",
                  .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::log_softmax>,
-    .derivative = [](const Rule& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
+    .derivative = [](const RuleInputs& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "LogSoftmax", -HUGE_VAL); }},
 };
@@ -77,7 +77,7 @@ constexpr Op logsumexp_op{
     .shape = reduction_shape,
     .kernel = normalise_kernel<kernels::Normalise::logsumexp>,
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const AxisSet axes = r.node.attributes.as<Reduction>().axes;
           return chain(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
         },

@@ -58,7 +58,9 @@ constexpr Op norm_op{
           });
         },
     .derivative =
-        [](const Rule& r) { return chain(aligned(r.g, r.node), quotient_or_zero(r.x(), aligned(r.y(), r.node))); },
+        [](const RuleInputs& r) {
+          return chain(aligned(r.g, r.node), quotient_or_zero(r.x(), aligned(r.y(), r.node)));
+        },
     .reads = {reads_first | reads_result},
     // In f64, where the squares of an f32 cannot overflow.
     .onnx = {.write =
@@ -86,7 +88,7 @@ template <class T, class Sum>
 void add_running(const Node& result, const Node& x) {
   const auto [axis, backwards] = result.attributes.as<Running>();
   const std::int64_t length = x.extent(axis), inner = extent_product(x, axis + 1, x.rank());
-  const Adjacent values(x);
+  const RowMajor values(x);
   const kernels::Scratch<Sum> sums(inner);
   for (std::int64_t block = 0; block < result.size; block += length * inner) {
     std::fill_n(sums.data(), inner, -Sum{});  // So that a sum of selected zeros is one.
@@ -116,7 +118,7 @@ constexpr Op cumsum_op{
           with_float_type(result.dtype, [&]<class T>(T) { add_running<T, double>(result, *inputs[0]); });
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const auto [axis, backwards] = r.node.attributes.as<Running>();
           return running_sum(r.g, {axis, 1 - backwards});
         },

@@ -20,7 +20,7 @@ std::int64_t same_view(Node& result, const Node& input) {
   return 0;
 }
 
-Tensor pass_gradient(const Rule& r) { return r.wanted == 0 ? r.g : Tensor{}; }
+Tensor pass_gradient(const RuleInputs& r) { return r.wanted == 0 ? r.g : Tensor{}; }
 
 std::string shape_settings(const Node& node) { return to_string(node.shape); }
 
@@ -92,7 +92,7 @@ constexpr Op reshape_op{
       input.layout == Layout::uniform ? result.strides.fill(0) : set_row_major(result.strides, result.shape);
       return 0;
     },
-    .derivative = [](const Rule& r) { return reshape(r.g, r.wanted_shape()); },
+    .derivative = [](const RuleInputs& r) { return reshape(r.g, r.wanted_shape()); },
     .onnx = {.write = [](OnnxWriter& w) { return w.in_own_shape(w.x()); }},
 };
 
@@ -108,7 +108,7 @@ constexpr Op broadcast_op{
       result.strides = broadcast_strides(input, result.shape);
       return 0;
     },
-    .derivative = [](const Rule& r) { return sum_to(r.g, r.wanted_shape()); },
+    .derivative = [](const RuleInputs& r) { return sum_to(r.g, r.wanted_shape()); },
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    return w.add("Expand", {w.x(), w.shape()});
@@ -119,14 +119,7 @@ constexpr Op transpose_op{
     .name = "transpose",
     .kind = Kind::linear,
     .batch = batch_leading_axes,
-    .notation = {.form = Form::transpose,
-                 .axes =
-                     [](const Node& node) {
-                       AxisFates fates{};
-                       std::iota(fates.begin(), fates.end(), 0);
-                       std::swap(fates[node.rank() - 1], fates[node.rank() - 2]);
-                       return std::optional(fates);
-                     }},
+    .notation = {.form = Form::transpose},
     .shape =
         [](Node& result, Inputs inputs) {
           const Node& x = *inputs[0];
@@ -138,7 +131,7 @@ constexpr Op transpose_op{
       transpose_strides(result, input);
       return 0;
     },
-    .derivative = [](const Rule& r) { return transpose(r.g); },
+    .derivative = [](const RuleInputs& r) { return transpose(r.g); },
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    OnnxWriter::Integers order(w.node().rank());
@@ -197,7 +190,7 @@ constexpr Op permute_op{
       for (std::size_t axis = 0; axis < result.rank(); ++axis) result.strides[axis] = strides[order[axis]];
       return 0;
     },
-    .derivative = [](const Rule& r) { return permute_by(r.g, inverse_order(r.node)); },
+    .derivative = [](const RuleInputs& r) { return permute_by(r.g, inverse_order(r.node)); },
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    const auto order = w.node().attributes.as<Order>();
@@ -234,7 +227,7 @@ constexpr Op slice_op{
           return begin * std::exchange(result.strides[axis], result.strides[axis] * step);
         },
     .derivative =
-        [](const Rule& r) {
+        [](const RuleInputs& r) {
           const auto [axis, begin, step] = r.node.attributes.as<Slice>();
           return r.only({r.g, literal(begin, i64), static_cast<std::uint32_t>(axis), step});
         },

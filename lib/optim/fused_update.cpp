@@ -30,7 +30,7 @@ void SlotArrays::commit() {
 void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficients& coefficients, optim::Slot& slot,
                   const Tensor& gradient) {
   const Node& slopes = value_of(gradient, "step");
-  const Adjacent adjacent_gradient(slopes);
+  const RowMajor adjacent_gradient(slopes);
   UpdateArrays arrays{.gradient = adjacent_gradient.elements<void>(), .before = {}, .after = {}};
   const std::size_t count = 1 + slot.buffers.size();
   SlotArrays next(slot);

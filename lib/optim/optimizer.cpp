@@ -8,11 +8,11 @@
 #include "autodiff/outdated.hpp"
 #include "core/leaf.hpp"
 #include "core/settings.hpp"
-#include "core/type_name.hpp"
 #include "kernels/float_traps.hpp"
 #include "ops/views.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_rows.hpp"
+#include "text/type_name.hpp"
 
 namespace pullback::optim {
 

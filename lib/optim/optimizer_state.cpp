@@ -3,11 +3,11 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "core/escape.hpp"
 #include "core/named_tensors.hpp"
 #include "core/settings.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
+#include "text/escape.hpp"
 
 namespace pullback {
 

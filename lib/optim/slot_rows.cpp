@@ -14,7 +14,7 @@ SlotRows::SlotRows(const optim::Slot& slot, Tensor indices) : rows(std::move(ind
 }
 
 void SlotRows::write_to(optim::Slot& slot) const {
-  const Adjacent indices(value_of(rows, "step"));
+  const RowMajor indices(value_of(rows, "step"));
   SlotArrays arrays(slot);
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Node& whole = node_of(array_of(slot, i));

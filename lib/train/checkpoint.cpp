@@ -4,12 +4,12 @@
 
 #include <unordered_set>
 
-#include "core/escape.hpp"
 #include "core/leaf.hpp"
 #include "io/safetensors.hpp"
 #include "nn/module_tree.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <pullback/history.hpp>
 
-#include "core/escape.hpp"
 #include "core/failure.hpp"
+#include "text/escape.hpp"
 
 namespace pullback {
 

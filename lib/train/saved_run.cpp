@@ -5,12 +5,12 @@
 #include <cmath>
 #include <filesystem>
 
-#include "core/escape.hpp"
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::detail {
 
@@ -28,7 +28,7 @@ std::int64_t fingerprint_of(const Dataset& data) {
     const Node& node = value_of(tensor, "fit");
     const std::string type = sentence(node.dtype, node.shape);
     add(type.data(), type.size());
-    add(Adjacent(node).elements<void>(), static_cast<std::size_t>(node.size * width_of(node.dtype)));
+    add(RowMajor(node).elements<void>(), static_cast<std::size_t>(node.size * width_of(node.dtype)));
   }
   return static_cast<std::int64_t>(crc);
 }

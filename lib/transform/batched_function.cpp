@@ -2,6 +2,7 @@
 
 #include <pullback/creation.hpp>
 
+#include "autodiff/backward.hpp"
 #include "core/cell.hpp"
 #include "graph/tracer.hpp"
 #include "ops/batching.hpp"
@@ -36,9 +37,29 @@ Program traced_for_one(const TensorFunction& function, std::span<const Tensor> b
     sample.tracked = whole.tracked;
     sample.add(chosen_traits_of(whole));
   }
+  // A sample is a leaf here, so a pass cannot go on into what its batch was made from.
+  const PassCheck check([&](Node& root, Walk& walk, bool /*gives_constants*/) {
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      if (!batches[i].tracked()) continue;
+      PoolVector<Node*> targets;
+      for (const Walk::Step& step : walk.steps()) {
+        if (step.is_target) targets.push_back(step.node);
+      }
+      if (depends_on(root, std::array{&node_of(samples[i])}) && depends_on(node_of(batches[i]), targets))
+        fail("vmap", "the function takes a derivative by something that its batch ", node_of(batches[i]),
+             " was made from. Make the batch inside the function, or detach() it");
+    }
+  });
   const std::vector<Tensor> outputs = function(samples);
   for (const Tensor& output : outputs) node_of(output, "vmap");
   return std::move(tracer).finish(outputs);
+}
+
+/// For a batch of none: no elements, but the same dependence on the inputs.
+Tensor no_samples(const BatchedOp& op) {
+  Tensor empty = zeros(op.shape(), op.node.dtype);
+  for (const Tensor& input : op.x) empty = depend(empty, input);
+  return empty;
 }
 
 Tensor with_traits_of(const Node& sample, Tensor batch) {
@@ -71,7 +92,7 @@ std::vector<Tensor> BatchedFunction::operator()(std::span<const Tensor> batches)
   const bool is_tracking = modes.tracking;
   PoolVector<Tensor> values(batches.begin(), batches.end()), inputs;
   values.resize(program_.size());
-  for (Program::Id id = program_.argument_count; id < program_.size() && size > 0; ++id) {
+  for (Program::Id id = program_.argument_count; id < program_.size(); ++id) {
     if (!is_needed_[id]) continue;
     Node& node = program_.node(id);
     if (program_.is_leaf(id)) {
@@ -81,7 +102,8 @@ std::vector<Tensor> BatchedFunction::operator()(std::span<const Tensor> batches)
     for (const Program::Id input : program_.inputs(id)) inputs.push_back(values[input]);
     const ModeGuard tracking(modes.tracking, is_tracking && is_tracked_[id] && node.tracked);
     const BatchedOp op{node, inputs, size};
-    values[id] = node.op->is_check ? op.apply(inputs, node.attributes, {}) : with_traits_of(node, apply_batched(op));
+    values[id] = node.op->is_check ? op.apply(inputs, node.attributes, {})
+                                   : with_traits_of(node, size == 0 ? no_samples(op) : apply_batched(op));
     inputs.clear();
     for (const Program::Id input : program_.inputs(id)) {
       if (last_reader_[input] == id) values[input] = {};
@@ -91,7 +113,7 @@ std::vector<Tensor> BatchedFunction::operator()(std::span<const Tensor> batches)
   for (const Program::Id id : program_.outputs) {
     const Node& node = program_.node(id);
     const Shape shape = BatchedOp{node, {}, size}.shape();
-    outputs.push_back(size == 0 ? zeros(shape, node.dtype) : broadcast_to(values[id], shape));
+    outputs.push_back(broadcast_to(values[id], shape));
   }
   return outputs;
 }

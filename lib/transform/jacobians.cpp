@@ -22,6 +22,7 @@ Walk walk_between(const Tensor& y, const Tensor& x, std::string_view caller) {
   Node& root = tracked_root(y, caller);
   Walk walk(root, std::array{&tracked_target(x, caller)});
   if (walk.steps().empty()) fail(caller, "the result ", root, " does not depend on ", node_of(x));
+  PassCheck::run_all(root, walk, false);
   return walk;
 }
 
@@ -48,24 +49,42 @@ Tensor rows_of(const std::function<Tensor(const Tensor&)>& linear, const Node& l
   return parts.size() == 1 ? parts[0] : concat(parts, 0);
 }
 
+Tensor rows_one_by_one(const std::function<Tensor(const Tensor&)>& linear, const Node& like) {
+  std::vector<Tensor> rows;
+  for (std::int64_t i = 0; i < like.size; ++i)
+    rows.push_back(reshaped(linear(reshape(one_hot(tensor({i}), like.size, like.dtype), like.shape)), {1, -1}));
+  return concat(rows, 0);
+}
+
 }  // namespace
 
 Tensor jacobian(const Tensor& y, const Tensor& x) {
   Walk walk = walk_between(y, x, "jacobian");
+  if (y.rank() + x.rank() > static_cast<std::int64_t>(max_rank))
+    fail("jacobian", "that of ", node_of(y), " by ", node_of(x), " would have more than ", max_rank,
+         " axes. Reshape them");
   Shape shape = y.shape();
   for (const std::int64_t extent : x.shape()) shape.push_back(extent);
   if (y.size() == 0 || x.size() == 0) return zeros(shape, x.dtype());
   if (y.size() == 1) return reshape(grad(y, x), shape);
-  if (x.size() < y.size()) {
+  // A custom op's rule need not be linear in its gradient, and may read its elements. Then a way that asks less is
+  // taken.
+  const bool is_plain = std::ranges::none_of(
+      walk.steps(), [](const Walk::Step& step) { return is_custom(*step.node) || step.node->rank() + 1 >= max_rank; });
+  const auto attempt = [&](const std::function<Tensor()>& way) -> Tensor {
     try {
-      const auto forward = [&](const Tensor& v) { return push_forward(walk, v, "jacobian"); };
-      return reshaped(transpose(rows_of(forward, node_of(x))), shape).to(x.dtype());
+      return way();
     } catch (const Error&) {
-      // A custom op's rule need not be differentiable, and then it has no forward mode.
-      if (std::ranges::none_of(walk.steps(), [](const Walk::Step& step) { return is_custom(*step.node); })) throw;
+      if (is_plain) throw;
+      return {};
     }
-  }
-  return reshaped(rows_of([&](const Tensor& seed) { return grad(y, x, seed); }, node_of(y)), shape);
+  };
+  const auto forward = [&](const Tensor& v) { return push_forward(walk, v, "jacobian"); };
+  const auto backward = [&](const Tensor& seed) { return grad(y, x, seed); };
+  Tensor rows;
+  if (x.size() < y.size()) rows = attempt([&] { return transpose(rows_of(forward, node_of(x))).to(x.dtype()); });
+  if (!rows.defined()) rows = attempt([&] { return rows_of(backward, node_of(y)); });
+  return reshaped(rows.defined() ? rows : rows_one_by_one(backward, node_of(y)), shape);
 }
 
 Tensor hessian(const Tensor& y, const Tensor& x) { return jacobian(tracked_grad(y, x), x); }

@@ -8,8 +8,10 @@
 
 #include "autodiff/backward.hpp"
 #include "autodiff/claim.hpp"
+#include "core/layout.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
+#include "text/escape.hpp"
 
 namespace pullback::detail {
 
@@ -25,7 +27,7 @@ Tensor pointwise_tangent(Node& node, Tangents tangents) {
   Tensor total;
   for (std::size_t i = 0; i < tangents.size(); ++i) {
     if (!tangents[i].defined()) continue;
-    Rule rule(node, tangents[i]);
+    RuleInputs rule(node, tangents[i]);
     rule.wanted = i;
     total = plus(total, node.op->derivative(rule));
   }
@@ -58,22 +60,38 @@ Tensor bilinear_tangent(const Node& node, const Tensor& tangent, std::size_t sid
   return set_selective(run(*node.op, inputs, with_selection(node.attributes, selection), &node.shape), true);
 }
 
+using OpName = std::array<char, 24>;
+
+void refuse_if_unequal(const Node& are_unequal, const Attributes& attributes) {
+  const RowMajor flags(are_unequal);
+  if (std::count(flags.elements<bool>(), flags.elements<bool>() + are_unequal.size, true) == 0) return;
+  fail("forward mode", "the derivative of ", printable(attributes.as<OpName>().data()),
+       " must be made from its gradient by ops that are linear in it, with no detach()");
+}
+
+/// A user's rule may clip or detach its gradient. One that is linear has (Jᵀu)·t = u·(J t), and here u is all ones.
+void check_linear(const Node& node, const Tensor& pulled_back, const Tensor& t, const Tensor& pushed) {
+  const NoGrad no_grad;
+  const Tensor left = t * pulled_back, right = pushed.defined() ? pushed : zeros({}, node.dtype);
+  const Tensor rounding = 1e-3 * (sum(abs(left)) + sum(abs(right))) + (node.dtype == f32 ? 1e-5 : 1e-12) * sum(abs(t));
+  OpName name{};
+  node.op->name.copy(name.data(), name.size() - 1);
+  check_elements<refuse_if_unequal>(node_of(abs(sum(left) - sum(right)) > rounding), Attributes::of(name));
+}
+
 /// The reverse rule gives Jᵀu, which is linear in u. So its derivative by u, seeded with t, is J t wherever u is taken.
-Tensor transposed_tangent(Node& node, Tangents tangents, std::size_t first, std::string_view caller) {
+Tensor transposed_tangent(Node& node, Tangents tangents, std::size_t first) {
   if (std::ranges::none_of(tangents.subspan(first), &Tensor::defined)) return {};
   const bool is_tracking = modes.tracking;
   const ModeGuard tracking(modes.tracking, true);
   const Point ones(broadcast_to(full({}, 1, node.dtype), node.shape));
   const Tensor u = *ones * 1;  // No leaf, so that its gradient keeps its selected zeros.
   std::vector<Tensor> parts, seeds;
-  Rule rule(node, u);
+  RuleInputs rule(node, u);
   for (rule.wanted = first; rule.wanted < tangents.size(); ++rule.wanted) {
     const Tensor& tangent = tangents[rule.wanted];
     const Tensor part = tangent.defined() ? node.op->derivative(rule) : Tensor();
     if (!part.defined()) continue;
-    if (node.op->immediate && Walk(node_of(part), std::array{&node_of(u)}).steps().empty() &&
-        !is_symbolic(node_of(part)) && sum(part != 0).item() > 0)
-      fail(caller, "the derivative of ", node.op->name, " must be made from its gradient by differentiable ops");
     parts.push_back(reshaped(summed_to(part, rule.wanted_shape()), {tangent.size()}));
     seeds.push_back(reshaped(tangent, {tangent.size()}));
   }
@@ -81,12 +99,14 @@ Tensor transposed_tangent(Node& node, Tangents tangents, std::size_t first, std:
   const Tensor joined = parts.size() == 1 ? parts[0] : concat(parts, 0);
   const std::array targets{&node_of(u)};
   Walk walk(node_of(joined), targets);
-  if (walk.steps().empty()) return {};
   modes.tracking = is_tracking;
-  return derivatives_by(walk, joined, targets, as_selective(seeds.size() == 1 ? seeds[0] : concat(seeds, 0)), true)[0];
+  const Tensor seed = seeds.size() == 1 ? seeds[0] : concat(seeds, 0);
+  Tensor tangent = walk.steps().empty() ? Tensor() : derivatives_by(walk, joined, targets, as_selective(seed), true)[0];
+  if (is_custom(node)) check_linear(node, joined, seed, tangent);
+  return tangent;
 }
 
-Tensor tangent_of(Node& node, Tangents tangents, std::string_view caller) {
+Tensor tangent_of(Node& node, Tangents tangents) {
   switch (node.op->kind) {
     case Kind::pointwise:
       return pointwise_tangent(node, tangents);
@@ -96,12 +116,12 @@ Tensor tangent_of(Node& node, Tangents tangents, std::string_view caller) {
     case Kind::bilinear: {
       const Tensor first = bilinear_tangent(node, tangents[0], 0),
                    both = plus(first, bilinear_tangent(node, tangents[1], 1));
-      return plus(both, transposed_tangent(node, tangents, 2, caller));
+      return plus(both, transposed_tangent(node, tangents, 2));
     }
     case Kind::other:
       break;
   }
-  return transposed_tangent(node, tangents, 0, caller);
+  return transposed_tangent(node, tangents, 0);
 }
 
 }  // namespace
@@ -130,7 +150,7 @@ Tensor push_forward(Walk& walk, const Tensor& v, std::string_view caller) {
       tangents[s] = chain_constant(1, v.to(node.dtype));
     } else if (std::ranges::any_of(inputs, &Tensor::defined)) {
       const Claim claim(node, true, caller);
-      tangents[s] = tangent_of(node, inputs, caller);
+      tangents[s] = tangent_of(node, inputs);
     }
     // A view that could be taken of the value must be one that can be taken of its tangent.
     if (tangents[s].defined() && node_of(tangents[s]).layout == Layout::strided && node.layout != Layout::strided)

@@ -28,7 +28,15 @@ std::pair<Tensor, Tensor> derived(const UnaryFunction& function, const Tensor& x
   const bool is_tracking = modes.tracking;
   const Point point(checked_float(x, "argument", caller));
   const ModeGuard tracking(modes.tracking, true);
-  const Tensor y = function(*point);
+  const Tensor y = [&] {
+    const PassCheck check([&](Node& root, Walk& /*walk*/, bool gives_constants) {
+      if (gives_constants && modes.tracking && depends_on(root, std::array{&node_of(*point)}))
+        fail(caller,
+             "the function calls backward() or sum_gradients on a result of its argument, and what those give cannot "
+             "be differentiated. Use grad(y, x), or call backward() under NoGrad to treat it as a constant");
+    });
+    return function(*point);
+  }();
   checked_float(y, "result", caller);
   modes.tracking = is_tracking && point.is_not_the_only_source_of(y);
   Walk walk(node_of(y), std::array{&node_of(*point)});

@@ -33,6 +33,12 @@ TEST(IndexForm, WritesAnOpThatHasNoneByNameWithItsIndices) {
               AllOf(HasSubstr("softmax(Z)ᵢⱼ"), HasSubstr("(Z[:, 0:1])ᵢ")));
 }
 
+TEST(IndexForm, FollowsAProductThatVmapHasTurnedRound) {
+  const Tensor w = variable(ones({2, 2}), "W"), p = variable(ones({3, 2}), "P");
+  EXPECT_THAT(equations(sum(sin(vmap([&](const Tensor& x) { return matmul(w, x); })(p)))).indexed().text(),
+              HasSubstr("(O₂)ᵢⱼ = Σₖ Wⱼₖ (O₁)ᵢₖ"));
+}
+
 constexpr std::size_t side = 3;
 
 /// Works out printed index equations. Every index runs over `side` values.
@@ -173,6 +179,8 @@ Tensor random_op(Rng& rng, const Tensor& a, const Tensor& b) {
       return a.rank() > 0 ? sum(a, axis, rng() % 2 == 0) : a;
     case 8:
       return mean(a * b);
+    case 9:
+      return multiply ? transpose(matmul(transpose(transpose(a) * 2), b)) : a;
     default:
       return multiply ? matmul(tanh(a), b) : a * b;
   }

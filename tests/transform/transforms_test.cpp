@@ -140,6 +140,45 @@ TEST(CustomOps, HaveForwardModeAndBatches) {
   };
   EXPECT_REFUSED(jvp(opaque, scalar(2), scalar(1)), "must be made from its gradient");
   EXPECT_TRUE(near(jacobian([&](X x) { return opaque(x) * tensor({1.0, 2.0}); })(scalar(2)), {12, 24}));
+  EXPECT_REFUSED(vmap([&](X x) { return jvp(opaque, x, x).second; })(p), "the derivative of cube must be");
+
+  const auto clipped = [&](X x) {
+    return defined([](X g, const Tensors&, X) { return Tensors{clip(g, -0.5, 0.5)}; })(x);
+  };
+  EXPECT_REFUSED(jvp(clipped, scalar(2), scalar(1)), "linear in it");
+  EXPECT_TRUE(near(jacobian([&](X x) { return stack({clipped(x), x}); })(scalar(2)), {0.5, 1}));
+  const auto reading = [&](X x) {
+    return defined([](X g, const Tensors&, X) { return Tensors{tensor(g.to_vector<double>(), g.shape())}; })(x);
+  };
+  EXPECT_TRUE(near(jacobian(reading)(p), {1, 0, 0, 1}));
+}
+
+TEST(Transforms, RefuseAPassThatWouldSilentlyLoseAPath) {
+  const Parameter w = parameter(tensor({2.0}));
+  const auto slope = [&](X x) { return sum(x * x * w).backward()[w]; };
+  EXPECT_REFUSED(grad(slope)(scalar(1)), "calls backward()");
+  EXPECT_REFUSED(grad([](X x) { return sum_gradients(3, [&](std::size_t) { return x * x; }).loss; })(scalar(1)),
+                 "calls backward()");
+  EXPECT_EQ(grad([&](X x) { return x * slope(scalar(3)); })(scalar(1)).item(), 9);
+  const auto on_purpose = [&](X x) {
+    const Tensor loss = sum(x * w), constant = [&] {
+      const NoGrad guard;
+      return loss.backward({.keep_graph = true})[w];
+    }();
+    return x * constant;
+  };
+  EXPECT_EQ(grad(on_purpose)(scalar(3)).item(), 3);
+
+  const Tensor x = tensor({1.0, 3.0});
+  EXPECT_REFUSED(vmap(slope)(x * w), "was made from");
+  EXPECT_REFUSED(vmap([&](X one) { return grad(one * w, w); })(x * w), "was made from");
+  EXPECT_TRUE(near(vmap(slope)(variable(x)), {1, 9}));
+}
+
+TEST(Jacobian, GoesThroughValuesThatHaveNoAxisToSpare) {
+  const auto f = [](X x) { return reshape(square(reshape(x, {1, 1, 1, 1, 1, 1, 1, 2})), {2}); };
+  EXPECT_TRUE(near(jacobian(f)(tensor({1.0, 2.0})), {2, 0, 0, 4}));
+  EXPECT_REFUSED(jacobian(square)(ones({1, 1, 1, 1, 2})), "would have more than 8 axes");
 }
 
 TEST(Vmap, MapsOverAnyAxesAndNests) {
@@ -211,6 +250,7 @@ TEST(Vmap, KeepsWhatIsTrackedAndWhatIsNot) {
     return std::array{x * x, slope.detach()};
   };
   EXPECT_FALSE(vmap(f)(p)[0].tracked());
+  EXPECT_TRUE(near(sum(vmap([&](X x) { return sum(x * p); })(zeros({0, 2}))).backward()[p], {0, 0}));
   EXPECT_TRUE(near(vmap(f)(p)[1], {2, 4}));
   EXPECT_TRUE(near(sum(vmap([](X x) { return x * x.detach(); })(p)).backward()[p], {1, 2}));
   EXPECT_EQ((vmap([](X i) { return i * 0.5; })(arange(2)) * ones({2})).dtype(), f32);

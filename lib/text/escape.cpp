@@ -1,4 +1,4 @@
-#include "core/escape.hpp"
+#include "text/escape.hpp"
 
 #include <algorithm>
 #include <array>

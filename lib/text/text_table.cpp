@@ -1,9 +1,9 @@
-#include "core/text_table.hpp"
+#include "text/text_table.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "core/failure.hpp"
+#include "text/numbers.hpp"
 
 namespace pullback::detail {
 
@@ -22,7 +22,7 @@ std::string text_table(const TextRows& rows, std::string_view sides) {
   for (const auto& row : rows) {
     for (std::size_t c = 0; c < row.size(); ++c) {
       const std::string gap(row.size() == 1 ? 0 : widths[c] - display_width(row[c]), ' ');
-      text += sentence(c == 0 ? "" : "  ", sides[c] == 'r' ? gap + row[c] : row[c] + gap);
+      text += (c == 0 ? "" : "  ") + (sides[c] == 'r' ? gap + row[c] : row[c] + gap);
     }
     text.erase(text.find_last_not_of(' ') + 1);
     text += '\n';
@@ -35,7 +35,7 @@ std::string with_prefix(double value, std::string_view unit) {
   std::size_t prefix = 3;
   for (; value >= 999.5 && prefix + 1 < prefixes.size(); ++prefix) value /= 1000;
   for (; value > 0 && value < 0.9995 && prefix > 0; --prefix) value *= 1000;
-  return sentence(to_text(value, 3), " ", prefixes[prefix], unit);
+  return to_text(value, 3) + ' ' + prefixes[prefix] + std::string(unit);
 }
 
 }  // namespace pullback::detail
