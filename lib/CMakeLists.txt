@@ -41,6 +41,8 @@ target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition)
 
 # Every op passes through these three folders, and gains when they are inlined into one another.
 pullback_compile_by_folder(pullback_objects "core|ops|autodiff" ${sources})
+# They make a unit so large that GCC would stop inlining part of the way through.
+target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
 
 # Makes a library that users link to as pullback::ALIAS.
 function(pullback_library name alias)

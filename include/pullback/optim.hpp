@@ -96,18 +96,9 @@ class Optimizer {
  private:
   friend struct detail::OptimizerAccess;
 
-  /// What `update` is shown of a parameter whose gradient is 0 outside some rows.
-  enum class Shown {
-    all,
-    rows_held,     ///< Only the rows of a gradient that is held as rows, since no others would change.
-    rows_touched,  ///< Those, or the rows of a dense gradient that are not all 0.
-  };
-  virtual Shown shown(const Slot& /*slot*/) const { return Shown::all; }
+  /// Whether `update` is shown only some rows: those of a gradient that `is_held_as_rows`, or else those not all 0.
+  virtual bool takes_rows(const Slot& /*slot*/, bool /*is_held_as_rows*/) const { return false; }
   void update_rows(Slot& slot, const Tensor& rows, const Tensor& gradient);
-
-  friend class Sgd;
-  friend class Adagrad;
-  friend class SparseAdam;
 
   Parameters parameters_;
   std::vector<Slot> slots_;
@@ -135,7 +126,7 @@ class Sgd : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
-  Shown shown(const Slot& slot) const override;
+  bool takes_rows(const Slot& slot, bool is_held_as_rows) const override;
   SgdOptions options_;
 };
 
@@ -197,7 +188,7 @@ class SparseAdam : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
-  Shown shown(const Slot& /*slot*/) const override { return Shown::rows_touched; }
+  bool takes_rows(const Slot& slot, bool /*is_held_as_rows*/) const override { return !slot.parameter.shape().empty(); }
   SparseAdamOptions options_;
 };
 
@@ -239,7 +230,7 @@ class Adagrad : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
-  Shown shown(const Slot& slot) const override;
+  bool takes_rows(const Slot& slot, bool is_held_as_rows) const override;
   AdagradOptions options_;
 };
 

@@ -14,7 +14,10 @@ class Cotangent {
  public:
   bool empty() const { return !dense_.defined() && pieces_ == nullptr; }
 
-  void add(Tensor dense) { dense_ = dense_.defined() ? dense_ + dense : std::move(dense); }
+  void add(Tensor dense) {
+    if (dense_.defined()) dense = dense_ + dense;
+    dense_ = std::move(dense);
+  }
   /// `whole` is the shape of the array, and `marks` is as for `placed`.
   void add(Piece piece, const Shape& whole, bool marks);
 

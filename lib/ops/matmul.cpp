@@ -156,8 +156,13 @@ Tensor transposed_product(const Tensor& a, const Tensor& b, const Selection& sel
   view.size = x.size;
   view.data = x.data;
   view.traits.store(x.traits.load(std::memory_order_relaxed), std::memory_order_relaxed);
-  transpose_strides(view, x);
-  classify_layout(view);
+  if (x.layout == Layout::contiguous && x.rank() == 2) {
+    view.strides[0] = 1, view.strides[1] = x.extent(1);
+    if (x.extent(0) > 1 && x.extent(1) > 1) view.layout = Layout::strided;
+  } else {
+    transpose_strides(view, x);
+    classify_layout(view);
+  }
   return product(*Borrowed(&view));
 }
 
@@ -230,9 +235,8 @@ constexpr Op matmul_op{
 }  // namespace
 
 Tensor detail::chain_matmul(const Tensor& a, const Tensor& b, const Selection& selection) {
-  Tensor product = apply_promoted<matmul_op>(with_selection({}, selection), a, b);
-  if (selection.is_plain()) return product;
-  return set_selective(std::move(product), selection.marks != 0);
+  if (selection.is_plain()) return apply_promoted<matmul_op>({}, a, b);
+  return set_selective(apply_promoted<matmul_op>(with_selection({}, selection), a, b), selection.marks != 0);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -24,9 +24,8 @@ namespace {
                         result.op->element_cost);
 }
 
-}  // namespace
-
-void pointwise_kernel(const Node& result, Inputs inputs) {
+template <std::size_t count>
+void map_operands(const Node& result, std::span<Node* const, count> inputs) {
   const kernels::Loop loop = loop_of(*result.op, inputs.back()->dtype);
   std::array<const void*, kernels::most_operands> operands{};
   unsigned uniform = 0;
@@ -42,6 +41,13 @@ void pointwise_kernel(const Node& result, Inputs inputs) {
   }
   if (direct) return loop(operands.data(), uniform, result.data, result.size);
   map_any_layout(loop, result, inputs);
+}
+
+}  // namespace
+
+void pointwise_kernel(const Node& result, Inputs inputs) {
+  if (inputs.size() == 2) return map_operands(result, inputs.first<2>());
+  inputs.size() == 1 ? map_operands(result, inputs.first<1>()) : map_operands(result, inputs.first<3>());
 }
 
 }  // namespace pullback::detail

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/leaf.hpp"
 #include "kernels/reduce.hpp"
 #include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
@@ -99,6 +100,17 @@ void divide_sums(const Node& result) {
   });
 }
 
+/// Most losses end in a mean, whose gradient is then a plain number. Dividing that needs no op, unless one is watched
+/// for.
+Tensor divided(const Tensor& g, std::int64_t divisor) {
+  const Node& node = node_of(g);
+  if (!node.literal || node.has(trait::selective) || divisor == 0 ||
+      (modes.recorder != nullptr && modes.recorder->watches()))
+    return g / divisor;
+  return with_float_type(
+      node.dtype, [&]<class T>(T) { return literal(*node.elements<T>() / static_cast<T>(divisor), node.dtype); });
+}
+
 constexpr Op mean_op{
     .name = "mean",
     .kind = Kind::linear,
@@ -115,12 +127,15 @@ constexpr Op mean_op{
           divide_sums(result);
         },
     .derivative =
-        [](const RuleInputs& r) { return stretched(aligned(r.g / divisor_of(r.node), r.node), r.wanted_shape()); },
+        [](const RuleInputs& r) {
+          return stretched(aligned(divided(r.g, divisor_of(r.node)), r.node), r.wanted_shape());
+        },
     .from_block_sums =
         [](const Node& result, const void* sums, std::int64_t count) {
           add_block_sums(result, sums, count);
           divide_sums(result);
         },
+    .needs_no_trap_guard = true,
 };
 
 void nonempty_reduction_shape(Node& result, Inputs inputs) {

@@ -13,7 +13,7 @@ struct OptimizerAccess {
 
   /// Whether a step changes only the rows of a gradient that is held as rows.
   static bool updates_rows(const optim::Optimizer& optimizer, const optim::Slot& slot) {
-    return optimizer.shown(slot) != optim::Optimizer::Shown::all;
+    return optimizer.takes_rows(slot, true);
   }
 
   static bool has(const optim::Optimizer& optimizer, std::uint64_t identity) {

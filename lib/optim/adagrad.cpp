@@ -44,10 +44,10 @@ std::string Adagrad::description() const {
                   ", initial_accumulator_value ", options_.initial_accumulator_value, ", eps ", options_.eps, ")");
 }
 
-Optimizer::Shown Adagrad::shown(const Slot& slot) const {
+bool Adagrad::takes_rows(const Slot& slot, bool is_held_as_rows) const {
   const bool changes_all = slot.weight_decay.value_or(options_.weight_decay) != 0 ||
                            (slot.steps == 0 && options_.initial_accumulator_value != 0);
-  return !changes_all && typeid(*this) == typeid(Adagrad) ? Shown::rows_held : Shown::all;
+  return is_held_as_rows && !changes_all && typeid(*this) == typeid(Adagrad);
 }
 
 void Adagrad::update(Slot& slot, const Tensor& gradient) {

@@ -102,11 +102,10 @@ void Optimizer::step(const Gradients& gradients) {
     slot->lr = !slot->group_lr           ? lr_
                : slot->reference_lr == 0 ? *slot->group_lr
                                          : lr_ * (*slot->group_lr / slot->reference_lr);
-    const Shown part = shown(*slot);
-    const bool is_held = entry->rows.defined();
+    const bool is_held = entry->rows.defined(), by_rows = takes_rows(*slot, is_held);
     ++slot->steps;
     try {
-      if (is_held ? part != Shown::all : part == Shown::rows_touched && entry->gradient.rank() > 0) {
+      if (by_rows) {
         const auto own = is_held ? GradientTable::with_distinct_rows(*entry) : with_nonzero_rows(*entry);
         update_rows(*slot, own.rows, own.gradient);
       } else {

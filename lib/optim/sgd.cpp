@@ -53,9 +53,9 @@ std::string Sgd::description() const {
 }
 
 // A class that is derived from this one may have an update of its own.
-Optimizer::Shown Sgd::shown(const Slot& slot) const {
-  const bool is_plain = slot.buffers.empty() && slot.weight_decay.value_or(options_.weight_decay) == 0;
-  return is_plain && typeid(*this) == typeid(Sgd) ? Shown::rows_held : Shown::all;
+bool Sgd::takes_rows(const Slot& slot, bool is_held_as_rows) const {
+  return is_held_as_rows && slot.buffers.empty() && slot.weight_decay.value_or(options_.weight_decay) == 0 &&
+         typeid(*this) == typeid(Sgd);
 }
 
 void Sgd::update(Slot& slot, const Tensor& gradient) {

@@ -4,7 +4,7 @@
 
 #include "core/layout.hpp"
 #include "ops/indexing.hpp"
-#include "optim/fused_update.hpp"
+#include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {
 
