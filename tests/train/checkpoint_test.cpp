@@ -24,7 +24,7 @@ struct Session {
          .on_step = [=](const Step& step) { return step.number != stop_at; },
          .progress = false,
          .checkpoint = {path, every_steps},
-.keep_best = keeps_best,
+         .keep_best = keeps_best,
          .model = &model,
          .generators = {&noise}});
   }
@@ -44,8 +44,8 @@ struct Session {
   }
 
   Rng rng, noise, source{9};
-Dataset data{randn({18, 3}, source), randn({18, 1}, source)};
-bool keeps_best = false;
+  Dataset data{randn({18, 3}, source), randn({18, 1}, source)};
+  bool keeps_best = false;
   nn::Sequential model{nn::Linear(3, 4, rng), nn::BatchNorm(4), nn::Dropout(0.25, rng), nn::Linear(4, 1, rng)};
   Parameter scale = parameter(ones({1}));
   optim::Adam adam = with_scale();
@@ -178,9 +178,9 @@ TEST_F(Checkpoint, StoredFilesOfEachVersionOpenAndGoOn) {
     std::string name, loose_parameter;
     Session (*make)(std::uint64_t seed);
   };
-  for (const auto& [file, loose, make] : {Stored{"v1", "6", [](std::uint64_t seed) { return Session(seed); }},
-                                          Stored{"v1_best", "6", portable_session},
-                                          Stored{"v2", "unnamed", portable_session}}) {
+  for (const auto& [file, loose, make] :
+       {Stored{"v1", "6", [](std::uint64_t seed) { return Session(seed); }}, Stored{"v1_best", "6", portable_session},
+        Stored{"v2", "unnamed", portable_session}}) {
     SCOPED_TRACE(file);
     std::filesystem::remove(path);
     std::filesystem::copy(PULLBACK_SOURCE_DIR "/tests/data/checkpoint_" + file + ".safetensors", path);
