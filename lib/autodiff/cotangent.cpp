@@ -13,7 +13,7 @@ void Cotangent::add(Piece piece, const Shape& whole, bool marks) {
   // A piece weighs its elements and a little for its nodes. A few may always wait.
   constexpr std::int64_t overhead = 16;
   if (pieces_ != nullptr && pieces_->weight > 2 * checked_size(whole, "backward") + 8 * overhead) assemble();
-  if (pieces_ == nullptr) pieces_.reset(new Pieces{whole, marks});
+  if (pieces_ == nullptr) pieces_ = std::make_unique<Pieces>(Pieces{whole, marks});
   pieces_->weight += node_of(piece.values).size + overhead;
   pieces_->list.push_back(std::move(piece));
 }

@@ -73,7 +73,7 @@ struct Plan {
   std::size_t recorded_ops = 0, merged_ops = 0, dead_ops = 0;
 };
 
-Plan make_plan(const Program& program);
+Plan make_plan(const Program& recorded);
 
 /// Where to report times, if anywhere.
 struct Timing {

@@ -13,7 +13,7 @@ std::uint64_t hash_of(const Signature& words) {
 }
 
 std::size_t bytes_of(const Plan& plan, const Program& program, const Signature& signature) {
-  std::size_t bytes = sizeof(Plan) + signature.size() * sizeof(std::uint64_t) + program.size() * 2 * sizeof(Placement);
+  std::size_t bytes = sizeof(Plan) + signature.size() * sizeof(std::uint64_t) + 2 * sizeof(Placement) * program.size();
   for (const PlanStep& step : plan.steps) {
     bytes +=
         sizeof(PlanStep) + step.title.size() + step.inputs.size() +

@@ -64,7 +64,8 @@ class Program {
     Id op;
     edge_descriptor operator()(Id input) const { return {op, input}; }
   };
-  struct traversal_category : boost::incidence_graph_tag, boost::vertex_list_graph_tag {};
+  struct Traversals : boost::incidence_graph_tag, boost::vertex_list_graph_tag {};
+  using traversal_category = Traversals;
   using directed_category = boost::directed_tag;
   using edge_parallel_category = boost::allow_parallel_edge_tag;
   using vertex_iterator = boost::counting_iterator<Id>;

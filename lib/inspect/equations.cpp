@@ -59,8 +59,8 @@ struct Forms {
 Forms laid_out(const Worksheet& sheet, const std::array<std::string, 2>& left_out, bool shapes, bool by_index) {
   double left_width = 0, shape_width = 0;
   const std::array passes{&sheet.forward, &sheet.backward};
-  for (std::size_t i = 0; i < passes.size(); ++i) {
-    for (const Worksheet::Line& line : *passes[i]) {
+  for (const auto* pass : passes) {
+    for (const Worksheet::Line& line : *pass) {
       left_width = std::max(left_width, latex_width(left_side(sheet, line, by_index).latex));
       if (shapes) shape_width = std::max(shape_width, 10 + latex_width(to_string(sheet.node(line.value).shape)));
     }

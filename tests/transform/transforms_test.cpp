@@ -105,7 +105,7 @@ TEST(Jacobian, OfATallFunctionTakesMemoryInLineWithItsResult) {
     release_cached_memory();
     const std::size_t before = kernels::pool_usage().peak_bytes;
     const Tensor found = jacobian(residuals)(tensor({2.0, -1.0, 5.0}));
-    EXPECT_LT(kernels::pool_usage().peak_bytes - before, 12 * 8 * found.size() + 200'000);
+    EXPECT_LT(kernels::pool_usage().peak_bytes - before, found.size() * 8 * 12 + 200'000);
     EXPECT_TRUE(near(found, stack({exp(-t), 2 * t * exp(-t), ones_like(t)}, 1), 1e-14));
   }
 }

@@ -13,9 +13,12 @@ namespace pullback {
 class LookupTable {
  public:
   LookupTable(const Parameter& parameter) : borrowed_(Operand(parameter).tensor()) {}
+  LookupTable(Tensor table) : own_(std::move(table)) {}
+  /// Such as a module's buffer.
   template <class T>
-  requires(std::convertible_to<const T&, Tensor> && !std::derived_from<T, Parameter>) LookupTable(const T& table)
-      : own_(table) {}
+  requires(std::convertible_to<const T&, Tensor> && !std::derived_from<T, Parameter> && !std::same_as<T, Tensor>)
+      LookupTable(const T& table)
+      : LookupTable(static_cast<Tensor>(table)) {}
 
   const Tensor& tensor() const { return borrowed_ != nullptr ? *borrowed_ : own_; }
 
