@@ -1,4 +1,6 @@
 // Matrices of derivatives, and their products with vectors.
+#include "transform/jacobians.hpp"
+
 #include <pullback/autodiff.hpp>
 #include <pullback/creation.hpp>
 
@@ -11,12 +13,18 @@ namespace pullback {
 
 using namespace detail;
 
-namespace {
-
-void check_direction(const Tensor& x, const Tensor& v, std::string_view caller) {
+void detail::check_direction(const Tensor& x, const Tensor& v, std::string_view caller) {
   if (node_of(x, caller).shape != node_of(v, caller).shape)
     fail(caller, "shapes differ: v ", node_of(v), " for ", node_of(x));
 }
+
+Shape detail::jacobian_shape(const Tensor& y, const Tensor& x) {
+  Shape shape = y.shape();
+  for (const std::int64_t extent : x.shape()) shape.push_back(extent);
+  return shape;
+}
+
+namespace {
 
 Walk walk_between(const Tensor& y, const Tensor& x, std::string_view caller) {
   Node& root = tracked_root(y, caller);
@@ -63,8 +71,7 @@ Tensor jacobian(const Tensor& y, const Tensor& x) {
   if (y.rank() + x.rank() > static_cast<std::int64_t>(max_rank))
     fail("jacobian", "that of ", node_of(y), " by ", node_of(x), " would have more than ", max_rank,
          " axes. Reshape them");
-  Shape shape = y.shape();
-  for (const std::int64_t extent : x.shape()) shape.push_back(extent);
+  const Shape shape = jacobian_shape(y, x);
   if (y.size() == 0 || x.size() == 0) return zeros(shape, x.dtype());
   if (y.size() == 1) return reshape(grad(y, x), shape);
   // A custom op's rule need not be linear in its gradient, and may read its elements. Then a way that asks less is

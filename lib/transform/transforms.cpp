@@ -7,6 +7,7 @@
 #include "core/layout.hpp"
 #include "ops/batching.hpp"
 #include "transform/batched_function.hpp"
+#include "transform/jacobians.hpp"
 #include "transform/tangents.hpp"
 
 namespace pullback::detail {
@@ -58,17 +59,13 @@ std::pair<Tensor, Tensor> value_and_grad_at(const UnaryFunction& function, const
 
 Tensor jacobian_at(const UnaryFunction& function, const Tensor& x) {
   const auto derive = [](Walk& walk, const Tensor& y, const Tensor& point) {
-    if (!walk.steps().empty()) return jacobian(y, point);
-    Shape shape = y.shape();
-    for (const std::int64_t extent : point.shape()) shape.push_back(extent);
-    return zeros(shape, point.dtype());
+    return walk.steps().empty() ? zeros(jacobian_shape(y, point), point.dtype()) : jacobian(y, point);
   };
   return derived(function, x, "jacobian", derive).second;
 }
 
 std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x, const Tensor& v) {
-  if (node_of(x, "jvp").shape != node_of(v, "jvp").shape)
-    fail("jvp", "shapes differ: v ", node_of(v), " for ", node_of(x));
+  check_direction(x, v, "jvp");
   const bool follows_v = modes.tracking && v.tracked();
   return derived(function, x, "jvp", [&](Walk& walk, const Tensor& y, const Tensor& /*point*/) {
     const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
