@@ -1,3 +1,14 @@
+# The tests read the survey's cases too.
+file(GLOB cases CONFIGURE_DEPENDS survey/*cases.cpp)
+add_library(pullback_survey_cases OBJECT ${cases})
+target_link_libraries(pullback_survey_cases PUBLIC pullback::pullback)
+target_include_directories(pullback_survey_cases INTERFACE .)
+target_compile_options(pullback_survey_cases PRIVATE -O0)
+pullback_compile_by_folder(pullback_survey_cases "none" ${cases})
+add_executable(pullback_survey EXCLUDE_FROM_ALL survey/main.cpp survey/model_jobs.cpp survey/survey_jobs.cpp)
+target_link_libraries(pullback_survey PRIVATE pullback_survey_cases)
+target_compile_options(pullback_survey PRIVATE -O1)
+
 find_package(benchmark QUIET)
 if(NOT benchmark_FOUND)
   message(STATUS "Google Benchmark was not found, so the benchmarks are left out")

@@ -7,11 +7,13 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
+find_path(PULLBACK_MINIZIP_INCLUDE minizip/unzip.h REQUIRED)
 
 # What code that includes the private headers needs: the library itself, its tests and its benchmarks.
 add_library(pullback_private INTERFACE)
 target_include_directories(pullback_private INTERFACE . ../include)
-target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE})
+target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE}
+  ${PULLBACK_MINIZIP_INCLUDE})
 # These come after a parent project's flags, and undo -ffast-math and each of its parts: the kernels rely on NaN, infinity
 # and the sign of zero. Fused multiply-adds are written out, so that the bits do not depend on what a compiler fuses.
 # To clang, one of GCC's flags means strict exceptions, under which it vectorises nothing.
@@ -24,7 +26,7 @@ target_compile_definitions(pullback_private INTERFACE
 if(PULLBACK_SANITIZE MATCHES address)
   target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
 endif()
-set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv)
+set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::minizip)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS

@@ -1,4 +1,4 @@
-// Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), for the two samples that classify it.
+// Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), for the samples that classify it.
 #pragma once
 
 #include <cstdio>

@@ -11,17 +11,24 @@
 namespace pullback {
 
 /// The type of a tensor's elements. Only floats have gradients.
-enum class DType : std::uint8_t { f32, f64, i64, boolean };
+enum class DType : std::uint8_t { f32, f64, i64, boolean, bf16, f16 };
 
 inline constexpr DType f32 = DType::f32;          ///< `float`
 inline constexpr DType f64 = DType::f64;          ///< `double`
 inline constexpr DType i64 = DType::i64;          ///< `std::int64_t`
 inline constexpr DType boolean = DType::boolean;  ///< `bool`
 
-/// True for f32 and f64.
-constexpr bool is_float(DType dtype) { return dtype == f32 || dtype == f64; }
+/// Two floats of half the width, for storage. Arithmetic on them is done in f32 and gives f32, and so are their
+/// gradients. Ops that only move elements keep them.
+inline constexpr DType bf16 = DType::bf16;
+inline constexpr DType f16 = DType::f16;  ///< See `bf16`.
 
-/// "f32", "f64", "i64" or "boolean".
+/// True for bf16 and f16.
+constexpr bool is_half(DType dtype) { return dtype >= bf16; }
+/// True for f32, f64, bf16 and f16.
+constexpr bool is_float(DType dtype) { return dtype != i64 && dtype != boolean; }
+
+/// "f32", "boolean" and so on.
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 

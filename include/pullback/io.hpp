@@ -3,11 +3,16 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <pullback/tensor.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
+
+namespace pullback::detail {
+struct StoredTensors;
+}  // namespace pullback::detail
 
 namespace pullback::io {
 
@@ -51,15 +56,50 @@ Table read_csv(const std::string& path, const CsvOptions& options = {});
 /// A file may unpack to 8 GiB.
 Tensor read_idx(const std::string& path, std::optional<DType> dtype = {});
 
+/// Options of the readers of tensors.
+struct ReadOptions {
+  bool keep_half = false;  ///< Read bf16 and f16 as they are, and not as f32.
+};
+
 /// Reads NumPy's .npy, versions 1 to 3, in either byte order and either memory order. Integers become i64 and f16
 /// becomes f32. Objects, text, complex numbers and records are refused. A file may hold 8 GiB.
-Tensor read_npy(const std::string& path);
+Tensor read_npy(const std::string& path, const ReadOptions& options = {});
+/// Reads the arrays of `numpy.savez` or `savez_compressed`, each as `read_npy` would. They may unpack to 8 GiB.
+std::map<std::string, Tensor> read_npz(const std::string& path, const ReadOptions& options = {});
 
 /// Like every writer here, it ends as `std::ofstream` would, but replaces a plain file only once the new one is whole.
 void write_npy(const std::string& path, const Tensor& tensor);
 
 /// Integers become i64, and f16 and bf16 become f32. A file may hold 8 GiB, and its header 100,000,000 bytes.
-std::map<std::string, Tensor> read_safetensors(const std::string& path);
-void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors);
+/// A path that ends in ".json" is the index of a sharded model, whose files lie beside it.
+std::map<std::string, Tensor> read_safetensors(const std::string& path, const ReadOptions& options = {});
+void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors,
+                       const std::map<std::string, std::string>& metadata = {});
+
+/// An open safetensors file, index of shards, or .npz. Only its headers are read until a tensor is asked for.
+/// `Module::load_state` takes one, and then needs no second copy of the weights.
+class TensorFile {
+ public:
+  /// What `read` would give.
+  struct Entry {
+    Shape shape;
+    DType dtype;
+  };
+
+  explicit TensorFile(const std::string& path, const ReadOptions& options = {});
+
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+  const std::map<std::string, std::string>& metadata() const;
+  /// Throws if there is no tensor of that name.
+  Tensor read(const std::string& name) const;
+
+ private:
+  friend struct detail::StoredTensors;
+
+  std::string path_;
+  ReadOptions options_;
+  std::shared_ptr<const detail::StoredTensors> stored_;
+  std::map<std::string, Entry> entries_;
+};
 
 }  // namespace pullback::io

@@ -49,6 +49,9 @@ Tensor randn(const Shape& shape, Rng& rng, DType dtype = default_dtype());
 /// Integers from `low` up to but not including `high`.
 Tensor randint(Index low, Index high, const Shape& shape, Rng& rng);
 
+/// `count` classes for each row of `weights` [..., classes], with chances in proportion to them. Throws if a weight is
+/// negative or not finite, or too few are above 0.
+Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacement = false);
 /// The integers from 0 to `count` − 1, shuffled.
 Tensor randperm(Index count, Rng& rng);
 

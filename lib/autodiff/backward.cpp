@@ -20,19 +20,20 @@ namespace {
 
 Tensor unit_seed(const Node& root, std::string_view caller, std::string_view advice) {
   if (root.size != 1) fail(caller, "the result must have one element, but is ", root, ". ", advice);
-  return root.rank() == 0 ? literal(1, root.dtype) : broadcast_to(literal(1, root.dtype), root.shape);
+  return root.rank() == 0 ? literal(1, widened(root.dtype)) : broadcast_to(literal(1, widened(root.dtype)), root.shape);
 }
 
 /// For a user, whose zeros are all of one kind.
 Tensor for_user(Tensor gradient) { return is_selective(gradient) ? with_plain_zeros(std::move(gradient)) : gradient; }
 
 Tensor gradient_of(Walk::Step& step) {
-  return step.gradient.empty() ? zeros(step.node->shape, step.node->dtype) : for_user(std::move(step.gradient.whole()));
+  return step.gradient.empty() ? zeros(step.node->shape, widened(step.node->dtype))
+                               : for_user(std::move(step.gradient.whole()));
 }
 
 /// For a derivative rule, which passes it on.
 Tensor marked_gradient_of(Walk::Step& step) {
-  return step.gradient.empty() ? broadcast_to(selected_zero(step.node->dtype), step.node->shape)
+  return step.gradient.empty() ? broadcast_to(selected_zero(widened(step.node->dtype)), step.node->shape)
                                : std::move(step.gradient.whole());
 }
 
@@ -98,8 +99,8 @@ std::vector<Tensor> detail::derivatives_by(Walk& walk, const Tensor& y, Inputs t
   // The gradient that a rule was given has its zeros told apart already. Any other seed's zeros are selected.
   const bool is_in_rule = seed.defined() && node_of(seed).has(trait::selective);
   const Tensor start = !seed.defined() ? unit_seed(root, "grad", "Reduce it with sum or mean, or give a seed")
-                       : is_in_rule    ? seed.to(root.dtype)
-                                       : chain_constant(1, seed.to(root.dtype));
+                       : is_in_rule    ? seed.to(widened(root.dtype))
+                                       : chain_constant(1, seed.to(widened(root.dtype)));
   walk.run(start, keep_graph, "grad");
   Gradients of_leaves;
   NodeMap inner_places;

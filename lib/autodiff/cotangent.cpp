@@ -4,17 +4,25 @@
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 
+#include "ops/matmul.hpp"
 #include "ops/placing.hpp"
+#include "ops/results.hpp"
 #include "ops/views.hpp"
 
 namespace pullback::detail {
 
 void Cotangent::add(Piece piece, const Shape& whole, bool marks) {
-  // A piece weighs its elements and a little for its nodes. A few may always wait.
-  constexpr std::int64_t overhead = 16;
-  if (pieces_ != nullptr && pieces_->weight > 2 * checked_size(whole, "backward") + 8 * overhead) assemble();
+  // A piece weighs its elements and a little for its nodes. A few may always wait, and products until they are deep
+  // enough to run at full speed.
+  constexpr std::int64_t overhead = 16, deep_enough = 256;
+  const bool is_product = piece.kind == Piece::Kind::product;
+  const std::int64_t allowance = is_product ? deep_enough * (whole[0] + whole[1]) : 8 * overhead;
+  if (pieces_ != nullptr && piece.kind != Piece::Kind::result &&
+      pieces_->weight > 2 * checked_size(whole, "backward") + allowance)
+    assemble();
   if (pieces_ == nullptr) pieces_ = std::make_unique<Pieces>(Pieces{whole, marks});
-  pieces_->weight += node_of(piece.values).size + overhead;
+  pieces_->marks |= marks;
+  pieces_->weight += node_of(piece.values).size + (is_product ? node_of(piece.place).size : 0) + overhead;
   pieces_->list.push_back(std::move(piece));
 }
 
@@ -22,29 +30,62 @@ void Cotangent::assemble() {
   const std::unique_ptr<Pieces> pieces = std::move(pieces_);
   // One op takes those that are like the first.
   for (PoolVector<Piece> left = std::move(pieces->list); !left.empty();) {
-    const std::pair kind(left[0].axis, left[0].step);
+    const auto sort_of = [](const Piece& piece) { return std::tuple(piece.kind, piece.axis, piece.step); };
+    const auto sort = sort_of(left[0]);
     PoolVector<Piece> alike, others;
-    for (Piece& piece : left) (std::pair(piece.axis, piece.step) == kind ? alike : others).push_back(std::move(piece));
-    add(placed(alike, pieces->shape, pieces->marks));
+    for (Piece& piece : left) (sort_of(piece) == sort ? alike : others).push_back(std::move(piece));
+    if (alike[0].kind == Piece::Kind::product) {
+      add(sum_of_products(alike));
+    } else {
+      dense_ = placed(alike, pieces->shape, pieces->marks, dense_);
+    }
     left = std::move(others);
   }
+}
+
+PoolVector<Piece> Cotangent::take(Piece::Kind kind) {
+  PoolVector<Piece> taken;
+  if (pieces_ == nullptr) return taken;
+  for (Piece& piece : pieces_->list) {
+    if (piece.kind == kind) taken.push_back(std::move(piece));
+  }
+  std::erase_if(pieces_->list, [&](const Piece& piece) { return piece.kind == kind; });
+  if (pieces_->list.empty()) pieces_.reset();
+  return taken;
+}
+
+PoolVector<Tensor> Cotangent::take_results(const Node& node) {
+  const PoolVector<Piece> pieces = take(Piece::Kind::result);
+  PoolVector<Tensor> results = empty()
+                                   ? PoolVector<Tensor>(node.op->several->shapes(node.attributes, node.inputs()).size())
+                                   : cut_into_results(std::exchange(whole(), {}), node);
+  for (const Piece& piece : pieces) {
+    Tensor& result = results[piece.axis];
+    result = result.defined() ? result + piece.values : piece.values;
+  }
+  return results;
+}
+
+void Cotangent::pass_products_transposed(Cotangent& to, const Shape& whole) {
+  for (Piece& piece : take(Piece::Kind::product)) to.add(transposed_product(std::move(piece)), whole, false);
 }
 
 Piece Cotangent::joined_rows() const {
   const bool is_small = 4 * pieces_->weight < checked_size(pieces_->shape, "backward");
   const auto fits = [&](const Piece& piece) {
-    return piece.axis == 0 && (is_small || piece.step == Piece::by_indices) && !is_symbolic(node_of(piece.values)) &&
-           !is_symbolic(node_of(piece.place));
+    return piece.axis == 0 && (piece.kind == Piece::Kind::indices || (is_small && piece.kind == Piece::Kind::slice)) &&
+           !is_symbolic(node_of(piece.values)) && !is_symbolic(node_of(piece.place));
   };
   if (!std::ranges::all_of(pieces_->list, fits)) return {};
   const auto flattened = [&](const Piece& piece) -> Piece {
-    if (piece.step != Piece::by_indices) {
+    if (piece.kind == Piece::Kind::slice) {
       const std::int64_t begin = *node_of(piece.place).elements<std::int64_t>();
-      return {piece.values, arange(begin, begin + piece.values.shape()[0] * piece.step, piece.step)};
+      return {Piece::Kind::indices, piece.values,
+              arange(begin, begin + piece.values.shape()[0] * piece.step, piece.step)};
     }
     Shape shape = pieces_->shape;
     shape.set(0, piece.place.size());
-    return {reshaped(piece.values, shape), reshaped(piece.place, {shape[0]})};
+    return {Piece::Kind::indices, reshaped(piece.values, shape), reshaped(piece.place, {shape[0]})};
   };
   if (pieces_->list.size() == 1) return flattened(pieces_->list[0]);
   std::vector<Tensor> values, indices;
@@ -53,7 +94,7 @@ Piece Cotangent::joined_rows() const {
     values.push_back(std::move(flat.values));
     indices.push_back(std::move(flat.place));
   }
-  return {concat(values, 0), concat(indices, 0)};
+  return {Piece::Kind::indices, concat(values, 0), concat(indices, 0)};
 }
 
 }  // namespace pullback::detail

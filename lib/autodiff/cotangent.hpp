@@ -2,17 +2,19 @@
 #pragma once
 
 #include <memory>
-#include <pullback/ops/pointwise.hpp>
 
 #include "core/op.hpp"
+#include "pullback/ops/pointwise.hpp"
 
 namespace pullback::detail {
 
 /// A dense part, and pieces that are put into place only when the whole is read, or once they outweigh it. So a slice
-/// costs its own size, and not that of the array that it was cut from.
+/// costs its own size, and not that of the array that it was cut from, and the steps of a loop that share a weight give
+/// its gradient in one product.
 class Cotangent {
  public:
   bool empty() const { return !dense_.defined() && pieces_ == nullptr; }
+  bool has_pieces() const { return pieces_ != nullptr; }
 
   void add(Tensor dense) {
     if (dense_.defined()) dense = dense_ + dense;
@@ -26,6 +28,10 @@ class Cotangent {
     if (pieces_ != nullptr) assemble();
     return dense_;
   }
+  /// For the node of an op with several results: the gradient of each.
+  PoolVector<Tensor> take_results(const Node& node);
+  /// Adds the transposes of its products to another, and forgets them.
+  void pass_products_transposed(Cotangent& to, const Shape& whole);
 
   /// If it is nothing but some rows, then those as one piece, with a vector of indices. Else the values are a
   /// placeholder.
@@ -43,6 +49,7 @@ class Cotangent {
   };
 
   void assemble();
+  PoolVector<Piece> take(Piece::Kind kind);
   Piece joined_rows() const;
 
   Tensor dense_;

@@ -16,7 +16,7 @@ namespace {
 Tensor rows_placed(const Tensor& values, const Tensor& indices, std::int64_t extent) {
   Shape shape = values.shape();
   shape.set(0, extent);
-  return placed(std::array{Piece{values, indices}}, shape, false);
+  return placed(std::array{Piece{Piece::Kind::indices, values, indices}}, shape, false);
 }
 
 }  // namespace

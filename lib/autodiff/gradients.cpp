@@ -45,7 +45,7 @@ void Gradients::set(const Tensor& parameter, const Tensor& gradient) {
   if (node.identity() == 0) fail("set", node, " is not a parameter or variable");
   if (node_of(gradient, "set").shape != node.shape)
     fail("set", "shapes differ: gradient ", node_of(gradient), " for ", node);
-  Tensor value = gradient.detach().to(node.dtype);
+  Tensor value = gradient.detach().to(widened(node.dtype));
   const auto place = std::ranges::lower_bound(entries_, node.identity(), {}, &Entry::identity);
   if (place != entries_.end() && place->identity == node.identity()) {
     *place = {node.identity(), std::move(value)};

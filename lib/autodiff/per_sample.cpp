@@ -9,8 +9,8 @@
 #include <pullback/ops/shapes.hpp>
 #include <pullback/runtime.hpp>
 
+#include "autodiff/sample_task.hpp"
 #include "core/op.hpp"
-#include "core/sample_task.hpp"
 #include "kernels/parallel.hpp"
 
 namespace pullback {

@@ -122,8 +122,9 @@ void Walk::order(Node& root) {
   }
 }
 
-void Walk::pull_back(const Step& step, const Tensor& gradient) {
+void Walk::pull_back(const Step& step, const Tensor& gradient, std::span<const Tensor> of_results) {
   RuleInputs rule(*step.node, gradient);
+  rule.of_results = of_results;
   for (; rule.wanted < step.node->input_count; ++rule.wanted) {
     const std::uint32_t input = input_steps_[step.first_input + rule.wanted];
     if (input == no_step) continue;
@@ -136,6 +137,20 @@ void Walk::pull_back(const Step& step, const Tensor& gradient) {
   }
 }
 
+bool Walk::pass_pieces_on(Step& step, bool keep_graph, std::string_view caller) {
+  if (step.node->op->several != nullptr) {
+    const PoolVector<Tensor> of_results = step.gradient.take_results(*step.node);
+    const Claim claim(*step.node, keep_graph, caller);
+    if (modes.recorder != nullptr)
+      modes.recorder->differentiating(step.node, Access::node(*std::ranges::find_if(of_results, &Tensor::defined)));
+    pull_back(step, {}, of_results);
+  } else if (step.node->op->notation.form == Form::transpose && !step.is_target) {
+    Step& receiver = steps_[input_steps_[step.first_input]];
+    step.gradient.pass_products_transposed(receiver.gradient, receiver.node->shape);
+  }
+  return step.gradient.empty();
+}
+
 void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
   if (steps_.empty()) return;
   steps_.back().gradient.add(seed);
@@ -146,6 +161,9 @@ void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
     --step;
     if (step - steps_.data() > lookahead) prefetch_node(step[-lookahead].node);
     if (!step->leads_to_target || step->gradient.empty()) continue;
+    if ((step->gradient.has_pieces() || step->node->op->several != nullptr) &&
+        pass_pieces_on(*step, keep_graph, caller))
+      continue;
     Tensor& gradient = step->gradient.whole();
     const Claim claim(*step->node, keep_graph, caller);
     if (recorder != nullptr) recorder->differentiating(step->node, Access::node(gradient));

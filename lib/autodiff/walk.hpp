@@ -41,7 +41,9 @@ class Walk {
   void order(Node& root);
   std::uint32_t finish(Node& node, std::uint32_t first_input);
   bool is_target(const Node& node) const;
-  void pull_back(const Step& step, const Tensor& gradient);
+  void pull_back(const Step& step, const Tensor& gradient, std::span<const Tensor> of_results = {});
+  /// Deals with pieces that are better not put together here. Returns whether that leaves nothing.
+  bool pass_pieces_on(Step& step, bool keep_graph, std::string_view caller);
 
   PoolVector<Step> steps_;
   PoolVector<std::uint32_t> input_steps_;

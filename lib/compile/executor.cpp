@@ -12,38 +12,40 @@ using kernels::block_elements;
 /// One thread's state for running a fusion.
 class FusionRunner {
  public:
-  /// `sums` has a row of `blocks` for each sum.
-  FusionRunner(const Fusion& fusion, const Program& program, double* sums = nullptr, std::int64_t blocks = 0)
+  /// `in_order` is as for `BlockReader`. `sums` has a row of `blocks` for each sum.
+  FusionRunner(const Fusion& fusion, const Program& program, bool in_order, double* sums = nullptr,
+               std::int64_t blocks = 0)
       : fusion_(fusion),
         program_(program),
         sums_(sums),
         blocks_(blocks),
         scratch_(static_cast<std::int64_t>(fusion.scratch_blocks) * block_elements),
-        strided_(static_cast<std::int64_t>(fusion.strided_operands)) {
-    Strided* next = strided_.data();
+        sources_(static_cast<std::int64_t>(fusion.strided_operands)),
+        readers_(static_cast<std::int64_t>(fusion.strided_operands)) {
+    std::int64_t next = 0;
     for (const Fusion::Operand& operand : fusion.operands) {
       if (operand.layout.is_uniform() || operand.layout.is_contiguous()) continue;
       const Node& node = program.node(operand.id);
-      new (next) Strided;
-      next->source = {node.elements<std::byte>(), width_of(node.dtype), operand.layout};
-      next->reader.open(next->source);
+      new (&sources_[next]) kernels::Source{node.elements<std::byte>(), width_of(node.dtype), operand.layout};
+      (new (&readers_[next]) kernels::BlockReader)->open(sources_[next], in_order);
       ++next;
     }
+    // A sum's blocks are fixed.
+    if (sums == nullptr && next > 0) row_ = kernels::common_row({sources_.data(), fusion.strided_operands});
   }
+  FusionRunner(const FusionRunner&) = delete;
+  FusionRunner& operator=(const FusionRunner&) = delete;
+  ~FusionRunner() { std::destroy_n(readers_.data(), fusion_.strided_operands); }
 
   void run(std::int64_t begin, std::int64_t end) {
-    for (; begin < end; begin += block_elements) {
-      run_block(begin, std::min(block_elements, end - begin),
-                !fusion_.streams.empty() && begin + 2 * block_elements <= end);
+    while (begin < end) {
+      const std::int64_t count = std::min({block_elements, end - begin, row_ == 0 ? end : row_ - begin % row_});
+      run_block(begin, count, !fusion_.streams.empty() && begin + 2 * block_elements <= end);
+      begin += count;
     }
   }
 
  private:
-  struct Strided {
-    kernels::BlockReader reader;
-    kernels::Source source;
-  };
-
   /// A block's arithmetic touches no new memory, so each instruction asks for its share of the next block meanwhile.
   void prefetch(std::int64_t begin, std::size_t instruction) const {
     for (const Id id : fusion_.streams) {
@@ -57,22 +59,29 @@ class FusionRunner {
   }
 
   void run_block(std::int64_t begin, std::int64_t count, bool prefetches) {
-    std::array<const void*, Fusion::most_instructions*(kernels::most_operands + 1)> slots;
-    const void** slot = slots.data();
-    Strided* strided = strided_.data();
+    using Block = kernels::BlockReader::Block;
+    std::array<Block, Fusion::most_instructions*(kernels::most_operands + 1)> slots;
+    Block* slot = slots.data();
+    kernels::BlockReader* reader = readers_.data();
     for (const Fusion::Operand& operand : fusion_.operands) {
       const Node& node = program_.node(operand.id);
       if (operand.layout.is_uniform()) {
-        *slot++ = node.data;
+        *slot++ = {node.data, true};
       } else {
-        *slot++ = operand.layout.is_contiguous() ? node.elements<std::byte>() + begin * width_of(node.dtype)
-                                                 : (strided++)->reader.read(begin, count);
+        *slot++ = operand.layout.is_contiguous()
+                      ? Block{node.elements<std::byte>() + begin * width_of(node.dtype), false}
+                      : (reader++)->read(begin, count);
       }
     }
     double* sums = sums_;
     for (const Fusion::Instruction& instruction : fusion_.instructions) {
       const Node& node = program_.node(instruction.id);
-      const std::array operands{slots[instruction.slots[0]], slots[instruction.slots[1]], slots[instruction.slots[2]]};
+      std::array<const void*, kernels::most_operands> operands;
+      unsigned uniform = 0;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        operands[i] = slots[instruction.slots[i]].data;
+        uniform |= slots[instruction.slots[i]].is_uniform ? 1U << i : 0;
+      }
       void* result = nullptr;
       if (prefetches) prefetch(begin, static_cast<std::size_t>(&instruction - fusion_.instructions.data()));
       if (instruction.loop == nullptr) {
@@ -84,9 +93,9 @@ class FusionRunner {
       } else {
         result = scratch_.data() + instruction.scratch * block_elements;
         if (instruction.is_stored) result = node.elements<std::byte>() + begin * width_of(node.dtype);
-        instruction.loop(operands.data(), instruction.uniform, result, count);
+        instruction.loop(operands.data(), uniform, result, count);
       }
-      *slot++ = result;
+      *slot++ = {result, false};
     }
   }
 
@@ -95,7 +104,9 @@ class FusionRunner {
   double* sums_;
   std::int64_t blocks_;
   kernels::Scratch<double> scratch_;
-  kernels::Scratch<Strided> strided_;
+  kernels::Scratch<kernels::Source> sources_;
+  kernels::Scratch<kernels::BlockReader> readers_;
+  std::int64_t row_ = 0;
 };
 
 void run_fusion(const PlanStep& step, const Program& program) {
@@ -104,7 +115,7 @@ void run_fusion(const PlanStep& step, const Program& program) {
   const kernels::Scratch<double> sums(blocks *
                                       std::ranges::count(fusion.instructions, nullptr, &Fusion::Instruction::loop));
   kernels::parallel_for(blocks, step.nanoseconds, [&](std::int64_t begin, std::int64_t end) {
-    FusionRunner(fusion, program, sums.data(), blocks)
+    FusionRunner(fusion, program, true, sums.data(), blocks)
         .run(begin * block_elements, std::min(end * block_elements, fusion.size));
   });
   const double* row = sums.data();
@@ -124,7 +135,7 @@ void run_step(const PlanStep& step, const Program& program, void* const* packed_
   void* packed = step.packed == no_id ? nullptr : packed_arrays[step.packed - program.size()];
   if (step.packs) result.op->by_patches->pack(result, inputs, packed);
   const auto finish = [&](const kernels::Patch& patch) {
-    FusionRunner runner(step.fusion, program);
+    FusionRunner runner(step.fusion, program, false);
     if (patch.length == patch.stride) return runner.run(patch.begin, patch.begin + patch.rows * patch.length);
     for (std::int64_t row = 0, begin = patch.begin; row < patch.rows; ++row, begin += patch.stride)
       runner.run(begin, begin + patch.length);

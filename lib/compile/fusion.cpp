@@ -36,8 +36,7 @@ void build_fusion(const PlanGraph& program, PlanStep& step) {
     std::size_t operand = 0;
     for (const auto input : program.inputs(member)) {
       const auto slot = static_cast<std::size_t>(std::ranges::find(slots, input) - slots.begin());
-      if (slot < fusion.operands.size() && fusion.operands[slot].layout.is_uniform())
-        instruction.uniform |= 1U << operand;
+
       instruction.slots[operand++] = static_cast<std::uint8_t>(slot);
     }
     const auto consumers = program.consumers(member);

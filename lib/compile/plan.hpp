@@ -25,7 +25,7 @@ struct Fusion {
     Id id;
     kernels::Loop loop;  ///< Null for a sum of all of its operand.
     std::array<std::uint8_t, kernels::most_operands> slots{};
-    unsigned uniform = 0;
+
     bool is_stored = false;    ///< Into its own array. Otherwise only a block of it ever exists,
     std::uint8_t scratch = 0;  ///< in this block of scratch memory.
   };

@@ -24,7 +24,7 @@ TapePool& tape_pool() {
   return pool;
 }
 
-/// A pending node has no elements, so it keeps its number where they would go.
+/// A deferred node has no elements, so it keeps its number where they would go.
 Id id_in_tape(const Node& node) {
   Id id = 0;
   std::memcpy(&id, node.small_value.data(), sizeof(id));
@@ -48,9 +48,9 @@ Tape* Tape::open(PlanCache& cache, Profile* profile) {
   TapePool& pool = tape_pool();
   const std::lock_guard lock(pool.mutex);
   if (pool.idle.empty()) {
-    if (pool.made + 1 == Node::evicted) return nullptr;
-    pool.idle.reserve(Node::symbolic);
-    pool.idle.push_back(new Tape(++pool.made));
+    if (!is_deferred(static_cast<ValueState>(pool.made + 1))) return nullptr;
+    pool.idle.reserve(UINT8_MAX);
+    pool.idle.push_back(new Tape(static_cast<ValueState>(++pool.made)));
   }
   Tape* tape = pool.idle.back();
   pool.idle.pop_back();
@@ -74,9 +74,9 @@ void Tape::record(Node& result, Inputs inputs) {
   bool waits = false;
   std::int64_t largest = result.size;
   for (const Node* input : inputs) {
-    const std::uint8_t owed_by = input->pending.load(std::memory_order_acquire);
+    const ValueState owed_by = input->state.load(std::memory_order_acquire);
     waits = waits || owed_by == number_;
-    if (owed_by != number_ && owed_by != Node::ready) compute_pending(*input);
+    if (owed_by != number_ && owed_by != ValueState::ready) supply_value(*input);
     largest = std::max(largest, input->size);
   }
   if (result.op->immediate) return evaluate(result, inputs);
@@ -94,14 +94,14 @@ void Tape::defer(Node& result, Inputs inputs) {
   const Id id = program_.append(result, scratch_);
   std::memcpy(result.small_value.data(), &id, sizeof(id));
   retain_structure(result);
-  result.pending.store(number_, std::memory_order_release);
+  result.become(number_);
   const bool is_long = id >= most_values || outside_bytes_ > most_outside_bytes;
   lock.unlock();
   if (is_long) flush();
 }
 
 Id Tape::id_of(Node& input) {
-  if (input.pending.load(std::memory_order_relaxed) == number_) return id_in_tape(input);
+  if (input.is(number_)) return id_in_tape(input);
   const auto find = [&](const Node& node) -> Id& {
     std::size_t slot = slot_for(node);
     for (;; ++slot) {
@@ -173,7 +173,7 @@ void Tape::finish(bool ran) {
       release(node);
       continue;
     }
-    node->pending.store(ran ? Node::ready : Node::symbolic, std::memory_order_release);
+    node->become(ran ? ValueState::ready : ValueState::symbolic);
     if (output != program_.outputs.rend() && *output == id) release(node), ++output;
     release_structure(node);
   }

@@ -10,7 +10,7 @@
 
 namespace pullback::detail {
 
-/// Tapes are pooled and never destroyed, so a thread that has seen a node pending on one can always flush it.
+/// Tapes are pooled and never destroyed, so a thread that has seen a node deferred by one can always flush it.
 class Tape final : public Recorder {
  public:
   /// Null if every tape is in use.
@@ -24,7 +24,7 @@ class Tape final : public Recorder {
   bool watches() const override { return false; }
 
  private:
-  explicit Tape(std::uint8_t number) : number_(number) { register_recorder(number, *this); }
+  explicit Tape(ValueState number) : number_(number) { register_recorder(number, *this); }
 
   void defer(Node& result, Inputs inputs);
   Id id_of(Node& input);
@@ -32,7 +32,7 @@ class Tape final : public Recorder {
   void find_outputs();
   void finish(bool ran);
 
-  std::uint8_t number_;
+  ValueState number_;
   std::mutex mutex_;
   Program program_;  ///< Its leaves are the values from outside, which have their elements already.
   Signature signature_;

@@ -51,7 +51,7 @@ void evict_under(Node& root) {
     node.saved |= needed;
     repeatable.insert(&node);
     free_value(node);
-    node.pending.store(Node::evicted, std::memory_order_release);
+    node.become(ValueState::evicted);
   }
 }
 
@@ -84,7 +84,7 @@ class Restoration {
  private:
   bool hold(Node& node) {
     if (node.literal) return true;
-    if (node.pending.load(std::memory_order_acquire) == Node::evicted || !retain_if_held(node)) return false;
+    if (node.is(ValueState::evicted) || !retain_if_held(node)) return false;
     held_.push_back(&node);
     ensure_value(node);
     return true;
@@ -94,7 +94,7 @@ class Restoration {
     free_value(node);
     compute(node, node.inputs());
     retain(held_.emplace_back(&node));
-    node.pending.store(Node::ready, std::memory_order_release);
+    node.become(ValueState::ready);
   }
 
   std::vector<Node*> held_;
@@ -108,7 +108,7 @@ void restore(const Node& node) {
   static std::recursive_mutex mutex;
   const std::lock_guard lock(mutex);
   // A node's value is not part of what it is, so it may be filled in through any reference.
-  if (node.pending.load(std::memory_order_acquire) == Node::evicted) Restoration().run(const_cast<Node&>(node));
+  if (node.is(ValueState::evicted)) Restoration().run(const_cast<Node&>(node));
 }
 
 Tensor call_without_saving(const std::function<Tensor()>& function) {

@@ -14,9 +14,8 @@ inline bool give_up(Node& node, std::uint64_t share) {
   std::uint64_t counts = node.counts.load(std::memory_order_acquire);
   do {
     if ((counts & ~Node::keeps_own_value) == (share & ~Node::keeps_own_value)) return true;
-    // A pending value is left alone: another thread may be about to supply it.
-    if ((share & value_bits) != 0 && (counts & value_bits) == (share & value_bits) &&
-        node.pending.load(std::memory_order_acquire) == Node::ready) {
+    // A value that is not ready is left alone: another thread may be about to supply it.
+    if ((share & value_bits) != 0 && (counts & value_bits) == (share & value_bits) && node.is(ValueState::ready)) {
       // The value goes first: once the count drops, another thread may destroy the node.
       free_value(node);
       return count_down(node.counts, share) == share;

@@ -14,6 +14,7 @@
 #include <string>
 
 #include "core/counts.hpp"
+#include "kernels/halves.hpp"
 #include "kernels/memory_pool.hpp"
 
 namespace pullback::detail {
@@ -87,6 +88,15 @@ enum class Layout : std::uint8_t {
   strided,
 };
 
+/// Whether a node has its elements. Any value that is not named here is the number of the recorder that deferred its
+/// op.
+enum class ValueState : std::uint8_t {
+  ready = 0,
+  evicted = 0xFE,   ///< They were freed, and can be made again from its inputs.
+  symbolic = 0xFF,  ///< It will never have any.
+};
+constexpr bool is_deferred(ValueState state) { return state != ValueState::ready && state < ValueState::evicted; }
+
 using Strides = std::array<std::int64_t, max_rank>;
 using Inputs = std::span<Node* const>;
 
@@ -103,12 +113,13 @@ struct Node {
   Node(const Op* made_by, const Shape& extents, DType type) : op(made_by), dtype(type), shape(extents) {}
 
   Inputs inputs() const { return {input_count <= inline_inputs ? few_inputs.data() : many_inputs, input_count}; }
-  /// Not counting the recorder that holds a pending node. It may count one too many.
+  /// Not counting the recorder that holds a deferred node. It may count one too many.
   std::uint64_t consumers() const {
     const std::uint64_t all = counts.load(std::memory_order_acquire) >> 32;
-    const std::uint8_t owed_by = pending.load(std::memory_order_relaxed);
-    return owed_by == ready || owed_by >= evicted ? all : all - 1;
+    return is_deferred(state.load(std::memory_order_relaxed)) ? all - 1 : all;
   }
+  bool is(ValueState wanted) const { return state.load(std::memory_order_acquire) == wanted; }
+  void become(ValueState next) { state.store(next, std::memory_order_release); }
   bool has(Traits any) const { return (traits.load(std::memory_order_relaxed) & any) != 0; }
   void add(Traits added) {
     if (!has(added)) traits.fetch_or(added, std::memory_order_relaxed);
@@ -144,7 +155,7 @@ struct Node {
   std::uint32_t depth = 0;                ///< The longest path down to a leaf.
   std::atomic<std::uint16_t> readers{0};  ///< Backward passes that are running the rule, or `released`.
   std::atomic<Traits> traits{0};
-  std::atomic<std::uint8_t> pending{ready};  ///< One of the states below, or the recorder that owes the value.
+  std::atomic<ValueState> state{ValueState::ready};
   alignas(8) std::array<std::byte, 8> small_value;
   Shape shape;
   union {
@@ -155,9 +166,6 @@ struct Node {
   Strides strides;
 
   static constexpr std::uint16_t released = 0xFFFF;
-  static constexpr std::uint8_t ready = 0;
-  static constexpr std::uint8_t evicted = 0xFE;   ///< Its value was freed, and can be made again from its inputs.
-  static constexpr std::uint8_t symbolic = 0xFF;  ///< It will never have a value.
 };
 static_assert(sizeof(Node) == 256);
 
@@ -226,6 +234,8 @@ decltype(auto) with_float_type(DType dtype, Body&& body) {
       return body(double{});
     case i64:
     case boolean:
+    case bf16:
+    case f16:
       break;
   }
   refuse_dtype(dtype);
@@ -242,9 +252,21 @@ decltype(auto) with_type(DType dtype, Body&& body) {
       return body(std::int64_t{});
     case boolean:
       return body(bool{});
+    case bf16:
+    case f16:
+      break;
   }
   refuse_dtype(dtype);
 }
+
+/// Also for the types that are only stored.
+template <class Body>
+decltype(auto) with_stored_type(DType dtype, Body&& body) {
+  return dtype == bf16 ? body(kernels::BrainFloat{}) : dtype == f16 ? body(kernels::Half{}) : with_type(dtype, body);
+}
+
+/// The dtype of arithmetic on `dtype`, and of its gradients.
+constexpr DType widened(DType dtype) { return is_half(dtype) ? f32 : dtype; }
 
 constexpr std::int64_t width_of(DType dtype) {
   switch (dtype) {
@@ -255,6 +277,9 @@ constexpr std::int64_t width_of(DType dtype) {
       return 8;
     case boolean:
       return 1;
+    case bf16:
+    case f16:
+      return 2;
   }
   __builtin_unreachable();
 }

@@ -98,7 +98,7 @@ Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shap
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Node& input = *inputs[i];
     found |= input.traits.load(std::memory_order_relaxed);
-    is_waiting |= input.pending.load(std::memory_order_acquire) != Node::ready;
+    is_waiting |= !input.is(ValueState::ready);
     has_tracked |= input.tracked;
     saved |= input.tracked ? op.reads[std::min<std::size_t>(i, 2)] : 0;
     are_alike = are_alike && (i == 0 || input.rank() == 0 || input.shape == first.shape);
@@ -134,7 +134,7 @@ NoGrad::~NoGrad() { detail::modes.tracking = was_tracking_; }
 DType default_dtype() { return detail::modes.default_dtype; }
 
 DefaultDType::DefaultDType(DType dtype) : outer_(default_dtype()) {
-  if (!is_float(dtype)) detail::fail("DefaultDType", "the dtype must be f32 or f64, not ", dtype);
+  if (dtype != f32 && dtype != f64) detail::fail("DefaultDType", "the dtype must be f32 or f64, not ", dtype);
   detail::modes.default_dtype = dtype;
 }
 

@@ -29,14 +29,21 @@ inline constexpr Reads reads_inputs = reads_first | reads_second | reads_third |
 
 constexpr bool saves_input(Reads saved, std::size_t input) { return (saved >> (input < 3 ? input : 3) & 1U) != 0; }
 
-/// Values, and where they lie along one axis of a larger array.
+/// A part of a gradient that is not yet written out in full.
 struct Piece {
-  static constexpr std::int64_t by_indices = 0;
+  enum class Kind : std::uint8_t {
+    slice,     ///< Every `step`-th index along `axis`, from the number in `place`.
+    indices,   ///< The indices along `axis` that `place` lists, as for `take`.
+    elements,  ///< Each value has its own index along `axis`, as for `gather`.
+    result,    ///< The gradient of result number `axis`, of an op with several.
+    product,   ///< valuesᵀ · place, with a `Selection` in `axis`.
+  };
 
+  Kind kind = Kind::indices;
   Tensor values{};
-  Tensor place{};  ///< The i64 indices or, for a slice, a number: where it begins.
+  Tensor place{};
   std::uint32_t axis = 0;
-  std::int64_t step = by_indices;
+  std::int64_t step = 1;
 };
 
 /// What a derivative rule is given. It returns the gradient for input number `wanted`.
@@ -61,7 +68,7 @@ class RuleInputs {
   /// Whether the wanted gradient goes on to meet other slopes. One that ends in a leaf need not mark selected zeros.
   bool wants_selection() const;
 
-  /// A rule returns this if the gradient is 0 outside one piece of the input.
+  /// A rule returns this if the gradient is one piece.
   Tensor only(Piece part) const {
     piece = std::move(part);
     return {};
@@ -69,7 +76,8 @@ class RuleInputs {
 
   const Tensor& g;  ///< The gradient of the result.
   const Node& node;
-  std::size_t wanted = 0;                          ///< Rises from call to call.
+  std::span<const Tensor> of_results;  ///< In place of `g`, for an op with several. A placeholder stands for 0.
+  std::size_t wanted = 0;              ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
   mutable Tensor kept;                ///< Likewise, for work that several inputs' gradients have in common.
   mutable PoolVector<Tensor> shared;  ///< Likewise, for a rule that makes every gradient at once.
@@ -103,6 +111,14 @@ enum class Kind : std::uint8_t {
   bilinear,  ///< In each of its first two inputs. Its attributes end in a `Selection`.
 };
 
+/// What an op with several results adds to its definition. Its node is a vector in which they lie end to end, and
+/// `run_several` gives each a view of its own.
+struct SeveralResults {
+  PoolVector<Shape> (*shapes)(const Attributes& attributes, Inputs inputs);
+  /// As `Op::expansion`.
+  std::vector<Tensor> (*expansion)(const Attributes& attributes, std::span<const Tensor> operands) = nullptr;
+};
+
 struct BatchedOp;
 
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
@@ -118,6 +134,7 @@ struct Op {
   /// For a fused op: the same value from simpler ops. Equations show those, and the export and the rule may use them.
   Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
 
+  const SeveralResults* several = nullptr;
   /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
   void (*shape)(Node& result, Inputs inputs) = nullptr;
 

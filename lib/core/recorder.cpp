@@ -5,17 +5,18 @@
 
 namespace pullback::detail {
 namespace {
-constinit std::array<std::atomic<Recorder*>, Node::symbolic> recorders{};
+constinit std::array<std::atomic<Recorder*>, 256> recorders{};
+
 }  // namespace
 
-void register_recorder(std::uint8_t number, Recorder& recorder) {
-  recorders[number].store(&recorder, std::memory_order_release);
+void register_recorder(ValueState number, Recorder& recorder) {
+  recorders[static_cast<std::size_t>(number)].store(&recorder, std::memory_order_release);
 }
 
-void compute_pending(const Node& node) {
-  const std::uint8_t number = node.pending.load(std::memory_order_acquire);
-  if (number == Node::evicted) return restore(node);
-  if (number != Node::ready && number != Node::symbolic) recorders[number].load(std::memory_order_acquire)->flush();
+void supply_value(const Node& node) {
+  const ValueState state = node.state.load(std::memory_order_acquire);
+  if (state == ValueState::evicted) return restore(node);
+  if (is_deferred(state)) recorders[static_cast<std::size_t>(state)].load(std::memory_order_acquire)->flush();
   if (is_symbolic(node)) {
     fail("read", node,
          " has no elements. It stands for any value, in a function that is given to vmap or exported, which must not "

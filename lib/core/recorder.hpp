@@ -13,7 +13,7 @@ class Recorder {
   Recorder& operator=(const Recorder&) = delete;
 
   /// Stands in for `evaluate`. The result has its shape and its links, but no value. If it is left without one, its
-  /// `pending` must be set.
+  /// `state` must say so.
   virtual void record(Node& result, Inputs inputs) = 0;
 
   /// The ops that follow belong to the derivative rule of `node`, given `gradient`. Both are null when a pass ends.
@@ -41,20 +41,20 @@ void compute(Node& result, Inputs inputs);
 /// For a view: sets its strides and layout, and returns the offset of its first element in its input.
 std::int64_t lay_out_view(Node& result, const Node& input);
 
-/// Names the recorder that will give `Node::pending == number` a value. Any thread may then flush it.
-void register_recorder(std::uint8_t number, Recorder& recorder);
+/// Names the recorder that owes the nodes whose state is `number`. Any thread may then flush it.
+void register_recorder(ValueState number, Recorder& recorder);
 
 /// Computes an evicted node again, with the ancestors that it needs.
 void restore(const Node& node);
 
-/// Gives a pending node its value. Throws for a symbolic one.
-void compute_pending(const Node& node);
+/// Gives a deferred or evicted node its value. Throws for a symbolic one.
+void supply_value(const Node& node);
 
 inline void ensure_value(const Node& node) {
-  if (node.pending.load(std::memory_order_acquire) != Node::ready) compute_pending(node);
+  if (!node.is(ValueState::ready)) supply_value(node);
 }
 
-inline bool is_symbolic(const Node& node) { return node.pending.load(std::memory_order_relaxed) == Node::symbolic; }
+inline bool is_symbolic(const Node& node) { return node.is(ValueState::symbolic); }
 
 /// A node whose elements the caller is about to read.
 inline const Node& value_of(const Tensor& tensor, std::string_view caller) {

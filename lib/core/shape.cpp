@@ -7,7 +7,7 @@
 namespace pullback {
 
 std::string to_string(DType dtype) {
-  constexpr std::array names{"f32", "f64", "i64", "boolean"};
+  constexpr std::array names{"f32", "f64", "i64", "boolean", "bf16", "f16"};
   return names.at(static_cast<std::size_t>(dtype));
 }
 

@@ -11,7 +11,7 @@ using namespace detail;
 namespace {
 
 double element_at(const Node& node, std::int64_t offset) {
-  return with_type(node.dtype, [&]<class T>(T) { return static_cast<double>(node.elements<T>()[offset]); });
+  return with_stored_type(node.dtype, [&]<class T>(T) { return static_cast<double>(node.elements<T>()[offset]); });
 }
 
 }  // namespace

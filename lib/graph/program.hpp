@@ -39,7 +39,7 @@ class Program {
   Node& node(std::size_t id) const { return *values_[id].node; }
   Id find(const Node& node) const { return ids_.find(&node); }
 
-  /// For a fused op that was expanded, only the value that stands for it.
+  /// For a fused op that was expanded, only the value that stands for each result.
   std::span<const Id> inputs(std::size_t id) const {
     return std::span(inputs_).subspan(values_[id].first_input, values_[id].input_count);
   }

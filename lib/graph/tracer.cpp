@@ -1,4 +1,5 @@
 #include "graph/tracer.hpp"
+#include "ops/results.hpp"
 
 #include <algorithm>
 
@@ -6,11 +7,18 @@ namespace pullback::detail {
 
 namespace {
 
-Tensor expansion_of(const Node& result, Inputs inputs) {
+/// The value of each of the op's results, in simpler ops.
+std::vector<Tensor> expansion_of(const Node& result, Inputs inputs) {
   const NoGrad no_grad;
   std::vector<Tensor> operands;
   for (Node* input : inputs) operands.push_back(*Borrowed(input));
-  return result.op->expansion(result, operands);
+  const Op& op = *result.op;
+  return op.several != nullptr ? op.several->expansion(result.attributes, operands)
+                               : std::vector{op.expansion(result, operands)};
+}
+
+bool has_expansion(const Op& op) {
+  return op.several != nullptr ? op.several->expansion != nullptr : op.expansion != nullptr;
 }
 
 }  // namespace
@@ -19,7 +27,7 @@ Tensor Tracer::argument(const Shape& shape, DType dtype) {
   Tensor made = new_node(nullptr, shape, dtype);
   Node& node = node_of(made);
   node.size = checked_size(shape, "trace");
-  node.pending = Node::symbolic;
+  node.become(ValueState::symbolic);
   program_.argument_count = keep(node) + 1;
   return made;
 }
@@ -42,7 +50,7 @@ bool Tracer::is_reached(const Node& node) const {
 
 void Tracer::record(Node& result, Inputs inputs) {
   if (unreached_ == Unreached::symbolic || std::ranges::any_of(inputs, [&](Node* x) { return is_reached(*x); })) {
-    result.pending = Node::symbolic;
+    result.become(ValueState::symbolic);
     if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
   } else if (unreached_ == Unreached::left_out && outer_ != nullptr) {
     const ModeGuard outside(modes.recorder, outer_);
@@ -57,8 +65,13 @@ void Tracer::record(Node& result, Inputs inputs) {
     unlinked_.emplace_back(&result, inputs.size());
     unlinked_inputs_.insert(unlinked_inputs_.end(), inputs.begin(), inputs.end());
   }
-  const bool expands = expands_ != nullptr && result.op->expansion != nullptr && expands_(*result.op);
-  if (expands) read = {id_of(node_of(expansion_of(result, inputs)))};
+  const bool expands = expands_ != nullptr && has_expansion(*result.op) && expands_(*result.op);
+  if (const auto number = result_number(result, inputs); expands && number && program_.is_expanded(read[0])) {
+    read = {program_.inputs(read[0])[*number]};
+  } else if (expands) {
+    read.clear();
+    for (const Tensor& value : expansion_of(result, inputs)) read.push_back(id_of(node_of(value)));
+  }
   keep(result, read, expands);
 }
 

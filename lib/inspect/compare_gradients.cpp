@@ -115,7 +115,7 @@ GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradi
   bool single = node_of(loss, "compare_gradients").dtype == f32;
   for (const HandGradient& pair : by_hand) {
     targets.push_back(pair.of);
-    single = single || pair.of.dtype() == f32 || pair.value.dtype() == f32;
+    single = single || widened(pair.of.dtype()) == f32 || widened(pair.value.dtype()) == f32;
   }
   std::vector<Tensor> engine = grad(loss, targets);
   double largest = 0;

@@ -21,7 +21,7 @@ Tensor valueless_copy(const Node& leaf) {
     node.small_value = leaf.small_value;
     node.data = node.small_value.data();
   } else {
-    node.pending = Node::symbolic;
+    node.become(ValueState::symbolic);
   }
   return copy;
 }

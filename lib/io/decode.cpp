@@ -4,28 +4,14 @@
 
 #include "core/layout.hpp"
 #include "core/recorder.hpp"
+#include "ops/views.hpp"
 
 namespace pullback::detail {
 namespace {
 
-struct Half {
-  explicit operator float() const {
-    const std::uint32_t magnitude = (bits & 0x7FFFU) << 13;
-    // Read as an f32, the exponent is 112 too small.
-    const float size = magnitude >= 0x1FU << 23 ? std::bit_cast<float>(magnitude | 0xFFU << 23)
-                       : magnitude < 1U << 23   ? static_cast<float>(bits & 0x3FFU) * 0x1p-24F
-                                                : std::bit_cast<float>(magnitude + (112U << 23));
-    return bits >> 15 != 0 ? -size : size;
-  }
-  std::uint16_t bits;
-};
-
-struct BrainFloat {
-  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-  std::uint16_t bits;
-};
-
-using Decoder = Tensor (*)(const char*, std::endian, const Shape&);
+using kernels::BrainFloat;
+using kernels::Half;
+using Decoder = void (*)(const char*, std::endian, std::int64_t, void*);
 
 Decoder decoder_for(StoredType type) {
   using Wide = std::int64_t;
@@ -53,24 +39,54 @@ Decoder decoder_for(StoredType type) {
 
 bool StoredType::is_known() const { return decoder_for(*this) != nullptr; }
 
-StoredType stored_type_of(DType dtype) {
-  return {is_float(dtype) ? 'f' : dtype == i64 ? 'i' : 'b', static_cast<std::size_t>(width_of(dtype))};
+DType StoredType::dtype(bool keep_half) const {
+  if (kind != 'f' && kind != 'B') return kind == 'b' ? boolean : i64;
+  return width == 8 ? f64 : width == 4 || !keep_half ? f32 : kind == 'f' ? f16 : bf16;
 }
 
-Tensor decode_checked(const FileContext& file, std::string_view what, std::string_view bytes, StoredType type,
-                      std::endian order, const Shape& shape) {
-  const std::size_t needed =
-      static_cast<std::size_t>(checked_size(shape, sentence(file.caller, ": ", file.path, ": ", what))) * type.width;
-  if (needed != bytes.size())
-    file.refuse(what, " ", shape, " needs ", needed, " bytes but has ", bytes.size(),
-                needed > bytes.size() ? ": it is truncated" : "");
-  Tensor tensor = decoder_for(type)(bytes.data(), order, shape);
-  const Node& node = node_of(tensor);
-  if (type.kind == 'u' && std::any_of(node.elements<std::int64_t>(), node.elements<std::int64_t>() + node.size,
-                                      [](std::int64_t value) { return value < 0; })) {
-    file.refuse(what, " holds a number that is too large for i64");
+StoredType stored_type_of(DType dtype) {
+  return {dtype == bf16     ? 'B'
+          : is_float(dtype) ? 'f'
+          : dtype == i64    ? 'i'
+                            : 'b',
+          static_cast<std::size_t>(width_of(dtype))};
+}
+
+void StoredArray::check_bytes(const FileContext& file, std::uint64_t bytes) const {
+  const std::uint64_t needed =
+      static_cast<std::uint64_t>(checked_size(shape, sentence(file.caller, ": ", file.path, ": ", what))) * type.width;
+  if (needed != bytes)
+    file.refuse(what, " ", shape, " needs ", needed, " bytes but has ", bytes,
+                needed > bytes ? ": it is truncated" : "");
+}
+
+void StoredArray::read_into(const FileContext& file, const NextBytes& next, const Node& node) const {
+  const auto width = static_cast<std::int64_t>(type.width);
+  const bool is_native = order == std::endian::native;
+  if (width == width_of(node.dtype) && node.dtype != boolean && (is_native || is_half(node.dtype))) {
+    next(static_cast<std::uint64_t>(node.size * width), node.data);
+    if (!is_native) decode<std::uint16_t, std::uint16_t>(node.elements<char>(), order, node.size, node.data);
+  } else {
+    const std::int64_t at_once = std::min<std::int64_t>(node.size, 1 << 16);
+    const kernels::Scratch<char> bytes(at_once * width);
+    for (std::int64_t first = 0; first < node.size; first += at_once) {
+      const std::int64_t count = std::min(at_once, node.size - first);
+      next(static_cast<std::uint64_t>(count * width), bytes.data());
+      decoder_for(type)(bytes.data(), order, count, node.elements<char>() + first * width_of(node.dtype));
+    }
   }
-  return tensor;
+  if (type.kind == 'u' && std::any_of(node.elements<std::int64_t>(), node.elements<std::int64_t>() + node.size,
+                                      [](std::int64_t value) { return value < 0; }))
+    file.refuse(what, " holds a number that is too large for i64");
+}
+
+Tensor StoredArray::read(const FileContext& file, const NextBytes& next, bool keep_half) const {
+  std::vector<std::int64_t> extents(shape.begin(), shape.end()), reversed;
+  if (is_column_major) std::ranges::reverse(extents);
+  const Tensor stored = uninitialised(extents, type.dtype(keep_half), file.caller);
+  read_into(file, next, node_of(stored));
+  for (std::int64_t axis = stored.rank(); axis-- > 0;) reversed.push_back(axis);
+  return is_column_major ? contiguous(permute(stored, reversed)) : stored;
 }
 
 void append_elements(const Tensor& tensor, std::string& bytes, std::string_view caller) {

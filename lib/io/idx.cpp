@@ -24,12 +24,14 @@ Tensor read_elements(UnpackedFile& stream, const FileContext& file, const Shape&
   if (bytes > most_file_bytes) file.refuse("the shape ", shape, " is larger than the limit of 8 GiB");
   const std::string data = read_exactly(stream, file, bytes, sentence("the shape ", shape));
   if (!stream.read_up_to(1).empty()) file.refuse("there is more data than the shape ", shape, " holds");
-  if constexpr (std::floating_point<Stored>) {
-    return decode<Stored, Stored>(data.data(), std::endian::big, shape).to(dtype.value_or(dtype_of<Stored>));
-  } else {
-    return with_type(dtype.value_or(i64),
-                     [&]<class Held>(Held) { return decode<Stored, Held>(data.data(), std::endian::big, shape); });
-  }
+  const auto as = [&]<class Held>(Held) {
+    Tensor result = uninitialised(shape, dtype_of<Held>, file.caller);
+    decode<Stored, Held>(data.data(), std::endian::big, result.size(), node_of(result).data);
+    return result;
+  };
+  const Tensor read = std::floating_point<Stored> ? with_float_type(sizeof(Stored) == 4 ? f32 : f64, as)
+                                                  : with_type(widened(dtype.value_or(i64)), as);
+  return read.to(dtype.value_or(read.dtype()));
 }
 
 }  // namespace

@@ -1,13 +1,13 @@
-// .npy: a magic string, a version, the header's length, a Python dictionary, then the elements.
+#include "io/npy.hpp"
+
 #include <charconv>
 #include <optional>
 
-#include "io/decode.hpp"
-#include "ops/views.hpp"
+#include "io/byte_source.hpp"
 #include "pullback/pullback.hpp"
 #include "text/escape.hpp"
 
-namespace pullback::io {
+namespace pullback {
 
 using namespace detail;
 
@@ -84,12 +84,15 @@ class NpyHeader {
 
 }  // namespace
 
-Tensor read_npy(const std::string& path) {
-  const FileContext file{"read_npy", path};
-  const std::string whole = read_file(file);
-  const std::string_view bytes = whole;
-  if (bytes.starts_with("PK"))
-    file.refuse("it is a zip archive, such as an .npz. Unpack it, or save each array with numpy.save");
+StoredArray detail::read_npy_header(const FileContext& file, const NextBytes& next, std::uint64_t size) {
+  std::string bytes;
+  const auto read_up_to = [&](std::uint64_t end) {
+    const std::size_t done = bytes.size();
+    bytes.resize(std::max<std::uint64_t>(std::min(end, size), done));
+    next(bytes.size() - done, bytes.data() + done);
+  };
+  read_up_to(12);
+  if (bytes.starts_with("PK")) file.refuse("it is a zip archive, such as an .npz. Use read_npz");
   if (bytes.substr(0, npy_magic.size()) != npy_magic.substr(0, bytes.size()))
     file.refuse("not a .npy file: it does not start with \\x93NUMPY");
   if (bytes.size() < 12) file.refuse("the file is truncated, within its header");
@@ -98,8 +101,10 @@ Tensor read_npy(const std::string& path) {
   const std::size_t start = version == 1 ? 10 : 12;
   const std::size_t length = version == 1 ? load_number<std::uint16_t>(&bytes[8], std::endian::little)
                                           : load_number<std::uint32_t>(&bytes[8], std::endian::little);
-  if (length > bytes.size() - start) file.refuse("the file is truncated, within its header");
-  const NpyHeader header(file, bytes.substr(start, length));
+  if (length > size - start) file.refuse("the file is truncated, within its header");
+  if (length > 1 << 20) file.refuse("the header claims ", length, " bytes, and the limit is 1 MiB");
+  read_up_to(start + length);
+  const NpyHeader header(file, std::string_view(bytes).substr(start, length));
 
   const std::string_view descr = *header.descr;
   if (descr.find('O') == 1)
@@ -108,16 +113,21 @@ Tensor read_npy(const std::string& path) {
       descr.size() == 3 ? StoredType{descr[1], static_cast<std::size_t>(descr[2] - '0')} : StoredType{};
   if (!type.is_known() || type.kind == 'B' || descr.find_first_of("<>|=") != 0)
     file.refuse("its elements are ", shortened(descr, 20), ", not floats, integers or booleans");
-  std::vector<std::int64_t> extents(header.shape->begin(), header.shape->end()), order;
-  if (*header.fortran_order) std::ranges::reverse(extents);
-  const Tensor stored = decode_checked(file, "the array", bytes.substr(start + length), type,
-                                       descr[0] == '>' ? std::endian::big : std::endian::little, extents);
-  for (std::int64_t axis = stored.rank(); axis-- > 0;) order.push_back(axis);
-  return *header.fortran_order ? contiguous(permute(stored, order)) : stored;
+  StoredArray array{"the array", type, *header.shape, descr[0] == '>' ? std::endian::big : std::endian::little,
+                    *header.fortran_order};
+  array.check_bytes(file, size - start - length);
+  return array;
 }
 
-void write_npy(const std::string& path, const Tensor& tensor) {
+Tensor io::read_npy(const std::string& path, const ReadOptions& options) {
+  const ByteSource source({"read_npy", path});
+  const NextBytes next = source.from(0);
+  return read_npy_header(source.file(), next, source.size()).read(source.file(), next, options.keep_half);
+}
+
+void io::write_npy(const std::string& path, const Tensor& tensor) {
   const Node& node = node_of(tensor, "write_npy");
+  if (node.dtype == bf16) fail("write_npy", "NumPy has no bf16. Convert ", node, " to f32, or use write_safetensors");
   const StoredType type = stored_type_of(node.dtype);
   std::string header = sentence("{'descr': '", type.width == 1 ? "|" : "<", std::string(1, type.kind), type.width,
                                 "', 'fortran_order': False, 'shape': (");
@@ -131,4 +141,4 @@ void write_npy(const std::string& path, const Tensor& tensor) {
   write_file({"write_npy", path}, bytes);
 }
 
-}  // namespace pullback::io
+}  // namespace pullback

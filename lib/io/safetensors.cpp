@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "io/decode.hpp"
-#include "pullback/io.hpp"
+#include <filesystem>
+#include "io/stored_tensors.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail {
@@ -127,7 +127,9 @@ void check_tiling(const FileContext& file, std::vector<StoredTensor>& stored, st
 
 }  // namespace
 
-Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
+StoredTensors open_safetensors(const std::shared_ptr<const ByteSource>& source) {
+  const FileContext file = source->file();
+  const std::string bytes = source->text(0, 9);
   if (bytes.starts_with("PK\x03\x04"))
     file.refuse("it is a zip archive, as torch.save writes. Use safetensors.torch.save_file");
   if (bytes.size() < 9) file.refuse("the file is truncated, within its header");
@@ -135,14 +137,14 @@ Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
   if (length > most_header_bytes)
     file.refuse(bytes[8] == '{' ? "" : "not a safetensors file: ", "the header claims ", length,
                 " bytes, and the limit is ", most_header_bytes);
-  if (length > bytes.size() - 8) file.refuse("the file is truncated, within its header");
-  const std::string_view text = bytes.substr(8, length), data = bytes.substr(8 + length);
+  if (length > source->size() - 8) file.refuse("the file is truncated, within its header");
+  const std::string text = source->text(8, length);
   HeaderSurvey survey(file);
   Json::sax_parse(text, &survey);
   const Json header = Json::parse(text);
   if (header.size() != survey.entries) file.refuse("two entries have the same name");
 
-  Safetensors contents;
+  StoredTensors contents;
   std::vector<StoredTensor> stored;
   for (const auto& [name, entry] : header.items()) {
     if (name != metadata_key) {
@@ -153,12 +155,49 @@ Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
       if (value.is_string()) contents.metadata[key] = value;
     }
   }
-  check_tiling(file, stored, data.size());
+  check_tiling(file, stored, source->size() - 8 - length);
   for (const auto& [begin, end, name, type, shape] : stored) {
-    contents.tensors[name] =
-        decode_checked(file, shortened(name, 100), data.substr(begin, end - begin), type, std::endian::little, shape);
+    const StoredArray array{shortened(name, 100), type, shape};
+    array.check_bytes(file, end - begin);
+    contents.entries.emplace(name, StoredTensors::Entry{array, source, 8 + length + begin});
   }
   return contents;
+}
+
+StoredTensors open_shards(const ByteSource& index) {
+  const FileContext file = index.file();
+  if (index.size() > most_header_bytes)
+    file.refuse("the index is larger than the limit of ", most_header_bytes, " bytes");
+  const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 2; };
+  const Json all = Json::parse(index.text(0, index.size()), is_shallow, false);
+  if (all.is_discarded()) file.refuse("the index is not valid JSON");
+  if (!all.contains("weight_map") || !all["weight_map"].is_object())
+    file.refuse("it is not the index of a sharded model: it has no \"weight_map\"");
+  std::map<std::string, StoredTensors> shards;
+  StoredTensors contents;
+  for (const auto& [name, place] : all["weight_map"].items()) {
+    const std::string shard = place.is_string() ? place.get<std::string>() : "";
+    if (shard.empty() || shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+      file.refuse(shortened(name, 100), " is not given a file in the index's own folder");
+    if (!shards.contains(shard)) {
+      const std::string path = std::filesystem::path(file.path).replace_filename(shard);
+      shards[shard] = open_safetensors(std::make_shared<const ByteSource>(FileContext{file.caller, path}));
+      contents.metadata.merge(shards[shard].metadata);
+    }
+    if (!contents.entries.insert(shards[shard].entries.extract(name)).inserted)
+      file.refuse(shortened(name, 100), " is not in ", shortened(shard, 100));
+  }
+  for (const auto& [shard, rest] : shards) {
+    if (!rest.entries.empty())
+      file.refuse(shortened(rest.entries.begin()->first, 100), " is in ", shortened(shard, 100),
+                  ", but the index does not say so");
+  }
+  return contents;
+}
+
+Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
+  const StoredTensors stored = open_safetensors(std::make_shared<const ByteSource>(file, bytes));
+  return {stored.read_all(true), stored.metadata};
 }
 
 std::string encode_safetensors(const FileContext& file, const Safetensors& contents) {
@@ -166,8 +205,10 @@ std::string encode_safetensors(const FileContext& file, const Safetensors& conte
   std::vector<std::pair<std::string, Tensor>> ordered(contents.tensors.begin(), contents.tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
                            [&](const auto& entry) { return width_of(node_of(entry.second, file.caller).dtype); });
-  std::string header =
-      contents.metadata.empty() ? "" : sentence(",\"", metadata_key, "\":", Json(contents.metadata).dump());
+  const Json metadata = contents.metadata;
+  if (Json::parse(metadata.dump(-1, ' ', false, Json::error_handler_t::replace)) != metadata)
+    file.refuse("the metadata must be valid UTF-8");
+  std::string header = contents.metadata.empty() ? "" : sentence(",\"", metadata_key, "\":", metadata.dump());
   std::int64_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     const Node& node = node_of(tensor, file.caller);
@@ -192,17 +233,3 @@ std::string encode_safetensors(const FileContext& file, const Safetensors& conte
 }
 
 }  // namespace pullback::detail
-
-namespace pullback::io {
-
-std::map<std::string, Tensor> read_safetensors(const std::string& path) {
-  const detail::FileContext file{"read_safetensors", path};
-  return parse_safetensors(file, read_file(file)).tensors;
-}
-
-void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors) {
-  const detail::FileContext file{"write_safetensors", path};
-  write_file(file, encode_safetensors(file, {tensors}));
-}
-
-}  // namespace pullback::io

@@ -1,8 +1,8 @@
 // safetensors: the header's length in 8 bytes, a JSON header, then the elements with no gaps.
 #pragma once
 
-#include "core/named_tensors.hpp"
 #include "io/file.hpp"
+#include "io/named_tensors.hpp"
 
 namespace pullback::detail {
 

@@ -17,23 +17,20 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t stride = kernels::attention_block;
-
-/// Turns scores into weights. Under a causal mask, query `first + i` sees the keys up to that number.
+/// Turns scores into weights. Query i sees the keys up to number `reach + i`.
 template <class T>
-void weigh(T* scores, std::int64_t keys, std::int64_t queries, T scale, std::int64_t first, bool causal) {
+void weigh(T* scores, std::int64_t keys, std::int64_t queries, std::int64_t stride, T scale, std::int64_t reach) {
   using D = hn::ScalableTag<T>;
   const D d;
   const auto hidden = hn::Set(d, -std::numeric_limits<T>::infinity());
   for (std::int64_t column = 0; column < queries && keys > 0; column += lanes_of<D>) {
-    const std::int64_t query = first + column;
-    const std::int64_t seen = causal ? std::min(keys, query + lanes_of<D>) : keys;
+    const std::int64_t query = reach + column;
+    const std::int64_t seen = std::min(keys, query + lanes_of<D>);
     T* const top = scores + column;
     auto largest = hidden;
     for (std::int64_t key = 0; key < seen; ++key) {
       auto score = hn::Mul(hn::Load(d, top + key * stride), hn::Set(d, scale));
-      if (causal && key > query)
-        score = hn::IfThenElse(hn::FirstN(d, static_cast<std::size_t>(key - query)), hidden, score);
+      if (key > query) score = hn::IfThenElse(hn::FirstN(d, static_cast<std::size_t>(key - query)), hidden, score);
       hn::Store(score, d, top + key * stride);
       largest = hn::Max(largest, score);  // A NaN may be lost here, but not from the total.
     }
@@ -56,7 +53,7 @@ void weigh(T* scores, std::int64_t keys, std::int64_t queries, T scale, std::int
 
 /// Turns the weights' gradient into the scores': scale · P ⊙ (G − Σ P ⊙ G), and 0 wherever P is.
 template <class T>
-void unweigh(const T* weights, T* slopes, std::int64_t keys, std::int64_t queries, T scale) {
+void unweigh(const T* weights, T* slopes, std::int64_t keys, std::int64_t queries, std::int64_t stride, T scale) {
   using D = hn::ScalableTag<T>;
   const D d;
   const auto weighted = [&](std::int64_t at, auto value) {
@@ -87,45 +84,46 @@ template <class T>
 struct Block {
   Block(const Head<T>& head, std::int64_t first)
       : queries(std::min(attention_block, head.queries - first)),
-        keys(head.causal ? std::min(head.keys, first + queries) : head.keys),
-        weights(keys * attention_block),
-        gains(head.dropout.p > 0 ? keys * attention_block : 0) {
-    static constexpr PerTarget<void(T*, std::int64_t, std::int64_t, T, std::int64_t, bool)> targets =
+        keys(std::clamp<std::int64_t>(first + queries + head.reach, 0, head.keys)),
+        stride(divide_up(queries, 16) * 16),
+        weights(keys * stride),
+        gains(head.dropout.p > 0 ? keys * stride : 0) {
+    static constexpr PerTarget<void(T*, std::int64_t, std::int64_t, std::int64_t, T, std::int64_t)> targets =
         PULLBACK_PER_TARGET(weigh<T>);
     by_keys(head.k, head.q.from(first, 0), head.width, weights.data());
     for (std::int64_t key = 0; head.mask.data != nullptr && key < keys; ++key) {
-      T* row = weights.data() + key * attention_block;
+      T* row = weights.data() + key * stride;
       for (std::int64_t i = 0; i < queries; ++i) {
         const T added = *head.mask.from(first + i, key).data;
         row[i] = added == -std::numeric_limits<T>::infinity() ? added : row[i] * head.scale + added;
       }
     }
-    for_this_processor(targets)(weights.data(), keys, queries, head.mask.data != nullptr ? 1 : head.scale, first,
-                                head.causal);
+    for_this_processor(targets)(weights.data(), keys, queries, stride, head.mask.data != nullptr ? 1 : head.scale,
+                                first + head.reach);
     const std::array<T, 2> factors{0, static_cast<T>(head.dropout.gain())};
     for (std::int64_t i = 0; gains.data() != nullptr && i < queries; ++i) {
       const std::int64_t row = head.first_weight + (first + i) * head.keys;
-      head.dropout.for_each(row, row + keys, [&](std::int64_t at, bool kept) {
-        gains[(at - row) * attention_block + i] = factors[kept ? 1 : 0];
-      });
+      head.dropout.for_each(
+          row, row + keys, [&](std::int64_t at, bool kept) { gains[(at - row) * stride + i] = factors[kept ? 1 : 0]; });
     }
   }
 
   void drop_from(const Scratch<T>& scores) const {
-    for (std::int64_t at = 0; gains.data() != nullptr && at < keys * attention_block; at += attention_block) {
+    for (std::int64_t at = 0; gains.data() != nullptr && at < keys * stride; at += stride) {
       for (std::int64_t i = at; i < at + queries; ++i) scores[i] *= gains[i];
     }
   }
 
   /// The products of each row of `of_keys` with each of `of_queries`. The lanes past a short block are zeros.
   void by_keys(const Matrix<T>& of_keys, const Matrix<T>& of_queries, std::int64_t depth, T* to) const {
-    if (queries < attention_block) std::fill_n(to, keys * attention_block, T{});
-    multiply<T>({keys, queries, depth, of_keys, of_queries.transposed(), to, attention_block});
+    if (queries < stride) std::fill_n(to, keys * stride, T{});
+    multiply<T>({keys, queries, depth, of_keys, of_queries.transposed(), to, stride});
   }
 
-  static Matrix<T> matrix(const Scratch<T>& scores) { return {scores.data(), attention_block, 1}; }
+  Matrix<T> matrix(const Scratch<T>& scores) const { return {scores.data(), stride, 1}; }
 
   std::int64_t queries, keys;
+  std::int64_t stride;  ///< Between keys: whole vectors of any target.
   Scratch<T> weights;
   Scratch<T> gains;  ///< Dropout's factor for each weight, if there is any.
 };
@@ -160,19 +158,20 @@ class BackwardPass {
   }
 
   void add_block(std::int64_t first, const std::array<T*, 3>& gradients) const {
-    static constexpr PerTarget<void(const T*, T*, std::int64_t, std::int64_t, T)> targets =
+    static constexpr PerTarget<void(const T*, T*, std::int64_t, std::int64_t, std::int64_t, T)> targets =
         PULLBACK_PER_TARGET(unweigh<T>);
     const auto [of_q, of_k, of_v] = gradients;
     const Block<T> block(head_, first);
-    const Scratch<T> slopes(block.keys * attention_block);
+    const Scratch<T> slopes(block.keys * block.stride);
     const Matrix<T> g = g_.from(first, 0);
     block.by_keys(head_.v, g, head_.outputs, slopes.data());
     if (selective_) {
-      mend<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), slopes.data(), attention_block},
+      mend<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), slopes.data(), block.stride},
               [&](std::int64_t, std::int64_t output, std::int64_t i) { return !is_selected(first + i, output); });
     }
     block.drop_from(slopes);
-    for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, head_.scale);
+    for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, block.stride,
+                                head_.scale);
     block.drop_from(block.weights);
     accumulate({block.queries, head_.width, block.keys, block.matrix(slopes).transposed(), head_.k,
                 of_q + first * head_.width, head_.width},

@@ -14,13 +14,13 @@ struct Head {
   Matrix<T> q, k, v;
   Matrix<T> mask;  ///< [queries, keys], added to the scores. Its data may be null.
   T scale;
-  bool causal;
+  std::int64_t reach;  ///< Query i sees the keys up to number i + reach.
   DropoutMask dropout;
   std::int64_t first_weight;  ///< The number, in the dropout's mask, of this head's first weight.
 
-  bool hides_any() const { return causal || mask.data != nullptr; }
+  bool hides_any() const { return reach + 1 < keys || mask.data != nullptr; }
   bool hides(std::int64_t query, std::int64_t key) const {
-    return (causal && key > query) ||
+    return key > query + reach ||
            (mask.data != nullptr && *mask.from(query, key).data == -std::numeric_limits<T>::infinity());
   }
 };

@@ -18,32 +18,33 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-/// c[rows, columns] = a[rows, depth] · b[depth, columns]. The rows of c lie `c_stride` apart.
-template <class T>
+/// c[rows, columns] = a[rows, depth] · b[depth, columns]. The rows of c lie `c_stride` apart. The elements of b may be
+/// stored at half the width of the rest.
+template <class T, class Stored = T>
 struct Product {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
   Matrix<T> a;
-  Matrix<T> b;
+  Matrix<Stored> b;
   T* c;
   std::int64_t c_stride;
 
   /// A rough cost on one thread. A narrow product costs as much as one that fills its vectors.
   double nanoseconds() const {
     const double width = static_cast<double>(columns < 8 ? 8 : columns) * sizeof(T);
-    return static_cast<double>(rows + 4) * static_cast<double>(depth) * width / 200;
+    return static_cast<double>(rows + 6) * static_cast<double>(depth) * width / 200;
   }
 };
 
 /// The order of each element's sum is fixed by the sizes and strides, never by the number of threads.
 /// `packed`, if given, is what `pack_right` made of b. `epilogue`, if given, is shown each part of c once.
-template <class T>
-void multiply(const Product<T>& product, const T* packed = nullptr, const Epilogue* epilogue = nullptr);
+template <class T, class Stored = T>
+void multiply(const Product<T, Stored>& product, const T* packed = nullptr, const Epilogue* epilogue = nullptr);
 
 /// Rearranges b as the product would, and returns the number of elements that takes: 0 if it reads b in place.
 /// With a null `packed`, it only counts. The result serves any product with this b whose own count is not 0.
-template <class T>
-std::int64_t pack_right(const Product<T>& product, T* packed);
+template <class T, class Stored>
+std::int64_t pack_right(const Product<T, Stored>& product, T* packed);
 
 }  // namespace pullback::kernels

@@ -103,6 +103,13 @@ std::int64_t kernels::parts_for(double nanoseconds) {
   return static_cast<std::int64_t>(std::clamp(affordable, 1.0, static_cast<double>(threads())));
 }
 
+std::int64_t kernels::splits_for(std::int64_t tasks, double nanoseconds) {
+  const std::int64_t parts = nanoseconds < least_parallel_nanoseconds ? 1 : parts_for(nanoseconds);
+  std::int64_t splits = 1;
+  while (8 * divide_up(tasks * splits, parts) * parts > 9 * tasks * splits) ++splits;
+  return splits;
+}
+
 void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body) {
   parts = std::min(parts, count);
   if (parts <= 1 || threads() == 1) return body(0, count);

@@ -47,6 +47,9 @@ void run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body);
 /// How many pieces pay for work that takes about `nanoseconds` on one thread.
 std::int64_t parts_for(double nanoseconds);
 
+/// Into how many parts to cut each of `tasks` equal tasks, so that every thread gets as much as the others.
+std::int64_t splits_for(std::int64_t tasks, double nanoseconds);
+
 /// Covers [0, count) with calls of `body(begin, end)`. `nanoseconds` is a rough cost of the whole on one thread.
 template <class Callable>
 void parallel_for(std::int64_t count, double nanoseconds, const Callable& body) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <limits>
 
 namespace pullback::kernels {
 
@@ -14,6 +15,13 @@ using RandomBits = std::array<std::uint64_t, 2>;
 inline RandomBits philox(std::uint64_t key, std::uint64_t draw, std::uint64_t index) {
   const auto bits = r123::Philox2x64{}({{draw, index}}, {{key}});
   return {bits[0], bits[1]};
+}
+
+/// Uniform on [0, 1), with as many bits as T holds, so that rounding never gives 1.
+template <class T>
+T unit(std::uint64_t bits) {
+  constexpr int digits = std::numeric_limits<T>::digits;
+  return static_cast<T>(static_cast<std::int64_t>(bits >> (64 - digits))) / static_cast<T>(std::uint64_t{1} << digits);
 }
 
 /// Which elements a dropout keeps. Each block of bits decides four.

@@ -7,16 +7,55 @@
 
 namespace pullback::kernels {
 
-const void* BlockReader::read_strided(std::int64_t begin, std::int64_t count) {
+std::int64_t common_row(std::span<const Source> sources) {
+  std::int64_t row = INT64_MAX;
+  for (const Source& source : sources) {
+    const Strided& layout = source.layout;
+    if (layout.rank == 0) continue;
+    if (layout.strides[layout.rank - 1] > 1) return 0;
+    row = std::min(row, layout.extents[layout.rank - 1]);
+  }
+  return row >= 160 ? row : 0;
+}
+
+void BlockReader::open(const Source& source, bool in_order) {
+  source_ = &source;
+  repeated_ = band_row_ = band_begin_ = band_end_ = 0;
+  const Strided& layout = source.layout;
+  if (!in_order || layout.rank < 2 || layout.strides[layout.rank - 1] * source.width < 32) return;
+  std::int64_t row = 1;
+  std::size_t axis = layout.rank - 1;
+  for (; axis > 0 && layout.strides[axis] != 1; --axis) row *= layout.extents[axis];
+  if (layout.strides[axis] != 1 || row * 8 <= block_elements || row > 1 << 16) return;
+  band_row_ = row;
+  band_size_ = std::max(64 / source.width, 2 + block_elements / row) * row;
+}
+
+BlockReader::Block BlockReader::read_strided(std::int64_t begin, std::int64_t count) {
   const Strided& layout = source_->layout;
   const std::int64_t width = source_->width;
-  const std::int64_t row = layout.extents[layout.rank - 1];
+  if (band_row_ != 0) {
+    if (!band_) band_.emplace((band_size_ + block_elements) * width);
+    if (begin < band_begin_ || begin + count > band_end_) {
+      // What is left of the last band stays in front of the next.
+      const std::int64_t left = begin >= band_begin_ && begin < band_end_ ? band_end_ - begin : 0;
+      if (left > 0)
+        std::memmove(band_->data(), band_->data() + (begin - band_begin_) * width,
+                     static_cast<std::size_t>(left * width));
+      const std::int64_t next = left > 0 ? band_end_ : begin / band_row_ * band_row_;
+      band_begin_ = next - left;
+      band_end_ = std::min(next + band_size_, layout.size());
+      gather(*source_, next, band_end_ - next, band_->data() + left * width);
+    }
+    return {band_->data() + (begin - band_begin_) * width, false};
+  }
+
+  const std::int64_t row = layout.extents[layout.rank - 1], stride = layout.strides[layout.rank - 1];
   const std::int64_t column = begin == 0 ? 0 : begin % row;
-  const bool adjacent = layout.strides[layout.rank - 1] == 1;
-  if (adjacent && column + count <= row) return source_->data + layout.offset_of(begin) * width;
+  if (stride <= 1 && column + count <= row) return {source_->data + layout.offset_of(begin) * width, stride == 0};
 
   // A short row that every sample shares, such as a bias, is repeated once and then serves every block.
-  if (adjacent && layout.rank == 2 && layout.strides[0] == 0 && row <= block_elements) {
+  if (stride == 1 && layout.rank == 2 && layout.strides[0] == 0 && row <= block_elements) {
     if (repeated_ == 0) {
       std::memcpy(copy_.data(), source_->data, static_cast<std::size_t>(row * width));
       repeated_ = row;
@@ -26,36 +65,34 @@ const void* BlockReader::read_strided(std::int64_t begin, std::int64_t count) {
       std::memcpy(copy_.data() + repeated_ * width, copy_.data(), static_cast<std::size_t>(more * width));
       repeated_ += more;
     }
-    return copy_.data() + column * width;
+    return {copy_.data() + column * width, false};
   }
   gather(*source_, begin, count, copy_.data());
-  return copy_.data();
+  return {copy_.data(), false};
 }
 
 void map_elements(Loop loop, std::span<const Source> operands, void* result, std::int64_t result_width,
                   std::int64_t count, double nanoseconds) {
+  const std::int64_t row = common_row(operands);
   const auto map_blocks = [&](std::int64_t first_block, std::int64_t end_block) {
     std::array<BlockReader, most_operands> readers;
-    unsigned uniform = 0;
-    bool copies = false;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      readers[i].open(operands[i]);
-      if (operands[i].layout.is_uniform()) {
-        uniform |= 1U << i;
-      } else {
-        copies |= !operands[i].layout.is_contiguous();
-      }
-    }
+    for (std::size_t i = 0; i < operands.size(); ++i) readers[i].open(operands[i], true);
     const std::int64_t end = std::min(count, end_block * block_elements);
-    const std::int64_t stride = copies ? block_elements : count;
-    for (std::int64_t begin = first_block * block_elements; begin < end; begin += stride) {
-      const std::int64_t length = std::min(stride, end - begin);
+    for (std::int64_t begin = first_block * block_elements; begin < end;) {
+      const std::int64_t length = std::min(row == 0 ? block_elements : row - begin % row, end - begin);
       std::array<const void*, most_operands> blocks{};
-      for (std::size_t i = 0; i < operands.size(); ++i) blocks[i] = readers[i].read(begin, length);
+      unsigned uniform = 0;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        const BlockReader::Block block = readers[i].read(begin, length);
+        blocks[i] = block.data;
+        uniform |= block.is_uniform ? 1U << i : 0;
+      }
       loop(blocks.data(), uniform, static_cast<std::byte*>(result) + begin * result_width, length);
+      begin += length;
     }
   };
-  parallel_for(divide_up(count, block_elements), static_cast<double>(count) * nanoseconds, map_blocks);
+  parallel_for(divide_up(count, block_elements),
+               static_cast<double>(count) * (row == 0 ? nanoseconds + 0.2 : nanoseconds), map_blocks);
 }
 
 }  // namespace pullback::kernels

@@ -1,15 +1,16 @@
-// Pooling: plain loops for any window, and vectors for the usual one, 2 by 2 without overlap.
+// Any window is pooled with a plane in each lane. The usual one, 2 by 2 without overlap, needs no such copy.
+#include "kernels/pool.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include "kernels/memory_pool.hpp"
 #include "kernels/simd_target.hpp"
-#include "kernels/windows.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/vectors-inl.hpp"
+#include "kernels/interleave-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
@@ -59,6 +60,130 @@ bool pool_quads([[maybe_unused]] const T* x, [[maybe_unused]] const T* g, [[mayb
 #endif
 }
 
+using kernels::Interval;
+using kernels::Pooling;
+
+/// The pixels that one window covers, without its padding.
+struct Window {
+  /// Calls `visit(i)` for each, in row-major order.
+  template <class Visit>
+  HWY_INLINE void for_each(Visit visit) const {
+    for (std::int64_t row = corner, end = corner + rows * pitch; row < end; row += pitch) {
+      for (std::int64_t i = row; i < row + length; i += step) visit(i);
+    }
+  }
+
+  std::int64_t corner, rows, pitch, length, step;
+};
+
+/// Calls `visit(i, mask)` for each pixel, with the lanes in which it is the first maximum.
+template <class T, class Visit>
+HWY_INLINE void for_first_maxima(const Window& window, const T* guide, Visit visit) {
+  using D = hn::ScalableTag<T>;
+  auto most = hn::Load(D{}, guide + window.corner);
+  window.for_each([&](std::int64_t i) { most = larger(most, hn::Load(D{}, guide + i)); });
+  auto is_taken = hn::FirstN(D{}, 0);
+  window.for_each([&](std::int64_t i) {
+    const auto value = hn::Load(D{}, guide + i);
+    const auto wins = hn::Or(hn::Eq(value, most), hn::IsNaN(value));
+    visit(i, hn::AndNot(is_taken, wins));
+    is_taken = hn::Or(is_taken, wins);
+  });
+}
+
+/// `large` has the pixels of the input or of its gradient, and `small` is that of the window.
+template <Pooling kind, class T>
+HWY_INLINE void pool_window(const Window& window, T area, const T* guide, T* large, T* small) {
+  using D = hn::ScalableTag<T>;
+  const auto none = hn::Set(D{}, -T{0});  // A selected zero.
+  const auto add = [&](std::int64_t i, auto value) {
+    hn::Store(hn::Add(hn::Load(D{}, large + i), value), D{}, large + i);
+  };
+  if constexpr (kind == Pooling::pick) {
+    auto picked = hn::Load(D{}, large + window.corner);
+    if (guide == large) {
+      auto is_nan = hn::FirstN(D{}, 0);
+      window.for_each([&](std::int64_t i) {
+        const auto value = hn::Load(D{}, large + i);
+        picked = hn::Max(value, picked);
+        is_nan = hn::Or(is_nan, hn::IsNaN(value));
+      });
+      picked = hn::Or(picked, hn::VecFromMask(D{}, is_nan));
+    } else {
+      for_first_maxima(window, guide, [&](std::int64_t i, auto wins) {
+        picked = hn::IfThenElse(wins, hn::Load(D{}, large + i), picked);
+      });
+    }
+    hn::Store(picked, D{}, small);
+  } else if constexpr (kind == Pooling::place) {
+    const auto g = hn::Load(D{}, small);
+    for_first_maxima(window, guide, [&](std::int64_t i, auto wins) { add(i, hn::IfThenElse(wins, g, none)); });
+  } else if constexpr (kind == Pooling::mean) {
+    // In short runs, so that a large window's rounding stays small.
+    auto total = none;
+    for (std::int64_t row = 0; row < window.rows; ++row) {
+      for (std::int64_t left = 0; left < window.length; left += 256 * window.step) {
+        auto sum = none;
+        Window{window.corner + row * window.pitch + left, 1, 1, std::min(256 * window.step, window.length - left),
+               window.step}
+            .for_each([&](std::int64_t i) { sum = hn::Add(sum, hn::Load(D{}, large + i)); });
+        total = hn::Add(total, sum);
+      }
+    }
+    hn::Store(hn::Div(total, hn::Set(D{}, area)), D{}, small);
+  } else {
+    const auto share = hn::Div(hn::Load(D{}, small), hn::Set(D{}, area));
+    window.for_each([&](std::int64_t i) { add(i, share); });
+  }
+}
+
+template <Pooling kind, class T>
+void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values, const T* guide, T* results) {
+  constexpr std::int64_t lanes = lanes_for<T>;
+  constexpr bool grows = kind == Pooling::place || kind == Pooling::spread_mean;
+  const Bands<T> bands(w, grows);
+  const std::int64_t width = w.across.input, length = w.across.output;
+  const kernels::Scratch<Interval> columns(length);
+  for (std::int64_t x = 0; x < length; ++x) columns[x] = w.across.reach({x, x + 1}).within({0, width});
+
+  for (std::int64_t first = 0; first < planes; first += lanes) {
+    const std::int64_t count = std::min(lanes, planes - first);
+    const auto inputs = [&]<class U>(U* data) {
+      return Planes<U>{data + first * w.input_size(), count, w.down.input, width};
+    };
+    const auto outputs = [&]<class U>(U* data) {
+      return Planes<U>{data + first * w.output_size(), count, w.down.output, length};
+    };
+    for (std::int64_t band = 0; band < bands.count; ++band) {
+      const Interval own = bands.own(band), windows = bands.windows(band),
+                     rows = bands.inputs(band).within({0, w.down.input});
+      const std::int64_t size = rows.size() * width * lanes;
+      const bool has_guide = kind == Pooling::place || (kind == Pooling::pick && guide != values);
+      const kernels::Scratch<T> large(size), guides(has_guide ? size : 0), small(windows.size() * length * lanes);
+      if (has_guide) interleave(inputs(guide), rows, {0, width}, guides.data());
+      if (grows) std::fill_n(large.data(), size, -T{0});
+      grows ? interleave(outputs(values), windows, {0, length}, small.data())
+            : interleave(inputs(values), rows, {0, width}, large.data());
+      T* pixel = small.data();
+      for (std::int64_t y = windows.begin; y < windows.end; ++y) {
+        const Interval down = w.down.reach({y, y + 1}).within(rows);
+        for (std::int64_t x = 0; x < length; ++x, pixel += lanes) {
+          const Window window{((down.begin - rows.begin) * width + columns[x].begin) * lanes, down.size(),
+                              width * lanes, columns[x].size() * lanes, lanes};
+          const auto area = static_cast<T>(w.down.kernel == 0 ? down.size() * columns[x].size() : w.kernel_size());
+          pool_window<kind>(window, area, has_guide ? guides.data() : large.data(), large.data(), pixel);
+        }
+      }
+      grows ? separate(large.data() + (own.begin - rows.begin) * width * lanes, width, inputs(results), own)
+            : separate(small.data(), length, outputs(results), own);
+    }
+  }
+}
+
+template <class T>
+constexpr std::array poolings{pool_planes<Pooling::pick, T>, pool_planes<Pooling::place, T>,
+                              pool_planes<Pooling::mean, T>, pool_planes<Pooling::spread_mean, T>};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -70,17 +195,6 @@ namespace {
 
 bool is_halving(const Slide& slide) {
   return slide.kernel == 2 && slide.stride == 2 && slide.padding == 0 && slide.input % 2 == 0;
-}
-
-/// Calls `visit(i)` for each element of the plane that window (y, x) covers, in row-major order.
-template <class Visit>
-void for_each_in_window(const Windows& w, std::int64_t y, std::int64_t x, Visit visit) {
-  const std::int64_t top = y * w.down.stride - w.down.padding, left = x * w.across.stride - w.across.padding;
-  for (std::int64_t row = std::max<std::int64_t>(top, 0); row < std::min(top + w.down.kernel, w.down.input); ++row) {
-    for (std::int64_t column = std::max<std::int64_t>(left, 0);
-         column < std::min(left + w.across.kernel, w.across.input); ++column)
-      visit(row * w.across.input + column);
-  }
 }
 
 }  // namespace
@@ -95,29 +209,9 @@ void pool(Pooling kind, const Windows& windows, std::int64_t planes, const T* va
                                   windows.across.input, results)) {
     return;
   }
-  if (kind == Pooling::place || kind == Pooling::spread_mean)
-    std::fill_n(results, planes * windows.input_size(), -T{0});
-  const auto area = static_cast<T>(windows.kernel_size());
-  for (std::int64_t plane = 0, window = 0; plane < planes * windows.input_size(); plane += windows.input_size()) {
-    for (std::int64_t y = 0; y < windows.down.output; ++y) {
-      for (std::int64_t x = 0; x < windows.across.output; ++x, ++window) {
-        if (kind == Pooling::mean) {
-          double total = -0.0;
-          for_each_in_window(windows, y, x, [&](std::int64_t i) { total += values[plane + i]; });
-          results[window] = static_cast<T>(total / area);
-        } else if (kind == Pooling::spread_mean) {
-          for_each_in_window(windows, y, x,
-                             [&, share = values[window] / area](std::int64_t i) { results[plane + i] += share; });
-        } else {
-          std::int64_t best = -1;
-          for_each_in_window(windows, y, x, [&](std::int64_t i) {
-            if (best < 0 || (!(guide[plane + i] <= guide[best]) && !std::isnan(guide[best]))) best = plane + i;
-          });
-          kind == Pooling::pick ? results[window] = values[best] : results[best] += values[window];
-        }
-      }
-    }
-  }
+  using Kernel = void (*)(Windows, std::int64_t, const T*, const T*, T*);
+  static constexpr PerTarget<const std::array<Kernel, 4>> any_window = PULLBACK_PER_TARGET(poolings<T>);
+  for_this_processor(any_window)[static_cast<std::size_t>(kind)](windows, planes, values, guide, results);
 }
 
 template void pool(Pooling, const Windows&, std::int64_t, const float*, const float*, float*);

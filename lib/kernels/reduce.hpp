@@ -1,13 +1,22 @@
-// Sums, maxima and softmaxes of contiguous arrays.
+// Sums, maxima and the like, along any axes of an array.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace pullback::kernels {
 
-enum class Fold { sum, max };
+/// Each passes NaN on.
+enum class Fold {
+  sum,
+  max,
+  min,
+  squares,    ///< Their sum.
+  magnitude,  ///< The largest.
+  product,    ///< NaN if any partial product nears either end of the range.
+};
 
-/// An array seen as [outer, length, inner], where `length` is the axis to fold.
+/// A contiguous array seen as [outer, length, inner], where `length` is the axis to work along.
 struct Folding {
   std::int64_t outer;
   std::int64_t length;
@@ -15,24 +24,25 @@ struct Folding {
 };
 
 /// Writes [outer, inner] results. Long axes are folded in chunks, then the chunks likewise: a tree that the shape alone
-/// fixes, so rounding grows with the logarithm of the length and never depends on threads. A maximum passes NaN on.
+/// fixes, so rounding grows with the logarithm of the length and never depends on threads.
 template <class T>
 void fold(Fold kind, const T* values, Folding shape, T* results);
+
+struct FoldAxis {
+  std::int64_t extent, stride;
+  bool is_folded;
+};
+
+/// The same for any strides. It reads the array in the order in which it lies, and the results are row-major.
+template <class T>
+void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* results);
+
+/// For each of `rows` rows, the position of its first NaN, or else of its first `Fold::max` or `Fold::min`.
+template <class T>
+void find_extremes(Fold kind, const T* values, std::int64_t rows, std::int64_t length, std::int64_t* positions);
 
 /// With `and_no_plain_zero`, +0 counts against it too.
 template <class T>
 bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero = false);
-
-enum class Normalise { softmax, log_softmax, logsumexp };
-
-/// Works along each of `rows` rows. logsumexp writes one result a row, the others `length`.
-/// A row that is all −∞ has softmax 0 and logarithms of −∞.
-template <class T>
-void normalise(Normalise kind, const T* values, std::int64_t rows, std::int64_t length, T* results);
-
-/// Writes −log softmax(row)[label] for each row.
-template <class T>
-void negative_log_likelihoods(const T* logits, const std::int64_t* labels, std::int64_t rows, std::int64_t length,
-                              T* results);
 
 }  // namespace pullback::kernels

@@ -1,8 +1,10 @@
+#include "kernels/softmax.hpp"
+
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
-#include "kernels/reduce.hpp"
 #include "kernels/simd_target.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,64 +12,159 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/elementary-inl.hpp"
+#include "kernels/selected_zeros-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
 
-/// Σ exp(x) = exp(shift) · total. The two stay apart, because shift + log(total) would round the logarithm away.
-template <class T>
-struct Exponentials {
-  T shift;
-  T total;
+using kernels::Normalise;
 
-  /// What to take from x − shift for its log-probability. A row that is all −∞ stays so.
-  T log_total() const { return total == 0 ? 0 : std::log(total); }
+/// One line of adjacent elements. What is known of the line is held in every lane.
+template <class D>
+struct Row {
+  using V = hn::Vec<D>;
+  static constexpr std::int64_t chunk = 64 * lanes_of<D>;
+
+  template <class Body>
+  HWY_INLINE void for_each(std::int64_t begin, std::int64_t end, Body body) const {
+    for_each_vector<D>(end - begin, [&](const auto& lanes, std::int64_t i) { body(lanes, begin + i); });
+  }
+  HWY_INLINE V sum_across(V x) const { return hn::SumOfLanes(D{}, x); }
+  HWY_INLINE V max_across(V x) const { return hn::MaxOfLanes(D{}, x); }
+  HWY_INLINE void store_one(V x, hn::TFromD<D>* to) const { *to = hn::GetLane(x); }
+
+  std::int64_t length;
 };
 
-/// Also stores each exp(x − shift) in `terms`, unless that is null.
+/// A line in each lane.
+template <class D>
+struct Columns {
+  using V = hn::Vec<D>;
+  static constexpr std::int64_t chunk = 64;
+
+  template <class Body>
+  HWY_INLINE void for_each(std::int64_t begin, std::int64_t end, Body body) const {
+    for (std::int64_t i = begin; i < end; ++i) body(lanes, i * stride);
+  }
+  HWY_INLINE V sum_across(V x) const { return x; }
+  HWY_INLINE V max_across(V x) const { return x; }
+  HWY_INLINE void store_one(V x, hn::TFromD<D>* to) const { lanes.store(x, to); }
+
+  FirstLanes<D> lanes;
+  std::int64_t length, stride;
+};
+
+/// In three levels, so that a long line's rounding stays small.
+template <template <class> class Line, class D, class Term>
+HWY_INLINE hn::Vec<D> sum_along(const Line<D>& line, Term term) {
+  constexpr std::int64_t chunk = Line<D>::chunk;
+  const auto nothing = hn::Set(D{}, -hn::TFromD<D>{0});
+  auto total = nothing, part = nothing;
+  for (std::int64_t begin = 0; begin < line.length; begin += chunk) {
+    auto sum = nothing;
+    line.for_each(begin, std::min(line.length, begin + chunk), [&](const auto& lanes, std::int64_t i) {
+      sum = hn::Add(sum, lanes.select(term(lanes, i), nothing));
+    });
+    part = hn::Add(part, sum);
+    if (begin % (128 * chunk) != 127 * chunk) continue;
+    total = hn::Add(total, part);
+    part = nothing;
+  }
+  return line.sum_across(hn::Add(total, part));
+}
+
+/// Σ exp(x) = exp(shift) · total. The two stay apart, because shift + log(total) would round the logarithm away.
+template <class V>
+struct Exponentials {
+  /// These two leave a line that is all −∞ as it is.
+  HWY_INLINE V divisor() const { return hn::IfThenElse(hn::Eq(total, splat(total, 0)), splat(total, 1), total); }
+  HWY_INLINE V log_total() const { return simd::log(divisor()); }
+
+  V shift, total;
+};
+
+/// Also stores each exp(x − shift) in `terms`, if it `keeps` them.
+template <bool keeps, template <class> class Line, class D, class T>
+HWY_INLINE Exponentials<hn::Vec<D>> exponentials(const Line<D>& line, const T* x, T* terms) {
+  const auto lowest = hn::Set(D{}, -std::numeric_limits<T>::infinity());
+  auto largest = lowest;  // A NaN may be lost here, but not from the total.
+  line.for_each(0, line.length, [&](const auto& lanes, std::int64_t i) {
+    kernels::prefetch(x + i + 4 * lanes_of<D>);
+    largest = hn::Max(largest, lanes.select(lanes.load(x + i), lowest));
+  });
+  largest = line.max_across(largest);
+  const auto shift = hn::IfThenElseZero(hn::IsFinite(largest), largest);
+  return {shift, sum_along(line, [&](const auto& lanes, std::int64_t i) {
+            const auto term = simd::exp(lanes.select(hn::Sub(lanes.load(x + i), shift), hn::Zero(D{})));
+            if constexpr (keeps) lanes.store(term, terms + i);
+            return term;
+          })};
+}
+
+template <class Line, class T>
+HWY_INLINE void normalise_line(Normalise kind, const Line& line, const T* x, const T* g, T* results) {
+  const auto write = [&](auto value) {
+    line.for_each(0, line.length,
+                  [&](const auto& lanes, std::int64_t i) { lanes.store(value(lanes, i), results + i); });
+  };
+  if (kind == Normalise::softmax) {
+    const auto divisor = exponentials<true>(line, x, results).divisor();
+    write([&](const auto& lanes, std::int64_t i) { return hn::Div(lanes.load(results + i), divisor); });
+  } else if (kind == Normalise::softmax_slope) {
+    const auto less = negated(sum_along(
+        line, [&](const auto& lanes, std::int64_t i) { return chained(lanes.load(g + i), lanes.load(x + i)); }));
+    write([&](const auto& lanes, std::int64_t i) {
+      return chained(hn::Add(lanes.load(g + i), less), lanes.load(x + i));
+    });
+  } else if (kind == Normalise::log_softmax_slope) {
+    const auto less = negated(sum_along(line, [&](const auto& lanes, std::int64_t i) { return lanes.load(g + i); }));
+    write([&](const auto& lanes, std::int64_t i) {
+      return hn::Add(lanes.load(g + i), chained(less, simd::exp(lanes.load(x + i))));
+    });
+  } else {
+    const auto sum = exponentials<false>(line, x, results);
+    if (kind == Normalise::logsumexp) return line.store_one(hn::Add(sum.shift, simd::log(sum.total)), results);
+    const auto logarithm = sum.log_total();
+    write([&](const auto& lanes, std::int64_t i) { return hn::Sub(hn::Sub(lanes.load(x + i), sum.shift), logarithm); });
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void cross_entropy_slope(const Row<D>& row, const T* x, T gradient, std::int64_t label, T* results) {
+  const auto divisor = exponentials<true>(row, x, results).divisor(), g = hn::Set(D{}, gradient);
+  const auto at_label = chained(g, hn::Sub(hn::Div(hn::Set(D{}, results[label]), divisor), splat(g, 1)));
+  row.for_each(0, row.length, [&](const auto& lanes, std::int64_t i) {
+    lanes.store(chained(g, hn::Div(lanes.load(results + i), divisor)), results + i);
+  });
+  results[label] = hn::GetLane(at_label);
+}
+
+/// The lines from `begin` to `end`, in the order of their first elements.
 template <class T>
-HWY_INLINE Exponentials<T> exponentials(const T* row, std::int64_t length, T* terms) {
+void normalise_lines(Normalise kind, const kernels::SoftmaxArrays<T>& arrays, const kernels::Folding& shape,
+                     std::int64_t begin, std::int64_t end) {
   using D = hn::ScalableTag<T>;
-  constexpr std::int64_t chunk = 64 * lanes_of<D>;
-  const T largest = fold_run<Larger>(row, length);
-  const T shift = std::isinf(largest) ? 0 : largest;
-  double total = 0;
-  for (std::int64_t first = 0; first < length; first += chunk) {
-    auto sum = hn::Zero(D{});
-    for (std::int64_t i = first; i < std::min(length, first + chunk); i += lanes_of<D>) {
-      const FirstLanes<D> lanes(std::min(lanes_of<D>, length - i));
-      const auto term = simd::exp(hn::Sub(lanes.load(row + i), hn::Set(D{}, shift)));
-      if (terms != nullptr) lanes.store(term, terms + i);
-      sum = hn::Add(sum, lanes.select(term, hn::Zero(D{})));
+  const auto [x, g, labels, results] = arrays;
+  const auto [outer, length, inner] = shape;
+  const Row<D> row{length};
+  for (std::int64_t line = begin; inner == 1 && line < end; ++line) {
+    const std::int64_t at = line * length;
+    if (kind == Normalise::cross_entropy) {
+      const auto sum = exponentials<false>(row, x + at, results);
+      results[line] = (hn::GetLane(sum.shift) - x[at + labels[line]]) + hn::GetLane(sum.log_total());
+    } else if (kind == Normalise::cross_entropy_slope) {
+      cross_entropy_slope(row, x + at, g[line], labels[line], results + at);
+    } else {
+      normalise_line(kind, row, x + at, g + at, results + (kind == Normalise::logsumexp ? line : at));
     }
-    total += static_cast<double>(fold_lanes(D{}, sum, Plus{}));
   }
-  return {shift, static_cast<T>(total)};
-}
-
-template <class T>
-void normalise_row(kernels::Normalise kind, const T* row, std::int64_t length, T* results) {
-  using D = hn::ScalableTag<T>;
-  const bool softmax = kind == kernels::Normalise::softmax;
-  const Exponentials<T> sum = exponentials(row, length, softmax ? results : nullptr);
-  if (kind == kernels::Normalise::logsumexp) {
-    *results = sum.shift + std::log(sum.total);
-    return;
+  for (std::int64_t line = begin, count = 0; inner > 1 && line < end; line += count) {
+    const std::int64_t at = line / inner * length * inner + line % inner;
+    count = std::min({lanes_of<D>, end - line, inner - line % inner});
+    normalise_line(kind, Columns<D>{FirstLanes<D>(count), length, inner}, x + at, g + at,
+                   results + (kind == Normalise::logsumexp ? line : at));
   }
-  const auto shift = hn::Set(D{}, sum.shift);
-  const auto scale = hn::Set(D{}, softmax ? (sum.total == 0 ? T{1} : sum.total) : sum.log_total());
-  for (std::int64_t i = 0; i < length; i += lanes_of<D>) {
-    const FirstLanes<D> lanes(std::min(lanes_of<D>, length - i));
-    lanes.store(softmax ? hn::Div(lanes.load(results + i), scale) : hn::Sub(hn::Sub(lanes.load(row + i), shift), scale),
-                results + i);
-  }
-}
-
-template <class T>
-T row_likelihood(const T* row, std::int64_t length, std::int64_t label) {
-  const Exponentials<T> sum = exponentials<T>(row, length, nullptr);
-  return (sum.shift - row[label]) + sum.log_total();
 }
 
 }  // namespace
@@ -76,41 +173,28 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace pullback::kernels {
-namespace {
-
-double softmax_nanoseconds(std::int64_t rows, std::int64_t length) {
-  return static_cast<double>(rows) * (25 + 0.7 * static_cast<double>(length));
-}
-
-}  // namespace
 
 template <class T>
-void normalise(Normalise kind, const T* values, std::int64_t rows, std::int64_t length, T* results) {
-  static constexpr PerTarget<void(Normalise, const T*, std::int64_t, T*)> targets =
-      PULLBACK_PER_TARGET(normalise_row<T>);
-  const std::int64_t written = kind == Normalise::logsumexp ? 1 : length;
-  parallel_for(rows, softmax_nanoseconds(rows, length), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t row = begin; row < end; ++row) {
-      for_this_processor(targets)(kind, values + row * length, length, results + row * written);
-    }
+void normalise(Normalise kind, const SoftmaxArrays<T>& arrays, Folding shape) {
+  static constexpr PerTarget<void(Normalise, const SoftmaxArrays<T>&, const Folding&, std::int64_t, std::int64_t)>
+      targets = PULLBACK_PER_TARGET(normalise_lines<T>);
+  const std::int64_t lines = shape.outer * shape.inner;
+  if (constexpr std::int64_t piece = 8192; kind == Normalise::logsumexp && lines == 1 && shape.length > 4 * piece) {
+    const std::int64_t whole = shape.length / piece;
+    const Scratch<T> parts(whole + 1);
+    const T* const rest = arrays.values + whole * piece;
+    normalise<T>(kind, {arrays.values, arrays.values, nullptr, parts.data()}, {whole, piece, 1});
+    normalise<T>(kind, {rest, rest, nullptr, parts.data() + whole}, {1, shape.length % piece, 1});
+    return normalise<T>(kind, {parts.data(), parts.data(), nullptr, arrays.results}, {1, whole + 1, 1});
+  }
+  const double each = (shape.inner == 1 ? 20 : 3) + 0.12 * static_cast<double>(shape.length) * sizeof(T);
+  parallel_for(lines, static_cast<double>(lines) * each, [&](std::int64_t begin, std::int64_t end) {
+    for_this_processor(targets)(kind, arrays, shape, begin, end);
   });
 }
 
-template <class T>
-void negative_log_likelihoods(const T* logits, const std::int64_t* labels, std::int64_t rows, std::int64_t length,
-                              T* results) {
-  static constexpr PerTarget<T(const T*, std::int64_t, std::int64_t)> targets = PULLBACK_PER_TARGET(row_likelihood<T>);
-  parallel_for(rows, softmax_nanoseconds(rows, length), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t row = begin; row < end; ++row) {
-      results[row] = for_this_processor(targets)(logits + row * length, length, labels[row]);
-    }
-  });
-}
-
-template void normalise(Normalise, const float*, std::int64_t, std::int64_t, float*);
-template void normalise(Normalise, const double*, std::int64_t, std::int64_t, double*);
-template void negative_log_likelihoods(const float*, const std::int64_t*, std::int64_t, std::int64_t, float*);
-template void negative_log_likelihoods(const double*, const std::int64_t*, std::int64_t, std::int64_t, double*);
+template void normalise(Normalise, const SoftmaxArrays<float>&, Folding);
+template void normalise(Normalise, const SoftmaxArrays<double>&, Folding);
 
 }  // namespace pullback::kernels
 #endif

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <pullback/shape.hpp>
 
 namespace pullback::kernels {
@@ -34,10 +35,9 @@ struct Strided {
   /// Where the element with row-major number `index` lies.
   std::int64_t offset_of(std::int64_t index) const {
     std::int64_t offset = 0;
-    for (std::size_t axis = rank; axis-- > 0 && index > 0; index /= extents[axis]) {
+    for (std::size_t axis = rank; axis-- > 1 && index > 0; index /= extents[axis])
       offset += index % extents[axis] * strides[axis];
-    }
-    return offset;
+    return rank == 0 ? 0 : offset + index * strides[0];
   }
 
   std::size_t rank = 0;
@@ -45,7 +45,7 @@ struct Strided {
   std::array<std::int64_t, max_rank> strides;
 };
 
-/// A strided array of elements that are 1, 4 or 8 bytes wide.
+/// A strided array of elements that are 1, 2, 4 or 8 bytes wide.
 struct Source {
   const std::byte* data;
   std::int64_t width;
@@ -60,5 +60,36 @@ void gather_all(const Source& source, void* to);
 
 /// Copies adjacent elements to the places that `layout` gives, which must not overlap.
 void scatter_all(const void* from, std::int64_t width, const Strided& layout, void* to);
+
+/// The same elements in two arrays.
+struct Box {
+  struct Axis {
+    std::int64_t extent, from, to;  ///< And its stride in each.
+  };
+
+  Box() = default;
+  Box(std::initializer_list<Axis> given) {
+    for (const Axis& axis : given) append(axis);
+  }
+
+  /// Adds the next axis inward.
+  void append(const Axis& axis) {
+    if (axis.extent == 1) return;
+    if (rank > 0 && axes[rank - 1].from == axis.extent * axis.from && axes[rank - 1].to == axis.extent * axis.to) {
+      axes[rank - 1] = {axes[rank - 1].extent * axis.extent, axis.from, axis.to};
+    } else {
+      axes[rank++] = axis;
+    }
+  }
+
+  std::size_t rank = 0;
+  std::array<Axis, max_rank> axes;
+};
+
+/// In tiles, if the arrays lie in different orders. Places in `to` must not overlap.
+void copy_box(Box box, std::int64_t width, const void* from, void* to);
+
+/// The same, on several threads where that pays.
+void copy_all(const Box& box, std::int64_t width, const void* from, void* to);
 
 }  // namespace pullback::kernels

@@ -12,6 +12,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <utility>
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define PULLBACK_UNROLLED _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
@@ -20,6 +24,16 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 template <class D>
 inline constexpr std::int64_t lanes_of = static_cast<std::int64_t>(hn::MaxLanes(D{}));
+
+/// In a whole vector of T.
+template <class T>
+inline constexpr std::int64_t lanes_for = lanes_of<hn::ScalableTag<T>>;
+
+/// Rounds up to whole vectors.
+template <class T>
+constexpr std::int64_t in_vectors(std::int64_t count) {
+  return (count + lanes_for<T> - 1) / lanes_for<T> * lanes_for<T>;
+}
 
 /// A vector of the same type as `like`, with `value` in every lane.
 template <class V>
@@ -80,6 +94,25 @@ class FirstLanes {
   std::int64_t count_;
 };
 
+/// The same for a whole vector.
+template <class D>
+struct AllLanes {
+  using T = hn::TFromD<D>;
+  using V = hn::Vec<D>;
+
+  HWY_INLINE V load(const T* from) const { return hn::LoadU(D{}, from); }
+  HWY_INLINE V select(V inside, V /*outside*/) const { return inside; }
+  HWY_INLINE void store(V value, T* to) const { hn::StoreU(value, D{}, to); }
+};
+
+/// Calls `body(lanes, i)` for each vector of a run.
+template <class D, class Body>
+HWY_INLINE void for_each_vector(std::int64_t length, Body body) {
+  std::int64_t i = 0;
+  for (; i + lanes_of<D> <= length; i += lanes_of<D>) body(AllLanes<D>{}, i);
+  if (i < length) body(FirstLanes<D>(length - i), i);
+}
+
 /// The larger of each pair of lanes, or NaN if either is NaN.
 template <class V>
 HWY_INLINE V larger(V a, V b) {
@@ -113,34 +146,6 @@ struct Larger {
     return larger(a, b);
   }
 };
-
-/// Folds `count` adjacent values, with four accumulators to hide the latency.
-template <class Combine, class T>
-HWY_INLINE T fold_run(const T* values, std::int64_t count) {
-  using D = hn::ScalableTag<T>;
-  constexpr std::int64_t lanes = lanes_of<D>;
-  const D d;
-  const Combine combine;
-  const auto identity = hn::Set(d, static_cast<T>(Combine::identity));
-  auto a = identity;
-  std::int64_t i = 0;
-  if (count >= 4 * lanes) {
-    auto b = identity, c = identity, e = identity;
-    for (; i + 4 * lanes <= count; i += 4 * lanes) {
-      a = combine(a, hn::LoadU(d, values + i));
-      b = combine(b, hn::LoadU(d, values + i + lanes));
-      c = combine(c, hn::LoadU(d, values + i + 2 * lanes));
-      e = combine(e, hn::LoadU(d, values + i + 3 * lanes));
-    }
-    a = combine(combine(a, b), combine(c, e));
-  }
-  for (; i + lanes <= count; i += lanes) a = combine(a, hn::LoadU(d, values + i));
-  if (i < count) {
-    const FirstLanes<D> rest(count - i);
-    a = combine(a, rest.select(rest.load(values + i), identity));
-  }
-  return fold_lanes(d, a, combine);
-}
 
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,48 +1,44 @@
-// Windows that slide over images: unfolding for convolution, and pooling.
+// Windows that slide over images.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace pullback::kernels {
 
-/// How a window slides along one axis.
-struct Slide {
-  std::int64_t input, output, kernel, stride, padding, dilation;
+/// A half-open range.
+struct Interval {
+  std::int64_t size() const { return end - begin; }
+  Interval within(const Interval& other) const {
+    const std::int64_t first = std::clamp(begin, other.begin, other.end);
+    return {first, std::clamp(end, first, other.end)};
+  }
 
-  std::int64_t padded() const { return input + 2 * padding; }
+  std::int64_t begin, end;
+};
+
+/// Number `part` of `parts` near-equal pieces of [0, count).
+constexpr Interval share_of(std::int64_t count, std::int64_t part, std::int64_t parts) {
+  return {count * part / parts, count * (part + 1) / parts};
+}
+
+/// How a window slides along one axis. With a `kernel` of 0, the windows adapt to cover the input.
+struct Slide {
+  /// The inputs from the first that some windows read to the last, with those in the padding.
+  Interval reach(const Interval& windows) const {
+    if (kernel == 0) return {windows.begin * input / output, (windows.end * input + output - 1) / output};
+    return {windows.begin * stride - padding, (windows.end - 1) * stride - padding + (kernel - 1) * dilation + 1};
+  }
+
+  std::int64_t input, output, kernel, stride, padding, dilation;
 };
 
 struct Windows {
-  Slide down, across;
-
   std::int64_t input_size() const { return down.input * across.input; }
   std::int64_t output_size() const { return down.output * across.output; }
   std::int64_t kernel_size() const { return down.kernel * across.kernel; }
+
+  Slide down, across;
 };
-
-/// How far apart the rows of an unfolded image lie. The gap is room for whole vectors.
-template <class T>
-constexpr std::int64_t unfolded_stride(const Windows& windows) {
-  constexpr auto line = static_cast<std::int64_t>(64 / sizeof(T));
-  return ((windows.output_size() + 2 * line - 1) / line | 1) * line;
-}
-
-/// Writes one row for each channel and kernel position, with what each window has there.
-template <class T>
-void unfold(const Windows& windows, std::int64_t channels, const T* image, T* rows);
-
-/// The adjoint: each element of the image becomes the sum of the places that it would unfold to.
-template <class T>
-void fold_back(const Windows& windows, std::int64_t channels, const T* rows, T* image);
-
-enum class Pooling {
-  pick,   ///< Each window gives its element of `values` from where `guide` has its first maximum.
-  place,  ///< The adjoint of `pick`.
-  mean,
-  spread_mean,  ///< The adjoint of `mean`.
-};
-
-template <class T>
-void pool(Pooling kind, const Windows& windows, std::int64_t planes, const T* values, const T* guide, T* results);
 
 }  // namespace pullback::kernels

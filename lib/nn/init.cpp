@@ -21,9 +21,14 @@ double variance_for(const Shape& shape, bool both_ways, std::string_view caller)
 
 Tensor within(double bound, const Shape& shape, Rng& rng, DType dtype) {
   // A statement for each op, so that only two arrays live at once.
-  Tensor values = 2 * rand(shape, rng, dtype);
+  Tensor values = 2 * rand(shape, rng, widened(dtype));
   values = values - 1;
-  return values * bound;
+  values = values * bound;
+  return values.to(dtype);
+}
+
+Tensor normal(double deviation, const Shape& shape, Rng& rng, DType dtype) {
+  return (deviation * randn(shape, rng, widened(dtype))).to(dtype);
 }
 
 }  // namespace
@@ -36,13 +41,13 @@ Tensor nn::xavier_uniform(const Shape& shape, Rng& rng, DType dtype, double gain
   return within(gain * std::sqrt(3 * variance_for(shape, true, "xavier_uniform")), shape, rng, dtype);
 }
 Tensor nn::xavier_normal(const Shape& shape, Rng& rng, DType dtype, double gain) {
-  return gain * std::sqrt(variance_for(shape, true, "xavier_normal")) * randn(shape, rng, dtype);
+  return normal(gain * std::sqrt(variance_for(shape, true, "xavier_normal")), shape, rng, dtype);
 }
 Tensor nn::kaiming_uniform(const Shape& shape, Rng& rng, DType dtype, double gain) {
   return within(gain * std::sqrt(3 * variance_for(shape, false, "kaiming_uniform")), shape, rng, dtype);
 }
 Tensor nn::kaiming_normal(const Shape& shape, Rng& rng, DType dtype, double gain) {
-  return gain * std::sqrt(variance_for(shape, false, "kaiming_normal")) * randn(shape, rng, dtype);
+  return normal(gain * std::sqrt(variance_for(shape, false, "kaiming_normal")), shape, rng, dtype);
 }
 
 }  // namespace pullback

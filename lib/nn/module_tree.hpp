@@ -5,7 +5,7 @@
 #include <pullback/nn/activation.hpp>
 #include <unordered_set>
 
-#include "core/place.hpp"
+#include "nn/place.hpp"
 
 namespace pullback::detail {
 

@@ -1,6 +1,8 @@
 // Elman (1990), Hochreiter and Schmidhuber (1997), and Cho and others (2014).
 #include "core/settings.hpp"
 #include "nn/weights.hpp"
+#include "ops/matmul.hpp"
+#include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {
@@ -9,10 +11,10 @@ using namespace detail;
 
 namespace {
 
-/// The slices along an axis, without that axis.
-std::vector<Tensor> unstack(const Tensor& x, std::size_t axis) {
-  std::vector<Tensor> pieces = split(x, x.shape()[axis], axis);
-  for (Tensor& piece : pieces) piece = reshape(piece, {x.shape()[1 - axis], x.shape()[2]});
+/// The slices along the first axis, without that axis.
+std::vector<Tensor> unstack(const Tensor& x) {
+  std::vector<Tensor> pieces = split(x, x.shape()[0], 0);
+  for (Tensor& piece : pieces) piece = reshape(piece, {x.shape()[1], x.shape()[2]});
   return pieces;
 }
 
@@ -36,20 +38,21 @@ Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const Recur
   }
 }
 
-std::vector<Tensor> Recurrent::unroll(const Weights& weights, const std::vector<Tensor>& sequence, bool reverse,
-                                      Tensor& hidden, Tensor& cell) const {
-  const Tensor from_input = transpose(weights.input), from_hidden = transpose(weights.hidden);
+Tensor Recurrent::unroll(const Weights& weights, const Tensor& sequence, bool reverse, Tensor& hidden,
+                         Tensor& cell) const {
+  const std::int64_t times = sequence.shape()[0], batch = sequence.shape()[1];
   // Only a GRU keeps its two biases apart.
   const bool apart = cell_ == Cell::gru;
-  const Tensor bias = !options_.bias ? Tensor()
-                      : apart        ? weights.input_bias.value()
-                                     : weights.input_bias + weights.hidden_bias;
-  std::vector<Tensor> outputs(sequence.size());
-  for (std::size_t step = 0; step < sequence.size(); ++step) {
-    const std::size_t t = reverse ? sequence.size() - 1 - step : step;
-    Tensor incoming = matmul(sequence[t], from_input);
-    if (options_.bias) incoming += bias;
-    Tensor carried = matmul(hidden, from_hidden);
+  Tensor from_input = matmul(sequence, transpose(weights.input));
+  if (options_.bias) from_input += apart ? weights.input_bias.value() : weights.input_bias + weights.hidden_bias;
+  const std::vector<Tensor> inputs = unstack(from_input);
+  const RepeatedFactor from_hidden(transpose(weights.hidden), batch, times);
+
+  std::vector<Tensor> outputs(inputs.size());
+  for (std::size_t step = 0; step < inputs.size(); ++step) {
+    const std::size_t t = reverse ? inputs.size() - 1 - step : step;
+    const Tensor& incoming = inputs[t];
+    Tensor carried = from_hidden.after(hidden);
     if (options_.bias && apart) carried += weights.hidden_bias;
     if (cell_ == Cell::plain) {
       hidden = activation_(incoming + carried);
@@ -64,7 +67,7 @@ std::vector<Tensor> Recurrent::unroll(const Weights& weights, const std::vector<
     }
     outputs[t] = hidden;
   }
-  return outputs;
+  return stack(outputs);
 }
 
 Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tensor& cell) const {
@@ -80,20 +83,19 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   const Shape shape{weights_.size(), node.extent(1 - time), weights_[0].hidden.shape()[1]};
   const auto starting = [&](const Tensor& given) {
     if (given.defined() && given.shape() != shape) fail(name, "a state must be ", shape, ", but is ", node_of(given));
-    return unstack(given.defined() ? given : zeros(shape, weights_[0].hidden.dtype()), 0);
+    return unstack(given.defined() ? given : zeros(shape, widened(weights_[0].hidden.dtype())));
   };
-  std::vector<Tensor> hiddens = starting(hidden), cells = starting(cell), sequence = unstack(x, time);
+  std::vector<Tensor> hiddens = starting(hidden), cells = starting(cell);
+  Tensor sequence = contiguous(options_.batch_first ? permute(x, {1, 0, 2}) : x);
   for (std::size_t n = 0; n < weights_.size(); ++n) {
-    for (Tensor& value : sequence) value = n > 0 && dropout_.is_active() ? dropout_(value) : value;
-    std::vector<Tensor> outputs = unroll(weights_[n], sequence, false, hiddens[n], cells[n]);
-    if (options_.bidirectional) {
-      ++n;
-      const std::vector<Tensor> reversed = unroll(weights_[n], sequence, true, hiddens[n], cells[n]);
-      for (std::size_t t = 0; t < outputs.size(); ++t) outputs[t] = concat({outputs[t], reversed[t]}, 1);
-    }
-    sequence = std::move(outputs);
+    if (n > 0 && dropout_.is_active()) sequence = dropout_(sequence);
+    const Tensor outputs = unroll(weights_[n], sequence, false, hiddens[n], cells[n]);
+    n += options_.bidirectional ? 1 : 0;
+    sequence = options_.bidirectional ? concat({outputs, unroll(weights_[n], sequence, true, hiddens[n], cells[n])}, 2)
+                                      : outputs;
   }
-  return {stack(sequence, time), stack(hiddens), cell_ == Cell::lstm ? stack(cells) : Tensor()};
+  return {options_.batch_first ? contiguous(permute(sequence, {1, 0, 2})) : sequence, stack(hiddens),
+          cell_ == Cell::lstm ? stack(cells) : Tensor()};
 }
 
 }  // namespace pullback::nn

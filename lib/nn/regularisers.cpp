@@ -1,7 +1,7 @@
 // Normalisation and dropout as layers.
 #include "core/op.hpp"
 #include "core/settings.hpp"
-#include "core/team_share.hpp"
+#include "nn/team_share.hpp"
 #include "nn/team_sum.hpp"
 #include "nn/weights.hpp"
 #include "ops/normalisation.hpp"
@@ -34,8 +34,9 @@ Tensor RmsNorm::forward(const Tensor& x) const { return rms_norm(x, shape_, if_p
 BatchNorm::BatchNorm(Index channels, const BatchNormOptions& options)
     : weight(options.affine ? add_parameter("weight", ones({channels}, options.dtype)) : Parameter()),
       bias(options.affine ? add_parameter("bias", zeros({channels}, options.dtype)) : Parameter()),
-      running_mean(add_buffer("running_mean", zeros({positive("BatchNorm", "channels", channels)}, options.dtype))),
-      running_var(add_buffer("running_var", ones({channels}, options.dtype))),
+      running_mean(
+          add_buffer("running_mean", zeros({positive("BatchNorm", "channels", channels)}, widened(options.dtype)))),
+      running_var(add_buffer("running_var", ones({channels}, widened(options.dtype)))),
       num_batches_tracked(add_buffer("num_batches_tracked", zeros({}, i64))),
       options_(options) {
   check_share("BatchNorm", "momentum", options.momentum);

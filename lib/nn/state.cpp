@@ -1,12 +1,11 @@
-// A module's values: reading, loading and converting them. Also its buffers and generators.
+// A module's values: reading, loading and converting them.
+
 #include <unordered_map>
 
 #include "core/cell.hpp"
 #include "core/finite.hpp"
 #include "core/leaf.hpp"
-#include "core/named_tensors.hpp"
-#include "core/sample_task.hpp"
-#include "core/team_share.hpp"
+#include "io/stored_tensors.hpp"
 #include "nn/module_tree.hpp"
 #include "pullback/pullback.hpp"
 
@@ -24,6 +23,78 @@ Tensor converted(const Tensor& value, DType dtype, const std::string& name, std:
   return result;
 }
 
+/// Which given entry each of a module's is loaded from.
+struct Matching {
+  struct Match {
+    std::string name, given;
+    std::shared_ptr<Part> cell;
+    bool is_tied = false;  ///< Another match has the same cell.
+  };
+
+  /// `given` has a tensor of the right shape and dtype for each name. Throws unless they fit the module.
+  Matching(const Module& module, const NamedTensors& given, const LoadOptions& options) {
+    const auto cells = ModuleTree::of(module).named_cells();
+    std::unordered_map<const Part*, int> sources;
+    NamedTensors expected, offered = under(given, options.prefix);
+    for (const auto& [name, cell] : cells) {
+      const auto found = offered.find(name);
+      if (found == offered.end()) continue;
+      matches.push_back({name, options.prefix + name, cell});
+      ++sources[cell.get()];
+      expected[name] = value_in(cell);
+      if (is_float(found->second.dtype()) && is_float(value_in(cell).dtype()))
+        found->second = stand_in(found->second.shape(), value_in(cell).dtype());
+    }
+    for (Match& match : matches) match.is_tied = sources[match.cell.get()] > 1;
+    for (const auto& entry : given) {
+      if (!entry.first.starts_with(options.prefix) || !expected.contains(entry.first.substr(options.prefix.size())))
+        report.unused.push_back(entry.first);
+    }
+    const bool allows_gaps = options.partial && !matches.empty();
+    if (allows_gaps) std::erase_if(offered, [&](const auto& entry) { return !expected.contains(entry.first); });
+    for (const auto& [name, cell] : cells) {
+      if (sources.contains(cell.get())) continue;
+      report.missing.push_back(name);
+      if (!allows_gaps) expected[name] = value_in(cell);
+    }
+    check_same_entries(
+        expected, offered,
+        options.prefix.empty() ? "load_state" : sentence("load_state: under the prefix \"", options.prefix, "\""));
+  }
+
+  static Tensor stand_in(const Shape& shape, DType dtype) { return broadcast_to(zeros({}, dtype), shape); }
+
+  std::vector<Match> matches;
+  LoadReport report;
+};
+
+/// Gives each match the value that `read` has for it, or none if one is refused.
+void assign_all(const std::vector<Matching::Match>& matches, const std::function<Tensor(const std::string&)>& read) {
+  std::unordered_map<const Part*, std::string> source_of;
+  Transaction transaction;
+  for (const auto& [name, given, cell, is_tied] : matches) {
+    const Tensor value = converted(read(given), value_in(cell).dtype(), name, "load_state");
+    if (source_of.emplace(cell.get(), name).second) {
+      give_value(cell, value);
+    } else if (const Tensor other = value_in(cell).detach();
+               sum((value != other) & ((value == value) | (other == other))).item() != 0) {
+      fail("load_state", source_of.at(cell.get()), " and ", name,
+           " are tied, but their values differ, so nothing was changed");
+    }
+  }
+  transaction.commit();
+}
+
+/// Whether reading it cannot be refused, and nothing can see the old value go.
+bool can_overwrite(const Matching::Match& match, const StoredTensors::Entry& entry) {
+  const Node& node = node_of(value_in(match.cell));
+  const StoredType type = entry.array.type;
+  return !match.is_tied && !entry.unpack && is_float(node.dtype) &&
+         (type.dtype(true) == node.dtype || type.dtype(false) == node.dtype) && is_sole_holder(node) &&
+         node.consumers() == 0 && node.buffer != nullptr && node.layout == Layout::contiguous &&
+         node.is(ValueState::ready) && modes.transaction == nullptr && modes.recorder == nullptr;
+}
+
 }  // namespace
 
 State Module::state() const {
@@ -32,72 +103,40 @@ State Module::state() const {
   return state;
 }
 
-void Module::load_state(const State& state) const {
-  const auto cells = ModuleTree::of(*this).named_cells();
-  State given = state;
-  std::unordered_map<const Part*, std::string> source_of;
-  for (const auto& [name, cell] : cells) {
-    const auto found = given.find(name);
-    if (found == given.end()) continue;
-    found->second = converted(found->second, value_in(cell).dtype(), name, "load_state");
-    source_of.emplace(cell.get(), name);
+LoadReport Module::load_state(const State& state, const LoadOptions& options) const {
+  const Matching matching(*this, state, options);
+  assign_all(matching.matches, [&](const std::string& name) { return state.at(name); });
+  return matching.report;
+}
+
+LoadReport Module::load_state(const io::TensorFile& file, const LoadOptions& options) const {
+  NamedTensors given;
+  for (const auto& [name, entry] : file.entries()) given[name] = Matching::stand_in(entry.shape, entry.dtype);
+  const Matching matching(*this, given, options);
+  const auto& stored = StoredTensors::of(file).entries;
+  std::vector<Matching::Match> replaced, overwritten;
+  for (const Matching::Match& match : matching.matches)
+    (can_overwrite(match, stored.at(match.given)) ? overwritten : replaced).push_back(match);
+  assign_all(replaced, [&](const std::string& name) { return StoredTensors::read(stored.at(name), true); });
+  for (const Matching::Match& match : overwritten) {
+    const StoredTensors::Entry& entry = stored.at(match.given);
+    const Node& node = node_of(value_in(match.cell));
+    entry.array.read_into(entry.source->file(), entry.source->from(entry.offset), node);
+    if (is_parameter(node.identity())) ++node.label->version;
   }
-  for (const auto& [name, cell] : cells) {
-    if (source_of.contains(cell.get())) given.emplace(name, given.at(source_of.at(cell.get())));
-  }
-  check_same_entries(this->state(), given, "load_state");
-  Transaction transaction;
-  for (const auto& [name, cell] : cells) {
-    const Tensor& value = given.at(name);
-    const std::string& source = source_of.at(cell.get());
-    if (name == source) {
-      give_value(cell, value);
-    } else if (const Tensor& other = given.at(source);
-               sum((value != other) & ((value == value) | (other == other))).item() != 0) {
-      fail("load_state", source, " and ", name, " are tied, but their values differ, so nothing was changed");
-    }
-  }
-  transaction.commit();
+  return matching.report;
 }
 
 void Module::to(DType dtype) const {
-  if (!is_float(dtype)) fail("to", "a module's dtype must be f32 or f64, not ", dtype);
+  if (!is_float(dtype)) fail("to", "a module's dtype must be a float, not ", dtype);
   Transaction transaction;
   for (const auto& [name, cell] : ModuleTree::of(*this).named_cells()) {
     const Node& node = node_of(value_in(cell));
-    if (is_float(node.dtype) && node.dtype != dtype && !node.has(trait::weak))
-      give_value(cell, converted(value_in(cell), dtype, name, "to"));
+    const DType own = is_parameter(node.identity()) ? dtype : widened(dtype);  // Buffers go on being updated.
+    if (is_float(node.dtype) && node.dtype != own && !node.has(trait::weak))
+      give_value(cell, converted(value_in(cell), own, name, "to"));
   }
   transaction.commit();
-}
-
-nn::Buffer::Buffer(const Tensor& value) : member_(std::make_shared<Cell>()) { cell_of(*this).value = value.detach(); }
-
-Tensor nn::Buffer::value() const { return member_.part() != nullptr ? cell_of(*this).value : Tensor(); }
-
-void nn::Buffer::assign(const Tensor& value) const {
-  const Tensor old = this->value();
-  const Tensor fresh = assignable(node_of(old, "assign"), value);
-  if (modes.saved_state != nullptr) modes.saved_state->check(address(), SavedState::Kind::buffer);
-  give_value(member_.part(), fresh);
-}
-
-Generator::Generator() : member_(std::make_shared<GeneratorState>()) {}
-Generator::Generator(Rng& seed) : Generator() {
-  const std::uint64_t key = seed();
-  const ModeGuard unchecked(modes.saved_state, nullptr);
-  source() = Rng(key);
-}
-
-Rng& Generator::source() const { return static_cast<GeneratorState&>(*member_.part()).rng; }
-
-Rng Generator::next() const {
-  const std::shared_ptr<Rng> rng(member_.part(), &source());
-  if (modes.saved_state != nullptr) modes.saved_state->check(rng.get(), SavedState::Kind::module_generator);
-  if (modes.transaction != nullptr) modes.transaction->note(rng);
-  const int rank = modes.share != nullptr ? modes.share->team.rank() : 0;
-  return (modes.sample != nullptr ? modes.sample->split_from(rng) : Rng((*rng)()))
-      .split(static_cast<std::uint64_t>(rank));
 }
 
 }  // namespace pullback::nn

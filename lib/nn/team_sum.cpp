@@ -2,7 +2,7 @@
 
 #include "core/failure.hpp"
 #include "core/modes.hpp"
-#include "core/team_share.hpp"
+#include "nn/team_share.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::detail {

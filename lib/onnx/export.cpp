@@ -34,6 +34,10 @@ namespace {
       return Proto::INT64;
     case boolean:
       return Proto::BOOL;
+    case bf16:
+      return Proto::BFLOAT16;
+    case f16:
+      return Proto::FLOAT16;
   }
   refuse_dtype(dtype);
 }

@@ -83,10 +83,23 @@ struct Silu : Pointwise<Silu, 1> {
     return vanishing_product(Sigmoid::vector(x), x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) {
-    const Tensor s = sigmoid(r.x());
-    return chain(r.g, s + set_selective(chain_constant(r.x(), s * (1 - s)), false));  // 0 · ∞ is 0 at either end.
+  static Tensor derivative(const RuleInputs& r) { return silu_chain(r.g, r.x()); }
+};
+
+struct SiluChain : Pointwise<SiluChain, 2> {
+  static constexpr auto name = "silu_chain";
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    const Tensor s = sigmoid(x[1]);
+    return chain(x[0], s + set_selective(chain_constant(x[1], s * (1 - s)), false));  // 0 · ∞ is 0 at either end.
   }
+  static constexpr double cost = 0.6;
+  template <class V>
+  static V vector(V g, V x) {
+    const V s = Sigmoid::vector(x);
+    return chained(g, hn::Add(s, vanishing_product(hn::Mul(s, hn::Sub(splat(x, 1), s)), x)));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static constexpr auto derivative = through_expansion;
 };
 
 // The second operand of these two is always a constant. At the kink the slope is the left one, as for relu.
@@ -100,7 +113,23 @@ struct LeakyRelu : Pointwise<LeakyRelu, 2> {
     return hn::IfThenElse(hn::Le(x, splat(x, 0)), vanishing_product(slope, x), x);
   }
   static constexpr ReadsByInput reads{reads_inputs};
-  static Tensor derivative(const RuleInputs& r) { return where(r.x() > 0, r.g, chain_constant(r.g, r.x(1))); }
+  static Tensor derivative(const RuleInputs& r) { return leaky_relu_chain(r.g, r.x(), r.x(1)); }
+};
+
+struct LeakyReluChain : Pointwise<LeakyReluChain, 3> {
+  static constexpr auto name = "leaky_relu_chain";
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    return where(x[1] > 0, x[0], chain_constant(x[0], x[2]));
+  }
+  template <class V>
+  static V vector(V g, V x, V slope) {
+    const V left = selected_where(hn::Or(is_selected(g), hn::Eq(slope, splat(g, 0))), hn::Mul(g, slope));
+    return hn::IfThenElse(hn::Gt(x, splat(x, 0)), g, left);
+  }
+  static constexpr ReadsByInput reads{reads_second | reads_third};
+  static Tensor derivative(const RuleInputs& r) {
+    return r.wanted == 0 ? leaky_relu_chain(r.g, r.x(1), r.x(2)) : Tensor();
+  }
 };
 
 struct Elu : Pointwise<Elu, 2> {
@@ -115,7 +144,21 @@ struct Elu : Pointwise<Elu, 2> {
     return hn::IfThenElse(hn::Le(x, splat(x, 0)), hn::Mul(alpha, simd::expm1(x)), x);
   }
   static constexpr ReadsByInput reads{reads_inputs};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, where(r.x() > 0, 1, r.x(1) * exp(r.x()))); }
+  static Tensor derivative(const RuleInputs& r) { return elu_chain(r.g, r.x(), r.x(1)); }
+};
+
+struct EluChain : Pointwise<EluChain, 3> {
+  static constexpr auto name = "elu_chain";
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    return chain(x[0], where(x[1] > 0, 1, x[2] * exp(x[1])));
+  }
+  static constexpr double cost = 0.5;
+  template <class V>
+  static V vector(V g, V x, V alpha) {
+    return chained(g, hn::IfThenElse(hn::Gt(x, splat(x, 0)), splat(x, 1), hn::Mul(alpha, simd::exp(x))));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static constexpr auto derivative = through_expansion;
 };
 
 }  // namespace
@@ -136,6 +179,9 @@ PULLBACK_POINTWISE_OP(step_op, Step);
 PULLBACK_POINTWISE_OP(silu_op, Silu);
 PULLBACK_POINTWISE_OP(leaky_relu_op, LeakyRelu);
 PULLBACK_POINTWISE_OP(elu_op, Elu);
+PULLBACK_POINTWISE_OP(silu_chain_op, SiluChain);
+PULLBACK_POINTWISE_OP(leaky_relu_chain_op, LeakyReluChain);
+PULLBACK_POINTWISE_OP(elu_chain_op, EluChain);
 }  // namespace
 
 Tensor sigmoid(const Tensor& x) { return apply_promoted<sigmoid_op>({}, x); }
@@ -148,6 +194,14 @@ Tensor silu(const Tensor& x) { return apply_promoted<silu_op>({}, x); }
 
 Tensor leaky_relu(const Tensor& x, double slope) { return apply_promoted<leaky_relu_op>({}, x, slope); }
 Tensor elu(const Tensor& x, double alpha) { return apply_promoted<elu_op>({}, x, alpha); }
+
+Tensor detail::silu_chain(const Tensor& g, const Tensor& x) { return apply<silu_chain_op>(g, x); }
+Tensor detail::elu_chain(const Tensor& g, const Tensor& x, const Tensor& alpha) {
+  return apply<elu_chain_op>(g, x, alpha);
+}
+Tensor detail::leaky_relu_chain(const Tensor& g, const Tensor& x, const Tensor& slope) {
+  return set_selective(apply<leaky_relu_chain_op>(g, x, slope), is_selective(g) || literal_value(node_of(slope)) == 0);
+}
 
 }  // namespace pullback
 #endif

@@ -122,6 +122,20 @@ struct Sqrt : Pointwise<Sqrt, 1> {
   static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 2 * r.y()); }
 };
 
+struct Rescale : Pointwise<Rescale, 4> {
+  static constexpr auto name = "rescale";
+  static Tensor expansion(const Node& /*node*/, Operands x) { return (x[0] - x[1]) * x[2] + x[3]; }
+  template <class V>
+  static V vector(V x, V centre, V scale, V shift) {
+    return hn::MulAdd(hn::Sub(x, centre), scale, shift);
+  }
+  static constexpr ReadsByInput reads{reads_third, reads_third, reads_first | reads_second};
+  static Tensor derivative(const RuleInputs& r) {
+    if (r.wanted >= 2) return r.wanted == 2 ? chain(r.g, r.x(0) - r.x(1)) : r.g;
+    return r.wanted == 0 ? chain_input(r.g, r, 2) : chain_negate(chain_input(r.g, r, 2));
+  }
+};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -139,6 +153,7 @@ PULLBACK_POINTWISE_OP(multiply_op, Multiply);
 PULLBACK_POINTWISE_OP(divide_op, Divide);
 PULLBACK_POINTWISE_OP(square_op, Square);
 PULLBACK_POINTWISE_OP(sqrt_op, Sqrt);
+PULLBACK_POINTWISE_OP(rescale_op, Rescale);
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) { return apply_promoted<add_op, Domain::numbers>({}, a, b); }
@@ -169,7 +184,9 @@ Tensor operator/(const Operand& a, const Operand& b) {
 Tensor square(const Tensor& x) { return apply_promoted<square_op, Domain::numbers>({}, x); }
 Tensor sqrt(const Tensor& x) { return apply_promoted<sqrt_op>({}, x); }
 
-kernels::Loop detail::addition_loop(DType dtype) { return loop_of(add_op, dtype); }
+Tensor detail::rescaled(const Tensor& x, const Tensor& centre, const Tensor& scale, const Operand& shift) {
+  return apply_promoted<rescale_op>({}, x, centre, scale, shift);
+}
 
 }  // namespace pullback
 #endif

@@ -11,6 +11,7 @@
 #include "ops/dropout.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
+#include "ops/results.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -23,13 +24,20 @@ namespace {
 // follow if there is any, and for the slopes, the gradient.
 enum AttentionInput : std::size_t { query_input, key_input, value_input, scale_input, mask_input, dropout_input };
 
+enum class Causal : std::uint8_t { no, from_start, from_end };
+
 struct AttentionSettings {
-  bool causal;
+  Causal causal;
   bool drops;
   bool selective = false;  ///< For the slopes: whether the gradient may hold selected zeros.
 };
 
 AttentionSettings settings_of(const Node& node) { return node.attributes.as<AttentionSettings>(); }
+
+/// Query i sees the keys up to number i + this.
+std::int64_t last_key_seen_first(Causal causal, std::int64_t queries, std::int64_t keys) {
+  return causal == Causal::from_start ? 0 : causal == Causal::from_end ? keys - queries : keys;
+}
 
 /// The matrices in the last two axes.
 template <class T>
@@ -63,7 +71,7 @@ kernels::Head<T> head_of(const Node& result, Inputs inputs, std::int64_t i) {
           matrix(value_input),
           matrix(mask_input),
           *inputs[scale_input]->elements<T>(),
-          settings_of(result).causal,
+          last_key_seen_first(settings_of(result).causal, inputs[query_input]->shape[-2], inputs[key_input]->shape[-2]),
           settings_of(result).drops ? dropout_mask(*inputs[dropout_input], *inputs[dropout_input + 1])
                                     : kernels::DropoutMask{},
           i * inputs[query_input]->shape[-2] * inputs[key_input]->shape[-2]};
@@ -79,9 +87,10 @@ double attention_arithmetic(const Node& result, Inputs inputs) {
 }
 
 /// Made outside any recording, so that equations and exports see one constant.
-Tensor causal_mask(std::int64_t queries, std::int64_t keys) {
+Tensor causal_mask(Causal causal, std::int64_t queries, std::int64_t keys) {
   const ModeScope plain({.tracking = false});
-  return (reshape(arange(queries), {queries, 1}) >= arange(keys)).named("causal");
+  return (reshape(arange(queries), {queries, 1}) + last_key_seen_first(causal, queries, keys) >= arange(keys))
+      .named("causal");
 }
 
 /// Attention in simpler ops. A hidden key's weight is a selected zero, so that it stops a value that is not finite.
@@ -94,8 +103,8 @@ class PlainAttention {
       scores += mask;
       visible_ = mask != -HUGE_VAL;
     }
-    if (settings.causal) {
-      const Tensor causal = causal_mask(scores.shape()[-2], scores.shape()[-1]);
+    if (settings.causal != Causal::no) {
+      const Tensor causal = causal_mask(settings.causal, scores.shape()[-2], scores.shape()[-1]);
       visible_ = visible_.defined() ? visible_ & causal : causal;
     }
     weights_ = shown(softmax(shown(scores, -HUGE_VAL), -1), -0.0);
@@ -104,7 +113,7 @@ class PlainAttention {
   Tensor result() const { return product(dropped(weights_), x_[value_input]); }
 
   /// Of q, k and v.
-  std::array<Tensor, 3> gradients(const Tensor& g) const {
+  std::vector<Tensor> gradients(const Tensor& g) const {
     const Tensor of_weights = shown(dropped(matmul(g, transpose(x_[value_input]))), 0);
     const Tensor of_scores =
         shown(x_[scale_input] * (of_weights - sum(of_weights * weights_, -1, true)) * weights_, -0.0);
@@ -135,42 +144,38 @@ class PlainAttention {
 // With dropout, every sample must meet the same mask.
 Tensor batch_attention_slopes(const BatchedOp& b) {
   if (settings_of(b.node).drops) return batch_one_by_one(b);
-  const Tensor all = batch_leading_axes(b);
-  std::vector<Tensor> parts;
-  std::int64_t begin = 0;
-  for (const Node* input : b.node.inputs().first(scale_input)) {
-    parts.push_back(reshape(narrow(all, 0, begin, b.size * input->size), {b.size, input->size}));
-    begin += b.size * input->size;
-  }
-  return concat(parts, 1);
+  PoolVector<Node*> inputs;
+  const PoolVector<Tensor> all = b.all_full();
+  for (const Tensor& input : all) inputs.push_back(&node_of(input));
+  return end_to_end(run_several(*b.node.op, inputs, b.node.attributes), b.size);
 }
 
-// The gradients of q, k and v, flattened and joined, since they share nearly all their work.
+constexpr SeveralResults three_slopes{
+    .shapes =
+        [](const Attributes&, Inputs x) {
+          return PoolVector<Shape>{x[0]->shape, x[1]->shape, x[2]->shape};
+        },
+    .expansion =
+        [](const Attributes& attributes, std::span<const Tensor> x) {
+          return PlainAttention(attributes.as<AttentionSettings>(), x).gradients(x.back());
+        }};
+
+// The gradients of q, k and v, which share nearly all their work.
 constexpr Op attention_slopes_op{
     .name = "attention_slopes",
     .batch = batch_attention_slopes,
-    .expansion =
-        [](const Node& node, std::span<const Tensor> x) {
-          std::vector<Tensor> flat;
-          for (const Tensor& part : PlainAttention(settings_of(node), x).gradients(x.back()))
-            flat.push_back(reshape(part, {part.size()}));
-          return concat(flat, 0);
-        },
-    .shape =
-        [](Node& result, Inputs inputs) {
-          result.shape = {inputs[query_input]->size + inputs[key_input]->size + inputs[value_input]->size};
-        },
+    .several = &three_slopes,
+    .shape = joined_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
           const std::int64_t heads = head_count(inputs);
           with_float_type(result.dtype, [&]<class T>(T) {
+            const std::array arrays = result_arrays<T, 3>(result, inputs);
             kernels::parallel_for(
                 heads, attention_arithmetic(result, inputs) / 50, [&](std::int64_t begin, std::int64_t end) {
                   for (std::int64_t i = begin; i < end; ++i) {
-                    std::array<T*, 3> gradients{};
-                    T* part = result.elements<T>();
-                    for (std::size_t n = 0; n < gradients.size(); part += inputs[n++]->size)
-                      gradients[n] = part + inputs[n]->size / heads * i;
+                    std::array gradients = arrays;
+                    for (std::size_t n = 0; n < gradients.size(); ++n) gradients[n] += inputs[n]->size / heads * i;
                     kernels::attend_backward(head_of<T>(result, inputs, i), Matrices<T>(*inputs.back())[i],
                                              settings_of(result).selective, gradients);
                   }
@@ -205,19 +210,18 @@ constexpr Op attention_op{
     .derivative =
         [](const RuleInputs& r) {
           const Inputs inputs = r.node.inputs();
-          if (!r.kept.defined()) {
+          if (r.shared.empty()) {
             AttentionSettings settings = settings_of(r.node);
             settings.selective = is_selective(r.g);
             PoolVector<Node*> operands(inputs.begin(), inputs.end());
             operands.push_back(&node_of(r.g));
             const bool hides_keys =
-                !inputs[mask_input]->literal || (settings.causal && r.shape(key_input)[-2] > r.shape(query_input)[-2]);
-            r.kept = set_selective(run(use<attention_slopes_op>(), operands, Attributes::of(settings)),
-                                   settings.selective || hides_keys);
+                !inputs[mask_input]->literal ||
+                (settings.causal == Causal::from_start && r.shape(key_input)[-2] > r.shape(query_input)[-2]) ||
+                (settings.causal == Causal::from_end && r.shape(key_input)[-2] < r.shape(query_input)[-2]);
+            r.shared = run_several(use<attention_slopes_op>(), operands, Attributes::of(settings), hides_keys);
           }
-          std::int64_t begin = 0;
-          for (const Node* input : inputs.first(r.wanted)) begin += input->size;
-          return reshape(slice(r.kept, 0, begin, begin + inputs[r.wanted]->size), r.wanted_shape());
+          return r.shared[r.wanted];
         },
     .reads = {reads_inputs, reads_inputs, reads_inputs},
     .arithmetic = attention_arithmetic,
@@ -260,7 +264,10 @@ Tensor detail::attention_with_dropout(const Tensor& q, const Tensor& k, const Te
   operands.push_back(literal(scale_for(q, options), dtype));
   operands.push_back(mask.defined() ? stretched(mask, scores) : literal(0, dtype));
   if (p > 0) std::ranges::copy(dropout_operands(p, *rng), std::back_inserter(operands));
-  const AttentionSettings settings{options.causal, p > 0};
+  const AttentionSettings settings{options.causal_from_end ? Causal::from_end
+                                   : options.causal        ? Causal::from_start
+                                                           : Causal::no,
+                                   p > 0};
   if (mask.defined() && mask.tracked()) return PlainAttention(settings, operands).result();
   PoolVector<Node*> nodes;
   for (const Tensor& operand : operands) nodes.push_back(&node_of(operand));

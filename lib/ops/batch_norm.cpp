@@ -1,5 +1,9 @@
 #include "core/settings.hpp"
+#include "kernels/standardise.hpp"
+#include "ops/indexing.hpp"
 #include "ops/normalisation.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/results.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -27,11 +31,97 @@ Tensor by_channel(const Tensor& given, const Node& x, std::string_view role) {
   return reshaped(checked_shape(given, {x.extent(1)}, "batch_norm", role), channel_shape(x));
 }
 
-Tensor with_weight_and_bias(const Tensor& deviations, const Tensor& spread, const Tensor& weight, const Tensor& bias) {
-  const Node& x = node_of(deviations);
-  const Tensor y = weight.defined() ? deviations * (by_channel(weight, x, "weight") / spread) : deviations / spread;
-  return bias.defined() ? y + by_channel(bias, x, "bias") : y;
+/// A batch in simpler ops, whose sums a team can join.
+struct PlainBatch {
+  PlainBatch(const Tensor& x, BatchTotal whole, const Operand& eps)
+      : total(std::move(whole)), column(channel_shape(node_of(x))) {
+    // The mean is rounded, so the mean of what is left is taken off too. Then equal values give exactly 0.
+    const Tensor rough = average(x.detach());
+    const Tensor nearly = x - rough, rest = average(nearly), deviations = nearly - rest;
+    // Large deviations are scaled down before they are squared. The result does not depend on the scale.
+    const Tensor scale = maximum(average(abs(deviations.detach())) * 0x1p-20, 1);
+    const Tensor scaled = deviations / scale, squares = average(square(scaled)),
+                 root = sqrt(squares + eps / square(scale));
+    y = scaled / root;
+    spread = root * scale;
+    mean = rough + rest;
+    variance = squares * square(scale);
+  }
+
+  Tensor average(const Tensor& values) const {
+    const Tensor own = sum_to(values, column);
+    return (total.join ? total.join(own) : own) / total.count;
+  }
+  Tensor in_column(const Tensor& vector) const { return reshaped(vector, column); }
+  Tensor as_vector(const Tensor& each) const { return reshaped(each, {column[0]}); }
+  std::vector<Tensor> results(const Tensor& weight, const Tensor& bias) const {
+    return {y * in_column(weight) + in_column(bias), as_vector(mean), as_vector(variance)};
+  }
+
+  BatchTotal total;
+  Shape column;
+  Tensor y, spread, mean, variance;
+};
+
+BatchTotal own_total(const Tensor& x) { return {x.size() / std::max<std::int64_t>(x.shape()[1], 1)}; }
+
+/// The inputs are x, eps, the weight, and the bias or for the slopes g.
+template <bool slopes>
+void batch_norm_kernel(const Node& result, Inputs inputs) {
+  const RowMajor x(*inputs[0]), weight(*inputs[2]), last(*inputs[3]);
+  with_float_type(result.dtype, [&]<class T>(T) {
+    const auto [each, first, second] = result_arrays<T, 3>(result, inputs);
+    kernels::standardise_channels<T>(
+        {x.elements<T>(), weight.elements<T>(), slopes ? nullptr : last.elements<T>(), *inputs[1]->elements<T>(), true,
+         each, slopes ? last.elements<T>() : nullptr, first, second},
+        around(*inputs[0], 1));
+  });
 }
+
+PoolVector<Shape> array_and_two_vectors(const Attributes& /*none*/, Inputs x) {
+  return {x[0]->shape, x[2]->shape, x[2]->shape};
+}
+
+constexpr SeveralResults slopes_of_batch{
+    .shapes = array_and_two_vectors, .expansion = [](const Attributes&, std::span<const Tensor> x) {
+      const PlainBatch batch(x[0], own_total(x[0]), x[1]);
+      const Tensor& g = x[3];
+      const Tensor of_weight = sum_to(chain(g, batch.y), batch.column), of_bias = sum_to(g, batch.column);
+      const Tensor of_x =
+          chain(g - (of_bias + chain(of_weight, batch.y)) / batch.total.count, batch.in_column(x[2]) / batch.spread);
+      return std::vector{of_x, batch.as_vector(of_weight), batch.as_vector(of_bias)};
+    }};
+
+constexpr Op batch_norm_slopes_op{
+    .name = "batch_norm_slopes",
+    .several = &slopes_of_batch,
+    .shape = joined_shape,
+    .kernel = batch_norm_kernel<true>,
+    .derivative = through_expansion,
+    .reads = {reads_inputs, reads_inputs, reads_inputs},
+};
+
+constexpr SeveralResults batch_and_statistics{.shapes = array_and_two_vectors,
+                                              .expansion = [](const Attributes&, std::span<const Tensor> x) {
+                                                return PlainBatch(x[0], own_total(x[0]), x[1]).results(x[2], x[3]);
+                                              }};
+
+// Its last two results, the mean and the variance, are always detached.
+constexpr Op batch_norm_op{
+    .name = "batch_norm",
+    .several = &batch_and_statistics,
+    .shape = joined_shape,
+    .kernel = batch_norm_kernel<false>,
+    .derivative =
+        [](const RuleInputs& r) {
+          if (r.shared.empty())
+            r.shared = run_several(
+                use<batch_norm_slopes_op>(),
+                std::array{&node_of(r.x(0)), &node_of(r.x(1)), &node_of(r.x(2)), &node_of(r.of_results[0])}, {});
+          return r.shared[std::max<std::size_t>(r.wanted, 1) - 1];
+        },
+    .reads = {reads_first | reads_second | reads_third, 0, reads_first | reads_second | reads_third},
+};
 
 }  // namespace
 
@@ -42,29 +132,31 @@ Normalised detail::normalise_batch(const Tensor& x, const BatchTotal& total, con
     fail("batch_norm", "a batch's statistics need more than one value a channel, but the input is ", node,
          ". If it is the short last batch of an epoch, use Batching::mini_batch(size).drop_last()");
   }
-  const Shape column = channel_shape(node);
-  const auto average = [&](const Tensor& values) {
-    const Tensor own = sum_to(values, column);
-    return (total.join ? total.join(own) : own) / total.count;
+  const Shape channels{node.extent(1)};
+  const auto given_or = [&](const Tensor& given, std::string_view role, int otherwise) {
+    return given.defined() ? checked_shape(given, channels, "batch_norm", role)
+                           : broadcast_to(convert(otherwise, {f64, true}), channels);
   };
-  // The mean is rounded, so the mean of what is left is taken off too. Then equal values give exactly 0.
-  const Tensor rough = average(x.detach());
-  const Tensor nearly = x - rough, rest = average(nearly), deviations = nearly - rest;
-  // Large deviations are scaled down before they are squared. The result does not depend on the scale.
-  const Tensor scale = maximum(average(abs(deviations.detach())) * 0x1p-20, 1);
-  const Tensor scaled = deviations / scale, variance = average(square(scaled));
-  const Tensor y = with_weight_and_bias(scaled, sqrt(variance + eps / square(scale)), weight, bias);
-  return {y, rough + rest.detach(), variance.detach() * square(scale)};
+  const std::array given{x, given_or(weight, "weight", 1), given_or(bias, "bias", 0)};
+  const Promotion dtype = common_dtype(given, Domain::floats, "batch_norm");
+  const std::array inputs{convert(x, dtype), convert(eps, dtype), convert(given[1], dtype), convert(given[2], dtype)};
+  const auto detached = [](const auto& results) {
+    return Normalised{results[0], results[1].detach(), results[2].detach()};
+  };
+  if (total.join || node.size == 0) return detached(PlainBatch(inputs[0], total, eps).results(inputs[2], inputs[3]));
+  return detached(
+      run_several(use<batch_norm_op>(),
+                  std::array{&node_of(inputs[0]), &node_of(inputs[1]), &node_of(inputs[2]), &node_of(inputs[3])}, {}));
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const Node& node = checked_channels(x, eps);
   if (mean.defined() != variance.defined()) fail("batch_norm", "needs both the mean and the variance, or neither");
-  if (!mean.defined())
-    return normalise_batch(x, {node.size / std::max<std::int64_t>(node.extent(1), 1)}, weight, bias, eps).y;
-  return with_weight_and_bias(x - by_channel(mean, node, "mean"), sqrt(by_channel(variance, node, "variance") + eps),
-                              weight, bias);
+  if (!mean.defined()) return normalise_batch(x, own_total(x), weight, bias, eps).y;
+  const Tensor centre = by_channel(mean, node, "mean"), spread = sqrt(by_channel(variance, node, "variance") + eps);
+  const Tensor scale = weight.defined() ? by_channel(weight, node, "weight") / spread : 1 / spread;
+  return bias.defined() ? rescaled(x, centre, scale, by_channel(bias, node, "bias")) : rescaled(x, centre, scale, 0);
 }
 
 }  // namespace pullback

@@ -46,10 +46,10 @@ Tensor BatchedOp::apply(std::span<const Tensor> inputs, const Attributes& attrib
   return result;
 }
 
-Tensor BatchedOp::apply_to_all(const Attributes& attributes) const {
+PoolVector<Tensor> BatchedOp::all_full() const {
   PoolVector<Tensor> inputs;
   for (std::size_t i = 0; i < x.size(); ++i) inputs.push_back(i > 0 && node_of(x[i]).literal ? x[i] : full(i));
-  return apply(inputs, attributes, shape());
+  return inputs;
 }
 
 Tensor BatchedOp::apply_merged(std::span<const Tensor> inputs) const {
@@ -62,7 +62,7 @@ Tensor apply_batched(const BatchedOp& b) {
 }
 
 Tensor batch_pointwise(const BatchedOp& b) {
-  std::array<Tensor, Node::inline_inputs> inputs;
+  std::array<Tensor, kernels::most_operands> inputs;
   for (std::size_t i = 0; i < b.x.size(); ++i) inputs[i] = b.aligned(i);
   return b.apply(std::span(inputs).first(b.x.size()), b.node.attributes, b.shape());
 }

@@ -18,6 +18,8 @@ struct BatchedOp {
 
   /// With the batch axis, whether or not it differs along it.
   Tensor full(std::size_t i) const;
+  /// The `full` form of each input but those that stand for C++ numbers.
+  PoolVector<Tensor> all_full() const;
   /// In a shape that broadcasts against the result as it did for one sample.
   Tensor aligned(std::size_t i) const;
   /// `full`, with the batch joined to its own first axis.
@@ -25,8 +27,7 @@ struct BatchedOp {
 
   /// The same op on other inputs, for a result of `result_shape`.
   Tensor apply(std::span<const Tensor> inputs, const Attributes& attributes, const Shape& result_shape) const;
-  /// On the `full` form of each input but those that stand for C++ numbers.
-  Tensor apply_to_all(const Attributes& attributes) const;
+  Tensor apply_to_all(const Attributes& attributes) const { return apply(all_full(), attributes, shape()); }
   /// On inputs of which some are `merged`.
   Tensor apply_merged(std::span<const Tensor> inputs) const;
 };

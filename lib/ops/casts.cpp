@@ -12,23 +12,30 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
 
-template <class To>
-struct Cast : Pointwise<Cast<To>, 1> {
-  static constexpr DType result = dtype_of<To>;
-  static constexpr auto name = std::array{"to_f32", "to_f64", "to_i64", "to_boolean"}[static_cast<std::size_t>(result)];
+template <class To, DType dtype>
+struct Cast : Pointwise<Cast<To, dtype>, 1> {
+  static constexpr DType result = dtype;
+  static constexpr auto name =
+      std::array{"to_f32", "to_f64", "to_i64", "to_boolean", "to_bf16", "to_f16"}[static_cast<std::size_t>(result)];
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.cast(w.x(), result); }};
   static constexpr Notation notation = is_float(result) ? Notation{.form = Form::identity} : Notation{};
+  static constexpr bool reads_halves = true;
+
+  // Only f32 is made from a half, and a half only from f32 or f64.
   template <class T>
-  static To element(T x) {
+  requires(kernels::HalfWidth<To> ? std::floating_point<T> : !kernels::HalfWidth<T> || dtype == f32) static To
+      element(T x) {
     return static_cast<To>(x);
   }
-  static Tensor derivative(const RuleInputs& r) { return r.g.to(r.node.inputs()[0]->dtype); }
+  static Tensor derivative(const RuleInputs& r) { return r.g.to(widened(r.node.inputs()[0]->dtype)); }
 };
 
-using ToF32 = Cast<float>;
-using ToF64 = Cast<double>;
-using ToI64 = Cast<std::int64_t>;
-using ToBoolean = Cast<bool>;
+using ToF32 = Cast<float, f32>;
+using ToF64 = Cast<double, f64>;
+using ToI64 = Cast<std::int64_t, i64>;
+using ToBoolean = Cast<bool, boolean>;
+using ToBf16 = Cast<kernels::BrainFloat, bf16>;
+using ToF16 = Cast<kernels::Half, f16>;
 
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
@@ -44,6 +51,8 @@ PULLBACK_POINTWISE_OP(to_f32_op, ToF32);
 PULLBACK_POINTWISE_OP(to_f64_op, ToF64);
 PULLBACK_POINTWISE_OP(to_i64_op, ToI64);
 PULLBACK_POINTWISE_OP(to_boolean_op, ToBoolean);
+PULLBACK_POINTWISE_OP(to_bf16_op, ToBf16);
+PULLBACK_POINTWISE_OP(to_f16_op, ToF16);
 
 void check_fits_i64(const Node& node, const Attributes& /*none*/) {
   const RowMajor values(node);
@@ -60,13 +69,16 @@ void check_fits_i64(const Node& node, const Attributes& /*none*/) {
 
 Tensor Tensor::to(DType dtype) const {
   const DType own = node_of(*this, "to").dtype;
-  if (dtype == own || (modes.checking && dtype == f32 && own == f64)) {
+  if (dtype == own || (modes.checking && is_float(dtype) && own == f64)) {
     if (!node_->has(trait::weak)) return unchanged(*this);
     Tensor firm = depend(*this, *this);
     node_of(firm).remove(trait::weak);
     return firm;
   }
   if (dtype == f32) return apply<to_f32_op>(*this);
+  if (is_half(own)) return to(f32).to(dtype);
+  if (is_half(dtype) && !is_float(own)) return to(f64).to(dtype);
+  if (is_half(dtype)) return dtype == bf16 ? apply<to_bf16_op>(*this) : apply<to_f16_op>(*this);
   if (dtype == f64) return apply<to_f64_op>(*this);
   if (dtype == boolean) return apply<to_boolean_op>(*this);
   if (is_float(own)) check_elements<check_fits_i64>(*node_, {});

@@ -1,10 +1,8 @@
-// Convolution as a matrix product with one unfolded image at a time.
-//
+
 // y = conv(x, w) is linear in each input, and so are its two adjoints. The three ops are one another's derivatives.
+#include "kernels/convolution.hpp"
 #include "core/failure.hpp"
 #include "core/layout.hpp"
-#include "kernels/matmul.hpp"
-#include "kernels/reduce.hpp"
 #include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
@@ -17,110 +15,40 @@ using namespace detail;
 
 namespace {
 
-/// The sizes of a convolution, for one group of one image.
-template <class T>
-struct Convolution {
-  Convolution(const Node& op, const Shape& x, const Shape& w, const Shape& y)
-      : windows(op.attributes.as<Sliding>().over(x, y)),
-        groups(op.attributes.as<Sliding>().groups),
-        images(x[0]),
-        channels(w[1]),
-        filters(w[0] / groups),
-        depth(channels * windows.kernel_size()),
-        places(windows.output_size()),
-        stride(kernels::unfolded_stride<T>(windows)) {}
+using Rounding = kernels::Convolution::Rounding;
 
-  double nanoseconds() const {
-    return static_cast<double>(images * groups * depth) * static_cast<double>(places * (filters + 8)) * sizeof(T) / 200;
-  }
+kernels::Convolution sizes_of(const Node& op, const Node& x, const Node& w, const Node& y, Rounding rounding) {
+  const auto sliding = op.attributes.as<Sliding>();
+  return {sliding.over(x.shape, y.shape), x.extent(0), sliding.groups, w.extent(1),
+          w.extent(0) / sliding.groups,   rounding};
+}
 
-  /// Calls `work(part, scratch for an unfolded image)` for each part in [0, count).
-  template <class Work>
-  void share(std::int64_t count, Work work) const {
-    kernels::parallel_for(count, nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
-      const kernels::Scratch<T> rows(depth * stride);
-      for (std::int64_t part = begin; part < end; ++part) work(part, rows.data());
-    });
-  }
-
-  // Slices are numbered by image, then by group.
-  std::int64_t x_at(std::int64_t slice) const { return slice * channels * windows.input_size(); }
-  std::int64_t y_at(std::int64_t slice) const { return slice * filters * places; }
-  std::int64_t w_at(std::int64_t slice) const { return slice % groups * filters * depth; }
-
-  kernels::Windows windows;
-  std::int64_t groups, images, channels, filters, depth, places, stride;
-};
-
-template <class T>
-void convolve(const Node& result, Inputs inputs, const kernels::Epilogue* epilogue) {
-  const Convolution<T> c(result, inputs[0]->shape, inputs[1]->shape, result.shape);
-  const RowMajor x(*inputs[0]), w(*inputs[1]), bias(*inputs.back());
-  c.share(c.images * c.groups, [&](std::int64_t slice, T* rows) {
-    T* y = result.elements<T>() + c.y_at(slice);
-    kernels::unfold(c.windows, c.channels, x.elements<T>() + c.x_at(slice), rows);
-    kernels::multiply<T>({c.filters,
-                          c.places,
-                          c.depth,
-                          {w.elements<T>() + c.w_at(slice), c.depth, 1},
-                          {rows, c.stride, 1},
-                          y,
-                          c.places});
-    for (std::int64_t filter = 0; inputs.size() == 3 && filter < c.filters; ++filter) {
-      T* plane = y + filter * c.places;
-      const std::array<const void*, 2> operands{plane, bias.elements<T>() + slice % c.groups * c.filters + filter};
-      addition_loop(result.dtype)(operands.data(), 2, plane, c.places);
-    }
-    if (epilogue != nullptr) (*epilogue)({c.y_at(slice), c.filters * c.places});
+void convolve(const Node& result, Inputs inputs, Rounding rounding, const kernels::Epilogue* epilogue) {
+  const RowMajor x(*inputs[0]), w(*inputs[1]);
+  const std::optional<RowMajor> bias =
+      inputs.size() == 3 ? std::optional<RowMajor>(std::in_place, *inputs[2]) : std::nullopt;
+  with_float_type(result.dtype, [&]<class T>(T) {
+    kernels::convolve(sizes_of(result, *inputs[0], *inputs[1], result, rounding), x.elements<T>(), w.elements<T>(),
+                      bias ? bias->elements<T>() : nullptr, result.elements<T>(), epilogue);
   });
 }
 
-template <class T>
-void convolve_back(const Node& result, Inputs inputs) {
-  const Convolution<T> c(result, result.shape, inputs[1]->shape, inputs[0]->shape);
+void conv_kernel(const Node& result, Inputs inputs, Rounding rounding) { convolve(result, inputs, rounding, nullptr); }
+
+void conv_transpose_kernel(const Node& result, Inputs inputs, Rounding rounding) {
   const RowMajor y(*inputs[0]), w(*inputs[1]);
-  c.share(c.images * c.groups, [&](std::int64_t slice, T* rows) {
-    kernels::multiply<T>({c.depth,
-                          c.places,
-                          c.filters,
-                          {w.elements<T>() + c.w_at(slice), 1, c.depth},
-                          {y.elements<T>() + c.y_at(slice), c.places, 1},
-                          rows,
-                          c.stride});
-    kernels::fold_back(c.windows, c.channels, rows, result.elements<T>() + c.x_at(slice));
+  with_float_type(result.dtype, [&]<class T>(T) {
+    kernels::convolve_back(sizes_of(result, result, *inputs[1], *inputs[0], rounding), y.elements<T>(), w.elements<T>(),
+                           result.elements<T>());
   });
 }
 
-/// The batch is summed in a fixed number of chunks, whatever the number of threads. Each sum is held transposed, so
-/// that the product rearranges y and not the far larger unfolded image.
-template <class T>
-void correlate(const Node& result, Inputs inputs) {
-  const Convolution<T> c(result, inputs[1]->shape, result.shape, inputs[0]->shape);
+void conv_weight_kernel(const Node& result, Inputs inputs, Rounding rounding) {
   const RowMajor y(*inputs[0]), x(*inputs[1]);
-  const std::int64_t chunks = std::min<std::int64_t>(c.images, 16), size = c.depth * c.filters;
-  const kernels::Scratch<T> sums(chunks * result.size), total(result.size);
-  c.share(chunks * c.groups, [&](std::int64_t part, T* rows) {
-    const kernels::Scratch<T> one(size);
-    T* sum = sums.data() + part * size;
-    const std::int64_t first = part / c.groups * c.images / chunks;
-    for (std::int64_t image = first; image < (part / c.groups + 1) * c.images / chunks; ++image) {
-      const std::int64_t slice = image * c.groups + part % c.groups;
-      kernels::unfold(c.windows, c.channels, x.elements<T>() + c.x_at(slice), rows);
-      kernels::multiply<T>({c.depth,
-                            c.filters,
-                            c.places,
-                            {rows, c.stride, 1},
-                            {y.elements<T>() + c.y_at(slice), 1, c.places},
-                            image == first ? sum : one.data(),
-                            c.filters});
-      const std::array<const void*, 2> operands{sum, one.data()};
-      if (image > first) addition_loop(result.dtype)(operands.data(), 0, sum, size);
-    }
+  with_float_type(result.dtype, [&]<class T>(T) {
+    kernels::correlate(sizes_of(result, *inputs[1], result, *inputs[0], rounding), x.elements<T>(), y.elements<T>(),
+                       result.elements<T>());
   });
-  kernels::fold(kernels::Fold::sum, sums.data(), {1, chunks, result.size}, total.data());
-  kernels::gather_all({reinterpret_cast<const std::byte*>(total.data()), sizeof(T),
-                       collapse({c.groups, c.filters, c.depth}, {size, 1, c.filters})},
-                      result.data);
 }
 
 Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
@@ -142,22 +70,13 @@ double convolution_arithmetic(const Node& y, const Node& w) {
   return 2 * static_cast<double>(y.size) * static_cast<double>(extent_product(w, 1, 4));
 }
 
-template <void (*plain)(const Node&, Inputs)>
+template <void (*kernel)(const Node&, Inputs, Rounding)>
 void heeding_selection(const Node& result, Inputs inputs) {
-  plain(result, inputs);
-  if (may_ignore_selection(result, selection_of(result))) heed_selection(result, inputs, selection_of(result), plain);
-}
-
-void conv_kernel(const Node& result, Inputs inputs) {
-  with_float_type(result.dtype, [&]<class T>(T) { convolve<T>(result, inputs, nullptr); });
-}
-
-void conv_transpose_kernel(const Node& result, Inputs inputs) {
-  with_float_type(result.dtype, [&]<class T>(T) { convolve_back<T>(result, inputs); });
-}
-
-void conv_weight_kernel(const Node& result, Inputs inputs) {
-  with_float_type(result.dtype, [&]<class T>(T) { correlate<T>(result, inputs); });
+  const Selection selection = selection_of(result);
+  kernel(result, inputs, selection.marks != 0 ? Rounding::exact_zeros : Rounding::any);
+  if (may_ignore_selection(result, selection))
+    heed_selection(result, inputs, selection,
+                   [](const Node& made, Inputs operands) { kernel(made, operands, Rounding::direct); });
 }
 
 /// One of the three ops on the rule's gradient and its other input.
@@ -237,10 +156,8 @@ constexpr Op conv_transpose_op{
 
 constexpr PatchKernel conv_by_images{
     .applies = [](const Node& result, Inputs) { return selection_of(result).is_plain(); },
-    .run =
-        [](const Node& result, Inputs inputs, const void*, const kernels::Epilogue* epilogue) {
-          with_float_type(result.dtype, [&]<class T>(T) { convolve<T>(result, inputs, epilogue); });
-        },
+    .run = [](const Node& result, Inputs inputs, const void*,
+              const kernels::Epilogue* epilogue) { convolve(result, inputs, Rounding::any, epilogue); },
 };
 
 // A third input is the bias, which is added while each image is in cache.

@@ -54,7 +54,7 @@ Tensor full(const Shape& shape, Number value, DType dtype) {
     fail("full", "no i64 holds ", value.real);
   }
   checked_size(shape, "full");
-  return contiguous(broadcast_to(literal(value, dtype), shape));
+  return contiguous(broadcast_to(convert(literal(value, is_half(dtype) ? f64 : dtype), dtype), shape));
 }
 
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }

@@ -178,6 +178,9 @@ class Einsum {
     const std::string batch = sift(both, needed, true), inner = sift(both, needed, false);
     const std::string rows = sift(sift(a.letters, both, false), needed, true),
                       columns = sift(sift(b.letters, both, false), needed, true);
+    // Many short dot products are too small for a matrix product each.
+    if (rows.empty() && columns.empty() && !batch.empty() && size_of(inner) < 256)
+      return {arranged({arranged(a, batch + inner) * arranged(b, batch + inner), batch + inner}, batch), batch};
     const auto matrices = [&](const Lettered& x, const std::string& down, const std::string& across) {
       const Tensor ordered = arranged(x, batch + down + across);
       return batch.empty() ? reshaped(ordered, {size_of(down), size_of(across)})

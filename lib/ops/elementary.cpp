@@ -44,11 +44,21 @@ struct Pow : Pointwise<Pow, 2> {
   static constexpr double cost = 4;
   template <class V>
   static V vector(V x, V p) {
-    // The slope of a cube is a square, which needs no logarithm.
-    const auto squares = hn::Eq(p, splat(p, 2));
-    if (hn::AllTrue(hn::DFromV<V>{}, squares)) return hn::Mul(x, x);
-    // SLEEF's x¹ overflows for the largest x.
-    return hn::IfThenElse(squares, hn::Mul(x, x), hn::IfThenElse(hn::Eq(p, splat(p, 1)), x, simd::pow(x, p)));
+    // The usual exponents need no logarithm. SLEEF's x¹ also overflows for the largest x.
+    const auto is = [&](double exponent) { return hn::Eq(p, splat(p, exponent)); };
+    const auto is_whole = hn::Or(hn::Or(is(1), is(2)), hn::Or(is(3), is(4)));
+    const V square = hn::Mul(x, x), last = hn::IfThenElse(is(3), x, hn::IfThenElse(is(4), square, splat(x, 1)));
+    const V whole = hn::IfThenElse(is(1), x, hn::Mul(square, last));
+    if (hn::AllTrue(hn::DFromV<V>{}, is_whole)) return whole;
+    const auto is_root = hn::And(hn::Or(is(0.5), is(-0.5)), hn::Gt(x, splat(x, 0)));
+    const auto is_easy = hn::Or(hn::Or(is_whole, is_root), hn::Or(is(-1), is(-2)));
+    V easy = whole;
+    if (!hn::AllFalse(hn::DFromV<V>{}, is_easy)) {
+      const V base = hn::IfThenElse(is_root, hn::Sqrt(hn::Abs(x)), x), inverse = hn::Div(splat(x, 1), base);
+      easy = hn::IfThenElse(is_whole, whole,
+                            hn::IfThenElse(is(0.5), base, hn::IfThenElse(is(-2), hn::Mul(inverse, inverse), inverse)));
+    }
+    return hn::AllTrue(hn::DFromV<V>{}, is_easy) ? easy : hn::IfThenElse(is_easy, easy, sleef::pow(x, p));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
   // x⁰ is flat in x, at 0 too.
@@ -80,12 +90,16 @@ struct PowerLog : Pointwise<PowerLog, 3> {
   }
 };
 
-/// SLEEF reduces every lane another way if any is large, so the small ones are first computed without those.
-template <class V, class Function>
-HWY_INLINE V lane_by_lane(V x, Function function) {
+/// SLEEF reduces every lane another way if any is large, so each range is computed without the others.
+template <class V, class Quick, class Wide>
+HWY_INLINE V lane_by_lane(V x, Quick quick, Wide wide) {
+  const auto is_usual = hn::Lt(hn::Abs(x), splat(x, simd::is_single<V> ? 62 : 15));
+  if (hn::AllTrue(hn::DFromV<V>{}, is_usual)) return quick(x);
   const auto is_small = hn::Lt(hn::Abs(x), splat(x, 125));
-  if (hn::AllTrue(hn::DFromV<V>{}, is_small)) return function(x);
-  return hn::IfThenElse(is_small, function(hn::IfThenElseZero(is_small, x)), function(x));
+  V result = hn::IfThenElse(is_usual, quick(hn::IfThenElseZero(is_usual, x)), wide(x));
+  if (const auto is_between = hn::AndNot(is_usual, is_small); !hn::AllFalse(hn::DFromV<V>{}, is_between))
+    result = hn::IfThenElse(is_between, wide(hn::IfThenElseZero(is_between, x)), result);
+  return result;
 }
 
 struct Sin : Pointwise<Sin, 1> {
@@ -95,7 +109,8 @@ struct Sin : Pointwise<Sin, 1> {
   static constexpr double cost = 1;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(x, [](V v) { return simd::sin(v); });
+    return lane_by_lane(
+        x, [](V v) { return sleef::quick_sin(v); }, [](V v) { return sleef::sin(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const RuleInputs& r) { return chain(r.g, cos(r.x())); }
@@ -108,7 +123,8 @@ struct Cos : Pointwise<Cos, 1> {
   static constexpr double cost = 1;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(x, [](V v) { return simd::cos(v); });
+    return lane_by_lane(
+        x, [](V v) { return sleef::quick_cos(v); }, [](V v) { return sleef::cos(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const RuleInputs& r) { return chain(r.g, -sin(r.x())); }
@@ -144,12 +160,9 @@ struct Log1p : Pointwise<Log1p, 1> {
     return exact_near_zero(w, w.add("Log", {u}), less_one);
   }};
   static constexpr double cost = 1.5;
-  // SLEEF's overflows for the largest x, where the 1 makes no difference.
   template <class V>
   static V vector(V x) {
-    const auto is_large = hn::Gt(x, splat(x, 1e30));
-    return hn::AllFalse(hn::DFromV<V>{}, is_large) ? simd::log1p(x)
-                                                   : hn::IfThenElse(is_large, simd::log(x), simd::log1p(x));
+    return simd::log1p(x);
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 1 + r.x()); }
@@ -161,7 +174,8 @@ struct Tan : Pointwise<Tan, 1> {
   static constexpr double cost = 1.5;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(x, [](V v) { return simd::tan(v); });
+    return lane_by_lane(
+        x, [](V v) { return sleef::quick_tan(v); }, [](V v) { return sleef::tan(v); });
   }
   static constexpr ReadsByInput reads{reads_result};
   static Tensor derivative(const RuleInputs& r) { return chain(r.g, 1 + square(r.y())); }
@@ -173,7 +187,7 @@ struct Atan2 : Pointwise<Atan2, 2> {
   static constexpr double cost = 2.5;
   template <class V>
   static V vector(V y, V x) {
-    return simd::atan2(y, x);
+    return sleef::atan2(y, x);
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
   static Tensor derivative(const RuleInputs& r) {
@@ -186,7 +200,7 @@ struct Atan2 : Pointwise<Atan2, 2> {
 struct Erf : Pointwise<Erf, 1> {
   static constexpr auto name = "erf";
   static constexpr OnnxExport onnx{"Erf"};
-  static constexpr double cost = 3;
+  static constexpr double cost = 0.8;
   template <class V>
   static V vector(V x) {
     return simd::erf(x);

@@ -7,6 +7,7 @@
 
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
+#include "kernels/scatter.hpp"
 #include "ops/batching.hpp"
 #include "ops/placing.hpp"
 #include "ops/promotion.hpp"
@@ -29,6 +30,36 @@ std::string axis_settings(const Node& node) { return sentence("axis ", axis_of(n
 
 OnnxWriter::Settings onnx_axis(const OnnxWriter& w) { return {{"axis", static_cast<std::int64_t>(axis_of(w.node()))}}; }
 
+void concat_kernel(const Node& result, Inputs inputs) {
+  const Strides strides = strides_of(result);
+  const std::size_t axis = axis_of(result);
+  const std::int64_t width = width_of(result.dtype), extent = result.extent(axis);
+  // Threads take whole slices of the first axis. Parts that lie side by side are copied a band of those at a time.
+  std::size_t split = 0;
+  while (split < axis && result.extent(split) == 1) ++split;
+  const std::int64_t band = split == axis ? extent : std::max<std::int64_t>((1 << 16) / strides[split], 16);
+  const auto copy_range = [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t start = 0; const Node* part : inputs) {
+      const std::int64_t origin = split == axis ? start : 0;
+      const std::int64_t first = std::max(begin, origin), last = std::min(end, origin + part->extent(split));
+      const std::int64_t place = first * strides[split] + (split == axis ? 0 : start * strides[axis]);
+      start += part->extent(axis);
+      if (first >= last || part->size == 0) continue;
+      Strides own;
+      copy_strides(own, *part);
+      kernels::Box box;
+      for (std::size_t i = split; i < result.rank(); ++i)
+        box.append({i == split ? last - first : part->extent(i), own[i], strides[i]});
+      kernels::copy_box(box, width, part->elements<std::byte>() + (first - origin) * own[split] * width,
+                        result.elements<std::byte>() + place * width);
+    }
+  };
+  kernels::parallel_for(result.extent(split), static_cast<double>(result.size * width) / 24,
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (; begin < end; begin += band) copy_range(begin, std::min(begin + band, end));
+                        });
+}
+
 constexpr Op concat_op{
     .name = "concat",
     .kind = Kind::joining,
@@ -47,17 +78,7 @@ constexpr Op concat_op{
           }
           result.shape.set(axis, total);
         },
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          const Strides strides = strides_of(result);
-          const std::int64_t width = width_of(result.dtype);
-          auto* place = result.elements<std::byte>();
-          for (const Node* part : inputs) {
-            if (part->size == 0) continue;
-            kernels::scatter_all(RowMajor(*part).elements<void>(), width, collapse(part->shape, strides), place);
-            place += part->extent(axis_of(result)) * strides[axis_of(result)] * width;
-          }
-        },
+    .kernel = concat_kernel,
     .derivative =
         [](const RuleInputs& r) {
           const std::size_t axis = axis_of(r.node);
@@ -81,6 +102,25 @@ Tensor batch_take(const BatchedOp& b) {
   return take_unchecked(b.merged(0), b.x[1] + (reshape(arange(b.size), column) + (b.x[1] < 0)) * extent, 0);
 }
 
+template <bool each_element>
+void pick_kernel(const Node& result, Inputs inputs) {
+  const Node& table = *inputs[0];
+  const kernels::Folding shape = around(table, axis_of(result));
+  const RowMajor indices(*inputs[1]);
+  const kernels::Picks picks{indices.elements<std::int64_t>(), result.size / shape.outer / shape.inner, each_element};
+  const std::int64_t width = width_of(table.dtype);
+  if (table.layout == Layout::contiguous || 8 * result.size >= table.size)
+    return kernels::pick(RowMajor(table).elements<void>(), shape, width, picks, result.data);
+  // A view is not copied for the sake of a few of its elements.
+  const kernels::Source source = source_of(table, table.shape);
+  const std::int64_t run = each_element ? 1 : shape.inner, block = picks.count * shape.inner;
+  for (std::int64_t at = 0; at < result.size; at += run) {
+    const std::int64_t index = picks.indices[each_element ? at : at % block / run];
+    const std::int64_t row = at / block * shape.length + (index < 0 ? index + shape.length : index);
+    kernels::gather(source, row * shape.inner + at % shape.inner, run, result.elements<std::byte>() + at * width);
+  }
+}
+
 constexpr Op take_op{
     .name = "take",
     .kind = Kind::linear,
@@ -100,58 +140,65 @@ constexpr Op take_op{
             }
           }
         },
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          const Lookup lookup(*inputs[0], *inputs[1], axis_of(result));
-          const kernels::Source table = source_of(*inputs[0], inputs[0]->shape);
-          const std::int64_t run_bytes = lookup.inner * table.width;
-          const std::int64_t picks = lookup.outer * lookup.count;
-          kernels::parallel_for(
-              picks, static_cast<double>(picks * (run_bytes + 64)) / 16, [&](std::int64_t begin, std::int64_t end) {
-                for (std::int64_t pick = begin; pick < end; ++pick) {
-                  std::byte* place = result.elements<std::byte>() + pick * run_bytes;
-                  if (table.layout.is_contiguous()) {
-                    // The rows of a large table are each a miss.
-                    if (run_bytes >= 64 && pick + 16 < end) {
-                      const std::byte* const ahead = table.data + lookup.start_of(pick + 16) * table.width;
-                      kernels::prefetch(ahead), kernels::prefetch(ahead + run_bytes - 1);
-                    }
-                    std::memcpy(place, table.data + lookup.start_of(pick) * table.width,
-                                static_cast<std::size_t>(run_bytes));
-                  } else {
-                    kernels::gather(table, lookup.start_of(pick), lookup.inner, place);
-                  }
-                }
-              });
-        },
+    .kernel = pick_kernel<false>,
     .derivative =
         [](const RuleInputs& r) {
-          return r.only({r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
+          return r.only({Piece::Kind::indices, r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
         },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Gather", w.inputs(), onnx_axis(w)); }},
 };
 
-/// The row-major number in `x` of each position of `indices`, with its own index put in along `axis`.
-Tensor flat_places(const Node& x, Index axis, const Tensor& indices, const char* caller) {
-  const std::size_t along = checked_axis(x, axis, caller);
-  const Node& picks = node_of(indices, caller);
-  for (std::size_t i = 0; i < x.rank(); ++i) {
-    if (picks.rank() != x.rank() || (i != along && picks.extent(i) > x.extent(i))) {
-      fail(caller, "the indices ", picks, " must have the rank of ", x, ", and be no longer on any axis but ", along);
+constexpr Op gather_op{
+    .name = "gather",
+    .kind = Kind::linear,
+    .batch = batch_next_axis<Along>,
+    .notation = {.form = Form::linear,
+                 .text = "gather(#0, #1, @)",
+                 .latex = "\\operatorname{gather}(#0, #1, @)",
+                 .settings = axis_settings},
+    .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
+    .kernel = pick_kernel<true>,
+    .derivative =
+        [](const RuleInputs& r) {
+          return r.only({Piece::Kind::elements, r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
+        },
+    .reads = {reads_second},
+    .onnx = {.write = [](OnnxWriter& w) { return w.add("GatherElements", w.inputs(), onnx_axis(w)); }},
+};
+
+/// The indices of `gather` or `scatter_add`, once checked.
+struct ElementIndices {
+  ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller)
+      : axis(checked_axis(x, given_axis, caller)), each(indices), reached(x.shape) {
+    const Node& picks = node_of(indices, caller);
+    bool is_repeated = picks.layout != Layout::contiguous && picks.size > 0;
+    for (std::size_t i = 0; i < x.rank(); ++i) {
+      if (picks.rank() != x.rank() || (i != axis && picks.extent(i) > x.extent(i)))
+        fail(caller, "the indices ", picks, " must have the rank of ", x, ", and be no longer on any axis but ", axis);
+      if (i == axis) continue;
+      reached.set(i, picks.extent(i));
+      is_repeated = is_repeated && (picks.strides[i] == 0 || picks.extent(i) == 1);
     }
+    if (is_repeated) {
+      for (std::size_t i = 0; i < x.rank(); ++i) each = i == axis ? each : slice(each, i, 0, 1);
+      each = reshape(each, {picks.extent(axis)});
+      kind = Piece::Kind::indices;
+    }
+    check_indices(each, x.extent(axis), IndexRole::from_start, caller);
   }
-  check_indices(indices, x.extent(along), IndexRole::from_start, caller);
-  const Strides strides = row_major_strides(x.shape);
-  Tensor places = indices * strides[along];
-  Shape column{-1};
-  for (std::size_t i = x.rank(); i-- > 0; column.push_back(1)) {
-    column.set(0, picks.extent(i));
-    // Counted by ops, not by arange, so that an export can follow the batch.
-    if (i != along) places += reshape((cumsum(ones({picks.extent(i)}, i64), 0) - 1) * strides[i], column);
-    if (i == 0) break;
-  }
-  return places;
+
+  std::size_t axis;
+  Tensor each;
+  Shape reached;                             ///< The corner of x that they pick from.
+  Piece::Kind kind = Piece::Kind::elements;  ///< Indices that were broadcast from a vector pick whole rows.
+};
+
+/// `x` with one piece added.
+Tensor with_added(const Tensor& x, Piece piece, std::string_view caller) {
+  const Promotion dtype = common_dtype(std::array{x, piece.values}, Domain::numbers, caller);
+  piece.values = convert(piece.values, dtype);
+  return placed(std::array{piece}, x.shape(), true, convert(x, dtype));
 }
 
 constexpr Op one_hot_op{
@@ -163,10 +210,12 @@ constexpr Op one_hot_op{
           const RowMajor labels(*inputs[0]);
           const std::int64_t classes = result.shape[-1];
           with_type(result.dtype, [&]<class T>(T) {
-            std::fill_n(result.elements<T>(), result.size, T{});
-            for (std::int64_t row = 0; row < inputs[0]->size; ++row) {
-              result.elements<T>()[row * classes + labels.elements<std::int64_t>()[row]] = T{1};
-            }
+            kernels::parallel_for(
+                inputs[0]->size, 0.1 * static_cast<double>(result.size), [&](std::int64_t begin, std::int64_t end) {
+                  std::fill(result.elements<T>() + begin * classes, result.elements<T>() + end * classes, T{});
+                  for (std::int64_t row = begin; row < end; ++row)
+                    result.elements<T>()[row * classes + labels.elements<std::int64_t>()[row]] = T{1};
+                });
           });
         },
     .onnx = {.write =
@@ -190,13 +239,10 @@ void check_range(const Node& node, const Attributes& attributes) {
   const auto [extent, role, caller] = attributes.as<IndexRange>();
   const std::int64_t least = role == IndexRole::from_either_end ? -extent : 0;
   const RowMajor values(node);
-  for (std::int64_t i = 0; i < node.size; ++i) {
-    const std::int64_t index = values.elements<std::int64_t>()[i];
-    if (index < least || index >= extent) {
-      fail(caller, role == IndexRole::label ? "label " : "index ", index,
-           node.rank() == 1 ? " in row " : " at position ", i, " is outside [", least, ", ", extent, ")");
-    }
-  }
+  const std::int64_t i = kernels::first_outside(values.elements<std::int64_t>(), node.size, least, extent);
+  if (i == node.size) return;
+  fail(caller, role == IndexRole::label ? "label " : "index ", values.elements<std::int64_t>()[i],
+       node.rank() == 1 ? " in row " : " at position ", i, " is outside [", least, ", ", extent, ")");
 }
 
 }  // namespace
@@ -213,6 +259,10 @@ Tensor detail::take_unchecked(const Tensor& x, const Tensor& indices, std::size_
   return apply<take_op>(Attributes::of(axis), x, indices);
 }
 
+Tensor detail::gather_unchecked(const Tensor& x, const Tensor& indices, std::size_t axis) {
+  return apply<gather_op>(Attributes::of(axis), x, indices);
+}
+
 Tensor detail::one_hot_unchecked(const Tensor& labels, std::int64_t classes, DType dtype) {
   Shape shape = labels.shape();
   shape.push_back(classes);
@@ -221,7 +271,7 @@ Tensor detail::one_hot_unchecked(const Tensor& labels, std::int64_t classes, DTy
 
 Tensor one_hot(const Tensor& labels, Index classes, DType dtype) {
   check_indices(labels, classes, IndexRole::label, "one_hot");
-  return one_hot_unchecked(labels, classes, dtype);
+  return convert(one_hot_unchecked(labels, classes, widened(dtype)), dtype);
 }
 
 Tensor take(const LookupTable& x, const Tensor& indices, Index axis) {
@@ -232,7 +282,9 @@ Tensor take(const LookupTable& x, const Tensor& indices, Index axis) {
 }
 
 Tensor concat(const std::vector<Tensor>& parts, Index axis) {
-  const Promotion dtype = common_dtype(parts, Domain::any, "concat");
+  Promotion dtype = common_dtype(parts, Domain::any, "concat");
+  if (is_half(parts[0].dtype()) && std::ranges::count(parts, parts[0].dtype(), &Tensor::dtype) == std::ssize(parts))
+    dtype = parts[0].dtype();
   return run_converted(use<concat_op>(), parts, dtype, Attributes::of(checked_axis(node_of(parts[0]), axis, "concat")));
 }
 
@@ -245,17 +297,37 @@ Tensor embedding(const Tensor& indices, const LookupTable& weight) {
 }
 
 Tensor gather(const Tensor& x, Index axis, const Tensor& indices) {
-  const Tensor places = flat_places(node_of(x, "gather"), axis, indices, "gather");
-  return take_unchecked(reshape(x, {x.size()}), places, 0);
+  const ElementIndices picks(node_of(x, "gather"), axis, indices, "gather");
+  Tensor corner = x;
+  for (std::size_t i = 0; i < picks.reached.size(); ++i) {
+    if (picks.reached[i] != x.shape()[i]) corner = slice(corner, i, 0, picks.reached[i]);
+  }
+  return (picks.kind == Piece::Kind::indices ? take_unchecked : gather_unchecked)(corner, picks.each, picks.axis);
 }
 
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
-  const Tensor places = flat_places(node_of(x, "scatter_add"), axis, indices, "scatter_add");
-  if (node_of(values, "scatter_add").shape != places.shape())
+  const ElementIndices picks(node_of(x, "scatter_add"), axis, indices, "scatter_add");
+  if (node_of(values, "scatter_add").shape != indices.shape())
     fail("scatter_add", "shapes differ: values ", node_of(values), " and indices ", node_of(indices));
-  return x + reshape(placed(std::array{Piece{promote(values, Domain::numbers, "scatter_add"), places}}, {x.size()},
-                            is_selective(values)),
-                     x.shape());
+  const Piece piece{picks.kind, promote(values, Domain::numbers, "scatter_add"), picks.each,
+                    static_cast<std::uint32_t>(picks.axis)};
+  if (picks.reached == x.shape()) return with_added(x, piece, "scatter_add");
+  std::vector<std::pair<Index, Index>> margins;
+  for (std::size_t i = 0; i < picks.reached.size(); ++i) margins.emplace_back(0, x.shape()[i] - picks.reached[i]);
+  return x + pad(placed(std::array{piece}, picks.reached, is_selective(values)), margins,
+                 is_selective(values) ? -0.0 : 0.0);
+}
+
+Tensor index_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
+  const Node& node = node_of(x, "index_add");
+  const std::size_t along = checked_axis(node, axis, "index_add");
+  Shape wanted = node.shape;
+  wanted.set(along, node_of(indices, "index_add").size);
+  if (indices.rank() != 1 || node_of(values, "index_add").shape != wanted)
+    fail("index_add", "needs a vector of indices and values ", wanted, " for ", node, ", but got ", node_of(indices),
+         " and ", node_of(values));
+  check_indices(indices, node.extent(along), IndexRole::from_either_end, "index_add");
+  return with_added(x, {Piece::Kind::indices, values, indices, static_cast<std::uint32_t>(along)}, "index_add");
 }
 
 }  // namespace pullback

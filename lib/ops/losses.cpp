@@ -2,7 +2,7 @@
 #include <pullback/ops/losses.hpp>
 #include <pullback/ops/shapes.hpp>
 
-#include "kernels/reduce.hpp"
+#include "kernels/softmax.hpp"
 #include "ops/batching.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reductions.hpp"
@@ -46,6 +46,25 @@ struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
   }
 };
 
+// With c the difference d clipped to ±delta, c (d − c/2) is d²/2 inside and delta (|d| − delta/2) outside.
+struct Huber : Pointwise<Huber, 3> {
+  static constexpr auto name = "huber";
+  static constexpr Notation notation{.compares = true};
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    const Tensor difference = x[0] - x[1], clipped = clip(difference, -x[2], x[2]);
+    return clipped * (difference - clipped / 2);
+  }
+  template <class V>
+  static V vector(V a, V b, V delta) {
+    const V size = hn::Abs(hn::Sub(a, b)), clipped = hn::Min(size, delta);
+    return hn::Mul(clipped, hn::NegMulAdd(clipped, splat(a, 0.5), size));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, clip(r.x(r.wanted) - r.x(1 - r.wanted), -r.x(2), r.x(2)));
+  }
+};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -59,28 +78,48 @@ namespace {
 PULLBACK_POINTWISE_OP(squared_error_op, SquaredError);
 PULLBACK_POINTWISE_OP(binary_cross_entropy_op, BinaryCrossEntropy);
 
+PULLBACK_POINTWISE_OP(huber_op, Huber);
+
+/// The inputs are the logits, the labels, and for the slope the gradient of each row.
+void likelihood_kernel(const Node& result, Inputs inputs) {
+  const RowMajor logits(*inputs[0]), labels(*inputs[1]), g(*inputs.back());
+  with_float_type(result.dtype, [&]<class T>(T) {
+    kernels::normalise<T>(
+        inputs.size() == 2 ? kernels::Normalise::cross_entropy : kernels::Normalise::cross_entropy_slope,
+        {logits.elements<T>(), g.elements<T>(), labels.elements<std::int64_t>(), result.elements<T>()},
+        {inputs[1]->size, inputs[0]->shape[-1], 1});
+  });
+}
+
+/// A single label or gradient may stand for a C++ number, but each sample needs its own.
+Tensor batch_rows(const BatchedOp& b) {
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; i < b.x.size(); ++i) inputs.push_back(b.full(i));
+  return b.apply(inputs, {}, b.shape());
+}
+
+constexpr Op cross_entropy_slope_op{
+    .name = "cross_entropy_slope",
+    .batch = batch_rows,
+    .expansion =
+        [](const Node& node, std::span<const Tensor> x) {
+          Shape column = node.shape;
+          column.set(-1, 1);
+          return chain(reshape(x[2], column), softmax(x[0], -1) - one_hot_unchecked(x[1], node.shape[-1], node.dtype));
+        },
+    .kernel = likelihood_kernel,
+    .derivative = through_expansion,
+    .reads = {reads_inputs, reads_inputs, reads_inputs},
+};
+
 // −log softmax(logits)[label] for each row.
 constexpr Op cross_entropy_op{
     .name = "cross_entropy",
-    .batch = batch_leading_axes,
+    .batch = batch_rows,
     .notation = {.compares = true},
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          const RowMajor logits(*inputs[0]);
-          const RowMajor labels(*inputs[1]);
-          with_float_type(result.dtype, [&]<class T>(T) {
-            kernels::negative_log_likelihoods(logits.elements<T>(), labels.elements<std::int64_t>(), result.size,
-                                              inputs[0]->shape[-1], result.elements<T>());
-          });
-        },
-    .derivative =
-        [](const RuleInputs& r) {
-          Shape column = r.node.shape;
-          column.push_back(1);
-          return chain(reshape(r.g, column),
-                       softmax(r.x(0), -1) - one_hot_unchecked(r.x(1), r.wanted_shape()[-1], r.g.dtype()));
-        },
+    .kernel = likelihood_kernel,
+    .derivative = [](const RuleInputs& r) { return apply<cross_entropy_slope_op>(r.x(0), r.x(1), r.g); },
     .reads = {reads_inputs},
     .onnx = {.write =
                  [](OnnxWriter& w) {
@@ -133,13 +172,10 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target) {
   return mean(abs(prediction - target));
 }
 
-// With c the difference d clipped to ±delta, c (d − c/2) is d²/2 inside and delta (|d| − delta/2) outside.
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta) {
   check_same_shape(prediction, target, "huber_loss");
   if (!(delta > 0)) fail("huber_loss", "delta must be positive, but is ", delta);
-  const Tensor difference = prediction - target;
-  const Tensor clipped = clip(difference, -delta, delta);
-  return mean(clipped * (difference - clipped / 2));
+  return mean(apply_promoted<huber_op>({}, prediction, target, delta));
 }
 
 }  // namespace pullback

@@ -7,6 +7,7 @@
 #include "core/finite.hpp"
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
+#include "ops/matmul.hpp"
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
@@ -60,16 +61,16 @@ bool is_one_product(const Node& result, const Node& a, const Node& b) {
 }
 
 /// The first batch's product, or the only one.
-template <class T>
-[[gnu::always_inline]] inline kernels::Product<T> product_of(const Node& result, const Node& a, const Node& b) {
+template <class T, class Stored = T>
+[[gnu::always_inline]] inline kernels::Product<T, Stored> product_of(const Node& result, const Node& a, const Node& b) {
   const std::int64_t columns = b.extent(b.rank() - 1);
   const std::int64_t rows = is_one_product(result, a, b) ? extent_product(a, 0, a.rank() - 1) : a.extent(a.rank() - 2);
-  return {rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<T>(b), result.elements<T>(), columns};
+  return {rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<Stored>(b), result.elements<T>(), columns};
 }
 
-template <class T, class Work>
+template <class T, class Stored, class Work>
 [[gnu::noinline]] void for_each_batch(const Node& result, const Node& a, const Node& b, Work work) {
-  const kernels::Product<T> first = product_of<T>(result, a, b);
+  const auto first = product_of<T, Stored>(result, a, b);
   const Shape batch = batch_of(result);
   const kernels::Strided a_batches = collapse(batch, broadcast_strides(a, result.shape));
   const kernels::Strided b_batches = collapse(batch, broadcast_strides(b, result.shape));
@@ -77,7 +78,7 @@ template <class T, class Work>
   kernels::parallel_for(count, static_cast<double>(count) * first.nanoseconds(),
                         [&](std::int64_t begin, std::int64_t end) {
                           for (std::int64_t i = begin; i < end; ++i) {
-                            kernels::Product<T> product = first;
+                            auto product = first;
                             if (product.depth > 0) {
                               product.a.data += a_batches.offset_of(i);
                               product.b.data += b_batches.offset_of(i);
@@ -88,26 +89,40 @@ template <class T, class Work>
                         });
 }
 
+/// Calls `body` with zeros of the types that hold a float result and the right operand.
+template <class Body>
+[[gnu::always_inline]] inline auto with_product_types(const Node& b, Body body) {
+  if (b.dtype == bf16) return body(float{}, kernels::BrainFloat{});
+  if (b.dtype == f16) return body(float{}, kernels::Half{});
+  return with_float_type(b.dtype, [&](auto zero) { return body(zero, zero); });
+}
+
 /// Calls `work` with each batch's product.
-template <class T, class Work>
+template <class T, class Stored, class Work>
 [[gnu::always_inline]] inline void for_each_product(const Node& result, Inputs inputs, Work work) {
   const Node& a = *inputs[0];
   const Node& b = *inputs[1];
-  is_one_product(result, a, b) ? work(product_of<T>(result, a, b)) : for_each_batch<T>(result, a, b, work);
+  is_one_product(result, a, b) ? work(product_of<T, Stored>(result, a, b))
+                               : for_each_batch<T, Stored>(result, a, b, work);
 }
 
+/// A third input is the second, packed.
 void multiply_batches(const Node& result, Inputs inputs) {
-  const auto plain = [](const auto& product) { multiply(product); };
-  if (result.dtype == i64) return for_each_product<std::uint64_t>(result, inputs, plain);
-  with_float_type(result.dtype, [&]<class T>(T) { for_each_product<T>(result, inputs, plain); });
+  if (result.dtype == i64)
+    return for_each_product<std::uint64_t, std::uint64_t>(result, inputs,
+                                                          [](const auto& product) { multiply(product); });
+  with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
+    const T* const packed = inputs.size() > 2 && inputs[2]->size > 0 ? inputs[2]->elements<T>() : nullptr;
+    for_each_product<T, Stored>(result, inputs, [&](const auto& product) { kernels::multiply(product, packed); });
+  });
 }
 
 /// The common kind of selection, and quick to find: a whole row of the left operand, or column of the right one.
-template <class T>
-void mark_stopped_lines(const kernels::Product<T>& p, const Selection& selection) {
-  const auto is_stopped = [&](Zeros zeros, const kernels::Matrix<T>& lines, std::int64_t line) {
+template <class T, class Stored>
+void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& selection) {
+  const auto is_stopped = [&](Zeros zeros, const auto& lines, std::int64_t line) {
     std::int64_t k = 0;
-    while (k < p.depth && stops(zeros, *lines.from(line, k).data)) ++k;
+    while (k < p.depth && stops<T>(zeros, *lines.from(line, k).data)) ++k;
     return k == p.depth;
   };
   for (std::int64_t row = 0; row < p.rows; ++row) {
@@ -124,8 +139,8 @@ void matmul_kernel(const Node& result, Inputs inputs) {
   const auto selection = selection_of(result);
   if (selection.is_plain() || !may_ignore_selection(result, selection)) return;
   if (selection.marks != 0) {
-    with_float_type(result.dtype, [&]<class T>(T) {
-      for_each_product<T>(result, inputs, [&](const auto& product) { mark_stopped_lines(product, selection); });
+    with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
+      for_each_product<T, Stored>(result, inputs, [&](const auto& product) { mark_stopped_lines(product, selection); });
     });
     const bool is_one_sided = selection.stop[0] == Zeros::none || selection.stop[1] == Zeros::none;
     if (is_one_sided ? all_finite(result) : !may_ignore_selection(result, selection)) return;
@@ -142,14 +157,13 @@ Tensor stacked_rows(const Tensor& x) {
 /// `chain_matmul` with operand `flipped` transposed. Unless a graph or a recorder would keep that view, it is made on
 /// the stack, which saves a small backward pass a fifth of its nodes.
 template <std::size_t flipped>
-Tensor transposed_product(const Tensor& a, const Tensor& b, const Selection& selection) {
+Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection& selection) {
   const Tensor& given = flipped == 0 ? a : b;
   const Node& x = node_of(given);
   const auto product = [&](const Tensor& view) {
     return flipped == 0 ? chain_matmul(view, b, selection) : chain_matmul(a, view, selection);
   };
-  if (modes.tracking || modes.recorder != nullptr || x.pending.load(std::memory_order_acquire) != Node::ready)
-    return product(transpose(given));
+  if (modes.tracking || modes.recorder != nullptr || !x.is(ValueState::ready)) return product(transpose(given));
   Node view(nullptr, x.shape, x.dtype);
   view.shape.set(-1, x.shape[-2]);
   view.shape.set(-2, x.shape[-1]);
@@ -166,18 +180,30 @@ Tensor transposed_product(const Tensor& a, const Tensor& b, const Selection& sel
   return product(*Borrowed(&view));
 }
 
+/// Whether aᵀ g is shallow, and other products may follow that can join it. Whatever watches ops is shown each one.
+bool is_worth_joining(const Node& a, const Node& b) {
+  const bool is_transposed = b.input_count == 1 && b.op->notation.form == Form::transpose;
+  const Node& weight = is_transposed ? *b.inputs()[0] : b;
+  return b.size >= 1024 && b.rank() == 2 && a.extent(0) <= 128 &&
+         a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size && weight.layout == Layout::contiguous &&
+         (b.consumers() > 1 || weight.consumers() > 1) && (modes.recorder == nullptr || !modes.recorder->watches());
+}
+
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
 Tensor right_gradient(const Tensor& a, const Tensor& g, const RuleInputs& r) {
   const Node& b = *r.node.inputs()[1];
+  if (is_worth_joining(node_of(a), b))
+    return r.only({Piece::Kind::product, a, g, std::bit_cast<std::uint32_t>(selection_for(r, false))});
   const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
   const Selection selection = selection_for(r, transposed);
-  return transposed ? transpose(transposed_product<0>(g, a, selection)) : transposed_product<0>(a, g, selection);
+  return transposed ? transpose(product_with_transposed<0>(g, a, selection))
+                    : product_with_transposed<0>(a, g, selection);
 }
 
 /// Where only one side is batched, its samples join into one large product.
 Tensor batch_matmul(const BatchedOp& b) {
   constexpr std::int64_t few = 32;
-  if (b.node.rank() == 2 && !b.is_batched(0) && b.node.shape[1] < few) {
+  if (b.node.rank() == 2 && !b.is_batched(0) && b.node.shape[1] < few && !is_half(b.x[1].dtype())) {
     Selection flipped = selection_of(b.node);
     std::swap(flipped.stop[0], flipped.stop[1]);
     return transpose(b.apply(std::array{contiguous(transpose(b.x[1])), transpose(b.x[0])}, with_selection({}, flipped),
@@ -195,17 +221,23 @@ constexpr PatchKernel matmul_by_patches{
         },
     .run =
         [](const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {
-          with_float_type(result.dtype, [&]<class T>(T) {
-            kernels::multiply(product_of<T>(result, *inputs[0], *inputs[1]), static_cast<const T*>(packed), epilogue);
+          with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
+            kernels::multiply(product_of<T, Stored>(result, *inputs[0], *inputs[1]), static_cast<const T*>(packed),
+                              epilogue);
           });
         },
     .pack =
         [](const Node& result, Inputs inputs, void* packed) {
-          return width_of(result.dtype) * with_float_type(result.dtype, [&]<class T>(T) {
-                   return kernels::pack_right(product_of<T>(result, *inputs[0], *inputs[1]), static_cast<T*>(packed));
+          return width_of(result.dtype) * with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
+                   return kernels::pack_right(product_of<T, Stored>(result, *inputs[0], *inputs[1]),
+                                              static_cast<T*>(packed));
                  });
         },
 };
+
+double matmul_arithmetic(const Node& result, Inputs inputs) {
+  return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
+}
 
 constexpr Op matmul_op{
     .name = "matmul",
@@ -217,26 +249,117 @@ constexpr Op matmul_op{
     // For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
     .derivative =
         [](const RuleInputs& r) {
-          if (r.wanted == 0) return transposed_product<1>(r.g, r.x(1), selection_for(r, true));
+          if (r.wanted == 0) return product_with_transposed<1>(r.g, r.x(1), selection_for(r, true));
           if (r.shape(1).size() == 2 && r.node.rank() > 2)
             return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);
           return right_gradient(r.x(0), r.g, r);
         },
     .reads = {reads_second, reads_first},
-    .arithmetic =
-        [](const Node& result, Inputs inputs) {
-          return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
-        },
+    .arithmetic = matmul_arithmetic,
     .by_patches = &matmul_by_patches,
     .needs_no_trap_guard = true,
     .onnx = {"MatMul"},
 };
 
+/// For products with a matrix of this many rows. Without `packed`, it only counts the elements.
+std::int64_t pack_for_rows(const Node& b, std::int64_t rows, void* packed) {
+  return with_product_types(b, [&]<class T, class Stored>(T, Stored) {
+    const kernels::Product<T, Stored> product{
+        rows, b.extent(1), b.extent(0), {nullptr, b.extent(0), 1}, matrix_of<Stored>(b), nullptr, 0};
+    return kernels::pack_right(product, static_cast<T*>(packed));
+  });
+}
+
+constexpr Op pack_op{
+    .name = "pack",
+    .shape =
+        [](Node& result, Inputs inputs) {
+          result.shape = {pack_for_rows(*inputs[0], result.attributes.as<std::int64_t>(), nullptr)};
+          result.dtype = widened(result.dtype);
+        },
+    .kernel = [](const Node& result,
+                 Inputs inputs) { pack_for_rows(*inputs[0], result.attributes.as<std::int64_t>(), result.data); },
+};
+
+Tensor packed_product(const Tensor& a, const Tensor& b, const Tensor& packed, const Tensor& packed_transposed,
+                      const Selection& selection);
+
+// After a and b come b packed and its transpose packed. Either may be empty.
+constexpr Op packed_matmul_op{
+    .name = "packed_matmul",
+    .kind = Kind::bilinear,
+    .batch = [](const BatchedOp& b) { return chain_matmul(b.x[0], b.x[1], selection_of(b.node)); },
+    .expansion = [](const Node& node,
+                    std::span<const Tensor> x) { return chain_matmul(x[0], x[1], selection_of(node)); },
+    .shape = matmul_shape,
+    .kernel = matmul_kernel,
+    .derivative =
+        [](const RuleInputs& r) {
+          if (r.wanted == 1) return right_gradient(r.x(0), r.g, r);
+          if (r.node.input_count == 2) return product_with_transposed<1>(r.g, r.x(1), selection_for(r, true));
+          return packed_product(r.g, transpose(r.x(1)), r.any_input(3), r.x(2), selection_for(r, true));
+        },
+    .reads = {reads_second | reads_third | reads_later, reads_first},
+    .arithmetic = matmul_arithmetic,
+    .needs_no_trap_guard = true,
+};
+
+Tensor packed_product(const Tensor& a, const Tensor& b, const Tensor& packed, const Tensor& packed_transposed,
+                      const Selection& selection) {
+  return set_selective(apply<packed_matmul_op>(with_selection({}, selection), a, b, packed, packed_transposed),
+                       selection.marks != 0);
+}
+
+/// The kernels widen a right operand as they read it. A left one changes places, if it is the larger.
+[[gnu::noinline]] Tensor product_of_halves(const Tensor& a, const Tensor& b, Selection selection) {
+  if (a.dtype() == f64 || b.dtype() == f64) return apply_promoted<matmul_op>(with_selection({}, selection), a, b);
+  if (is_half(b.dtype()) && (!is_half(a.dtype()) || a.size() <= b.size()))
+    return apply<matmul_op>(with_selection({}, selection), convert(a, f32), b);
+  if (a.shape()[-1] != b.shape()[-2]) fail("matmul", "inner sizes differ: ", node_of(a), " by ", node_of(b));
+  std::swap(selection.stop[0], selection.stop[1]);
+  return transpose(apply<matmul_op>(with_selection({}, selection), transpose(convert(b, f32)), transpose(a)));
+}
+
 }  // namespace
 
 Tensor detail::chain_matmul(const Tensor& a, const Tensor& b, const Selection& selection) {
-  if (selection.is_plain()) return apply_promoted<matmul_op>({}, a, b);
+  if (is_half(node_of(a).dtype) || is_half(node_of(b).dtype)) {
+    const Tensor product = product_of_halves(a, b, selection);
+    return selection.is_plain() ? product : set_selective(product, selection.marks != 0);
+  }
+  if (selection.is_plain()) return apply_promoted<matmul_op, Domain::numbers>({}, a, b);
   return set_selective(apply_promoted<matmul_op>(with_selection({}, selection), a, b), selection.marks != 0);
+}
+
+detail::RepeatedFactor::RepeatedFactor(Tensor b, std::int64_t rows, std::int64_t uses) : b_(std::move(b)) {
+  if (uses < 3 || (modes.recorder != nullptr && modes.recorder->watches())) return;
+  const bool goes_back = modes.tracking;
+  const NoGrad no_grad;
+  if (pack_for_rows(node_of(b_), rows, nullptr) == 0) return;
+  packed_ = apply<pack_op>(Attributes::of(rows), b_);
+  packed_transposed_ = goes_back ? apply<pack_op>(Attributes::of(rows), transpose(b_)) : zeros({0}, packed_.dtype());
+}
+
+Tensor detail::RepeatedFactor::after(const Tensor& a) const {
+  const bool is_packed = packed_.defined() && a.dtype() == packed_.dtype() && !is_selective(a) && !is_selective(b_);
+  return is_packed ? packed_product(a, b_, packed_, packed_transposed_, {}) : matmul(a, b_);
+}
+
+Tensor detail::sum_of_products(std::span<const Piece> pieces) {
+  const auto joined = [&](Tensor Piece::*side) {
+    std::vector<Tensor> parts;
+    for (const Piece& piece : pieces) parts.push_back(piece.*side);
+    return parts.size() == 1 ? parts[0] : concat(parts, 0);
+  };
+  return product_with_transposed<0>(joined(&Piece::values), joined(&Piece::place),
+                                    std::bit_cast<Selection>(pieces[0].axis));
+}
+
+Piece detail::transposed_product(Piece piece) {
+  auto selection = std::bit_cast<Selection>(piece.axis);
+  std::swap(selection.stop[0], selection.stop[1]);
+  return {Piece::Kind::product, std::move(piece.place), std::move(piece.values),
+          std::bit_cast<std::uint32_t>(selection)};
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
@@ -245,7 +368,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (left.rank() >= 2 && right.rank() >= 2) {
     const auto zeros_of = [](const Node& x) { return x.has(trait::selective) ? Zeros::selected : Zeros::none; };
     const Selection selection{{zeros_of(left), zeros_of(right)}, 1};
-    return selection.is_plain() ? apply_promoted<matmul_op, Domain::numbers>({}, a, b) : chain_matmul(a, b, selection);
+    return chain_matmul(a, b, selection);
   }
 
   if (left.rank() == 0 || right.rank() == 0)

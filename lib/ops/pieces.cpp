@@ -1,7 +1,8 @@
-// Stacking, splitting and padding, all made of slices and joins.
+// Stacking, splitting, replacing and padding, all made of slices and joins.
 #include "core/failure.hpp"
 #include "core/layout.hpp"
 #include "ops/promotion.hpp"
+#include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -59,6 +60,35 @@ Tensor narrow(const Tensor& x, Index axis, Index begin, Index length) {
   if (first < 0 || length < 0 || length > extent - first)
     fail("narrow", length, " indices from ", begin, " do not lie within axis ", axis, " of ", node);
   return slice(x, axis, first, first + length);
+}
+
+Tensor slice_scatter(Tensor x, const Tensor& values, Index axis, Index begin) {
+  Node& node = node_of(x, "slice_scatter");
+  const Node& given = node_of(values, "slice_scatter");
+  const std::size_t along = checked_axis(node, axis, "slice_scatter");
+  const std::int64_t extent = node.extent(along), first = begin < 0 ? begin + extent : begin.value;
+  Shape fitting = node.shape;
+  if (given.rank() == node.rank()) fitting.set(along, given.extent(along));
+  if (given.shape != fitting || first < 0 || given.extent(along) > extent - first)
+    fail("slice_scatter", given, " does not fit into ", node, " from ", begin, " along axis ", along);
+  if (given.dtype != node.dtype && !is_float(node.dtype) && given.dtype != boolean)
+    fail("slice_scatter", "the ", given.dtype, " values ", given, " would lose digits in the ", node.dtype, " ", node);
+  const bool is_weak = node.has(trait::weak) && (given.has(trait::weak) || !is_float(given.dtype));
+  const Tensor part = convert(values, {node.dtype, is_weak});
+
+  const bool is_own = is_sole_holder(node) && node.consumers() == 0 && node.label == nullptr &&
+                      node.buffer != nullptr && node.layout == Layout::contiguous && node.is(ValueState::ready) &&
+                      node.traits == 0 && !is_selective(part) && &node != &given;
+  if (!is_own || node.tracked || (modes.tracking && part.tracked()) ||
+      (modes.recorder != nullptr && modes.recorder->watches()) || is_symbolic(given))
+    return concat({slice(x, along, 0, first), part, slice(x, along, first + given.extent(along), extent)}, along);
+  const Node& source = value_of(part, "slice_scatter");
+  const Strides from = strides_of(source), to = strides_of(node);
+  kernels::Box box;
+  for (std::size_t i = 0; i < node.rank(); ++i) box.append({source.extent(i), from[i], to[i]});
+  kernels::copy_all(box, width_of(node.dtype), source.data,
+                    node.elements<std::byte>() + first * to[along] * width_of(node.dtype));
+  return x;
 }
 
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value) {

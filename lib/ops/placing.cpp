@@ -2,6 +2,8 @@
 
 #include <pullback/ops/pointwise.hpp>
 
+#include <optional>
+#include "kernels/scatter.hpp"
 #include "ops/batching.hpp"
 #include "ops/indexing.hpp"
 #include "ops/selected_zeros.hpp"
@@ -11,81 +13,120 @@ namespace pullback::detail {
 
 namespace {
 
-/// The attributes. The inputs are each piece's values and then its place.
+/// The attributes. The inputs are each piece's values and then its place, and at the end any base.
 struct Placing {
   std::uint32_t axis;
-  std::uint32_t marks;
+  std::uint16_t marks;
+  Piece::Kind kind;
+  bool has_base;
   std::int64_t step;
 };
 
 std::int64_t start_of(const Node& place) { return *place.elements<std::int64_t>(); }
 
-template <class Sum, class T>
-void add_run(const T* values, std::int64_t count, Sum* sums) {
-  for (std::int64_t i = 0; i < count; ++i) sums[i] += values[i];
-}
-
-template <class T, class Sum>
-void add_pieces(const Node& result, Inputs inputs, Sum* sums) {
-  const auto [axis, marks, step] = result.attributes.as<Placing>();
-  std::fill_n(sums, result.size, marks != 0 ? -Sum{} : Sum{});
-  for (std::size_t i = 0; i < inputs.size(); i += 2) {
-    if (inputs[i]->size == 0) continue;
-    const RowMajor piece(*inputs[i]);
-    const T* values = piece.elements<T>();
-    const Lookup lookup(result, *inputs[i + 1], axis);
-    if (step == Piece::by_indices) {
-      for (std::int64_t pick = 0; pick < lookup.outer * lookup.count; ++pick)
-        add_run(values + pick * lookup.inner, lookup.inner, sums + lookup.start_of(pick));
-      continue;
-    }
-    const std::int64_t count = inputs[i]->extent(axis), at_once = step == 1 ? count : 1;
-    for (std::int64_t block = 0; block < lookup.outer; ++block) {
-      for (std::int64_t k = 0; k < count; k += at_once, values += at_once * lookup.inner)
-        add_run(values, at_once * lookup.inner,
-                sums + (block * lookup.extent + start_of(*inputs[i + 1]) + k * step) * lookup.inner);
+/// Fills the indices from `low` to `high` of some blocks of the result. A band at a time stays in cache.
+template <class T>
+void add_slices(const Node& result, Inputs inputs, std::span<const T* const> arrays, T start,
+                std::pair<std::int64_t, std::int64_t> blocks, std::int64_t low, std::int64_t high) {
+  const auto placing = result.attributes.as<Placing>();
+  const auto [outer, length, inner] = around(result, placing.axis);
+  const std::int64_t from = (blocks.first * length + low) * inner, to = ((blocks.second - 1) * length + high) * inner;
+  T* const sums = result.elements<T>();
+  placing.has_base ? void(std::copy(arrays.back() + from, arrays.back() + to, sums + from))
+                   : std::fill(sums + from, sums + to, start);
+  for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
+    const std::int64_t count = inputs[i]->extent(placing.axis), origin = start_of(*inputs[i + 1]), step = placing.step;
+    const auto first_from = [&](std::int64_t index) {
+      return std::clamp<std::int64_t>(step == 1 ? index - origin : kernels::divide_up(index - origin, step), 0, count);
+    };
+    const std::int64_t first = first_from(low), last = first_from(high),
+                       run = step == 1 ? (last - first) * inner : inner;
+    for (std::int64_t block = blocks.first; first < last && block < blocks.second; ++block) {
+      const T* values = arrays[i / 2] + (block * count + first) * inner;
+      T* own = sums + (block * length + origin + first * step) * inner;
+      for (std::int64_t k = 0; run == 1 && k < last - first; ++k) own[k * step] += values[k];
+      for (std::int64_t left = (last - first) * inner; run > 1 && left > 0;
+           left -= run, values += run, own += step * inner) {
+        for (std::int64_t k = 0; k < run; ++k) own[k] += values[k];
+      }
     }
   }
+}
+
+template <class T>
+void place_slices(const Node& result, Inputs inputs, std::span<const T* const> arrays, T start) {
+  const auto [outer, length, inner] = around(result, result.attributes.as<Placing>().axis);
+  // Each band looks at every piece.
+  const std::int64_t band = kernels::divide_up(std::max<std::int64_t>(4096, 256 * std::ssize(inputs)), inner);
+  if (outer * length <= band) return add_slices(result, inputs, arrays, start, {0, outer}, 0, length);
+  kernels::parallel_for(
+      outer * length, 0.25 * static_cast<double>(result.size),
+      [&, length = length](std::int64_t begin, std::int64_t end) {
+        while (begin < end) {
+          const std::int64_t count = std::min(band, end - begin), block = begin / length, low = begin % length;
+          const std::int64_t blocks = low == 0 ? count / length : 0, high = std::min(length, low + count);
+          add_slices(result, inputs, arrays, start, {block, block + std::max<std::int64_t>(blocks, 1)}, low, high);
+          begin += blocks > 0 ? blocks * length : high - low;
+        }
+      });
+}
+
+template <class T>
+void place_pieces(const Node& result, Inputs inputs) {
+  const auto placing = result.attributes.as<Placing>();
+  PoolVector<std::optional<RowMajor>> copies(static_cast<std::size_t>(
+      std::ranges::count_if(inputs, [](const Node* input) { return input->layout != Layout::contiguous; })));
+  auto next = copies.begin();
+  const auto in_order = [&](const Node& node) {
+    return node.layout == Layout::contiguous ? node.data : (next++)->emplace(node).template elements<void>();
+  };
+  PoolVector<const T*> arrays;
+  arrays.reserve(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); i += 2) arrays.push_back(static_cast<const T*>(in_order(*inputs[i])));
+  const T start = placing.marks != 0 ? -T{} : T{};
+  if (placing.kind == Piece::Kind::slice) return place_slices<T>(result, inputs, arrays, start);
+
+  const kernels::Folding shape = around(result, placing.axis);
+  PoolVector<kernels::Addends<T>> addends;
+  for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
+    addends.push_back({arrays[i / 2],
+                       {static_cast<const std::int64_t*>(in_order(*inputs[i + 1])),
+                        inputs[i]->size / shape.outer / shape.inner, placing.kind == Piece::Kind::elements}});
+  }
+  kernels::scatter<T>(placing.has_base ? arrays.back() : nullptr, start, shape, addends, result.elements<T>());
 }
 
 void placing_kernel(const Node& result, Inputs inputs) {
-  std::int64_t picks = 0;
-  for (std::size_t i = 1; i < inputs.size(); i += 2) picks += inputs[i]->size;
-  // One index may repeat without limit, and a long running sum in f32 would stall.
-  if (result.dtype == f32 && picks > 4096) {
-    const kernels::Scratch<double> sums(result.size);
-    add_pieces<float>(result, inputs, sums.data());
-    std::copy_n(sums.data(), result.size, result.elements<float>());
-  } else if (result.dtype == i64) {
-    add_pieces<std::uint64_t>(result, inputs, result.elements<std::uint64_t>());
-  } else {
-    with_float_type(result.dtype, [&]<class T>(T) { add_pieces<T>(result, inputs, result.elements<T>()); });
-  }
+  if (result.dtype == i64) return place_pieces<std::uint64_t>(result, inputs);
+  with_float_type(result.dtype, [&]<class T>(T) { place_pieces<T>(result, inputs); });
 }
 
 Tensor placing_rule(const RuleInputs& r) {
-  const auto [axis, marks, step] = r.node.attributes.as<Placing>();
-  if (step == Piece::by_indices) return take_unchecked(r.g, r.any_input(r.wanted + 1), axis);
+  const auto [axis, marks, kind, has_base, step] = r.node.attributes.as<Placing>();
+  if (r.wanted + 1 == r.node.input_count) return r.g;
+  if (kind != Piece::Kind::slice)
+    return (kind == Piece::Kind::indices ? take_unchecked : gather_unchecked)(r.g, r.any_input(r.wanted + 1), axis);
   const std::int64_t begin = start_of(*r.node.inputs()[r.wanted + 1]), count = r.wanted_shape()[axis];
   return slice(r.g, axis, begin, count == 0 ? begin : begin + (count - 1) * step + 1, step);
 }
 
 Tensor batch_placing(const BatchedOp& b) {
-  PoolVector<Tensor> inputs;
-  for (std::size_t i = 0; i < b.x.size(); i += 2) {
-    if (b.is_batched(i + 1)) return batch_one_by_one(b);
-    inputs.insert(inputs.end(), {b.full(i), b.x[i + 1]});
-  }
   auto placing = b.node.attributes.as<Placing>();
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; i < b.x.size(); ++i) {
+    const bool is_shared = i % 2 == 1 && placing.kind != Piece::Kind::elements;
+    if (is_shared && b.is_batched(i)) return batch_one_by_one(b);
+    inputs.push_back(is_shared ? b.x[i] : b.full(i));
+  }
   ++placing.axis;
   return b.apply(inputs, Attributes::of(placing), b.shape());
 }
 
 Tensor placed_one_by_one(const Node& node, std::span<const Tensor> x) {
-  const auto [axis, marks, step] = node.attributes.as<Placing>();
-  Tensor total;
-  for (std::size_t i = 0; i < x.size(); i += 2) {
-    const Tensor one = placed(std::array{Piece{x[i], x[i + 1], axis, step}}, node.shape, marks != 0);
+  const auto [axis, marks, kind, has_base, step] = node.attributes.as<Placing>();
+  Tensor total = has_base ? x.back() : Tensor();
+  for (std::size_t i = 0; i + 1 < x.size(); i += 2) {
+    const Tensor one = placed(std::array{Piece{kind, x[i], x[i + 1], axis, step}}, node.shape, marks != 0);
     total = total.defined() ? total + one : one;
   }
   return total;
@@ -104,7 +145,7 @@ constexpr Op placing_op(std::string_view name, const Notation& notation, Reads r
 }
 
 std::string place_settings(const Node& node) {
-  const auto [axis, marks, step] = node.attributes.as<Placing>();
+  const auto [axis, marks, kind, has_base, step] = node.attributes.as<Placing>();
   const std::string range = slice_text(axis, start_of(*node.inputs()[1]), node.inputs()[0]->extent(axis), step);
   return sentence("[", range, "] of ", node.shape);
 }
@@ -123,20 +164,31 @@ constexpr Op add_at_op = placing_op("add_at",
                                      .latex = "\\operatorname{add\\_at}(#0, #1, @)",
                                      .settings = add_at_settings},
                                     reads_second);
+constexpr Op scatter_op = placing_op("scatter",
+                                     {.form = Form::linear,
+                                      .text = "scatter(#0, #1, @)",
+                                      .latex = "\\operatorname{scatter}(#0, #1, @)",
+                                      .settings = add_at_settings},
+                                     reads_second);
 constexpr Op place_all_op = placing_op("place_all", {}, 0, true);
-constexpr Op add_all_at_op = placing_op("add_all_at", {}, reads_second | reads_later, true);
+constexpr Op add_all_at_op = placing_op("index_add", {}, reads_second | reads_later, true);
 
 }  // namespace
 
-Tensor placed(std::span<const Piece> pieces, const Shape& shape, bool marks) {
+Tensor placed(std::span<const Piece> pieces, const Shape& shape, bool marks, const Tensor& base) {
   PoolVector<Node*> inputs;
-  inputs.reserve(2 * pieces.size());
+  inputs.reserve(2 * pieces.size() + 1);
   for (const Piece& piece : pieces) inputs.insert(inputs.end(), {&node_of(piece.values), &node_of(piece.place)});
-  const bool is_one = pieces.size() == 1;
-  const Op& op = pieces[0].step == Piece::by_indices ? (is_one ? use<add_at_op>() : use<add_all_at_op>())
-                                                     : (is_one ? use<place_op>() : use<place_all_op>());
-  return set_selective(
-      run(op, inputs, Attributes::of(Placing{pieces[0].axis, marks ? 1U : 0U, pieces[0].step}), &shape), marks);
+  if (base.defined()) inputs.push_back(&node_of(base));
+  const bool is_one = inputs.size() == 2;
+  const Piece& first = pieces[0];
+  const Op& op = first.kind == Piece::Kind::slice     ? (is_one ? use<place_op>() : use<place_all_op>())
+                 : !is_one                            ? use<add_all_at_op>()
+                 : first.kind == Piece::Kind::indices ? use<add_at_op>()
+                                                      : use<scatter_op>();
+  const Placing placing{first.axis, marks, first.kind, base.defined(), first.step};
+  Tensor result = run(op, inputs, Attributes::of(placing), &shape);
+  return base.defined() ? result : set_selective(std::move(result), marks);
 }
 
 }  // namespace pullback::detail

@@ -5,8 +5,8 @@
 
 namespace pullback::detail {
 
-/// Adds up `pieces`, in order, in an array of `shape`. They must all have one axis and step. With `marks`, a place that
-/// nothing is added to holds a selected zero.
-Tensor placed(std::span<const Piece> pieces, const Shape& shape, bool marks);
+/// Adds up `pieces`, in order, in an array of `shape`. They must all have one kind, axis and step. The array starts as
+/// `base`, or else as zeros, which with `marks` are selected ones.
+Tensor placed(std::span<const Piece> pieces, const Shape& shape, bool marks, const Tensor& base = {});
 
 }  // namespace pullback::detail

@@ -47,7 +47,8 @@ void map_operands(const Node& result, std::span<Node* const, count> inputs) {
 
 void pointwise_kernel(const Node& result, Inputs inputs) {
   if (inputs.size() == 2) return map_operands(result, inputs.first<2>());
-  inputs.size() == 1 ? map_operands(result, inputs.first<1>()) : map_operands(result, inputs.first<3>());
+  if (inputs.size() == 1) return map_operands(result, inputs.first<1>());
+  inputs.size() == 3 ? map_operands(result, inputs.first<3>()) : map_operands(result, inputs.first<4>());
 }
 
 }  // namespace pullback::detail

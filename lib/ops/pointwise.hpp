@@ -18,9 +18,6 @@ inline kernels::Loop loop_of(const Op& op, DType last_input) {
   return kernels::for_this_processor(op.loops)[static_cast<std::size_t>(last_input)];
 }
 
-/// The loop of `+`, for kernels that add in place.
-kernels::Loop addition_loop(DType dtype);
-
 void pointwise_kernel(const Node& result, Inputs inputs);
 
 /// Completes the `Op` of a definition, which is a struct with a `name`, and where they apply `notation`, `expansion`,
@@ -66,5 +63,19 @@ Tensor tanh_chain(const Tensor& g, const Tensor& y);
 Tensor relu_chain(const Tensor& g, const Tensor& y);
 Tensor square_chain(const Tensor& g, const Tensor& x);
 Tensor gelu_chain(const Tensor& g, const Tensor& x);
+Tensor gelu_tanh_chain(const Tensor& g, const Tensor& x);
+Tensor silu_chain(const Tensor& g, const Tensor& x);
+Tensor elu_chain(const Tensor& g, const Tensor& x, const Tensor& alpha);
+Tensor leaky_relu_chain(const Tensor& g, const Tensor& x, const Tensor& slope);
+
+/// The slope of maximum(winner, loser) by `winner`, and of clip(x, low, high) by `x`, times g.
+Tensor share_of(const Tensor& g, const Tensor& winner, const Tensor& loser);
+Tensor within_bounds(const Tensor& g, const Tensor& x, const Tensor& low, const Tensor& high);
+
+/// (a == b) as floats.
+Tensor indicator_of_equal(const Tensor& a, const Tensor& b);
+
+/// (x − centre) · scale + shift
+Tensor rescaled(const Tensor& x, const Tensor& centre, const Tensor& scale, const Operand& shift);
 
 }  // namespace pullback::detail

@@ -10,6 +10,7 @@
 
 #include "kernels/elementary-inl.hpp"
 #include "kernels/pointwise_loops-inl.hpp"
+#include "kernels/selected_zeros-inl.hpp"
 #include "ops/pointwise.hpp"
 
 /// Defines the `Op` called `op` from a definition in HWY_NAMESPACE.
@@ -34,29 +35,12 @@ HWY_INLINE V vanishing_product(V a, V b) {
   return zero_where_zero(a, hn::Mul(a, b));
 }
 
-template <class V>
-HWY_INLINE auto is_selected(V g) {
-  const hn::DFromV<V> d;
-  const hn::RebindToUnsigned<decltype(d)> bits;
-  return hn::RebindMask(d, hn::Eq(hn::BitCast(bits, g), hn::BitCast(bits, splat(g, -0.0))));
-}
-
-/// A selected zero where `mask` holds, else `value` with any zero made a computed one.
-template <class Mask, class V>
-HWY_INLINE V selected_where(Mask mask, V value) {
-  return hn::IfThenElse(mask, splat(value, -0.0), hn::Add(value, splat(value, 0)));
-}
-
-/// The kernel of `chain`.
-template <class V>
-HWY_INLINE V chained(V g, V slope) {
-  return selected_where(is_selected(g), hn::Mul(g, slope));
-}
-
 template <class Definition, class T, std::size_t... i>
 constexpr kernels::Loop loop_for(std::index_sequence<i...> /*operands*/) {
   if constexpr (std::floating_point<T> && requires { &Definition::template vector<hn::Vec<hn::ScalableTag<float>>>; }) {
     return vector_loop<Definition, T, i...>;
+  } else if constexpr (kernels::HalfWidth<T> && !requires { Definition::reads_halves; }) {
+    return nullptr;
   } else if constexpr (requires { &Definition::template element<T>; }) {
     return ElementLoop<&Definition::template element<T>>::run;
   } else {
@@ -75,7 +59,9 @@ constinit const kernels::Loops Pointwise<Definition, arity>::loops{
     loop_for<Definition, float>(std::make_index_sequence<arity>{}),
     loop_for<Definition, double>(std::make_index_sequence<arity>{}),
     loop_for<Definition, std::int64_t>(std::make_index_sequence<arity>{}),
-    loop_for<Definition, bool>(std::make_index_sequence<arity>{})};
+    loop_for<Definition, bool>(std::make_index_sequence<arity>{}),
+    loop_for<Definition, kernels::BrainFloat>(std::make_index_sequence<arity>{}),
+    loop_for<Definition, kernels::Half>(std::make_index_sequence<arity>{})};
 
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

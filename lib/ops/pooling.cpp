@@ -1,9 +1,11 @@
 // Max and average pooling. The backward pass finds each maximum again, so no indices are stored.
 #include "core/failure.hpp"
 #include "core/layout.hpp"
+#include "kernels/pool.hpp"
 #include "ops/batching.hpp"
 #include "ops/promotion.hpp"
 #include "ops/sliding.hpp"
+#include "pullback/ops/reductions.hpp"
 
 namespace pullback {
 
@@ -20,20 +22,22 @@ void pool_planes(const Node& result, Inputs inputs, const void* /*packed*/, cons
                                                                         grows ? inputs[0]->shape : result.shape);
   const std::int64_t large = windows.input_size(), small = windows.output_size();
   const std::int64_t from = grows ? small : large, to = grows ? large : small;
-  const std::int64_t planes = result.size / to, at_once = kernels::divide_up(4 * kernels::block_elements, to);
+  const std::int64_t planes = result.size / to, at_once = 16 * kernels::divide_up(kernels::block_elements / 4, to);
   const RowMajor values(*inputs[0]);
   const std::optional<RowMajor> image =
       inputs.size() == 2 ? std::optional<RowMajor>(std::in_place, *inputs[1]) : std::nullopt;
   with_float_type(result.dtype, [&]<class T>(T) {
-    kernels::parallel_for(planes, 0.3 * static_cast<double>(planes * large), [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t plane = begin; plane < end; plane += at_once) {
-        const std::int64_t count = std::min(at_once, end - plane);
-        const T* source = values.elements<T>() + plane * from;
-        kernels::pool(kind, windows, count, source, image ? image->elements<T>() + plane * large : source,
-                      result.elements<T>() + plane * to);
-        if (epilogue != nullptr) (*epilogue)({plane * to, count * to});
-      }
-    });
+    kernels::parallel_for(
+        kernels::divide_up(planes, 8), 0.5 * static_cast<double>(planes * large),
+        [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t plane = 8 * begin, stop = std::min(planes, 8 * end); plane < stop; plane += at_once) {
+            const std::int64_t count = std::min(at_once, stop - plane);
+            const T* source = values.elements<T>() + plane * from;
+            kernels::pool(kind, windows, count, source, image ? image->elements<T>() + plane * large : source,
+                          result.elements<T>() + plane * to);
+            if (epilogue != nullptr) (*epilogue)({plane * to, count * to});
+          }
+        });
   });
 }
 
@@ -113,7 +117,40 @@ Tensor any_pooling(std::string_view caller, std::size_t axes, const Tensor& x, S
   return call.from_image(apply_as<op>(call.windows_in(x, image.shape(), sliding), Attributes::of(sliding), image));
 }
 
+/// Where the size divides the input, these are plain windows, which an export knows.
+template <const Op& op>
+Tensor adaptive_pooling(std::string_view caller, std::size_t axes, const Tensor& x, Size2d size) {
+  const SlidingCall call(caller, axes);
+  const Tensor image = promote(call.as_image(x, "batch, channels"), Domain::floats, caller);
+  const Sliding::Pair wanted = call.setting("the output's size", size, 1);
+  Shape shape = image.shape();
+  const std::int64_t height = shape[2], width = shape[3];
+  if (height == 0 || width == 0) fail(caller, "there is nothing to pool in ", node_of(x));
+  if (wanted == Sliding::Pair{1, 1} && &op == &avg_pool_op) return call.from_image(mean(image, {2, 3}, true));
+  const bool divides = height % wanted[0] == 0 && width % wanted[1] == 0 && std::max(height, width) <= UINT16_MAX;
+  const Sliding::Pair kernel = divides ? Sliding::Pair{static_cast<std::uint16_t>(height / wanted[0]),
+                                                       static_cast<std::uint16_t>(width / wanted[1])}
+                                       : Sliding::Pair{};
+  shape.set(2, wanted[0]);
+  shape.set(3, wanted[1]);
+  return call.from_image(apply_as<op>(
+      shape, Attributes::of(Sliding{kernel, divides ? kernel : Sliding::Pair{1, 1}, {}, {1, 1}, 1}), image));
+}
+
 }  // namespace
+
+Tensor adaptive_avg_pool1d(const Tensor& x, Size2d size) {
+  return adaptive_pooling<avg_pool_op>("adaptive_avg_pool1d", 1, x, size);
+}
+Tensor adaptive_avg_pool2d(const Tensor& x, Size2d size) {
+  return adaptive_pooling<avg_pool_op>("adaptive_avg_pool2d", 2, x, size);
+}
+Tensor adaptive_max_pool1d(const Tensor& x, Size2d size) {
+  return adaptive_pooling<max_pool_op>("adaptive_max_pool1d", 1, x, size);
+}
+Tensor adaptive_max_pool2d(const Tensor& x, Size2d size) {
+  return adaptive_pooling<max_pool_op>("adaptive_max_pool2d", 2, x, size);
+}
 
 Tensor max_pool1d(const Tensor& x, Size2d kernel, const PoolOptions& options) {
   return any_pooling<max_pool_op>("max_pool1d", 1, x, kernel, options);

@@ -43,14 +43,24 @@ class Scaled {
   std::int64_t exponent_ = 0;
 };
 
+/// NaN if a part of it is 0 or leaves the range.
+template <class T>
+T quick_product(const T* row, std::int64_t length) {
+  T product = 0;
+  kernels::fold(kernels::Fold::product, row, {1, length, 1}, &product);
+  return product;
+}
+
 /// Calls `visit(row, number, length)` for each row along the last axis.
 template <class T, class Visit>
 void for_each_last_row(const Node& x, Visit visit) {
   const RowMajor values(x);
   const std::int64_t length = x.shape[-1];
-  kernels::parallel_for(x.size / length, 2 * static_cast<double>(x.size), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t row = begin; row < end; ++row) visit(values.elements<T>() + row * length, row, length);
-  });
+  kernels::parallel_for(x.size / length, 0.4 * static_cast<double>(x.size + 50 * x.size / length),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (std::int64_t row = begin; row < end; ++row)
+                            visit(values.elements<T>() + row * length, row, length);
+                        });
 }
 
 /// In plain products of halves, which have the right derivatives at zeros, to any order, with no special case.
@@ -72,6 +82,10 @@ constexpr Op product_of_others_op{
         [](const Node& result, Inputs inputs) {
           with_float_type(result.dtype, [&]<class T>(T) {
             for_each_last_row<T>(*inputs[0], [&](const T* row, std::int64_t number, std::int64_t length) {
+              if (const T all = quick_product(row, length); !std::isnan(all)) {
+                for (std::int64_t i = 0; i < length; ++i) result.elements<T>()[number * length + i] = all / row[i];
+                return;
+              }
               const kernels::Scratch<Scaled> before(length);
               Scaled running;
               for (std::int64_t i = 0; i < length; ++i) before[i] = std::exchange(running, running * Scaled(row[i]));
@@ -102,6 +116,7 @@ constexpr Op product_op{
           }
           with_float_type(result.dtype, [&]<class T>(T) {
             for_each_last_row<T>(*inputs[0], [&](const T* row, std::int64_t number, std::int64_t length) {
+              if (!std::isnan(result.elements<T>()[number] = quick_product(row, length))) return;
               Scaled running;
               for (std::int64_t i = 0; i < length; ++i) running = running * Scaled(row[i]);
               result.elements<T>()[number] = static_cast<T>(running.value());

@@ -11,7 +11,7 @@ Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, 
     // Finite differences narrow nothing.
     const bool is_firm = node != nullptr && (!node->has(trait::weak) || modes.checking);
     has_f64 |= is_firm && dtype == f64;
-    has_f32 |= dtype == f32;
+    has_f32 |= widened(dtype) == f32;
     needs_float |= dtype == f64;
     has_i64 |= dtype == i64;
   }
@@ -22,7 +22,9 @@ Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, 
 Tensor convert(const Operand& operand, Promotion dtype) {
   const Tensor* tensor = operand.tensor();
   if (tensor != nullptr && node_of(*tensor).dtype == dtype) return *tensor;
-  Tensor converted = tensor != nullptr ? tensor->to(dtype) : literal(operand.number(), dtype);
+  Tensor converted = tensor != nullptr ? tensor->to(dtype)
+                     : is_half(dtype)  ? literal(operand.number(), f64).to(dtype)
+                                       : literal(operand.number(), dtype);
   if (dtype.is_weak) node_of(converted).add(trait::weak);
   return converted;
 }
@@ -46,8 +48,8 @@ Tensor run_converted(const Op& op, std::span<const Tensor> tensors, Promotion dt
 Tensor run_promoted(const Op& op, Domain domain, std::span<const Operand* const> operands,
                     const Attributes& attributes) {
   const Promotion dtype = common_dtype(operands, domain, op.name);
-  std::array<Tensor, Node::inline_inputs> converted;
-  std::array<Node*, Node::inline_inputs> nodes{};
+  std::array<Tensor, kernels::most_operands> converted;
+  std::array<Node*, kernels::most_operands> nodes{};
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Tensor* tensor = operands[i]->tensor();
     if (tensor == nullptr || Access::node(*tensor)->dtype != dtype)

@@ -13,7 +13,8 @@ namespace pullback::detail {
 enum class Domain { floats, numbers, any };
 
 constexpr bool is_in(Domain domain, DType dtype) {
-  return is_float(dtype) || domain == Domain::any || (domain == Domain::numbers && dtype == i64);
+  return dtype == f32 || dtype == f64 || (domain != Domain::floats && dtype == i64) ||
+         (domain == Domain::any && dtype == boolean);
 }
 
 /// The dtype that operands are brought to.

@@ -9,12 +9,13 @@
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"
+#include "kernels/normal.hpp"
 #include "kernels/parallel.hpp"
 #include "ops/dropout.hpp"
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
-#include "pullback/ops/network.hpp"
+#include "pullback/pullback.hpp"
 
 namespace pullback {
 
@@ -25,12 +26,7 @@ namespace {
 using kernels::philox;
 using Bits = kernels::RandomBits;
 
-/// Uniform on [0, 1), with as many bits as T holds, so that rounding never gives 1.
-template <class T>
-T unit(std::uint64_t bits) {
-  constexpr int digits = std::numeric_limits<T>::digits;
-  return static_cast<T>(bits >> (64 - digits)) / static_cast<T>(std::uint64_t{1} << digits);
-}
+using kernels::unit;
 
 /// Uniform on [0, bound). The bias is at most bound / 2⁶⁴.
 std::uint64_t below(std::uint64_t bound, std::uint64_t bits) {
@@ -86,7 +82,7 @@ constexpr Op dropout_op{
 };
 
 void check_float(DType dtype, std::string_view caller) {
-  if (!is_float(dtype)) fail(caller, "the dtype must be f32 or f64, not ", dtype);
+  if (dtype != f32 && dtype != f64) fail(caller, "the dtype must be f32 or f64, not ", dtype);
 }
 
 }  // namespace
@@ -120,14 +116,54 @@ Tensor rand(const Shape& shape, Rng& rng, DType dtype) {
 }
 
 Tensor randn(const Shape& shape, Rng& rng, DType dtype) {
+  if (is_half(dtype)) return randn(shape, rng, f32).to(dtype);
   check_float(dtype, "randn");
-  return with_float_type(dtype, [&]<class T>(T) {
-    return draw<T>(shape, rng, "randn", [](Bits bits) {  // Box and Muller, 1958.
-      const double radius = std::sqrt(-2 * std::log(1 - unit<double>(bits[0])));
-      const double angle = 2 * std::numbers::pi * unit<double>(bits[1]);
-      return std::array{static_cast<T>(radius * std::cos(angle)), static_cast<T>(radius * std::sin(angle))};
-    });
-  });
+  Tensor result = uninitialised(shape, dtype, "randn");
+  const Node& node = node_of(result);
+  with_float_type(dtype, [&]<class T>(T) { kernels::draw_normal(rng(), node.size, node.elements<T>()); });
+  return result;
+}
+
+Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacement) {
+  const Node& node = node_of(weights, "multinomial");
+  if (node.rank() == 0 || count < 0)
+    fail("multinomial", "needs weights [..., classes] and a count that is not negative, but got ", node, " and ",
+         count);
+  const Tensor wide = contiguous(weights.detach().to(f64));
+  const double* const all = value_of(wide, "multinomial").elements<double>();
+  const std::int64_t classes = node.shape[-1], rows = extent_product(node, 0, node.rank() - 1);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::int64_t positive = 0;
+    for (const double weight : std::span(all + row * classes, all + (row + 1) * classes)) {
+      if (!(weight >= 0 && weight < HUGE_VAL))
+        fail("multinomial", "a weight must be finite and not negative, but row ", row, " of ", node, " has ", weight);
+      positive += weight > 0 ? 1 : 0;
+    }
+    if (positive < (replacement ? 1 : std::max<std::int64_t>(count, 1)))
+      fail("multinomial", "row ", row, " of ", node, " has ", positive, " weights above 0, which is too few for ",
+           count, replacement ? " draws" : " draws without replacement");
+  }
+  Shape shape = node.shape;
+  shape.set(-1, count);
+  if (node.size == 0) return zeros(shape, i64);
+  const Tensor shares = wide / max(wide, -1, true);
+  // Each class waits an exponential time at its own rate, and the first to arrive are drawn.
+  if (!replacement && count > 1)
+    return topk(where(wide > 0, log(wide) - log(-log1p(-rand(node.shape, rng, f64))), -HUGE_VAL), count).indices;
+  const Tensor running = cumsum(shares, -1), points = rand(shape, rng, f64);
+  const double *const sums = value_of(running, "multinomial").elements<double>(), *const at =
+                                                                                      value_of(points, "multinomial")
+                                                                                          .elements<double>();
+  Tensor drawn = uninitialised(shape, i64, "multinomial");
+  kernels::parallel_for(drawn.size(), 30 * static_cast<double>(drawn.size()),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (std::int64_t i = begin; i < end; ++i) {
+                            const double* const row = sums + i / count * classes;
+                            node_of(drawn).elements<std::int64_t>()[i] =
+                                std::lower_bound(row, row + classes, (1 - at[i]) * row[classes - 1]) - row;
+                          }
+                        });
+  return drawn;
 }
 
 Tensor randint(Index low, Index high, const Shape& shape, Rng& rng) {

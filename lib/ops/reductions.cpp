@@ -1,4 +1,4 @@
-// Sums, means and maxima.
+// Sums and means, and what all reductions share.
 #include "ops/reductions.hpp"
 
 #include <bit>
@@ -17,40 +17,8 @@ using namespace detail;
 
 namespace {
 
-/// Folds each run of neighbouring axes in turn, from the innermost.
-template <class T>
-void fold_runs(kernels::Fold kind, const T* values, const Shape& shape, AxisSet axes, T* results) {
-  const auto end = static_cast<std::size_t>(std::bit_width(axes));
-  const auto first = static_cast<std::size_t>(std::bit_width(all_axes(end) & ~axes));
-  kernels::Folding run{1, 1, 1};
-  for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    (axis < first ? run.outer : axis < end ? run.length : run.inner) *= shape.begin()[axis];
-  if ((axes & all_axes(first)) == 0) return kernels::fold(kind, values, run, results);
-  const kernels::Scratch<T> folded(run.outer * run.inner);
-  kernels::fold(kind, values, run, folded.data());
-  Shape rest = shape;
-  for (std::size_t axis = first; axis < end; ++axis) rest.set(axis, 1);
-  fold_runs(kind, folded.data(), rest, axes & all_axes(first), results);
-}
-
-template <class T>
-void fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
-  const AxisSet axes = result.attributes.as<Reduction>().axes;
-  if (x.layout == Layout::contiguous && x.size == result.size) {
-    std::copy_n(x.elements<T>(), x.size, result.elements<T>());
-    return;
-  }
-  // A total is one run, whatever axes of extent 1 lie between, since that is how a plan adds it.
-  if (x.layout == Layout::contiguous && result.size > 1)
-    return fold_runs(kind, x.elements<T>(), x.shape, axes, result.elements<T>());
-  const RowMajor rows(x, with_axes_last(x, axes));
-  kernels::fold(kind, rows.elements<T>(), {result.size, reduced_count(x, axes), 1}, result.elements<T>());
-}
-
 void sum_kernel(const Node& result, Inputs inputs) {
-  if (is_float(result.dtype)) {
-    return with_float_type(result.dtype, [&]<class T>(T) { fold_floats<T>(kernels::Fold::sum, result, *inputs[0]); });
-  }
+  if (is_float(result.dtype)) return fold_floats(kernels::Fold::sum, result, *inputs[0]);
   for_each_row<std::uint64_t>(result, *inputs[0], [&](std::int64_t i, const std::uint64_t* row, std::int64_t length) {
     std::uint64_t total = 0;
     for (std::int64_t j = 0; j < length; ++j) total += row[j];
@@ -138,85 +106,6 @@ constexpr Op mean_op{
     .needs_no_trap_guard = true,
 };
 
-void nonempty_reduction_shape(Node& result, Inputs inputs) {
-  if (reduced_count(*inputs[0], result.attributes.as<Reduction>().axes) == 0) {
-    fail(result.op->name, "an empty axis has no largest or smallest element: ", *inputs[0]);
-  }
-  reduction_shape(result, inputs);
-}
-
-template <class T>
-std::int64_t position_of_maximum(const T* row, std::int64_t length) {
-  std::int64_t best = 0;
-  for (std::int64_t i = 1; i < length && !std::isnan(static_cast<double>(row[best])); ++i) {
-    if (!(row[i] <= row[best])) best = i;
-  }
-  return best;
-}
-
-/// ONNX's own may drop a NaN, so the sum of the NaNs alone is added.
-OnnxWriter::Name export_max(OnnxWriter& w) {
-  auto largest = export_reduction(w, "ReduceMax", w.x());
-  if (!is_float(w.node().dtype)) return largest;
-  const auto nans = w.add("Where", {w.add("Equal", {w.x(), w.x()}), w.number(0), w.x()});
-  return w.add("Add", {largest, export_reduction(w, "ReduceSum", nans)});
-}
-
-constexpr Op max_op{
-    .name = "max",
-    .batch = batch_reduction,
-    .notation = {.text = "max_@(#0)", .latex = "\\max_@(#0)", .settings = reduction_settings},
-    .shape = nonempty_reduction_shape,
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          with_type(result.dtype, [&]<class T>(T) {
-            if constexpr (std::floating_point<T>) {
-              fold_floats<T>(kernels::Fold::max, result, *inputs[0]);
-            } else {
-              for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
-                result.elements<T>()[i] = row[position_of_maximum(row, length)];
-              });
-            }
-          });
-        },
-    // Ties share the gradient equally, which does not depend on the order of the elements.
-    .derivative =
-        [](const RuleInputs& r) {
-          const Tensor winners = (r.x() == aligned(r.y(), r.node)).to(r.g.dtype());
-          const AxisSet axes = r.node.attributes.as<Reduction>().axes;
-          return chain_constant(aligned(r.g, r.node), winners / sum_over(winners, {axes, axes}));
-        },
-    .reads = {reads_first | reads_result},
-    .onnx = {.write = export_max, .needs_numbers = true},
-};
-
-constexpr Op argmax_op{
-    .name = "argmax",
-    .batch = batch_reduction,
-    .notation = {.text = "argmax_@(#0)", .latex = "\\operatorname*{argmax}_@(#0)", .settings = reduction_settings},
-    .shape =
-        [](Node& result, Inputs inputs) {
-          nonempty_reduction_shape(result, inputs);
-          result.dtype = i64;
-        },
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          with_type(inputs[0]->dtype, [&]<class T>(T) {
-            for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
-              result.elements<std::int64_t>()[i] = position_of_maximum(row, length);
-            });
-          });
-        },
-    .onnx = {.write =
-                 [](OnnxWriter& w) {
-                   const auto axes = onnx_axes(w);
-                   return w.in_own_shape(axes.size() == 1
-                                             ? w.add("ArgMax", {w.x()}, {{"axis", axes[0]}})
-                                             : w.add("ArgMax", {w.add("Reshape", {w.x(), w.integer(-1)})}));
-                 },
-             .needs_numbers = true},
-};
-
 Tensor mean_over(const Tensor& x, Reduction reduction) {
   reduction.divisor = reduced_count(node_of(x), reduction.axes);
   return apply<mean_op>(Attributes::of(reduction), promote(x, Domain::floats, "mean"));
@@ -230,6 +119,20 @@ std::int64_t detail::reduced_count(const Node& x, AxisSet axes) {
   return count;
 }
 
+void detail::fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
+  const AxisSet folded = result.attributes.as<Reduction>().axes;
+  Strides strides;
+  copy_strides(strides, x);
+  std::array<kernels::FoldAxis, max_rank> axes;
+  for (std::size_t axis = 0; axis < x.rank(); ++axis)
+    axes[axis] = {x.extent(axis), strides[axis], has_axis(folded, axis)};
+  with_float_type(result.dtype, [&]<class T>(T) {
+    if (result.size == 1 && x.layout == Layout::contiguous)
+      return kernels::fold(kind, x.elements<T>(), {1, x.size, 1}, result.elements<T>());
+    kernels::fold_axes(kind, x.elements<T>(), std::span(axes).first(x.rank()), result.elements<T>());
+  });
+}
+
 void detail::reduction_shape(Node& result, Inputs inputs) {
   const auto reduction = result.attributes.as<Reduction>();
   result.shape = {};
@@ -241,7 +144,7 @@ void detail::reduction_shape(Node& result, Inputs inputs) {
 
 Tensor detail::batch_reduction(const BatchedOp& b) {
   const auto [axes, kept, divisor] = b.node.attributes.as<Reduction>();
-  return b.apply(b.x, Attributes::of(Reduction{axes << 1, kept << 1, divisor}), b.shape());
+  return b.apply_to_all(Attributes::of(Reduction{axes << 1, kept << 1, divisor}));
 }
 
 std::string detail::reduction_settings(const Node& node) {
@@ -311,16 +214,6 @@ Tensor sum(const Tensor& x, const Axes& axes, Flag keepdims) {
 Tensor mean(const Tensor& x) { return mean_over(x, reduction_of(x, "mean")); }
 Tensor mean(const Tensor& x, const Axes& axes, Flag keepdims) {
   return mean_over(x, reduction_of(x, axes, keepdims, "mean"));
-}
-
-Tensor max(const Tensor& x) { return apply<max_op>(Attributes::of(reduction_of(x, "max")), x); }
-Tensor max(const Tensor& x, const Axes& axes, Flag keepdims) {
-  return apply<max_op>(Attributes::of(reduction_of(x, axes, keepdims, "max")), x);
-}
-
-Tensor argmax(const Tensor& x) { return apply<argmax_op>(Attributes::of(reduction_of(x, "argmax")), x); }
-Tensor argmax(const Tensor& x, Index axis, Flag keepdims) {
-  return apply<argmax_op>(Attributes::of(reduction_of(x, axis.value, keepdims, "argmax")), x);
 }
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {

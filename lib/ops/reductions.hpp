@@ -5,6 +5,7 @@
 
 #include "core/layout.hpp"
 #include "core/op.hpp"
+#include "kernels/reduce.hpp"
 
 namespace pullback::detail {
 
@@ -35,6 +36,9 @@ void for_each_row(const Node& result, const Node& x, Visit visit) {
   const std::int64_t length = reduced_count(x, axes);
   for (std::int64_t row = 0; row < result.size; ++row) visit(row, rows.elements<T>() + row * length, length);
 }
+
+/// The kernel of a reduction of floats.
+void fold_floats(kernels::Fold kind, const Node& result, const Node& x);
 
 void reduction_shape(Node& result, Inputs inputs);
 Tensor batch_reduction(const BatchedOp& b);

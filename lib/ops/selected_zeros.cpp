@@ -12,9 +12,12 @@ namespace {
 /// A tensor like `x`, with `map` of each element.
 template <class T, class Map>
 Tensor mapped(const Node& x, Map map) {
-  Tensor result = uninitialised(x.shape, x.dtype, "backward");
+  Tensor result = uninitialised(x.shape, dtype_of<T>, "backward");
   const RowMajor values(x);
-  std::transform(values.elements<T>(), values.elements<T>() + x.size, node_of(result).elements<T>(), map);
+  with_stored_type(x.dtype, [&]<class Stored>(Stored) {
+    std::transform(values.elements<Stored>(), values.elements<Stored>() + x.size, node_of(result).elements<T>(),
+                   [&](Stored value) { return map(static_cast<T>(value)); });
+  });
   return result;
 }
 

@@ -97,7 +97,7 @@ bool stops(Zeros zeros, T value) {
   return zeros == Zeros::all ? value == 0 : zeros == Zeros::selected && is_selected_zero(value);
 }
 
-/// `matmul` of float matrices.
+/// `matmul` of matrices.
 Tensor chain_matmul(const Tensor& a, const Tensor& b, const Selection& selection);
 
 }  // namespace pullback::detail

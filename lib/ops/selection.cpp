@@ -27,11 +27,32 @@ struct Where : Pointwise<Where, 3> {
   static Tensor derivative(const RuleInputs& r) { return only_where(r.x(), r.g, r.wanted == 1); }
 };
 
+// 1 or 0, with no pass over booleans.
+struct Indicator : Pointwise<Indicator, 2> {
+  static constexpr auto name = "indicator_of_equal";
+  static Tensor expansion(const Node& node, Operands x) { return (x[0] == x[1]).to(node.dtype); }
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::IfThenElseZero(hn::Eq(a, b), splat(a, 1));
+  }
+};
+
 /// The part of a maximum's gradient that goes to `winner`: all of it, none, or half at a tie, which keeps the slope of
 /// maximum(x, x) at 1.
-Tensor share_of(const Tensor& g, const Tensor& winner, const Tensor& loser) {
-  return chain_constant(g, ((winner > loser).to(g.dtype()) + (winner >= loser).to(g.dtype())) / 2);
-}
+struct Share : Pointwise<Share, 3> {
+  static constexpr auto name = "share_of_maximum";
+  static Tensor expansion(const Node& node, Operands x) {
+    return chain_constant(x[0], ((x[1] > x[2]).to(node.dtype) + (x[1] >= x[2]).to(node.dtype)) / 2);
+  }
+  static constexpr bool selects = true;
+  template <class V>
+  static V vector(V g, V winner, V loser) {
+    const V share = hn::IfThenElse(hn::Gt(winner, loser), splat(g, 1), splat(g, 0.5));
+    return hn::IfThenElse(hn::Ge(winner, loser), chained(g, share), splat(g, -0.0));
+  }
+  static constexpr ReadsByInput reads{reads_second | reads_third};
+  static Tensor derivative(const RuleInputs& r) { return r.wanted == 0 ? share_of(r.g, r.x(1), r.x(2)) : Tensor(); }
+};
 
 struct Maximum : Pointwise<Maximum, 2> {
   static constexpr auto name = "maximum";
@@ -114,10 +135,25 @@ struct Clip : Pointwise<Clip, 3> {
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs, reads_inputs};
   static Tensor derivative(const RuleInputs& r) {
+    if (r.wanted == 0) return within_bounds(r.g, r.x(0), r.x(1), r.x(2));
     const Tensor above = (r.x(0) > r.x(2)) | (r.x(1) > r.x(2));
-    if (r.wanted == 2) return only_where(above, r.g);
-    return r.wanted == 0 ? only_where(above | (r.x(0) < r.x(1)), r.g, false)
-                         : only_where((r.x(0) < r.x(1)) & !above, r.g);
+    return only_where(r.wanted == 2 ? above : (r.x(0) < r.x(1)) & !above, r.g);
+  }
+};
+
+struct WithinBounds : Pointwise<WithinBounds, 4> {
+  static constexpr auto name = "within_bounds";
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    return only_where((x[1] > x[3]) | (x[2] > x[3]) | (x[1] < x[2]), x[0], false);
+  }
+  static constexpr bool selects = true;
+  template <class V>
+  static V vector(V g, V x, V low, V high) {
+    return hn::IfThenElse(hn::Or(hn::Or(hn::Gt(x, high), hn::Gt(low, high)), hn::Lt(x, low)), splat(g, -0.0), g);
+  }
+  static constexpr ReadsByInput reads{reads_second | reads_third | reads_later};
+  static Tensor derivative(const RuleInputs& r) {
+    return r.wanted == 0 ? within_bounds(r.g, r.x(1), r.x(2), r.any_input(3)) : Tensor();
   }
 };
 
@@ -137,7 +173,19 @@ PULLBACK_POINTWISE_OP(minimum_op, Minimum);
 PULLBACK_POINTWISE_OP(abs_op, Abs);
 PULLBACK_POINTWISE_OP(sign_op, Sign);
 PULLBACK_POINTWISE_OP(clip_op, Clip);
+PULLBACK_POINTWISE_OP(indicator_op, Indicator);
+PULLBACK_POINTWISE_OP(share_op, Share);
+PULLBACK_POINTWISE_OP(within_bounds_op, WithinBounds);
+
 }  // namespace
+
+Tensor detail::indicator_of_equal(const Tensor& a, const Tensor& b) { return apply<indicator_op>(a, b); }
+Tensor detail::share_of(const Tensor& g, const Tensor& winner, const Tensor& loser) {
+  return apply<share_op>(g, winner, loser);
+}
+Tensor detail::within_bounds(const Tensor& g, const Tensor& x, const Tensor& low, const Tensor& high) {
+  return apply<within_bounds_op>(g, x, low, high);
+}
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const Node& flags = node_of(condition, "where");

@@ -48,6 +48,7 @@ Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& slidi
 std::string sliding_settings(const Node& node) {
   const auto sliding = node.attributes.as<Sliding>();
   const auto pair = [](const Sliding::Pair& p) { return sentence(p[0], "x", p[1]); };
+  if (sliding.kernel[0] == 0) return sentence("to ", node.shape[2], "x", node.shape[3]);
   std::string text = pair(sliding.kernel);
   if (sliding.stride != Sliding::Pair{1, 1}) text += ", stride " + pair(sliding.stride);
   if (sliding.padding != Sliding::Pair{0, 0}) text += ", padding " + pair(sliding.padding);
@@ -58,6 +59,7 @@ std::string sliding_settings(const Node& node) {
 OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution) {
   using Integers = OnnxWriter::Integers;
   const auto [kernel, stride, padding, dilation, groups] = node.attributes.as<Sliding>();
+  if (kernel[0] == 0) fail("onnx", "adaptive pooling can be exported only to a size that divides its input");
   OnnxWriter::Settings settings{{"kernel_shape", Integers{kernel[0], kernel[1]}},
                                 {"strides", Integers{stride[0], stride[1]}},
                                 {"pads", Integers{padding[0], padding[1], padding[0], padding[1]}}};

@@ -47,7 +47,7 @@ struct ChainNegate : Pointwise<ChainNegate, 1> {
   static constexpr Notation notation{.form = Form::negation};
   template <class V>
   static V vector(V g) {
-    return selected_where(is_selected(g), hn::Neg(g));
+    return negated(g);
   }
   static Tensor derivative(const RuleInputs& r) { return chain_negate(r.g); }
 };
@@ -206,12 +206,14 @@ Tensor detail::quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor
 Tensor detail::with_plain_zeros(Tensor g) {
   const Node& node = node_of(g);
 
-  // A small gradient that nothing else can see is not worth a new node.
-  const bool is_own = node.pending.load(std::memory_order_acquire) == Node::ready && !node.tracked && !node.literal &&
-                      node.layout == Layout::contiguous && node.size <= kernels::block_elements && is_sole_holder(node);
+  // A gradient that nothing else can see needs no new array.
+  const bool is_own = node.is(ValueState::ready) && !node.tracked && !node.literal &&
+                      node.layout == Layout::contiguous && is_sole_holder(node);
   if (!is_own) return set_selective(apply<plain_zeros_op>(g), false);
-  const void* const operand = node.data;
-  loop_of(plain_zeros_op, node.dtype)(&operand, 0, node.data, node.size);
+  kernels::parallel_for(node.size, 0.1 * static_cast<double>(node.size), [&](std::int64_t begin, std::int64_t end) {
+    void* const part = node.elements<std::byte>() + begin * width_of(node.dtype);
+    loop_of(plain_zeros_op, node.dtype)(&part, 0, part, end - begin);
+  });
   return set_selective(std::move(g), false);
 }
 

@@ -1,7 +1,9 @@
 // Softmax and its logarithms.
+#include "kernels/softmax.hpp"
+#include <bit>
 #include <cmath>
 #include "core/failure.hpp"
-#include "kernels/reduce.hpp"
+#include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/reductions.hpp"
 
@@ -11,21 +13,27 @@ using namespace detail;
 
 namespace {
 
+/// The inputs are the values or, for a slope, the result and its gradient.
 template <kernels::Normalise kind>
 void normalise_kernel(const Node& result, Inputs inputs) {
   const Node& x = *inputs[0];
   const AxisSet axes = result.attributes.as<Reduction>().axes;
-  const RowMajor rows(x, with_axes_last(x, axes));
-  const std::int64_t length = reduced_count(x, axes);
+  const auto end = static_cast<std::size_t>(std::bit_width(axes));
+  // Axes that are not side by side are moved to the end, and back.
+  const bool is_run = std::has_single_bit(axes + (axes & -axes)) && x.size > 0,
+             reduces = kind == kernels::Normalise::logsumexp;
+  const std::int64_t length = reduced_count(x, axes), inner = is_run ? extent_product(x, end, x.rank()) : 1;
+  const RowMajor values(x, with_axes_last(x, is_run ? 0 : axes));
+  std::optional<RowMajor> g;
+  if (inputs.size() == 2) g.emplace(*inputs[1], with_axes_last(*inputs[1], is_run ? 0 : axes));
   with_float_type(result.dtype, [&]<class T>(T) {
-    if (kind == kernels::Normalise::logsumexp) {
-      return kernels::normalise(kind, rows.elements<T>(), result.size, length, result.elements<T>());
-    }
-    const kernels::Strided places = with_axes_last(result, axes);
-    const kernels::Scratch<T> moved(places.is_contiguous() ? 0 : result.size);
-    kernels::normalise(kind, rows.elements<T>(), result.size / length, length,
-                       places.is_contiguous() ? result.elements<T>() : moved.data());
-    if (!places.is_contiguous()) kernels::scatter_all(moved.data(), sizeof(T), places, result.data);
+    const kernels::Scratch<T> moved(is_run || reduces ? 0 : result.size);
+    kernels::normalise<T>(kind,
+                          {values.elements<T>(), (g ? *g : values).template elements<T>(), nullptr,
+                           moved.data() != nullptr ? moved.data() : result.elements<T>()},
+                          {result.size / (reduces ? 1 : length) / inner, length, inner});
+    if (moved.data() != nullptr)
+      kernels::scatter_all(moved.data(), sizeof(T), with_axes_last(result, axes), result.data);
   });
 }
 
@@ -46,13 +54,32 @@ OnnxWriter::Name export_softmax(OnnxWriter& w, std::string_view type, double whe
 /// Sums along the axes of `node`, and keeps them.
 Tensor total(const Tensor& x, const Node& node) { return sum_over(x, node.attributes.as<Reduction>()); }
 
-// (g − Σ g ⊙ y) ⊙ y
+// (g − Σ g ⊙ y) ⊙ y, from y and g.
+constexpr Op softmax_slope_op{
+    .name = "softmax_slope",
+    .batch = batch_reduction,
+    .expansion = [](const Node& node,
+                    std::span<const Tensor> x) { return chain(x[1] - total(chain(x[1], x[0]), node), x[0]); },
+    .kernel = normalise_kernel<kernels::Normalise::softmax_slope>,
+    .derivative = through_expansion,
+    .reads = {reads_inputs, reads_inputs},
+};
+
+constexpr Op log_softmax_slope_op{
+    .name = "log_softmax_slope",
+    .batch = batch_reduction,
+    .expansion = [](const Node& node, std::span<const Tensor> x) { return x[1] - chain(total(x[1], node), exp(x[0])); },
+    .kernel = normalise_kernel<kernels::Normalise::log_softmax_slope>,
+    .derivative = through_expansion,
+    .reads = {reads_inputs, reads_inputs},
+};
+
 constexpr Op softmax_op{
     .name = "softmax",
     .batch = batch_reduction,
     .notation = {.text = "softmax_@(#0)", .latex = "\\operatorname{softmax}_@(#0)", .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::softmax>,
-    .derivative = [](const RuleInputs& r) { return chain(r.g - total(chain(r.g, r.y()), r.node), r.y()); },
+    .derivative = [](const RuleInputs& r) { return apply<softmax_slope_op>(r.node.attributes, r.y(), r.g); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "Softmax", 0); }},
 };
@@ -64,7 +91,7 @@ constexpr Op log_softmax_op{
                  .latex = "\\operatorname{log\\_softmax}_@(#0)",
                  .settings = softmax_settings},
     .kernel = normalise_kernel<kernels::Normalise::log_softmax>,
-    .derivative = [](const RuleInputs& r) { return r.g - chain(total(r.g, r.node), exp(r.y())); },
+    .derivative = [](const RuleInputs& r) { return apply<log_softmax_slope_op>(r.node.attributes, r.y(), r.g); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "LogSoftmax", -HUGE_VAL); }},
 };

@@ -1,4 +1,4 @@
-// Minima, norms, spreads and running sums.
+// Norms, spreads and running sums.
 #include <cmath>
 #include <numeric>
 
@@ -15,9 +15,6 @@ namespace pullback {
 using namespace detail;
 
 namespace {
-
-/// Its own inverse, and never overflows.
-Tensor in_reverse_order(const Tensor& x) { return x.dtype() == boolean ? !x : x.dtype() == i64 ? -1 - x : -x; }
 
 template <class T>
 double sum_of_squares(const T* row, std::int64_t length, double scale) {
@@ -51,9 +48,19 @@ constexpr Op norm_op{
     .shape = reduction_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
+          fold_floats(kernels::Fold::squares, result, *inputs[0]);
           with_float_type(result.dtype, [&]<class T>(T) {
+            const std::span lengths(result.elements<T>(), static_cast<std::size_t>(result.size));
+            const auto is_safe = [](T squares) {
+              return squares > T{0x1p40} * std::numeric_limits<T>::min() && squares <= std::numeric_limits<T>::max();
+            };
+            if (std::ranges::all_of(lengths, is_safe)) {
+              for (T& squares : lengths) squares = std::sqrt(squares);
+              return;
+            }
             for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
-              result.elements<T>()[i] = length_of(row, length);
+              T& own = lengths.data()[i];
+              own = is_safe(own) ? std::sqrt(own) : length_of(row, length);
             });
           });
         },
@@ -84,20 +91,43 @@ struct Running {
   std::uint32_t backwards;
 };
 
+/// `count` sums side by side, which lie `hop` apart. Several at once hide the latency of each addition.
+template <class Sum, std::int64_t count, class T>
+void add_side_by_side(const T* from, T* to, std::int64_t hop, std::int64_t length, std::int64_t step) {
+  std::array<Sum, count> sums;
+  sums.fill(-Sum{});  // So that a sum of selected zeros is one.
+  for (std::int64_t at = 0; length > 0; --length, at += step) {
+    for (std::int64_t i = 0; i < count; ++i) to[at + i * hop] = static_cast<T>(sums.data()[i] += from[at + i * hop]);
+  }
+}
+
 template <class T, class Sum>
 void add_running(const Node& result, const Node& x) {
   const auto [axis, backwards] = result.attributes.as<Running>();
-  const std::int64_t length = x.extent(axis), inner = extent_product(x, axis + 1, x.rank());
+  const std::int64_t length = x.extent(axis), inner = extent_product(x, axis + 1, x.rank()), block = length * inner;
+  const std::int64_t start = backwards != 0 ? block - inner : 0, step = backwards != 0 ? -inner : inner;
   const RowMajor values(x);
-  const kernels::Scratch<Sum> sums(inner);
-  for (std::int64_t block = 0; block < result.size; block += length * inner) {
-    std::fill_n(sums.data(), inner, -Sum{});  // So that a sum of selected zeros is one.
-    for (std::int64_t step = 0; step < length; ++step) {
-      const std::int64_t row = block + (backwards != 0 ? length - 1 - step : step) * inner;
-      for (std::int64_t i = 0; i < inner; ++i)
-        result.elements<T>()[row + i] = static_cast<T>(sums[i] += values.elements<T>()[row + i]);
-    }
-  }
+  const T* const from = values.elements<T>() + start;
+  T* const to = result.elements<T>() + start;
+  kernels::parallel_for(
+      result.size / length, 0.5 * static_cast<double>(result.size), [&](std::int64_t line, std::int64_t end) {
+        for (; inner == 1 && line + 4 <= end; line += 4)
+          add_side_by_side<Sum, 4>(from + line * length, to + line * length, length, length, step);
+        const kernels::Scratch<Sum> sums(std::min(inner, kernels::block_elements));
+        while (line < end) {
+          const std::int64_t count = std::min({end - line, inner - line % inner, kernels::block_elements});
+          std::int64_t at = line / inner * block + line % inner;
+          line += count;
+          if (count == 1) {
+            add_side_by_side<Sum, 1>(from + at, to + at, 0, length, step);
+            continue;
+          }
+          std::fill_n(sums.data(), count, -Sum{});
+          for (std::int64_t row = 0; row < length; ++row, at += step) {
+            for (std::int64_t i = 0; i < count; ++i) to[at + i] = static_cast<T>(sums[i] += from[at + i]);
+          }
+        }
+      });
 }
 
 Tensor running_sum(const Tensor& x, Running running);
@@ -133,13 +163,6 @@ constexpr Op cumsum_op{
 Tensor running_sum(const Tensor& x, Running running) { return apply<cumsum_op>(Attributes::of(running), x); }
 
 }  // namespace
-
-Tensor min(const Tensor& x) { return in_reverse_order(max(in_reverse_order(x))); }
-Tensor min(const Tensor& x, const Axes& axes, Flag keepdims) {
-  return in_reverse_order(max(in_reverse_order(x), axes, keepdims));
-}
-Tensor argmin(const Tensor& x) { return argmax(in_reverse_order(x)); }
-Tensor argmin(const Tensor& x, Index axis, Flag keepdims) { return argmax(in_reverse_order(x), axis, keepdims); }
 
 Tensor norm(const Tensor& x) { return apply_promoted<norm_op>(Attributes::of(reduction_of(x, "norm")), x); }
 Tensor norm(const Tensor& x, const Axes& axes, Flag keepdims) {

@@ -229,7 +229,7 @@ constexpr Op slice_op{
     .derivative =
         [](const RuleInputs& r) {
           const auto [axis, begin, step] = r.node.attributes.as<Slice>();
-          return r.only({r.g, literal(begin, i64), static_cast<std::uint32_t>(axis), step});
+          return r.only({Piece::Kind::slice, r.g, literal(begin, i64), static_cast<std::uint32_t>(axis), step});
         },
     .onnx = {.write =
                  [](OnnxWriter& w) {

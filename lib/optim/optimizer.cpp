@@ -87,6 +87,9 @@ void Optimizer::step(const Gradients& gradients) {
     const GradientTable::Entry* entry = GradientTable::find_entry(gradients, parameter, updates.size());
     if (entry == nullptr || !parameter.tracked) continue;
     if (entry->is_outdated) refuse_outdated(parameter, "step");
+    if (is_half(parameter.dtype))
+      fail("step", parameter, " is ", parameter.dtype,
+           ", in which most updates would be rounded away. Freeze it, or convert it to f32");
     for (Tensor& buffer : slot.buffers) {
       const Node& node = node_of(buffer);
       if (is_float(node.dtype) && (node.dtype != parameter.dtype || node.layout != Layout::contiguous))

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "core/named_tensors.hpp"
 #include "core/settings.hpp"
+#include "io/named_tensors.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
 #include "text/escape.hpp"

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "core/named_tensors.hpp"
 #include "io/file.hpp"
+#include "io/named_tensors.hpp"
 #include "pullback/checkpoint.hpp"
 
 namespace pullback::detail {

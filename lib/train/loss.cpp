@@ -5,7 +5,7 @@
 #include <pullback/ops/pointwise.hpp>
 
 #include "core/op.hpp"
-#include "core/team_share.hpp"
+#include "nn/team_share.hpp"
 
 namespace pullback::detail {
 

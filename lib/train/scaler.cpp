@@ -19,7 +19,7 @@ Tensor checked_rows(const Tensor& rows) {
 
 /// For each column: whether its range is within a few units of the last digit that `given` holds.
 Tensor is_constant(const Tensor& x, DType given) {
-  return max(x, 0) - min(x, 0) <= (given == f32 ? 0x1p-22 : given == f64 ? 0x1p-49 : 0) * max(abs(x), 0);
+  return max(x, 0) - min(x, 0) <= (widened(given) == f32 ? 0x1p-22 : given == f64 ? 0x1p-49 : 0) * max(abs(x), 0);
 }
 
 template <class Map>
@@ -29,7 +29,7 @@ Tensor map_rows(const Scaler& scaler, const Tensor& rows, Map map) {
   if (node.rank() < row.size() || !std::equal(row.begin(), row.end(), node.shape.end() - row.size())) {
     fail("Scaler", "it was made from rows of shape ", row, ", but got ", node);
   }
-  return map(rows.to(f64)).to(is_float(node.dtype) ? node.dtype : f64);
+  return map(rows.to(f64)).to(is_float(node.dtype) ? widened(node.dtype) : f64);
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ Tensor rows_of(const std::function<Tensor(const Tensor&)>& linear, const Node& l
     return std::vector{reshaped(result, {result.size()})};
   };
   const auto units = [&](std::int64_t first, std::int64_t last) {
-    return std::array{one_hot(arange(first, last), like.size, like.dtype)};
+    return std::array{one_hot(arange(first, last), like.size, widened(like.dtype))};
   };
   const BatchedFunction batched(flat, units(0, 0));
   const std::int64_t at_once = std::min(batched.best_batch_size(), 1 + (1 << 22) / like.size);
@@ -60,7 +60,8 @@ Tensor rows_of(const std::function<Tensor(const Tensor&)>& linear, const Node& l
 Tensor rows_one_by_one(const std::function<Tensor(const Tensor&)>& linear, const Node& like) {
   std::vector<Tensor> rows;
   for (std::int64_t i = 0; i < like.size; ++i)
-    rows.push_back(reshaped(linear(reshape(one_hot(tensor({i}), like.size, like.dtype), like.shape)), {1, -1}));
+    rows.push_back(
+        reshaped(linear(reshape(one_hot(tensor({i}), like.size, widened(like.dtype)), like.shape)), {1, -1}));
   return concat(rows, 0);
 }
 
@@ -72,7 +73,7 @@ Tensor jacobian(const Tensor& y, const Tensor& x) {
     fail("jacobian", "that of ", node_of(y), " by ", node_of(x), " would have more than ", max_rank,
          " axes. Reshape them");
   const Shape shape = jacobian_shape(y, x);
-  if (y.size() == 0 || x.size() == 0) return zeros(shape, x.dtype());
+  if (y.size() == 0 || x.size() == 0) return zeros(shape, widened(x.dtype()));
   if (y.size() == 1) return reshape(grad(y, x), shape);
   // A custom op's rule need not be linear in its gradient, and may read its elements. Then a way that asks less is
   // taken.
@@ -89,7 +90,8 @@ Tensor jacobian(const Tensor& y, const Tensor& x) {
   const auto forward = [&](const Tensor& v) { return push_forward(walk, v, "jacobian"); };
   const auto backward = [&](const Tensor& seed) { return grad(y, x, seed); };
   Tensor rows;
-  if (x.size() < y.size()) rows = attempt([&] { return transpose(rows_of(forward, node_of(x))).to(x.dtype()); });
+  if (x.size() < y.size())
+    rows = attempt([&] { return transpose(rows_of(forward, node_of(x))).to(widened(x.dtype())); });
   if (!rows.defined()) rows = attempt([&] { return rows_of(backward, node_of(y)); });
   return reshaped(rows.defined() ? rows : rows_one_by_one(backward, node_of(y)), shape);
 }

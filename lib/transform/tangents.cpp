@@ -9,6 +9,8 @@
 #include "autodiff/backward.hpp"
 #include "autodiff/claim.hpp"
 #include "core/layout.hpp"
+#include "ops/placing.hpp"
+#include "ops/results.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
 #include "text/escape.hpp"
@@ -32,7 +34,7 @@ Tensor pointwise_tangent(Node& node, Tangents tangents) {
     total = plus(total, node.op->derivative(rule));
   }
   if (!total.defined()) return total;
-  return stretched(total.dtype() == node.dtype ? total : total.to(node.dtype), node.shape);
+  return stretched(total.dtype() == widened(node.dtype) ? total : total.to(widened(node.dtype)), node.shape);
 }
 
 Tensor linear_tangent(const Node& node, Tangents tangents) {
@@ -42,9 +44,9 @@ Tensor linear_tangent(const Node& node, Tangents tangents) {
   PoolVector<Node*> inputs(node.inputs().begin(), node.inputs().end());
   for (std::size_t i = 0; i < (joins ? inputs.size() : 1); ++i) {
     if (!is_float(inputs[i]->dtype)) continue;
-    inputs[i] =
-        &node_of(tangents[i].defined() ? tangents[i]
-                                       : zeros.emplace_back(stretched(selected_zero(node.dtype), inputs[i]->shape)));
+    inputs[i] = &node_of(tangents[i].defined()
+                             ? tangents[i]
+                             : zeros.emplace_back(stretched(selected_zero(widened(node.dtype)), inputs[i]->shape)));
   }
   return run(*node.op, inputs, node.attributes, &node.shape);
 }
@@ -87,20 +89,23 @@ Tensor transposed_tangent(Node& node, Tangents tangents, std::size_t first) {
   const Point ones(broadcast_to(full({}, 1, node.dtype), node.shape));
   const Tensor u = *ones * 1;  // No leaf, so that its gradient keeps its selected zeros.
   std::vector<Tensor> parts, seeds;
+  const PoolVector<Tensor> of_results = node.op->several != nullptr ? cut_into_results(u, node) : PoolVector<Tensor>();
   RuleInputs rule(node, u);
+  rule.of_results = of_results;
   for (rule.wanted = first; rule.wanted < tangents.size(); ++rule.wanted) {
     const Tensor& tangent = tangents[rule.wanted];
-    const Tensor part = tangent.defined() ? node.op->derivative(rule) : Tensor();
+    Tensor part = tangent.defined() ? node.op->derivative(rule) : Tensor();
+    if (rule.piece) part = placed(std::array{*std::exchange(rule.piece, {})}, rule.wanted_shape(), true);
     if (!part.defined()) continue;
-    parts.push_back(reshaped(summed_to(part, rule.wanted_shape()), {tangent.size()}));
-    seeds.push_back(reshaped(tangent, {tangent.size()}));
+    parts.push_back(summed_to(part, rule.wanted_shape()));
+    seeds.push_back(tangent);
   }
   if (parts.empty()) return {};
-  const Tensor joined = parts.size() == 1 ? parts[0] : concat(parts, 0);
+  const Tensor joined = end_to_end(parts);
   const std::array targets{&node_of(u)};
   Walk walk(node_of(joined), targets);
   modes.tracking = is_tracking;
-  const Tensor seed = seeds.size() == 1 ? seeds[0] : concat(seeds, 0);
+  const Tensor seed = end_to_end(seeds);
   Tensor tangent = walk.steps().empty() ? Tensor() : derivatives_by(walk, joined, targets, as_selective(seed), true)[0];
   if (is_custom(node)) check_linear(node, joined, seed, tangent);
   return tangent;
@@ -147,7 +152,7 @@ Tensor push_forward(Walk& walk, const Tensor& v, std::string_view caller) {
       if (input != Walk::no_step && last_reader[input] == s) tangents[input] = {};
     });
     if (steps[s].is_target) {
-      tangents[s] = chain_constant(1, v.to(node.dtype));
+      tangents[s] = chain_constant(1, v.to(widened(node.dtype)));
     } else if (std::ranges::any_of(inputs, &Tensor::defined)) {
       const Claim claim(node, true, caller);
       tangents[s] = tangent_of(node, inputs);
@@ -159,7 +164,7 @@ Tensor push_forward(Walk& walk, const Tensor& v, std::string_view caller) {
   Node& root = *steps.back().node;
   inputs.clear();
   const Tensor tangent =
-      tangents.back().defined() ? with_plain_zeros(std::move(tangents.back())) : zeros(root.shape, root.dtype);
+      tangents.back().defined() ? with_plain_zeros(std::move(tangents.back())) : zeros(root.shape, widened(root.dtype));
   // Whatever the result depends on, its tangent does too, if only with a slope of 0.
   return depend(tangent, *Borrowed(&root));
 }

@@ -52,14 +52,14 @@ std::pair<Tensor, Tensor> value_and_grad_at(const UnaryFunction& function, const
     if (y.size() != 1)
       fail("grad", "the result must have one element, but is ", node_of(y),
            ". Reduce it with sum or mean, or use jacobian");
-    if (walk.steps().empty()) return zeros_like(point);
+    if (walk.steps().empty()) return zeros(point.shape(), widened(point.dtype()));
     return derivatives_by(walk, y, std::array{&node_of(point)}, {}, modes.tracking)[0];
   });
 }
 
 Tensor jacobian_at(const UnaryFunction& function, const Tensor& x) {
   const auto derive = [](Walk& walk, const Tensor& y, const Tensor& point) {
-    return walk.steps().empty() ? zeros(jacobian_shape(y, point), point.dtype()) : jacobian(y, point);
+    return walk.steps().empty() ? zeros(jacobian_shape(y, point), widened(point.dtype())) : jacobian(y, point);
   };
   return derived(function, x, "jacobian", derive).second;
 }
@@ -69,7 +69,7 @@ std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x,
   const bool follows_v = modes.tracking && v.tracked();
   return derived(function, x, "jvp", [&](Walk& walk, const Tensor& y, const Tensor& /*point*/) {
     const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
-    return walk.steps().empty() ? zeros_like(y) : push_forward(walk, v, "jvp");
+    return walk.steps().empty() ? zeros(y.shape(), widened(y.dtype())) : push_forward(walk, v, "jvp");
   });
 }
 

@@ -17,6 +17,8 @@ void read_as(std::string_view reader, const std::string& path, std::size_t size)
     pb::io::read_idx(path);
   } else if (reader == "npy") {
     pb::io::read_npy(path);
+  } else if (reader == "npz") {
+    pb::io::read_npz(path);
   } else if (reader == "safetensors") {
     pb::io::read_safetensors(path);
   } else {

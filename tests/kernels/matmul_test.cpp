@@ -51,7 +51,10 @@ TEST(MatmulKernel, IsExactAcrossCacheBlocksAndThreads) {
                              {700, 300, 1},
                              {13, 9000, 4},
                              {150, 4500, 20},
-                             {500, 300, 10}}) {
+                             {500, 300, 10},
+                             {5, 333, 203},
+                             {11, 600, 37},
+                             {60, 1100, 300}}) {
     expect_exact_products(sizes, rng);
   }
 }

@@ -1,4 +1,4 @@
-// The kernels of convolution, pooling, attention and normalisation, at sizes that cross their vectors and blocks.
+// The kernels of pooling, softmax, attention and normalisation, at sizes that cross their vectors and blocks.
 
 #include "support/machine.hpp"
 #include "support/op_table.hpp"
@@ -30,24 +30,41 @@ void expect_same_function(const std::function<Tensor(const Tensors&)>& fused,
   });
 }
 
-TEST(ConvolutionKernel, IsExactAndItsAdjointsAgree) {
+TEST(PoolingKernel, FollowsItsFormulaAcrossLanesAndBands) {
   Rng rng{1};
-  for (const std::int64_t width : {5, 16, 37}) {
-    for (const ConvOptions& options : {ConvOptions{.padding = 1}, {.stride = 2, .dilation = 2, .groups = 2}}) {
-      const Tensor x = randint(-2, 3, {19, 2, 5, width}, rng), w = randint(-2, 3, {4, 2 / options.groups, 3, 3}, rng);
-      const Tensor expected = tensor_of(convolved(array_of(x), array_of(w), options));
-      on_every_simd_target([&] {
-        for (const DType dtype : {f32, f64}) {
-          const Tensors inputs{variable(x.to(dtype)), variable(w.to(dtype))};
-          const Tensor y = conv2d(inputs[0], inputs[1], {}, options);
-          EXPECT_TRUE(near(y, expected, 0));
-          // y is linear in each input, so ⟨y, y⟩ = ⟨input, its gradient⟩.
-          for (const Tensor& input : inputs)
-            EXPECT_EQ(sum(input * grad(y, input, y)).item(), sum(square(expected)).item());
-        }
-      });
-    }
+  for (const Shape& shape : {Shape{3, 7, 9, 11}, {1, 2, 70, 61}}) {
+    const Tensor x = randint(-99, 99, shape, rng);
+    const Array values = array_of(x);
+    const std::vector<std::pair<std::function<Tensor(const Tensor&)>, Array>> cases{
+        {[](const Tensor& v) { return max_pool2d(v, 3, {.stride = 2, .padding = 1}); }, pooled(values, 3, 2, 1, true)},
+        {[](const Tensor& v) { return max_pool2d(v, 2, {.stride = 5}); }, pooled(values, 2, 5, 0, true)},
+        {[](const Tensor& v) { return avg_pool2d(v, 4, {.stride = 3, .padding = 2}); }, pooled(values, 4, 3, 2, false)},
+        {[](const Tensor& v) {
+           return adaptive_avg_pool2d(v, {5, 2});
+         },
+         adaptively_pooled(values, 5, 2, false)}};
+    on_every_simd_target([&] {
+      for (const auto& [pool, expected] : cases) {
+        const Tensor v = variable(x.to(f64)), y = pool(v);
+        EXPECT_TRUE(near(pool(x.to(f32)), tensor_of(expected), 1e-6));
+        // Each is linear near x, so ⟨y, y⟩ = ⟨x, its gradient⟩.
+        EXPECT_TRUE(near(sum(v * grad(y, v, y)), sum(square(tensor_of(expected))), 1e-13));
+      }
+    });
   }
+}
+
+TEST(SoftmaxKernel, EqualsThePlainFormAlongEachAxis) {
+  Rng rng{1};
+  for (const int axis : {0, 1, 2}) {
+    const auto plain = [=](const Tensors& x) { return exp(x[0]) / sum(exp(x[0]), axis, true); };
+    const Tensors inputs{randn({3, 70, 37}, rng, f64)};
+    expect_same_function([=](const Tensors& x) { return softmax(x[0], axis); }, plain, inputs);
+    expect_same_function([=](const Tensors& x) { return log_softmax(x[0], axis); },
+                         [=](const Tensors& x) { return log(plain(x)); }, inputs);
+  }
+  expect_same_function([](const Tensors& x) { return logsumexp(x[0]); },
+                       [](const Tensors& x) { return log(sum(exp(x[0]))); }, {randn({41'000}, rng, f64)});
 }
 
 TEST(PoolingKernel, GivesTiesAndNanToTheFirstAtEveryWidth) {
@@ -55,7 +72,7 @@ TEST(PoolingKernel, GivesTiesAndNanToTheFirstAtEveryWidth) {
   for (const std::int64_t width : {2, 14, 16, 38}) {
     const Tensor levels = randint(0, 12, {2, 3, 4, width}, rng);
     const Tensor x = where(levels == 0, not_a_number, (levels / 4).to(i64));
-    // With an odd width, the same windows take the plain loops.
+    // With an odd width, the same windows take the general kernel.
     const auto plain = [](const Tensor& v) { return max_pool2d(pad(v, {{0, 0}, {0, 0}, {0, 0}, {0, 1}}), 2); };
     const auto usual = [](const Tensor& v) { return max_pool2d(v, 2); };
     const Tensor seed = rand({2, 3, 2, width / 2}, rng);
@@ -103,6 +120,42 @@ TEST(NormalisationKernel, EqualsThePlainFormOnLongRows) {
       {randn({3, 30, 47}, rng, f64) + 3});
 }
 
+TEST(NormalisationKernel, EqualsThePlainFormWithWeights) {
+  Rng rng{1};
+  const auto plain = [](const Tensor& x, const Axes& axes) {
+    return (x - mean(x, axes, true)) / sqrt(var(x, axes, true) + 1e-5);
+  };
+  expect_same_function([](const Tensors& x) { return layer_norm(x[0], {45}, x[1], x[2]); },
+                       [&](const Tensors& x) { return plain(x[0], 1) * x[1] + x[2]; },
+                       {randn({70, 45}, rng, f64) + 3, randn({45}, rng, f64), randn({45}, rng, f64)});
+  for (const std::int64_t inner : {1, 5, 70}) {
+    // A trend, so that a guess at the mean from a few elements can be far out.
+    const Tensor trend = pow(linspace(0, 2, 40, f64), 4);
+    expect_same_function(
+        [](const Tensors& x) { return batch_norm(x[0], {}, {}, x[1], x[2]); },
+        [&](const Tensors& x) {
+          return plain(x[0], {0, 2}) * reshape(x[1], {19, 1}) + reshape(x[2], {19, 1});
+        },
+        {randn({40, 19, inner}, rng, f64) + reshape(trend, {40, 1, 1}), randn({19}, rng, f64), randn({19}, rng, f64)});
+  }
+}
+
+TEST(Recurrence, JoinsTheGradientsOfASharedWeight) {
+  Rng rng{1};
+  // Each step has a weight of its own in the plain form, so nothing is joined there.
+  const auto loop = [](bool is_shared) {
+    return [=](const Tensors& x) {
+      Tensor h = x[0];
+      for (int step = 0; step < 5; ++step) {
+        const Tensor w = is_shared ? x[1] : x[1] * 1;
+        h = tanh(matmul(h, step % 2 == 0 ? w : transpose(w)));
+      }
+      return h + slice(x[1], 0, 0, 1);
+    };
+  };
+  expect_same_function(loop(true), loop(false), {randn({3, 40}, rng, f64), randn({40, 40}, rng, f64) / 6});
+}
+
 TEST(Memory, AttentionGrowsInLineWithLength) {
   const ThreadCount one(1);
   const auto peak_at = [](int length) {
@@ -112,13 +165,6 @@ TEST(Memory, AttentionGrowsInLineWithLength) {
   };
   EXPECT_LT(peak_at(4096), 5 * peak_at(1024));
   EXPECT_LT(peak_at(4096), 4096 * 4096);  // A quarter of one matrix of scores.
-}
-
-TEST(Memory, ConvolutionDoesNotUnfoldTheBatch) {
-  const ThreadCount two(2);
-  const Tensor x = ones({64, 8, 32, 32});
-  const auto step = [&] { slope_of([&](const Tensor& w) { return conv2d(x, w); }, ones({1, 8, 7, 7})); };
-  EXPECT_LT(peak_bytes_of(step), 64 * 8 * 49 * 26 * 26 * 4 / 10);
 }
 
 }  // namespace

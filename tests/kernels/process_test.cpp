@@ -52,6 +52,7 @@ TEST_P(EveryOp, RunsWhereInvalidOperationsTrap) {
     const Tensors x = variables_of(GetParam().inputs(), f32);
     const auto step = [&] { return (probe(GetParam().apply(x)) + sum(x[0])).backward(); };
     const auto compiled = compile(step, {.least_elements = 0});
+    std::feclearexcept(FE_ALL_EXCEPT);
     const int trapped = feenableexcept(FE_INVALID | FE_DIVBYZERO) == -1 ? 0 : fegetexcept();
     const Tensor eager = step()[x[0]];
     for (int call = 0; call < 2; ++call) compiled();
@@ -63,6 +64,7 @@ TEST_P(EveryOp, RunsWhereInvalidOperationsTrap) {
 
 TEST(Traps, StayQuietThroughTraining) {
   EXPECT_EQ(in_child([] {
+              std::feclearexcept(FE_ALL_EXCEPT);
               feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
               Rng rng{1};
               const nn::Sequential model(nn::Linear(3, 5, rng), nn::BatchNorm(5), nn::Dropout(0.1, rng),

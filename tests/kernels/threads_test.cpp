@@ -77,6 +77,36 @@ TEST(Threads, LongSumsHaveTheSameBits) {
   });
 }
 
+TEST(Threads, EachKindOfKernelHasTheSameBitsOnEveryTarget) {
+  Rng rng{6};
+  const Tensor x = variable(randn({9, 40, 21, 23}, rng)), w = variable(randn({483}, rng)),
+               rows = reshape(x, {360, 483}), indices = randint(0, 360, {360}, rng);
+  const nn::Lstm lstm(23, 70, rng);
+  on_every_simd_target([&] {
+    expect_same_bits_on_any_threads([&] {
+      Rng draws{1};
+      Tensors results{max_pool2d(x, 3, {.stride = 2}),
+                      avg_pool2d(x, 5),
+                      batch_norm(x),
+                      batch_norm(rows),
+                      layer_norm(rows, {483}, w, w),
+                      softmax(x, 1),
+                      cumsum(rows, 1),
+                      sum(transpose(x), {0, 2}),
+                      index_add(rows, 0, indices, rows),
+                      cross_entropy(rows, indices),
+                      matmul(rows, w),
+                      matmul(slice(rows, 0, 0, 5), transpose(rows)),
+                      matmul(reshape(slice(w, 0, 0, 360), {1, -1}), rows),
+                      lstm(reshape(slice(x, 1, 0, 1), {9, 21, 23})).output};
+      for (const Tensor& y : Tensors(results)) results.push_back(grad(y, x, y));
+      results.push_back(grad(results[4], w, results[4]));
+      results.push_back(randn({50'001}, draws));
+      return results;
+    });
+  });
+}
+
 TEST(Threads, SumsOverSamplesHaveTheSameBits) {
   expect_same_bits_on_any_threads([] {
     Rng rng{7};

@@ -27,10 +27,15 @@ TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
                 variables_of(GetParam().inputs(), f32), {.fixed_batch = true});
   });
   const std::string family = GetParam().name.substr(0, GetParam().name.find('_'));
-  const std::map<std::string, std::string> without_export{
-      {"atan2", "atan2"}, {"solve", "solve"}, {"cholesky", "cholesky"}, {"dropout", "dropout"}, {"scatter", "add_at"}};
+  const std::map<std::string, std::string> without_export{{"atan2", "atan2"},       {"solve", "solve"},
+                                                          {"cholesky", "cholesky"}, {"dropout", "dropout"},
+                                                          {"scatter", "scatter"},   {"index", "add_at"}};
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
+  } else if (family == "adaptive") {
+    EXPECT_THAT(error, HasSubstr("only to a size that divides its input"));
+  } else if (family == "topk") {
+    EXPECT_THAT(error, HasSubstr("the op top_positions cannot be exported"));
   } else {
     ASSERT_EQ(error, "no error");
     EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().input_size(), GetParam().shapes.size());

@@ -5,6 +5,8 @@
 
 #include "core/op.hpp"
 #include "support/machine.hpp"
+#include "support/scratch_folder.hpp"
+#include "survey/cases.hpp"
 
 namespace pullback::test {
 namespace {
@@ -121,27 +123,72 @@ TEST_P(EveryOp, HasSecondDerivatives) {
   }
 }
 
+// The other tests of a row hold the same values in f32 to its formula.
+TEST_P(EveryOp, TakesHalvesAsTheirValuesInF32) {
+  for (const DType dtype : {bf16, f16}) {
+    const Tensors halves = variables_of(GetParam().inputs(), dtype, true);
+    Tensors wide;
+    for (const Tensor& x : halves) wide.push_back(variable(x.to(f32)));
+    const Tensor found = GetParam().apply(halves), expected = GetParam().apply(wide);
+    EXPECT_TRUE(found.dtype() == expected.dtype() || found.dtype() == dtype);
+    EXPECT_TRUE(near(found, expected, rounding_of(f32)));
+    if (!expected.tracked()) continue;
+    const Tensor slopes = joined(grad(probe(found.to(f32)), halves));
+    EXPECT_EQ(slopes.dtype(), f32);
+    EXPECT_TRUE(near(slopes, engine_gradient(GetParam(), wide), rounding_of(f32)));
+  }
+}
+
 class OpsSeen final : public detail::Recorder {
  public:
   void record(detail::Node& result, detail::Inputs inputs) override {
-    ops.insert(result.op);
+    ops_.insert(result.op);
     detail::evaluate(result, inputs);
   }
-  std::set<const detail::Op*> ops;
+  bool watches() const override { return false; }
+
+  /// Notes the ops of the function and of two of its derivatives.
+  void note(const std::function<Tensor(const Tensors&)>& function, const Tensors& x) {
+    const detail::ModeGuard scope(detail::modes.recorder, this);
+    const Tensor result = function(x);
+    Tensors tracked = x;
+    std::erase_if(tracked, [](const Tensor& input) { return !input.tracked(); });
+    if (result.tracked() && !tracked.empty()) grad(probe(joined(grad(result, tracked, result))), tracked);
+  }
+  void expect_all(const char* lack) const {
+    ASSERT_GT(detail::all_ops().size(), 50);
+    for (const detail::Op* op : detail::all_ops()) EXPECT_TRUE(ops_.contains(op)) << op->name << lack;
+  }
+
+ private:
+  std::set<const detail::Op*> ops_;
 };
 
-// The tests above run each of these ops, in a value or in one of two derivatives.
+// The tests above run each of these ops.
 TEST(OpTable, CoversEveryOp) {
   OpsSeen seen;
   for (const OpCase& row : op_table()) {
+    for (const DType dtype : {f32, f64}) seen.note(row.apply, variables_of(row.inputs(), dtype, true));
+  }
+  seen.expect_all(" has no case");
+}
+
+TEST(Survey, TimesEveryOp) {
+  const ScratchFolder folder;
+  OpsSeen seen;
+  for (const survey::Case& row : survey::all_cases()) {
+    if (row.sort == survey::Sort::effect) continue;
     for (const DType dtype : {f32, f64}) {
-      const Tensors x = variables_of(row.inputs(), dtype, true);
-      const detail::ModeGuard scope(detail::modes.recorder, &seen);
-      if (const Tensor result = row.apply(x); result.tracked()) grad(probe(joined(grad(result, x, result))), x);
+      const DefaultDType scope(dtype);
+      survey::Draw draw(Rng(1), false, folder.path(""));
+      survey::Work work = row.make(draw);
+      for (Tensor& input : work.inputs) input = is_float(input.dtype()) ? variable(input) : input;
+      for (const Parameter& parameter : work.module != nullptr ? work.module->parameters() : Parameters())
+        work.inputs.push_back(parameter);
+      seen.note(work.apply, work.inputs);
     }
   }
-  ASSERT_GT(detail::all_ops().size(), 50);
-  for (const detail::Op* op : detail::all_ops()) EXPECT_TRUE(seen.ops.contains(op)) << op->name << " has no case";
+  seen.expect_all(" has no timing case in bench/survey");
 }
 
 }  // namespace

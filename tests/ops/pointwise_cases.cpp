@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "ops/pointwise.hpp"
 #include "support/op_table.hpp"
@@ -58,6 +59,15 @@ void add_unary_cases(PointwiseRows rows) {
   rows.unary("sin", sin, std::sin);
   rows.unary("cos", cos, std::cos);
   rows.unary("tanh", tanh, std::tanh);
+  rows.unary("gelu_tanh", gelu_tanh, [](double x) {
+    return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  });
+  rows.unary(
+      "to_halves", [](const Tensor& x) { return sign(x).to(bf16) * x + sign(x).to(f16); },
+      [](double x) { return std::abs(x) + std::copysign(1, x); });
+  rows.unary(
+      "inverse_root", [](const Tensor& x) { return pow(x, -0.5); }, [](double x) { return 1 / std::sqrt(x); },
+      positive);
   rows.unary("sigmoid", sigmoid, logistic);
   rows.unary("relu", relu, [](double x) { return std::max(x, 0.0); });
   rows.unary("softplus", softplus, [](double x) { return std::log(1 + std::exp(x)); });

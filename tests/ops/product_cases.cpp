@@ -1,4 +1,5 @@
 #include <cmath>
+#include "ops/matmul.hpp"
 #include "support/op_table.hpp"
 
 namespace pullback::test {
@@ -36,6 +37,10 @@ void add_einsum_cases(OpTable& table) {
   table.push_back(einsum_case("three", "j,ij,k", {{3}, {any, 3}, {2}}, [](const Arrays& x) {
     return tabulate({x[1].extent(0), 2},
                     [&](P i) { return sum_of(3, [&](N j) { return x[0](j) * x[1](i[0], j) * x[2](i[1]); }); });
+  }));
+  table.push_back(einsum_case("rows", "ij,ij->i", {{any, 3}, {any, 3}}, [](const Arrays& x) {
+    return tabulate({x[0].extent(0)},
+                    [&](P i) { return sum_of(3, [&](N j) { return x[0](i[0], j) * x[1](i[0], j); }); });
   }));
   table.push_back(einsum_case("trace", "iji->j", {{3, any, 3}}, [](const Arrays& x) {
     return tabulate({x[0].extent(1)}, [&](P j) { return sum_of(3, [&](N i) { return x[0](i, j[0], i); }); });
@@ -96,6 +101,14 @@ void add_attention_cases(OpTable& table) {
       "attention_causal", {{any, 3, 4}, {4, 4}, {4, 2}},
       [](const Tensors&) { return AttentionOptions{.causal = true}; }, [](N query, N key) { return key <= query; }));
   table.push_back(attention_case(
+      "attention_from_the_end", {{any, 3, 4}, {5, 4}, {5, 2}},
+      [](const Tensors&) { return AttentionOptions{.causal_from_end = true}; },
+      [](N query, N key) { return key <= query + 2; }));
+  table.push_back(attention_case(
+      "attention_from_the_end_of_few", {{2, 3, 4}, {2, 4}, {2, 2}},
+      [](const Tensors&) { return AttentionOptions{.causal_from_end = true}; },
+      [](N query, N key) { return key < query; }));
+  table.push_back(attention_case(
       "attention_masked", {{2, 3, 4}, {4, 4}, {4, 2}},
       [](const Tensors&) {
         return AttentionOptions{.mask = arange(4) < tensor({0, 2, 4}, {3, 1})};
@@ -117,6 +130,14 @@ void add_product_cases(OpTable& table) {
   table.push_back(product_case("matmul_shared_right", {2, any, 3}, {3, 2}, {2}));
   table.push_back(product_case("matmul_shared_left", {any, 3}, {2, 3, 2}, {2}));
   table.push_back(product_case("matmul_broadcast", {2, 1, 2, 3}, {3, 3, 2}, {2, 3}));
+  table.push_back(
+      {"matmul_packed",
+       {{any, 3}, {4, 3}},
+       [](const Tensors& x) { return detail::RepeatedFactor(transpose(x[1]), x[0].shape()[0], 3).after(x[0]); },
+       [](const Arrays& x) {
+         return tabulate({x[0].extent(0), 4},
+                         [&](P i) { return sum_of(3, [&](N k) { return x[0](i[0], k) * x[1](i[1], k); }); });
+       }});
   const auto product = [](const Tensors& x) { return matmul(x[0], x[1]); };
   table.push_back({"matmul_vectors", {{any}, {any}}, product, [](const Arrays& x) {
                      return Array{{}, {sum_of(x[0].extent(0), [&](std::int64_t k) { return x[0](k) * x[1](k); })}};

@@ -130,6 +130,45 @@ void add_reduction_cases(OpTable& table) {
                        return (x[0][i] - mean_of(line)) / std::sqrt(variance_of(line) + 0.125) * x[1][i] + x[2][i];
                      });
                    }});
+  table.push_back({"batch_norm_given",
+                   {{2, any, 2}, {any}, {any}, {any}, {any}},
+                   [](const Tensors& x) { return batch_norm(x[0], x[1], x[2], x[3], x[4], 0.125); },
+                   [](const Arrays& x) {
+                     return tabulate(x[0].shape, [&](P i) {
+                       return (x[0][i] - x[1](i[1])) / std::sqrt(x[2](i[1]) + 0.125) * x[3](i[1]) + x[4](i[1]);
+                     });
+                   },
+                   {0.5, 2}});
+  table.push_back(
+      {"layer_norm_bare",
+       {{any, 5}},
+       [](const Tensors& x) { return layer_norm(x[0], {5}, {}, {}, 0.125) + rms_norm(x[0], {5}, {}, 0.125); },
+       [](const Arrays& x) {
+         return tabulate(x[0].shape, [&](P i) {
+           const Values line = line_through(x[0], i, 1);
+           return (x[0][i] - mean_of(line)) / std::sqrt(variance_of(line) + 0.125) +
+                  x[0][i] / std::sqrt(mean_square_of(line) + 0.125);
+         });
+       }});
+  table.push_back({"argmin",
+                   {{4, any}},
+                   [](const Tensors& x) { return argmin(x[0], 0); },
+                   [](const Arrays& x) {
+                     return tabulate({x[0].extent(1)}, [&](P i) {
+                       const Values line = line_through(x[0], {0, i[0]}, 0);
+                       return static_cast<double>(std::ranges::min_element(line) - line.begin());
+                     });
+                   }});
+  table.push_back({"topk",
+                   {{5, any}},
+                   [](const Tensors& x) { return topk(x[0], 2, 0).values; },
+                   [](const Arrays& x) {
+                     return tabulate({2, x[0].extent(1)}, [&](P i) {
+                       Values line = line_through(x[0], i, 0);
+                       std::ranges::sort(line, std::greater());
+                       return line[static_cast<std::size_t>(i[0])];
+                     });
+                   }});
   add_along_lines(table, "softmax", softmax,
                   [](const Values& x, std::size_t i) { return std::exp(x[i] - log_total_exp(x)); });
   add_along_lines(table, "log_softmax", log_softmax,

@@ -1,3 +1,4 @@
+#include <array>
 #include "support/op_table.hpp"
 
 namespace pullback::test {
@@ -23,6 +24,46 @@ OpCase rearrangement(const std::string& name, Tensor (*op)(const Tensor&), Shape
 }  // namespace
 
 void add_shape_cases(OpTable& table) {
+  table.push_back({"index_add",
+                   {{3, any}, {4, any}},
+                   [](const Tensors& x) {
+                     return index_add(x[0], 0, tensor({2, 0, -1, 2}), x[1]);
+                   },
+                   [](const Arrays& x) {
+                     return tabulate(x[0].shape, [&](P i) {
+                       return x[0][i] + sum_of(4, [&](N k) { return (k == 1 ? 0 : 2) == i[0] ? x[1](k, i[1]) : 0; });
+                     });
+                   }});
+  table.push_back({"slice_scatter",
+                   {{any, 4}, {any, 2}},
+                   [](const Tensors& x) { return slice_scatter(x[0], x[1], 1, -3); },
+                   [](const Arrays& x) {
+                     return tabulate(x[0].shape,
+                                     [&](P i) { return i[1] == 1 || i[1] == 2 ? x[1](i[0], i[1] - 1) : x[0][i]; });
+                   }});
+  table.push_back({"gather_whole_rows",
+                   {{3, 4}},
+                   [](const Tensors& x) {
+                     return gather(x[0], 0, broadcast_to(tensor({2, 0, 2, 1}, {4, 1}), {4, 3}));
+                   },
+                   [](const Arrays& x) {
+                     return tabulate({4, 3}, [&](P i) {
+                       return x[0](std::array{2, 0, 2, 1}.at(static_cast<std::size_t>(i[0])), i[1]);
+                     });
+                   }});
+  table.push_back({"scatter_add_to_a_corner",
+                   {{3, 3}, {2, 2}},
+                   [](const Tensors& x) {
+                     return scatter_add(x[0], 1, tensor({2, 2, 0, 1}, {2, 2}), x[1]);
+                   },
+                   [](const Arrays& x) {
+                     return tabulate({3, 3}, [&](P i) {
+                       return x[0][i] + (i[0] == 2 ? 0 : sum_of(2, [&](N k) {
+                                return (i[0] == 0 ? 2 : k) == i[1] ? x[1](i[0], k) : 0;
+                              }));
+                     });
+                   }});
+
   using X = const Tensor&;
   using A = const Array&;
 

@@ -52,6 +52,14 @@ void add_window_cases(OpTable& table) {
                    {{1, 2, 4, 5}},
                    [](const Tensors& x) { return max_pool2d(x[0], 3, {.stride = 2, .padding = 1}); },
                    [](const Arrays& x) { return pooled(x[0], 3, 2, 1, true); }});
+  for (const bool largest : {false, true}) {
+    table.push_back({largest ? "adaptive_max_pool2d" : "adaptive_avg_pool2d",
+                     {{any, 1, 3, 5}},
+                     [=](const Tensors& x) {
+                       return (largest ? adaptive_max_pool2d : adaptive_avg_pool2d)(x[0], {4, 2});
+                     },
+                     [=](const Arrays& x) { return adaptively_pooled(x[0], 4, 2, largest); }});
+  }
   table.push_back({"avg_pool2d",
                    {{1, any, 2, 3}},
                    [](const Tensors& x) { return avg_pool2d(x[0], 3, {.stride = 1, .padding = 1}); },

@@ -44,4 +44,21 @@ inline Array pooled(const Array& x, std::int64_t kernel, std::int64_t stride, st
   });
 }
 
+inline Array adaptively_pooled(const Array& x, std::int64_t height, std::int64_t width, bool largest) {
+  return tabulate({x.extent(0), x.extent(1), height, width}, [&](const Position& i) {
+    // An element belongs to each window that overlaps it, when both are stretched to one length.
+    const auto overlaps = [&](int axis, std::int64_t at, std::int64_t windows) {
+      const std::int64_t window = i[static_cast<std::size_t>(axis)];
+      return at * windows < (window + 1) * x.extent(axis) && (at + 1) * windows > window * x.extent(axis);
+    };
+    std::vector<double> inside;
+    for (std::int64_t k = 0; k < x.extent(2) * x.extent(3); ++k) {
+      if (overlaps(2, k / x.extent(3), height) && overlaps(3, k % x.extent(3), width))
+        inside.push_back(x(i[0], i[1], k / x.extent(3), k % x.extent(3)));
+    }
+    return largest ? std::ranges::max(inside)
+                   : std::accumulate(inside.begin(), inside.end(), 0.0) / static_cast<double>(inside.size());
+  });
+}
+
 }  // namespace pullback::test

@@ -16,6 +16,10 @@ struct ModuleTree;
 enum class EntryKind : std::uint8_t { parameter, buffer, generator, module, activation };
 }  // namespace pullback::detail
 
+namespace pullback::io {
+class TensorFile;
+}  // namespace pullback::io
+
 namespace pullback::nn {
 
 class Activation;
@@ -23,6 +27,18 @@ class Module;
 
 /// Tensors by dotted name, as in PyTorch's `state_dict`.
 using State = std::map<std::string, Tensor>;
+
+/// Options of `Module::load_state`.
+struct LoadOptions {
+  std::string prefix{};  ///< Only the entries whose names start with this, such as "encoder.", are for the module.
+  bool partial = false;  ///< Entries may be missing or extra, so long as one matches. A wrong shape is still an error.
+};
+
+/// What `Module::load_state` left.
+struct LoadReport {
+  std::vector<std::string> missing;  ///< The module's entries that keep their values.
+  std::vector<std::string> unused;   ///< The given entries that were not loaded, under their full names.
+};
 
 /// A value that a module keeps and saves but does not learn, such as a running mean. Copies are the same buffer.
 class Buffer {
@@ -120,12 +136,16 @@ class Module {
 
   /// Floats are converted to the module's dtype. A shared parameter needs only one of its names. Throws, and changes
   /// nothing, if an entry is missing, extra, mis-shaped or out of range, or a shared parameter is given two values.
-  void load_state(const State& state) const;
+  LoadReport load_state(const State& state, const LoadOptions& options = {}) const;
+  /// The same from a file, straight into the module's own arrays. All is checked first, so only a failing disk can
+  /// leave it partly loaded.
+  LoadReport load_state(const io::TensorFile& file, const LoadOptions& options = {}) const;
 
   /// See `nn::clone`.
   [[nodiscard]] Cloned clone() const { return Cloned(*this); }
 
-  /// Converts the parameters and float buffers in place. Throws, and changes nothing, if a value is out of range.
+  /// Converts the parameters and float buffers in place. For `bf16` or `f16` the buffers become f32. Throws, and
+  /// changes nothing, if a value is out of range.
   void to(DType dtype) const;
 
   /// Freezes or unfreezes every parameter.

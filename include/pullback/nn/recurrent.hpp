@@ -39,8 +39,7 @@ class Recurrent : public Module {
     Parameter input, hidden, input_bias, hidden_bias;
   };
 
-  std::vector<Tensor> unroll(const Weights& weights, const std::vector<Tensor>& sequence, bool reverse, Tensor& hidden,
-                             Tensor& cell) const;
+  Tensor unroll(const Weights& weights, const Tensor& sequence, bool reverse, Tensor& hidden, Tensor& cell) const;
 
   Cell cell_;
   RecurrentOptions options_;

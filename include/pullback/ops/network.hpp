@@ -35,6 +35,8 @@ struct AttentionOptions {
   /// [batch, heads, queries, keys]. The batch is the first axis of the scores.
   Tensor visible{}, hidden{};
   Tensor key_padding{};  ///< Boolean [batch, keys], and true where a key is padding.
+  /// As `causal`, but the queries are the last of the keys, as with a cache: query i sees keys 0 to i + keys − queries.
+  bool causal_from_end = false;
 };
 
 /// softmax(scale · q kᵀ) v, for q [..., queries, width], k [..., keys, width] and v [..., keys, outputs].

@@ -75,6 +75,8 @@ Tensor relu(const Tensor& x);
 Tensor softplus(const Tensor& x);
 /// x Φ(x), in the exact form.
 Tensor gelu(const Tensor& x);
+/// The form that GPT-2 has: x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2.
+Tensor gelu_tanh(const Tensor& x);
 /// x · sigmoid(x)
 Tensor silu(const Tensor& x);
 /// x where it is positive, else slope · x.

@@ -28,6 +28,14 @@ Tensor min(const Tensor& x, const Axes& axes, Flag keepdims = false);
 Tensor argmin(const Tensor& x);
 Tensor argmin(const Tensor& x, Index axis, Flag keepdims = false);
 
+/// What `topk` returns.
+struct TopK {
+  Tensor values, indices;
+};
+/// The `count` largest or smallest elements along an axis, the most extreme first. NaN counts as larger than any
+/// number, and of equal elements the earlier comes first.
+TopK topk(const Tensor& x, Index count, Index axis = -1, Flag largest = true);
+
 /// The product of nothing is 1. It overflows only if the whole product does.
 Tensor prod(const Tensor& x);
 Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims = false);

@@ -70,7 +70,15 @@ Tensor gather(const Tensor& x, Index axis, const Tensor& indices);
 /// For axis 1: `x` with values[i, j] added at [i, indices[i, j]]. `values` has the shape of `indices`.
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
 
-/// The rows of `weight` that `indices` name. The gradient of `weight` is dense.
+/// For axis 0: `x` with values[i] added at [indices[i]]. `indices` is a vector, and one that repeats adds up.
+Tensor index_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
+
+/// `x` with `values` in place of its slice from `begin` along `axis`. The result has the dtype of `x`.
+/// `cache = slice_scatter(std::move(cache), ...)` writes only the slice, if nothing is tracked or can see the old
+/// value.
+Tensor slice_scatter(Tensor x, const Tensor& values, Index axis, Index begin);
+
+/// The rows of `weight` that `indices` name. `Gradients` holds only those rows of its gradient.
 Tensor embedding(const Tensor& indices, const LookupTable& weight);
 
 /// Adds a last axis of extent `classes` that is 1 at each i64 label and 0 elsewhere.

@@ -1,4 +1,4 @@
-#include "core/named_tensors.hpp"
+#include "io/named_tensors.hpp"
 
 #include "core/failure.hpp"
 

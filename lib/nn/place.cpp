@@ -1,4 +1,4 @@
-#include "core/place.hpp"
+#include "nn/place.hpp"
 
 #include <algorithm>
 #include <mutex>

@@ -1,0 +1,108 @@
+"""PyTorch's side of the cases in ../survey, each of which gives its own expression."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+Named = dict[str, Tensor]
+
+
+@dataclass
+class Job:
+    note: str
+    check: Callable[[Named], str]  # Says what is wrong with Pullback's results, if anything.
+    modes: dict[str, list[Callable[[], object]]]  # The forms in which PyTorch can do each.
+
+
+def under(named: Named, prefix: str) -> Named:
+    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}
+
+
+def error_of(ours: Tensor, theirs: Tensor, least_scale: float = 0) -> float:
+    """The largest difference, as a share of the largest magnitude."""
+    if ours.shape != theirs.shape:
+        return math.inf
+    error = (ours.double() - theirs.detach().double()).abs().max().item()
+    return math.inf if math.isnan(error) else error / max(theirs.detach().double().abs().max().item(), least_scale, 1e-30)
+
+
+def errors_of(ours: Named, theirs: Named) -> dict[str, float]:
+    """A gradient that should be 0 is judged beside the others."""
+    scale = max([0, *(value.abs().max().item() for value in under(theirs, "gradient.").values())])
+    errors = {name: error_of(ours[name], theirs[name], 0 if name == "value" else scale / 100) for name in ours}
+    return errors | {name: math.inf for name in theirs.keys() - ours.keys()}
+
+
+def with_gradient(value: Tensor, gradient: Tensor) -> list[Tensor]:
+    parameter = nn.Parameter(value.clone())
+    parameter.grad = gradient
+    return [parameter]
+
+
+def stepped(optimizer: torch.optim.Optimizer) -> Tensor:
+    optimizer.step()
+    return optimizer.param_groups[0]["params"][0]
+
+
+def minimised(start: Tensor, weights: Tensor) -> Tensor:
+    point = nn.Parameter(start.clone())
+    optimizer = torch.optim.LBFGS([point], 1, 8, 100, 0, 0, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = (weights * point.square()).sum()
+        value.backward()
+        return value.detach()
+
+    optimizer.step(loss)
+    return point + 10
+
+
+def job_of(name: str, description: dict[str, str], inputs: Named) -> Job:
+    torch.set_default_dtype(torch.float32 if description["dtype"] == "f32" else torch.float64)
+    leaves, path, sort = under(inputs, "input."), description["path"], description["sort"]
+    if path.endswith("npz"):
+        numpy.savez(path + ".npz", numpy.load(path))
+    scope = {"torch": torch, "nn": nn, "F": nn.functional, "numpy": numpy, "safetensors": safetensors, "path": path}
+    scope |= {function.__name__: function for function in (with_gradient, stepped, minimised)} | leaves
+    learners = {key: x.requires_grad_() for key, x in leaves.items() if x.is_floating_point() and sort != "effect"}
+    if description["module"]:
+        module = scope["m"] = eval(description["module"], scope)
+        if isinstance(module, nn.Module):
+            module.load_state_dict(under(inputs, "state."))
+            learners |= dict(module.named_parameters())
+
+    shape = json.loads(description["shape"])
+    view = {"plain": "a", "transposed": "a.mT", "sliced": "a[..., 1:]", "broadcast": f"a.expand({shape})"}
+    expression = description["torch"]
+    if description["layout"] != "plain":
+        expression = f"(lambda a: {expression})({view[description['layout']]})"
+    value = eval("lambda: " + expression, scope)
+
+    def gradients() -> tuple[Tensor, ...]:
+        return torch.autograd.grad((value() * inputs["weights"]).sum(), list(learners.values()))
+
+    def check(ours: Named) -> str:
+        theirs = {"value": value()}
+        if sort == "random":
+            a, b = ours["value"].double(), theirs["value"].detach().double()
+            bound = 12 * (a.std() + b.std() + 1) / a.numel() ** 0.5
+            return "" if abs(a.mean() - b.mean()) + abs(a.std() - b.std()) <= bound else "another distribution"
+        if "weights" in inputs:
+            theirs |= {"gradient." + key: gradient for key, gradient in zip(learners, gradients())}
+        is_single = description["dtype"] == "f32" or theirs["value"].dtype == torch.float32
+        # PyTorch rounds a double to f32 before it rounds it to a half.
+        limit = 1e-2 if "16" in name or "lbfgs" in name else 2e-4 if is_single else 1e-9
+        errors = errors_of(ours, theirs)
+        return ", ".join(f"{key} is off by {error:.1e}" for key, error in errors.items() if error > limit)
+
+    modes = {"once": [value]} if sort == "effect" else {"forward": [torch.no_grad()(value)]}
+    if "weights" in inputs:
+        modes["backward"] = [gradients]
+    return Job(f"{description['layout']} {description['sizes']} {description['module']}".strip(), check, modes)

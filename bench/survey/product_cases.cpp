@@ -1,0 +1,94 @@
+// Matrix products, attention, and linear systems.
+#include "cases.hpp"
+
+namespace survey {
+namespace {
+
+pb::Tensor product(X x) { return pb::matmul(x[0], x[1]); }
+
+void add_matmul(Cases& cases, const char* name, std::array<double, 2> rows, std::array<double, 2> depth,
+                std::array<double, 2> columns) {
+  cases.push_back({"matmul", name, [=](Draw& d) {
+                     const std::int64_t k = d.size(depth[0], depth[1]);
+                     return Work{
+                         {d.normal({d.size(rows[0], rows[1]), k}), d.normal({k, d.size(columns[0], columns[1])})},
+                         "a @ b",
+                         product};
+                   }});
+}
+
+void add_attention(Cases& cases, const char* name, const char* torch, bool is_causal, double most_queries) {
+  cases.push_back({"attention", name, [=](Draw& d) {
+                     const std::int64_t batch = d.size(1, 4), heads = d.size(2, 12), keys = d.size(60, 400),
+                                        width = 8 * d.size(2, 12);
+                     const pb::Shape shape{batch, heads, keys, width};
+                     return Work{
+                         {d.normal({batch, heads, std::min<std::int64_t>(keys, std::llround(most_queries)), width}),
+                          d.normal(shape), d.normal(shape)},
+                         torch,
+                         [=](X x) { return pb::attention(x[0], x[1], x[2], {.causal = is_causal}); }};
+                   }});
+}
+
+}  // namespace
+
+void add_product_cases(Cases& cases) {
+  add_matmul(cases, "square", {150, 700}, {150, 700}, {150, 700});
+  add_matmul(cases, "few_rows", {2, 40}, {400, 2000}, {400, 2000});
+  add_matmul(cases, "few_columns", {1000, 8000}, {100, 800}, {2, 20});
+  add_matmul(cases, "shallow", {400, 2000}, {2, 30}, {400, 2000});
+  add_matmul(cases, "deep", {4, 60}, {5000, 50'000}, {4, 60});
+  cases.push_back({"matmul", "matrix_vector", [](Draw& d) {
+                     const pb::Shape s = d.matrix(2e6);
+                     return Work{{d.normal(s), d.normal({s[1]})}, "a @ b", product};
+                   }});
+  cases.push_back({"matmul", "vector_matrix", [](Draw& d) {
+                     const pb::Shape s = d.matrix(2e6);
+                     return Work{{d.normal(s), d.normal({s[0]})}, "b @ a", [](X x) { return pb::matmul(x[1], x[0]); }};
+                   }});
+  cases.push_back({"matmul", "dot", [](Draw& d) {
+                     const std::int64_t n = d.size(5e5, 3e6);
+                     return Work{{d.normal({n}), d.normal({n})}, "a @ b", product};
+                   }});
+  cases.push_back(
+      {"matmul", "batched", [](Draw& d) {
+         const std::int64_t batch = d.size(50, 400), k = d.size(3, 70);
+         return Work{{d.normal({batch, d.size(3, 70), k}), d.normal({batch, k, d.size(3, 70)})}, "a @ b", product};
+       }});
+  cases.push_back({"matmul", "einsum_rows", [](Draw& d) {
+                     const pb::Shape s{d.size(3e4, 1e5), d.size(2, 30)};
+                     return Work{{d.normal(s), d.normal(s)}, "torch.einsum('ij,ij->i', a, b)", [](X x) {
+                                   return pb::einsum("ij,ij->i", x);
+                                 }};
+                   }});
+  cases.push_back({"matmul", "einsum_heads", [](Draw& d) {
+                     const pb::Shape s{d.size(2, 8), d.size(30, 200), d.size(2, 8), d.size(16, 80)};
+                     return Work{{d.normal(s), d.normal(s)}, "torch.einsum('bqhd,bkhd->bhqk', a, b)", [](X x) {
+                                   return pb::einsum("bqhd,bkhd->bhqk", x);
+                                 }};
+                   }});
+  add_attention(cases, "attention", "F.scaled_dot_product_attention(a, b, c)", false, 1e9);
+  add_attention(cases, "causal", "F.scaled_dot_product_attention(a, b, c, is_causal=True)", true, 1e9);
+  add_attention(cases, "one_query", "F.scaled_dot_product_attention(a, b, c)", false, 1);
+  const auto definite = [](Draw& d, std::int64_t n) {
+    const pb::Tensor root = d.normal({n, n});
+    return pb::matmul(root, pb::transpose(root)) / n + pb::eye(n);
+  };
+  cases.push_back({"linear_system", "solve",
+                   [=](Draw& d) {
+                     const std::int64_t n = d.size(100, 300);
+                     return Work{{definite(d, n), d.normal({n, d.size(1, 50)})}, "torch.linalg.solve(a, b)", [](X x) {
+                                   return pb::solve(x[0], x[1]);
+                                 }};
+                   },
+                   Sort::plain_layout});
+  cases.push_back({"linear_system", "cholesky",
+                   [=](Draw& d) {
+                     return Work{{definite(d, d.size(100, 300))}, "torch.linalg.cholesky(a)", [](X x) {
+                                   return pb::cholesky(x[0]);
+                                 }};
+                   },
+                   Sort::plain_layout});
+}
+
+}  // namespace survey

@@ -1,0 +1,11 @@
+// .npy: a magic string, a version, the header's length, a Python dictionary, then the elements.
+#pragma once
+
+#include "io/decode.hpp"
+
+namespace pullback::detail {
+
+/// Reads the header of a file of `size` bytes, and checks that the elements fill the rest.
+StoredArray read_npy_header(const FileContext& file, const NextBytes& next, std::uint64_t size);
+
+}  // namespace pullback::detail

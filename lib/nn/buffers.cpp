@@ -1,0 +1,42 @@
+// A module's buffers and generators.
+
+#include "autodiff/sample_task.hpp"
+#include "core/cell.hpp"
+#include "core/leaf.hpp"
+#include "nn/team_share.hpp"
+#include "pullback/pullback.hpp"
+
+namespace pullback::nn {
+
+using namespace detail;
+
+nn::Buffer::Buffer(const Tensor& value) : member_(std::make_shared<Cell>()) { cell_of(*this).value = value.detach(); }
+
+Tensor nn::Buffer::value() const { return member_.part() != nullptr ? cell_of(*this).value : Tensor(); }
+
+void nn::Buffer::assign(const Tensor& value) const {
+  const Tensor old = this->value();
+  const Tensor fresh = assignable(node_of(old, "assign"), value);
+  if (modes.saved_state != nullptr) modes.saved_state->check(address(), SavedState::Kind::buffer);
+  give_value(member_.part(), fresh);
+}
+
+Generator::Generator() : member_(std::make_shared<GeneratorState>()) {}
+Generator::Generator(Rng& seed) : Generator() {
+  const std::uint64_t key = seed();
+  const ModeGuard unchecked(modes.saved_state, nullptr);
+  source() = Rng(key);
+}
+
+Rng& Generator::source() const { return static_cast<GeneratorState&>(*member_.part()).rng; }
+
+Rng Generator::next() const {
+  const std::shared_ptr<Rng> rng(member_.part(), &source());
+  if (modes.saved_state != nullptr) modes.saved_state->check(rng.get(), SavedState::Kind::module_generator);
+  if (modes.transaction != nullptr) modes.transaction->note(rng);
+  const int rank = modes.share != nullptr ? modes.share->team.rank() : 0;
+  return (modes.sample != nullptr ? modes.sample->split_from(rng) : Rng((*rng)()))
+      .split(static_cast<std::uint64_t>(rank));
+}
+
+}  // namespace pullback::nn

@@ -1,0 +1,193 @@
+// The largest and smallest elements, and where they are.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/batching.hpp"
+#include "ops/indexing.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/reductions.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+using kernels::Fold;
+
+void nonempty_reduction_shape(Node& result, Inputs inputs) {
+  if (reduced_count(*inputs[0], result.attributes.as<Reduction>().axes) == 0)
+    fail(result.op->name, "an empty axis has no largest or smallest element: ", *inputs[0]);
+  reduction_shape(result, inputs);
+}
+
+template <Fold kind, class T>
+const T* extreme_integer(const T* row, std::int64_t length) {
+  return kind == Fold::max ? std::max_element(row, row + length) : std::min_element(row, row + length);
+}
+
+/// ONNX's own may drop a NaN, so the sum of the NaNs alone is added.
+template <Fold kind>
+OnnxWriter::Name export_extreme(OnnxWriter& w) {
+  auto extreme = export_reduction(w, kind == Fold::max ? "ReduceMax" : "ReduceMin", w.x());
+  if (!is_float(w.node().dtype)) return extreme;
+  const auto nans = w.add("Where", {w.add("Equal", {w.x(), w.x()}), w.number(0), w.x()});
+  return w.add("Add", {extreme, export_reduction(w, "ReduceSum", nans)});
+}
+
+template <Fold kind>
+constexpr Op extreme_op{
+    .name = kind == Fold::max ? "max" : "min",
+    .batch = batch_reduction,
+    .notation = {.text = kind == Fold::max ? "max_@(#0)" : "min_@(#0)",
+                 .latex = kind == Fold::max ? "\\max_@(#0)" : "\\min_@(#0)",
+                 .settings = reduction_settings},
+    .shape = nonempty_reduction_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          if (is_float(result.dtype)) return fold_floats(kind, result, *inputs[0]);
+          with_type(result.dtype, [&]<class T>(T) {
+            for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
+              result.elements<T>()[i] = *extreme_integer<kind>(row, length);
+            });
+          });
+        },
+    // Ties share the gradient equally, which does not depend on the order of the elements.
+    .derivative =
+        [](const RuleInputs& r) {
+          const Tensor winners = indicator_of_equal(r.x(), aligned(r.y(), r.node));
+          const AxisSet axes = r.node.attributes.as<Reduction>().axes;
+          return chain_constant(chain_divide(aligned(r.g, r.node), sum_over(winners, {axes, axes})), winners);
+        },
+    .reads = {reads_first | reads_result},
+    .onnx = {.write = export_extreme<kind>, .needs_numbers = true},
+};
+
+template <Fold kind>
+constexpr Op position_op{
+    .name = kind == Fold::max ? "argmax" : "argmin",
+    .batch = batch_reduction,
+    .notation = {.text = kind == Fold::max ? "argmax_@(#0)" : "argmin_@(#0)",
+                 .latex = kind == Fold::max ? "\\operatorname*{argmax}_@(#0)" : "\\operatorname*{argmin}_@(#0)",
+                 .settings = reduction_settings},
+    .shape =
+        [](Node& result, Inputs inputs) {
+          nonempty_reduction_shape(result, inputs);
+          result.dtype = i64;
+        },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const Node& x = *inputs[0];
+          auto* const positions = result.elements<std::int64_t>();
+          with_type(x.dtype, [&]<class T>(T) {
+            if constexpr (std::floating_point<T>) {
+              const RowMajor rows(x, with_axes_last(x, result.attributes.as<Reduction>().axes));
+              kernels::find_extremes(kind, rows.elements<T>(), result.size, x.size / result.size, positions);
+            } else {
+              for_each_row<T>(result, x, [&](std::int64_t i, const T* row, std::int64_t length) {
+                positions[i] = extreme_integer<kind>(row, length) - row;
+              });
+            }
+          });
+        },
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto axes = onnx_axes(w);
+                   const char* const type = kind == Fold::max ? "ArgMax" : "ArgMin";
+                   return w.in_own_shape(axes.size() == 1 ? w.add(type, {w.x()}, {{"axis", axes[0]}})
+                                                          : w.add(type, {w.add("Reshape", {w.x(), w.integer(-1)})}));
+                 },
+             .needs_numbers = true},
+};
+
+/// Keeps the best so far and as many again, so that most elements meet only the worst of the best.
+template <bool largest, class T>
+void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_t* positions) {
+  struct Candidate {
+    T value;
+    std::int64_t position;
+  };
+  const auto is_better = [](T a, T b) { return largest ? !(a <= b) && b == b : !(a >= b) && a == a; };
+  const auto comes_first = [&](const Candidate& a, const Candidate& b) {
+    return is_better(a.value, b.value) || (!is_better(b.value, a.value) && a.position < b.position);
+  };
+  const std::int64_t room = std::min(length, 2 * count + 8);
+  const kernels::Scratch<Candidate> kept(room);
+  std::int64_t next = 0;
+  for (; next < room; ++next) kept[next] = {row[next], next};
+  for (std::int64_t held = room;;) {
+    std::nth_element(kept.data(), kept.data() + count - 1, kept.data() + held, comes_first);
+    if (next == length) break;
+    const T worst = kept[count - 1].value;
+    for (held = count; next < length && held < room; ++next) {
+      if (is_better(row[next], worst)) kept[held++] = {row[next], next};
+    }
+  }
+  std::sort(kept.data(), kept.data() + count, comes_first);
+  for (std::int64_t i = 0; i < count; ++i) positions[i] = kept[i].position;
+}
+
+// Along the last axis. The attribute says whether the largest are wanted.
+constexpr Op top_positions_op{
+    .name = "top_positions",
+    .batch = batch_leading_axes,
+    .notation = {.settings =
+                     [](const Node& node) {
+                       return sentence(node.shape[-1], node.attributes.as<bool>() ? " largest" : " smallest");
+                     }},
+    .shape = [](Node& result, Inputs) { result.dtype = i64; },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const RowMajor rows(*inputs[0]);
+          const std::int64_t length = inputs[0]->shape[-1], count = result.shape[-1];
+          with_type(inputs[0]->dtype, [&]<class T>(T) {
+            const auto find = result.attributes.as<bool>() ? find_top<true, T> : find_top<false, T>;
+            kernels::parallel_for(result.size / count, static_cast<double>(inputs[0]->size + 50 * result.size),
+                                  [&](std::int64_t begin, std::int64_t end) {
+                                    for (std::int64_t row = begin; row < end; ++row)
+                                      find(rows.elements<T>() + row * length, length, count,
+                                           result.elements<std::int64_t>() + row * count);
+                                  });
+          });
+        },
+};
+
+template <const Op& op>
+Tensor over_all(const Tensor& x) {
+  return apply_promoted<op, Domain::any>(Attributes::of(reduction_of(x, op.name)), x);
+}
+
+template <const Op& op>
+Tensor over(const Tensor& x, const Axes& axes, bool keepdims) {
+  return apply_promoted<op, Domain::any>(Attributes::of(reduction_of(x, axes, keepdims, op.name)), x);
+}
+
+}  // namespace
+
+Tensor max(const Tensor& x) { return over_all<extreme_op<Fold::max>>(x); }
+Tensor max(const Tensor& x, const Axes& axes, Flag keepdims) { return over<extreme_op<Fold::max>>(x, axes, keepdims); }
+Tensor min(const Tensor& x) { return over_all<extreme_op<Fold::min>>(x); }
+Tensor min(const Tensor& x, const Axes& axes, Flag keepdims) { return over<extreme_op<Fold::min>>(x, axes, keepdims); }
+Tensor argmax(const Tensor& x) { return over_all<position_op<Fold::max>>(x); }
+Tensor argmax(const Tensor& x, Index axis, Flag keepdims) {
+  return over<position_op<Fold::max>>(x, axis.value, keepdims);
+}
+Tensor argmin(const Tensor& x) { return over_all<position_op<Fold::min>>(x); }
+Tensor argmin(const Tensor& x, Index axis, Flag keepdims) {
+  return over<position_op<Fold::min>>(x, axis.value, keepdims);
+}
+
+TopK topk(const Tensor& x, Index count, Index axis, Flag largest) {
+  const Node& node = node_of(x, "topk");
+  const std::size_t along = checked_axis(node, axis, "topk"), last = node.rank() - 1;
+  if (count < 0 || count > node.extent(along)) fail("topk", "cannot pick ", count, " along axis ", along, " of ", node);
+  const Tensor rows = moved_axis(promote(x.detach(), Domain::any, "topk"), along, last);
+  Shape shape = rows.shape();
+  shape.set(-1, count);
+  const Tensor indices =
+      moved_axis(apply_as<top_positions_op>(shape, Attributes::of(largest.value), rows), last, along);
+  return {gather_unchecked(x, indices, along), indices};
+}
+
+}  // namespace pullback

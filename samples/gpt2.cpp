@@ -1,0 +1,82 @@
+// A pretrained GPT-2 goes on from some tokens, and learns to by LoRA.
+//
+//   ./run gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER]
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+#include <iostream>
+
+#include "gpt2_model.hpp"
+#include "pretrained.hpp"
+
+namespace {
+
+pb::Tensor likeliest(const pb::Tensor& scores) { return pb::argmax(scores, 1, true); }
+
+void print(const char* title, const pb::Tensor& tokens) {
+  std::printf("%-10s", title);
+  for (const int token : tokens.to_vector<int>()) std::printf(" %d", token);
+  std::printf("\n");
+}
+
+void generate(const Gpt2& model, const pb::Tensor& prompt, bool samples) {
+  pb::Rng rng{1};
+  const auto one_of_the_best = [&](const pb::Tensor& scores) {
+    const auto [best, tokens] = pb::topk(scores, 40);
+    return pb::gather(tokens, 1, pb::multinomial(pb::softmax(best / 0.8, 1), 1, rng));
+  };
+  const auto start = std::chrono::steady_clock::now();
+  const pb::Tensor more = samples ? model.generate(prompt, 32, one_of_the_best) : model.generate(prompt, 32, likeliest);
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  print("prompt", prompt);
+  print("generated", more);
+  std::printf("%.0f tokens a second\n", 32 / time.count());
+}
+
+/// Teaches it to give the rest of the tokens after the first.
+void learn_by_heart(Gpt2& model, const pb::Tensor& tokens) {
+  if (tokens.size() < 2) throw pb::Error("finetune needs at least two tokens");
+  const auto recite = [&](const char* title) {
+    print(title, model.generate(pb::slice(tokens, 0, 0, 1), tokens.size() - 1, likeliest));
+  };
+  print("wanted", pb::slice(tokens, 0, 1, tokens.size()));
+  recite("before");
+  pb::Rng rng{1};
+  model.add_lora(8, rng);
+  pb::optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
+  for (int step = 0; step <= 40; ++step) {
+    const pb::Tensor loss = optimizer.step([&] { return model.loss(pb::reshape(tokens, {1, -1})); });
+    if (step % 10 == 0) std::printf("step %2d, loss %.3f\n", step, loss.item());
+  }
+  recite("after");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::string task = "generate", name = "distilbert/distilgpt2";
+  pb::DType dtype = pb::f32;
+  std::vector<std::int64_t> tokens;
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view word = argv[i];
+    if (word == "generate" || word == "sample" || word == "finetune") {
+      task = word;
+    } else if (word == "--bf16") {
+      dtype = pb::bf16;
+    } else if (word == "--model" && i + 1 < argc) {
+      name = argv[++i];
+    } else if (std::from_chars(word.begin(), word.end(), tokens.emplace_back(-1)).ptr != word.end()) {
+      throw pb::Error("usage: gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER]");
+    }
+  }
+  if (tokens.empty())
+    tokens = {464, 2068, 7586, 21831, 18045, 625, 262, 16931, 3290};  // The quick brown fox jumps over the lazy dog
+
+  Gpt2 model(pb::io::TensorFile(pretrained_file(name)), dtype);
+  task == "finetune" ? learn_by_heart(model, pb::tensor(tokens))
+                     : generate(model, pb::tensor(tokens), task == "sample");
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
