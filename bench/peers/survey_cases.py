@@ -32,9 +32,9 @@ def error_of(ours: Tensor, theirs: Tensor, least_scale: float = 0) -> float:
     return math.inf if math.isnan(error) else error / max(theirs.detach().double().abs().max().item(), least_scale, 1e-30)
 
 
-def errors_of(ours: Named, theirs: Named) -> dict[str, float]:
+def errors_of(ours: Named, theirs: Named, least_gradient: float = 0) -> dict[str, float]:
     """A gradient that should be 0 is judged beside the others."""
-    scale = max([0, *(value.abs().max().item() for value in under(theirs, "gradient.").values())])
+    scale = max([least_gradient, *(value.abs().max().item() for value in under(theirs, "gradient.").values())])
     errors = {name: error_of(ours[name], theirs[name], 0 if name == "value" else scale / 100) for name in ours}
     return errors | {name: math.inf for name in theirs.keys() - ours.keys()}
 
@@ -99,7 +99,8 @@ def job_of(name: str, description: dict[str, str], inputs: Named) -> Job:
         is_single = description["dtype"] == "f32" or theirs["value"].dtype == torch.float32
         # PyTorch rounds a double to f32 before it rounds it to a half.
         limit = 1e-2 if "16" in name or "lbfgs" in name else 2e-4 if is_single else 1e-9
-        errors = errors_of(ours, theirs)
+        # Along a broadcast axis, a gradient's terms may cancel exactly.
+        errors = errors_of(ours, theirs, 100 if description["layout"] == "broadcast" else 0)
         return ", ".join(f"{key} is off by {error:.1e}" for key, error in errors.items() if error > limit)
 
     modes = {"once": [value]} if sort == "effect" else {"forward": [torch.no_grad()(value)]}

@@ -8,8 +8,11 @@ namespace pullback::detail {
 namespace {
 
 constexpr std::size_t sample_rows = 200, sample_cells = 2'000'000;
+// Each separator is tried on a sample, so that of a wide table has fewer rows.
+constexpr std::size_t least_rows = 12, trial_bytes = 64 << 10;
 
-CsvSample take_sample(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines) {
+CsvSample take_sample(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines,
+                      std::size_t bytes = SIZE_MAX) {
   CsvSample sample;
   std::map<std::size_t, std::size_t> rows_of_width;
   CsvRows rows(file, text, separator, skip_lines);
@@ -21,6 +24,7 @@ CsvSample take_sample(const FileContext& file, std::string_view text, char separ
       sample.width = row->cells.size();
     sample.cells += row->cells.size();
     sample.numbers += static_cast<std::size_t>(std::ranges::count_if(row->cells, is_number));
+    if (rows_of_width[sample.width] >= least_rows && text.size() - rows.bytes_left() > bytes) break;
   }
   return sample;
 }
@@ -33,7 +37,7 @@ char find_separator(const FileContext& file, std::string_view text, const io::Cs
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
     CsvSample sample;
     try {
-      sample = take_sample(file, text, separator, options.skip_lines);
+      sample = take_sample(file, text, separator, options.skip_lines, trial_bytes);
     } catch (const Error&) {
       continue;  // The quotes make no sense with this one.
     }

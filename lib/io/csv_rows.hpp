@@ -31,6 +31,7 @@ class CsvRows {
 
   /// The next row, good until the next call, or null at the end. Cells are trimmed. An empty line has one empty cell.
   const CsvRow* next();
+  std::size_t bytes_left() const { return text_.size(); }
 
  private:
   std::string_view take_line();

@@ -3,6 +3,7 @@
 
 #include "io/decode.hpp"
 #include "io/file.hpp"
+#include "kernels/parallel.hpp"
 
 namespace pullback::io {
 
@@ -26,7 +27,11 @@ Tensor read_elements(UnpackedFile& stream, const FileContext& file, const Shape&
   if (!stream.read_up_to(1).empty()) file.refuse("there is more data than the shape ", shape, " holds");
   const auto as = [&]<class Held>(Held) {
     Tensor result = uninitialised(shape, dtype_of<Held>, file.caller);
-    decode<Stored, Held>(data.data(), std::endian::big, result.size(), node_of(result).data);
+    kernels::parallel_for(result.size(), 0.5 * static_cast<double>(result.size()),
+                          [&](std::int64_t begin, std::int64_t end) {
+                            decode<Stored, Held>(data.data() + begin * std::int64_t{sizeof(Stored)}, std::endian::big,
+                                                 end - begin, node_of(result).elements<Held>() + begin);
+                          });
     return result;
   };
   const Tensor read = std::floating_point<Stored> ? with_float_type(sizeof(Stored) == 4 ? f32 : f64, as)

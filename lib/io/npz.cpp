@@ -6,10 +6,23 @@
 
 #include "io/npy.hpp"
 #include "io/stored_tensors.hpp"
+#include "kernels/parallel.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail {
 namespace {
+
+std::uint64_t extended_checksum(std::uint64_t checksum, const Bytef* bytes, std::int64_t count) {
+  constexpr std::int64_t piece = 1 << 19;
+  std::vector<uLong> sums(static_cast<std::size_t>(kernels::divide_up(count, piece)));
+  const auto length = [&](std::int64_t i) { return std::min(piece, count - i * piece); };
+  kernels::parallel_for(std::ssize(sums), 0.3 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i)
+      sums.data()[i] = crc32(0, bytes + i * piece, static_cast<uInt>(length(i)));
+  });
+  for (std::int64_t i = 0; i < std::ssize(sums); ++i) checksum = crc32_combine(checksum, sums.data()[i], length(i));
+  return checksum;
+}
 
 /// It reads one member at a time.
 struct Archive {
@@ -24,9 +37,12 @@ struct Archive {
     const std::lock_guard lock(mutex);
     const std::string path = sentence(source->file().path, ": ", shortened(name, 100));
     const FileContext file{source->file().caller, path};
-    if (unzGoToFilePos64(zip.get(), &place) != UNZ_OK || unzOpenCurrentFile(zip.get()) != UNZ_OK)
+    unz_file_info64 info{};
+    if (unzGoToFilePos64(zip.get(), &place) != UNZ_OK ||
+        unzGetCurrentFileInfo64(zip.get(), &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK ||
+        unzOpenCurrentFile(zip.get()) != UNZ_OK)
       file.refuse("it is damaged, or packed by an unknown method");
-    const NextBytes next = [&](std::uint64_t count, void* to) {
+    const NextBytes inflate = [&](std::uint64_t count, void* to) {
       for (std::uint64_t done = 0; done < count;) {
         const int got = unzReadCurrentFile(zip.get(), static_cast<char*>(to) + done,
                                            static_cast<unsigned>(std::min<std::uint64_t>(count - done, 1 << 30)));
@@ -34,8 +50,18 @@ struct Archive {
         done += static_cast<std::uint64_t>(got);
       }
     };
+    // A member that is not compressed is read and summed on several threads.
+    const std::uint64_t start = unzGetCurrentFileZStreamPos64(zip.get());
+    std::uint64_t copied = 0, checksum = 0;
+    const NextBytes copy = [&](std::uint64_t count, void* to) {
+      if (start + copied + count > source->size() || copied + count > size) file.refuse("it is damaged or truncated");
+      source->from(start + std::exchange(copied, copied + count))(count, to);
+      checksum = extended_checksum(checksum, static_cast<const Bytef*>(to), static_cast<std::int64_t>(count));
+    };
+    const NextBytes& next = info.compression_method == 0 ? copy : inflate;
     auto result = use(file, read_npy_header(file, next, size), next);
-    if (unzCloseCurrentFile(zip.get()) != UNZ_OK) file.refuse("it is damaged: its checksum is wrong");
+    if (unzCloseCurrentFile(zip.get()) != UNZ_OK || (copied == size && checksum != info.crc))
+      file.refuse("it is damaged: its checksum is wrong");
     return result;
   }
 

@@ -122,6 +122,18 @@ template <class T>
 void backward(const Convolution& c, const T* y, const T* w, T* x) {
   using D = hn::ScalableTag<T>;
   constexpr std::int64_t lanes = lanes_of<D>;
+  // Without a stride, it is a convolution by the flipped kernel, whose sums stay in registers.
+  const auto reversed = [](const kernels::Slide& s) {
+    return kernels::Slide{s.output, s.input, s.kernel, s.stride, (s.kernel - 1) * s.dilation - s.padding, s.dilation};
+  };
+  if (const kernels::Windows back{reversed(c.windows.down), reversed(c.windows.across)};
+      back.down.stride == 1 && back.across.stride == 1 && back.down.padding >= 0 && back.across.padding >= 0) {
+    const std::int64_t size = back.kernel_size();
+    const Scratch<T> flipped(c.weights());
+    for (std::int64_t at = 0; at < c.weights(); at += size)
+      std::reverse_copy(w + at, w + at + size, flipped.data() + at);
+    return forward<T>({back, c.images, c.groups, 1, 1, c.rounding}, y, flipped.data(), nullptr, x, nullptr);
+  }
   for_each_band<T>(c, true, [&](const Band<T>& band, const Interval& own) {
     const std::int64_t size = c.windows.kernel_size(), width = c.windows.across.output,
                        step = c.windows.across.stride * lanes;

@@ -8,11 +8,20 @@
 
 namespace pullback::kernels {
 
+/// A conditional expression would keep a branch around the arithmetic on floats that feeds it.
+inline std::uint32_t either(bool condition, std::uint32_t if_true, std::uint32_t if_false) {
+  return if_false ^ ((if_true ^ if_false) & (0U - static_cast<std::uint32_t>(condition)));
+}
+
 /// Rounds towards the float with an odd last bit, so that rounding that again is the same as rounding once.
 inline float rounded_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
-  const auto bits = std::bit_cast<std::uint32_t>(nearest) - (std::abs(nearest) > std::abs(value) ? 1U : 0U);
-  return std::bit_cast<float>(bits | (nearest < value || nearest > value ? 1U : 0U));
+  // In integers, which raise no exception. The sign of a difference of magnitudes says which way it was rounded.
+  const auto magnitude = [](double x) { return std::bit_cast<std::uint64_t>(std::abs(x)); };
+  const std::uint64_t excess = magnitude(nearest) - magnitude(value);
+  const auto is_above = static_cast<std::uint32_t>((0 - excess) >> 63),
+             is_below = static_cast<std::uint32_t>(excess >> 63);
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - is_above) | is_above | is_below);
 }
 
 /// The upper half of a float.
@@ -39,18 +48,15 @@ struct Half {
     // The last bit of 0.5 is the least subnormal half.
     const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + 0.5F) & 0x7FFU;
     const std::uint32_t large = size > 0x7F800000U ? 0x7E00U : 0x7C00U;
-    bits = static_cast<std::uint16_t>((size >= 143U << 23  ? large
-                                       : size < 113U << 23 ? subnormal
-                                                           : normal) |
+    bits = static_cast<std::uint16_t>(either(size >= 143U << 23, large, either(size < 113U << 23, subnormal, normal)) |
                                       (all >> 16 & 0x8000U));
   }
   explicit Half(double value) : Half(rounded_to_odd(value)) {}
   operator float() const {
     const std::uint32_t size = (bits & 0x7FFFU) << 13;
     const auto subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(bits & 0x3FF) * 0x1p-24F);
-    const std::uint32_t wide = size >= 0x1FU << 23 ? size | 0xFFU << 23
-                               : size < 1U << 23   ? subnormal
-                                                   : size + (112U << 23);
+    const std::uint32_t wide =
+        either(size >= 0x1FU << 23, size | 0xFFU << 23, either(size < 1U << 23, subnormal, size + (112U << 23)));
     return std::bit_cast<float>(wide | (bits & 0x8000U) << 16);
   }
 

@@ -21,6 +21,7 @@ namespace pullback::HWY_NAMESPACE {
 namespace {
 
 using kernels::divide_up;
+using kernels::Lookahead;
 using kernels::Matrix;
 using kernels::Product;
 using kernels::Scratch;
@@ -55,7 +56,7 @@ P depths_of(const P& p, std::int64_t begin, std::int64_t end) {
 
 /// One block of b, packed in `panels` or else read in place, against every row of a.
 template <class T>
-HWY_NOINLINE void multiply_block(const Product<T>& block, const T* panels, bool add) {
+HWY_NOINLINE void multiply_block(const Product<T>& block, const T* panels, bool add, Lookahead* ahead) {
   constexpr std::int64_t width = panel_columns<T>;
   for (std::int64_t top = 0, rows = 0; top < block.rows; top += rows) {
     rows = block.columns > width && block.rows - top > 8 ? tile_rows : block.rows - top;
@@ -63,7 +64,8 @@ HWY_NOINLINE void multiply_block(const Product<T>& block, const T* panels, bool 
     for (std::int64_t left = 0; left < block.columns; left += width) {
       Product<T> tile = columns_of(strip, left, left + width);
       if (panels != nullptr) tile.b = {panels + left * block.depth, in_vectors<T>(tile.columns), 1};
-      outer_panel(tile, add);
+      ahead != nullptr&& tile.columns == width ? outer_strip<hn::ScalableTag<T>, tile_vectors, false>(tile, add, *ahead)
+                                               : outer_panel(tile, add);
     }
   }
 }
@@ -120,8 +122,22 @@ void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>
   constexpr std::int64_t width = panel_columns<T>;
   const std::int64_t chain = chain_of(whole.depth);
   const bool in_place = extras.packed == nullptr && reads_in_place(part), transposes = transposes_a(part);
+  const bool is_far = !in_place && whole.depth * whole.columns * bytes_of<Stored> > 4 * packed_bytes;
+  const std::int64_t block_bytes = is_far && part.rows <= 96 ? packed_bytes / 2 : packed_bytes;
   const std::int64_t block_columns =
-      in_place ? part.columns : std::max(width, packed_bytes / bytes_of<T> / chain / width * width);
+      in_place ? part.columns : std::max(width, block_bytes / bytes_of<T> / chain / width * width);
+  const auto packed_at = [&](std::int64_t front, std::int64_t left) {
+    return extras.packed + front * in_vectors<T>(whole.columns) + (first + left) * std::min(chain, part.depth - front);
+  };
+  const auto lookahead_to = [&](std::int64_t front, std::int64_t left) -> Lookahead {
+    if (!is_far || left >= part.columns) return {};
+    const Product<T, Stored> next = depths_of(columns_of(part, left, left + block_columns), front, front + chain);
+    const std::int64_t steps =
+        divide_up(part.rows, tile_rows) * (block_columns / width) * divide_up(chain, Lookahead::interval);
+    if (extras.packed != nullptr) return {packed_at(front, left), next.columns * next.depth, 1, 0, steps};
+    if (next.b.column_stride == 1) return {next.b.data, next.columns, next.depth, next.b.row_stride, steps};
+    return {next.b.data, next.depth, next.b.row_stride == 1 ? next.columns : 0, next.b.column_stride, steps};
+  };
 
   // Transposed bands are kept for the other blocks of columns, if there are any.
   const bool keeps_bands = transposes && part.columns > block_columns;
@@ -142,13 +158,14 @@ void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>
     for (std::int64_t front = 0; front < part.depth; front += chain) {
       const Product<T, Stored> stored = depths_of(columns, front, front + chain);
       if (own.data() != nullptr) pack_panels(stored, own.data());
-      const T* const panels = extras.packed == nullptr ? own.data()
-                                                       : extras.packed + front * in_vectors<T>(whole.columns) +
-                                                             (first + left) * stored.depth;
+      const T* const panels = extras.packed == nullptr ? own.data() : packed_at(front, left);
+      Lookahead next =
+          front + chain < part.depth ? lookahead_to(front + chain, left) : lookahead_to(0, left + block_columns);
+      Lookahead* const ahead = is_far ? &next : nullptr;
       Product<T> block{stored.rows,        stored.columns, stored.depth,   stored.a,
                        {own.data(), 0, 0}, stored.c,       stored.c_stride};
       if constexpr (std::is_same_v<T, Stored>) block.b = stored.b;
-      if (!transposes) multiply_block(block, panels, front > 0);
+      if (!transposes) multiply_block(block, panels, front > 0, ahead);
       for (std::int64_t row = 0; transposes && row < block.rows; row += band_rows) {
         Product<T> band = rows_of(block, row, row + band_rows);
         T* const copy = bands.data() + (keeps_bands ? front / chain * part.rows + row : 0) * band_stride;
@@ -156,7 +173,7 @@ void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>
           kernels::copy_box({{band.rows, 1, band_stride}, {band.depth, band.a.column_stride, 1}}, sizeof(T),
                             band.a.data, copy);
         band.a = {copy, band_stride, 1};
-        multiply_block(band, panels, front > 0);
+        multiply_block(band, panels, front > 0, ahead);
       }
     }
     if (extras.epilogue != nullptr)
@@ -202,12 +219,32 @@ void share_dots(Product<T, Stored> p, std::int64_t c_step = 1) {
   });
 }
 
+/// The terms from `middle` on, to be summed into an array of their own.
+template <class T, class Stored>
+Product<T, Stored> second_part(const Product<T, Stored>& p, std::int64_t middle, T* sums) {
+  return {p.rows, p.columns, p.depth - middle, p.a.from(0, middle), p.b.from(middle, 0), sums, p.columns};
+}
+
+template <class T, class Stored>
+void add_second_part(const Product<T, Stored>& p, const T* sums) {
+  for (std::int64_t row = 0; row < p.rows; ++row) {
+    for (std::int64_t i = 0; i < p.columns; ++i) p.c[row * p.c_stride + i] += sums[row * p.columns + i];
+  }
+}
+
 template <class T, class Stored>
 void share_rows(const Product<T, Stored>& p) {
-  constexpr std::int64_t unit = 32;
-  kernels::parallel_for(divide_up(p.columns, unit), p.nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
-    multiply_by_rows(columns_of(p, begin * unit, end * unit));
+  // Two halves of the depth let two threads each read whole rows.
+  const bool is_halved = p.depth >= 128 && p.depth * p.columns * bytes_of<Stored> > packed_bytes;
+  const std::int64_t unit = 32, units = divide_up(p.columns, unit), middle = is_halved ? p.depth / 16 * 8 : p.depth;
+  const Scratch<T> second(is_halved ? p.rows * p.columns : 0);
+  kernels::parallel_for(is_halved ? 2 * units : units, p.nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
+    if (begin < units) multiply_by_rows(columns_of(depths_of(p, 0, middle), begin * unit, end * unit));
+    if (end > units)
+      multiply_by_rows(columns_of(second_part(p, middle, second.data()),
+                                  std::max<std::int64_t>(begin - units, 0) * unit, (end - units) * unit));
   });
+  if (is_halved) add_second_part(p, second.data());
 }
 
 /// cᵀ = bᵀ aᵀ, to be written to `c`.
@@ -238,18 +275,14 @@ template <class T, class Stored>
 void multiply_by_halves(const Product<T, Stored>& p) {
   const std::int64_t middle = divide_up(p.depth / 2, longest_chain) * longest_chain;
   const Scratch<T> second(p.rows * p.columns);
-  std::array halves{depths_of(p, 0, middle), depths_of(p, middle, p.depth)};
-  halves[1].c = second.data();
-  halves[1].c_stride = p.columns;
+  const std::array halves{depths_of(p, 0, middle), second_part(p, middle, second.data())};
   // A large result is shared out by tiles, which needs fewer partial sums in memory at once.
   kernels::parallel_for(2, p.rows * p.columns <= 1 << 18 ? p.nanoseconds() : 0,
                         [&](std::int64_t begin, std::int64_t end) {
                           for (std::int64_t half = begin; half < end; ++half)
                             multiply_any<T>(halves.data()[half], nullptr, nullptr);
                         });
-  for (std::int64_t row = 0; row < p.rows; ++row) {
-    for (std::int64_t i = 0; i < p.columns; ++i) p.c[row * p.c_stride + i] += second[row * p.columns + i];
-  }
+  add_second_part(p, second.data());
 }
 
 template <class T, class Stored>
@@ -260,7 +293,11 @@ template <class T, class Stored>
 Method<T, Stored> special_method(const Product<T, Stored>& p) {
   constexpr std::int64_t lanes = lanes_for<T>;
   if (p.depth > longest_sum) return multiply_by_halves<T, Stored>;
-  if (p.depth < 2 * lanes) return nullptr;
+  if constexpr (std::is_same_v<T, Stored>) {
+    if (p.depth == 1 && p.columns == 1 && p.a.row_stride == 1 && p.rows >= 8 * lanes) return multiply_flipped<T>;
+  }
+  if (p.depth < 2 * lanes) return p.rows == 1 && suits_rows(p) ? share_rows<T, Stored> : nullptr;
+
   if constexpr (std::is_same_v<T, Stored>) {
     // Tiles leave most lanes empty when there are few columns. Dot products fill them, if they are long enough.
     if (p.a.column_stride == 1 && p.columns <= lanes / 2 && p.depth >= 2 * lanes * p.columns)

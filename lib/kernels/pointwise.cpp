@@ -6,6 +6,14 @@
 #include "kernels/parallel.hpp"
 
 namespace pullback::kernels {
+namespace {
+
+/// Whether one row repeats throughout, as a bias does.
+bool repeats_one_row(const Strided& layout) {
+  return layout.rank == 2 && layout.strides[0] == 0 && layout.strides[1] == 1;
+}
+
+}  // namespace
 
 std::int64_t common_row(std::span<const Source> sources) {
   std::int64_t row = INT64_MAX;
@@ -55,7 +63,7 @@ BlockReader::Block BlockReader::read_strided(std::int64_t begin, std::int64_t co
   if (stride <= 1 && column + count <= row) return {source_->data + layout.offset_of(begin) * width, stride == 0};
 
   // A short row that every sample shares, such as a bias, is repeated once and then serves every block.
-  if (stride == 1 && layout.rank == 2 && layout.strides[0] == 0 && row <= block_elements) {
+  if (repeats_one_row(layout) && row <= block_elements) {
     if (repeated_ == 0) {
       std::memcpy(copy_.data(), source_->data, static_cast<std::size_t>(row * width));
       repeated_ = row;
@@ -71,9 +79,67 @@ BlockReader::Block BlockReader::read_strided(std::int64_t begin, std::int64_t co
   return {copy_.data(), false};
 }
 
+namespace {
+
+/// Steps through a source a row at a time, with a division only where it moves on to another axis.
+class RowCursor {
+ public:
+  const std::byte* next(const Source& source, std::int64_t begin, std::int64_t row) {
+    if (rows_left_-- > 0) return at_ += step_;
+    const auto& [rank, extents, strides] = source.layout;
+    const std::size_t axis = rank > 1 && extents[rank - 1] == row ? rank - 2 : rank - 1;
+    const std::int64_t rows = rank == 0 ? INT64_MAX : axis == rank - 1 ? extents[axis] / row : extents[axis];
+    step_ = rank == 0 ? 0 : strides[axis] * (axis == rank - 1 ? row : 1) * source.width;
+    rows_left_ = rows - 1 - begin / row % rows;
+    return at_ = source.data + source.layout.offset_of(begin) * source.width;
+  }
+
+ private:
+  const std::byte* at_ = nullptr;
+  std::int64_t step_ = 0, rows_left_ = 0;
+};
+
+/// A row that is short, but long enough that a call for each costs less than a copy. Else 0.
+std::int64_t short_row(std::span<const Source> sources) {
+  std::int64_t row = INT64_MAX, copied_bytes = 0;
+  for (const auto& [data, width, layout] : sources) {
+    if (layout.is_contiguous() || layout.is_uniform()) continue;
+    if (layout.strides[layout.rank - 1] > 1) return 0;
+    row = std::min(row, layout.extents[layout.rank - 1]);
+    copied_bytes += repeats_one_row(layout) ? 0 : width;
+  }
+  return row <= block_elements && (row >= 160 || row * copied_bytes >= 160) ? row : 0;
+}
+
+void map_rows(Loop loop, std::span<const Source> operands, std::byte* result, std::int64_t result_width,
+              std::int64_t row, std::int64_t begin, std::int64_t end) {
+  std::array<RowCursor, most_operands> cursors;
+  std::array<const void*, most_operands> rows{};
+  unsigned uniform = 0;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const Strided& layout = operands[i].layout;
+    uniform |= layout.rank == 0 || layout.strides[layout.rank - 1] == 0 ? 1U << i : 0;
+  }
+  for (; begin < end; begin += row) {
+    for (std::size_t i = 0; i < operands.size(); ++i) rows[i] = cursors[i].next(operands[i], begin, row);
+    loop(rows.data(), uniform, result + begin * result_width, row);
+  }
+}
+
+}  // namespace
+
 void map_elements(Loop loop, std::span<const Source> operands, void* result, std::int64_t result_width,
                   std::int64_t count, double nanoseconds) {
+  if (const std::int64_t row = count == 0 ? 0 : short_row(operands); row != 0) {
+    const std::int64_t rows = count / row;
+    return parallel_for(rows, static_cast<double>(count) * nanoseconds + 5 * static_cast<double>(rows),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          map_rows(loop, operands, static_cast<std::byte*>(result), result_width, row, begin * row,
+                                   end * row);
+                        });
+  }
   const std::int64_t row = common_row(operands);
+
   const auto map_blocks = [&](std::int64_t first_block, std::int64_t end_block) {
     std::array<BlockReader, most_operands> readers;
     for (std::size_t i = 0; i < operands.size(); ++i) readers[i].open(operands[i], true);

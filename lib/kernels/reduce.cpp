@@ -49,7 +49,9 @@ using Combine = std::conditional_t<
 
 template <Fold kind, class V>
 HWY_INLINE V term(V x) {
-  return kind == Fold::squares ? hn::Mul(x, x) : kind == Fold::magnitude ? hn::Abs(x) : x;
+  if constexpr (kind == Fold::squares) return hn::Mul(x, x);
+  if constexpr (kind == Fold::magnitude) return hn::Abs(x);
+  return x;
 }
 
 /// Folds `count` vectors, with four accumulators to hide the latency.
@@ -108,6 +110,10 @@ constexpr std::array folds{fold_blocks<Fold::sum, T>,       fold_blocks<Fold::ma
                            fold_blocks<Fold::min, T>,       fold_blocks<Fold::squares, T>,
                            fold_blocks<Fold::magnitude, T>, fold_blocks<Fold::product, T>};
 
+template <>
+constexpr std::array<decltype(&fold_blocks<Fold::sum, std::uint64_t>), 6> folds<std::uint64_t>{
+    fold_blocks<Fold::sum, std::uint64_t>};
+
 template <class T>
 void find_in_rows(Fold kind, const T* row, std::int64_t rows, std::int64_t length, std::int64_t* positions) {
   using D = hn::ScalableTag<T>;
@@ -150,6 +156,30 @@ bool check_run(const T* values, std::int64_t count, bool and_no_plain_zero) {
   return and_no_plain_zero ? finite_run<T, true>(values, count) : finite_run<T, false>(values, count);
 }
 
+/// An index is outside if it lies below either end of the range, counted inward. Then a difference has its sign bit.
+bool are_inside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end) {
+  const auto first = static_cast<std::uint64_t>(least), last = static_cast<std::uint64_t>(end - 1);
+  std::uint64_t signs = 0;
+  for (std::int64_t i = 0; i < count; ++i)
+    signs |= (static_cast<std::uint64_t>(indices[i]) - first) | (last - static_cast<std::uint64_t>(indices[i]));
+  return signs >> 63 == 0;
+}
+
+template <class T>
+bool lacks_minus_zero(const T* values, std::int64_t count) {
+  using D = hn::ScalableTag<T>;
+  const hn::RebindToUnsigned<D> bits;
+  const auto wanted = hn::BitCast(bits, hn::Set(D{}, -T{0}));
+  for (std::int64_t begin = 0; begin < count; begin += kernels::block_elements) {
+    auto found = hn::Zero(bits);
+    for_each_vector<D>(std::min(kernels::block_elements, count - begin), [&](const auto& lanes, std::int64_t i) {
+      found = hn::Or(found, hn::VecFromMask(bits, hn::Eq(hn::BitCast(bits, lanes.load(values + begin + i)), wanted)));
+    });
+    if (!hn::AllFalse(bits, hn::MaskFromVec(found))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -158,6 +188,17 @@ HWY_AFTER_NAMESPACE();
 namespace pullback::kernels {
 
 namespace {
+
+/// Whether `holds(begin, count)` of each part of an array.
+template <class Holds>
+bool in_all_parts(std::int64_t count, Holds holds) {
+  if (count <= block_elements) return holds(0, count);
+  std::atomic<bool> all{true};
+  parallel_for(count, 0.1 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t end) {
+    if (!holds(begin, end - begin)) all.store(false, std::memory_order_relaxed);
+  });
+  return all.load(std::memory_order_relaxed);
+}
 
 /// What folds the partial results.
 Fold continued(Fold kind) { return kind == Fold::squares ? Fold::sum : kind == Fold::magnitude ? Fold::max : kind; }
@@ -307,15 +348,34 @@ void find_extremes(Fold kind, const T* values, std::int64_t rows, std::int64_t l
 template <class T>
 bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero) {
   static constexpr PerTarget<bool(const T*, std::int64_t, bool)> targets = PULLBACK_PER_TARGET(check_run<T>);
-  if (count <= block_elements) return for_this_processor(targets)(values, count, and_no_plain_zero);
-  std::atomic<bool> finite{true};
-  parallel_for(count, 0.1 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t end) {
-    if (!for_this_processor(targets)(values + begin, end - begin, and_no_plain_zero))
-      finite.store(false, std::memory_order_relaxed);
+  return in_all_parts(count, [&](std::int64_t begin, std::int64_t length) {
+    return for_this_processor(targets)(values + begin, length, and_no_plain_zero);
   });
-  return finite.load(std::memory_order_relaxed);
 }
 
+template <class T>
+bool has_minus_zero(const T* values, std::int64_t count) {
+  static constexpr PerTarget<bool(const T*, std::int64_t)> targets = PULLBACK_PER_TARGET(lacks_minus_zero<T>);
+  return !in_all_parts(count, [&](std::int64_t begin, std::int64_t length) {
+    return for_this_processor(targets)(values + begin, length);
+  });
+}
+
+std::int64_t first_outside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end) {
+  static constexpr PerTarget<bool(const std::int64_t*, std::int64_t, std::int64_t, std::int64_t)> targets =
+      PULLBACK_PER_TARGET(are_inside);
+  if (in_all_parts(count, [&](std::int64_t begin, std::int64_t length) {
+        return for_this_processor(targets)(indices + begin, length, least, end);
+      }))
+    return count;
+  return std::find_if(indices, indices + count, [&](std::int64_t index) { return index < least || index >= end; }) -
+         indices;
+}
+
+template void fold(Fold, const std::uint64_t*, Folding, std::uint64_t*);
+template void fold_axes(Fold, const std::uint64_t*, std::span<const FoldAxis>, std::uint64_t*);
+template bool has_minus_zero(const float*, std::int64_t);
+template bool has_minus_zero(const double*, std::int64_t);
 template void fold(Fold, const float*, Folding, float*);
 template void fold(Fold, const double*, Folding, double*);
 template void fold_axes(Fold, const float*, std::span<const FoldAxis>, float*);

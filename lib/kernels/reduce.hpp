@@ -6,7 +6,7 @@
 
 namespace pullback::kernels {
 
-/// Each passes NaN on.
+/// Each passes NaN on. Integers have only the sum.
 enum class Fold {
   sum,
   max,
@@ -44,5 +44,11 @@ void find_extremes(Fold kind, const T* values, std::int64_t rows, std::int64_t l
 /// With `and_no_plain_zero`, +0 counts against it too.
 template <class T>
 bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero = false);
+
+template <class T>
+bool has_minus_zero(const T* values, std::int64_t count);
+
+/// The position of the first index that is outside [least, end), or `count`.
+std::int64_t first_outside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end);
 
 }  // namespace pullback::kernels

@@ -1,7 +1,7 @@
 #include "kernels/scatter.hpp"
 
 #include <algorithm>
-#include <atomic>
+
 #include <cstring>
 #include <numeric>
 #include <ranges>
@@ -20,12 +20,12 @@ void pick_elements(const std::byte* table, const Folding shape, const Picks pick
   const auto copy = [&](std::int64_t to, std::int64_t from) {
     std::memcpy(results + to * width, table + from * width, width);
   };
-  while (begin < end) {
-    const std::int64_t block = begin / picks.count, stop = std::min(end, (block + 1) * picks.count),
-                       corner = block * shape.length * shape.inner;
+  for (std::int64_t block = begin / picks.count; begin < end; ++block) {
+    const std::int64_t stop = std::min(end, (block + 1) * picks.count), corner = block * shape.length * shape.inner;
     const std::int64_t first = picks.each_element ? 0 : block * picks.count;
     if (shape.inner == 1) {
-      for (; begin < stop; ++begin) copy(begin, corner + from_start(picks.indices[begin - first], shape.length));
+      _Pragma("GCC unroll 4") for (; begin < stop; ++begin)
+          copy(begin, corner + from_start(picks.indices[begin - first], shape.length));
     }
     for (; begin < stop; ++begin) {
       for (std::int64_t i = 0; i < shape.inner; ++i) {
@@ -80,14 +80,17 @@ void add_elements(const Folding shape, const Addends<T> addend, std::int64_t blo
 template <class Sum, class T>
 void scatter_elements(const T* base, T start, Folding shape, std::span<const Addends<T>> addends, std::int64_t count,
                       T* results) {
-  const std::int64_t bands = divide_up(shape.inner, 32);
   const auto nanoseconds = static_cast<double>(shape.outer * shape.inner * (count + shape.length / 4));
+  const bool fits_cache = shape.length * shape.inner * std::int64_t{sizeof(Sum)} <= 1 << 18;
+  const std::int64_t bands = fits_cache && splits_for(shape.outer, nanoseconds) == 1 ? 1 : divide_up(shape.inner, 32);
+
   parallel_for(shape.outer * bands, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
     const bool in_place = std::is_same_v<Sum, T> && bands == 1;
     const Scratch<Sum> own(in_place ? 0 : shape.length * divide_up(shape.inner, bands));
     for (std::int64_t task = begin; task < end; ++task) {
-      const std::int64_t block = task / bands, left = task % bands * shape.inner / bands,
-                         right = (task % bands + 1) * shape.inner / bands;
+      const std::int64_t block = bands == 1 ? task : task / bands, band = task - block * bands;
+      const std::int64_t left = band == 0 ? 0 : band * shape.inner / bands,
+                         right = band == bands - 1 ? shape.inner : (band + 1) * shape.inner / bands;
       const std::int64_t corner = block * shape.length * shape.inner + left;
       const std::int64_t rows = bands == 1 ? 1 : shape.length,
                          run = bands == 1 ? shape.length * shape.inner : right - left;
@@ -214,20 +217,5 @@ template void scatter(const float*, float, Folding, std::span<const Addends<floa
 template void scatter(const double*, double, Folding, std::span<const Addends<double>>, double*);
 template void scatter(const std::uint64_t*, std::uint64_t, Folding, std::span<const Addends<std::uint64_t>>,
                       std::uint64_t*);
-
-std::int64_t first_outside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end) {
-  // An index is outside if it lies below either end of the range, counted inward. Then a difference has its sign bit.
-  std::atomic<bool> is_any_outside{false};
-  parallel_for(count, 0.3 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t stop) {
-    const auto first = static_cast<std::uint64_t>(least), last = static_cast<std::uint64_t>(end - 1);
-    std::uint64_t signs = 0;
-    for (const std::int64_t index : std::span(indices + begin, indices + stop))
-      signs |= (static_cast<std::uint64_t>(index) - first) | (last - static_cast<std::uint64_t>(index));
-    if (signs >> 63 != 0) is_any_outside.store(true, std::memory_order_relaxed);
-  });
-  if (!is_any_outside.load(std::memory_order_relaxed)) return count;
-  return std::find_if(indices, indices + count, [&](std::int64_t index) { return index < least || index >= end; }) -
-         indices;
-}
 
 }  // namespace pullback::kernels

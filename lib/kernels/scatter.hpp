@@ -28,7 +28,4 @@ struct Addends {
 template <class T>
 void scatter(const T* base, T start, Folding shape, std::span<const Addends<T>> addends, T* results);
 
-/// The position of the first index that is outside [least, end), or `count`.
-std::int64_t first_outside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end);
-
 }  // namespace pullback::kernels

@@ -1,5 +1,8 @@
 // Conversions between dtypes.
+#include <cmath>
+
 #include "core/layout.hpp"
+#include "kernels/reduce.hpp"
 #include "ops/views.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -57,7 +60,9 @@ PULLBACK_POINTWISE_OP(to_f16_op, ToF16);
 void check_fits_i64(const Node& node, const Attributes& /*none*/) {
   const RowMajor values(node);
   with_float_type(node.dtype, [&]<class T>(T) {
-    for (std::int64_t i = 0; i < node.size; ++i) {
+    T largest = 0;
+    kernels::fold(kernels::Fold::magnitude, values.elements<T>(), {1, node.size, 1}, &largest);
+    for (std::int64_t i = 0; !std::isless(largest, T{0x1p63}) && i < node.size; ++i) {
       const double value = values.elements<T>()[i];
       if (!(value >= -0x1p63 && value < 0x1p63))
         fail("to", "element ", i, " of ", node, " is ", value, ", which no i64 holds");

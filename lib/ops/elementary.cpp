@@ -46,8 +46,11 @@ struct Pow : Pointwise<Pow, 2> {
   static V vector(V x, V p) {
     // The usual exponents need no logarithm. SLEEF's x¹ also overflows for the largest x.
     const auto is = [&](double exponent) { return hn::Eq(p, splat(p, exponent)); };
+    const V square = hn::Mul(x, x);
+    if (hn::AllTrue(hn::DFromV<V>{}, is(2))) return square;
+    if (hn::AllTrue(hn::DFromV<V>{}, is(3))) return hn::Mul(square, x);
     const auto is_whole = hn::Or(hn::Or(is(1), is(2)), hn::Or(is(3), is(4)));
-    const V square = hn::Mul(x, x), last = hn::IfThenElse(is(3), x, hn::IfThenElse(is(4), square, splat(x, 1)));
+    const V last = hn::IfThenElse(is(3), x, hn::IfThenElse(is(4), square, splat(x, 1)));
     const V whole = hn::IfThenElse(is(1), x, hn::Mul(square, last));
     if (hn::AllTrue(hn::DFromV<V>{}, is_whole)) return whole;
     const auto is_root = hn::And(hn::Or(is(0.5), is(-0.5)), hn::Gt(x, splat(x, 0)));

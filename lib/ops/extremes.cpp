@@ -46,7 +46,7 @@ constexpr Op extreme_op{
     .shape = nonempty_reduction_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          if (is_float(result.dtype)) return fold_floats(kind, result, *inputs[0]);
+          if (is_float(result.dtype)) return fold_into(kind, result, *inputs[0]);
           with_type(result.dtype, [&]<class T>(T) {
             for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
               result.elements<T>()[i] = *extreme_integer<kind>(row, length);

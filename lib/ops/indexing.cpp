@@ -37,7 +37,9 @@ void concat_kernel(const Node& result, Inputs inputs) {
   // Threads take whole slices of the first axis. Parts that lie side by side are copied a band of those at a time.
   std::size_t split = 0;
   while (split < axis && result.extent(split) == 1) ++split;
-  const std::int64_t band = split == axis ? extent : std::max<std::int64_t>((1 << 16) / strides[split], 16);
+  const std::int64_t band =
+      split == axis ? extent
+                    : std::max<std::int64_t>((1 << 15) / (strides[split] * width), std::ssize(inputs) > 8 ? 16 : 1);
   const auto copy_range = [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t start = 0; const Node* part : inputs) {
       const std::int64_t origin = split == axis ? start : 0;

@@ -181,9 +181,16 @@ Tensor randperm(Index count, Rng& rng) {
   auto* order = node_of(result).elements<std::int64_t>();
   std::iota(order, order + count.value, 0);
   // Not std::shuffle, whose order differs between standard libraries.
-  Rng swaps(rng());
-  for (auto left = static_cast<std::uint64_t>(count.value); left > 1; --left)
-    std::swap(order[left - 1], order[below(left, swaps())]);
+  const std::uint64_t key = Rng(rng()).state()[0];
+  for (auto left = static_cast<std::uint64_t>(count.value); left > 1;) {
+    // Places are drawn ahead, so that their misses overlap.
+    std::array<std::uint64_t, 64> places;
+    const std::size_t ahead = std::min<std::size_t>(places.size(), left - 1);
+    for (std::size_t i = 0; i < ahead; ++i)
+      kernels::prefetch(
+          order + (places[i] = below(left - i, philox(key, static_cast<std::uint64_t>(count.value) - left + i, 0)[0])));
+    for (std::size_t i = 0; i < ahead; ++i) std::swap(order[--left], order[places[i]]);
+  }
   return result;
 }
 

@@ -17,14 +17,7 @@ using namespace detail;
 
 namespace {
 
-void sum_kernel(const Node& result, Inputs inputs) {
-  if (is_float(result.dtype)) return fold_floats(kernels::Fold::sum, result, *inputs[0]);
-  for_each_row<std::uint64_t>(result, *inputs[0], [&](std::int64_t i, const std::uint64_t* row, std::int64_t length) {
-    std::uint64_t total = 0;
-    for (std::int64_t j = 0; j < length; ++j) total += row[j];
-    result.elements<std::uint64_t>()[i] = total;
-  });
-}
+void sum_kernel(const Node& result, Inputs inputs) { fold_into(kernels::Fold::sum, result, *inputs[0]); }
 
 void add_block_sums(const Node& result, const void* sums, std::int64_t count) {
   with_float_type(result.dtype, [&]<class T>(T) {
@@ -119,18 +112,19 @@ std::int64_t detail::reduced_count(const Node& x, AxisSet axes) {
   return count;
 }
 
-void detail::fold_floats(kernels::Fold kind, const Node& result, const Node& x) {
+void detail::fold_into(kernels::Fold kind, const Node& result, const Node& x) {
   const AxisSet folded = result.attributes.as<Reduction>().axes;
   Strides strides;
   copy_strides(strides, x);
   std::array<kernels::FoldAxis, max_rank> axes;
   for (std::size_t axis = 0; axis < x.rank(); ++axis)
     axes[axis] = {x.extent(axis), strides[axis], has_axis(folded, axis)};
-  with_float_type(result.dtype, [&]<class T>(T) {
+  const auto fold = [&]<class T>(T) {
     if (result.size == 1 && x.layout == Layout::contiguous)
       return kernels::fold(kind, x.elements<T>(), {1, x.size, 1}, result.elements<T>());
     kernels::fold_axes(kind, x.elements<T>(), std::span(axes).first(x.rank()), result.elements<T>());
-  });
+  };
+  result.dtype == i64 ? fold(std::uint64_t{}) : with_float_type(result.dtype, fold);
 }
 
 void detail::reduction_shape(Node& result, Inputs inputs) {

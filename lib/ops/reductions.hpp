@@ -37,8 +37,8 @@ void for_each_row(const Node& result, const Node& x, Visit visit) {
   for (std::int64_t row = 0; row < result.size; ++row) visit(row, rows.elements<T>() + row * length, length);
 }
 
-/// The kernel of a reduction of floats.
-void fold_floats(kernels::Fold kind, const Node& result, const Node& x);
+/// The kernel of a reduction.
+void fold_into(kernels::Fold kind, const Node& result, const Node& x);
 
 void reduction_shape(Node& result, Inputs inputs);
 Tensor batch_reduction(const BatchedOp& b);

@@ -2,6 +2,10 @@
 //
 // Their own derivatives are those of a plain product: written with `where`, sin²x would get a second derivative of 0 at
 // 0.
+#include <pullback/ops/shapes.hpp>
+
+#include "kernels/reduce.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/slopes.cpp"
 #include <hwy/foreach_target.h>
@@ -205,10 +209,17 @@ Tensor detail::quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor
 
 Tensor detail::with_plain_zeros(Tensor g) {
   const Node& node = node_of(g);
-
-  // A gradient that nothing else can see needs no new array.
-  const bool is_own = node.is(ValueState::ready) && !node.tracked && !node.literal &&
-                      node.layout == Layout::contiguous && is_sole_holder(node);
+  const bool is_unseen = !node.tracked && (modes.recorder == nullptr || !modes.recorder->watches());
+  for (std::size_t axis = 0; is_unseen && node.layout == Layout::strided && axis < node.rank(); ++axis) {
+    if (node.strides[axis] == 0 && node.extent(axis) > 1)
+      return broadcast_to(with_plain_zeros(slice(g, axis, 0, 1)), node.shape);
+  }
+  // A gradient that has no −0, or that nothing else can see, needs no new array.
+  const bool is_at_hand = is_unseen && node.is(ValueState::ready) && !node.literal && node.layout == Layout::contiguous;
+  const bool is_own = is_at_hand && is_sole_holder(node);
+  if (is_at_hand && node.size > kernels::block_elements &&
+      !with_float_type(node.dtype, [&]<class T>(T) { return kernels::has_minus_zero(node.elements<T>(), node.size); }))
+    return set_selective(is_own ? std::move(g) : depend(g, g), false);
   if (!is_own) return set_selective(apply<plain_zeros_op>(g), false);
   kernels::parallel_for(node.size, 0.1 * static_cast<double>(node.size), [&](std::int64_t begin, std::int64_t end) {
     void* const part = node.elements<std::byte>() + begin * width_of(node.dtype);

@@ -48,7 +48,7 @@ constexpr Op norm_op{
     .shape = reduction_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          fold_floats(kernels::Fold::squares, result, *inputs[0]);
+          fold_into(kernels::Fold::squares, result, *inputs[0]);
           with_float_type(result.dtype, [&]<class T>(T) {
             const std::span lengths(result.elements<T>(), static_cast<std::size_t>(result.size));
             const auto is_safe = [](T squares) {
