@@ -299,6 +299,7 @@ Method<T, Stored> special_method(const Product<T, Stored>& p) {
   if (p.depth < 2 * lanes) return p.rows == 1 && suits_rows(p) ? share_rows<T, Stored> : nullptr;
 
   if constexpr (std::is_same_v<T, Stored>) {
+    if (p.rows * p.columns == 1 && p.a.column_stride == 1 && p.b.row_stride == 1) return multiply_vectors<T>;
     // Tiles leave most lanes empty when there are few columns. Dot products fill them, if they are long enough.
     if (p.a.column_stride == 1 && p.columns <= lanes / 2 && p.depth >= 2 * lanes * p.columns)
       return [](const Product<T>& product) { share_dots(flipped(product, product.c, 1), product.c_stride); };

@@ -72,6 +72,25 @@ HWY_NOINLINE void multiply_by_dots(const kernels::Product<T, Stored> p, std::int
   for (std::int64_t left = 4 * quarter; left < p.columns; ++left) dot_strip<1>(p, c_step, left);
 }
 
+/// A product with one element. In one chain, each multiply-add would wait for the last.
+template <class T>
+HWY_NOINLINE void multiply_vectors(const kernels::Product<T>& p) {
+  using D = hn::ScalableTag<T>;
+  const T *a = p.a.data, *b = p.b.data;
+  std::array<hn::Vec<D>, 4> sums{};
+  PULLBACK_UNROLLED for (auto& sum : sums) sum = hn::Zero(D{});
+  std::int64_t left = p.depth;
+  for (; left >= 4 * lanes_of<D>; left -= 4 * lanes_of<D>) {
+    PULLBACK_UNROLLED for (auto& sum : sums) sum = hn::MulAdd(hn::LoadU(D{}, std::exchange(a, a + lanes_of<D>)),
+                                                              hn::LoadU(D{}, std::exchange(b, b + lanes_of<D>)), sum);
+  }
+  auto total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+  for_each_vector<D>(left, [&](const auto& lanes, std::int64_t i) {
+    total = hn::MulAdd(lanes.load(a + i), lanes.load(b + i), total);
+  });
+  *p.c = fold_lanes(D{}, total, Plus{});
+}
+
 /// Adds multiples of `count` rows of b, whose columns are adjacent, to one row of c. The reading will go
 /// on for `to_go` columns in all, and then skip `gap` elements.
 

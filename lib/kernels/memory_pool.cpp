@@ -8,6 +8,7 @@
 #include <mutex>
 #include <pullback/error.hpp>
 #include <pullback/runtime.hpp>
+#include <ranges>
 #include <string>
 #include <utility>
 
@@ -104,6 +105,7 @@ class Depot {
   void* take_whole(std::size_t size_class) {
     const std::size_t bytes = class_bytes(size_class);
     most_in_use_ = std::max(most_in_use_, usage_.reserved_bytes - idle_bytes_ + bytes);
+    last_taken_[size_class] = ++takes_;
     if (idle_[size_class] != nullptr) return pop(size_class);
 
     // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
@@ -158,15 +160,20 @@ class Depot {
     }
   }
 
+  /// The sizes that have gone longest without being asked for go first.
   void shrink_to(std::size_t reserved_bytes) {
-    for (std::size_t size_class = class_count; size_class-- > 0 && usage_.reserved_bytes > reserved_bytes;) {
-      while (idle_[size_class] != nullptr && usage_.reserved_bytes > reserved_bytes)
-        release(pop(size_class), size_class);
+    while (usage_.reserved_bytes > reserved_bytes && idle_bytes_ > 0) {
+      const std::size_t oldest = std::ranges::min(
+          std::views::iota(std::size_t{0}, class_count), {},
+          [&](std::size_t size_class) { return idle_[size_class] == nullptr ? UINT64_MAX : last_taken_[size_class]; });
+      while (idle_[oldest] != nullptr && usage_.reserved_bytes > reserved_bytes) release(pop(oldest), oldest);
     }
   }
 
   std::mutex mutex_;
   std::array<FreeBlock*, class_count> idle_{};
+  std::array<std::uint64_t, class_count> last_taken_{};
+  std::uint64_t takes_ = 0;
   std::array<Slabs, largest_small_class + 1> slabs_{};
   std::byte* next_slab_ = nullptr;
   std::size_t idle_bytes_ = 0;

@@ -108,7 +108,7 @@ std::int64_t short_row(std::span<const Source> sources) {
     row = std::min(row, layout.extents[layout.rank - 1]);
     copied_bytes += repeats_one_row(layout) ? 0 : width;
   }
-  return row <= block_elements && (row >= 160 || row * copied_bytes >= 160) ? row : 0;
+  return row <= block_elements && (row >= 160 || row * copied_bytes >= 96) ? row : 0;
 }
 
 void map_rows(Loop loop, std::span<const Source> operands, std::byte* result, std::int64_t result_width,

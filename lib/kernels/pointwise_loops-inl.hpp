@@ -45,8 +45,9 @@ HWY_INLINE void walk_vectors(T* result, std::int64_t count, Cursors... cursors) 
   }
   if (count == 0) return;
   // The tail runs the same instructions as the rest, so a result does not depend on its position.
+  // Its spare lanes repeat the first, since zeros could send a kernel down a slow path.
   const FirstLanes<D> rest(count);
-  rest.store(Kernel::vector(rest.load(cursors.at)...), result);
+  rest.store(Kernel::vector(rest.select(rest.load_part(cursors.at), hn::Set(D{}, *cursors.at))...), result);
 }
 
 /// The loop for `Kernel::vector`, whose operands and result all have type T.

@@ -28,7 +28,7 @@ void transpose(const Axis& rows, const Axis& columns, const T* from, T* to) {
     const std::int64_t count = std::min(at_once, columns.extent - left);
     for (std::int64_t top = 0; top < rows.extent; top += line) {
       const T* const corner = from + top + left * columns.from;
-      for (std::int64_t i = 0; top + line < rows.extent && i < count; ++i)
+      for (std::int64_t i = 0; rows.extent >= line && i < count; ++i)  // The last too, for a caller that goes by bands.
         kernels::prefetch(corner + i * columns.from + 2 * line - 1);
       pack(kernels::Matrix<T>{corner, 1, columns.from}, std::min(line, rows.extent - top), count,
            to + top * rows.to + left, rows.to);

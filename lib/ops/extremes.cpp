@@ -112,6 +112,17 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
   const auto comes_first = [&](const Candidate& a, const Candidate& b) {
     return is_better(a.value, b.value) || (!is_better(b.value, a.value) && a.position < b.position);
   };
+  if (constexpr std::int64_t few = 16; count <= few) {  // They are kept in order.
+    std::array<T, few> values{};
+    for (std::int64_t next = 0; next < length; ++next) {
+      if (next >= count && !is_better(row[next], values.data()[count - 1])) continue;
+      std::int64_t at = std::min(next, count - 1);
+      for (; at > 0 && is_better(row[next], values.data()[at - 1]); --at)
+        values.data()[at] = values.data()[at - 1], positions[at] = positions[at - 1];
+      values.data()[at] = row[next], positions[at] = next;
+    }
+    return;
+  }
   const std::int64_t room = std::min(length, 2 * count + 8);
   const kernels::Scratch<Candidate> kept(room);
   std::int64_t next = 0;

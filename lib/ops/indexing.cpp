@@ -38,8 +38,9 @@ void concat_kernel(const Node& result, Inputs inputs) {
   std::size_t split = 0;
   while (split < axis && result.extent(split) == 1) ++split;
   const std::int64_t band =
-      split == axis ? extent
-                    : std::max<std::int64_t>((1 << 15) / (strides[split] * width), std::ssize(inputs) > 8 ? 16 : 1);
+      split == axis
+          ? extent
+          : kernels::divide_up(std::max<std::int64_t>(1 << 15, 2048 * std::ssize(inputs)), strides[split] * width);
   const auto copy_range = [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t start = 0; const Node* part : inputs) {
       const std::int64_t origin = split == axis ? start : 0;
@@ -111,16 +112,21 @@ void pick_kernel(const Node& result, Inputs inputs) {
   const RowMajor indices(*inputs[1]);
   const kernels::Picks picks{indices.elements<std::int64_t>(), result.size / shape.outer / shape.inner, each_element};
   const std::int64_t width = width_of(table.dtype);
-  if (table.layout == Layout::contiguous || 8 * result.size >= table.size)
+  if (table.layout == Layout::contiguous || (8 * result.size >= table.size && (each_element || shape.inner < 256)))
+
     return kernels::pick(RowMajor(table).elements<void>(), shape, width, picks, result.data);
-  // A view is not copied for the sake of a few of its elements.
+  // A view is not copied for the sake of a few of its elements, or of long rows.
   const kernels::Source source = source_of(table, table.shape);
   const std::int64_t run = each_element ? 1 : shape.inner, block = picks.count * shape.inner;
-  for (std::int64_t at = 0; at < result.size; at += run) {
-    const std::int64_t index = picks.indices[each_element ? at : at % block / run];
-    const std::int64_t row = at / block * shape.length + (index < 0 ? index + shape.length : index);
-    kernels::gather(source, row * shape.inner + at % shape.inner, run, result.elements<std::byte>() + at * width);
-  }
+  kernels::parallel_for(
+      result.size / run, static_cast<double>(result.size / run * (30 + run / 4)),
+      [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t at = begin * run; at < end * run; at += run) {
+          const std::int64_t index = picks.indices[each_element ? at : at % block / run];
+          const std::int64_t row = at / block * shape.length + (index < 0 ? index + shape.length : index);
+          kernels::gather(source, row * shape.inner + at % shape.inner, run, result.elements<std::byte>() + at * width);
+        }
+      });
 }
 
 constexpr Op take_op{

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/finite.hpp"
 #include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/reductions.hpp"
@@ -99,57 +100,59 @@ constexpr Op product_of_others_op{
     .reads = {reads_first},
 };
 
-// Along the last axis, which is not empty.
+/// The reduced axes are joined into one, after the others, and then put back.
+Tensor product_of_others(const Tensor& x, AxisSet axes) {
+  const Node& node = node_of(x);
+  std::vector<std::size_t> order(node.rank()), inverse(node.rank());
+  std::iota(order.begin(), order.end(), 0);
+  const auto reduced = std::ranges::stable_partition(order, [&](std::size_t axis) { return !has_axis(axes, axis); });
+  Shape rows;
+  for (const std::size_t axis : std::span(order.begin(), reduced.begin())) rows.push_back(node.extent(axis));
+  rows.push_back(reduced_count(node, axes));
+  for (std::size_t i = 0; i < order.size(); ++i) inverse[order[i]] = i;
+  const bool is_in_order = std::ranges::is_sorted(order);
+  const Tensor lined_up = is_in_order ? x : permute(x, order);
+  const Tensor others = reshaped(apply<product_of_others_op>(reshaped(lined_up, rows)), lined_up.shape());
+  return is_in_order ? others : permute(others, inverse);
+}
+
+void product_kernel(const Node& result, Inputs inputs) {
+  if (result.dtype == i64) {
+    return for_each_row<std::uint64_t>(result, *inputs[0], [&](std::int64_t i, const auto* row, std::int64_t length) {
+      result.elements<std::uint64_t>()[i] = std::accumulate(row, row + length, std::uint64_t{1}, std::multiplies());
+    });
+  }
+  fold_into(kernels::Fold::product, result, *inputs[0]);
+  if (all_finite(result)) return;
+  with_float_type(result.dtype, [&]<class T>(T) {
+    for_each_row<T>(result, *inputs[0], [&](std::int64_t number, const T* row, std::int64_t length) {
+      if (std::isfinite(result.elements<T>()[number])) return;
+      Scaled running;
+      for (std::int64_t i = 0; i < length; ++i) running = running * Scaled(row[i]);
+      result.elements<T>()[number] = static_cast<T>(running.value());
+    });
+  });
+}
+
+// Along some axes, none of them empty.
 constexpr Op product_op{
     .name = "prod",
     .batch = batch_reduction,
     .notation = {.text = "prod_@(#0)", .latex = "\\operatorname{prod}_@(#0)", .settings = reduction_settings},
     .shape = reduction_shape,
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          if (result.dtype == i64) {
-            return for_each_last_row<std::uint64_t>(
-                *inputs[0], [&](const auto* row, std::int64_t number, std::int64_t length) {
-                  result.elements<std::uint64_t>()[number] =
-                      std::accumulate(row, row + length, std::uint64_t{1}, std::multiplies());
-                });
-          }
-          with_float_type(result.dtype, [&]<class T>(T) {
-            for_each_last_row<T>(*inputs[0], [&](const T* row, std::int64_t number, std::int64_t length) {
-              if (!std::isnan(result.elements<T>()[number] = quick_product(row, length))) return;
-              Scaled running;
-              for (std::int64_t i = 0; i < length; ++i) running = running * Scaled(row[i]);
-              result.elements<T>()[number] = static_cast<T>(running.value());
-            });
-          });
+    .kernel = product_kernel,
+    .derivative =
+        [](const RuleInputs& r) {
+          return chain(aligned(r.g, r.node), product_of_others(r.x(), r.node.attributes.as<Reduction>().axes));
         },
-    .derivative = [](const RuleInputs& r) { return chain(aligned(r.g, r.node), apply<product_of_others_op>(r.x())); },
     .reads = {reads_first},
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceProd", w.x()); }},
 };
 
 Tensor product_over(const Tensor& x, const Reduction& reduction) {
-  const Node& node = node_of(x);
   const Tensor values = promote(x, Domain::numbers, "prod");
-  const std::int64_t count = reduced_count(node, reduction.axes);
-  if (count == 0) return 1 + sum_over(values, reduction);
-  if (reduction.axes == 0) return sum_over(values, reduction);
-  std::vector<std::size_t> order;
-  Shape rows, shape;
-  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
-    const bool is_reduced = has_axis(reduction.axes, axis);
-    if (!is_reduced || has_axis(reduction.kept, axis)) shape.push_back(is_reduced ? 1 : node.extent(axis));
-    if (is_reduced) continue;
-    order.push_back(axis);
-    rows.push_back(node.extent(axis));
-  }
-  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
-    if (has_axis(reduction.axes, axis)) order.push_back(axis);
-  }
-  const Reduction last{1U << rows.size(), 0};
-  rows.push_back(count);
-  const Tensor lined_up = reshaped(std::ranges::is_sorted(order) ? values : permute(values, order), rows);
-  return reshaped(apply<product_op>(Attributes::of(last), lined_up), shape);
+  if (reduced_count(node_of(x), reduction.axes) == 0) return 1 + sum_over(values, reduction);
+  return reduction.axes == 0 ? sum_over(values, reduction) : apply<product_op>(Attributes::of(reduction), values);
 }
 
 }  // namespace

@@ -28,13 +28,15 @@ inline Reduction reduction_of(const Tensor& x, const Axes& axes, bool keepdims, 
 /// How many elements of `x` go into each result.
 std::int64_t reduced_count(const Node& x, AxisSet axes);
 
-/// Calls `visit(result_index, row, length)` with the adjacent elements that go into each result.
+/// Calls `visit(result_index, row, length)` with the adjacent elements that go into each result, on threads.
 template <class T, class Visit>
 void for_each_row(const Node& result, const Node& x, Visit visit) {
   const AxisSet axes = result.attributes.as<Reduction>().axes;
   const RowMajor rows(x, with_axes_last(x, axes));
   const std::int64_t length = reduced_count(x, axes);
-  for (std::int64_t row = 0; row < result.size; ++row) visit(row, rows.elements<T>() + row * length, length);
+  kernels::parallel_for(result.size, static_cast<double>(x.size), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) visit(row, rows.elements<T>() + row * length, length);
+  });
 }
 
 /// The kernel of a reduction.

@@ -4,6 +4,7 @@
 // 0.
 #include <pullback/ops/shapes.hpp>
 
+#include "core/layout.hpp"
 #include "kernels/reduce.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -210,8 +211,9 @@ Tensor detail::quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor
 Tensor detail::with_plain_zeros(Tensor g) {
   const Node& node = node_of(g);
   const bool is_unseen = !node.tracked && (modes.recorder == nullptr || !modes.recorder->watches());
-  for (std::size_t axis = 0; is_unseen && node.layout == Layout::strided && axis < node.rank(); ++axis) {
-    if (node.strides[axis] == 0 && node.extent(axis) > 1)
+  const bool may_repeat = is_unseen && node.layout != Layout::contiguous && node.size > kernels::block_elements;
+  for (std::size_t axis = 0; may_repeat && axis < node.rank(); ++axis) {
+    if (strides_of(node)[axis] == 0 && node.extent(axis) > 1)
       return broadcast_to(with_plain_zeros(slice(g, axis, 0, 1)), node.shape);
   }
   // A gradient that has no −0, or that nothing else can see, needs no new array.

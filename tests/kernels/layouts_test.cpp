@@ -37,6 +37,23 @@ std::pair<Tensor, Values> numbered_view(Rng& rng, DType dtype) {
   return {view, values};
 }
 
+/// By a plain loop.
+Values sums_along(const Values& values, const Shape& shape, const std::vector<std::int64_t>& axes) {
+  Values sums;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    std::size_t place = 0, count = 1, rest = i;
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      const auto extent = static_cast<std::size_t>(shape[axis]);
+      if (std::ranges::count(axes, static_cast<std::int64_t>(axis)) == 0)
+        place += rest % extent * std::exchange(count, count * extent);
+      rest /= extent;
+    }
+    sums.resize(count);
+    sums[place] += values[i];
+  }
+  return sums;
+}
+
 TEST(Views, AreReadInOrderAndReducedAlongAnyAxes) {
   const ThreadCount three(3);
   Rng rng{1};
@@ -55,7 +72,9 @@ TEST(Views, AreReadInOrderAndReducedAlongAnyAxes) {
       for (std::int64_t axis = 0; axis < view.rank(); ++axis) {
         if (rng() % 2 == 0) axes.push_back(axis);
       }
-      // Integers take plain loops.
+      EXPECT_EQ(sum(view.to(i64), axes).to_vector<double>(), sums_along(values, view.shape(), axes));
+      // Integers are exact, and their extremes take plain loops.
+
       EXPECT_TRUE(near(sum(view, axes), sum(plain.to(i64), axes), dtype == f32 ? 1e-6 : 0));
       EXPECT_TRUE(near(max(view, axes), max(plain.to(i64), axes), 0));
       EXPECT_TRUE(near(argmin(view, -2), argmin(plain.to(i64), -2), 0));

@@ -54,6 +54,10 @@ TEST(MatmulKernel, IsExactAcrossCacheBlocksAndThreads) {
                              {500, 300, 10},
                              {5, 333, 203},
                              {11, 600, 37},
+                             {1, 5003, 1},
+                             {300, 1, 1},
+                             {1, 1, 9001},
+                             {2, 131, 4500},
                              {60, 1100, 300}}) {
     expect_exact_products(sizes, rng);
   }

@@ -26,6 +26,24 @@ TEST(Fork, TheChildRunsProductsAndSamples) {
   }
 }
 
+#ifndef PULLBACK_SANITIZE_ADDRESS
+TEST(MemoryPool, GivesUpTheSizesOfEarlierWorkFirst) {
+  Rng rng{1};
+  release_cached_memory();
+  {
+    Tensors earlier;
+    for (int i = 0; i < 60; ++i) earlier.push_back(rand({1 << 18}, rng));
+  }
+  const auto step = [&] {
+    for (const int size : {4 << 20, 6 << 20}) static_cast<void>(rand({size}, rng));
+  };
+  step();
+  const std::size_t before = kernels::pool_usage().system_allocations;
+  step();
+  EXPECT_EQ(kernels::pool_usage().system_allocations, before);
+}
+#endif
+
 TEST(CpuQuota, IsTheLeastOfAGroupAndItsAncestors) {
   const auto quota_of = [](const std::map<std::string, std::string>& files) {
     const ScratchFolder root;
