@@ -85,19 +85,27 @@ void for_each_band(const Convolution& c, bool of_input, Work work) {
                         });
 }
 
-template <class T>
+/// With a `stride` of 0, that is the band's. A known one keeps addresses out of registers, which allows wider tiles.
+template <int stride, class T>
 HWY_NOINLINE void convolve_row(const Band<T>& band, std::int64_t y, const T* weights, const T* bias) {
   using D = hn::ScalableTag<T>;
-  constexpr std::int64_t lanes = lanes_of<D>;
-  const std::int64_t step = band.w.across.stride * lanes, length = band.w.across.output, depth = band.w.kernel_size();
+  constexpr std::int64_t lanes = lanes_of<D>, narrow = Band<T>::at_once, wide = 12;
+  const std::int64_t step = (stride != 0 ? stride : band.w.across.stride) * lanes, depth = band.w.kernel_size();
   const std::int64_t* const taps = band.taps.data();
   const T* from = band.corner(y);
   T* to = band.output_row(y);
-  for (std::int64_t x = 0; x < length; x += band.at_once, from += band.at_once * step, to += band.at_once * lanes) {
-    sum_tile<D, 1, Band<T>::at_once>(
+  const auto tile = [&]<std::int64_t count>(std::integral_constant<std::int64_t, count>) {
+    sum_tile<D, 1, count>(
         depth, [&](std::int64_t k, int) { return hn::Load(D{}, weights + k * lanes); },
         [&](std::int64_t k, int v) { return hn::Load(D{}, from + taps[k] + v * step); },
         [&](int, int v, auto sum) { hn::Store(hn::Add(sum, hn::Load(D{}, bias)), D{}, to + v * lanes); });
+    from += count * step, to += count * lanes;
+    return count;
+  };
+  for (std::int64_t left = band.w.across.output; left > 0;) {
+    const bool is_wide = stride != 0 && left > narrow && (left <= wide || left > 2 * narrow);
+    left -= is_wide ? tile(std::integral_constant<std::int64_t, wide>{})
+                    : tile(std::integral_constant<std::int64_t, narrow>{});
   }
 }
 
@@ -110,7 +118,9 @@ void forward(const Convolution& c, const T* x, const T* w, const T* bias, T* y, 
     band.by_lane(w, c.groups, size, weights.data());
     bias != nullptr ? band.by_lane(bias, c.groups, 1, shift) : void(std::fill_n(shift, band.lanes, T{0}));
     interleave(band.inputs(x), band.rows, band.columns, band.large.data());
-    for (std::int64_t row = own.begin; row < own.end; ++row) convolve_row(band, row, weights.data(), shift);
+    const std::int64_t stride = c.windows.across.stride;
+    const auto convolve = stride == 1 ? convolve_row<1, T> : stride == 2 ? convolve_row<2, T> : convolve_row<0, T>;
+    for (std::int64_t row = own.begin; row < own.end; ++row) convolve(band, row, weights.data(), shift);
     separate(band.small.data(), width, band.outputs(y), own);
     if (epilogue != nullptr)
       (*epilogue)({band.first * c.windows.output_size() + own.begin * width, own.size() * width, band.count,

@@ -109,7 +109,7 @@ class Depot {
     if (idle_[size_class] != nullptr) return pop(size_class);
 
     // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
-    shrink_to(most_in_use_ + most_in_use_ / 4 + 8 * mebibyte - bytes);
+    shrink_to(most_in_use_ + most_in_use_ / 4 + std::min(most_in_use_, 48 * mebibyte) + 8 * mebibyte - bytes);
     const auto ask = [&] {
       if (size_class == slab_class) return new_slab();
       return is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes);

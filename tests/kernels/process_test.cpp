@@ -32,10 +32,10 @@ TEST(MemoryPool, GivesUpTheSizesOfEarlierWorkFirst) {
   release_cached_memory();
   {
     Tensors earlier;
-    for (int i = 0; i < 60; ++i) earlier.push_back(rand({1 << 18}, rng));
+    for (int i = 0; i < 120; ++i) earlier.push_back(rand({1 << 18}, rng));
   }
   const auto step = [&] {
-    for (const int size : {4 << 20, 6 << 20}) static_cast<void>(rand({size}, rng));
+    for (const int size : {12 << 20, 16 << 20}) static_cast<void>(rand({size}, rng));
   };
   step();
   const std::size_t before = kernels::pool_usage().system_allocations;
