@@ -10,7 +10,7 @@ namespace {
 constexpr std::uint64_t value_bits = Node::value_bits;
 
 /// Gives up `share` of a node's counts, and says whether that was the last of them.
-inline bool give_up(Node& node, std::uint64_t share) {
+[[gnu::always_inline]] inline bool give_up(Node& node, std::uint64_t share) {
   std::uint64_t counts = node.counts.load(std::memory_order_acquire);
   do {
     if ((counts & ~Node::keeps_own_value) == (share & ~Node::keeps_own_value)) return true;
@@ -52,7 +52,7 @@ std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
   }
 }
 
-inline void release_share(Node* node, std::uint64_t share) {
+[[gnu::always_inline]] inline void release_share(Node* node, std::uint64_t share) {
   if (!give_up(*node, share)) return;
   free_value(*node);
   if (node->input_count == 0) return free_node(node);

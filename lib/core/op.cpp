@@ -77,7 +77,7 @@ namespace {
 
 }  // namespace
 
-void compute(Node& result, Inputs inputs) { compute_in_place(result, inputs, false); }
+void compute(Node& result, Inputs inputs) { compute_in_place(result, inputs, modes.traps_are_masked); }
 
 void evaluate(Node& result, Inputs inputs) {
   for (const Node* input : inputs) ensure_value(*input);

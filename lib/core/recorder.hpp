@@ -1,6 +1,7 @@
 // The way to watch ops as they are applied, or to put off running them.
 #pragma once
 
+#include "core/modes.hpp"
 #include "core/node.hpp"
 
 namespace pullback::detail {
@@ -31,6 +32,9 @@ class Recorder {
  protected:
   ~Recorder() = default;
 };
+
+/// Whether something on this thread must be shown each op as it is written.
+inline bool is_watched() { return modes.recorder != nullptr && modes.recorder->watches(); }
 
 /// Runs an op now, after any that its inputs wait for.
 void evaluate(Node& result, Inputs inputs);

@@ -183,8 +183,9 @@ void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>
 
 template <class T, class Stored>
 void share_tiles(const Product<T, Stored>& p, const Extras<T>& extras = {}) {
-  const double nanoseconds = p.nanoseconds();
-  if (nanoseconds < kernels::least_parallel_nanoseconds) {
+  const bool is_tiny = p.rows <= 32 && p.depth <= 32 && p.columns <= 32;  // Then it is not worth working out the cost.
+  const double nanoseconds = is_tiny ? 0 : p.nanoseconds();
+  if (is_tiny || nanoseconds < kernels::least_parallel_nanoseconds) {
     if constexpr (std::is_same_v<T, Stored>) {
       if (extras.epilogue == nullptr && p.columns <= panel_columns<T> && p.depth <= longest_chain && reads_in_place(p))
         return outer_panel(p, false);
@@ -357,17 +358,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace pullback::kernels {
-namespace {
-
-/// The stride of an axis of extent 1 means nothing. Calling it 1 opens the fastest methods.
-template <class P>
-P with_plain_strides(P p) {
-  if (p.columns == 1) p.b.column_stride = 1;
-  if (p.depth == 1) p.a.column_stride = p.b.row_stride = 1;
-  return p;
-}
-
-}  // namespace
 
 template <class T, class Stored>
 void multiply(const Product<T, Stored>& product, const T* packed, const Epilogue* epilogue) {
@@ -375,8 +365,8 @@ void multiply(const Product<T, Stored>& product, const T* packed, const Epilogue
   static constexpr PerTarget<void(const P&, const T*, const Epilogue*)> targets =
       PULLBACK_PER_TARGET(Kernels<P>::multiply);
   if (product.rows == 0 || product.columns == 0) return;
-  if (product.depth > 1 && product.columns > 1) return for_this_processor(targets)(product, packed, epilogue);
-  if (product.depth > 0) return for_this_processor(targets)(with_plain_strides(product), packed, epilogue);
+  if (product.depth > 0 && product.has_plain_strides()) return for_this_processor(targets)(product, packed, epilogue);
+  if (product.depth > 0) return for_this_processor(targets)(product.with_plain_strides(), packed, epilogue);
   for (std::int64_t row = 0; row < product.rows; ++row)
     std::fill_n(product.c + row * product.c_stride, product.columns, T{});
   if (epilogue != nullptr) (*epilogue)({0, product.columns, product.rows, product.c_stride});
@@ -386,7 +376,7 @@ template <class T, class Stored>
 std::int64_t pack_right(const Product<T, Stored>& product, T* packed) {
   using P = Product<T, Stored>;
   static constexpr PerTarget<std::int64_t(const P&, T*)> targets = PULLBACK_PER_TARGET(Kernels<P>::pack);
-  return product.depth == 0 ? 0 : for_this_processor(targets)(with_plain_strides(product), packed);
+  return product.depth == 0 ? 0 : for_this_processor(targets)(product.with_plain_strides(), packed);
 }
 
 template void multiply(const Product<float>&, const float*, const Epilogue*);

@@ -30,6 +30,20 @@ struct Product {
   T* c;
   std::int64_t c_stride;
 
+  /// The stride of an axis of extent 1 means nothing. Calling it 1 opens the fastest methods.
+  Product with_plain_strides() const {
+    return {rows,
+            columns,
+            depth,
+            {a.data, a.row_stride, depth == 1 ? 1 : a.column_stride},
+            {b.data, depth == 1 ? 1 : b.row_stride, columns == 1 ? 1 : b.column_stride},
+            c,
+            c_stride};
+  }
+  bool has_plain_strides() const {
+    return (columns > 1 || b.column_stride == 1) && (depth > 1 || (a.column_stride == 1 && b.row_stride == 1));
+  }
+
   /// A rough cost on one thread. A narrow product costs as much as one that fills its vectors.
   double nanoseconds() const {
     const double width = static_cast<double>(columns < 8 ? 8 : columns) * sizeof(T);

@@ -65,7 +65,9 @@ template <class T, class Stored = T>
 [[gnu::always_inline]] inline kernels::Product<T, Stored> product_of(const Node& result, const Node& a, const Node& b) {
   const std::int64_t columns = b.extent(b.rank() - 1);
   const std::int64_t rows = is_one_product(result, a, b) ? extent_product(a, 0, a.rank() - 1) : a.extent(a.rank() - 2);
-  return {rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<Stored>(b), result.elements<T>(), columns};
+  return kernels::Product<T, Stored>{
+      rows, columns, b.extent(b.rank() - 2), matrix_of<T>(a), matrix_of<Stored>(b), result.elements<T>(), columns}
+      .with_plain_strides();
 }
 
 template <class T, class Stored, class Work>
@@ -184,9 +186,9 @@ Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection
 bool is_worth_joining(const Node& a, const Node& b) {
   const bool is_transposed = b.input_count == 1 && b.op->notation.form == Form::transpose;
   const Node& weight = is_transposed ? *b.inputs()[0] : b;
-  return b.size >= 1024 && b.rank() == 2 && a.extent(0) <= 128 &&
+  return b.size > 4096 && b.rank() == 2 && a.extent(0) <= 128 &&
          a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size && weight.layout == Layout::contiguous &&
-         (b.consumers() > 1 || weight.consumers() > 1) && (modes.recorder == nullptr || !modes.recorder->watches());
+         (b.consumers() > 1 || weight.consumers() > 1) && !is_watched();
 }
 
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
@@ -332,7 +334,7 @@ Tensor detail::chain_matmul(const Tensor& a, const Tensor& b, const Selection& s
 }
 
 detail::RepeatedFactor::RepeatedFactor(Tensor b, std::int64_t rows, std::int64_t uses) : b_(std::move(b)) {
-  if (uses < 3 || (modes.recorder != nullptr && modes.recorder->watches())) return;
+  if (uses < 3 || is_watched()) return;
   const bool goes_back = modes.tracking;
   const NoGrad no_grad;
   if (pack_for_rows(node_of(b_), rows, nullptr) == 0) return;

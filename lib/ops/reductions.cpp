@@ -65,9 +65,7 @@ void divide_sums(const Node& result) {
 /// for.
 Tensor divided(const Tensor& g, std::int64_t divisor) {
   const Node& node = node_of(g);
-  if (!node.literal || node.has(trait::selective) || divisor == 0 ||
-      (modes.recorder != nullptr && modes.recorder->watches()))
-    return g / divisor;
+  if (!node.literal || node.has(trait::selective) || divisor == 0 || is_watched()) return g / divisor;
   return with_float_type(
       node.dtype, [&]<class T>(T) { return literal(*node.elements<T>() / static_cast<T>(divisor), node.dtype); });
 }
@@ -222,6 +220,11 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
     reduction.kept |= 1U << (lead + axis);
   }
   reduction.axes |= reduction.kept;
+  // A batch of one needs no sum, unless something is to show it.
+  if (reduced_count(node, reduction.axes) == 1 && !node.tracked && is_float(node.dtype) && !is_half(node.dtype) &&
+      node.layout == Layout::contiguous && !is_watched())
+    return reshaped_in_order(x, shape);
+
   return sum_over(x, reduction);
 }
 

@@ -210,7 +210,7 @@ Tensor detail::quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor
 
 Tensor detail::with_plain_zeros(Tensor g) {
   const Node& node = node_of(g);
-  const bool is_unseen = !node.tracked && (modes.recorder == nullptr || !modes.recorder->watches());
+  const bool is_unseen = !node.tracked && !is_watched();
   const bool may_repeat = is_unseen && node.layout != Layout::contiguous && node.size > kernels::block_elements;
   for (std::size_t axis = 0; may_repeat && axis < node.rank(); ++axis) {
     if (strides_of(node)[axis] == 0 && node.extent(axis) > 1)

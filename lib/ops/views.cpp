@@ -272,6 +272,8 @@ std::string detail::slice_text(std::size_t axis, std::int64_t begin, std::int64_
 
 Tensor detail::contiguous(const Tensor& x) { return node_of(x).layout == Layout::contiguous ? x : apply<copy_op>(x); }
 
+Tensor detail::reshaped_in_order(const Tensor& x, const Shape& shape) { return apply_as<reshape_op>(shape, {}, x); }
+
 Tensor detail::unchanged(const Tensor& x) { return node_of(x).tracked ? apply<identity_op>(x) : x; }
 
 Tensor detail::depend(const Tensor& x, const Tensor& other) { return apply<depend_op>(x, other); }
@@ -288,7 +290,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   const Node& node = node_of(x, "reshape");
   const Shape target = resolved(shape, node);
   if (target == node.shape) return unchanged(x);
-  return apply_as<reshape_op>(target, {}, node.layout == Layout::strided ? contiguous(x) : x);
+  return reshaped_in_order(node.layout == Layout::strided ? contiguous(x) : x, target);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {

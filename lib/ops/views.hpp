@@ -32,4 +32,7 @@ std::string slice_text(std::size_t axis, std::int64_t begin, std::int64_t count,
 /// The value of `x`, counted as depending on `other` with a derivative of 0.
 Tensor depend(const Tensor& x, const Tensor& other);
 
+/// `reshape` with no check, for a tensor that is not strided and a shape of the same size.
+Tensor reshaped_in_order(const Tensor& x, const Shape& shape);
+
 }  // namespace pullback::detail

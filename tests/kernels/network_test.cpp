@@ -153,7 +153,7 @@ TEST(Recurrence, JoinsTheGradientsOfASharedWeight) {
       return h + slice(x[1], 0, 0, 1);
     };
   };
-  expect_same_function(loop(true), loop(false), {randn({3, 40}, rng, f64), randn({40, 40}, rng, f64) / 6});
+  expect_same_function(loop(true), loop(false), {randn({3, 70}, rng, f64), randn({70, 70}, rng, f64) / 8});
 }
 
 TEST(Memory, AttentionGrowsInLineWithLength) {
