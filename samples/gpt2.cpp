@@ -34,13 +34,13 @@ void generate(const Gpt2& model, const pb::Tensor& prompt, bool samples) {
   std::printf("%.0f tokens a second\n", 32 / time.count());
 }
 
-/// Teaches it to give the rest of the tokens after the first.
+/// Teaches it to give the rest of the tokens after the first two.
 void learn_by_heart(Gpt2& model, const pb::Tensor& tokens) {
-  if (tokens.size() < 2) throw pb::Error("finetune needs at least two tokens");
+  if (tokens.size() < 3) throw pb::Error("finetune needs at least three tokens");
   const auto recite = [&](const char* title) {
-    print(title, model.generate(pb::slice(tokens, 0, 0, 1), tokens.size() - 1, likeliest));
+    print(title, model.generate(pb::slice(tokens, 0, 0, 2), tokens.size() - 2, likeliest));
   };
-  print("wanted", pb::slice(tokens, 0, 1, tokens.size()));
+  print("wanted", pb::slice(tokens, 0, 2, tokens.size()));
   recite("before");
   pb::Rng rng{1};
   model.add_lora(8, rng);

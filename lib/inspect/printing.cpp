@@ -30,7 +30,8 @@ class Printer {
   std::string element(std::int64_t offset) const {
     if (node_.dtype == boolean) return node_.elements<bool>()[offset] ? "true" : "false";
     if (node_.dtype == i64) return std::to_string(node_.elements<std::int64_t>()[offset]);
-    return with_stored_type(node_.dtype, [&]<class T>(T) { return to_text(static_cast<double>(node_.elements<T>()[offset]), digits_); });
+    return with_stored_type(
+        node_.dtype, [&]<class T>(T) { return to_text(static_cast<double>(node_.elements<T>()[offset]), digits_); });
   }
 
   void separate(std::size_t axis) {

@@ -52,6 +52,10 @@ struct Archive {
     };
     // A member that is not compressed is read and summed on several threads.
     const std::uint64_t start = unzGetCurrentFileZStreamPos64(zip.get());
+    const std::uint64_t behind =
+        name.size() + 4 + static_cast<std::uint64_t>(unzGetLocalExtrafield(zip.get(), nullptr, 0));
+    if (behind > start || source->text(start - behind, name.size()) != name)
+      file.refuse("it is damaged: its name is not the same in both places");
     std::uint64_t copied = 0, checksum = 0;
     const NextBytes copy = [&](std::uint64_t count, void* to) {
       if (start + copied + count > source->size() || copied + count > size) file.refuse("it is damaged or truncated");

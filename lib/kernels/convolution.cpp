@@ -12,16 +12,16 @@
 namespace pullback::kernels {
 namespace {
 
-/// The largest magnitude at each pixel of one image, over its channels.
+/// The magnitude at each pixel of one image, summed over its channels by their weights.
 template <class T>
 struct Magnitudes {
-  /// The least that is not 0 (unless zeros count), and the greatest. The last is NaN if any is.
-  std::pair<T, T> range(const Interval& rows, const Interval& columns, bool zeros_count) const {
+  /// The least and the greatest. The last is NaN if any is.
+  std::pair<T, T> range(const Interval& rows, const Interval& columns) const {
     T least = std::numeric_limits<T>::infinity(), most = 0, total = 0;
     const Interval down = rows.within({0, height}), across = columns.within({0, width});
     for (std::int64_t y = down.begin; y < down.end; ++y) {
       for (const T value : std::span(values + y * width + across.begin, values + y * width + across.end)) {
-        least = value > 0 || zeros_count ? std::min(least, value) : least;
+        least = std::min(least, value);
         most = std::max(most, value);
         total += value;
       }
@@ -34,12 +34,13 @@ struct Magnitudes {
 };
 
 /// In a tile of Winograd's, each output gets rounding in proportion to the largest input of the whole tile. So the
-/// inputs must be finite, and no window's may be far smaller than its neighbours'.
+/// inputs must be finite, and no window's may be far smaller than its neighbours'. So a window of zeros gives exactly
+/// 0.
 template <class T>
-bool has_even_tiles(const Magnitudes<T>& image, std::int64_t top, std::int64_t left, bool zeros_count) {
-  const auto is_even = [](T least, T most) { return most < T{1e30} && most <= 1024 * least; };
+bool has_even_tiles(const Magnitudes<T>& image, std::int64_t top, std::int64_t left) {
+  const auto is_even = [](T least, T most) { return most < T{1e21} && most <= 256 * least; };
   const auto is_even_within = [&](const Interval& rows, const Interval& columns) {
-    const auto [least, most] = image.range(rows, columns, zeros_count);
+    const auto [least, most] = image.range(rows, columns);
     return is_even(least, most);
   };
   if (is_even_within({0, image.height}, {0, image.width})) return true;
@@ -47,35 +48,55 @@ bool has_even_tiles(const Magnitudes<T>& image, std::int64_t top, std::int64_t l
   for (std::int64_t y = -top; y < bottom; y += 4) {
     for (std::int64_t x = -left; x < right; x += 4) {
       if (is_even_within({y, y + 6}, {x, x + 6})) continue;
-      const T most = image.range({y, y + 6}, {x, x + 6}, false).second;
+      const T most = image.range({y, y + 6}, {x, x + 6}).second;
       for (std::int64_t i = 0; i < 16; ++i) {
         if (y + i / 4 >= bottom || x + i % 4 >= right) continue;
-        const T own = image.range({y + i / 4, y + i / 4 + 3}, {x + i % 4, x + i % 4 + 3}, false).second;
-        if (!is_even(own == 0 && !zeros_count ? most : own, most)) return false;
+        const T own = image.range({y + i / 4, y + i / 4 + 3}, {x + i % 4, x + i % 4 + 3}).second;
+        if (!is_even(own, most)) return false;
       }
     }
   }
   return true;
 }
 
-/// Of x or, `backward`, of y.
+/// How much each plane of x counts or, `backward`, each of y. A few kernels that read it stand for them all.
 template <class T>
-bool is_evenly_scaled(const Convolution& c, const T* planes, bool backward) {
+void weigh_planes(const Convolution& c, const T* w, bool backward, T* scales) {
+  constexpr T least = 1e-15F;  // So that a plane which is too large in itself always shows.
+  const std::int64_t depth = backward ? c.filters : c.channels, readers = backward ? c.channels : c.filters;
+  T most = least;
+  for (std::int64_t plane = 0; plane < c.groups * depth; ++plane) {
+    T total = w == nullptr ? 1 : 0;
+    for (std::int64_t i = 0; w != nullptr && i < 2; ++i) {
+      const std::int64_t reader = i * readers / 2,
+                         filter = plane / depth * c.filters + (backward ? plane % depth : reader);
+      for (const T weight : std::span(w + 9 * (filter * c.channels + (backward ? reader : plane % depth)), 9))
+        total += std::abs(weight);
+    }
+    most = std::max(most, scales[plane] = total);
+  }
+  for (T& scale : std::span(scales, scales + c.groups * depth)) scale = scale == 0 ? most : std::max(scale, least);
+}
+
+/// Of x or, `backward`, of y. Without `w`, all planes count alike.
+template <class T>
+bool is_evenly_scaled(const Convolution& c, const T* planes, const T* w, bool backward) {
   const auto [down, across] = c.windows;
   const std::int64_t height = backward ? down.output : down.input, width = backward ? across.output : across.input;
   const std::int64_t count = c.images * c.groups, size = height * width, depth = backward ? c.filters : c.channels;
+  const Scratch<T> scales(c.groups * depth);
+  weigh_planes(c, w, backward, scales.data());
   std::atomic<bool> is_even{true};
-  parallel_for(count, 0.1 * static_cast<double>(count * size * (depth + 16)),
-               [&](std::int64_t begin, std::int64_t end) {
-                 const Scratch<T> largest(size);
-                 for (std::int64_t i = begin; i < end && is_even.load(std::memory_order_relaxed); ++i) {
-                   fold(Fold::magnitude, planes + i * depth * size, {1, depth, size}, largest.data());
-                   if (!has_even_tiles<T>({largest.data(), height, width}, backward ? 2 - down.padding : down.padding,
-                                          backward ? 2 - across.padding : across.padding,
-                                          c.rounding == Convolution::Rounding::exact_zeros))
-                     is_even.store(false, std::memory_order_relaxed);
-                 }
-               });
+  parallel_for(
+      count, 0.1 * static_cast<double>(count * size * (depth + 16)), [&](std::int64_t begin, std::int64_t end) {
+        const Scratch<T> sizes(size);
+        for (std::int64_t i = begin; i < end && is_even.load(std::memory_order_relaxed); ++i) {
+          add_magnitudes(planes + i * depth * size, scales.data() + i % c.groups * depth, depth, size, sizes.data());
+          if (!has_even_tiles<T>({sizes.data(), height, width}, backward ? 2 - down.padding : down.padding,
+                                 backward ? 2 - across.padding : across.padding))
+            is_even.store(false, std::memory_order_relaxed);
+        }
+      });
   return is_even.load(std::memory_order_relaxed);
 }
 
@@ -110,20 +131,21 @@ const ConvolutionMethod<T>& plain_method(Convolution& c) {
 
 template <class T>
 void convolve(Convolution c, const T* x, const T* w, const T* bias, T* y, const Epilogue* epilogue) {
-  const auto& method = winograd_pays(c) && is_evenly_scaled(c, x, false) ? winograd_method<T>() : plain_method<T>(c);
+  const auto& method = winograd_pays(c) && is_evenly_scaled(c, x, w, false) ? winograd_method<T>() : plain_method<T>(c);
   method.forward(c, x, w, bias, y, epilogue);
 }
 
 template <class T>
 void convolve_back(Convolution c, const T* y, const T* w, T* x) {
-  const auto& method = winograd_pays(c) && is_evenly_scaled(c, y, true) ? winograd_method<T>() : plain_method<T>(c);
+  const auto& method = winograd_pays(c) && is_evenly_scaled(c, y, w, true) ? winograd_method<T>() : plain_method<T>(c);
   method.backward(c, y, w, x);
 }
 
 template <class T>
 void correlate(Convolution c, const T* x, const T* y, T* w) {
   if (c.images == 0) return void(std::fill_n(w, c.weights(), T{0}));
-  const bool is_winograd = winograd_pays(c) && is_evenly_scaled(c, x, false) && is_evenly_scaled(c, y, true);
+  const bool is_winograd =
+      winograd_pays(c) && is_evenly_scaled<T>(c, x, nullptr, false) && is_evenly_scaled<T>(c, y, nullptr, true);
   const auto& method = is_winograd ? winograd_method<T>() : plain_method<T>(c);
   // The batch is summed in chunks that the sizes fix. Many weights give threads enough to share without that.
   const std::int64_t places = c.images * c.windows.output_size();

@@ -12,8 +12,8 @@ struct Convolution {
   /// Winograd's method saves multiplications, but mixes the rounding of neighbouring outputs.
   enum class Rounding {
     any,
-    exact_zeros,  ///< A window of zeros must give 0.
-    direct,       ///< Each output is a plain sum of its own products.
+
+    direct,  ///< Each output is a plain sum of its own products.
   };
 
   std::int64_t weights() const { return groups * filters * channels * windows.kernel_size(); }

@@ -156,6 +156,20 @@ bool check_run(const T* values, std::int64_t count, bool and_no_plain_zero) {
   return and_no_plain_zero ? finite_run<T, true>(values, count) : finite_run<T, false>(values, count);
 }
 
+template <class T>
+void weigh_rows(const T* values, const T* weights, std::int64_t rows, std::int64_t columns, T* sums) {
+  using D = hn::ScalableTag<T>;
+  constexpr std::int64_t at_once = 8;
+  for (std::int64_t top = 0; top < rows; top += at_once) {
+    for_each_vector<D>(columns, [&](const auto& lanes, std::int64_t i) {
+      auto sum = top == 0 ? hn::Zero(D{}) : lanes.load(sums + i);
+      for (std::int64_t row = top; row < std::min(rows, top + at_once); ++row)
+        sum = hn::MulAdd(hn::Set(D{}, weights[row]), hn::Abs(lanes.load(values + row * columns + i)), sum);
+      lanes.store(sum, sums + i);
+    });
+  }
+}
+
 /// An index is outside if it lies below either end of the range, counted inward. Then a difference has its sign bit.
 bool are_inside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end) {
   const auto first = static_cast<std::uint64_t>(least), last = static_cast<std::uint64_t>(end - 1);
@@ -361,6 +375,13 @@ bool has_minus_zero(const T* values, std::int64_t count) {
   });
 }
 
+template <class T>
+void add_magnitudes(const T* values, const T* weights, std::int64_t rows, std::int64_t columns, T* sums) {
+  static constexpr PerTarget<void(const T*, const T*, std::int64_t, std::int64_t, T*)> targets =
+      PULLBACK_PER_TARGET(weigh_rows<T>);
+  for_this_processor(targets)(values, weights, rows, columns, sums);
+}
+
 std::int64_t first_outside(const std::int64_t* indices, std::int64_t count, std::int64_t least, std::int64_t end) {
   static constexpr PerTarget<bool(const std::int64_t*, std::int64_t, std::int64_t, std::int64_t)> targets =
       PULLBACK_PER_TARGET(are_inside);
@@ -374,6 +395,8 @@ std::int64_t first_outside(const std::int64_t* indices, std::int64_t count, std:
 
 template void fold(Fold, const std::uint64_t*, Folding, std::uint64_t*);
 template void fold_axes(Fold, const std::uint64_t*, std::span<const FoldAxis>, std::uint64_t*);
+template void add_magnitudes(const float*, const float*, std::int64_t, std::int64_t, float*);
+template void add_magnitudes(const double*, const double*, std::int64_t, std::int64_t, double*);
 template bool has_minus_zero(const float*, std::int64_t);
 template bool has_minus_zero(const double*, std::int64_t);
 template void fold(Fold, const float*, Folding, float*);

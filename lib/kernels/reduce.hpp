@@ -41,6 +41,10 @@ void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* re
 template <class T>
 void find_extremes(Fold kind, const T* values, std::int64_t rows, std::int64_t length, std::int64_t* positions);
 
+/// For each column, Σ weights[row] · |values[row, column]| over one or more rows.
+template <class T>
+void add_magnitudes(const T* values, const T* weights, std::int64_t rows, std::int64_t columns, T* sums);
+
 /// With `and_no_plain_zero`, +0 counts against it too.
 template <class T>
 bool all_finite(const T* values, std::int64_t count, bool and_no_plain_zero = false);

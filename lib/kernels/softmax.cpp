@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/elementary-inl.hpp"
+#include "kernels/pack-inl.hpp"
 #include "kernels/selected_zeros-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,6 +34,12 @@ struct Row {
   HWY_INLINE V sum_across(V x) const { return hn::SumOfLanes(D{}, x); }
   HWY_INLINE V max_across(V x) const { return hn::MaxOfLanes(D{}, x); }
   HWY_INLINE void store_one(V x, hn::TFromD<D>* to) const { *to = hn::GetLane(x); }
+  HWY_INLINE V load_one(const hn::TFromD<D>* from) const { return hn::Set(D{}, *from); }
+  /// Calls `visit(lane, i)` with the place of each line's label.
+  template <class Visit>
+  HWY_INLINE void for_each_label(const std::int64_t* labels, Visit visit) const {
+    visit(0, *labels);
+  }
 
   std::int64_t length;
 };
@@ -50,9 +57,14 @@ struct Columns {
   HWY_INLINE V sum_across(V x) const { return x; }
   HWY_INLINE V max_across(V x) const { return x; }
   HWY_INLINE void store_one(V x, hn::TFromD<D>* to) const { lanes.store(x, to); }
+  HWY_INLINE V load_one(const hn::TFromD<D>* from) const { return lanes.load(from); }
+  template <class Visit>
+  HWY_INLINE void for_each_label(const std::int64_t* labels, Visit visit) const {
+    for (std::int64_t lane = 0; lane < count; ++lane) visit(lane, labels[lane] * stride + lane);
+  }
 
-  FirstLanes<D> lanes;
-  std::int64_t length, stride;
+  std::int64_t count, length, stride;
+  FirstLanes<D> lanes{count};
 };
 
 /// In three levels, so that a long line's rounding stays small.
@@ -102,15 +114,33 @@ HWY_INLINE Exponentials<hn::Vec<D>> exponentials(const Line<D>& line, const T* x
           })};
 }
 
-template <class Line, class T>
-HWY_INLINE void normalise_line(Normalise kind, const Line& line, const T* x, const T* g, T* results) {
+bool gives_one_for_each_line(Normalise kind) {
+  return kind == Normalise::logsumexp || kind == Normalise::cross_entropy;
+}
+
+template <template <class> class Line, class D, class T>
+HWY_INLINE void normalise_line(Normalise kind, const Line<D>& line, const T* x, const T* g, const std::int64_t* labels,
+                               T* results) {
   const auto write = [&](auto value) {
     line.for_each(0, line.length,
                   [&](const auto& lanes, std::int64_t i) { lanes.store(value(lanes, i), results + i); });
   };
-  if (kind == Normalise::softmax) {
+  const auto by_lane = [](auto value) {
+    std::array<T, lanes_of<D>> lanes;
+    hn::StoreU(value, D{}, lanes.data());
+    return lanes;
+  };
+  if (kind == Normalise::softmax || kind == Normalise::cross_entropy_slope) {
     const auto divisor = exponentials<true>(line, x, results).divisor();
-    write([&](const auto& lanes, std::int64_t i) { return hn::Div(lanes.load(results + i), divisor); });
+    const auto share = [&](const auto& lanes, std::int64_t i) { return hn::Div(lanes.load(results + i), divisor); };
+    if (kind == Normalise::softmax) return write(share);
+    line.for_each_label(labels, [&, totals = by_lane(divisor)](std::int64_t lane, std::int64_t i) {
+      results[i] -= totals.data()[lane];
+    });
+    write([&, gradient = line.load_one(g)](const auto& lanes, std::int64_t i) {
+      return chained(gradient, share(lanes, i));
+    });
+
   } else if (kind == Normalise::softmax_slope) {
     const auto less = negated(sum_along(
         line, [&](const auto& lanes, std::int64_t i) { return chained(lanes.load(g + i), lanes.load(x + i)); }));
@@ -126,18 +156,22 @@ HWY_INLINE void normalise_line(Normalise kind, const Line& line, const T* x, con
     const auto sum = exponentials<false>(line, x, results);
     if (kind == Normalise::logsumexp) return line.store_one(hn::Add(sum.shift, simd::log(sum.total)), results);
     const auto logarithm = sum.log_total();
+    if (kind == Normalise::cross_entropy) {
+      return line.for_each_label(
+          labels, [&, shifts = by_lane(sum.shift), logarithms = by_lane(logarithm)](std::int64_t lane, std::int64_t i) {
+            results[lane] = (shifts.data()[lane] - x[i]) + logarithms.data()[lane];
+          });
+    }
+
     write([&](const auto& lanes, std::int64_t i) { return hn::Sub(hn::Sub(lanes.load(x + i), sum.shift), logarithm); });
   }
 }
 
-template <class D, class T>
-HWY_INLINE void cross_entropy_slope(const Row<D>& row, const T* x, T gradient, std::int64_t label, T* results) {
-  const auto divisor = exponentials<true>(row, x, results).divisor(), g = hn::Set(D{}, gradient);
-  const auto at_label = chained(g, hn::Sub(hn::Div(hn::Set(D{}, results[label]), divisor), splat(g, 1)));
-  row.for_each(0, row.length, [&](const auto& lanes, std::int64_t i) {
-    lanes.store(chained(g, hn::Div(lanes.load(results + i), divisor)), results + i);
-  });
-  results[label] = hn::GetLane(at_label);
+template <class T>
+HWY_NOINLINE void normalise_columns(Normalise kind, std::int64_t count, std::int64_t length, std::int64_t stride,
+                                    const kernels::SoftmaxArrays<T>& arrays) {
+  const auto [x, g, labels, results] = arrays;
+  normalise_line(kind, Columns<hn::ScalableTag<T>>{count, length, stride}, x, g, labels, results);
 }
 
 /// The lines from `begin` to `end`, in the order of their first elements.
@@ -145,25 +179,30 @@ template <class T>
 void normalise_lines(Normalise kind, const kernels::SoftmaxArrays<T>& arrays, const kernels::Folding& shape,
                      std::int64_t begin, std::int64_t end) {
   using D = hn::ScalableTag<T>;
-  const auto [x, g, labels, results] = arrays;
+  constexpr std::int64_t lanes = lanes_of<D>, longest_turned = 6 * lanes;
   const auto [outer, length, inner] = shape;
-  const Row<D> row{length};
-  for (std::int64_t line = begin; inner == 1 && line < end; ++line) {
-    const std::int64_t at = line * length;
-    if (kind == Normalise::cross_entropy) {
-      const auto sum = exponentials<false>(row, x + at, results);
-      results[line] = (hn::GetLane(sum.shift) - x[at + labels[line]]) + hn::GetLane(sum.log_total());
-    } else if (kind == Normalise::cross_entropy_slope) {
-      cross_entropy_slope(row, x + at, g[line], labels[line], results + at);
+  const bool reduces = gives_one_for_each_line(kind),
+             has_labels = kind == Normalise::cross_entropy || kind == Normalise::cross_entropy_slope;
+  // Short rows are turned into columns, so that no sum crosses lanes and one logarithm serves them all.
+  const bool turns = inner == 1 && outer >= lanes && length <= longest_turned && kind != Normalise::softmax_slope &&
+                     kind != Normalise::log_softmax_slope;
+  for (std::int64_t line = begin, count = 1; line < end; line += count) {
+    const std::int64_t at = inner == 1 ? line * length : line / inner * length * inner + line % inner;
+    const auto [x, g, labels, results] =
+        kernels::SoftmaxArrays<T>{arrays.values + at, arrays.gradient + (has_labels ? line : at),
+                                  arrays.labels + (has_labels ? line : 0), arrays.results + (reduces ? line : at)};
+    if (turns) {
+      count = std::min(lanes, end - line);
+      alignas(64) std::array<T, longest_turned * lanes> turned, made;
+      pack(kernels::Matrix<T>{x, 1, length}, length, count, turned.data(), lanes);
+      normalise_columns<T>(kind, count, length, lanes, {turned.data(), g, labels, reduces ? results : made.data()});
+      if (!reduces) pack(kernels::Matrix<T>{made.data(), 1, lanes}, count, length, results, length);
+    } else if (inner == 1) {
+      normalise_line(kind, Row<D>{length}, x, g, labels, results);
     } else {
-      normalise_line(kind, row, x + at, g + at, results + (kind == Normalise::logsumexp ? line : at));
+      count = std::min({lanes, end - line, inner - line % inner});
+      normalise_columns<T>(kind, count, length, inner, {x, g, labels, results});
     }
-  }
-  for (std::int64_t line = begin, count = 0; inner > 1 && line < end; line += count) {
-    const std::int64_t at = line / inner * length * inner + line % inner;
-    count = std::min({lanes_of<D>, end - line, inner - line % inner});
-    normalise_line(kind, Columns<D>{FirstLanes<D>(count), length, inner}, x + at, g + at,
-                   results + (kind == Normalise::logsumexp ? line : at));
   }
 }
 

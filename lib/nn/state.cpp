@@ -4,6 +4,7 @@
 
 #include "core/cell.hpp"
 #include "core/finite.hpp"
+#include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "io/stored_tensors.hpp"
 #include "nn/module_tree.hpp"
@@ -85,14 +86,30 @@ void assign_all(const std::vector<Matching::Match>& matches, const std::function
   transaction.commit();
 }
 
-/// Whether reading it cannot be refused, and nothing can see the old value go.
+/// Whether it can be read again at will, and nothing can see the old value go.
 bool can_overwrite(const Matching::Match& match, const StoredTensors::Entry& entry) {
   const Node& node = node_of(value_in(match.cell));
-  const StoredType type = entry.array.type;
-  return !match.is_tied && !entry.unpack && is_float(node.dtype) &&
-         (type.dtype(true) == node.dtype || type.dtype(false) == node.dtype) && is_sole_holder(node) &&
-         node.consumers() == 0 && node.buffer != nullptr && node.layout == Layout::contiguous &&
+  return !match.is_tied && !entry.unpack && is_float(node.dtype) && is_float(entry.array.type.dtype(false)) &&
+         is_sole_holder(node) && node.consumers() == 0 && node.buffer != nullptr && node.layout == Layout::contiguous &&
          node.is(ValueState::ready) && modes.transaction == nullptr && modes.recorder == nullptr;
+}
+
+/// Reads an entry over a match's value. Without `writes`, it only throws if that would be refused.
+void overwrite(const Matching::Match& match, const StoredTensors::Entry& entry, bool writes) {
+  const Node& node = node_of(value_in(match.cell));
+  const NextBytes next = entry.source->from(entry.offset);
+  StoredArray piece = entry.array;
+  if (piece.type.dtype(true) == node.dtype || piece.type.dtype(false) == node.dtype) {
+    if (writes) piece.read_into(entry.source->file(), next, node);
+    return;
+  }
+  for (std::int64_t first = 0; first < node.size; first += piece.shape[0]) {
+    piece.shape = {std::min<std::int64_t>(node.size - first, 1 << 17)};
+    const Tensor values = converted(piece.read(entry.source->file(), next, true), node.dtype, match.name, "load_state");
+    if (writes)
+      kernels::gather_all(source_of(node_of(values), piece.shape),
+                          node.elements<std::byte>() + first * width_of(node.dtype));
+  }
 }
 
 }  // namespace
@@ -117,11 +134,11 @@ LoadReport Module::load_state(const io::TensorFile& file, const LoadOptions& opt
   std::vector<Matching::Match> replaced, overwritten;
   for (const Matching::Match& match : matching.matches)
     (can_overwrite(match, stored.at(match.given)) ? overwritten : replaced).push_back(match);
+  for (const Matching::Match& match : overwritten) overwrite(match, stored.at(match.given), false);
   assign_all(replaced, [&](const std::string& name) { return StoredTensors::read(stored.at(name), true); });
   for (const Matching::Match& match : overwritten) {
-    const StoredTensors::Entry& entry = stored.at(match.given);
+    overwrite(match, stored.at(match.given), true);
     const Node& node = node_of(value_in(match.cell));
-    entry.array.read_into(entry.source->file(), entry.source->from(entry.offset), node);
     if (is_parameter(node.identity())) ++node.label->version;
   }
   return matching.report;

@@ -204,6 +204,10 @@ class Exporter final : public OnnxWriter {
     if (trace.is_expanded(current_)) return x();
     const Op& op = *node().op;
     if (!has_export(op)) file_.refuse("the op ", op.name, " cannot be exported");
+    // A product widens a half as it reads it.
+    for (std::size_t i = 0; op.kind == Kind::bilinear && i < inputs_.size(); ++i) {
+      if (is_half(node().inputs()[i]->dtype)) inputs_[i] = cast(inputs_[i], node().dtype);
+    }
     const auto written = [&] { return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_); };
     if (!op.onnx.needs_numbers || node().inputs().back()->dtype != boolean) return written();
     // The first of three is a condition.

@@ -73,7 +73,7 @@ double convolution_arithmetic(const Node& y, const Node& w) {
 template <void (*kernel)(const Node&, Inputs, Rounding)>
 void heeding_selection(const Node& result, Inputs inputs) {
   const Selection selection = selection_of(result);
-  kernel(result, inputs, selection.marks != 0 ? Rounding::exact_zeros : Rounding::any);
+  kernel(result, inputs, Rounding::any);
   if (may_ignore_selection(result, selection))
     heed_selection(result, inputs, selection,
                    [](const Node& made, Inputs operands) { kernel(made, operands, Rounding::direct); });

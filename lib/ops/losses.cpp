@@ -26,7 +26,22 @@ struct SquaredError : Pointwise<SquaredError, 2> {
     return hn::Mul(hn::Sub(a, b), hn::Sub(a, b));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) { return square_chain(r.g, r.x(r.wanted) - r.x(1 - r.wanted)); }
+  static Tensor derivative(const RuleInputs& r) { return squared_error_chain(r.g, r.x(r.wanted), r.x(1 - r.wanted)); }
+};
+
+struct SquaredErrorChain : Pointwise<SquaredErrorChain, 3> {
+  static constexpr auto name = "squared_error_chain";
+  static Tensor expansion(const Node& /*node*/, Operands x) { return square_chain(x[0], x[1] - x[2]); }
+  template <class V>
+  static V vector(V g, V a, V b) {
+    return chained(g, hn::Add(hn::Sub(a, b), hn::Sub(a, b)));
+  }
+  static constexpr ReadsByInput reads{reads_second | reads_third, reads_first, reads_first};
+  static Tensor derivative(const RuleInputs& r) {
+    if (r.wanted == 0) return squared_error_chain(r.g, r.x(1), r.x(2));
+    const Tensor by_a = 2 * chain_both(r.g, r.x(0));
+    return r.wanted == 1 ? by_a : chain_negate(by_a);
+  }
 };
 
 // softplus(x) − t·x, arranged so that nothing large cancels and an infinite logit on the right side costs 0.
@@ -60,8 +75,23 @@ struct Huber : Pointwise<Huber, 3> {
     return hn::Mul(clipped, hn::NegMulAdd(clipped, splat(a, 0.5), size));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const RuleInputs& r) { return huber_chain(r.g, r.x(r.wanted), r.x(1 - r.wanted), r.x(2)); }
+};
+
+struct HuberChain : Pointwise<HuberChain, 4> {
+  static constexpr auto name = "huber_chain";
+  static Tensor expansion(const Node& /*node*/, Operands x) { return chain(x[0], clip(x[1] - x[2], -x[3], x[3])); }
+  template <class V>
+  static V vector(V g, V a, V b, V delta) {
+    const V difference = hn::Sub(a, b);
+    return chained(g, hn::IfThenElse(hn::Gt(hn::Abs(difference), delta), hn::CopySign(delta, difference), difference));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs, reads_inputs};
   static Tensor derivative(const RuleInputs& r) {
-    return chain(r.g, clip(r.x(r.wanted) - r.x(1 - r.wanted), -r.x(2), r.x(2)));
+    const Tensor delta = r.any_input(3);
+    if (r.wanted == 0) return huber_chain(r.g, r.x(1), r.x(2), delta);
+    const Tensor by_a = within_bounds(chain_both(r.g, r.x(0)), r.x(1) - r.x(2), -delta, delta);
+    return r.wanted == 1 ? by_a : chain_negate(by_a);
   }
 };
 
@@ -79,6 +109,8 @@ PULLBACK_POINTWISE_OP(squared_error_op, SquaredError);
 PULLBACK_POINTWISE_OP(binary_cross_entropy_op, BinaryCrossEntropy);
 
 PULLBACK_POINTWISE_OP(huber_op, Huber);
+PULLBACK_POINTWISE_OP(squared_error_chain_op, SquaredErrorChain);
+PULLBACK_POINTWISE_OP(huber_chain_op, HuberChain);
 
 /// The inputs are the logits, the labels, and for the slope the gradient of each row.
 void likelihood_kernel(const Node& result, Inputs inputs) {
@@ -139,6 +171,13 @@ const Node& check_same_shape(const Tensor& prediction, const Tensor& target, std
 }
 
 }  // namespace
+
+Tensor detail::squared_error_chain(const Tensor& g, const Tensor& a, const Tensor& b) {
+  return apply<squared_error_chain_op>(g, a, b);
+}
+Tensor detail::huber_chain(const Tensor& g, const Tensor& a, const Tensor& b, const Tensor& delta) {
+  return apply<huber_chain_op>(g, a, b, delta);
+}
 
 Tensor squared_loss(const Tensor& prediction, const Tensor& target) {
   const Node& node = check_same_shape(prediction, target, "squared_loss");

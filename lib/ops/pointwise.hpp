@@ -62,6 +62,8 @@ Tensor sigmoid_chain(const Tensor& g, const Tensor& y);
 Tensor tanh_chain(const Tensor& g, const Tensor& y);
 Tensor relu_chain(const Tensor& g, const Tensor& y);
 Tensor square_chain(const Tensor& g, const Tensor& x);
+Tensor squared_error_chain(const Tensor& g, const Tensor& a, const Tensor& b);
+Tensor huber_chain(const Tensor& g, const Tensor& a, const Tensor& b, const Tensor& delta);
 Tensor gelu_chain(const Tensor& g, const Tensor& x);
 Tensor gelu_tanh_chain(const Tensor& g, const Tensor& x);
 Tensor silu_chain(const Tensor& g, const Tensor& x);

@@ -29,7 +29,7 @@ TEST(Npz, ReadsNoTruncationOrDamageAsOtherNumbers) {
              const auto arrays = io::read_npz(folder.write("a.npz", bytes));
              EXPECT_EQ(arrays.size(), expected.size());
              for (const auto& [name, value] : arrays)
-               EXPECT_TRUE(!expected.contains(name) || same_bits(value, expected.at(name)));
+               EXPECT_TRUE(expected.contains(name) && same_bits(value, expected.at(name)));
            }) != "no error";
   };
   for (std::size_t i = 0; i < whole.size(); ++i) {
@@ -84,6 +84,16 @@ TEST(TensorFile, LoadsAModuleWithNoSecondCopy) {
   EXPECT_TRUE(same_bits(values_of(model.parameters()), values_of(saved.parameters())));
   EXPECT_TRUE(same_bits(held, before));
   EXPECT_LT(peak_bytes_of([&] { io::read_safetensors(folder.path("a")); }), 8'008'000 * 6 / 5);
+}
+
+TEST(LoadState, NarrowsAFileInPieces) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Linear saved(2000, 1001, rng), layer(2000, 1001, rng);
+  layer.to(bf16);
+  io::write_safetensors(folder.path("a"), saved.state());
+  EXPECT_LT(peak_bytes_of([&] { layer.load_state(io::TensorFile(folder.path("a"))); }), 3'000'000);
+  EXPECT_TRUE(same_bits(layer.weight.value().to(f32), saved.weight.value().to(bf16).to(f32)));
 }
 
 TEST(LoadState, TakesAPrefixOrPartAndSaysWhatItLeft) {

@@ -117,6 +117,27 @@ TEST(Winograd, LetsNoOutlierReachOtherWindows) {
     EXPECT_TRUE(near(rest(where(is_odd, outlier, x)), rest(x), 1e-5)) << outlier;
 }
 
+TEST(Winograd, JudgesEachChannelByItsWeights) {
+  Rng rng{1};
+  const Tensor channel = reshape(arange(64), {64, 1, 1}), row = reshape(arange(24), {24, 1});
+  const Tensor x = randn({2, 64, 24, 24}, rng), w = randn({64, 64, 3, 3}, rng);
+  const auto expect_as_in_f64 = [](const Tensor& input, const Tensor& weight) {
+    const Tensor found = slice(conv2d(input, weight), 2, 9, 12),
+                 exact = slice(conv2d(input.to(f64), weight.to(f64)), 2, 9, 12);
+    EXPECT_LT(max(abs(found - exact)).item(), 1e-5 * max(abs(exact)).item());
+  };
+  expect_as_in_f64(where((channel == 0) | ((channel == 1) & (row == 8)), 1e6 * x, x), where(channel == 0, w / 1e6, w));
+  expect_as_in_f64(2e18 * x, 1e18 * w);
+}
+
+TEST(Winograd, GivesZeroForAWindowOfZeros) {
+  Rng rng{1};
+  const Tensor x = randn({2, 64, 24, 24}, rng), w = randn({64, 64, 3, 3}, rng);
+  EXPECT_EQ(max(abs(slice(conv2d(where(arange(24) < 10, x, 0), w), 3, 10, 22))).item(), 0);
+  const Tensor slope = slope_of([&](const Tensor& v) { return slice(slice(conv2d(v, w), 2, 3, 4), 3, 2, 3); }, x);
+  EXPECT_EQ(sum(slope != 0).item(), 2 * 64 * 9);
+}
+
 TEST(Winograd, KeepsTheSelectedZerosOfACrop) {
   Rng rng{1};
   const Tensor w = randn({32, 32, 3, 3}, rng), is_far = arange(16) >= 15;

@@ -67,6 +67,22 @@ TEST(SoftmaxKernel, EqualsThePlainFormAlongEachAxis) {
                        [](const Tensors& x) { return log(sum(exp(x[0]))); }, {randn({41'000}, rng, f64)});
 }
 
+TEST(SoftmaxKernel, EqualsThePlainFormOnManyShortRows) {
+  Rng rng{1};
+  for (const std::int64_t length : {1, 3, 10, 24, 49}) {
+    const Tensor labels = randint(0, length, {301}, rng);
+    const Tensors inputs{randn({301, length}, rng, f64)};
+    const auto logarithms = [](const Tensors& x) { return x[0] - log(sum(exp(x[0]), 1, true)); };
+    expect_same_function([&](const Tensors& x) { return cross_entropy(x[0], labels) + mean(square(x[0])); },
+                         [&](const Tensors& x) {
+                           return mean(square(x[0])) - sum(logarithms(x) * one_hot(labels, length, x[0].dtype())) / 301;
+                         },
+                         inputs);
+    expect_same_function([](const Tensors& x) { return log_softmax(x[0], 1) + x[0]; },
+                         [&](const Tensors& x) { return logarithms(x) + x[0]; }, inputs);
+  }
+}
+
 TEST(PoolingKernel, GivesTiesAndNanToTheFirstAtEveryWidth) {
   Rng rng{1};
   for (const std::int64_t width : {2, 14, 16, 38}) {

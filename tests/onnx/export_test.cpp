@@ -106,6 +106,15 @@ TEST(Onnx, LeavesWhatTheFunctionAssignsAsItWas) {
   EXPECT_TRUE(near(calls, {0}));
 }
 
+TEST(Onnx, WidensHalfWeightsForAProduct) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Linear layer(3, 2, rng);
+  layer.to(bf16);
+  onnx::write(folder.path("a.onnx"), layer, ones({1, 3}));
+  EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().initializer(0).data_type(), ::onnx::TensorProto::BFLOAT16);
+}
+
 TEST(Onnx, StoresEachWeightWholeAndCopiesNone) {
   const ScratchFolder folder;
   Rng rng{1};
