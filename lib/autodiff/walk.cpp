@@ -35,6 +35,18 @@ std::uint32_t deepest_input(const Node& node) {
   return deepest;
 }
 
+/// Undoes a broadcast. If that only added axes of extent 1, a gradient that nothing else can see just loses them.
+void sum_down_to(const Node& input, Tensor& gradient) {
+  Node& node = node_of(gradient);
+  const bool is_unseen = !node.tracked && !node.literal && node.is(ValueState::ready) && node.consumers() == 0 &&
+                         is_sole_holder(node) && !is_watched();
+  if (node.size == input.size && node.size > 0 && node.layout == Layout::contiguous && is_unseen) {
+    node.shape = input.shape;
+  } else {
+    gradient = sum_to(gradient, input.shape);
+  }
+}
+
 }  // namespace
 
 Walk::Walk(Node& root, Inputs targets) : all_leaves_(targets.empty()) {
@@ -132,7 +144,7 @@ void Walk::pull_back(const Step& step, const Tensor& gradient, std::span<const T
     Step& receiver = steps_[input];
     if (rule.piece) receiver.gradient.add(*std::exchange(rule.piece, {}), receiver.node->shape, rule.wants_selection());
     if (!part.defined()) continue;
-    if (Access::node(part)->shape != receiver.node->shape) part = sum_to(part, receiver.node->shape);
+    if (Access::node(part)->shape != receiver.node->shape) sum_down_to(*receiver.node, part);
     receiver.gradient.add(std::move(part));
   }
 }

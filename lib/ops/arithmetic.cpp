@@ -41,7 +41,9 @@ struct Subtract : Pointwise<Subtract, 2> {
     return static_cast<T>(static_cast<Wrapping>(a) - static_cast<Wrapping>(b));
   }
   static Tensor derivative(const RuleInputs& r) {
-    return r.wanted == 0 ? r.g : chain_negate(summed_to(r.g, r.wanted_shape()));
+    if (r.wanted == 0) return r.g;
+    const bool shrinks = node_of(r.g).size != r.node.inputs()[1]->size || is_watched();
+    return chain_negate(shrinks ? summed_to(r.g, r.wanted_shape()) : r.g);
   }
 };
 
