@@ -17,7 +17,7 @@ using X = const Tensors&;
 /// Sizes and values, all from a seed.
 class Draw {
  public:
-  Draw(pb::Rng source, bool is_large, std::string scratch_folder)
+  Draw(const pb::Rng& source, bool is_large, std::string scratch_folder)
       : rng(source), folder(std::move(scratch_folder)), is_large_(is_large) {}
 
   /// Evenly spread in its logarithm. A small case has a few elements along each axis instead.

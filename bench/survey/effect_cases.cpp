@@ -83,7 +83,6 @@ void add_effect_cases(Cases& cases) {
                      },
                      Sort::random});
   };
-  using T = const pb::Tensor&;
   add_random("rand", "torch.rand_like(a)", [](T x, pb::Rng& rng) { return pb::rand(x.shape(), rng, x.dtype()); });
   add_random("randn", "torch.randn_like(a)", [](T x, pb::Rng& rng) { return pb::randn(x.shape(), rng, x.dtype()); });
   add_random("randint", "torch.randint(1000, a.shape)",

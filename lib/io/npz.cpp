@@ -99,8 +99,8 @@ StoredTensors open_npz(const std::shared_ptr<const ByteSource>& source) {
     if (!member.ends_with(".npy")) file.refuse("it holds ", shortened(member, 100), ", which is not a .npy file");
     const std::string name = member.substr(0, member.size() - 4);
     const std::uint64_t size = info.uncompressed_size;
-    if (size > most_file_bytes || (total += size) > most_file_bytes)
-      file.refuse("it unpacks to more than the limit of 8 GiB");
+    total += size;
+    if (size > most_file_bytes || total > most_file_bytes) file.refuse("it unpacks to more than the limit of 8 GiB");
     if (total > best_ratio * source->size()) file.refuse("the archive is damaged: it claims more than it could hold");
     const StoredArray array = archive->with_member(
         place, name, size, [](const FileContext&, const StoredArray& found, const NextBytes&) { return found; });

@@ -17,8 +17,7 @@
 #include "kernels/sleef-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace pullback::HWY_NAMESPACE {
-namespace simd {
+namespace pullback::HWY_NAMESPACE::simd {
 
 template <class V>
 inline constexpr bool is_single = std::is_same_v<hn::TFromV<V>, float>;
@@ -170,9 +169,7 @@ HWY_INLINE V erf(V x) {
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(x, 1)), hn::Mul(size, slope), far), x);
 }
 
-}  // namespace simd
-
-}  // namespace pullback::HWY_NAMESPACE
+}  // namespace pullback::HWY_NAMESPACE::simd
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -29,7 +29,8 @@ class Lookahead {
     std::int64_t at = at_;
     for (std::int64_t count = lines_at_once_; count > 0; --count) {
       prefetch(run_ + at);
-      if ((at += line) < bytes_) continue;
+      at += line;
+      if (at < bytes_) continue;
       if (--runs_ == 0) return;
       at = 0;
       run_ += stride_;

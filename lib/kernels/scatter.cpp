@@ -80,7 +80,7 @@ void add_elements(const Folding shape, const Addends<T> addend, std::int64_t blo
 template <class Sum, class T>
 void scatter_elements(const T* base, T start, Folding shape, std::span<const Addends<T>> addends, std::int64_t count,
                       T* results) {
-  const auto nanoseconds = static_cast<double>(shape.outer * shape.inner * (count + shape.length / 4));
+  const double nanoseconds = static_cast<double>(shape.outer * shape.inner * (4 * count + shape.length)) / 4;
   const bool fits_cache = shape.length * shape.inner * std::int64_t{sizeof(Sum)} <= 1 << 18;
   const std::int64_t bands = fits_cache && splits_for(shape.outer, nanoseconds) == 1 ? 1 : divide_up(shape.inner, 32);
 

@@ -95,7 +95,7 @@ void copy_from_axis(const Box& box, std::size_t axis, std::int64_t width, const 
 }
 
 double copy_nanoseconds(const Box& box, std::int64_t width) {
-  double bytes = static_cast<double>(width);
+  auto bytes = static_cast<double>(width);
   for (std::size_t axis = 0; axis < box.rank; ++axis) bytes *= static_cast<double>(box.axes[axis].extent);
   const Box::Axis& last = box.axes[std::max<std::size_t>(box.rank, 1) - 1];
   return bytes / (box.rank == 0 || (last.from <= 1 && last.to == 1 && last.extent >= 16) ? 32 : 10);

@@ -282,7 +282,7 @@ HWY_NOINLINE void write_kernels(const AtPoints<T>& sums, std::int64_t channels, 
             return hn::Load(D{}, from + (6 * row + column) * step);
           },
           [&](int row, int column, auto value) {
-            hn::Store(value, D{}, nine.data() + (9 * i + 3 * row + column) * lanes);
+            hn::Store(value, D{}, nine.data() + (3 * (3 * i + row) + column) * lanes);
           });
     }
     put_transposed<T>({nine.data(), lanes, 1}, 9 * channels, std::min(lanes, filters - first), w + first * stride,

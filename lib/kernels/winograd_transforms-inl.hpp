@@ -14,8 +14,7 @@
 #include "kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace pullback::HWY_NAMESPACE {
-namespace winograd {
+namespace pullback::HWY_NAMESPACE::winograd {
 
 inline constexpr double b = std::numbers::sqrt2, a = b / 2;
 // What the value of the kernel at each of those points is divided by.
@@ -114,9 +113,7 @@ HWY_INLINE void transform(Load load, Store store) {
   }
 }
 
-}  // namespace winograd
-
-}  // namespace pullback::HWY_NAMESPACE
+}  // namespace pullback::HWY_NAMESPACE::winograd
 HWY_AFTER_NAMESPACE();
 
 #endif

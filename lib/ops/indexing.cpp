@@ -119,7 +119,7 @@ void pick_kernel(const Node& result, Inputs inputs) {
   const kernels::Source source = source_of(table, table.shape);
   const std::int64_t run = each_element ? 1 : shape.inner, block = picks.count * shape.inner;
   kernels::parallel_for(
-      result.size / run, static_cast<double>(result.size / run * (30 + run / 4)),
+      result.size / run, static_cast<double>(result.size) * (0.25 + 30 / static_cast<double>(run)),
       [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t at = begin * run; at < end * run; at += run) {
           const std::int64_t index = picks.indices[each_element ? at : at % block / run];

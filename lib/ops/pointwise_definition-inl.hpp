@@ -35,13 +35,19 @@ HWY_INLINE V vanishing_product(V a, V b) {
   return zero_where_zero(a, hn::Mul(a, b));
 }
 
+template <class Definition>
+concept reads_halves = Definition::reads_halves;
+
+template <class Definition, class T>
+concept has_element = (!kernels::HalfWidth<T> || reads_halves<Definition>)&&requires {
+  &Definition::template element<T>;
+};
+
 template <class Definition, class T, std::size_t... i>
 constexpr kernels::Loop loop_for(std::index_sequence<i...> /*operands*/) {
   if constexpr (std::floating_point<T> && requires { &Definition::template vector<hn::Vec<hn::ScalableTag<float>>>; }) {
     return vector_loop<Definition, T, i...>;
-  } else if constexpr (kernels::HalfWidth<T> && !requires { Definition::reads_halves; }) {
-    return nullptr;
-  } else if constexpr (requires { &Definition::template element<T>; }) {
+  } else if constexpr (has_element<Definition, T>) {
     return ElementLoop<&Definition::template element<T>>::run;
   } else {
     return nullptr;

@@ -57,7 +57,7 @@ template <class T, class Visit>
 void for_each_last_row(const Node& x, Visit visit) {
   const RowMajor values(x);
   const std::int64_t length = x.shape[-1];
-  kernels::parallel_for(x.size / length, 0.4 * static_cast<double>(x.size + 50 * x.size / length),
+  kernels::parallel_for(x.size / length, static_cast<double>(x.size) * (0.4 + 20 / static_cast<double>(length)),
                         [&](std::int64_t begin, std::int64_t end) {
                           for (std::int64_t row = begin; row < end; ++row)
                             visit(values.elements<T>() + row * length, row, length);
