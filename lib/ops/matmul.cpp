@@ -266,9 +266,10 @@ constexpr Op matmul_op{
 /// For products with a matrix of this many rows. Without `packed`, it only counts the elements.
 std::int64_t pack_for_rows(const Node& b, std::int64_t rows, void* packed) {
   return with_product_types(b, [&]<class T, class Stored>(T, Stored) {
+    T* const room = static_cast<T*>(packed);  // It also stands in for a and c, which are never touched.
     const kernels::Product<T, Stored> product{
-        rows, b.extent(1), b.extent(0), {nullptr, b.extent(0), 1}, matrix_of<Stored>(b), nullptr, 0};
-    return kernels::pack_right(product, static_cast<T*>(packed));
+        rows, b.extent(1), b.extent(0), {room, b.extent(0), 1}, matrix_of<Stored>(b), room, 0};
+    return kernels::pack_right(product, room);
   });
 }
 
