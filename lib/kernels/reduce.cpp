@@ -78,7 +78,13 @@ template <Fold kind, class T>
 HWY_INLINE T fold_run(const T* values, std::int64_t count) {
   using D = hn::ScalableTag<T>;
   const std::int64_t whole = count / lanes_of<D>;
-  auto all = fold_vectors<kind, D>(whole, [&](std::int64_t i) { return hn::LoadU(D{}, values + i * lanes_of<D>); });
+  const auto part_from = [&](std::int64_t first) {
+    return fold_vectors<kind, D>(std::min(whole - first, kernels::most_folded_vectors),
+                                 [&](std::int64_t i) { return hn::LoadU(D{}, values + (first + i) * lanes_of<D>); });
+  };
+  auto all = part_from(0);
+  for (std::int64_t first = kernels::most_folded_vectors; first < whole; first += kernels::most_folded_vectors)
+    all = Combine<kind>{}(all, part_from(first));
   if (count % lanes_of<D> != 0) {
     const FirstLanes<D> rest(count % lanes_of<D>);
     const auto last = term<kind>(rest.load_part(values + whole * lanes_of<D>));

@@ -23,6 +23,9 @@ struct Folding {
   std::int64_t inner;
 };
 
+/// A run is folded in parts of this many vectors, so that narrow vectors round no worse than wide ones.
+inline constexpr std::int64_t most_folded_vectors = 128;
+
 /// Writes [outer, inner] results. Long axes are folded in chunks, then the chunks likewise: a tree that the shape alone
 /// fixes, so rounding grows with the logarithm of the length and never depends on threads.
 template <class T>

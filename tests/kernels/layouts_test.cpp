@@ -74,12 +74,19 @@ TEST(Views, AreReadInOrderAndReducedAlongAnyAxes) {
       }
       EXPECT_EQ(sum(view.to(i64), axes).to_vector<double>(), sums_along(values, view.shape(), axes));
       // Integers are exact, and their extremes take plain loops.
-
       EXPECT_TRUE(near(sum(view, axes), sum(plain.to(i64), axes), dtype == f32 ? 1e-6 : 0));
       EXPECT_TRUE(near(max(view, axes), max(plain.to(i64), axes), 0));
       EXPECT_TRUE(near(argmin(view, -2), argmin(plain.to(i64), -2), 0));
       EXPECT_TRUE(near(square(norm(view, axes)), sum(square(plain.to(i64)), axes), 1e-6));
     }
+  });
+}
+
+// Equal terms round the same way at each step, so a long chain of them drifts.
+TEST(Sums, RoundAsLittleOnNarrowVectorsAsOnWideOnes) {
+  on_every_simd_target([] {
+    for (const float term : {0.1F, 0.7F, 15641.3F})
+      EXPECT_TRUE(near(sum(full({1024}, term, f32)), {1024.0 * term}, 1e-6));
   });
 }
 
