@@ -69,7 +69,7 @@ class Runner:
     def measure(self, workload: str, threads: int) -> Row:
         row = {
             mode: self.benchmark(self.pullback, f"--benchmark_filter=^{workload}/{mode}/threads:{threads}/")
-            for mode in ("eager", "compiled")
+            for mode in report.MODES
         }
         for peer, (environment, script, workloads) in PYTHON_PEERS.items():
             if workload in workloads:
@@ -81,7 +81,8 @@ class Runner:
         if workload != "transformer":
             row["libtorch"] = self.cpp_peer("libtorch_bench", workload, threads)
         if workload.startswith("housing"):
-            row["fit"] = self.benchmark(self.pullback, f"--benchmark_filter=^fit/batch:{workload[7:]}/")
+            for loss in ("plain", "jit"):
+                row[f"fit/{loss}"] = self.benchmark(self.pullback, f"--benchmark_filter=^fit/{loss}/batch:{workload[7:]}/")
         return row | {"floor": self.floor(workload, threads)}
 
 

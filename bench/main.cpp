@@ -52,15 +52,17 @@ int print_profiles(const std::string& name) {
   return 1;
 }
 
-void time_workload(benchmark::State& state, const Workload& workload, bool compiled) {
+void time_workload(benchmark::State& state, const Workload& workload, std::string_view mode) {
+  const bool compiled = mode == "compiled";
   pb::set_threads(static_cast<int>(state.range(0)));
   pb::release_cached_memory();
   const PeakGrowth growth;
   Inputs inputs;
+  inputs.jits = mode == "jit";
   const Step eager = workload.make(inputs);
   const auto planned = pb::compile(eager);
   const Step step = compiled ? planned : eager;
-  for (int i = 0; i < 2; ++i) step();
+  for (int i = 0; i < (inputs.jits ? 4 : 2); ++i) step();
   pb::release_cached_memory();
   PeakGrowth::restart();
   step();
@@ -81,9 +83,8 @@ int main(int argc, char** argv) {
     return bench::print_profiles(argv[1] + flag.size());
   }
   for (const bench::Workload& workload : bench::workloads()) {
-    for (const bool compiled : {false, true}) {
-      benchmark::RegisterBenchmark((workload.name + (compiled ? "/compiled" : "/eager")).c_str(), bench::time_workload,
-                                   workload, compiled)
+    for (const char* mode : {"eager", "compiled", "jit"}) {
+      benchmark::RegisterBenchmark((workload.name + '/' + mode).c_str(), bench::time_workload, workload, mode)
           ->ArgName("threads")
           ->RangeMultiplier(2)
           ->Range(1, pullback::threads())

@@ -22,7 +22,7 @@ TARGETS: dict[str, tuple[float, float | None]] = {
     "conv": (1.7, 1.7),
     "transformer": (1.2, 1.8),
 }
-MODES = ["eager", "compiled"]
+MODES = ["eager", "compiled", "jit"]
 PEERS = ["libtorch", "PyTorch", "JAX"]
 
 
@@ -66,22 +66,19 @@ def tables(results: Results) -> str:
         memory = [f"{widest[who]['peak_MB']:.0f}" if who in widest else "" for who in [*MODES, "libtorch"]]
         planning = number(widest["compiled"]["planning_ms"] or None)
         detail.append([workload, *map(number, alone), f"{min(alone) / min(own):.2f}", planning, *memory])
-        if "fit" in widest:
+        if "fit/jit" in widest:
             scan = at_best(by_threads, "JAX", "scan_microseconds")
-            whole_runs.append([workload, number(at_best(by_threads, "fit")), number(scan)])
+            whole_runs.append([workload, *(number(at_best(by_threads, f"fit/{loss}")) for loss in ("plain", "jit")), number(scan)])
     headers = [
         ["µs a step", *MODES, *PEERS, "floor", "eager vs libtorch", "best vs fastest peer"],
         [
             "",
-            "eager, 1 thread",
-            "compiled, 1 thread",
+            *(f"{mode}, 1 thread" for mode in MODES),
             "speed-up",
             "planning ms",
-            "eager MB",
-            "compiled MB",
-            "libtorch MB",
+            *(f"{who} MB" for who in [*MODES, "libtorch"]),
         ],
-        ["µs a step", "fit", "JAX, 1,000 steps in one scan"],
+        ["µs a step", "fit", "fit of a jitted loss", "JAX, 1,000 steps in one scan"],
     ]
     return "\n\n".join(markdown(header, rows) for header, rows in zip(headers, [speed, detail, whole_runs]) if rows)
 

@@ -8,20 +8,28 @@ namespace {
 namespace pb = pullback;
 
 /// 1,000 steps of the housing network. The figure is in milliseconds, and so in microseconds a step.
-void fit(benchmark::State& state) {
+void fit(benchmark::State& state, bool jits) {
   const std::int64_t batch = state.range(0);
   pb::Rng rng{1};
   const pb::Dataset data{pb::randn({1000 * batch, 13}, rng), pb::rand({1000 * batch, 1}, rng)};
   const pb::nn::Mlp network(13, {4, 8, 1}, rng, {.activation = pb::sigmoid, .output_activation = pb::sigmoid});
   pb::optim::Sgd sgd(network.parameters(), {.lr = 0.05});
-  const auto loss_of = [&](const pb::Tensor& x, const pb::Tensor& y) { return pb::squared_loss(network(x), y); };
-  for ([[maybe_unused]] auto iteration : state) {
-    pb::fit(loss_of, data, sgd,
-            {.batching = pb::Batching::mini_batch(batch), .epochs = 1, .shuffle = false, .progress = false});
-  }
+  const auto loss = [](const pb::nn::Mlp& net, const pb::Tensor& x, const pb::Tensor& y) {
+    return pb::squared_loss(net(x), y);
+  };
+  const auto jitted = pb::jit(loss, network);
+  const pb::FitOptions options{
+      .batching = pb::Batching::mini_batch(batch), .epochs = 1, .shuffle = false, .progress = false};
+  for ([[maybe_unused]] auto iteration : state)
+    jits ? pb::fit(jitted, data, sgd, options) : pb::fit(std::bind_front(loss, std::cref(network)), data, sgd, options);
 }
 
-BENCHMARK(fit)->ArgName("batch")->Arg(1)->Arg(32)->Arg(506)->UseRealTime()->Unit(benchmark::kMillisecond);
+void housing_batches(benchmark::internal::Benchmark* run) {
+  run->ArgName("batch")->Arg(1)->Arg(32)->Arg(506)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+BENCHMARK_CAPTURE(fit, plain, false)->Apply(housing_batches);
+BENCHMARK_CAPTURE(fit, jit, true)->Apply(housing_batches);
 
 /// Each call applies another sequence of 24 ops.
 void changing_graph(benchmark::State& state, bool compiled) {

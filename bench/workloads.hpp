@@ -31,6 +31,7 @@ class Inputs {
   }
 
   pb::Parameters parameters;
+  bool jits = false;  ///< Whether the step that is made from these is jitted.
 
  private:
   std::string prefix_;

@@ -8,12 +8,15 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
 find_path(PULLBACK_MINIZIP_INCLUDE minizip/unzip.h REQUIRED)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  find_path(PULLBACK_XBYAK_INCLUDE xbyak/xbyak.h REQUIRED)
+endif()
 
 # What code that includes the private headers needs: the library itself, its tests and its benchmarks.
 add_library(pullback_private INTERFACE)
 target_include_directories(pullback_private INTERFACE . ../include)
 target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE}
-  ${PULLBACK_MINIZIP_INCLUDE})
+  ${PULLBACK_MINIZIP_INCLUDE} ${PULLBACK_XBYAK_INCLUDE})
 # These come after a parent project's flags, and undo -ffast-math and each of its parts: the kernels rely on NaN, infinity
 # and the sign of zero. Fused multiply-adds are written out, so that the bits do not depend on what a compiler fuses.
 # To clang, one of GCC's flags means strict exceptions, under which it vectorises nothing.
@@ -31,7 +34,7 @@ target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohman
 
 file(GLOB sources CONFIGURE_DEPENDS
   kernels/*.cpp text/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
-  nn/*.cpp optim/*.cpp io/*.cpp train/*.cpp)
+  nn/*.cpp optim/*.cpp jit/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)

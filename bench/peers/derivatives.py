@@ -71,6 +71,40 @@ def jax_work() -> Iterator[tuple[str, Work]]:
     batch = normal(128, 1, 1, 28, 28), jnp.arange(128) % 10
     yield "sample_gradients", jitted(jax.vmap(jax.grad(loss), (None, 0, 0)), network_weights(normal), *batch)
 
+    motion, seen = jnp.eye(4) + 0.1 * jnp.eye(4, k=2), normal(1000, 2, 1)
+
+    def kalman_misfit(noises: Array) -> Array:
+        sensor, variances = jnp.eye(2, 4), jnp.exp(noises)
+
+        def step(belief: tuple[Array, Array], position: Array) -> tuple[tuple[Array, Array], Array]:
+            mean, spread = motion @ belief[0], motion @ belief[1] @ motion.T + variances[0] * jnp.eye(4)
+            surprise, across = position - sensor @ mean, sensor @ spread
+            expected = across @ sensor.T + variances[1] * jnp.eye(2)
+            gain = jnp.linalg.solve(expected, across).T
+            misfit = (surprise * jnp.linalg.solve(expected, surprise)).sum() / 2
+            misfit += jnp.log(jnp.linalg.cholesky(expected).diagonal()).sum()
+            return (mean + gain @ surprise, spread - gain @ across), misfit
+
+        return jax.lax.scan(step, (jnp.zeros((4, 1)), jnp.eye(4)), seen)[1].sum()
+
+    yield "kalman_filter", jitted(jax.grad(kalman_misfit), normal(2))
+
+    letters = (normal(1025, 14) > 0) * 1.0
+
+    def lstm_misfit(w: Array) -> Array:
+        def step(layers: list[tuple[Array, Array]], pair: tuple[Array, Array]) -> tuple[list[tuple[Array, Array]], Array]:
+            x, after, sigmoid = pair[0] * w[16], [], jax.nn.sigmoid
+            for own, (h, cell) in zip([w[:8], w[8:16]], layers):
+                cell = cell * sigmoid(x * own[0] + own[4]) + sigmoid(h * own[1] + own[5]) * jnp.tanh(h * own[3] + own[7])
+                x = sigmoid(x * own[2] + own[6]) * jnp.tanh(cell)
+                after.append((x, cell))
+            scores = x * w[17] + w[18]
+            return after, -(pair[1] * (scores - jnp.log(jnp.exp(scores).sum() + 2))).sum()
+
+        return jax.lax.scan(step, [(jnp.zeros(14), jnp.zeros(14))] * 2, (letters[:-1], letters[1:]))[1].mean()
+
+    yield "narrow_lstm", jitted(jax.grad(lstm_misfit), normal(19, 14))
+
 
 def torch_work() -> Iterator[tuple[str, Work]]:
     import torch

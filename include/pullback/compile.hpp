@@ -71,7 +71,7 @@ std::ostream& operator<<(std::ostream& stream, const Plans& plans);
 template <class Function>
 class Compiled : public Plans {
  public:
-  using Inner = Function;
+  using Original = Function;
 
   Compiled(Function function, const CompileOptions& options) : Plans(options), function_(std::move(function)) {}
 

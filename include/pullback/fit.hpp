@@ -8,6 +8,7 @@
 #include <pullback/checkpoint.hpp>
 #include <pullback/dataset.hpp>
 #include <pullback/history.hpp>
+#include <pullback/jit.hpp>
 #include <pullback/optim.hpp>
 #include <pullback/schedules.hpp>
 #include <pullback/team.hpp>
@@ -74,7 +75,7 @@ struct FitOptions {
   Callback<Step> on_step{};
   Callback<Epoch> on_epoch{};  ///< Not called for an epoch that `on_step` stops.
   bool progress = true;        ///< On standard error: a bar on a terminal, else a few plain lines.
-  bool compile = true;         ///< Runs the loss and its gradients as `compile` would. The bits are the same.
+  bool compile = true;         ///< Fuses large ops as `compile` does, and replays small ones. The bits are the same.
 
   CheckpointOptions checkpoint{};
   bool keep_best = false;  ///< End with the weights of the epoch that had the lowest validation loss.
@@ -94,13 +95,22 @@ struct Objective {
   std::function<Tensor(std::span<const Tensor>)> of_batch{};
   std::size_t tensors = 0;  ///< How many `of_batch` takes. 0 for any number.
   std::function<Tensor(std::size_t)> of_sample{};
+  /// For a jitted function: its `replay_with`.
+  std::function<Tensor(JitArguments&, const std::function<Tensor(const Tensor&)>&, std::span<const Tensor>)>
+      replay_with{};
 };
 
 template <class Function, std::size_t... i>
 Objective objective_of(Function& function, std::index_sequence<i...> /*tensors*/) {
   constexpr std::size_t count = sizeof...(i);
   if constexpr (std::invocable<Function&, std::conditional_t<true, const Tensor&, decltype(i)>...>) {
-    return {.of_batch = [&function](std::span<const Tensor> batch) { return function(batch[i]...); }, .tensors = count};
+    Objective objective{[&function](std::span<const Tensor> batch) { return function(batch[i]...); }, count};
+    if constexpr (std::derived_from<Function, Traces>) {
+      objective.replay_with = [&function](JitArguments& of_rest, const auto& rest, std::span<const Tensor> batch) {
+        return function.replay_with(of_rest, rest, batch[i]...);
+      };
+    }
+    return objective;
   } else if constexpr (count < 8) {
     return objective_of(function, std::make_index_sequence<count + 1>{});
   } else if constexpr (std::invocable<Function&, std::size_t>) {
@@ -120,6 +130,7 @@ History fit(const Objective& objective, const Dataset& data, optim::Optimizer& o
 ///
 /// `loss_of` takes one batch of each of the dataset's tensors, and returns the batch's mean loss. For
 /// `Dataset::indices` it may instead take one sample's number, and is then called in parallel as by `sum_gradients`.
+/// If it comes from `jit`, each whole step is replayed.
 /// If a loss, gradient or parameter stops being finite, `fit` throws. A step that throws changes nothing.
 template <class LossFunction>
 History fit(LossFunction&& loss_of, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options = {}) {

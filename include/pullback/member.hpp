@@ -8,15 +8,20 @@
 
 namespace pullback::detail {
 
+/// A number above 0 that has not been given out before.
+std::uint64_t new_serial();
+
 /// What a parameter, buffer, generator, module or activation is a handle to.
 struct Part {
   Part() = default;
-  Part(const Part&) = default;
-  Part& operator=(const Part&) = default;
+  Part(const Part& /*other*/) {}
+  Part& operator=(const Part&) = delete;
   virtual ~Part() = default;
 
   /// An equal one that shares nothing which can change.
   virtual std::shared_ptr<Part> duplicate() const = 0;
+
+  std::uint64_t serial = new_serial();  ///< Unlike its address, this is never used again.
 };
 
 /// The value of a parameter or buffer.

@@ -13,6 +13,7 @@
 #include <vector>
 
 namespace pullback::detail {
+struct FusedUpdate;
 struct OptimizerAccess;
 }  // namespace pullback::detail
 
@@ -63,7 +64,7 @@ class Optimizer {
   /// Each once, in the order given.
   const Parameters& parameters() const { return parameters_; }
 
-  double lr() const { return lr_; }
+  double lr() const;
   /// Throws unless the rate is finite and not negative.
   void set_lr(double lr);
 
@@ -99,6 +100,8 @@ class Optimizer {
   /// Whether `update` is shown only some rows: those of a gradient that `is_held_as_rows`, or else those not all 0.
   virtual bool takes_rows(const Slot& /*slot*/, bool /*is_held_as_rows*/) const { return false; }
   void update_rows(Slot& slot, const Tensor& rows, const Tensor& gradient);
+  /// What the `update` of a built-in rule does.
+  virtual detail::FusedUpdate fused(const Slot& slot) const;
 
   Parameters parameters_;
   std::vector<Slot> slots_;
@@ -107,7 +110,8 @@ class Optimizer {
   std::vector<std::string> buffer_names_;
   double lr_ = 0;
   double peak_lr_ = 0;
-  std::int64_t epochs_ = 0;  // Begun by `fit`, so that the next call shuffles in another way.
+  std::uint64_t serial_ = 0;  // Changes with the slots and their settings.
+  std::int64_t epochs_ = 0;   // Begun by `fit`, so that the next call shuffles in another way.
 };
 
 /// Options of `Sgd`.
@@ -127,6 +131,7 @@ class Sgd : public Optimizer {
  private:
   void update(Slot& slot, const Tensor& gradient) override;
   bool takes_rows(const Slot& slot, bool is_held_as_rows) const override;
+  detail::FusedUpdate fused(const Slot& slot) const override;
   SgdOptions options_;
 };
 
@@ -159,6 +164,7 @@ class Adam : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
+  detail::FusedUpdate fused(const Slot& slot) const override;
   AdamOptions options_;
   bool decoupled_decay_;
 };
@@ -210,6 +216,7 @@ class RmsProp : public Optimizer {
 
  private:
   void update(Slot& slot, const Tensor& gradient) override;
+  detail::FusedUpdate fused(const Slot& slot) const override;
   RmsPropOptions options_;
 };
 
@@ -231,6 +238,7 @@ class Adagrad : public Optimizer {
  private:
   void update(Slot& slot, const Tensor& gradient) override;
   bool takes_rows(const Slot& slot, bool is_held_as_rows) const override;
+  detail::FusedUpdate fused(const Slot& slot) const override;
   AdagradOptions options_;
 };
 

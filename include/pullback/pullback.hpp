@@ -16,6 +16,7 @@
 #include <pullback/gradients.hpp>
 #include <pullback/history.hpp>
 #include <pullback/io.hpp>
+#include <pullback/jit.hpp>
 #include <pullback/nn.hpp>
 #include <pullback/operand.hpp>
 #include <pullback/ops/convolution.hpp>

@@ -8,6 +8,10 @@
 
 namespace pullback {
 
+namespace detail {
+struct RngAccess;
+}  // namespace detail
+
 /// A counter-based generator (Philox). Each draw advances it. Give each task its own with `split`.
 class Rng {
  public:
@@ -33,6 +37,8 @@ class Rng {
   void load_state(const std::array<std::uint64_t, 2>& state);
 
  private:
+  friend struct detail::RngAccess;
+
   void check_saved() const;
 
   std::uint64_t key_;

@@ -68,10 +68,21 @@ auto call_with(const Function& function, const std::vector<Tensor>& tensors, con
   (std::index_sequence_for<Arguments...>{});
 }
 
+/// A transform's result, which `jit` knows to hold nothing that changes but the original function.
+template <class Function, class Call>
+struct Transformed : Call {
+  using Original = Function;
+};
+
+template <class Function, class Call>
+Transformed<Function, Call> transformed(Call call) {
+  return {std::move(call)};
+}
+
 /// A function that gives `derive` the choice of one of its arguments, and holds the others fixed.
 template <class Function, class Derive>
 auto by_argument(Function function, std::size_t position, std::string_view caller, Derive derive) {
-  return [=, function = std::move(function)](const auto&... arguments) {
+  return transformed<Function>([=, function = std::move(function)](const auto&... arguments) {
     std::vector<Tensor> tensors = tensors_among(arguments...);
     const Tensor x = chosen_argument(tensors, position, caller);
     const auto of_one = [&](const Tensor& point) -> Tensor {
@@ -79,7 +90,7 @@ auto by_argument(Function function, std::size_t position, std::string_view calle
       return call_with(function, tensors, arguments...);
     };
     return derive(of_one, x);
-  };
+  });
 }
 
 /// Calls `visit` on a tensor, or on each one in a vector, pair, tuple or array of them.
@@ -108,9 +119,8 @@ auto value_and_grad(Function function, std::size_t argument = 0) {
 /// Likewise, for the gradient alone.
 template <class Function>
 requires(!detail::TensorLike<Function>) auto grad(Function function, std::size_t argument = 0) {
-  return [both = value_and_grad(std::move(function), argument)](const auto&... arguments) {
-    return both(arguments...).second;
-  };
+  return detail::transformed<Function>([both = value_and_grad(std::move(function), argument)](
+                                           const auto&... arguments) { return both(arguments...).second; });
 }
 
 /// Likewise, for the Jacobian: the axes of the result, and then those of the argument.
@@ -138,21 +148,22 @@ requires(!detail::TensorLike<Function>) std::pair<Tensor, Tensor> jvp(const Func
 /// elements. So it throws if it reads one of those, draws random numbers or assigns to a buffer.
 template <class Function>
 auto vmap(Function function, BatchAxes axes = {}) {
-  return [function = std::move(function), axes = std::move(axes)](const auto&... arguments) {
-    const std::vector<Tensor> given = detail::tensors_among(arguments...);
-    using Returned = decltype(detail::call_with(function, given, arguments...));
-    std::conditional_t<detail::TensorLike<Returned>, Tensor, Returned> result;
-    const auto flattened = [&](const std::vector<Tensor>& samples) {
-      result = detail::call_with(function, samples, arguments...);
-      std::vector<Tensor> parts;
-      detail::for_each_tensor(result, [&](const Tensor& part) { parts.push_back(part); });
-      return parts;
-    };
-    const std::vector<Tensor> batches = detail::vmap_at(flattened, axes, given);
-    auto next = batches.begin();
-    detail::for_each_tensor(result, [&](Tensor& part) { part = *next++; });
-    return result;
-  };
+  return detail::transformed<Function>(
+      [function = std::move(function), axes = std::move(axes)](const auto&... arguments) {
+        const std::vector<Tensor> given = detail::tensors_among(arguments...);
+        using Returned = decltype(detail::call_with(function, given, arguments...));
+        std::conditional_t<detail::TensorLike<Returned>, Tensor, Returned> result;
+        const auto flattened = [&](const std::vector<Tensor>& samples) {
+          result = detail::call_with(function, samples, arguments...);
+          std::vector<Tensor> parts;
+          detail::for_each_tensor(result, [&](const Tensor& part) { parts.push_back(part); });
+          return parts;
+        };
+        const std::vector<Tensor> batches = detail::vmap_at(flattened, axes, given);
+        auto next = batches.begin();
+        detail::for_each_tensor(result, [&](Tensor& part) { part = *next++; });
+        return result;
+      });
 }
 
 }  // namespace pullback

@@ -74,7 +74,7 @@ Piece Cotangent::joined_rows() const {
   const bool is_small = 4 * pieces_->weight < checked_size(pieces_->shape, "backward");
   const auto fits = [&](const Piece& piece) {
     return piece.axis == 0 && (piece.kind == Piece::Kind::indices || (is_small && piece.kind == Piece::Kind::slice)) &&
-           !is_symbolic(node_of(piece.values)) && !is_symbolic(node_of(piece.place));
+           !(is_watched() && (is_symbolic(node_of(piece.values)) || is_symbolic(node_of(piece.place))));
   };
   if (!std::ranges::all_of(pieces_->list, fits)) return {};
   const auto flattened = [&](const Piece& piece) -> Piece {

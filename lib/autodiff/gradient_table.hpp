@@ -32,6 +32,9 @@ struct GradientTable {
   /// If it is held as rows, then each of them once, and none counted from the end.
   static Entry with_distinct_rows(const Entry& entry);
 
+  /// Its gradient, with each row that is listed twice added up where it first stands, and 0 in the other places.
+  static Tensor with_repeats_merged(const Entry& entry);
+
   /// Puts the entries in order, and adds up those of one parameter in the order that they came.
   static void sort_and_merge(Gradients& gradients);
 };

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "pullback/random.hpp"
+#include "ops/random_keys.hpp"
 
 namespace pullback::detail {
 
@@ -15,7 +15,7 @@ struct SplitGenerators {
   SplitGenerators(const SplitGenerators&) = delete;
   SplitGenerators& operator=(const SplitGenerators&) = delete;
   ~SplitGenerators() {
-    for (const auto& generator : used) (*generator)();
+    for (const auto& generator : used) RngAccess::next(*generator);
   }
 
   std::mutex mutex;

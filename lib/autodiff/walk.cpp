@@ -113,7 +113,7 @@ void Walk::order(Node& root) {
       if (const std::uint32_t known = node.consumers() > 1 ? step_of_.find(&node) : NodeMap::absent;
           known != NodeMap::absent) {
         step = known - 1;
-      } else if (node.depth <= least_depth_) {
+      } else if (node.depth <= least_depth_ || node.input_count == 0) {
         step = finish(node, no_step);
       } else {
         if (is_vast) prefetch_nodes(node, -1);

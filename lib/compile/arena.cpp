@@ -24,8 +24,9 @@ class MemoryLayout {
 
   void run() {
     for (std::size_t step = 0; step < plan_.steps.size(); ++step) note_uses(plan_.steps[step], step);
+    for (const PlanStep& step : plan_.steps) join_small_arrays(step.small_ops);
     place_arrays();
-    plan_.placements.insert(plan_.placements.end(), overwritten_.begin(), overwritten_.end());
+    plan_.placements.insert(plan_.placements.end(), inner_.begin(), inner_.end());
     place_views();
     std::ranges::copy_if(plan_.owned, std::back_inserter(plan_.under_outputs), [&](Id id) { return !is_output_[id]; });
   }
@@ -36,6 +37,7 @@ class MemoryLayout {
     std::size_t first = SIZE_MAX;  ///< Steps. Unset for a value that needs no array.
     std::size_t last = 0;
     bool is_owned = false;
+    bool is_joined = false;  ///< It lies within another.
   };
 
   struct Lender {
@@ -49,12 +51,16 @@ class MemoryLayout {
       arrays_[id].first = arrays_[id].last = time;
       written_.push_back(id);
     };
+    for (const Id id : step.small_ops) {
+      for (const Id input : program_.inputs(id)) arrays_[program_.base(input)].last = time;
+      write(id);
+    }
     if (step.packs) write(step.packed);
     if (step.packed != no_id) arrays_[step.packed].last = time;
     if (step.head != no_id) {
       for (const auto input : program_.inputs(step.head)) arrays_[program_.base(input)].last = time;
       if (const Id successor = successor_of_head(step); successor != no_id) {
-        overwritten_.push_back({step.head, successor});
+        inner_.push_back({step.head, successor});
       } else {
         write(step.head);
       }
@@ -80,6 +86,23 @@ class MemoryLayout {
     return no_id;
   }
 
+  /// The small results of a step that end together lie side by side, in the array of the first.
+  void join_small_arrays(std::vector<Id> ids) {
+    std::erase_if(ids, [&](Id id) { return arrays_[id].is_owned; });
+    std::ranges::stable_sort(ids, {}, [&](Id id) { return arrays_[id].last; });
+    for (Id first = no_id; const Id id : ids) {
+      if (first == no_id || arrays_[first].last != arrays_[id].last) {
+        first = id;
+        continue;
+      }
+      const std::int64_t unit = arrays_[id].bytes > 16 ? 32 : arrays_[id].bytes > 8 ? 16 : 8;
+      const std::int64_t offset = kernels::divide_up(arrays_[first].bytes, unit) * unit;
+      inner_.push_back({id, first, offset});
+      arrays_[first].bytes = offset + arrays_[id].bytes;
+      arrays_[id].is_joined = true;
+    }
+  }
+
   std::vector<Lender> find_lenders() const {
     std::vector<Id> large = plan_.owned;
     std::erase_if(large, [&](Id id) { return arrays_[id].bytes < least_lent_bytes; });
@@ -101,7 +124,7 @@ class MemoryLayout {
     std::multimap<std::size_t, Loan> by_last_step;
     for (const Id id : written_) {
       const Array& array = arrays_[id];
-      if (array.is_owned) continue;
+      if (array.is_owned || array.is_joined) continue;
       for (auto loan = by_last_step.begin(); loan != by_last_step.end() && loan->first < array.first;
            loan = by_last_step.erase(loan)) {
         loan->second.region->give_back(loan->second.offset, loan->second.bytes);
@@ -145,8 +168,8 @@ class MemoryLayout {
   Plan& plan_;
   std::vector<Array> arrays_;
   std::vector<bool> is_output_;
-  std::vector<Id> written_;  ///< In the order of their steps.
-  std::vector<Placement> overwritten_;
+  std::vector<Id> written_;       ///< In the order of their steps.
+  std::vector<Placement> inner_;  ///< Arrays that lie within others.
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ std::size_t merge_equal_ops(PlanGraph& program) {
   std::pmr::unordered_set<Id, decltype(hash), decltype(equal)> seen(program.size(), hash, equal, &memory);
   std::size_t merged = 0;
   for (Id id = 0; id < program.size(); ++id) {
-    if (!program.is_op(id)) continue;
+    if (!program.is_op(id) || is_custom(program.node(id))) continue;
     const Id first = program.same_as[id] = *seen.insert(id).first;
     if (first == id) continue;
     if (program.held[id]) program.held[first] = true;

@@ -144,7 +144,37 @@ void run_step(const PlanStep& step, const Program& program, void* const* packed_
   result.op->by_patches->run(result, inputs, packed, step.members.empty() ? nullptr : &epilogue);
 }
 
+/// Where a guard of the machine code fails, the kernels start again from the same inputs.
+void run_small_ops(const Plan& plan, const PlanStep& step, const Program& program, std::byte* arena,
+                   kernels::Body<> before_kernels) {
+  const Id *op = step.small_ops.data(), *array = step.arrays.data();
+  for (const Passage& passage : step.passages) {
+    const std::span ops(std::exchange(op, op + passage.ops), passage.ops);
+    if (passage.code != Passage::no_code) {
+      auto* const arrays = reinterpret_cast<void**>(arena + plan.arrays_offset);
+      for (std::uint32_t i = 0; i < passage.arrays; ++i) arrays[i] = program.node(*array++).data;
+      if (plan.code->run(passage.code, arena, arrays, arena + plan.spills_offset)) continue;
+      before_kernels();
+    }
+    for (const Id id : ops) {
+      if (const Node& result = program.node(id); result.size > 0) result.op->kernel(result, program.operands(id));
+    }
+  }
+}
+
 }  // namespace
+
+void run_steps(const Plan& plan, const Program& program, std::byte* arena, void* const* packed, Timing timing,
+               kernels::Body<> before_kernels) {
+  for (const PlanStep& step : plan.steps) {
+    const double start = timing.profile == nullptr ? 0 : timing.clock->seconds();
+    step.small_ops.empty() ? run_step(step, program, packed)
+                           : run_small_ops(plan, step, program, arena, before_kernels);
+    if (timing.profile == nullptr) continue;
+    timing.profile->events.push_back({step.title, step.inputs, "planned", start, timing.clock->seconds() - start,
+                                      step.cost.arithmetic, step.cost.bytes});
+  }
+}
 
 void run_unplanned(const Program& program) {
   // Outputs and leaves count one more, so that they are never freed.
@@ -174,15 +204,8 @@ void run_plan(const Plan& plan, const Program& program, Timing timing) {
     if (start != nullptr)
       (id < program.size() ? program.node(id).data : packed.data()[id - program.size()]) = start + offset;
   }
-
-  for (const PlanStep& step : plan.steps) {
-    const double start = timing.profile == nullptr ? 0 : timing.clock->seconds();
-    run_step(step, program, packed.data());
-    if (timing.profile == nullptr) continue;
-    timing.profile->events.push_back({step.title, step.inputs, "planned", start, timing.clock->seconds() - start,
-                                      step.cost.arithmetic, step.cost.bytes});
-  }
-
+  const auto nothing = [] {};
+  run_steps(plan, program, arena.data(), packed.data(), timing, kernels::Body<>(nothing));
   for (const auto& [id, within, offset] : plan.shared)
     share_value(program.node(id), program.node(within), offset / width_of(program.node(id).dtype));
   for (const Id id : plan.under_outputs) free_value(program.node(id));  // Its views have their own shares by now.

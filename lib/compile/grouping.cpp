@@ -11,24 +11,29 @@ namespace {
 
 class Grouping {
  public:
-  explicit Grouping(const PlanGraph& program) : program_(program), group_of_(program.size(), no_id) {}
+  Grouping(const PlanGraph& program, bool gathers_small_ops)
+      : program_(program), gathers_small_ops_(gathers_small_ops), group_of_(program.size(), no_id) {}
 
   std::vector<PlanStep> run() {
     for (Id id = 0; id < program_.size(); ++id) {
-      if (program_.is_op(id) && !program_.is_view(id)) place(id);
+      if (program_.is_op(id) && !program_.is_view(id)) is_small(id) ? gather(id) : place(id);
     }
     // A group is filed under its last op, so they are in order already.
-    std::erase_if(groups_, [](const Group& group) { return group.head == no_id && group.members.empty(); });
+    std::erase_if(groups_, [](const Group& group) {
+      return group.head == no_id && group.members.empty() && group.small_ops.empty();
+    });
     std::vector<PlanStep> steps;
     steps.reserve(groups_.size());
-    for (Group& group : groups_) steps.push_back({.head = group.head, .members = std::move(group.members)});
+    for (Group& group : groups_)
+      steps.push_back(
+          {.head = group.head, .members = std::move(group.members), .small_ops = std::move(group.small_ops)});
     return steps;
   }
 
  private:
   struct Group {
     Id head = no_id;
-    std::vector<Id> members{};
+    std::vector<Id> members{}, small_ops{};
     bool open = true;
     bool has_sum = false;
   };
@@ -44,6 +49,23 @@ class Grouping {
     const Node& node = program_.node(id);
     if (is_total_sum(id)) return program_.node(input).size > 1;
     return is_pointwise(*node.op) && node.size > 0 && node.shape == program_.node(input).shape;
+  }
+
+  /// Whether its arrays are so small that fusion, packing and threads have nothing to save.
+  bool is_small(Id id) const {
+    return gathers_small_ops_ && program_.node(id).size <= 512 &&
+           std::ranges::none_of(program_.inputs(id),
+                                [&](Id input) { return program_.node(input).size > 4096 || can_follow(id, input); });
+  }
+
+  /// No array is used twice within a step, so a run is kept short.
+  void gather(Id id) {
+    constexpr std::size_t longest_run = 2048;
+    for (const Id input : program_.inputs(id)) {
+      if (const Id source = group_of_[program_.base(input)]; source != no_id) groups_[source].open = false;
+    }
+    if (groups_.empty() || groups_.back().small_ops.size() % longest_run == 0) groups_.push_back({.open = false});
+    groups_.back().small_ops.push_back(id);
   }
 
   void place(Id id) {
@@ -87,12 +109,15 @@ class Grouping {
   }
 
   const PlanGraph& program_;
+  bool gathers_small_ops_;
   std::vector<Group> groups_;
   std::vector<Id> group_of_;
 };
 
 }  // namespace
 
-std::vector<PlanStep> group_ops(const PlanGraph& program) { return Grouping(program).run(); }
+std::vector<PlanStep> group_ops(const PlanGraph& program, bool gathers_small_ops) {
+  return Grouping(program, gathers_small_ops).run();
+}
 
 }  // namespace pullback::detail

@@ -6,6 +6,7 @@
 #include "core/op.hpp"
 #include "core/stopwatch.hpp"
 #include "graph/program.hpp"
+#include "kernels/machine_code.hpp"
 #include "kernels/strided.hpp"
 #include "pullback/profile.hpp"
 
@@ -40,13 +41,25 @@ struct Fusion {
   std::size_t strided_operands = 0;
 };
 
-/// One op, or one fusion, or an op with a fusion as its epilogue.
+/// Some of a step's small ops: all that one piece of machine code does, or some that have none.
+struct Passage {
+  static constexpr std::size_t no_code = SIZE_MAX;
+
+  std::uint32_t ops = 0;     ///< How many.
+  std::uint32_t arrays = 0;  ///< How many of the step's `arrays` the code takes.
+  std::size_t code = no_code;
+};
+
+/// One op, or one fusion, or an op with a fusion as its epilogue. Or else a run of small ops.
 struct PlanStep {
   Id head = no_id;            ///< The op that is not pointwise, if any.
   std::vector<Id> members{};  ///< The pointwise ops and sums.
   Fusion fusion{};
-  Id packed = no_id;   ///< The array that holds the head's second input, packed.
-  bool packs = false;  ///< This step is the first to need it.
+  std::vector<Id> small_ops{};
+  std::vector<Passage> passages{};
+  std::vector<Id> arrays{};  ///< Those outside the arena that each passage touches.
+  Id packed = no_id;         ///< The array that holds the head's second input, packed.
+  bool packs = false;        ///< This step is the first to need it.
   double nanoseconds = 0;
   std::vector<std::size_t> after{};  ///< The steps whose results it reads.
   std::string title{};
@@ -70,19 +83,42 @@ struct Plan {
   std::vector<Placement> shared;      ///< Held values that share the array of another.
   std::size_t packed_arrays = 0;      ///< Their ids follow those of the values.
   std::int64_t arena_bytes = 0;
-  std::size_t recorded_ops = 0, merged_ops = 0, dead_ops = 0;
+  std::size_t recorded_ops = 0, merged_ops = 0, dead_ops = 0, coded_ops = 0;
+
+  std::unique_ptr<kernels::MachineCode> code;
+  std::int64_t arrays_offset = 0, spills_offset = 0;  ///< Of the room that it uses in the arena.
+
+  /// For each value, and then each packed array: the leaf, owned value or arena that it lies in.
+  std::vector<Placement> homes(std::size_t values) const;
 };
 
-Plan make_plan(const Program& recorded);
+/// What only `jit` asks for, since its plans run many times with no new recording.
+struct PlanOptions {
+  bool gathers_small_ops = false;
+  bool writes_machine_code = false;
+  std::vector<bool> is_constant{};  ///< For each value: whether it is a leaf whose elements never change.
+};
+
+Plan make_plan(const Program& recorded, const PlanOptions& options = {});
+
+/// The memory that the plan itself takes.
+std::size_t bytes_of(const Plan& plan);
+
+/// A heading, and a line for each step.
+std::string text_of(const Plan& plan);
 
 /// Where to report times, if anywhere.
 struct Timing {
-  Profile* profile;
-  const Stopwatch* clock;
+  Profile* profile = nullptr;
+  const Stopwatch* clock = nullptr;
 };
 
 /// Runs the ops one by one, and frees each value after its last use.
 void run_unplanned(const Program& program);
+
+/// For nodes that have been given their arrays. Those that only machine code touches may wait for `before_kernels`.
+void run_steps(const Plan& plan, const Program& program, std::byte* arena, void* const* packed, Timing timing,
+               kernels::Body<> before_kernels);
 
 void run_plan(const Plan& plan, const Program& program, Timing timing);
 

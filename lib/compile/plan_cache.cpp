@@ -8,20 +8,6 @@ namespace {
 constexpr std::int64_t patience = 32;
 constexpr std::int64_t longest_rest = 64;
 
-std::uint64_t hash_of(const Signature& words) {
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])});
-}
-
-std::size_t bytes_of(const Plan& plan, const Program& program, const Signature& signature) {
-  std::size_t bytes = sizeof(Plan) + signature.size() * sizeof(std::uint64_t) + 2 * sizeof(Placement) * program.size();
-  for (const PlanStep& step : plan.steps) {
-    bytes +=
-        sizeof(PlanStep) + step.title.size() + step.inputs.size() +
-        2 * (step.fusion.operands.size() * sizeof(Fusion::Operand) + step.members.size() * sizeof(Fusion::Instruction));
-  }
-  return bytes;
-}
-
 }  // namespace
 
 void PlanCache::run(const Program& program, const Signature& signature, Timing timing) {
@@ -65,7 +51,7 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
 
   const Stopwatch clock;
   auto plan = std::make_shared<const Plan>(make_plan(program));
-  entries_.push_front({hash, signature, plan, bytes_of(*plan, program, signature)});
+  entries_.push_front({hash, signature, plan, bytes_of(*plan) + signature.size() * sizeof(signature[0])});
   by_hash_[hash] = entries_.begin();
   statistics_.cache_bytes += entries_.front().bytes;
   statistics_.arena_bytes = std::max(statistics_.arena_bytes, static_cast<std::size_t>(plan->arena_bytes));

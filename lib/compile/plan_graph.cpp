@@ -10,9 +10,17 @@ namespace {
 
 /// Fills in what a step costs, what it is called, and which steps it follows.
 void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, std::size_t index, PlanStep& step) {
-  std::vector<Id> ops = step.members;
+  std::vector<Id> ops = step.small_ops.empty() ? step.members : step.small_ops;
   if (step.head != no_id) ops.insert(ops.begin(), step.head);
   for (const Id id : ops) step_of[id] = index;
+  if (!step.small_ops.empty()) {
+    constexpr std::size_t most_named = 6;
+    for (const Id id : std::span(ops).first(std::min(ops.size(), most_named)))
+      step.title += sentence(step.title.empty() ? "" : ", ", program.node(id).op->name);
+    if (ops.size() > most_named) step.title += sentence(" and ", ops.size() - most_named, " more small ops");
+    step.passages = {{static_cast<std::uint32_t>(ops.size())}};
+    return;
+  }
   std::vector<Node*> operands;
   for (const Id id : ops) {
     const Node& node = program.node(id);
@@ -66,14 +74,34 @@ void PlanGraph::index() {
   }
 }
 
-Plan make_plan(const Program& recorded) {
+std::vector<Placement> Plan::homes(std::size_t values) const {
+  std::vector<Placement> all(values + packed_arrays);
+  for (Id id = 0; id < all.size(); ++id) all[id] = {id, id};
+  for (const auto& [id, within, offset] : placements)
+    all[id] =
+        within == no_id ? Placement{id, no_id, offset} : Placement{id, all[within].within, all[within].offset + offset};
+  return all;
+}
+
+std::size_t bytes_of(const Plan& plan) {
+  std::size_t bytes = sizeof(Plan) + 2 * sizeof(Placement) * plan.placements.size();
+  for (const PlanStep& step : plan.steps) {
+    bytes +=
+        sizeof(PlanStep) + step.title.size() + step.inputs.size() +
+        2 * (step.fusion.operands.size() * sizeof(Fusion::Operand) + step.members.size() * sizeof(Fusion::Instruction) +
+             step.small_ops.size() * sizeof(Id) + step.passages.size() * sizeof(Passage));
+  }
+  return bytes + (plan.code != nullptr ? plan.code->bytes() : 0);
+}
+
+Plan make_plan(const Program& recorded, const PlanOptions& options) {
   PlanGraph program(recorded);
   Plan plan;
   for (Id id = 0; id < program.size(); ++id) plan.recorded_ops += program.is_op(id) ? 1 : 0;
   plan.merged_ops = merge_equal_ops(program);
   plan.dead_ops = drop_dead_ops(program);
   program.index();
-  plan.steps = group_ops(program);
+  plan.steps = group_ops(program, options.gathers_small_ops);
   std::vector<std::size_t> step_of(program.size(), SIZE_MAX);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     build_fusion(program, plan.steps[i]);
@@ -81,8 +109,8 @@ Plan make_plan(const Program& recorded) {
   }
   const std::vector<std::int64_t> packed_bytes = share_packing(program, plan.steps);
   plan.packed_arrays = packed_bytes.size();
-
   lay_out_memory(program, packed_bytes, plan);
+  if (options.writes_machine_code && kernels::matched_vector_bytes() != 0) write_machine_code(program, options, plan);
   return plan;
 }
 

@@ -36,11 +36,11 @@ class PlanGraph {
 /// Points the consumers of an op at an earlier one with the same inputs and settings. Returns how many it merged.
 std::size_t merge_equal_ops(PlanGraph& program);
 
-/// Removes the ops that no held value depends on. Returns how many.
+/// Removes the ops that no held value depends on, unless they may throw. Returns how many.
 std::size_t drop_dead_ops(PlanGraph& program);
 
 /// Gathers pointwise ops into steps with one another, with the product before them and with the sums after them.
-std::vector<PlanStep> group_ops(const PlanGraph& program);
+std::vector<PlanStep> group_ops(const PlanGraph& program, bool gathers_small_ops);
 
 /// Fills in a step's `fusion` from its members.
 void build_fusion(const PlanGraph& program, PlanStep& step);
@@ -50,5 +50,8 @@ std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<Pl
 
 /// Gives every array a place, which arrays that are never live in the same step may share.
 void lay_out_memory(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan);
+
+/// Cuts each run of small ops into passages, and makes the machine code of those that can have it.
+void write_machine_code(const PlanGraph& program, const PlanOptions& options, Plan& plan);
 
 }  // namespace pullback::detail

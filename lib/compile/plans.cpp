@@ -17,7 +17,11 @@ constexpr std::size_t most_shown_steps = 200;
 
 std::string heading_of(const Plan& plan) {
   return sentence(plan.recorded_ops, " ops (", plan.merged_ops, " merged, ", plan.dead_ops, " dead) in ",
-                  plan.steps.size(), " steps; arena ", with_prefix(static_cast<double>(plan.arena_bytes), "B"));
+                  plan.steps.size(), " steps; arena ", with_prefix(static_cast<double>(plan.arena_bytes), "B"),
+                  plan.coded_ops == 0
+                      ? ""
+                      : sentence("; ", plan.coded_ops, " ops as ",
+                                 with_prefix(static_cast<double>(plan.code->bytes()), "B"), " of machine code"));
 }
 
 std::string steps_text(const Plan& plan) {
@@ -51,6 +55,8 @@ std::string steps_dot(const Plan& plan, std::size_t number) {
 
 }  // namespace
 
+std::string detail::text_of(const Plan& plan) { return heading_of(plan) + '\n' + steps_text(plan); }
+
 Plans::Plans(const CompileOptions& options) : cache_(std::make_shared<PlanCache>(options)) {}
 
 CompileStatistics Plans::statistics() const { return cache_->statistics(); }
@@ -61,8 +67,7 @@ std::string Plans::text() const {
                               with_prefix(static_cast<double>(now.cache_bytes), "B"), ", made in ",
                               with_prefix(now.planning_seconds, "s"), ")\n");
   const auto plans = cache_->plans();
-  for (std::size_t i = 0; i < std::min(plans.size(), most_shown_plans); ++i)
-    text += heading_of(*plans[i]) + '\n' + steps_text(*plans[i]);
+  for (std::size_t i = 0; i < std::min(plans.size(), most_shown_plans); ++i) text += text_of(*plans[i]);
   return text;
 }
 

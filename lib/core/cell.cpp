@@ -4,10 +4,16 @@
 
 namespace pullback::detail {
 
+std::uint64_t new_serial() {
+  static constinit std::atomic<std::uint64_t> next{1};
+  return next.fetch_add(1, std::memory_order_relaxed);
+}
+
 void put(Cell& cell, Tensor value) noexcept {
   Node& old = *Access::node(cell.value);
   if (is_parameter(old.identity())) {
     ++old.label->version;
+    if (old.tracked != Access::node(value)->tracked || old.dtype != Access::node(value)->dtype) ++module_changes;
     // Only what outlives the cell's own hold on it can be misused.
     if (old.counts.load(std::memory_order_relaxed) != Node::one_holder) {
       old.misused_in = 0;
@@ -36,9 +42,8 @@ void UndoLog::forget() noexcept {
 }
 
 void Transaction::note(const std::shared_ptr<Cell>& cell) {
-  static constinit std::atomic<std::uint64_t> next_serial{1};
   const std::lock_guard lock(mutex_);
-  if (serial_ == 0) serial_ = next_serial++;
+  if (serial_ == 0) serial_ = new_serial();
   if (cell->noted_by == serial_) return;
   if (outer_ != nullptr) outer_->note(cell);
   log_.note(cell);

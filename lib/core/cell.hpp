@@ -8,6 +8,7 @@
 
 #include "core/modes.hpp"
 #include "core/node.hpp"
+#include "core/tracing.hpp"
 
 namespace pullback::detail {
 
@@ -17,7 +18,9 @@ Cell& cell_of(const Handle& handle) {
   return static_cast<Cell&>(*Access::member(handle).part());
 }
 
-inline const Tensor& value_in(const std::shared_ptr<Part>& cell) { return static_cast<const Cell&>(*cell).value; }
+inline const Tensor& value_in(const std::shared_ptr<Part>& cell) {
+  return modes.tracing != nullptr ? modes.tracing->value_in(cell) : static_cast<const Cell&>(*cell).value;
+}
 
 inline std::uint64_t identity_of(const Parameter& parameter) { return node_of(Access::value(parameter)).identity(); }
 

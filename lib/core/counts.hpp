@@ -23,6 +23,14 @@ T count_down(std::atomic<T>& count, std::type_identity_t<T> amount) {
   return count_up(count, static_cast<T>(0 - amount));
 }
 
+template <class T>
+T swap_in(std::atomic<T>& place, std::type_identity_t<T> value) {
+  if (__libc_single_threaded == 0) return place.exchange(value, std::memory_order_acq_rel);
+  const T before = place.load(std::memory_order_relaxed);
+  place.store(value, std::memory_order_relaxed);
+  return before;
+}
+
 /// As `compare_exchange_weak`.
 template <class T>
 bool replace_count(std::atomic<T>& count, T& expected, std::type_identity_t<T> wanted) {

@@ -38,7 +38,7 @@ void evict_under(Node& root) {
   for (std::size_t n = nodes.size(); n-- > 1;) {
     Node& node = *nodes[n];
     Reads needed = 0;
-    bool can_repeat = true;
+    bool can_repeat = !node.op->is_call;
     for (std::size_t i = 0; i < node.input_count; ++i) {
       if (repeatable.contains(node.inputs()[i])) continue;
       can_repeat = can_repeat && has_value(*node.inputs()[i]);
@@ -113,6 +113,7 @@ void restore(const Node& node) {
 
 Tensor call_without_saving(const std::function<Tensor()>& function) {
   if (!modes.tracking) return function();
+  give_up_any_trace("uses recompute, whose saving a replay would lose");
   Recorder* const recorder = modes.recorder;
   if (recorder != nullptr) recorder->flush();
   const ModeGuard scope(modes.recorder, recorder != nullptr && recorder->watches() ? recorder : nullptr);

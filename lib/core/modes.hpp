@@ -9,6 +9,7 @@ namespace pullback::detail {
 
 class PassCheck;
 class Recorder;
+class Tracing;
 class Transaction;
 struct SampleTask;
 struct SavedState;
@@ -22,6 +23,7 @@ struct Modes {
   bool traps_are_masked = false;  ///< Floating-point ones. Asking the processor takes longer than a small op.
   DType default_dtype = f32;
   Recorder* recorder = nullptr;
+  Tracing* tracing = nullptr;  ///< Set while `jit` traces a call.
   SampleTask* sample = nullptr;
   Transaction* transaction = nullptr;
   const PassCheck* pass_check = nullptr;    ///< Set while a transform calls its function.

@@ -30,7 +30,7 @@ std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
 }
 
 [[gnu::always_inline]] inline void free_node(Node* node) {
-  if (node->label != nullptr && count_down(node->label->holders, 1) == 1) delete node->label;
+  if (node->label != nullptr) release(node->label);
   kernels::free_block(node, kernels::size_class(sizeof(Node)));
 }
 
@@ -104,6 +104,19 @@ std::int64_t checked_size_of_any(const Shape& shape, std::string_view caller) {
   return empty ? 0 : product;
 }
 
+void copy_form(Node& node, const Node& like) {
+  node.size = like.size;
+  node.layout = like.layout;
+  if (like.layout != Layout::contiguous) node.strides = like.strides;
+  node.traits.store(like.traits.load(std::memory_order_relaxed) & trait::chosen, std::memory_order_relaxed);
+}
+
+Tensor node_like(const Node& like) {
+  Tensor made = new_node(nullptr, like.shape, like.dtype);
+  copy_form(node_of(made), like);
+  return made;
+}
+
 Buffer* new_buffer(std::int64_t bytes) {
   const std::size_t size_class = kernels::size_class(sizeof(Buffer) + static_cast<std::size_t>(bytes));
   return new (kernels::allocate_block(size_class)) Buffer{1, size_class};
@@ -127,11 +140,6 @@ Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller) {
   node.size = checked_size(shape, caller);
   allocate_value(node);
   return result;
-}
-
-bool is_sole_holder(const Node& node) {
-  return (node.counts.load(std::memory_order_acquire) & value_bits) == Node::one_holder &&
-         (node.buffer == nullptr || node.buffer->holders.load(std::memory_order_acquire) == 1);
 }
 
 void link(Node& node, Inputs inputs, std::uint8_t saved) {
@@ -165,6 +173,10 @@ Label* new_label(std::string_view name, Labelled kind) {
   static constinit std::atomic<std::uint64_t> next_identity{2};
   const std::uint64_t even = kind == Labelled::name ? 0 : next_identity.fetch_add(2, std::memory_order_relaxed);
   return new Label{1, even + (kind == Labelled::parameter ? 1 : 0), std::string(name)};
+}
+
+void release(Label* label) noexcept {
+  if (count_down(label->holders, 1) == 1) delete label;
 }
 
 Label* retain(Label* label) {

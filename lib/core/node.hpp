@@ -55,6 +55,8 @@ inline constexpr Traits differentiated = 16;
 inline constexpr Traits spent = 32;
 /// A parameter's value under a graph that was kept.
 inline constexpr Traits under_kept_graph = 64;
+/// Those that the caller of an op may set, besides those that its result takes from its inputs.
+inline constexpr Traits chosen = weak | selective;
 }  // namespace trait
 
 /// An op's fixed settings, such as its axes: any small struct without padding.
@@ -152,7 +154,7 @@ struct Node {
 
   Label* label = nullptr;
   std::int64_t size = 0;
-  std::uint32_t depth = 0;                ///< The longest path down to a leaf.
+  std::uint32_t depth = 0;                ///< The longest path down to a leaf, or 1 if it stands in for an op.
   std::atomic<std::uint16_t> readers{0};  ///< Backward passes that are running the rule, or `released`.
   std::atomic<Traits> traits{0};
   std::atomic<ValueState> state{ValueState::ready};
@@ -168,6 +170,12 @@ struct Node {
   static constexpr std::uint16_t released = 0xFFFF;
 };
 static_assert(sizeof(Node) == 256);
+
+/// All that says what kind of tensor a node is, but for its extents and strides.
+inline std::uint64_t kind_word(const Node& node) {
+  return node.rank() << 32 | (node.traits.load(std::memory_order_relaxed) & trait::chosen) << 24U |
+         (node.tracked ? 1U : 0U) << 16 | static_cast<unsigned>(node.layout) << 8 | static_cast<unsigned>(node.dtype);
+}
 
 /// Asks for the fields that a walk reads. Nodes lie in the order of their making, so `ahead` may count from any of
 /// them.
@@ -298,6 +306,12 @@ inline Tensor new_node(const Op* op, const Shape& shape, DType dtype) {
   return Access::adopt(new (kernels::allocate_block(kernels::size_class(sizeof(Node)))) Node(op, shape, dtype));
 }
 
+/// Gives a new node, whose shape and dtype are those of `like`, its size, layout and chosen traits too.
+void copy_form(Node& node, const Node& like);
+
+/// A node with that form, and with no op and no value yet.
+Tensor node_like(const Node& like);
+
 Buffer* new_buffer(std::int64_t bytes);
 
 /// Gives a contiguous node room for its elements.
@@ -324,7 +338,10 @@ void share_value(Node& view, const Node& base, std::int64_t offset);
 Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller);
 
 /// Whether nothing but the one tensor that the caller holds can see these elements, so they may be overwritten.
-bool is_sole_holder(const Node& node);
+inline bool is_sole_holder(const Node& node) {
+  return (node.counts.load(std::memory_order_acquire) & Node::value_bits) == Node::one_holder &&
+         (node.buffer == nullptr || node.buffer->holders.load(std::memory_order_acquire) == 1);
+}
 
 /// Keeps a node's structure alive, but not its value, until `release_structure`.
 inline void retain_structure(Node& node) { count_up(node.counts, Node::one_consumer); }
@@ -342,5 +359,6 @@ void release_saved(Node& node);
 enum class Labelled { name, variable, parameter };
 Label* new_label(std::string_view name, Labelled kind = Labelled::name);
 Label* retain(Label* label);
+void release(Label* label) noexcept;
 
 }  // namespace pullback::detail

@@ -8,11 +8,15 @@
 namespace pullback::detail {
 namespace {
 
+Traits ages_from(Traits found) {
+  return (found | found >> 2) & (trait::made_from_differentiated | trait::made_from_spent);
+}
+
 [[gnu::noinline]] void pass_traits_on(Node& result, Inputs inputs, Traits found) {
   Traits traits = is_float(result.dtype) ? found & trait::selective : 0;
   const auto is_firm = [](const Node* input) { return is_float(input->dtype) && !input->has(trait::weak); };
   if ((found & trait::weak) != 0 && result.dtype == f64 && std::ranges::none_of(inputs, is_firm)) traits |= trait::weak;
-  if (result.tracked) traits |= (found | found >> 2) & (trait::made_from_differentiated | trait::made_from_spent);
+  if (result.tracked) traits |= ages_from(found);
   result.traits.store(traits, std::memory_order_relaxed);
 }
 
@@ -22,7 +26,7 @@ bool RuleInputs::wants_selection() const {
   const Node* under = node.inputs()[wanted];
   for (int views = 0; views < 4 && under->input_count > 0 && under->op->view != nullptr; ++views)
     under = under->inputs()[0];
-  return under->input_count > 0;
+  return under->depth > 0;
 }
 
 const Tensor& RuleInputs::value(std::size_t slot, bool declared) const {
@@ -121,6 +125,20 @@ Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shap
     compute_in_place(result, inputs, own.traps_are_masked);
   }
   return tensor;
+}
+
+void pass_ages_on(Node& result, Inputs inputs) {
+  for (const Node* input : inputs) {
+    if (const Traits ages = ages_from(input->traits.load(std::memory_order_relaxed))) result.traits |= ages;
+  }
+}
+
+Tensor run_again(const Node& node, Inputs inputs) {
+  Tensor result = run(*node.op, inputs, node.attributes, &node.shape);
+  Node& own = node_of(result);
+  own.traits = (own.traits & ~trait::chosen) | (node.traits & trait::chosen);
+  if (node.identity() == 0) own.label = retain(node.label);
+  return result;
 }
 
 }  // namespace pullback::detail

@@ -16,6 +16,7 @@
 #include "kernels/parallel.hpp"
 #include "kernels/pointwise.hpp"
 #include "kernels/simd_target.hpp"
+#include "kernels/written.hpp"
 #include "pullback/pool_allocator.hpp"
 
 namespace pullback::detail {
@@ -120,6 +121,7 @@ struct SeveralResults {
 };
 
 struct BatchedOp;
+class CodeWriter;
 
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
 struct Op {
@@ -177,7 +179,15 @@ struct Op {
   /// It does nothing but throw at bad elements, so a program runs it though nothing reads its result.
   bool is_check = false;
 
+  /// It stands for many ops, and has no kernel. Its `expansion` applies them.
+  bool is_call = false;
+
   OnnxExport onnx{};
+
+  /// Writes machine code with the kernel's bits, for a small result. False if it has none for these inputs.
+  bool (*code)(CodeWriter& w, const Node& result, Inputs inputs) = nullptr;
+  /// For a pointwise op: its formula, which `code` applies to each group of vectors.
+  kernels::Bundle (*formula)(std::span<const kernels::Bundle> operands, bool is_double) = nullptr;
 };
 
 inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
@@ -186,11 +196,12 @@ inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
 inline bool is_custom(const Node& node) { return node.label != nullptr && node.label->owner != nullptr; }
 
 /// For elements that are not known yet. `check` is given them whenever the program that is being traced runs.
-template <void (*check)(const Node& x, const Attributes& attributes)>
+template <void (*check)(const Node& x, const Attributes& attributes), auto code = nullptr>
 inline constexpr Op check_op{.name = "check",
                              .kernel = [](const Node& result, Inputs inputs) { check(*inputs[0], result.attributes); },
                              .immediate = true,
-                             .is_check = true};
+                             .is_check = true,
+                             .code = code};
 
 /// What one application of an op costs.
 struct Cost {
@@ -205,6 +216,12 @@ std::vector<const Op*>& all_ops();
 /// Runs or records an op, and links the result into the graph if an input is tracked.
 /// The result's shape starts as `shape`, if one is given.
 Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shape* shape = nullptr);
+
+/// Gives a tracked result that `run` did not make the traits that say how old its inputs were.
+void pass_ages_on(Node& result, Inputs inputs);
+
+/// The op of `node` on other inputs. The result has its name and its chosen traits.
+Tensor run_again(const Node& node, Inputs inputs);
 
 /// An op enters `all_ops` by being applied anywhere in the source, so none can be left out.
 template <const Op& op>
@@ -228,11 +245,11 @@ Tensor apply(const Tensor& first, const Tensors&... rest) {
 }
 
 /// Calls `check` on the elements of `x`: now or, if it has none, when it gets them.
-template <void (*check)(const Node& x, const Attributes& attributes)>
+template <void (*check)(const Node& x, const Attributes& attributes), auto code = nullptr>
 void check_elements(Node& x, const Attributes& attributes) {
-  if (!is_symbolic(x)) return ensure_value(x), check(x, attributes);
+  if (!is_unknown(x)) return ensure_value(x), check(x, attributes);
   const Shape scalar;
-  run(check_op<check>, std::array{&x}, attributes, &scalar);
+  run(check_op<check, code>, std::array{&x}, attributes, &scalar);
 }
 
 /// For an op whose result's shape is the caller's choice.

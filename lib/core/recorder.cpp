@@ -17,11 +17,16 @@ void supply_value(const Node& node) {
   const ValueState state = node.state.load(std::memory_order_acquire);
   if (state == ValueState::evicted) return restore(node);
   if (is_deferred(state)) recorders[static_cast<std::size_t>(state)].load(std::memory_order_acquire)->flush();
-  if (is_symbolic(node)) {
-    fail("read", node,
-         " has no elements. It stands for any value, in a function that is given to vmap or exported, which must not "
-         "read or keep it. Or memory ran out in compile()");
-  }
+  if (is_symbolic(node)) refuse_reading(node);
+}
+
+void refuse_reading(const Node& node) {
+  if (modes.tracing != nullptr)
+    fail("jit", "the function reads the elements of ", node,
+         ", which a replay could not do. Return the tensor and read it outside, choose with where(), or use compile");
+  fail("read", node,
+       " has no elements. It stands for any value, in a function that is given to vmap or jit or is exported, which ",
+       "must not read or keep it. Or memory ran out in compile()");
 }
 
 }  // namespace pullback::detail

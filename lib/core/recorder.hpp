@@ -3,6 +3,7 @@
 
 #include "core/modes.hpp"
 #include "core/node.hpp"
+#include "core/tracing.hpp"
 
 namespace pullback::detail {
 
@@ -60,9 +61,17 @@ inline void ensure_value(const Node& node) {
 
 inline bool is_symbolic(const Node& node) { return node.is(ValueState::symbolic); }
 
+/// Whether only an op may read its elements, since they are not yet those that will count.
+inline bool is_unknown(const Node& node) {
+  return is_symbolic(node) || (modes.tracing != nullptr && modes.tracing->varies(node));
+}
+
+[[noreturn]] void refuse_reading(const Node& node);
+
 /// A node whose elements the caller is about to read.
 inline const Node& value_of(const Tensor& tensor, std::string_view caller) {
   const Node& node = node_of(tensor, caller);
+  if (is_unknown(node)) refuse_reading(node);
   ensure_value(node);
   return node;
 }

@@ -29,6 +29,14 @@ void Program::clear() {
   kept_.clear();
 }
 
+Program Program::on_nodes(Node* nodes) const {
+  Program copy;
+  copy.values_.reserve(size());
+  for (Id id = 0; id < size(); ++id) copy.append(nodes[id], inputs(id));
+  copy.outputs = outputs;
+  return copy;
+}
+
 void Program::redirect(std::span<const Id> same_as) {
   operands_.resize(inputs_.size());
   for (std::size_t i = 0; i < inputs_.size(); ++i) operands_[i] = values_[inputs_[i] = same_as[inputs_[i]]].node;

@@ -27,6 +27,9 @@ class Program {
   /// Keeps its memory for the next values.
   void clear();
 
+  /// The same ops on other nodes, which lie in the order of their values.
+  Program on_nodes(Node* nodes) const;
+
   /// Makes every op read `same_as` of each of its inputs.
   void redirect(std::span<const Id> same_as);
   /// Cuts a value off from its inputs.
@@ -102,5 +105,10 @@ class Program {
   NodeMap ids_;
   PoolVector<Tensor> kept_;  // They keep every node alive.
 };
+
+/// Of a signature.
+inline std::uint64_t hash_of(std::span<const std::uint64_t> words) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size_bytes()});
+}
 
 }  // namespace pullback::detail

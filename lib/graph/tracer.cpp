@@ -99,4 +99,27 @@ Program Tracer::finish(std::span<const Tensor> outputs) && {
   return std::move(program_);
 }
 
+Tensor with_calls_expanded(const Tensor& root) {
+  const Program graph = Program::capture(root);
+  const auto is_call = [&](Program::Id id) { return !graph.is_leaf(id) && graph.node(id).op->is_call; };
+  if (std::none_of(vertices(graph).first, vertices(graph).second, is_call)) return root;
+  const ModeScope plain({});
+  const Tracer valueless(Tracer::Unreached::symbolic);
+  std::vector<Node*> copies;
+  std::vector<Tensor> made;
+  for (Program::Id id = 0; id < graph.size(); ++id) {
+    if (graph.is_leaf(id)) {
+      copies.push_back(&graph.node(id));
+      continue;
+    }
+    std::vector<Node*> inputs;
+    std::vector<Tensor> operands;
+    for (const Program::Id input : graph.inputs(id)) operands.push_back(*Borrowed(inputs.emplace_back(copies[input])));
+    const Node& node = graph.node(id);
+    made.push_back(is_call(id) ? node.op->expansion(node, operands) : run_again(node, inputs));
+    copies.push_back(&node_of(made.back()));
+  }
+  return made.back();
+}
+
 }  // namespace pullback::detail

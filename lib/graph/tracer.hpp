@@ -53,4 +53,7 @@ class Tracer final : private Recorder {
   PoolVector<Node*> unlinked_inputs_;
 };
 
+/// The same graph, with the ops that each replayed call stands for. If there are any, no op has elements.
+Tensor with_calls_expanded(const Tensor& root);
+
 }  // namespace pullback::detail

@@ -10,11 +10,9 @@ namespace pullback::detail {
 namespace {
 
 Tensor valueless_copy(const Node& leaf) {
-  Tensor copy = new_node(nullptr, leaf.shape, leaf.dtype);
+  Tensor copy = node_like(leaf);
   Node& node = node_of(copy);
-  node.size = leaf.size;
-  node.layout = leaf.layout;
-  if (leaf.layout != Layout::contiguous) node.strides = leaf.strides;
+  node.remove(trait::chosen);
   node.tracked = leaf.tracked;
   node.literal = leaf.literal;
   if (leaf.literal) {
@@ -111,10 +109,10 @@ class Replay {
 
 }  // namespace
 
-Derivation::Derivation(const Tensor& loss, std::size_t end_ops) {
+Derivation::Derivation(const Tensor& loss, std::size_t end_ops) : graph(with_calls_expanded(loss)) {
   const ModeScope plain({});
   Tracer tracer(Tracer::Unreached::symbolic, [](const Op&) { return true; });
-  const Replay replay(loss, end_ops, tracer);
+  const Replay replay(graph, end_ops, tracer);
   skipped = replay.skipped;
   result = tracer.id_of(*replay.kept.back());
   if (replay.kept.back()->tracked && loss.size() == 1) {

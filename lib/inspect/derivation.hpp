@@ -19,6 +19,7 @@ struct Derivation {
 
   bool is_backward(std::size_t value) const { return value > result; }
 
+  Tensor graph;                        ///< The loss, with no call that `jit` replayed.
   Program program;                     ///< The forward pass and then the backward one, with every fused op expanded.
   std::size_t result = 0;              ///< The last value of the forward pass.
   std::size_t skipped = 0;             ///< How many ops were left out.

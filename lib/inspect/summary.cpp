@@ -3,7 +3,7 @@
 
 #include "core/failure.hpp"
 #include "core/op.hpp"
-#include "graph/program.hpp"
+#include "graph/tracer.hpp"
 #include "pullback/explain.hpp"
 #include "text/escape.hpp"
 #include "text/text_table.hpp"
@@ -14,7 +14,7 @@ using namespace detail;
 
 Summary summary(const Tensor& result) {
   node_of(result, "summary");
-  const Program program = Program::capture(result);
+  const Program program = Program::capture(with_calls_expanded(result));
   Summary all;
   std::unordered_set<std::uint64_t> counted;
   for (Program::Id id = 0; id < program.size(); ++id) {

@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE::simd {
 
 template <class V>
-inline constexpr bool is_single = std::is_same_v<hn::TFromV<V>, float>;
+inline constexpr bool is_single = std::is_same_v<Lane<V>, float>;
 
 /// The coefficients rise in power. Odd and even ones make two chains, which halves the wait.
 template <class V, std::size_t count>
@@ -42,12 +42,11 @@ inline constexpr double usual_exponent = is_single<V> ? 87 : 708;
 template <class V>
 struct Exponential {
   HWY_INLINE explicit Exponential(V x) {
-    const hn::DFromV<V> d;
     constexpr int digits = is_single<V> ? 23 : 52;
     // Adding this rounds to a whole number, and leaves the power's exponent in the last bits.
     const V rounder = splat(x, is_single<V> ? 0x1.8p23 + 127 : 0x1.8p52 + 1023);
     const V rounded = hn::MulAdd(x, splat(x, std::numbers::log2e), rounder), twos = hn::Sub(rounded, rounder);
-    power = hn::BitCast(d, hn::ShiftLeft<digits>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>{}, rounded)));
+    power = shifted_left<digits>(rounded);
     // ln 2 in two parts, of which the first is short enough to multiply exactly.
     const V rough = hn::NegMulAdd(twos, splat(x, is_single<V> ? 0x1.62e4p-1 : 0x1.62e42feep-1), x);
     const V rest = hn::NegMulAdd(twos, splat(x, is_single<V> ? 1.4286068203094173e-6 : 1.9082149292705877e-10), rough);
@@ -72,24 +71,32 @@ struct Exponential {
   V power, excess;
 };
 
+/// `usual` where the exponent `x` is not too large, and elsewhere what `rare(x, is_usual)` gives.
+template <class V, class Rare>
+HWY_INLINE V within_exponents(V x, V usual, [[maybe_unused]] Rare rare) {
+  const auto is_usual = hn::Lt(hn::Abs(x), splat(x, usual_exponent<V>));
+  if constexpr (kernels::is_written<V>) {
+    return is_as_usual<true, V>(is_usual), usual;
+  } else {
+    return is_as_usual<true, V>(is_usual) ? usual : hn::IfThenElse(is_usual, usual, rare(x, is_usual));
+  }
+}
+
 template <class V>
 HWY_INLINE V exp(V x) {
-  const hn::DFromV<V> d;
-  const V usual = Exponential<V>(x).value();
-  const auto is_usual = hn::Lt(hn::Abs(x), splat(x, usual_exponent<V>));
-  if (HWY_LIKELY(hn::AllTrue(d, is_usual))) return usual;
-  // Masks are not rare.
-  if (hn::AllTrue(d, hn::Or(is_usual, hn::Lt(x, splat(x, is_single<V> ? -105 : -746)))))
-    return hn::IfThenElseZero(is_usual, usual);
-  return hn::IfThenElse(is_usual, usual, sleef::exp(x));
+  return within_exponents(
+      x, Exponential<V>(x).value(), []<class Vector>(Vector v, auto is_usual) __attribute__((always_inline)) {
+        // Masks are not rare.
+        const auto vanishes = hn::Lt(v, splat(v, is_single<V> ? -105 : -746));
+        return hn::AllTrue(hn::DFromV<Vector>{}, hn::Or(is_usual, vanishes)) ? splat(v, 0) : sleef::exp(v);
+      });
 }
 
 template <class V>
 HWY_INLINE V expm1(V x) {
-  const V usual = hn::CopySign(Exponential<V>(x).less_one(), x);
-  const auto is_usual = hn::Lt(hn::Abs(x), splat(x, usual_exponent<V>));
-  if (HWY_LIKELY(hn::AllTrue(hn::DFromV<V>{}, is_usual))) return usual;
-  return hn::IfThenElse(is_usual, usual, hn::Sub(sleef::exp(x), splat(x, 1)));
+  return within_exponents(
+      x, hn::CopySign(Exponential<V>(x).less_one(), x),
+      [](auto v, auto /*is_usual*/) __attribute__((always_inline)) { return hn::Sub(sleef::exp(v), splat(v, 1)); });
 }
 
 /// Of |x|, but no more than `limit`. NaN stays.

@@ -25,6 +25,7 @@ using kernels::Lookahead;
 using kernels::Matrix;
 using kernels::Product;
 using kernels::Scratch;
+using kernels::SumOrder;
 
 constexpr std::int64_t longest_chain = 512;                     // Multiply-adds before a partial sum goes to memory.
 constexpr std::int64_t longest_sum = 4096;                      // A deeper product is halved, and the halves are added.
@@ -350,6 +351,12 @@ struct Kernels<Product<T, Stored>> {
     multiply_any(p, packed, epilogue);
   }
   static std::int64_t pack(const Product<T, Stored>& p, T* packed) { return pack_whole(p, packed); }
+  static SumOrder order(const Product<T>& p) {
+    const Method<T, T> method = special_method(p);
+    if (p.depth > longest_chain || suits_rows(p) || suits_rows(flipped(p, p.c, 0))) return SumOrder::other;
+    if (method == nullptr || method == multiply_flipped<T>) return SumOrder::one_chain;
+    return method == multiply_vectors<T> && p.depth >= 4 * lanes_for<T> ? SumOrder::other : SumOrder::by_lanes;
+  }
 };
 
 }  // namespace
@@ -379,6 +386,14 @@ std::int64_t pack_right(const Product<T, Stored>& product, T* packed) {
   return product.depth == 0 ? 0 : for_this_processor(targets)(product.with_plain_strides(), packed);
 }
 
+template <class T>
+SumOrder order_of(const Product<T>& product) {
+  static constexpr PerTarget<SumOrder(const Product<T>&)> targets = PULLBACK_PER_TARGET(Kernels<Product<T>>::order);
+  return for_this_processor(targets)(product.with_plain_strides());
+}
+
+template SumOrder order_of(const Product<float>&);
+template SumOrder order_of(const Product<double>&);
 template void multiply(const Product<float>&, const float*, const Epilogue*);
 template void multiply(const Product<double>&, const double*, const Epilogue*);
 template void multiply(const Product<float, BrainFloat>&, const float*, const Epilogue*);

@@ -56,6 +56,15 @@ struct Product {
 template <class T, class Stored = T>
 void multiply(const Product<T, Stored>& product, const T* packed = nullptr, const Epilogue* epilogue = nullptr);
 
+/// How `multiply` adds up each element.
+enum class SumOrder {
+  one_chain,  ///< Of multiply-adds, from 0.
+  by_lanes,   ///< A chain in each lane of a vector, and then the lanes by halves.
+  other,
+};
+template <class T>
+SumOrder order_of(const Product<T>& product);
+
 /// Rearranges b as the product would, and returns the number of elements that takes: 0 if it reads b in place.
 /// With a null `packed`, it only counts. The result serves any product with this b whose own count is not 0.
 template <class T, class Stored>

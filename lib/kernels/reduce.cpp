@@ -8,7 +8,7 @@
 
 #include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
-#include "kernels/pointwise.hpp"
+
 #include "kernels/simd_target.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -230,9 +230,6 @@ auto kernel_for(Fold kind) {
   return for_this_processor(targets)[static_cast<std::size_t>(kind)];
 }
 
-/// Wide rows take short chunks, so that a chunk stays in the first cache while its columns are walked.
-std::int64_t chunk_for(std::int64_t inner) { return inner == 1 ? block_elements : inner <= 32 ? 256 : 16; }
-
 /// `starts` has the beginning of each block of `length` rows, which lie `step` apart.
 template <class T>
 void fold_rows(Fold kind, const T* values, const Strided& starts, std::int64_t length, std::int64_t step,
@@ -340,9 +337,7 @@ void fold(Fold kind, const T* values, Folding shape, T* results) {
   fold_rows(kind, values, starts, shape.length, shape.inner, shape.inner, results);
 }
 
-template <class T>
-void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* results) {
-  // The usual case: row-major, with the folded axes side by side.
+std::optional<Folding> plain_folding(std::span<const FoldAxis> axes) {
   Folding shape{1, 1, 1};
   bool is_plain = true;
   for (std::size_t i = axes.size(); i-- > 0;) {
@@ -351,8 +346,13 @@ void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* re
     is_plain = is_plain && stride == shape.outer * shape.length * shape.inner && (!is_folded || shape.outer == 1);
     (is_folded ? shape.length : shape.length != 1 ? shape.outer : shape.inner) *= extent;
   }
-  is_plain || shape.length == 0 ? fold(kind, values, shape, results)
-                                : fold_box(kind, values, in_memory_order(axes), results);
+  return is_plain || shape.length == 0 ? std::optional(shape) : std::nullopt;
+}
+
+template <class T>
+void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* results) {
+  const std::optional<Folding> shape = plain_folding(axes);
+  shape ? fold(kind, values, *shape, results) : fold_box(kind, values, in_memory_order(axes), results);
 }
 
 template <class T>

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+
+#include "kernels/pointwise.hpp"
 
 namespace pullback::kernels {
 
@@ -26,6 +29,10 @@ struct Folding {
 /// A run is folded in parts of this many vectors, so that narrow vectors round no worse than wide ones.
 inline constexpr std::int64_t most_folded_vectors = 128;
 
+/// The rows in a chunk. Wide rows take short chunks, so that a chunk stays in the first cache while its columns are
+/// walked.
+constexpr std::int64_t chunk_for(std::int64_t inner) { return inner == 1 ? block_elements : inner <= 32 ? 256 : 16; }
+
 /// Writes [outer, inner] results. Long axes are folded in chunks, then the chunks likewise: a tree that the shape alone
 /// fixes, so rounding grows with the logarithm of the length and never depends on threads.
 template <class T>
@@ -35,6 +42,9 @@ struct FoldAxis {
   std::int64_t extent, stride;
   bool is_folded;
 };
+
+/// The usual case: row-major, with the folded axes side by side.
+std::optional<Folding> plain_folding(std::span<const FoldAxis> axes);
 
 /// The same for any strides. It reads the array in the order in which it lies, and the results are row-major.
 template <class T>

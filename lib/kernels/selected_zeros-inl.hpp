@@ -13,9 +13,7 @@ namespace pullback::HWY_NAMESPACE {
 
 template <class V>
 HWY_INLINE auto is_selected(V g) {
-  const hn::DFromV<V> d;
-  const hn::RebindToUnsigned<decltype(d)> bits;
-  return hn::RebindMask(d, hn::Eq(hn::BitCast(bits, g), hn::BitCast(bits, splat(g, -0.0))));
+  return same_bits(g, splat(g, -0.0));
 }
 
 /// A selected zero where `mask` holds, else `value` with any zero made a computed one.

@@ -14,13 +14,29 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/written.hpp"
+
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define PULLBACK_UNROLLED _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
+namespace hn {
+using namespace hwy::HWY_NAMESPACE;
+using namespace kernels::written;
+}  // namespace hn
+
+template <class V>
+struct LaneOf {
+  using Type = hn::TFromV<V>;
+};
+template <class T>
+struct LaneOf<hn::Written<T>> {
+  using Type = T;
+};
+template <class V>
+using Lane = typename LaneOf<V>::Type;
 
 template <class D>
 inline constexpr std::int64_t lanes_of = static_cast<std::int64_t>(hn::MaxLanes(D{}));
@@ -39,6 +55,32 @@ constexpr std::int64_t in_vectors(std::int64_t count) {
 template <class V>
 HWY_INLINE V splat(V /*like*/, double value) {
   return hn::Set(hn::DFromV<V>{}, static_cast<hn::TFromV<V>>(value));
+}
+
+/// Unlike `Eq`, it tells −0 from +0.
+template <class V>
+HWY_INLINE auto same_bits(V a, V b) {
+  const hn::DFromV<V> d;
+  const hn::RebindToUnsigned<decltype(d)> bits;
+  return hn::RebindMask(d, hn::Eq(hn::BitCast(bits, a), hn::BitCast(bits, b)));
+}
+
+/// Of each lane's bits.
+template <int places, class V>
+HWY_INLINE V shifted_left(V x) {
+  const hn::DFromV<V> d;
+  return hn::BitCast(d, hn::ShiftLeft<places>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>{}, x)));
+}
+
+/// Whether a mask is `expected` in every lane, as it nearly always is. Machine code takes that for granted, and leaves
+/// the other case to the loops.
+template <bool expected, class V, class Mask>
+HWY_INLINE bool is_as_usual(Mask mask) {
+  if constexpr (kernels::is_written<V>) {
+    return kernels::write_guard(mask, expected), true;
+  } else {
+    return HWY_LIKELY(expected ? hn::AllTrue(hn::DFromV<V>{}, mask) : hn::AllFalse(hn::DFromV<V>{}, mask));
+  }
 }
 
 /// The first `count` lanes of a vector, from 1 to all. Memory past them is never touched.

@@ -4,6 +4,7 @@
 #include "core/cell.hpp"
 #include "core/leaf.hpp"
 #include "nn/team_share.hpp"
+#include "ops/random_keys.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {
@@ -12,7 +13,7 @@ using namespace detail;
 
 nn::Buffer::Buffer(const Tensor& value) : member_(std::make_shared<Cell>()) { cell_of(*this).value = value.detach(); }
 
-Tensor nn::Buffer::value() const { return member_.part() != nullptr ? cell_of(*this).value : Tensor(); }
+Tensor nn::Buffer::value() const { return member_.part() != nullptr ? value_in(member_.part()) : Tensor(); }
 
 void nn::Buffer::assign(const Tensor& value) const {
   const Tensor old = this->value();
@@ -23,19 +24,24 @@ void nn::Buffer::assign(const Tensor& value) const {
 
 Generator::Generator() : member_(std::make_shared<GeneratorState>()) {}
 Generator::Generator(Rng& seed) : Generator() {
+  give_up_any_trace("makes a module that draws random numbers");
   const std::uint64_t key = seed();
   const ModeGuard unchecked(modes.saved_state, nullptr);
   source() = Rng(key);
 }
 
-Rng& Generator::source() const { return static_cast<GeneratorState&>(*member_.part()).rng; }
+Rng& Generator::source() const {
+  Rng& rng = static_cast<GeneratorState&>(*member_.part()).rng;
+  if (modes.tracing != nullptr) modes.tracing->uses({member_.part(), &rng});
+  return rng;
+}
 
 Rng Generator::next() const {
   const std::shared_ptr<Rng> rng(member_.part(), &source());
   if (modes.saved_state != nullptr) modes.saved_state->check(rng.get(), SavedState::Kind::module_generator);
   if (modes.transaction != nullptr) modes.transaction->note(rng);
   const int rank = modes.share != nullptr ? modes.share->team.rank() : 0;
-  return (modes.sample != nullptr ? modes.sample->split_from(rng) : Rng((*rng)()))
+  return (modes.sample != nullptr ? modes.sample->split_from(rng) : RngAccess::spawn(*rng))
       .split(static_cast<std::uint64_t>(rank));
 }
 

@@ -91,7 +91,12 @@ void Module::unfreeze() const {
 }
 
 void Module::train(bool training) const {
-  for (const auto& [name, mode] : ModuleTree::of(*this).named_modes()) *mode = training;
+  for (const auto& [name, mode] : ModuleTree::of(*this).named_modes()) {
+    if (*mode == training) continue;
+    give_up_any_trace("changes a module's mode");
+    *mode = training;
+    ++module_changes;
+  }
 }
 
 bool Module::training() const { return ModuleTree::of(*this).is_training() && !modes.evaluating; }
@@ -100,12 +105,14 @@ void Module::enter(const std::string& name, EntryKind kind, const Member& member
   ModuleTree& tree = ModuleTree::of(*this);
   if (!tree.names.insert(name).second) fail("module", "two of its parts are named \"", name, "\"");
   tree.entries.push_back({name, kind, Place::of(&tree, member, given)});
+  ++module_changes;
 }
 
 void Module::remove(const std::string& name) {
   ModuleTree& tree = ModuleTree::of(*this);
   if (tree.names.erase(name) == 0) fail("module", "none of its parts is named \"", name, "\"");
   std::erase_if(tree.entries, [&](const ModuleTree::Entry& entry) { return entry.name == name; });
+  ++module_changes;
 }
 
 Added<Parameter> Module::add_parameter(const std::string& name, const Tensor& value) {

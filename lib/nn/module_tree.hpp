@@ -1,10 +1,12 @@
 // A module's entries, and the walk over it and its descendants.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <pullback/nn/activation.hpp>
 #include <unordered_set>
 
+#include "kernels/philox.hpp"
 #include "nn/place.hpp"
 
 namespace pullback::detail {
@@ -41,12 +43,22 @@ struct ModuleTree final : Part {
   /// The mode of the module, under "", and those of its descendants.
   nn::Module::Named<bool*> named_modes() const;
 
+  /// 128 bits that stand for which parts it and its descendants have, their modes, and what is frozen.
+  kernels::RandomBits digest() const;
+
   std::vector<Entry> entries;
   std::unordered_set<std::string> names;
   Member mode;
 
   /// What the module last listed. Users hold references to these.
   std::tuple<nn::Module::Named<Parameter>, nn::Module::Named<nn::Buffer>, nn::Module::Named<nn::Generator>> lists;
+
+ private:
+  void digest_into(kernels::RandomBits& sum) const;
+
+  // Threads that find it out of date all write the same.
+  mutable std::array<std::atomic<std::uint64_t>, 2> digest_{};
+  mutable std::atomic<std::uint64_t> digested_at_{0};
 };
 
 }  // namespace pullback::detail

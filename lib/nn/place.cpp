@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/modes.hpp"
+#include "core/tracing.hpp"
 
 namespace pullback::detail {
 
@@ -48,12 +48,14 @@ Member& Member::operator=(const Member& other) {
   if (this == &other) return *this;
   follow(other, false);
   part_ = part_for_copy(other.part_);
+  if (link_ != nullptr) ++module_changes;
   return *this;
 }
 
 Member& Member::operator=(Member&& other) noexcept {
   follow(other, true);
   part_ = other.part_;
+  if (link_ != nullptr) ++module_changes;
   return *this;
 }
 
@@ -72,8 +74,8 @@ void Member::follow(const Member& other, bool is_temporary) {
 void Member::leave() const noexcept {
   const std::lock_guard lock(places_mutex());
   const std::unique_ptr<Link> link(std::exchange(link_, nullptr));
+  if (link->position == link->place->members_.begin()) ++module_changes;
   link->place->members_.erase(link->position);
-
   if (link->place->members_.empty()) link->place->last_ = part_;
 }
 
@@ -110,7 +112,7 @@ void Place::enrol(const Member& member, Members::iterator before, bool was_given
       std::make_unique<Member::Link>(Member::Link{shared_from_this(), members_.insert(before, &member), was_given});
   if (member.link_ != nullptr) member.leave();
   member.link_ = link.release();
-  original_ = nullptr;
+  if (std::exchange(original_, nullptr) != nullptr) ++module_changes;
 }
 
 std::shared_ptr<Place> Place::take_heir() {

@@ -50,6 +50,7 @@ struct Relu : Pointwise<Relu, 1> {
 
 struct Softplus : Pointwise<Softplus, 1> {
   static constexpr auto name = "softplus";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Softplus"};
   static constexpr double cost = 2;
   template <class V>

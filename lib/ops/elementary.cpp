@@ -26,6 +26,7 @@ struct Exp : Pointwise<Exp, 1> {
 
 struct Log : Pointwise<Log, 1> {
   static constexpr auto name = "log";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Log"};
   static constexpr Notation notation{.latex = "\\log(#0)"};
   static constexpr double cost = 1;
@@ -39,6 +40,7 @@ struct Log : Pointwise<Log, 1> {
 
 struct Pow : Pointwise<Pow, 2> {
   static constexpr auto name = "pow";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Pow"};
   static constexpr Notation notation{.form = Form::power, .text = "#0^#1", .latex = "{#0}^{#1}"};
   static constexpr double cost = 4;
@@ -74,6 +76,7 @@ struct Pow : Pointwise<Pow, 2> {
 // xᵖ (log x)ᵏ, the k-th slope of xᵖ by p. Where the power is 0 it outweighs the logarithm. k is always a number.
 struct PowerLog : Pointwise<PowerLog, 3> {
   static constexpr auto name = "power_log";
+  static constexpr bool only_loops = true;
   static Tensor expansion(const Node& /*node*/, Operands x) {
     return pow(x[0], x[1]) * (literal_value(node_of(x[2])) == 1 ? log(x[0]) : pow(log(x[0]), x[2]));
   }
@@ -107,6 +110,7 @@ HWY_INLINE V lane_by_lane(V x, Quick quick, Wide wide) {
 
 struct Sin : Pointwise<Sin, 1> {
   static constexpr auto name = "sin";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Sin"};
   static constexpr Notation notation{.latex = "\\sin(#0)"};
   static constexpr double cost = 1;
@@ -121,6 +125,7 @@ struct Sin : Pointwise<Sin, 1> {
 
 struct Cos : Pointwise<Cos, 1> {
   static constexpr auto name = "cos";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Cos"};
   static constexpr Notation notation{.latex = "\\cos(#0)"};
   static constexpr double cost = 1;
@@ -158,6 +163,7 @@ struct Expm1 : Pointwise<Expm1, 1> {
 
 struct Log1p : Pointwise<Log1p, 1> {
   static constexpr auto name = "log1p";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     const auto u = w.add("Add", {w.x(), w.number(1)}), less_one = w.add("Sub", {u, w.number(1)});
     return exact_near_zero(w, w.add("Log", {u}), less_one);
@@ -173,6 +179,7 @@ struct Log1p : Pointwise<Log1p, 1> {
 
 struct Tan : Pointwise<Tan, 1> {
   static constexpr auto name = "tan";
+  static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Tan"};
   static constexpr double cost = 1.5;
   template <class V>
@@ -187,6 +194,7 @@ struct Tan : Pointwise<Tan, 1> {
 // ∂/∂y = x / (x² + y²) and ∂/∂x = −y / (x² + y²). Scaled by the larger side, the squares cannot overflow or underflow.
 struct Atan2 : Pointwise<Atan2, 2> {
   static constexpr auto name = "atan2";
+  static constexpr bool only_loops = true;
   static constexpr double cost = 2.5;
   template <class V>
   static V vector(V y, V x) {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/code_writer.hpp"
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/scatter.hpp"
@@ -63,6 +64,21 @@ void concat_kernel(const Node& result, Inputs inputs) {
                         });
 }
 
+bool concat_code(CodeWriter& w, const Node& result, Inputs inputs) {
+  if (!is_coded(result.dtype)) return false;
+  const std::int64_t outer = extent_product(result, 0, axis_of(result));
+  kernels::Elements joined(static_cast<std::size_t>(result.size));
+  for (std::int64_t start = 0, i = 0; const Node* part : inputs) {
+    const kernels::Elements own = w.read(static_cast<std::size_t>(i++), part->shape);
+    const std::int64_t run = part->size / outer;
+    for (std::int64_t row = 0; row < outer; ++row)
+      std::copy_n(own.begin() + row * run, run, joined.begin() + row * (result.size / outer) + start);
+    start += run;
+  }
+  w.write(std::move(joined));
+  return true;
+}
+
 constexpr Op concat_op{
     .name = "concat",
     .kind = Kind::joining,
@@ -91,6 +107,7 @@ constexpr Op concat_op{
           return slice(r.g, axis, begin, begin + r.wanted_shape()[axis]);
         },
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Concat", w.inputs(), onnx_axis(w)); }},
+    .code = concat_code,
 };
 
 Tensor batch_take(const BatchedOp& b) {

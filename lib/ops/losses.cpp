@@ -47,6 +47,7 @@ struct SquaredErrorChain : Pointwise<SquaredErrorChain, 3> {
 // softplus(x) − t·x, arranged so that nothing large cancels and an infinite logit on the right side costs 0.
 struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
   static constexpr auto name = "binary_cross_entropy";
+  static constexpr bool only_loops = true;
   static constexpr Notation notation{.compares = true};
   static Tensor expansion(const Node& /*node*/, Operands x) { return softplus(x[0]) - x[1] * x[0]; }
   static constexpr double cost = 2;

@@ -4,8 +4,10 @@
 #include <pullback/ops/linear_algebra.hpp>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/code_writer.hpp"
 #include "core/finite.hpp"
 #include "core/layout.hpp"
+#include "kernels/ordered_code.hpp"
 #include "kernels/parallel.hpp"
 #include "ops/matmul.hpp"
 #include "ops/promotion.hpp"
@@ -150,6 +152,49 @@ void matmul_kernel(const Node& result, Inputs inputs) {
   heed_selection(result, inputs, selection, multiply_batches);
 }
 
+/// A mask of the factors that stop their terms.
+kernels::Bundle stopping(Zeros zeros, const kernels::Bundle& x) {
+  return zeros == Zeros::all ? kernels::write(kernels::Operation::equal, x, kernels::write_number(x, 0))
+                             : kernels::write(kernels::Operation::same_bits, x, kernels::write_number(x, -0.0));
+}
+
+/// A sum that is not finite is left to the kernel. One whose terms are all stopped is +0, and needs only its sign.
+kernels::Bundle with_selection_heeded(const Selection& selection, std::size_t depth, const kernels::Bundle& sum,
+                                      const kernels::FactorAt& factor) {
+  using kernels::Operation;
+  if (!selection.is_plain()) sum.group->guard_finite(sum);
+  if (selection.is_plain() || selection.marks == 0) return sum;
+  kernels::Bundle sign = kernels::write_number(sum, -0.0);
+  for (std::size_t k = 0; k < depth; ++k) {
+    kernels::Bundle stopped;
+    for (const std::size_t side : {0U, 1U}) {
+      if (selection.stop[side] == Zeros::none) continue;
+      const kernels::Bundle own = stopping(selection.stop[side], factor(side, k));
+      stopped = stopped.group == nullptr ? own : kernels::write(Operation::bit_or, stopped, own);
+    }
+    sign = kernels::write(Operation::bit_and, stopped, sign);
+  }
+  return kernels::write(Operation::bit_or, sum, sign);
+}
+
+bool matmul_code(CodeWriter& w, const Node& result, Inputs inputs) {
+  const Node &a = *inputs[0], &b = *inputs[1];
+  const auto depth = static_cast<std::size_t>(a.shape[-1]);
+  if (!is_coded(b.dtype) || depth == 0 || static_cast<std::size_t>(result.size) * depth > 8 * w.budget) return false;
+  const kernels::SumOrder order =
+      with_float_type(b.dtype, [&]<class T>(T) { return kernels::order_of(product_of<T>(result, a, b)); });
+  if (order == kernels::SumOrder::other) return false;
+  Shape left = result.shape, right = result.shape;
+  left.set(-1, a.shape[-1]);
+  right.set(-2, a.shape[-1]);
+  const kernels::Elements first = w.read(0, left), second = w.read(1, right);
+  w.write(kernels::write_product(w.code, b.dtype == f64,
+                                 {first, second, static_cast<std::size_t>(left[-2]),
+                                  static_cast<std::size_t>(right[-1]), depth, order == kernels::SumOrder::by_lanes},
+                                 std::bind_front(with_selection_heeded, selection_of(result), depth)));
+  return true;
+}
+
 /// Joins the batch axes to the rows.
 Tensor stacked_rows(const Tensor& x) {
   const Node& node = node_of(x);
@@ -183,12 +228,13 @@ Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection
 }
 
 /// Whether aᵀ g is shallow, and other products may follow that can join it. Whatever watches ops is shown each one.
+/// A lone product has the same bits either way, so a trace need not depend on what other graphs hold the weight.
 bool is_worth_joining(const Node& a, const Node& b) {
   const bool is_transposed = b.input_count == 1 && b.op->notation.form == Form::transpose;
   const Node& weight = is_transposed ? *b.inputs()[0] : b;
   return b.size > 4096 && b.rank() == 2 && a.extent(0) <= 128 &&
          a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size && weight.layout == Layout::contiguous &&
-         (b.consumers() > 1 || weight.consumers() > 1) && !is_watched();
+         (b.consumers() > 1 || weight.consumers() > 1 || modes.tracing != nullptr) && !is_watched();
 }
 
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
@@ -261,6 +307,7 @@ constexpr Op matmul_op{
     .by_patches = &matmul_by_patches,
     .needs_no_trap_guard = true,
     .onnx = {"MatMul"},
+    .code = matmul_code,
 };
 
 /// For products with a matrix of this many rows. Without `packed`, it only counts the elements.

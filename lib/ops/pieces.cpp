@@ -79,7 +79,7 @@ Tensor slice_scatter(Tensor x, const Tensor& values, Index axis, Index begin) {
   const bool is_own = is_sole_holder(node) && node.consumers() == 0 && node.label == nullptr &&
                       node.buffer != nullptr && node.layout == Layout::contiguous && node.is(ValueState::ready) &&
                       node.traits == 0 && !is_selective(part) && &node != &given;
-  if (!is_own || node.tracked || (modes.tracking && part.tracked()) || is_watched() || is_symbolic(given))
+  if (!is_own || node.tracked || (modes.tracking && part.tracked()) || is_watched() || is_unknown(given))
     return concat({slice(x, along, 0, first), part, slice(x, along, first + given.extent(along), extent)}, along);
   const Node& source = value_of(part, "slice_scatter");
   const Strides from = strides_of(source), to = strides_of(node);

@@ -3,6 +3,7 @@
 #include <pullback/ops/pointwise.hpp>
 
 #include <optional>
+#include "core/code_writer.hpp"
 #include "kernels/scatter.hpp"
 #include "ops/batching.hpp"
 #include "ops/indexing.hpp"
@@ -101,6 +102,32 @@ void placing_kernel(const Node& result, Inputs inputs) {
   with_float_type(result.dtype, [&]<class T>(T) { place_pieces<T>(result, inputs); });
 }
 
+bool placing_code(CodeWriter& w, const Node& result, Inputs inputs) {
+  const auto placing = result.attributes.as<Placing>();
+  if (!is_coded(result.dtype) || placing.kind != Piece::Kind::slice) return false;
+  const bool is_double = result.dtype == f64;
+  const auto [outer, length, inner] = around(result, placing.axis);
+  kernels::Elements sums = placing.has_base
+                               ? w.read(inputs.size() - 1, result.shape)
+                               : kernels::Elements(static_cast<std::size_t>(result.size),
+                                                   kernels::number_element(placing.marks != 0 ? -0.0 : 0, is_double));
+  for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
+    if (!w.is_constant(i + 1)) return false;
+    const std::int64_t count = inputs[i]->extent(placing.axis), origin = start_of(*inputs[i + 1]);
+    const auto place_of = [&, length = length, inner = inner](std::int64_t k) -> kernels::Element& {
+      return sums.data()[(k / inner / count * length + origin + k / inner % count * placing.step) * inner + k % inner];
+    };
+    std::array<kernels::Elements, 2> terms{w.read(i, inputs[i]->shape)};
+    for (std::int64_t k = 0; k < inputs[i]->size; ++k) terms[1].push_back(place_of(k));
+    const kernels::Elements added = kernels::mapped(w.code, is_double, terms, [](std::span<kernels::Bundle> x) {
+      return kernels::write(kernels::Operation::add, x[1], x[0]);
+    });
+    for (std::int64_t k = 0; k < inputs[i]->size; ++k) place_of(k) = added.data()[k];
+  }
+  w.write(std::move(sums));
+  return true;
+}
+
 Tensor placing_rule(const RuleInputs& r) {
   const auto [axis, marks, kind, has_base, step] = r.node.attributes.as<Placing>();
   if (r.wanted + 1 == r.node.input_count) return r.g;
@@ -141,7 +168,8 @@ constexpr Op placing_op(std::string_view name, const Notation& notation, Reads r
           .kernel = placing_kernel,
           .derivative = placing_rule,
           .reads = {reads, reads, reads},
-          .needs_no_trap_guard = true};
+          .needs_no_trap_guard = true,
+          .code = placing_code};
 }
 
 std::string place_settings(const Node& node) {

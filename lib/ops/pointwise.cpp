@@ -1,5 +1,6 @@
 #include "ops/pointwise.hpp"
 
+#include "core/code_writer.hpp"
 #include "core/layout.hpp"
 #include "kernels/parallel.hpp"
 
@@ -44,6 +45,16 @@ void map_operands(const Node& result, std::span<Node* const, count> inputs) {
 }
 
 }  // namespace
+
+bool pointwise_code(CodeWriter& w, const Node& result, Inputs inputs) {
+  if (!is_coded(result.dtype)) return false;
+  std::array<kernels::Elements, kernels::most_operands> operands;
+  for (std::size_t i = 0; i < inputs.size(); ++i) operands[i] = w.read(i, result.shape);
+  const bool is_double = result.dtype == f64;
+  w.write(kernels::mapped(w.code, is_double, std::span(operands).first(inputs.size()),
+                          [&](std::span<kernels::Bundle> x) { return result.op->formula(x, is_double); }));
+  return true;
+}
 
 void pointwise_kernel(const Node& result, Inputs inputs) {
   if (inputs.size() == 2) return map_operands(result, inputs.first<2>());

@@ -19,15 +19,15 @@ inline kernels::Loop loop_of(const Op& op, DType last_input) {
 }
 
 void pointwise_kernel(const Node& result, Inputs inputs);
+bool pointwise_code(CodeWriter& w, const Node& result, Inputs inputs);
 
 /// Completes the `Op` of a definition, which is a struct with a `name`, and where they apply `notation`, `expansion`,
 /// `reads`, `derivative`, `cost`, `selects`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its
-/// `loops`.
+/// `loops` and `formula`.
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
         .kind = Kind::pointwise,
-
         .shape = pointwise_shape,
         .kernel = pointwise_kernel,
         .loops = loops};
@@ -40,6 +40,7 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
   if constexpr (requires { Definition::cost; }) op.element_cost = Definition::cost;
   if constexpr (requires { Definition::selects; }) op.selects = Definition::selects;
   if constexpr (requires { Definition::needs_no_trap_guard; }) op.needs_no_trap_guard = Definition::needs_no_trap_guard;
+  if constexpr (Definition::has_formula()) op.code = pointwise_code, op.formula = Definition::formula;
   return op;
 }
 

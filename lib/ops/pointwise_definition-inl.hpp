@@ -1,6 +1,7 @@
 // Makes the loops of a pointwise definition. A family's file includes this once for each SIMD target.
 //
 // A definition computes floats with `static V vector(V...)`, other dtypes with `static R element(T...)`, or both.
+// `vector` also writes the op's machine code, unless the definition has `only_loops`, as it must if it calls SLEEF.
 #if defined(PULLBACK_POINTWISE_DEFINITION_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PULLBACK_POINTWISE_DEFINITION_INL
 #undef PULLBACK_POINTWISE_DEFINITION_INL
@@ -43,9 +44,14 @@ concept has_element = (!kernels::HalfWidth<T> || reads_halves<Definition>)&&requ
   &Definition::template element<T>;
 };
 
+template <class Definition>
+concept has_vector = requires {
+  &Definition::template vector<hn::Vec<hn::ScalableTag<float>>>;
+};
+
 template <class Definition, class T, std::size_t... i>
 constexpr kernels::Loop loop_for(std::index_sequence<i...> /*operands*/) {
-  if constexpr (std::floating_point<T> && requires { &Definition::template vector<hn::Vec<hn::ScalableTag<float>>>; }) {
+  if constexpr (std::floating_point<T> && has_vector<Definition>) {
     return vector_loop<Definition, T, i...>;
   } else if constexpr (has_element<Definition, T>) {
     return ElementLoop<&Definition::template element<T>>::run;
@@ -58,6 +64,16 @@ constexpr kernels::Loop loop_for(std::index_sequence<i...> /*operands*/) {
 template <class Definition, std::size_t arity>
 struct Pointwise {
   static const kernels::Loops loops;
+
+  static constexpr bool only_loops = false;
+  static constexpr bool has_formula() { return has_vector<Definition> && !Definition::only_loops; }
+  static kernels::Bundle formula(std::span<const kernels::Bundle> x, bool is_double) {
+    const auto write = [&]<class T, std::size_t... i>(T, std::index_sequence<i...>) -> kernels::Bundle {
+      return Definition::vector(hn::Written<T>{x[i]}...);
+    };
+    return is_double ? write(double{}, std::make_index_sequence<arity>{})
+                     : write(float{}, std::make_index_sequence<arity>{});
+  }
 };
 
 template <class Definition, std::size_t arity>

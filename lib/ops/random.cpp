@@ -5,7 +5,6 @@
 #include <numeric>
 #include <pullback/random.hpp>
 
-#include "core/cell.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"
@@ -13,6 +12,7 @@
 #include "kernels/parallel.hpp"
 #include "ops/dropout.hpp"
 #include "ops/promotion.hpp"
+#include "ops/random_keys.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
@@ -34,22 +34,113 @@ std::uint64_t below(std::uint64_t bound, std::uint64_t bits) {
   return static_cast<std::uint64_t>(Wide{bits} * bound >> 64);
 }
 
-/// Fills a tensor, two elements from each block of bits.
-template <class T, class Pair>
-Tensor draw(const Shape& shape, Rng& rng, std::string_view caller, Pair pair_from) {
-  Tensor result = uninitialised(shape, dtype_of<T>, caller);
-  const Node& node = node_of(result);
-  const std::uint64_t key = rng();
-  kernels::parallel_for((node.size + 1) / 2, 5 * static_cast<double>(node.size),
+struct Draw {
+  std::uint64_t dtype;
+  std::uint64_t first = 0, bound = 0;  ///< Of integers.
+};
+
+std::uint64_t key_in(Inputs inputs) { return *inputs[0]->elements<std::uint64_t>(); }
+
+/// Its one input is a key.
+constexpr Op draw_op(std::string_view name, void (*kernel)(const Node&, Inputs)) {
+  return {.name = name,
+          .shape = [](Node& result, Inputs) { result.dtype = static_cast<DType>(result.attributes.as<Draw>().dtype); },
+          .kernel = kernel};
+}
+
+/// Unless `jit` is tracing, no recorder sees the op, and the draw is a constant like any other data.
+Tensor drawn(const Op& op, const Shape& shape, Rng& rng, DType dtype, std::uint64_t first = 0,
+             std::uint64_t bound = 0) {
+  checked_size(shape, op.name);
+  const Tensor key = RngAccess::key(rng);
+  const ModeGuard unseen(modes.recorder, is_symbolic(node_of(key)) ? modes.recorder : nullptr);
+  return run(op, std::array{&node_of(key)}, Attributes::of(Draw{static_cast<std::uint64_t>(dtype), first, bound}),
+             &shape);
+}
+
+/// Two elements from each block of bits.
+template <class T, class Element>
+void fill_by_pairs(const Node& result, std::uint64_t key, Element element_from) {
+  kernels::parallel_for((result.size + 1) / 2, 5 * static_cast<double>(result.size),
                         [&](std::int64_t begin, std::int64_t end) {
                           for (std::int64_t i = begin; i < end; ++i) {
-                            const std::array<T, 2> pair = pair_from(philox(key, 0, static_cast<std::uint64_t>(i)));
-                            node.elements<T>()[2 * i] = pair[0];
-                            if (2 * i + 1 < node.size) node.elements<T>()[2 * i + 1] = pair[1];
+                            const Bits bits = philox(key, 0, static_cast<std::uint64_t>(i));
+                            result.elements<T>()[2 * i] = element_from(bits[0]);
+                            if (2 * i + 1 < result.size) result.elements<T>()[2 * i + 1] = element_from(bits[1]);
                           }
                         });
-  return result;
 }
+
+constexpr Op rand_op = draw_op("rand", [](const Node& result, Inputs inputs) {
+  with_float_type(result.dtype, [&]<class T>(T) {
+    fill_by_pairs<T>(result, key_in(inputs), [](std::uint64_t bits) { return unit<T>(bits); });
+  });
+});
+
+constexpr Op randn_op = draw_op("randn", [](const Node& result, Inputs inputs) {
+  with_float_type(result.dtype,
+                  [&]<class T>(T) { kernels::draw_normal(key_in(inputs), result.size, result.elements<T>()); });
+});
+
+constexpr Op randint_op = draw_op("randint", [](const Node& result, Inputs inputs) {
+  const auto range = result.attributes.as<Draw>();
+  fill_by_pairs<std::uint64_t>(result, key_in(inputs),
+                               [&](std::uint64_t bits) { return range.first + below(range.bound, bits); });
+});
+
+// Not std::shuffle, whose order differs between standard libraries.
+constexpr Op randperm_op = draw_op("randperm", [](const Node& result, Inputs inputs) {
+  auto* order = result.elements<std::int64_t>();
+  std::iota(order, order + result.size, 0);
+  const auto count = static_cast<std::uint64_t>(result.size), key = key_in(inputs);
+  for (std::uint64_t left = count; left > 1;) {
+    // Places are drawn ahead, so that their misses overlap.
+    std::array<std::uint64_t, 64> places;
+    const std::size_t ahead = std::min<std::size_t>(places.size(), left - 1);
+    for (std::size_t i = 0; i < ahead; ++i)
+      kernels::prefetch(order + (places[i] = below(left - i, philox(key, count - left + i, 0)[0])));
+    for (std::size_t i = 0; i < ahead; ++i) std::swap(order[--left], order[places[i]]);
+  }
+});
+
+struct Choices {
+  std::int64_t count, replacement;
+};
+
+void check_weights(const Node& node, const Attributes& attributes) {
+  const auto [count, replacement] = attributes.as<Choices>();
+  const std::int64_t classes = node.shape[-1], rows = extent_product(node, 0, node.rank() - 1);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::int64_t positive = 0;
+    for (const double weight : std::span(node.elements<double>() + row * classes, static_cast<std::size_t>(classes))) {
+      if (!(weight >= 0 && weight < HUGE_VAL))
+        fail("multinomial", "a weight must be finite and not negative, but row ", row, " of ", node, " has ", weight);
+      positive += weight > 0 ? 1 : 0;
+    }
+    if (positive < (replacement != 0 ? 1 : std::max<std::int64_t>(count, 1)))
+      fail("multinomial", "row ", row, " of ", node, " has ", positive, " weights above 0, which is too few for ",
+           count, replacement != 0 ? " draws" : " draws without replacement");
+  }
+}
+
+// The inputs are running sums of the weights, and points on [0, 1).
+constexpr Op multinomial_op{
+    .name = "multinomial",
+    .shape = [](Node& result, Inputs) { result.dtype = i64; },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const std::int64_t classes = inputs[0]->shape[-1], count = result.shape[-1];
+          kernels::parallel_for(
+              result.size, 30 * static_cast<double>(result.size), [&](std::int64_t begin, std::int64_t end) {
+                for (std::int64_t i = begin; i < end; ++i) {
+                  const double* const row = inputs[0]->elements<double>() + i / count * classes;
+                  result.elements<std::int64_t>()[i] =
+                      std::lower_bound(row, row + classes, (1 - inputs[1]->elements<double>()[i]) * row[classes - 1]) -
+                      row;
+                }
+              });
+        },
+};
 
 template <class T>
 void drop_elements(const Node& result, Inputs inputs) {
@@ -87,41 +178,15 @@ void check_float(DType dtype, std::string_view caller) {
 
 }  // namespace
 
-Rng::Rng(std::uint64_t seed) : key_(seed), made_in_(modes.saved_state != nullptr ? modes.saved_state->call : 0) {}
-
-void Rng::check_saved() const {
-  const SavedState* saved = modes.saved_state;
-  if (saved != nullptr && saved->call != made_in_) saved->check(this, SavedState::Kind::generator);
-}
-
-std::uint64_t Rng::operator()() {
-  check_saved();
-  return philox(key_, draws_++, 0)[0];
-}
-
-void Rng::load_state(const std::array<std::uint64_t, 2>& state) {
-  check_saved();
-  key_ = state[0];
-  draws_ = state[1];
-}
-
-// Draws use the first word of a block and splits the second, so they never meet.
-Rng Rng::split(std::uint64_t index) const { return Rng(philox(key_, draws_, index)[1]); }
-
 Tensor rand(const Shape& shape, Rng& rng, DType dtype) {
   check_float(dtype, "rand");
-  return with_float_type(dtype, [&]<class T>(T) {
-    return draw<T>(shape, rng, "rand", [](Bits bits) { return std::array{unit<T>(bits[0]), unit<T>(bits[1])}; });
-  });
+  return drawn(rand_op, shape, rng, dtype);
 }
 
 Tensor randn(const Shape& shape, Rng& rng, DType dtype) {
   if (is_half(dtype)) return randn(shape, rng, f32).to(dtype);
   check_float(dtype, "randn");
-  Tensor result = uninitialised(shape, dtype, "randn");
-  const Node& node = node_of(result);
-  with_float_type(dtype, [&]<class T>(T) { kernels::draw_normal(rng(), node.size, node.elements<T>()); });
-  return result;
+  return drawn(randn_op, shape, rng, dtype);
 }
 
 Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacement) {
@@ -130,73 +195,28 @@ Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacemen
     fail("multinomial", "needs weights [..., classes] and a count that is not negative, but got ", node, " and ",
          count);
   const Tensor wide = contiguous(weights.detach().to(f64));
-  const double* const all = value_of(wide, "multinomial").elements<double>();
-  const std::int64_t classes = node.shape[-1], rows = extent_product(node, 0, node.rank() - 1);
-  for (std::int64_t row = 0; row < rows; ++row) {
-    std::int64_t positive = 0;
-    for (const double weight : std::span(all + row * classes, all + (row + 1) * classes)) {
-      if (!(weight >= 0 && weight < HUGE_VAL))
-        fail("multinomial", "a weight must be finite and not negative, but row ", row, " of ", node, " has ", weight);
-      positive += weight > 0 ? 1 : 0;
-    }
-    if (positive < (replacement ? 1 : std::max<std::int64_t>(count, 1)))
-      fail("multinomial", "row ", row, " of ", node, " has ", positive, " weights above 0, which is too few for ",
-           count, replacement ? " draws" : " draws without replacement");
-  }
+  check_elements<check_weights>(node_of(wide), Attributes::of(Choices{count, replacement ? 1 : 0}));
   Shape shape = node.shape;
   shape.set(-1, count);
   if (node.size == 0) return zeros(shape, i64);
-  const Tensor shares = wide / max(wide, -1, true);
   // Each class waits an exponential time at its own rate, and the first to arrive are drawn.
   if (!replacement && count > 1)
     return topk(where(wide > 0, log(wide) - log(-log1p(-rand(node.shape, rng, f64))), -HUGE_VAL), count).indices;
-  const Tensor running = cumsum(shares, -1), points = rand(shape, rng, f64);
-  const double *const sums = value_of(running, "multinomial").elements<double>(), *const at =
-                                                                                      value_of(points, "multinomial")
-                                                                                          .elements<double>();
-  Tensor drawn = uninitialised(shape, i64, "multinomial");
-  kernels::parallel_for(drawn.size(), 30 * static_cast<double>(drawn.size()),
-                        [&](std::int64_t begin, std::int64_t end) {
-                          for (std::int64_t i = begin; i < end; ++i) {
-                            const double* const row = sums + i / count * classes;
-                            node_of(drawn).elements<std::int64_t>()[i] =
-                                std::lower_bound(row, row + classes, (1 - at[i]) * row[classes - 1]) - row;
-                          }
-                        });
-  return drawn;
+  const Tensor running = cumsum(wide / max(wide, -1, true), -1), points = rand(shape, rng, f64);
+  return run(multinomial_op, std::array{&node_of(running), &node_of(points)}, {}, &shape);
 }
 
 Tensor randint(Index low, Index high, const Shape& shape, Rng& rng) {
   if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
   const auto first = static_cast<std::uint64_t>(low.value);
-  const std::uint64_t bound = static_cast<std::uint64_t>(high.value) - first;
-  return draw<std::int64_t>(shape, rng, "randint", [&](Bits bits) {
-    return std::array{static_cast<std::int64_t>(first + below(bound, bits[0])),
-                      static_cast<std::int64_t>(first + below(bound, bits[1]))};
-  });
+  return drawn(randint_op, shape, rng, i64, first, static_cast<std::uint64_t>(high.value) - first);
 }
 
-Tensor randperm(Index count, Rng& rng) {
-  Tensor result = uninitialised({count}, i64, "randperm");
-  auto* order = node_of(result).elements<std::int64_t>();
-  std::iota(order, order + count.value, 0);
-  // Not std::shuffle, whose order differs between standard libraries.
-  const std::uint64_t key = Rng(rng()).state()[0];
-  for (auto left = static_cast<std::uint64_t>(count.value); left > 1;) {
-    // Places are drawn ahead, so that their misses overlap.
-    std::array<std::uint64_t, 64> places;
-    const std::size_t ahead = std::min<std::size_t>(places.size(), left - 1);
-    for (std::size_t i = 0; i < ahead; ++i)
-      kernels::prefetch(
-          order + (places[i] = below(left - i, philox(key, static_cast<std::uint64_t>(count.value) - left + i, 0)[0])));
-    for (std::size_t i = 0; i < ahead; ++i) std::swap(order[--left], order[places[i]]);
-  }
-  return result;
-}
+Tensor randperm(Index count, Rng& rng) { return drawn(randperm_op, {count}, rng, i64); }
 
 std::array<Tensor, 2> detail::dropout_operands(double p, Rng& rng) {
   // 53 bits, so that equations, which hold numbers as doubles, keep the key whole.
-  return {convert(p, {f64, true}), literal(rng() >> 11, i64)};
+  return {convert(p, {f64, true}), RngAccess::key(rng, 11)};
 }
 
 Tensor detail::apply_dropout(const Tensor& x, const Tensor& p, const Tensor& key, bool selects) {

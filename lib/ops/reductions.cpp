@@ -5,7 +5,9 @@
 #include <cmath>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/code_writer.hpp"
 #include "core/leaf.hpp"
+#include "kernels/ordered_code.hpp"
 #include "kernels/reduce.hpp"
 #include "ops/batching.hpp"
 #include "ops/pointwise.hpp"
@@ -16,6 +18,35 @@ namespace pullback {
 using namespace detail;
 
 namespace {
+
+using FoldAxes = std::array<kernels::FoldAxis, max_rank>;
+
+std::span<const kernels::FoldAxis> fold_axes_of(const Node& result, const Node& x, FoldAxes& room) {
+  const AxisSet folded = result.attributes.as<Reduction>().axes;
+  Strides strides;
+  copy_strides(strides, x);
+  for (std::size_t axis = 0; axis < x.rank(); ++axis)
+    room[axis] = {x.extent(axis), strides[axis], has_axis(folded, axis)};
+  return std::span(room).first(x.rank());
+}
+
+// For a mean too. With a divisor that it holds exactly, an f32 rounds as the kernel's f64 does.
+bool sum_code(CodeWriter& w, const Node& result, Inputs inputs) {
+  const Node& x = *inputs[0];
+  FoldAxes room;
+  const std::optional<kernels::Folding> shape = kernels::plain_folding(fold_axes_of(result, x, room));
+  const std::int64_t divisor = result.attributes.as<Reduction>().divisor;
+  if (!is_coded(x.dtype) || x.size == 0 || !shape || divisor > 1 << 24 ||
+      shape->length > std::min(kernels::most_coded_terms, kernels::chunk_for(shape->inner)))
+    return false;
+  const bool is_double = x.dtype == f64;
+  const std::array sums{kernels::write_sums(w.code, is_double, w.read(0, x.shape), *shape)};
+  w.write(divisor == 0 ? sums[0] : kernels::mapped(w.code, is_double, sums, [&](std::span<kernels::Bundle> total) {
+    return kernels::write(kernels::Operation::divide, total[0],
+                          kernels::write_number(total[0], static_cast<double>(divisor)));
+  }));
+  return true;
+}
 
 void sum_kernel(const Node& result, Inputs inputs) { fold_into(kernels::Fold::sum, result, *inputs[0]); }
 
@@ -49,6 +80,7 @@ constexpr Op sum_op{
     .from_block_sums = add_block_sums,
     .needs_no_trap_guard = true,
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum", w.x()); }},
+    .code = sum_code,
 };
 
 std::int64_t divisor_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
@@ -95,6 +127,7 @@ constexpr Op mean_op{
           divide_sums(result);
         },
     .needs_no_trap_guard = true,
+    .code = sum_code,
 };
 
 Tensor mean_over(const Tensor& x, Reduction reduction) {
@@ -111,16 +144,11 @@ std::int64_t detail::reduced_count(const Node& x, AxisSet axes) {
 }
 
 void detail::fold_into(kernels::Fold kind, const Node& result, const Node& x) {
-  const AxisSet folded = result.attributes.as<Reduction>().axes;
-  Strides strides;
-  copy_strides(strides, x);
-  std::array<kernels::FoldAxis, max_rank> axes;
-  for (std::size_t axis = 0; axis < x.rank(); ++axis)
-    axes[axis] = {x.extent(axis), strides[axis], has_axis(folded, axis)};
   const auto fold = [&]<class T>(T) {
     if (result.size == 1 && x.layout == Layout::contiguous)
       return kernels::fold(kind, x.elements<T>(), {1, x.size, 1}, result.elements<T>());
-    kernels::fold_axes(kind, x.elements<T>(), std::span(axes).first(x.rank()), result.elements<T>());
+    FoldAxes room;
+    kernels::fold_axes(kind, x.elements<T>(), fold_axes_of(result, x, room), result.elements<T>());
   };
   result.dtype == i64 ? fold(std::uint64_t{}) : with_float_type(result.dtype, fold);
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <pullback/ops/reductions.hpp>
 
+#include "core/code_writer.hpp"
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "ops/batching.hpp"
@@ -64,6 +65,8 @@ constexpr Op copy_op{
                  Inputs inputs) { kernels::gather_all(source_of(*inputs[0], result.shape), result.data); },
     .derivative = pass_gradient,
     .onnx = {.write = export_as_input},
+    .code = [](CodeWriter& w, const Node& result,
+               Inputs) { return is_coded(result.dtype) && (w.write(w.read(0, result.shape)), true); },
 };
 
 /// None unless it only adds or drops axes of extent 1.

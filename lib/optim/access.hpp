@@ -3,13 +3,37 @@
 
 #include <pullback/optim.hpp>
 
+#include "autodiff/gradient_table.hpp"
 #include "core/cell.hpp"
+#include "optim/fused_update.hpp"
 
 namespace pullback::detail {
 
 struct OptimizerAccess {
   static std::vector<optim::Slot>& slots(optim::Optimizer& optimizer) { return optimizer.slots_; }
   static std::int64_t& epochs(optim::Optimizer& optimizer) { return optimizer.epochs_; }
+
+  static std::uint64_t serial(const optim::Optimizer& optimizer) { return optimizer.serial_; }
+
+  /// The slots that a step updates, with their gradients. Throws if the step must be refused.
+  using Updates = PoolVector<std::pair<optim::Slot*, const GradientTable::Entry*>>;
+  static Updates updates(optim::Optimizer& optimizer, const Gradients& gradients);
+
+  static double rate_of(const optim::Optimizer& optimizer, const optim::Slot& slot) {
+    return !slot.group_lr           ? optimizer.lr_
+           : slot.reference_lr == 0 ? *slot.group_lr
+                                    : optimizer.lr_ * (*slot.group_lr / slot.reference_lr);
+  }
+
+  /// Whether each of its dense updates is a `FusedUpdate`. A class that is derived from a built-in one may do more.
+  static bool is_fused(const optim::Optimizer& optimizer);
+
+  /// The update that the slot will have in this many steps.
+  static FusedUpdate fused_in(const optim::Optimizer& optimizer, optim::Slot& slot, std::int64_t steps) {
+    slot.lr = rate_of(optimizer, slot);
+    const ModeGuard ahead(slot.steps, slot.steps + steps);
+    return optimizer.fused(slot);
+  }
 
   /// Whether a step changes only the rows of a gradient that is held as rows.
   static bool updates_rows(const optim::Optimizer& optimizer, const optim::Slot& slot) {
@@ -31,6 +55,7 @@ struct OptimizerAccess {
     std::erase_if(optimizer.slot_of_, [&](const auto& entry) { return entry.second >= count; });
     optimizer.parameters_.resize(count);
     optimizer.slots_.resize(count);
+    optimizer.serial_ = new_serial();
   }
 };
 

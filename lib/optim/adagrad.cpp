@@ -50,13 +50,14 @@ bool Adagrad::takes_rows(const Slot& slot, bool is_held_as_rows) const {
   return is_held_as_rows && !changes_all && typeid(*this) == typeid(Adagrad);
 }
 
-void Adagrad::update(Slot& slot, const Tensor& gradient) {
-  static constexpr kernels::PerTarget<UpdateLoop> loops = PULLBACK_PER_TARGET(AdagradRule::loop);
-  fused_update(loops,
-               {slot.lr / (1 + static_cast<double>(slot.steps - 1) * options_.lr_decay),
-                slot.weight_decay.value_or(options_.weight_decay),
-                slot.steps == 1 ? options_.initial_accumulator_value : 0, options_.eps},
-               slot, gradient);
+void Adagrad::update(Slot& slot, const Tensor& gradient) { fused_update(Adagrad::fused(slot), slot, gradient); }
+
+FusedUpdate Adagrad::fused(const Slot& slot) const {
+  static constexpr UpdateKernels rule = PULLBACK_UPDATE_KERNELS(AdagradRule);
+  return {&rule,
+          {slot.lr / (1 + static_cast<double>(slot.steps - 1) * options_.lr_decay),
+           slot.weight_decay.value_or(options_.weight_decay), slot.steps == 1 ? options_.initial_accumulator_value : 0,
+           options_.eps}};
 }
 
 }  // namespace pullback::optim

@@ -33,7 +33,7 @@ namespace pullback::optim {
 using namespace detail;
 
 namespace {
-constexpr kernels::PerTarget<UpdateLoop> adam_loops = PULLBACK_PER_TARGET(AdamRule::loop);
+constexpr UpdateKernels adam_kernels = PULLBACK_UPDATE_KERNELS(AdamRule);
 
 void check_moments(std::string_view caller, const auto& options) {
   check_below_one(caller, "beta1", options.beta1);
@@ -55,14 +55,15 @@ std::string Adam::description() const {
                   options_.eps, ", weight_decay ", options_.weight_decay, ")");
 }
 
-void Adam::update(Slot& slot, const Tensor& gradient) {
+void Adam::update(Slot& slot, const Tensor& gradient) { fused_update(Adam::fused(slot), slot, gradient); }
+
+FusedUpdate Adam::fused(const Slot& slot) const {
   const auto steps = static_cast<double>(slot.steps);
   const double decay = slot.weight_decay.value_or(options_.weight_decay);
-  fused_update(adam_loops,
-               {slot.lr / (1 - std::pow(options_.beta1, steps)), decoupled_decay_ ? 0 : decay,
-                decoupled_decay_ ? 1 - slot.lr * decay : 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2,
-                1 / std::sqrt(1 - std::pow(options_.beta2, steps)), options_.eps},
-               slot, gradient);
+  return {&adam_kernels,
+          {slot.lr / (1 - std::pow(options_.beta1, steps)), decoupled_decay_ ? 0 : decay,
+           decoupled_decay_ ? 1 - slot.lr * decay : 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2,
+           1 / std::sqrt(1 - std::pow(options_.beta2, steps)), options_.eps}};
 }
 
 SparseAdam::SparseAdam(const Parameters& parameters, const SparseAdamOptions& options)
@@ -83,8 +84,8 @@ std::string SparseAdam::description() const {
 void SparseAdam::update(Slot& slot, const Tensor& gradient) {
   const auto steps = static_cast<double>(slot.steps);
   const double correction = std::sqrt(1 - std::pow(options_.beta2, steps)) / (1 - std::pow(options_.beta1, steps));
-  fused_update(adam_loops,
-               {slot.lr * correction, 0, 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2, 1, options_.eps},
+  fused_update({&adam_kernels,
+                {slot.lr * correction, 0, 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2, 1, options_.eps}},
                slot, gradient);
 }
 

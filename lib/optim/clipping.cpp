@@ -2,6 +2,7 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "core/settings.hpp"
+#include "ops/promotion.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::optim {
@@ -17,24 +18,54 @@ PoolVector<Tensor*> to_clip(Gradients& gradients, std::string_view caller, std::
   PoolVector<Tensor*> chosen;
   for (auto& entry : entries) {
     if (has_parameter && !is_parameter(entry.identity)) continue;
-    entry = GradientTable::with_distinct_rows(entry);
+    entry.gradient = GradientTable::with_repeats_merged(entry);
     chosen.push_back(&entry.gradient);
   }
   return chosen;
 }
 
+/// Of gradients that are each followed by their own norm.
+double joint_norm(Inputs parts) {
+  double total = 0;
+  for (std::size_t i = 0; i < parts.size(); i += 2) {
+    const double own = (*Borrowed(parts[i + 1])).item();
+    total =
+        std::hypot(total, std::isinf(own) && parts[i]->dtype != f64 ? norm((*Borrowed(parts[i])).to(f64)).item() : own);
+  }
+  return total;
+}
+
+// The 1e-6 is PyTorch's.
+double clipping_factor(double total, double max_norm) {
+  return !std::isfinite(total) || total + 1e-6 <= max_norm ? 1 : max_norm / (total + 1e-6);
+}
+
+constexpr Op clipping_op{
+    .name = "clipping_factor",
+    .shape = [](Node& result, Inputs) { result.dtype = f64; },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const double max_norm = std::bit_cast<double>(result.attributes.as<std::uint64_t>());
+          *result.elements<double>() = clipping_factor(joint_norm(inputs), max_norm);
+        },
+};
+
 }  // namespace
 
 double clip_grad_norm(Gradients& gradients, double max_norm) {
   const PoolVector<Tensor*> chosen = to_clip(gradients, "clip_grad_norm", "max_norm", max_norm);
-  double total = 0;
-  for (const Tensor* gradient : chosen) {
-    const double own = norm(*gradient).item();
-    total = std::hypot(total, std::isinf(own) ? norm(gradient->to(f64)).item() : own);
+  PoolVector<Tensor> norms;
+  PoolVector<Node*> parts;
+  for (const Tensor* gradient : chosen)
+    parts.insert(parts.end(), {&node_of(*gradient), &node_of(norms.emplace_back(norm(*gradient)))});
+  if (modes.tracing != nullptr && !chosen.empty()) {
+    const Shape scalar;
+    const Tensor factor = run(clipping_op, parts, Attributes::of(std::bit_cast<std::uint64_t>(max_norm)), &scalar);
+    for (Tensor* gradient : chosen) *gradient *= convert(factor, gradient->dtype());
+    return modes.tracing->unknown_number();
   }
-  // The 1e-6 is PyTorch's.
-  if (!std::isfinite(total) || total + 1e-6 <= max_norm) return total;
-  for (Tensor* gradient : chosen) *gradient *= max_norm / (total + 1e-6);
+  const double total = joint_norm(parts), factor = clipping_factor(total, max_norm);
+  for (std::size_t i = 0; factor != 1 && i < chosen.size(); ++i) *chosen[i] *= factor;
   return total;
 }
 

@@ -4,7 +4,10 @@
 #include <array>
 #include <pullback/optim.hpp>
 
+#include <span>
+
 #include "kernels/simd_target.hpp"
+#include "kernels/written.hpp"
 
 namespace pullback::detail {
 
@@ -22,7 +25,23 @@ struct UpdateArrays {
 
 using UpdateLoop = void(const Coefficients&, const UpdateArrays&, DType dtype, std::int64_t begin, std::int64_t end);
 
-void fused_update(const kernels::PerTarget<UpdateLoop>& loops, const Coefficients& coefficients, optim::Slot& slot,
-                  const Tensor& gradient);
+/// A rule's loops, and the same arithmetic as machine code: it takes the coefficients, the gradient and then the
+/// arrays.
+struct UpdateKernels {
+  kernels::PerTarget<UpdateLoop> loops;
+  void (*formula)(std::span<kernels::Bundle> operands, bool is_double);
+};
+
+/// One update of one parameter.
+struct FusedUpdate {
+  const UpdateKernels* kernels = nullptr;
+  Coefficients coefficients{};
+};
+
+void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient);
+
+/// The same as an op, whose result means nothing. It writes the next value of each of `arrays` into its one of `rooms`.
+Tensor update_as_op(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,
+                    std::span<const Tensor> arrays, std::span<const Tensor> rooms);
 
 }  // namespace pullback::detail

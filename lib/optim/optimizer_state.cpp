@@ -32,6 +32,7 @@ std::vector<std::string> detail::distinct_names(const Parameters& parameters) {
 namespace optim {
 
 State Optimizer::state() const {
+  give_up_any_trace("reads or loads an optimizer's state");
   State state{{"lr", scalar(lr_)}, {"peak_lr", scalar(peak_lr_)}, {"epochs", full({}, epochs_, i64)}};
   const std::vector<std::string> names = distinct_names(parameters_);
   for (std::size_t i = 0; i < slots_.size(); ++i) {
@@ -113,6 +114,7 @@ void Optimizer::load_state(const State& state) {
   lr_ = lr;
   peak_lr_ = std::max(peak, lr);
   slots_ = std::move(loaded);
+  serial_ = new_serial();
 }
 
 }  // namespace optim

@@ -56,7 +56,7 @@ std::vector<std::string> buffer_names(const RmsPropOptions& options) {
 }
 
 template <int variant>
-constexpr kernels::PerTarget<UpdateLoop> loops_of = PULLBACK_PER_TARGET(RmsPropVariant<variant>::loop);
+constexpr UpdateKernels kernels_of = PULLBACK_UPDATE_KERNELS(RmsPropVariant<variant>);
 
 }  // namespace
 
@@ -73,12 +73,13 @@ std::string RmsProp::description() const {
                   ", momentum ", options_.momentum, options_.centered ? ", centered)" : ")");
 }
 
-void RmsProp::update(Slot& slot, const Tensor& gradient) {
-  static constexpr std::array variants{loops_of<0>, loops_of<1>, loops_of<2>, loops_of<3>};
-  fused_update(variants[(options_.momentum != 0 ? 1 : 0) + (options_.centered ? 2 : 0)],
-               {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.alpha, 1 - options_.alpha,
-                options_.eps, options_.momentum},
-               slot, gradient);
+void RmsProp::update(Slot& slot, const Tensor& gradient) { fused_update(RmsProp::fused(slot), slot, gradient); }
+
+FusedUpdate RmsProp::fused(const Slot& slot) const {
+  static constexpr std::array variants{kernels_of<0>, kernels_of<1>, kernels_of<2>, kernels_of<3>};
+  return {&variants[(options_.momentum != 0 ? 1 : 0) + (options_.centered ? 2 : 0)],
+          {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.alpha, 1 - options_.alpha, options_.eps,
+           options_.momentum}};
 }
 
 }  // namespace pullback::optim

@@ -58,13 +58,14 @@ bool Sgd::takes_rows(const Slot& slot, bool is_held_as_rows) const {
          typeid(*this) == typeid(Sgd);
 }
 
-void Sgd::update(Slot& slot, const Tensor& gradient) {
-  static constexpr kernels::PerTarget<UpdateLoop> plain = PULLBACK_PER_TARGET(PlainDescent::loop);
-  static constexpr kernels::PerTarget<UpdateLoop> with_momentum = PULLBACK_PER_TARGET(MomentumDescent::loop);
-  fused_update(
-      slot.buffers.empty() ? plain : with_momentum,
-      {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.momentum, options_.nesterov ? 1.0 : 0.0},
-      slot, gradient);
+void Sgd::update(Slot& slot, const Tensor& gradient) { fused_update(Sgd::fused(slot), slot, gradient); }
+
+FusedUpdate Sgd::fused(const Slot& slot) const {
+  static constexpr UpdateKernels plain = PULLBACK_UPDATE_KERNELS(PlainDescent);
+  static constexpr UpdateKernels with_momentum = PULLBACK_UPDATE_KERNELS(MomentumDescent);
+  return {
+      slot.buffers.empty() ? &plain : &with_momentum,
+      {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.momentum, options_.nesterov ? 1.0 : 0.0}};
 }
 
 }  // namespace pullback::optim

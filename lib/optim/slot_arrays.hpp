@@ -12,6 +12,12 @@ inline const Tensor& array_of(const optim::Slot& slot, std::size_t i) {
   return i == 0 ? Access::value(slot.parameter) : slot.buffers[i - 1];
 }
 
+inline bool is_overwritable(const Node& node) {
+  // A graph that was kept must be able to tell that the parameter has left it behind.
+  const bool is_under_graph = node.has(trait::under_kept_graph) && node.consumers() > 0;
+  return is_sole_holder(node) && !node.literal && !is_under_graph && node.layout == Layout::contiguous;
+}
+
 /// Where the next values of a slot's arrays go: over the present ones, unless something else can see those.
 class SlotArrays {
  public:
@@ -30,9 +36,7 @@ class SlotArrays {
 [[gnu::always_inline]] inline SlotArrays::SlotArrays(optim::Slot& slot) : slot_(slot) {
   for (std::size_t i = 0; i <= slot.buffers.size(); ++i) {
     const Node& node = value_of(array_of(slot, i), "step");
-    // A graph that was kept must be able to tell that the parameter has left it behind.
-    const bool is_under_graph = node.has(trait::under_kept_graph) && node.consumers() > 0;
-    if (is_sole_holder(node) && !node.literal && !is_under_graph && node.layout == Layout::contiguous) continue;
+    if (is_overwritable(node)) continue;
     replacements_[i] = uninitialised(node.shape, node.dtype, "step");
     node_of(replacements_[i]).label = retain(node.label);
     node_of(replacements_[i]).tracked = node.tracked;

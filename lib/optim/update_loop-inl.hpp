@@ -6,10 +6,15 @@
 #define PULLBACK_UPDATE_LOOP_INL
 #endif
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/vectors-inl.hpp"
 #include "optim/fused_update.hpp"
+
+/// The `UpdateKernels` of a rule in HWY_NAMESPACE.
+#define PULLBACK_UPDATE_KERNELS(Rule) \
+  { PULLBACK_PER_TARGET(Rule::loop), HWY_NAMESPACE::Rule::formula }
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
@@ -20,13 +25,13 @@ using CoefficientVectors = std::array<V, std::tuple_size_v<detail::Coefficients>
 /// A moment that decays under zero gradients would otherwise end among the subnormals, which are slow, and stay there.
 template <class V>
 HWY_INLINE V flush_subnormal(V x) {
-  return hn::IfThenZeroElse(hn::Lt(hn::Abs(x), splat(x, std::numeric_limits<hn::TFromV<V>>::min())), x);
+  return hn::IfThenZeroElse(hn::Lt(hn::Abs(x), splat(x, std::numeric_limits<Lane<V>>::min())), x);
 }
 
 /// The rare case of `root_of_squares`.
 template <class V>
 HWY_INLINE V root_of_extreme_squares(V& stored, V keep, V rate, V g, V negligible) {
-  using Limits = std::numeric_limits<hn::TFromV<V>>;
+  using Limits = std::numeric_limits<Lane<V>>;
   const V zero = splat(g, 0);
   const V old_root = hn::IfThenElse(hn::Lt(stored, zero), hn::Neg(stored), hn::Sqrt(hn::Abs(stored)));
   const V a = hn::Mul(hn::Sqrt(keep), old_root), b = hn::Mul(hn::Sqrt(rate), hn::Abs(g));
@@ -43,8 +48,8 @@ HWY_INLINE V root_of_extreme_squares(V& stored, V keep, V rate, V g, V negligibl
 /// A gradient's square may lie outside the type's range though the gradient does not. Then minus the root is stored.
 template <class V>
 HWY_INLINE V root_of_squares(V& stored, V keep, V rate, V g, V eps) {
-  using Limits = std::numeric_limits<hn::TFromV<V>>;
-  const hn::DFromV<V> d;
+  using Limits = std::numeric_limits<Lane<V>>;
+
   const V squares = hn::MulAdd(hn::Mul(rate, g), g, hn::Mul(keep, stored));
   const V negligible = hn::Mul(eps, splat(g, 0x1p-16));
   // With any usual eps, squares that underflow make no difference.
@@ -52,7 +57,7 @@ HWY_INLINE V root_of_squares(V& stored, V keep, V rate, V g, V eps) {
       hn::IfThenElseZero(hn::Lt(hn::Mul(negligible, negligible), splat(g, Limits::min())), splat(g, Limits::min()));
   const auto is_extreme =
       hn::Or(hn::Lt(stored, splat(g, 0)), hn::Or(hn::Lt(squares, least), hn::Gt(squares, splat(g, Limits::max()))));
-  if (HWY_LIKELY(hn::AllFalse(d, is_extreme))) return hn::Sqrt(stored = flush_subnormal(squares));
+  if (is_as_usual<false, V>(is_extreme)) return hn::Sqrt(stored = flush_subnormal(squares));
   V extreme = stored;
   const V root = root_of_extreme_squares(extreme, keep, rate, g, hn::Max(negligible, splat(g, Limits::min())));
   stored = hn::IfThenElse(is_extreme, extreme, flush_subnormal(squares));
@@ -62,7 +67,7 @@ HWY_INLINE V root_of_squares(V& stored, V keep, V rate, V g, V eps) {
 /// An `eps` that the type cannot hold still keeps 0 from being divided by 0.
 template <class V>
 HWY_INLINE V held_eps(V eps) {
-  return hn::Max(eps, splat(eps, std::numeric_limits<hn::TFromV<V>>::min()));
+  return hn::Max(eps, splat(eps, std::numeric_limits<Lane<V>>::min()));
 }
 
 /// g + decay·p. With no decay it is g, even for an infinite p.
@@ -100,6 +105,19 @@ struct UpdateRule {
     constexpr std::make_index_sequence<1 + buffers> tensors;
     if (dtype == f32) return update_elements<Rule, float>(coefficients, arrays, begin, end, tensors);
     update_elements<Rule, double>(coefficients, arrays, begin, end, tensors);
+  }
+
+  static void formula(std::span<kernels::Bundle> x, bool is_double) {
+    const auto write = [&]<class T, std::size_t... i>(T, std::index_sequence<i...>) {
+      CoefficientVectors<hn::Written<T>> c;
+      for (std::size_t k = 0; k < c.size(); ++k) c[k] = {x[k]};
+      const std::span arrays = x.subspan(c.size() + 1);
+      std::array values{hn::Written<T>{arrays[i]}...};
+      Rule::update(c, hn::Written<T>{x[c.size()]}, values[i]...);
+      std::ranges::copy(values, arrays.begin());
+    };
+    constexpr std::make_index_sequence<1 + buffers> tensors;
+    is_double ? write(double{}, tensors) : write(float{}, tensors);
   }
 };
 

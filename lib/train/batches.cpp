@@ -1,8 +1,10 @@
 #include "train/batches.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <pullback/ops/shapes.hpp>
 
+#include "core/op.hpp"
 #include "kernels/parallel.hpp"
 
 namespace pullback::detail {
@@ -14,23 +16,53 @@ Batches::Batches(const Dataset& data, Batching batching, Tensor order)
       count_(batching.drops_last() ? rows_ / size_ : kernels::divide_up(rows_, size_)),
       order_(std::move(order)) {}
 
-Batch Batches::at(std::int64_t index, const Team* team) const {
+namespace {
+
+/// Copies rows [begin, end) of `all`, in `order` if there is one. False if views or `take` would do better.
+bool copy_rows(const Node& all, const Tensor& order, std::int64_t begin, std::int64_t end, Tensor& part) {
+  const std::int64_t row = all.size / all.extent(0) * width_of(all.dtype), bytes = row * (end - begin);
+  if (all.tracked || all.layout != Layout::contiguous || !all.is(ValueState::ready) || bytes == 0 ||
+      bytes > (order.defined() ? 1 << 16 : 1 << 11))
+    return false;
+  const Node* own = Access::node(part);
+  if (own == nullptr || own->op != nullptr || own->extent(0) != end - begin || !is_sole_holder(*own) ||
+      own->consumers() > 0) {
+    Shape shape = all.shape;
+    shape.set(0, end - begin);
+    own = &node_of(part = uninitialised(shape, all.dtype, "fit"));
+    node_of(part).traits = all.traits & trait::chosen;
+  }
+  if (!order.defined())
+    return std::memcpy(own->data, all.elements<std::byte>() + begin * row, static_cast<std::size_t>(bytes)), true;
+  const std::int64_t* const rows = value_of(order, "fit").elements<std::int64_t>();
+  for (std::int64_t i = begin; i < end; ++i)
+    std::memcpy(own->elements<std::byte>() + (i - begin) * row, all.elements<std::byte>() + rows[i] * row,
+                static_cast<std::size_t>(row));
+  return true;
+}
+
+}  // namespace
+
+void Batches::fill(Batch& batch, std::int64_t index, const Team* team) const {
   const std::int64_t first = index * size_, all_rows = std::min(size_, rows_ - first);
   std::int64_t begin = first, end = first + all_rows;
   if (team != nullptr) {
     begin = first + kernels::divide_up(all_rows * team->rank(), team->size());
     end = first + kernels::divide_up(all_rows * (team->rank() + 1), team->size());
   }
-  Batch batch{{}, end - begin, all_rows};
+  batch.rows = end - begin;
+  batch.all_rows = all_rows;
   if (begin == end) begin = first, end = first + 1;
-  const Tensor rows = order_.defined() ? slice(order_, 0, begin, end) : Tensor{};
-  batch.tensors.reserve(data_.tensors().size());
-  for (const Tensor& tensor : data_.tensors()) {
-    batch.tensors.push_back(rows.defined()         ? take(tensor, rows, 0)
-                            : end - begin == rows_ ? tensor
-                                                   : slice(tensor, 0, begin, end));
+  batch.tensors.resize(data_.tensors().size());
+  for (auto part = batch.tensors.begin(); const Tensor& tensor : data_.tensors()) {
+    if (!order_.defined() && end - begin == rows_) {
+      *part = tensor;
+    } else if (!copy_rows(node_of(tensor), order_, begin, end, *part)) {
+      *part = {};
+      *part = order_.defined() ? take(tensor, slice(order_, 0, begin, end), 0) : slice(tensor, 0, begin, end);
+    }
+    ++part;
   }
-  return batch;
 }
 
 }  // namespace pullback::detail

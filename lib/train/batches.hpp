@@ -9,8 +9,8 @@ namespace pullback::detail {
 
 struct Batch {
   PoolVector<Tensor> tensors;
-  std::int64_t rows;      ///< This process's. If it has none, the tensors hold the batch's first row.
-  std::int64_t all_rows;  ///< The whole team's.
+  std::int64_t rows = 0;      ///< This process's. If it has none, the tensors hold the batch's first row.
+  std::int64_t all_rows = 0;  ///< The whole team's.
 };
 
 /// One epoch's batches.
@@ -22,7 +22,12 @@ class Batches {
   std::int64_t count() const { return count_; }
 
   /// With a team, this member's share of it. The lower ranks take the odd rows.
-  Batch at(std::int64_t index, const Team* team = nullptr) const;
+  Batch at(std::int64_t index, const Team* team = nullptr) const {
+    Batch batch;
+    return fill(batch, index, team), batch;
+  }
+  /// The same, in the arrays of the last batch where those are small and nothing else holds them.
+  void fill(Batch& batch, std::int64_t index, const Team* team) const;
 
  private:
   const Dataset& data_;

@@ -25,7 +25,8 @@ class Training {
         options_(options),
         saved_(loss, data, optimizer, options),
         position_(saved_.begin()),
-        steps_(loss, optimizer, options),
+        steps_(loss, optimizer, options,
+               std::min<std::int64_t>(options.epochs, 1 << 20) * Batches(data, options.batching).count()),
         trend_(options),
         progress_(shows_progress() ? stderr : nullptr, options.epochs, Batches(data, options.batching).count()) {
     double replayed_lr = position_.starting_lr;
@@ -105,13 +106,14 @@ class Training {
   bool run_epoch(bool watches_steps) {
     const std::int64_t epoch = std::ssize(position_.epochs) + 1;
     const Batches batches(data_, options_.batching, order_for(position_.earlier_epochs + epoch));
+    Batch batch;
     while (position_.batches < batches.count()) {
       const double factor =
           options_.schedule ? options_.schedule(options_.schedule_by_step ? position_.steps : epoch - 1) : 1;
       if (position_.lr * factor != position_.applied_lr)
         optimizer_.set_lr(position_.applied_lr = position_.lr * factor);
       Step step{position_.steps + 1, epoch};
-      const Batch batch = batches.at(position_.batches, loss_.team());
+      batches.fill(batch, position_.batches, loss_.team());
       step.loss = steps_.take(batch, step);
       OptimizerAccess::epochs(optimizer_) = position_.earlier_epochs + epoch;
       ++position_.steps;

@@ -26,9 +26,9 @@ class GuardedSteps::Attempt {
     if (steps.has_own_state_) own_state_ = optimizer_.state();
   }
 
-  double take() {
-    Transaction transaction;
-    transaction.note(options_.generators);
+  /// `first` is the evaluation to start with, if that has been made.
+  double take(std::optional<Evaluation> first) {
+    first_ = std::move(first);
     try {
       optimizer_.step([this] { return evaluate(); });
       for (std::size_t i = 0; i < before_.size(); ++i) {
@@ -42,7 +42,6 @@ class GuardedSteps::Attempt {
       put_back();
       throw;
     }
-    transaction.commit();
     return value_;
   }
 
@@ -92,16 +91,14 @@ class GuardedSteps::Attempt {
 
   /// Later evaluations in one step belong to a line search, which may overshoot and come back.
   Evaluation evaluate() {
-    Evaluation evaluation = loss_.team() != nullptr ? joined(*loss_.team()) : loss_.evaluate(batch_);
+    Evaluation evaluation = first_                    ? *std::exchange(first_, {})
+                            : loss_.team() != nullptr ? joined(*loss_.team())
+                                                      : loss_.evaluate(batch_);
     if (!std::exchange(evaluated_, true)) {
       check(evaluation);
       keep_only_rows(evaluation);
     }
-    if (options_.clip_norm) {
-      std::erase_if(GradientTable::entries(evaluation),
-                    [&](const auto& entry) { return !OptimizerAccess::has(optimizer_, entry.identity); });
-      optim::clip_grad_norm(evaluation, *options_.clip_norm);
-    }
+    clip_for(optimizer_, options_, evaluation);
     return evaluation;
   }
 
@@ -152,16 +149,30 @@ class GuardedSteps::Attempt {
   PoolVector<Tensor> buffers_;
   PoolVector<std::pair<optim::Slot*, SlotRows>> rows_before_;
   optim::State own_state_;
+  std::optional<Evaluation> first_;
   double value_ = 0;
   bool evaluated_ = false;
 };
 
-GuardedSteps::GuardedSteps(Loss& loss, optim::Optimizer& optimizer, const FitOptions& options)
+GuardedSteps::GuardedSteps(Loss& loss, optim::Optimizer& optimizer, const FitOptions& options, std::int64_t steps)
     : loss_(loss),
       optimizer_(optimizer),
       options_(options),
+      replayed_(loss, optimizer, options, steps),
       has_own_state_(optimizer.state().size() > optimizer.Optimizer::state().size()) {}
 
-double GuardedSteps::take(const Batch& batch, const Step& step) { return Attempt(*this, batch, step).take(); }
+double GuardedSteps::take(const Batch& batch, const Step& step) {
+  if (const std::optional<double> value = replayed_.is_possible() ? replayed_.take_whole(batch) : std::nullopt)
+    return *value;
+  Transaction transaction;
+  transaction.note(options_.generators);
+  double value = 0;
+  const auto takes_over = [&](const Tensor& loss) { return replayed_.take_from(loss) && (value = loss.item(), true); };
+  std::optional<Evaluation> first;
+  if (replayed_.is_possible()) first = loss_.evaluate(batch, std::cref(takes_over));
+  if (first || !replayed_.is_possible()) value = Attempt(*this, batch, step).take(std::move(first));
+  transaction.commit();
+  return value;
+}
 
 }  // namespace pullback::detail

@@ -9,13 +9,13 @@
 
 namespace pullback::detail {
 
-namespace {
-
 Tensor checked_loss(Tensor loss) {
   if (node_of(loss, "fit").size != 1)
     fail("fit", "the loss function must return one number, but returned ", node_of(loss));
   return loss;
 }
+
+namespace {
 
 class ParameterFinder final : public Recorder {
  public:
@@ -38,9 +38,9 @@ class ParameterFinder final : public Recorder {
 
 /// The modes of one call. In a team, each member draws from its own split of the user's generators, which then all
 /// advance alike.
-class Loss::Call {
+class Loss::Scope {
  public:
-  Call(Loss& loss, Team* team, std::int64_t rows) : generators_(loss.options_.generators) {
+  Scope(Loss& loss, Team* team, std::int64_t rows) : generators_(loss.options_.generators) {
     const FitOptions& options = loss.options_;
     if (team != nullptr) {
       share_.emplace(TeamShare{*team, rows});
@@ -56,10 +56,10 @@ class Loss::Call {
     modes.saved_state = saved_ ? &*saved_ : nullptr;
   }
 
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
 
-  ~Call() {
+  ~Scope() {
     modes.saved_state = nullptr;
     for (std::size_t i = own_.size(); i-- > 0;) (*generators_[i] = own_[i])();
   }
@@ -101,22 +101,28 @@ void Loss::check_fits(const Dataset& data, std::string_view role) const {
   }
 }
 
-Evaluation Loss::evaluate(const Batch& batch) {
-  const Call call(*this, team(), batch.rows);
+Tensor Loss::replay_with(JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest, const Batch& batch) {
+  const Scope scope(*this, nullptr, batch.rows);
+  return objective_.replay_with(of_rest, rest, batch.tensors);
+}
+
+std::optional<Evaluation> Loss::evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over) {
+  const Scope scope(*this, team(), batch.rows);
   const auto all_rows = static_cast<double>(batch.all_rows);
   if (objective_.of_batch) {
-    const auto differentiated = [&]() -> Evaluation {
+    const auto differentiated = [&]() -> std::optional<Evaluation> {
       const Tensor loss = checked_loss(objective_.of_batch(batch.tensors));
+      if (takes_over && takes_over(loss)) return std::nullopt;
       // Weighted before the backward pass, in which a member's gradient may reach the others.
       return team() == nullptr ? loss : loss * (static_cast<double>(batch.rows) / all_rows);
     };
     if (!options_.compile) return differentiated();
     Recording recording(plans_);
-    Evaluation evaluation = differentiated();
+    std::optional<Evaluation> evaluation = differentiated();
     recording.finish();
     return evaluation;
   }
-  if (batch.rows == 0) return {};
+  if (batch.rows == 0) return Evaluation();
   const auto samples = batch.tensors[0].to_vector<std::size_t>();
   Evaluation total = sum_gradients(samples.size(), [&](std::size_t i) { return objective_.of_sample(samples[i]); });
   total /= all_rows;
@@ -141,7 +147,7 @@ double Loss::mean_over(const Dataset& data) {
   const Batches batches(data, Batching::mini_batch(options_.batching.size()));
   for (std::int64_t i = 0; i < batches.count(); ++i) {
     const Batch batch = batches.at(i, team());
-    const Call call(*this, team(), batch.rows);
+    const Scope scope(*this, team(), batch.rows);
     total += total_of(batch);
   }
   if (team() != nullptr) team()->sum({&total, 1});
@@ -155,7 +161,7 @@ double Loss::probe(const Dataset& data, std::int64_t rows, Parameters* read) {
   ParameterFinder finder(read);
   const ModeGuard finding(modes.recorder, read != nullptr ? &finder : modes.recorder);
   try {
-    const Call call(*this, nullptr, batch.rows);
+    const Scope scope(*this, nullptr, batch.rows);
     return total_of(batch) / static_cast<double>(batch.rows);
   } catch (const Error&) {
     return NAN;  // Training may never meet these rows together.

@@ -11,6 +11,9 @@
 
 namespace pullback::detail {
 
+/// Throws unless it is one number.
+Tensor checked_loss(Tensor loss);
+
 class Loss {
  public:
   Loss(const Objective& objective, const FitOptions& options) : objective_(objective), options_(options) {}
@@ -19,7 +22,12 @@ class Loss {
   void check_fits(const Dataset& data, std::string_view role) const;
 
   /// This process's term of the whole batch's mean loss, and its gradients.
-  Evaluation evaluate(const Batch& batch);
+  Evaluation evaluate(const Batch& batch) { return *evaluate(batch, nullptr); }
+  /// Likewise, unless `takes_over` returns true for the loss, which comes before the backward pass.
+  std::optional<Evaluation> evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over);
+
+  bool is_jitted() const { return static_cast<bool>(objective_.replay_with); }
+  Tensor replay_with(JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest, const Batch& batch);
 
   /// Over all of `data`, as after `eval()`, with batches weighted by size.
   double mean_over(const Dataset& data);
@@ -32,7 +40,7 @@ class Loss {
   Team* team() const { return options_.team != nullptr && options_.team->size() > 1 ? options_.team : nullptr; }
 
  private:
-  class Call;
+  class Scope;
 
   /// The sum of the rows' losses.
   double total_of(const Batch& batch) const;

@@ -12,10 +12,7 @@ namespace pullback::detail {
 
 namespace {
 
-/// The traits that the caller of an op may set, besides those that its result takes from its inputs.
-constexpr Traits chosen_traits = trait::weak | trait::selective;
-
-Traits chosen_traits_of(const Node& node) { return node.traits.load(std::memory_order_relaxed) & chosen_traits; }
+Traits chosen_traits_of(const Node& node) { return node.traits.load(std::memory_order_relaxed) & trait::chosen; }
 
 void refuse_change(const void* /*address*/, SavedState::Kind kind) {
   if (kind == SavedState::Kind::buffer)
@@ -65,7 +62,7 @@ Tensor no_samples(const BatchedOp& op) {
 Tensor with_traits_of(const Node& sample, Tensor batch) {
   if (chosen_traits_of(node_of(batch)) == chosen_traits_of(sample)) return batch;
   Tensor own = depend(batch, batch);
-  node_of(own).traits = (node_of(own).traits & ~chosen_traits) | chosen_traits_of(sample);
+  node_of(own).traits = (node_of(own).traits & ~trait::chosen) | chosen_traits_of(sample);
   return own;
 }
 

@@ -64,6 +64,9 @@ endif()
 expect_output(Slips.ABareNoGradWarns "name the guard"
   ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/bare_guard.cpp)
 
+expect_output(Slips.ACapturingLambdaCannotBeJitted "pass what the function needs as arguments"
+  ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/capturing_jit.cpp)
+
 add_test(NAME Package.ConfiguresWithoutTestLibraries
   COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B without_tests -DBUILD_TESTING=OFF --no-warn-unused-cli
     -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}

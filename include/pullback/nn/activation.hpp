@@ -45,8 +45,8 @@ class Activation {
   requires(!std::same_as<Function, Activation> && std::is_invocable_r_v<Tensor, Function&, const Tensor&>)
       Activation(Function function) {
     static_assert(
-        !requires { requires std::derived_from<typename Function::Inner, Module>; },
-        "a compiled module would hide its parameters. Compile the whole model instead");
+        !requires { requires std::derived_from<typename Function::Original, Module>; },
+        "a compiled or transformed module would hide its parameters. Do that to the whole model instead");
     if constexpr (requires { function == nullptr; } && !std::is_empty_v<Function>) {
       if (function == nullptr) return;
     }

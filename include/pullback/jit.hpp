@@ -1,0 +1,201 @@
+/// @file
+/// Tracing a function once, and replaying it.
+#pragma once
+
+#include <pullback/compile.hpp>
+#include <pullback/jit_arguments.hpp>
+
+namespace pullback {
+
+/// Options of `jit`. None of them changes a result.
+struct JitOptions {
+  std::size_t cache_bytes = std::size_t{256} << 20;  ///< Past this, the traces that were used longest ago are dropped.
+  bool machine_code = true;                          ///< Without it, each small op calls its kernel.
+};
+
+/// What a jitted function has done so far.
+struct JitStatistics {
+  std::int64_t traces = 0;        ///< Calls that made a trace.
+  std::int64_t hits = 0;          ///< Calls that replayed one from before.
+  std::int64_t audits = 0;        ///< Of those, the ones that also traced again, to compare.
+  std::int64_t direct_calls = 0;  ///< Calls that ran the function as `compile` does. `text()` says why.
+  std::int64_t cached = 0;        ///< Traces in the cache now.
+  std::size_t cache_bytes = 0;
+  double compiling_seconds = 0;  ///< With tracing.
+};
+
+namespace detail {
+
+class TraceCache;
+
+/// Calls the function on stand-ins for the tensors among its arguments.
+using TracedFunction = std::function<void(const Tensor* stand_ins, JitResults& results)>;
+
+/// False while something must see each op, such as `profile`, `vmap` or another trace.
+bool can_replay();
+
+/// Whether a function has no state that could change. A transform of such a function has none.
+template <class Function>
+constexpr bool captures_nothing() {
+  if constexpr (requires { typename Function::Original; }) return captures_nothing<typename Function::Original>();
+  return std::is_empty_v<Function> || std::is_function_v<std::remove_pointer_t<Function>>;
+}
+
+template <class...>
+inline char tag_of = 0;
+
+}  // namespace detail
+
+/// The traces of a jitted function. Copies share them.
+class Traces {
+ public:
+  explicit Traces(const JitOptions& options = {});
+
+  JitStatistics statistics() const;
+  /// The statistics, then each trace's steps.
+  std::string text() const;
+
+ protected:
+  /// False if the function must be called instead. Then nothing has changed.
+  bool replay(detail::JitArguments& arguments, const detail::TracedFunction& function, detail::JitResults& results,
+              Profile* timed) const;
+
+ private:
+  std::shared_ptr<detail::TraceCache> cache_;
+};
+
+std::ostream& operator<<(std::ostream& stream, const Traces& traces);
+
+/// What `jit` returns. Threads may call it at once if they may call the function at once.
+template <class Function, class... Bound>
+class Jitted : public Traces {
+  template <class... Arguments>
+  using Returned = std::invoke_result_t<const Function&, detail::Passed<Bound>..., detail::Passed<Arguments>...>;
+  template <class... Arguments>
+  using Result = std::conditional_t<std::convertible_to<Returned<Arguments...>, Tensor>, Tensor,
+                                    std::decay_t<Returned<Arguments...>>>;
+
+ public:
+  using Original = std::conditional_t<sizeof...(Bound) == 0, Function, int>;
+
+  Jitted(Function function, const JitOptions& options, Bound&&... bound)
+      : Traces(options), function_(function), direct_(std::move(function), {}), bound_(std::forward<Bound>(bound)...) {}
+
+  template <class... Arguments>
+  Result<Arguments...> operator()(Arguments&&... arguments) const {
+    return call<Result<Arguments...>>(nullptr, passed<Arguments>(arguments)...);
+  }
+
+  /// Makes one call, with each step of its replay timed.
+  template <class... Arguments>
+  Profile profile(Arguments&&... arguments) const {
+    Profile timed;
+    static_cast<void>(call<Result<Arguments...>>(&timed, passed<Arguments>(arguments)...));
+    return timed;
+  }
+
+  /// For `fit`: replays a call and then `rest` of what it returns, as one trace. A placeholder if it cannot.
+  template <class... Arguments>
+  Tensor replay_with(detail::JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest,
+                     const Arguments&... arguments) const {
+    detail::JitResults results;
+    const auto then = [&](const auto& call_it, detail::JitResults& out) { out.tensors.push_back(rest(call_it())); };
+    return replayed(of_rest, then, results, nullptr, arguments...) ? std::move(results.tensors[0]) : Tensor();
+  }
+
+ private:
+  template <class T>
+  static detail::Passed<T> passed(std::remove_reference_t<T>& argument) {
+    return argument;
+  }
+
+  template <class Body, class... Arguments>
+  decltype(auto) with_bound(const Body& body, Arguments&... arguments) const {
+    return std::apply(
+        [&](auto&... bound) -> decltype(auto) { return body(passed<decltype(bound)>(bound)..., arguments...); },
+        bound_);
+  }
+
+  /// `take(call_it, results)` calls the function while it is traced, and takes apart what it returns.
+  template <class Take, class... Arguments>
+  bool replayed(detail::JitArguments& described, const Take& take, detail::JitResults& results, Profile* timed,
+                Arguments&... arguments) const {
+    if (!detail::can_replay()) return false;
+    described(reinterpret_cast<std::uintptr_t>(&detail::tag_of<Take, Arguments...>));
+    with_bound([&](auto&... all) { (detail::for_each_part(all, described), ...); }, arguments...);
+    const auto trace = [&]([[maybe_unused]] const Tensor* next, detail::JitResults& out) {
+      const auto on_stand_ins = [&](auto&... all) {
+        const std::tuple<std::unwrap_reference_t<decltype(detail::with_stand_ins(all, next))>...> given{
+            detail::with_stand_ins(all, next)...};
+        take([&]() -> decltype(auto) { return std::apply(function_, given); }, out);
+      };
+      with_bound(on_stand_ins, arguments...);
+    };
+    return replay(described, std::cref(trace), results, timed);
+  }
+
+  template <class R, class Call>
+  static void take_apart(const Call& call_it, detail::JitResults& out) {
+    if constexpr (std::is_void_v<R>) {
+      call_it();
+    } else {
+      const auto form = std::make_shared<R>(call_it());
+      auto take = [&]<class Part>(Part&& part) {
+        static_assert(!detail::JitHandle<std::remove_cvref_t<Part>>, "a jitted function returns tensors and numbers");
+        if constexpr (std::same_as<Part, Tensor&>) {
+          out.tensors.push_back(std::exchange(part, {}));
+        } else {
+          out.words.push_back(part);
+        }
+      };
+      detail::for_each_part(*form, take);
+      if constexpr (!std::same_as<R, Tensor>) out.form = form;
+    }
+  }
+
+  template <class R, class... Arguments>
+  R call(Profile* timed, Arguments&... arguments) const {
+    detail::JitArguments described;
+    detail::JitResults results;
+    const auto take = [](const auto& call_it, detail::JitResults& out) { take_apart<R>(call_it, out); };
+    if (!replayed(described, take, results, timed, arguments...)) {
+      if (timed == nullptr) return with_bound(direct_, arguments...);
+      *timed = with_bound([&](auto&... all) { return direct_.profile(all...); }, arguments...);
+      return R();
+    }
+    if constexpr (std::same_as<R, Tensor>) {
+      return std::move(results.tensors[0]);
+    } else if constexpr (!std::is_void_v<R>) {
+      R result = *static_cast<const R*>(results.form.get());
+      const Tensor* next = results.tensors.data();
+      detail::replace_tensors(result, next);
+      return result;
+    }
+  }
+
+  Function function_;
+  Compiled<Function> direct_;
+  mutable std::tuple<Bound...> bound_;
+};
+
+/// A function that gives the bits which `function` would, by replaying its ops. `function` itself runs only to be
+/// traced: once for each signature of its arguments, and again on calls 2, 4, 8 and so on, to find any difference.
+///
+/// It must capture nothing, and must not read the elements of a tensor. A replay that throws changes nothing. `bound`
+/// are its first arguments. Those that are variables are kept by reference, and must outlive the result.
+template <class Function, class... Bound>
+Jitted<Function, Bound...> jit(Function function, const JitOptions& options, Bound&&... bound) {
+  static_assert(detail::captures_nothing<Function>(),
+                "jit cannot see a captured value change. Write [] in place of [&] or [=], and pass what the function "
+                "needs as arguments, or bind them with pb::jit(function, net, optimizer). Or use pb::compile");
+  return {std::move(function), options, std::forward<Bound>(bound)...};
+}
+
+/// Likewise, with the default options.
+template <class Function, class... Bound>
+requires(!std::same_as<std::remove_cvref_t<Bound>, JitOptions> &&
+         ...) Jitted<Function, Bound...> jit(Function function, Bound&&... bound) {
+  return jit(std::move(function), JitOptions{}, std::forward<Bound>(bound)...);
+}
+
+}  // namespace pullback

@@ -1,0 +1,222 @@
+/// @file
+/// How `jit` takes arguments and results apart. Not for users.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <functional>
+#include <pullback/gradients.hpp>
+#include <pullback/nn/activation.hpp>
+#include <pullback/optim.hpp>
+#include <span>
+#include <string_view>
+#include <tuple>
+
+namespace pullback::detail {
+
+/// A list that needs no allocation while it is short.
+template <class T, std::size_t room>
+class ShortList {
+ public:
+  ShortList() {}  // NOLINT(modernize-use-equals-default): that would let braces fill the array with zeros.
+  ShortList(const ShortList&) = delete;
+  ShortList& operator=(const ShortList&) = delete;
+  ~ShortList() = default;
+
+  void push_back(T item) {
+    if (size_ < room) return void(first_[size_++] = item);
+    if (size_++ == room) all_.assign(first_.begin(), first_.end());
+    all_.push_back(item);
+  }
+  std::span<const T> items() const { return {size_ <= room ? first_.data() : all_.data(), size_}; }
+
+ private:
+  std::size_t size_ = 0;
+  PoolVector<T> all_;
+  std::array<T, room> first_;
+};
+
+/// One call's signature, and what a replay reads from the arguments.
+struct JitArguments {
+  void operator()(std::uint64_t word) { words.push_back(word); }
+  void operator()(const Tensor& tensor);
+  void operator()(const Parameter& parameter);
+  void operator()(const nn::Buffer& buffer);
+  void operator()(const nn::Generator& generator);
+  void operator()(const nn::Module& module);
+  void operator()(const nn::Activation& activation);
+  void operator()(const optim::Optimizer& optimizer);
+  void operator()(optim::Optimizer& optimizer);
+  void operator()(const Rng& rng);
+  void operator()(Rng& rng);
+
+  ShortList<std::uint64_t, 64> words;
+  ShortList<Node*, 16> tensors;  ///< Null for a placeholder.
+  ShortList<optim::Optimizer*, 2> optimizers;
+  ShortList<Rng*, 2> generators;
+};
+
+/// What a traced call returned. `form` is the whole of it, with placeholders for `tensors`.
+struct JitResults {
+  PoolVector<Tensor> tensors;
+  PoolVector<std::uint64_t> words;
+  std::shared_ptr<const void> form;
+};
+
+void for_each_part_of(const Gradients& gradients, const std::function<void(std::uint64_t)>& word,
+                      const std::function<void(Tensor&)>& tensor);
+
+template <class T, class... Bases>
+concept DerivedFromAny = (std::derived_from<T, Bases> || ...);
+
+/// Its identity counts, and a trace is given the thing itself.
+template <class T>
+concept JitHandle =
+    DerivedFromAny<T, Parameter, nn::Buffer, nn::Generator, nn::Module, nn::Activation, optim::Optimizer, Rng>;
+
+template <class T>
+concept Iterable = requires(T& all) {
+  std::begin(all), std::end(all);
+};
+template <class T>
+concept Nullable = requires(T& one) {
+  *one, static_cast<bool>(one);
+};
+template <class T>
+concept TupleLike = requires {
+  std::tuple_size<T>::value;
+};
+
+struct AnyMember {
+  template <class T>
+  operator T() const;
+};
+
+template <class T, class... Members>
+constexpr std::size_t member_count() {
+  if constexpr (requires { T{Members{}..., AnyMember{}}; }) return member_count<T, Members..., AnyMember>();
+  return sizeof...(Members);
+}
+
+/// References to the members of a tuple or a plain struct.
+template <class T>
+auto members_of(T& whole) {
+  using Plain = std::remove_const_t<T>;
+  if constexpr (TupleLike<Plain>) {
+    return std::apply([](auto&... members) { return std::tie(members...); }, whole);
+  } else {
+    static_assert(std::is_aggregate_v<Plain> && member_count<Plain>() <= 6,
+                  "jit cannot see what this argument or result holds. Use tensors, parameters, modules, optimizers, "
+                  "generators and numbers, or containers or plain structs of up to 6 of them. Or use pb::compile");
+    constexpr std::size_t count = member_count<Plain>();
+    // clang-format off
+    if constexpr (count == 1) { auto& [a] = whole; return std::tie(a); }
+    else if constexpr (count == 2) { auto& [a, b] = whole; return std::tie(a, b); }
+    else if constexpr (count == 3) { auto& [a, b, c] = whole; return std::tie(a, b, c); }
+    else if constexpr (count == 4) { auto& [a, b, c, d] = whole; return std::tie(a, b, c, d); }
+    else if constexpr (count == 5) { auto& [a, b, c, d, e] = whole; return std::tie(a, b, c, d, e); }
+    else if constexpr (count == 6) { auto& [a, b, c, d, e, f] = whole; return std::tie(a, b, c, d, e, f); }
+    else return std::tuple<>();
+    // clang-format on
+  }
+}
+
+template <class T>
+constexpr bool holds_tensors() {
+  if constexpr (DerivedFromAny<T, Tensor, Gradients>) {
+    return true;
+  } else if constexpr (JitHandle<T> || std::is_scalar_v<T> || std::is_function_v<T> || std::is_empty_v<T> ||
+                       std::same_as<T, Index>) {
+    return false;
+  } else if constexpr (Iterable<T>) {
+    return holds_tensors<std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>>();
+  } else if constexpr (Nullable<T>) {
+    return holds_tensors<std::remove_cvref_t<decltype(*std::declval<T&>())>>();
+  } else if constexpr (!std::same_as<std::unwrap_reference_t<T>, T>) {
+    return holds_tensors<std::remove_cvref_t<std::unwrap_reference_t<T>>>();
+  } else {
+    return []<class... Members>(std::tuple<Members&...>*) {
+      return (holds_tensors<std::remove_const_t<Members>>() || ...);
+    }(static_cast<decltype(members_of(std::declval<T&>()))*>(nullptr));
+  }
+}
+
+/// Shows `visit` each tensor and handle in `value`, and as words all else that it holds.
+template <class T, class Visit>
+void for_each_part(T& value, Visit& visit) {
+  using Plain = std::remove_const_t<T>;
+  const auto word = [&](auto number) { visit(static_cast<std::uint64_t>(number)); };
+  if constexpr (std::same_as<Plain, Tensor> || JitHandle<Plain>) {
+    visit(value);
+  } else if constexpr (std::derived_from<Plain, Gradients>) {
+    for_each_part_of(value, word, [&](Tensor& tensor) { visit(tensor); });
+    if constexpr (std::same_as<Plain, Evaluation>) visit(value.loss);
+  } else if constexpr (std::floating_point<Plain>) {
+    word(std::bit_cast<std::uint64_t>(static_cast<double>(value)));
+  } else if constexpr (std::integral<Plain> || std::is_enum_v<Plain> || std::same_as<Plain, Index>) {
+    word(value);
+  } else if constexpr (std::is_function_v<std::remove_pointer_t<Plain>>) {
+    word(reinterpret_cast<std::uintptr_t>(+value));
+  } else if constexpr (std::same_as<Plain, const char*>) {
+    const std::string_view text = value;
+    for_each_part(text, visit);
+  } else if constexpr (Iterable<T>) {
+    word(std::distance(std::begin(value), std::end(value)));
+    for (auto&& part : value) for_each_part(part, visit);
+  } else if constexpr (std::is_empty_v<Plain> || std::is_null_pointer_v<Plain>) {
+    return;
+  } else if constexpr (Nullable<T>) {
+    static_assert(
+        !holds_tensors<std::remove_cvref_t<decltype(*value)>>() || requires { value.has_value(); },
+        "give jit the tensor itself, not a pointer to it");
+    word(static_cast<bool>(value));
+    if (value) for_each_part(*value, visit);
+  } else if constexpr (!std::same_as<std::unwrap_reference_t<Plain>, Plain>) {
+    static_assert(!holds_tensors<Plain>(), "give jit the tensor itself, not a std::ref of it");
+    for_each_part(value.get(), visit);
+  } else {
+    std::apply([&](auto&... members) { (for_each_part(members, visit), ...); }, members_of(value));
+  }
+}
+
+/// Gives each tensor in `value` the next of a list.
+template <class T>
+void replace_tensors(T& value, const Tensor*& next) {
+  auto replace = [&]<class Part>(Part&& part) {
+    if constexpr (std::same_as<std::remove_cvref_t<Part>, Tensor>) part = *next++;
+  };
+  for_each_part(value, replace);
+}
+
+/// What a jitted function is given for an argument. A replay changes only what is behind a handle, so all else is
+/// const.
+template <class T>
+constexpr bool holds_handles() {
+  if constexpr (Iterable<T> && !JitHandle<T>)
+    return JitHandle<std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>>;
+  return JitHandle<T>;
+}
+template <class T, class Plain = std::remove_reference_t<T>>
+using Passed = std::conditional_t<holds_handles<std::remove_const_t<Plain>>(), Plain&, const Plain&>;
+
+/// The same with other tensors. A span or array of them becomes a vector.
+template <class T>
+auto with_stand_ins(T& argument, const Tensor*& next) {
+  using Plain = std::remove_const_t<T>;
+  if constexpr (!holds_tensors<Plain>()) {
+    return std::ref(argument);
+  } else {
+    auto copy = [&] {
+      if constexpr (std::is_array_v<Plain> || (Iterable<Plain> && std::is_trivially_copyable_v<Plain>)) {
+        return std::vector(std::begin(argument), std::end(argument));
+      } else {
+        return argument;
+      }
+    }();
+    replace_tensors(copy, next);
+    return copy;
+  }
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,80 @@
+// A program with its plan, and with nodes of its own that stay bound to their arrays from one run to the next.
+#pragma once
+
+#include "compile/plan.hpp"
+
+namespace pullback::detail {
+
+class Executable {
+ public:
+  /// `is_constant` marks the leaves that keep the elements which they have now. Every other leaf is bound for each run.
+  Executable(const Program& traced, std::vector<bool> is_constant, bool writes_machine_code);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable();
+
+  /// Its nodes describe the ops, with their names and whether they were tracked. Only frames may read their elements.
+  const Program& program() const { return nodes_.program; }
+  const Plan& plan() const { return plan_; }
+  /// A placeholder unless the value is one.
+  const Tensor& constant(Id id) const { return constants_[id]; }
+  /// With one frame.
+  std::size_t bytes() const;
+
+  /// Whether `op` may write over the array of `leaf`: nothing reads that afterwards, and nothing can refuse the run.
+  bool may_overwrite(Id op, Id leaf) const;
+
+  class Frame;
+
+ private:
+  struct Nodes {
+    explicit Nodes(const Program& like);
+    kernels::Scratch<Node> storage;
+    Program program;
+  };
+
+  void sort_placements();
+
+  Nodes nodes_;
+  mutable std::atomic<bool> has_lent_nodes_{false};
+  std::vector<Tensor> constants_;
+  std::vector<Label*> labels_;
+  Plan plan_;
+  std::vector<Placement> homes_;
+  // Outside the arena, so that they move in each run. Only a failed guard has a use for the second list.
+  std::vector<Placement> moving_, moving_under_code_;
+  std::vector<std::uint32_t> last_step_;  // That runs an op or reads a leaf.
+  std::uint32_t last_refusing_step_ = 0;
+};
+
+/// One thread's nodes and arena. The executable must outlive it.
+class Executable::Frame {
+ public:
+  explicit Frame(const Executable& executable);
+
+  /// `source` must have the leaf's form, and last until `finish`.
+  void bind(Id leaf, Node& source) {
+    program_->node(leaf).data = source.data;
+    sources_[leaf] = &source;
+  }
+  Node& source(Id leaf) const { return *sources_[leaf]; }
+
+  void run(Timing timing = {});
+  /// After a run. That of a leaf is its source.
+  Tensor output(Id id) const;
+  /// Lets go of the outputs.
+  void finish() noexcept { owned_.clear(); }
+
+ private:
+  void place(const std::vector<Placement>& placements);
+
+  const Executable& executable_;
+  std::optional<Nodes> own_nodes_;
+  const Program* program_;
+  kernels::Scratch<std::byte> arena_;
+  std::vector<void*> packed_;
+  std::vector<Node*> sources_;
+  std::vector<Tensor> owned_;
+};
+
+}  // namespace pullback::detail

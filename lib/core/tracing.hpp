@@ -1,0 +1,61 @@
+// What the rest of the library tells `jit` while it traces a call.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <pullback/member.hpp>
+
+#include "core/modes.hpp"
+
+namespace pullback {
+class Rng;
+namespace optim {
+class Optimizer;
+}  // namespace optim
+}  // namespace pullback
+
+namespace pullback::detail {
+
+class Tracing {
+ public:
+  Tracing(const Tracing&) = delete;
+  Tracing& operator=(const Tracing&) = delete;
+
+  /// Whether a node that has elements will have others in a replay, as a parameter will.
+  virtual bool varies(const Node& node) const = 0;
+  /// What stands for the value of a parameter or buffer.
+  virtual const Tensor& value_in(const std::shared_ptr<Part>& cell) = 0;
+  /// A row-major copy with no history, which an op has made.
+  virtual Tensor copy_of(const Tensor& value) = 0;
+
+  /// A generator that varies has a key that is found nowhere else. These are the real key and number of draws.
+  struct Stream {
+    Tensor key, draws;
+  };
+  virtual const Stream* stream_of(std::uint64_t key) const = 0;
+  virtual void add_stream(std::uint64_t key, Stream stream) = 0;
+  /// A module's generator is about to be used.
+  virtual void uses(const std::shared_ptr<Rng>& generator) = 0;
+
+  virtual void step(optim::Optimizer& optimizer, const Gradients& gradients) = 0;
+
+  /// To return in place of a C++ number that varies. If the function makes use of it, the trace is refused.
+  virtual double unknown_number() = 0;
+
+  /// Ends the trace, before something that a replay could not repeat. The function will be called each time.
+  [[noreturn]] virtual void give_up(std::string_view because) = 0;
+
+ protected:
+  Tracing() = default;
+  ~Tracing() = default;
+};
+
+/// `because` follows "since it".
+inline void give_up_any_trace(std::string_view because) {
+  if (modes.tracing != nullptr) modes.tracing->give_up(because);
+}
+
+/// Rises whenever a module may have changed its parts, its mode, or what is frozen.
+inline constinit std::atomic<std::uint64_t> module_changes{1};
+
+}  // namespace pullback::detail

@@ -1,0 +1,120 @@
+#include "jit/arguments.hpp"
+
+#include "autodiff/gradient_table.hpp"
+#include "core/node_map.hpp"
+#include "core/op.hpp"
+#include "nn/module_tree.hpp"
+#include "optim/access.hpp"
+
+namespace pullback::detail {
+
+bool can_replay() {
+  const Modes& own = modes;
+  if (own.recorder == nullptr) return !own.checking && own.sample == nullptr && own.share == nullptr;
+  if (own.recorder->watches() || own.tracing != nullptr) return false;
+  own.recorder->flush();
+  const ModeGuard flushed(modes.recorder, nullptr);
+  return can_replay();
+}
+
+void JitArguments::operator()(const Tensor& tensor) {
+  Node* const node = Access::node(tensor);
+  tensors.push_back(node);
+  if (node == nullptr) return words.push_back(UINT64_MAX);
+  ensure_value(*node);
+  describe_form(*this, *node);
+  if (!node->tracked) return;
+  // A backward pass treats a parameter, a variable and the result of an op differently.
+  const std::uint64_t identity = node->identity();
+  words.push_back(is_parameter(identity) ? identity : identity == 0 ? 0 : 2);
+  words.push_back(is_parameter(identity) && node->has(trait::spent) ? 1 : 0);
+}
+
+void JitArguments::operator()(const Parameter& parameter) {
+  words.push_back(parameter.defined() ? cell_of(parameter).serial : 0);
+  if (parameter.defined()) words.push_back(kind_word(node_of(Access::value(parameter))));
+}
+
+namespace {
+
+template <class Handle>
+std::uint64_t serial_of(const Handle& handle) {
+  const std::shared_ptr<Part>& part = Access::member(handle).part();
+  return part == nullptr ? 0 : part->serial;
+}
+
+}  // namespace
+
+void JitArguments::operator()(const nn::Buffer& buffer) { words.push_back(serial_of(buffer)); }
+void JitArguments::operator()(const nn::Generator& generator) { words.push_back(serial_of(generator)); }
+
+void JitArguments::operator()(const nn::Module& module) {
+  for (const std::uint64_t word : ModuleTree::of(module).digest()) words.push_back(word);
+}
+
+void JitArguments::operator()(const nn::Activation& activation) {
+  words.push_back(serial_of(activation));
+  if (!activation) return;
+  if (const nn::Module* layer = static_cast<AnyFunction&>(*Access::member(activation).part()).module()) (*this)(*layer);
+}
+
+void JitArguments::operator()(const optim::Optimizer& optimizer) {
+  words.push_back(OptimizerAccess::serial(optimizer));
+}
+
+// Neighbours that have taken as many steps share their coefficients.
+void JitArguments::operator()(optim::Optimizer& optimizer) {
+  optimizers.push_back(&optimizer);
+  (*this)(std::as_const(optimizer));
+  const std::vector<optim::Slot>& slots = OptimizerAccess::slots(optimizer);
+  for (std::size_t i = 1; i < slots.size(); ++i) {
+    if (slots[i].steps != slots[i - 1].steps) words.push_back(i);
+  }
+  words.push_back(0);
+}
+
+void JitArguments::operator()(const Rng& rng) {
+  for (const std::uint64_t word : rng.state()) words.push_back(word);
+}
+
+void JitArguments::operator()(Rng& rng) {
+  const std::span known = generators.items();
+  const auto place = static_cast<std::size_t>(std::ranges::find(known, &rng) - known.begin());
+  words.push_back(place);
+  if (place == known.size()) generators.push_back(&rng);
+}
+
+void complete_signature(JitArguments& arguments) {
+  const Modes& own = modes;
+  const std::size_t target = kernels::chosen_target.load(std::memory_order_relaxed);
+  arguments((target < kernels::target_count ? target : kernels::choose_target()) << 16 |
+            static_cast<unsigned>(own.default_dtype) << 8 | (own.evaluating ? 2U : 0U) | (own.tracking ? 1U : 0U));
+  const Node* first = nullptr;
+  NodeMap later;
+  for (std::uint32_t place = 0; const Node* node : arguments.tensors.items()) {
+    ++place;
+    if (node == nullptr || !node->tracked) continue;
+    if (first == nullptr) {
+      first = node;
+      continue;
+    }
+    const std::uint32_t earlier = node == first ? 0 : later.find(node);
+    earlier == NodeMap::absent ? later.insert(node, place) : arguments(std::uint64_t{place} << 32 | earlier);
+  }
+}
+
+void for_each_part_of(const Gradients& gradients, const std::function<void(std::uint64_t)>& word,
+                      const std::function<void(Tensor&)>& tensor) {
+  word(gradients.size());
+  // Those who only read are given the same references as those who own a copy and replace its tensors.
+  for (GradientTable::Entry& entry : GradientTable::entries(const_cast<Gradients&>(gradients))) {
+    if (!is_parameter(entry.identity)) give_up_any_trace("takes or returns the Gradients of a variable");
+    word(entry.identity);
+    word(static_cast<std::uint64_t>(entry.extent) << 2 | (entry.is_outdated ? 2U : 0U) |
+         (entry.has_distinct_rows ? 1U : 0U));
+    tensor(entry.gradient);
+    tensor(entry.rows);
+  }
+}
+
+}  // namespace pullback::detail

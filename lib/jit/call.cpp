@@ -1,0 +1,95 @@
+#include "jit/call.hpp"
+
+#include "autodiff/walk.hpp"
+#include "jit/arguments.hpp"
+#include "ops/views.hpp"
+
+namespace pullback::detail {
+namespace {
+
+const Call& call_of(const Node& node) { return *static_cast<const Call*>(node.op); }
+
+Tensor applied_again(const Node& call_node, std::span<const Tensor> operands) {
+  const Call& call = call_of(call_node);
+  const Program& program = call.executable->program();
+  PoolVector<Tensor> values(call.result + 1);
+  for (std::size_t i = 0; i < operands.size(); ++i) values[call.leaves[i]] = operands[i];
+  PoolVector<Node*> inputs;
+  for (Id id = 0; id <= call.result; ++id) {
+    if (!call.is_needed[id] || values[id].defined()) continue;
+    if (program.is_leaf(id)) {
+      values[id] = call.executable->constant(id);
+      continue;
+    }
+    inputs.clear();
+    for (const Id input : program.inputs(id)) inputs.push_back(&node_of(values[input]));
+    const Node& node = program.node(id);
+    const ModeGuard tracking(modes.tracking, modes.tracking && node.tracked && node.depth > 0);
+    values[id] = run_again(node, inputs);
+  }
+  return values.back();
+}
+
+/// For each input, its gradient and, if that is only some rows, which.
+void trace_backward(const Node& call_node, const Tensor* stand_ins, JitResults& results) {
+  std::vector<Tensor> points;
+  PoolVector<Node*> targets;
+  for (const Tensor& stand_in : std::span(stand_ins, call_node.input_count)) {
+    Node& point = node_of(points.emplace_back(depend(stand_in, stand_in)));
+    point.tracked = stand_in.tracked();
+    point.depth = node_of(stand_in).depth;
+    if (point.tracked) targets.push_back(&point);
+  }
+  results.tensors.resize(2 * points.size());
+  const Tensor value = [&] {
+    const ModeGuard tracking(modes.tracking, true);
+    return applied_again(call_node, points);
+  }();
+  Walk walk(node_of(value), targets);
+  walk.run(stand_ins[call_node.input_count], false, "backward");
+  NodeMap places;
+  for (std::uint32_t i = 0; i < points.size(); ++i) places.insert(&node_of(points[i]), 2 * i);
+  for (Walk::Step& step : walk.steps()) {
+    if (!step.is_target || step.gradient.empty()) continue;
+    const std::uint32_t place = places.find(step.node);
+    Piece rows = step.node->depth == 0 ? step.gradient.rows() : Piece{};
+    results.tensors[place] = (rows.values.defined() ? rows.values : step.gradient.whole()).detach();
+    results.tensors[place + 1] = std::move(rows.place);
+  }
+}
+
+// The forward pass saved nothing but the inputs, so the replay of the backward pass starts from those.
+Tensor call_rule(const RuleInputs& r) {
+  if (r.shared.empty() && !modes.tracking && can_replay()) {
+    JitArguments arguments;
+    for (std::size_t i = 0; i < r.node.input_count; ++i) arguments(*Borrowed(r.node.inputs()[i]));
+    arguments(r.g);
+    const auto trace = std::bind_front(trace_backward, std::cref(r.node));
+    JitResults results;
+    if (call_of(r.node).backward.replay(arguments, std::cref(trace), results)) r.shared = std::move(results.tensors);
+  }
+  if (r.shared.size() != 2 * std::size_t{r.node.input_count}) return through_expansion(r);
+  const Tensor &gradient = r.shared[2 * r.wanted], &rows = r.shared[2 * r.wanted + 1];
+  return rows.defined() ? r.only({Piece::Kind::indices, gradient, rows}) : gradient;
+}
+
+}  // namespace
+
+Call::Call(std::shared_ptr<const Executable> traced, Id output, const JitOptions& options)
+    : Op{.name = "jit",
+         .expansion = applied_again,
+         .derivative = call_rule,
+         .reads = {reads_inputs, reads_inputs, reads_inputs},
+         .is_call = true},
+      executable(std::move(traced)),
+      result(output),
+      is_needed(executable->program().reached_from(std::array{output})),
+      backward(options, {.audits = false}) {
+  const Program& program = executable->program();
+  for (Id id = 0; id < result; ++id) {
+    if (is_needed[id] && program.is_leaf(id) && (program.node(id).tracked || !executable->constant(id).defined()))
+      leaves.push_back(id);
+  }
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,19 @@
+// A replayed call as one op, so that its result can be differentiated.
+#pragma once
+
+#include "jit/trace_cache.hpp"
+
+namespace pullback::detail {
+
+/// Its inputs are the leaves of the program that the result needs, but for constants that are not tracked.
+struct Call : Op {
+  Call(std::shared_ptr<const Executable> traced, Id output, const JitOptions& options);
+
+  std::shared_ptr<const Executable> executable;
+  Id result;
+  std::vector<bool> is_needed;
+  std::vector<Id> leaves;
+  mutable TraceCache backward;
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,198 @@
+#include "jit/replay.hpp"
+
+#include "core/leaf.hpp"
+#include "jit/call.hpp"
+#include "optim/access.hpp"
+#include "optim/slot_arrays.hpp"
+
+namespace pullback::detail {
+namespace {
+
+optim::Slot& slot_at(const JitArguments& arguments, std::uint32_t optimizer, std::uint32_t slot) {
+  return OptimizerAccess::slots(*arguments.optimizers.items()[optimizer])[slot];
+}
+
+Tensor& place_of(const Trace::Variable& v, const JitArguments& arguments) {
+  return v.cell != nullptr ? v.cell->value : slot_at(arguments, v.optimizer, v.slot).buffers[v.buffer];
+}
+
+Rng& rng_of(const Trace::Generator& generator, const JitArguments& arguments) {
+  return generator.argument != no_id ? *arguments.generators.items()[generator.argument] : *generator.of_module.lock();
+}
+
+/// A node of its own for the same elements.
+Tensor sharing(const Node& node) {
+  Tensor copy = node_like(node);
+  share_value(node_of(copy), node, 0);
+  return copy;
+}
+
+}  // namespace
+
+bool matches(const Trace& trace, const JitArguments& arguments) {
+  const std::span words = arguments.words.items();
+  if (!std::equal(words.begin(), words.end(), trace.signature.begin(), trace.signature.end())) return false;
+  for (const Trace::Variable& variable : trace.variables) {
+    if (variable.cell != nullptr && variable.owner.expired()) return false;
+    const Node &value = *Access::node(place_of(variable, arguments)), &form = *Access::node(variable.form);
+    if (kind_word(value) != variable.kind || value.shape != form.shape) return false;
+    if (value.layout == Layout::strided &&
+        !std::equal(&form.strides[0], &form.strides[0] + form.rank(), &value.strides[0]))
+      return false;
+  }
+  return std::ranges::all_of(trace.generators, [&](const Trace::Generator& generator) {
+    const std::shared_ptr<Rng> own = generator.of_module.lock();
+    return generator.argument != no_id ||
+           (own != nullptr && std::ranges::count(arguments.generators.items(), own.get()) == 0);
+  });
+}
+
+Replayer::Replayer(std::shared_ptr<const Trace> replayed)
+    : trace(std::move(replayed)), own_(trace->rooms.size() + trace->rates.size() + 2 * trace->generators.size()) {
+  if (trace->executable != nullptr) frame_.emplace(*trace->executable);
+}
+
+Node& Replayer::own(std::size_t place, Id leaf) {
+  Tensor& tensor = own_[place];
+  if (!tensor.defined() || !is_sole_holder(*Access::node(tensor))) {
+    const Node& form = trace->executable->program().node(leaf);
+    tensor = uninitialised(form.shape, form.dtype, "jit");
+  }
+  frame_->bind(leaf, *Access::node(tensor));
+  return *Access::node(tensor);
+}
+
+void Replayer::bind(const JitArguments& arguments) {
+  for (const auto& [tensor, leaf] : trace->arguments) frame_->bind(leaf, *arguments.tensors.items()[tensor]);
+  for (const Trace::Variable& variable : trace->variables) {
+    Node& value = *Access::node(place_of(variable, arguments));
+    ensure_value(value);
+    frame_->bind(variable.leaf, value);
+    if (variable.room == no_id) continue;
+    variable.update != no_id&& is_overwritable(value) ? frame_->bind(trace->rooms[variable.room], value)
+                                                      : void(own(variable.room, trace->rooms[variable.room]));
+  }
+  for (const std::uint32_t room : trace->passing_rooms) own(room, trace->rooms[room]);
+  std::size_t place = trace->rooms.size();
+  for (const auto& [optimizer, slot, steps, leaf] : trace->rates) {
+    const FusedUpdate update =
+        OptimizerAccess::fused_in(*arguments.optimizers.items()[optimizer], slot_at(arguments, optimizer, slot), steps);
+    const Node& rates = own(place++, leaf);
+    with_float_type(rates.dtype, [&]<class T>(T) {
+      std::ranges::transform(update.coefficients, rates.elements<T>(), [](double c) { return static_cast<T>(c); });
+    });
+  }
+  for (const Trace::Generator& generator : trace->generators) {
+    const auto [key, draws] = rng_of(generator, arguments).state();
+    *own(place++, generator.key).elements<std::uint64_t>() = key;
+    *own(place++, generator.draws).elements<std::uint64_t>() = draws;
+  }
+}
+
+// As `fit` and `vmap` are told of each change by the code that makes it.
+void Replayer::check_changes(const JitArguments& arguments) const {
+  for (const Trace::Variable& variable : trace->variables) {
+    if (variable.next != no_id && variable.cell != nullptr && !is_parameter(node_of(variable.cell->value).identity()))
+      modes.saved_state->check(static_cast<const Part*>(variable.cell), SavedState::Kind::buffer);
+  }
+  for (const Trace::Generator& generator : trace->generators) {
+    if (generator.drawn == 0) continue;
+    Rng& rng = rng_of(generator, arguments);
+    if (generator.argument == no_id) modes.saved_state->check(&rng, SavedState::Kind::module_generator);
+    rng.load_state(rng.state());
+  }
+}
+
+void Replayer::take_results(PoolVector<Tensor>& tensors) {
+  tensors.reserve(trace->results.size() + trace->assignments);
+  for (const Trace::Result& result : trace->results)
+    tensors.push_back(result.value == no_id || result.variable != no_id ? Tensor() : frame_->output(result.value));
+  for (std::size_t i = 0; trace->assignments > 0 && i < trace->variables.size(); ++i) {
+    const Trace::Variable& variable = trace->variables[i];
+    if (variable.next != no_id && variable.room == no_id) tensors.push_back(frame_->output(variable.next));
+  }
+  frame_->finish();
+  for (std::size_t i = 0; i < trace->own_results; ++i) {
+    const Trace::Result& result = trace->results[i];
+    if (!result.labelled.defined() && !result.released.defined()) continue;
+    if (node_of(tensors[i]).counts.load() != Node::one_holder) tensors[i] = sharing(node_of(tensors[i]));
+    Node& node = node_of(tensors[i]);
+    if (result.labelled.defined()) node.label = retain(node_of(result.labelled).label);
+    if (result.call != nullptr) {
+      PoolVector<Node*> inputs(result.call->leaves.size());
+      std::ranges::transform(result.call->leaves, inputs.begin(), [&](Id leaf) { return &frame_->source(leaf); });
+      node.op = result.call.get();
+      node.attributes = {};
+      node.tracked = true;
+      link(node, inputs, reads_inputs);
+      pass_ages_on(node, inputs);
+    } else if (result.released.defined()) {
+      const Node& traced = node_of(result.released);
+      node.op = traced.op;
+      node.attributes = traced.attributes;
+      node.tracked = true;
+      link(node, traced.inputs(), 0);
+      node.readers.store(Node::released, std::memory_order_relaxed);
+    }
+  }
+}
+
+void Replayer::commit(const JitArguments& arguments, const Tensor* assigned) {
+  for (const Trace::Variable& variable : trace->variables) {
+    if (variable.next == no_id) continue;
+    Tensor& value = place_of(variable, arguments);
+    if (variable.room == no_id) {
+      give_value(variable.owner.lock(), *assigned++);
+      continue;
+    }
+    Node &old = *Access::node(value), &room = frame_->source(trace->rooms[variable.room]);
+    if (&room != &old && !is_overwritable(old)) {
+      Tensor next = sharing(room);
+      node_of(next).label = retain(old.label);
+      node_of(next).tracked = old.tracked;
+      variable.cell != nullptr ? put(*variable.cell, std::move(next)) : void(value = std::move(next));
+      continue;
+    }
+    if (old.buffer != nullptr && room.buffer != nullptr) {
+      std::swap(old.buffer, room.buffer), std::swap(old.data, room.data);
+    } else {
+      std::memmove(old.data, room.data, static_cast<std::size_t>(old.size * width_of(old.dtype)));
+    }
+    if (variable.cell != nullptr) ++old.label->version;
+  }
+  for (const auto& [optimizer, slot, count] : trace->steps) slot_at(arguments, optimizer, slot).steps += count;
+  for (const Trace::Generator& generator : trace->generators) {
+    if (generator.drawn == 0) continue;
+    if (generator.argument == no_id && modes.transaction != nullptr)
+      modes.transaction->note(generator.of_module.lock());
+    Rng& rng = rng_of(generator, arguments);
+    rng.load_state({rng.state()[0], rng.state()[1] + generator.drawn});
+  }
+}
+
+void Replayer::run(const JitArguments& arguments, JitResults& results, Timing timing) {
+  if (modes.saved_state != nullptr) check_changes(arguments);
+  bind(arguments);
+  try {
+    frame_->run(timing);
+    if (!trace->results.empty() || trace->assignments > 0) take_results(results.tensors);
+  } catch (...) {
+    frame_->finish();
+    throw;
+  }
+  commit(arguments, results.tensors.data() + trace->results.size());
+  const Tensor* next = results.tensors.data() + trace->own_results;
+  for (const Trace::LaterStep& later : trace->later_steps) {
+    Gradients gradients = later.form;
+    replace_tensors(gradients, next);
+    arguments.optimizers.items()[later.optimizer]->step(gradients);
+  }
+  results.tensors.resize(trace->own_results);
+  for (std::size_t i = 0; i < trace->own_results; ++i) {
+    if (const std::uint32_t variable = trace->results[i].variable; variable != no_id)
+      results.tensors[i] = trace->variables[variable].cell->value;
+  }
+  if (trace->form != nullptr) results.form = trace->form;
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,100 @@
+// Compares traces, and compiles them.
+#include "jit/trace.hpp"
+
+#include "core/layout.hpp"
+#include "jit/call.hpp"
+
+namespace pullback::detail {
+namespace {
+
+bool have_same_elements(const Node& a, const Node& b) {
+  return a.data == b.data || a.size == 0 ||
+         std::memcmp(RowMajor(a).elements<void>(), RowMajor(b).elements<void>(),
+                     static_cast<std::size_t>(a.size * width_of(a.dtype))) == 0;
+}
+
+/// What lies under a value, as bits.
+enum Ancestry : std::uint8_t {
+  tracked_leaf = 1,  // These three lie along tracked ops.
+  released = 2,
+  changed_parameter = 4,
+  room = 8,
+};
+
+std::vector<std::uint8_t> ancestries(const Program& program, const Trace& trace) {
+  std::vector<std::uint8_t> found(program.size());
+  for (const Id id : trace.rooms) found[id] = room;
+  for (Id id = 0; id < program.size(); ++id) {
+    const Node& node = program.node(id);
+    const bool is_linked = node.tracked && node.input_count > 0;
+    for (const Id input : program.inputs(id)) found[id] |= is_linked ? found[input] : found[input] & room;
+    if (is_linked && node.readers.load() == Node::released) found[id] |= released;
+    if (node.tracked && program.is_leaf(id)) found[id] |= tracked_leaf;
+    if (node.tracked && !program.is_leaf(id) && is_parameter(node.identity())) found[id] |= changed_parameter;
+  }
+  return found;
+}
+
+/// Whether its ops take so long that running them again for the backward pass would cost more than a replay saves.
+bool has_long_ops(const Program& program) {
+  double nanoseconds = 0;
+  for (Id id = 0; id < program.size(); ++id) {
+    if (program.is_leaf(id)) continue;
+    const Cost cost = cost_of(program.node(id), program.operands(id));
+    nanoseconds += (cost.arithmetic + cost.bytes) / 100 - 500;
+  }
+  return nanoseconds > 0;
+}
+
+}  // namespace
+
+bool are_alike(const Recorded& again, const Trace& trace) {
+  if (!again.trace->direct_because.empty() || again.trace->digest != trace.digest) return false;
+  for (Id id = 0; id < again.program.size(); ++id) {
+    const Tensor& constant = trace.executable->constant(id);
+    if (again.is_constant[id] != constant.defined()) return false;
+    if (constant.defined() && !have_same_elements(again.program.node(id), node_of(constant))) return false;
+  }
+  return true;
+}
+
+void compile_trace(Recorded& recorded, const JitOptions& options) {
+  Trace& trace = *recorded.trace;
+  if (!trace.direct_because.empty()) return;
+  const Program& program = recorded.program;
+  const std::vector<std::uint8_t> under = ancestries(program, trace);
+  std::vector<Trace::Result*> differentiable;
+  for (Trace::Result& result : std::span(trace.results).first(trace.own_results)) {
+    if (result.value == no_id || result.variable != no_id || program.is_leaf(result.value)) continue;
+    Node& node = program.node(result.value);
+    const std::uint8_t found = under[result.value];
+    if (node.label != nullptr && node.identity() == 0)
+      node_of(result.labelled = node_like(node)).label = retain(node.label);
+    if ((found & released) != 0) {
+      result.released = *Borrowed(&node);
+    } else if ((found & (tracked_leaf | changed_parameter)) != 0) {
+      differentiable.push_back(&result);
+      if ((found & (room | changed_parameter)) != 0)
+        trace.direct_because = "returns a graph on parameters that it changed";
+    }
+  }
+  // Each has a backward pass of its own.
+  constexpr std::size_t most_differentiable = 4;
+  if (differentiable.size() > most_differentiable || (!differentiable.empty() && has_long_ops(program)))
+    trace.direct_because = "returns a large graph, or several. Call it under NoGrad, or call backward() inside it";
+  if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
+
+  trace.executable = std::make_shared<const Executable>(program, recorded.is_constant, options.machine_code);
+  for (Trace::Result* result : differentiable) {
+    result->call = std::make_shared<const Call>(trace.executable, result->value, options);
+    const std::string name = result->labelled.defined() ? result->labelled.name() : "";
+    node_of(result->labelled = node_like(program.node(result->value))).label = new Label{1, 0, name, result->call};
+  }
+  for (Trace::Variable& variable : trace.variables) {
+    if (variable.update != no_id &&
+        (!differentiable.empty() || !trace.executable->may_overwrite(variable.update, variable.leaf)))
+      variable.update = no_id;
+  }
+}
+
+}  // namespace pullback::detail

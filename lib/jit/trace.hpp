@@ -1,0 +1,109 @@
+// What one call of a function did: a program, and where its leaves come from and its results go.
+#pragma once
+
+#include <pullback/jit.hpp>
+
+#include "compile/executable.hpp"
+
+namespace pullback::detail {
+
+struct Call;
+
+struct Trace {
+  struct Argument {
+    std::uint32_t tensor;
+    Id leaf;
+  };
+
+  /// A parameter, a buffer, or one of the tensors that an optimizer keeps for a parameter.
+  struct Variable {
+    Cell* cell = nullptr;
+    std::uint32_t optimizer = 0, slot = 0, buffer = 0;  ///< If it has no cell.
+    Id leaf = no_id;
+    Id next = no_id;             ///< Its value after the call, if that is another.
+    std::uint32_t room = no_id;  ///< The one that holds `next`, if only the optimizer changed it.
+    Id update = no_id;           ///< The op that may write the room over `leaf`.
+    std::uint64_t kind = 0;
+    Tensor form{};
+    std::weak_ptr<Part> owner{};
+  };
+
+  struct Generator {
+    std::uint32_t argument = no_id;  ///< Or else it is a module's.
+    std::weak_ptr<Rng> of_module{};
+    Id key = no_id, draws = no_id;
+    std::uint64_t drawn = 0;
+  };
+
+  /// The coefficients of some updates, as that of one slot will have them after so many steps.
+  struct Rates {
+    std::uint32_t optimizer, slot;
+    std::int64_t steps;
+    Id leaf;
+  };
+
+  struct Steps {
+    std::uint32_t optimizer, slot;
+    std::int64_t count;
+  };
+
+  /// A step that is not made of ops, and so is taken after the program. Its gradients follow the results.
+  struct LaterStep {
+    std::uint32_t optimizer;
+    Gradients form;
+  };
+
+  struct Result {
+    Id value = no_id;                    ///< None for a placeholder.
+    std::uint32_t variable = no_id;      ///< It is this parameter, after the call.
+    Tensor released{};                   ///< Its traced graph, if a backward pass has used that up.
+    std::shared_ptr<const Call> call{};  ///< Its op, if it can be differentiated.
+    Tensor labelled{};                   ///< Holds its label.
+  };
+
+  bool has_expired() const {
+    return std::ranges::any_of(variables, [](const Variable& v) { return v.cell != nullptr && v.owner.expired(); });
+  }
+
+  std::vector<std::uint64_t> signature;
+  std::string direct_because;  ///< If it is not empty, there is nothing else.
+  std::shared_ptr<const Executable> executable;
+
+  std::vector<Argument> arguments;
+  std::vector<Variable> variables;
+  std::vector<Generator> generators;
+  std::vector<Rates> rates;
+  std::vector<Id> rooms;                     ///< Leaves that are only written.
+  std::vector<std::uint32_t> passing_rooms;  ///< Those of them that no variable ends in.
+  std::size_t assignments = 0;               ///< The variables that end in something else.
+  std::vector<Steps> steps;
+  std::vector<LaterStep> later_steps;
+  std::vector<Result> results;
+  std::size_t own_results = 0;  ///< Those that the function returned.
+  std::shared_ptr<const void> form;
+
+  std::uint64_t digest = 0;  ///< Of all that an audit compares but the constants.
+  mutable std::atomic<bool> is_dropped{false};
+};
+
+/// A trace that has no executable yet.
+struct Recorded {
+  std::shared_ptr<Trace> trace;
+  Program program{};
+  std::vector<bool> is_constant{};
+  PoolVector<Tensor> nodes{};  ///< Keeps those of the program.
+  bool gave_unknown_number = false;
+};
+
+/// Calls the function, and undoes all that it changed. With `stands_in` false, it is given no stand-ins, and reads the
+/// tensors of the arguments themselves. `unknown_number` is what it gets for a number that is not known.
+Recorded record_call(const JitArguments& arguments, const TracedFunction& function, bool stands_in,
+                     double unknown_number = 0);
+
+/// Whether two calls did the same.
+bool are_alike(const Recorded& again, const Trace& trace);
+
+/// Gives the trace its executable, or a reason for having none.
+void compile_trace(Recorded& recorded, const JitOptions& options);
+
+}  // namespace pullback::detail

@@ -1,0 +1,277 @@
+#include "jit/trace_recorder.hpp"
+
+#include "autodiff/backward.hpp"
+#include "kernels/philox.hpp"
+#include "ops/views.hpp"
+#include "optim/access.hpp"
+
+namespace pullback::detail {
+
+TraceRecorder::~TraceRecorder() {
+  const ModeGuard unchecked(modes.saved_state, nullptr);
+  for (const BorrowedGenerator& generator : borrowed_) generator.rng->load_state(generator.state);
+}
+
+void TraceRecorder::give_up(std::string_view because) {
+  if (trace_.direct_because.empty()) trace_.direct_because = because;
+  throw GivingUp{};
+}
+
+Id TraceRecorder::add(Node& node, std::span<const Id> inputs, bool is_constant) {
+  recorded_.nodes.push_back(*Borrowed(&node));
+  recorded_.is_constant.push_back(is_constant);
+  ids_.insert(&node, recorded_.program.size());
+  return recorded_.program.append(node, inputs);
+}
+
+Tensor TraceRecorder::new_leaf(const Node& like) {
+  Tensor leaf = node_like(like);
+  node_of(leaf).become(ValueState::symbolic);
+  add(node_of(leaf));
+  return leaf;
+}
+
+Tensor TraceRecorder::new_leaf(const Shape& shape, DType dtype) {
+  Node like(nullptr, shape, dtype);
+  like.size = checked_size(shape, "jit");
+  return new_leaf(like);
+}
+
+bool TraceRecorder::varies(const Node& node) const {
+  if (is_parameter(node.identity())) return true;
+  const Id id = ids_.find(&node);
+  return id != no_id && !recorded_.is_constant[id];
+}
+
+Id TraceRecorder::id_of(Node& node) {
+  if (is_parameter(node.identity())) {
+    check_is_stepped(node);
+    const std::shared_ptr<Cell> cell = node.label->cell.lock();
+    if (cell != nullptr && Access::node(cell->value) == &node) variable_of(cell);
+  }
+  if (const Id known = ids_.find(&node); known != no_id) return known;
+  if (is_symbolic(node))
+    fail("jit", "the function uses ", node, ", which was kept from an earlier trace. Keep what changes in a Buffer");
+  ensure_value(node);
+  if (!node.literal || node.label != nullptr) return add(node, {}, true);
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, node.data, static_cast<std::size_t>(width_of(node.dtype)));
+  const auto [number, is_new] = numbers_.try_emplace({kind_word(node), bits}, recorded_.program.size());
+  return is_new ? add(node, {}, true) : number->second;
+}
+
+void TraceRecorder::record(Node& result, Inputs inputs) {
+  const auto is_known = [](const Node* input) { return !is_unknown(*input); };
+  if (!result.tracked && !result.op->immediate && std::ranges::all_of(inputs, is_known))
+    return evaluate(result, inputs);
+  result.become(ValueState::symbolic);
+  if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
+  inputs_.clear();
+  for (Node* input : inputs) inputs_.push_back(id_of(*input));
+  add(result, inputs_);
+}
+
+Tensor TraceRecorder::copy_of(const Tensor& value) {
+  const NoGrad no_grad;
+  const Tensor adjacent = contiguous(value);
+  Tensor copy = depend(adjacent, adjacent);
+  node_of(copy).traits = 0;
+  return copy;
+}
+
+std::size_t TraceRecorder::add_variable(Trace::Variable variable, const Node& value, Tensor first) {
+  variable.leaf = ids_.find(&node_of(first));
+  variable.kind = kind_word(value);
+  variable.form = node_like(value);
+  trace_.variables.push_back(std::move(variable));
+  held_.push_back({std::move(first)});
+  return held_.size() - 1;
+}
+
+// A parameter's node is its own. A buffer's may be a constant too, so something stands in for it.
+std::size_t TraceRecorder::variable_of(const std::shared_ptr<Part>& part) {
+  if (const auto known = variables_.find(part.get()); known != variables_.end()) return known->second;
+  Cell& cell = static_cast<Cell&>(*part);
+  Node& value = node_of(cell.value);
+  if (is_symbolic(value)) give_up("makes a parameter or buffer of its own");
+  ensure_value(value);
+  const Tensor first = is_parameter(value.identity()) ? (add(value), cell.value) : new_leaf(value);
+  return variables_[&cell] = add_variable({.cell = &cell, .owner = part}, value, first);
+}
+
+const Tensor& TraceRecorder::value_in(const std::shared_ptr<Part>& cell) {
+  const Tensor& value = static_cast<Cell&>(*cell).value;
+  if (is_parameter(node_of(value).identity())) return value;
+  const Held& held = held_[variable_of(cell)];
+  return held.is_assigned ? value : held.first;
+}
+
+void TraceRecorder::assigning(const std::shared_ptr<Cell>& cell) {
+  if (const Node& value = node_of(cell->value); is_parameter(value.identity())) check_is_stepped(value);
+  held_[variable_of(cell)].is_assigned = true;
+}
+
+const Tracing::Stream* TraceRecorder::stream_of(std::uint64_t key) const {
+  const auto found = streams_.find(key);
+  return found == streams_.end() ? nullptr : &found->second;
+}
+
+void TraceRecorder::borrow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner) {
+  const Stream stream{new_leaf({}, i64), new_leaf({}, i64)};
+  generator.key = id_of(node_of(stream.key));
+  generator.draws = id_of(node_of(stream.draws));
+  trace_.generators.push_back(std::move(generator));
+  const std::uint64_t stand_in = kernels::philox(new_serial(), UINT64_MAX, UINT64_MAX)[0];
+  borrowed_.push_back({&rng, std::move(owner), rng.state(), stand_in});
+  add_stream(stand_in, stream);
+  rng.load_state({stand_in, 0});
+}
+
+void TraceRecorder::uses(const std::shared_ptr<Rng>& generator) {
+  const auto known = std::ranges::find(borrowed_, generator.get(), &BorrowedGenerator::rng);
+  if (known == borrowed_.end()) return borrow(*generator, {.of_module = generator}, generator);
+  if (known->owner == nullptr) give_up("is given a module's generator as an argument too");
+}
+
+void TraceRecorder::check_change(const void* address, SavedState::Kind kind) const {
+  if (kind == SavedState::Kind::generator && std::ranges::count(borrowed_, address, &BorrowedGenerator::rng) == 0)
+    fail("jit", "the function draws from an Rng that a replay could not advance. Pass it as an argument, as Rng&, or ",
+         "give the module one with add_generator");
+}
+
+std::vector<Tensor> TraceRecorder::take_arguments(bool stands_in) {
+  std::vector<Tensor> stand_ins;
+  NodeMap tracked;
+  for (Node* given : arguments_.tensors.items()) {
+    const auto place = static_cast<std::uint32_t>(stand_ins.size());
+    Tensor& stand_in = stand_ins.emplace_back();
+    if (given == nullptr) continue;
+    if (const std::uint32_t same = tracked.find(given); same != NodeMap::absent) {
+      stand_in = stand_ins[same];
+      continue;
+    }
+    trace_.arguments.push_back({place, recorded_.program.size()});
+    if (!stands_in) {
+      add(*given);
+      continue;
+    }
+    Node& node = node_of(stand_in = new_leaf(*given));
+    node.tracked = given->tracked;
+    if (given->label != nullptr)
+      node.label = given->identity() != 0 ? retain(given->label) : new_label(given->label->name);
+    if (!given->tracked) continue;
+    tracked.insert(given, place);
+    node.depth = given->identity() == 0 ? 1 : 0;
+    node.misused_in = 0;
+    if (is_parameter(given->identity()) && given->has(trait::spent)) node.add(trait::spent);
+  }
+  for (std::uint32_t place = 0; Rng * rng : arguments_.generators.items()) borrow(*rng, {.argument = place++}, nullptr);
+  return stand_ins;
+}
+
+void TraceRecorder::run(const TracedFunction& function, bool stands_in) {
+  const SavedState changes{std::bind_front(&TraceRecorder::check_change, this)};
+  const ModeScope scope({.tracking = modes.tracking,
+                         .evaluating = modes.evaluating,
+                         .traps_are_masked = modes.traps_are_masked,
+                         .default_dtype = modes.default_dtype,
+                         .recorder = this,
+                         .tracing = this,
+                         .saved_state = &changes});
+  const Transaction undone;
+  const std::vector<Tensor> stand_ins = take_arguments(stands_in);
+  // A pass stops at the stand-in for the result of an op, where it would have gone on.
+  const PassCheck check([&](Node& root, Walk& walk, bool gives_constants) {
+    for (const Tensor& stand_in : stand_ins) {
+      Node* const node = Access::node(stand_in);
+      if (node == nullptr || node->depth == 0 || !depends_on(root, std::array{node})) continue;
+      const auto lies_outside = [&](const Walk::Step& step) {
+        const Id id = ids_.find(step.node);
+        return step.is_target && step.node != node && (id == no_id || recorded_.program.is_leaf(id));
+      };
+      if (gives_constants || walk.steps().empty() || std::ranges::any_of(walk.steps(), lies_outside))
+        give_up("differentiates through an argument into what that was made from");
+    }
+  });
+  JitResults results;
+  function(stand_ins.data(), results);
+  if (!trace_.direct_because.empty()) throw GivingUp{};  // The function caught the first one.
+  note_changes();
+  note_results(results);
+}
+
+void TraceRecorder::note_changes() {
+  for (std::size_t i = 0; i < held_.size(); ++i) {
+    Trace::Variable& variable = trace_.variables[i];
+    const Tensor& value = variable.cell != nullptr ? variable.cell->value : held_[i].latest;
+    if (held_[i].is_assigned) variable.room = variable.update = no_id;
+    if (!held_[i].is_assigned && variable.room == no_id) continue;
+    const Node& first = node_of(held_[i].first);
+    if (value.tracked() != first.tracked || value.dtype() != first.dtype || value.shape() != first.shape)
+      give_up("freezes, unfreezes or converts a parameter");
+    const Id known = ids_.find(&node_of(value));
+    recorded_.program.outputs.push_back(variable.next = known != no_id ? known : id_of(node_of(value)));
+  }
+  std::vector<bool> is_kept(trace_.rooms.size());
+  for (const Trace::Variable& variable : trace_.variables) {
+    if (variable.room != no_id) is_kept[variable.room] = true;
+    trace_.assignments += variable.next != no_id && variable.room == no_id ? 1 : 0;
+  }
+  for (std::uint32_t room = 0; room < is_kept.size(); ++room) {
+    if (!is_kept[room]) trace_.passing_rooms.push_back(room);
+  }
+  for (std::size_t i = 0; i < borrowed_.size(); ++i) {
+    const auto [key, draws] = borrowed_[i].rng->state();
+    if (key != borrowed_[i].stand_in) give_up("assigns to a generator");
+    trace_.generators[i].drawn = draws;
+  }
+}
+
+void TraceRecorder::note_results(const JitResults& results) {
+  std::vector<Tensor> all(results.tensors.begin(), results.tensors.end());
+  all.insert(all.end(), later_gradients_.begin(), later_gradients_.end());
+  for (const Tensor& tensor : all) {
+    Trace::Result& result = trace_.results.emplace_back();
+    if (!tensor.defined()) continue;
+    Node& node = node_of(tensor);
+    recorded_.program.outputs.push_back(result.value = id_of(node));
+    if (!is_parameter(node.identity()) || recorded_.program.is_leaf(result.value)) continue;
+    const auto variable = std::ranges::find(trace_.variables, result.value, &Trace::Variable::next);
+    if (variable == trace_.variables.end()) give_up("returns a value that a parameter had only for a while");
+    result.variable = static_cast<std::uint32_t>(variable - trace_.variables.begin());
+  }
+  trace_.own_results = results.tensors.size();
+  trace_.form = results.form;
+
+  std::vector<std::uint64_t> words;
+  recorded_.program.write_signature(words);
+  words.insert(words.end(), results.words.begin(), results.words.end());
+  for (const Trace::Result& result : trace_.results) words.push_back(result.value);
+  for (const Id output : recorded_.program.outputs) words.push_back(kind_word(recorded_.program.node(output)));
+  for (const Trace::Variable& v : trace_.variables)
+    words.insert(words.end(), {v.cell != nullptr ? v.cell->serial : v.slot, v.leaf, v.next});
+  for (std::size_t i = 0; i < borrowed_.size(); ++i)
+    words.insert(words.end(), {reinterpret_cast<std::uintptr_t>(borrowed_[i].owner.get()), trace_.generators[i].drawn});
+  for (const Trace::LaterStep& later : trace_.later_steps) words.push_back(later.optimizer);
+  trace_.digest = hash_of(words);
+}
+
+Recorded record_call(const JitArguments& arguments, const TracedFunction& function, bool stands_in,
+                     double unknown_number) {
+  Recorded recorded{std::make_shared<Trace>()};
+  Trace& trace = *recorded.trace;
+  try {
+    TraceRecorder(arguments, recorded, unknown_number).run(function, stands_in);
+    if (trace.has_expired()) trace.direct_because = "makes a parameter or buffer of its own";
+  } catch (const TraceRecorder::GivingUp&) {
+  }
+  if (!trace.direct_because.empty()) {
+    const std::string because = trace.direct_because;
+    (recorded = {std::make_shared<Trace>()}).trace->direct_because = because;
+  }
+  const std::span words = arguments.words.items();
+  recorded.trace->signature.assign(words.begin(), words.end());
+  return recorded;
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,86 @@
+// The recorder of a call that `jit` traces.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <unordered_map>
+
+#include "core/cell.hpp"
+#include "jit/trace.hpp"
+
+namespace pullback::detail {
+
+/// Ops on constants run at once. All others become the program, and changes become its results.
+class TraceRecorder final : public Recorder, public Tracing {
+ public:
+  /// Thrown through the user's function.
+  struct GivingUp {};
+
+  TraceRecorder(const JitArguments& arguments, Recorded& recorded, double unknown_number)
+      : arguments_(arguments), recorded_(recorded), trace_(*recorded.trace), unknown_number_(unknown_number) {}
+  ~TraceRecorder();
+
+  void run(const TracedFunction& function, bool stands_in);
+
+ private:
+  /// What the recorder knows of one of the trace's variables.
+  struct Held {
+    Tensor first;     ///< What stands for its value before the call.
+    Tensor latest{};  ///< For an optimizer's tensor.
+    bool is_assigned = false;
+  };
+
+  struct BorrowedGenerator {
+    Rng* rng;
+    std::shared_ptr<Rng> owner;
+    std::array<std::uint64_t, 2> state;
+    std::uint64_t stand_in;
+  };
+
+  void record(Node& result, Inputs inputs) override;
+  void assigning(const std::shared_ptr<Cell>& cell) override;
+  bool watches() const override { return false; }
+
+  bool varies(const Node& node) const override;
+  const Tensor& value_in(const std::shared_ptr<Part>& cell) override;
+  Tensor copy_of(const Tensor& value) override;
+  const Stream* stream_of(std::uint64_t key) const override;
+  void add_stream(std::uint64_t key, Stream stream) override { streams_.emplace(key, std::move(stream)); }
+  void uses(const std::shared_ptr<Rng>& generator) override;
+  void step(optim::Optimizer& optimizer, const Gradients& gradients) override;
+  double unknown_number() override { return recorded_.gave_unknown_number = true, unknown_number_; }
+  [[noreturn]] void give_up(std::string_view because) override;
+
+  Id add(Node& node, std::span<const Id> inputs = {}, bool is_constant = false);
+  Id id_of(Node& node);
+  /// A leaf of the program, with the form of `like`.
+  Tensor new_leaf(const Node& like);
+  Tensor new_leaf(const Shape& shape, DType dtype);
+  std::vector<Tensor> take_arguments(bool stands_in);
+  void borrow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner);
+  std::size_t variable_of(const std::shared_ptr<Part>& cell);
+  std::size_t add_variable(Trace::Variable variable, const Node& value, Tensor first);
+  void check_change(const void* address, SavedState::Kind kind) const;
+  void check_is_stepped(const Node& parameter);
+
+  void update(std::uint32_t optimizer, optim::Slot& slot, const Tensor& gradient, const Tensor& coefficients);
+  void note_changes();
+  void note_results(const JitResults& results);
+
+  const JitArguments& arguments_;
+  Recorded& recorded_;
+  Trace& trace_;
+  double unknown_number_;
+
+  NodeMap ids_;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, Id> numbers_;  // By kind and bits.
+  std::vector<Id> inputs_;
+  std::deque<Held> held_;
+  std::unordered_map<const void*, std::size_t> variables_;  // By cell, or by an optimizer's tensor.
+  std::unordered_map<std::uint64_t, Stream> streams_;
+  std::vector<BorrowedGenerator> borrowed_;
+  std::unordered_map<const optim::Slot*, std::size_t> stepped_;  // Places in the trace's `steps`.
+  std::vector<Tensor> later_gradients_;
+};
+
+}  // namespace pullback::detail

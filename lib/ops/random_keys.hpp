@@ -1,0 +1,17 @@
+// The library's draws from a generator, which `jit` can follow.
+#pragma once
+
+#include <pullback/random.hpp>
+
+namespace pullback::detail {
+
+/// Each makes one draw.
+struct RngAccess {
+  static std::uint64_t next(Rng& rng);
+  /// As an i64 of rank 0, without its lowest `dropped_bits`.
+  static Tensor key(Rng& rng, std::uint32_t dropped_bits = 0);
+  /// As the seed of a generator.
+  static Rng spawn(Rng& rng);
+};
+
+}  // namespace pullback::detail

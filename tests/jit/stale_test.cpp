@@ -1,0 +1,283 @@
+// Each way in which a trace could go out of date gives the eager result or an error.
+#include "support/jit_checks.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace pullback::test {
+namespace {
+
+struct Scaled : nn::Layer {
+  explicit Scaled(Rng& rng)
+      : first(add_module("first", nn::Linear(2, 2, rng))),
+        drop(add_module("drop", nn::Dropout(0.5, rng))),
+        activation(add_module("activation", nn::Activation(tanh))),
+        shift(add_buffer("shift", zeros({2}))) {}
+
+  Tensor forward(const Tensor& x) const override { return activation(drop(first(x))) * scale + shift.value(); }
+
+  nn::Linear first;
+  nn::Dropout drop;
+  nn::Activation activation;
+  nn::Buffer shift;
+  double scale = 1;
+};
+
+constexpr auto descend = [](const Scaled& net, optim::Optimizer& optimizer, const Tensor& x, double weight) {
+  const Tensor loss = weight * sum(square(net(x)));
+  optimizer.step(loss.backward());
+  return loss.detach();
+};
+
+struct Training {
+  Rng rng{1};
+  Scaled net{rng};
+  optim::Adam adam{net.parameters(), {.lr = 0.05}};
+  Tensor x = randn({3, 2}, rng);
+  double weight = 1;
+};
+
+// The change comes after call 8, so no audit can be what finds it.
+void expect_seen(const std::function<void(Training&)>& change) {
+  const auto jitted = jit(descend);
+  Training eager, replayed;
+  for (int call = 1; call < 12; ++call) {
+    if (call == 9) change(eager), change(replayed);
+    EXPECT_TRUE(same_bits(jitted(replayed.net, replayed.adam, replayed.x, replayed.weight),
+                          descend(eager.net, eager.adam, eager.x, eager.weight)))
+        << call;
+  }
+  EXPECT_TRUE(same_bits(values_of(replayed.net.parameters()), values_of(eager.net.parameters())));
+  EXPECT_EQ(jitted.statistics().direct_calls, 0);
+}
+
+TEST(JitSees, AChangedNumber) {
+  expect_seen([](Training& t) { t.weight = 3; });
+}
+
+TEST(JitSees, AChangedShapeOrLayout) {
+  expect_seen([](Training& t) { t.x = randn({5, 2}, t.rng); });
+  expect_seen([](Training& t) { t.x = transpose(randn({2, 3}, t.rng)); });
+  expect_seen([](Training& t) { t.net.shift.assign(broadcast_to(full({}, 2.0), {2})); });
+}
+
+TEST(JitSees, AChangedMode) {
+  expect_seen([](Training& t) { t.net.eval(); });
+  expect_seen([](Training& t) { t.net.drop.eval(); });
+}
+
+TEST(JitSees, AChangedDType) {
+  expect_seen([](Training& t) { t.net.to(f64); });
+}
+TEST(JitSees, AFrozenParameter) {
+  expect_seen([](Training& t) { t.net.first.bias.freeze(); });
+}
+
+TEST(JitSees, AReplacedPart) {
+  expect_seen([](Training& t) { t.net.first.weight = parameter(eye(2)); });
+  expect_seen([](Training& t) { t.net.activation = sigmoid; });
+  expect_seen([](Training& t) { t.net.drop = nn::Dropout(0.1, t.rng); });
+  expect_seen([](Training& t) { t.net.shift = nn::Buffer(ones({2})); });
+}
+
+TEST(JitSees, ANewGroup) {
+  expect_seen([](Training& t) { t.adam.add_group({t.net.first.bias}, {.lr = 0.5, .weight_decay = 1}); });
+}
+
+TEST(JitSees, AStepThatOneParameterTookAlone) {
+  expect_seen([](Training& t) { t.adam.step(sum(t.net.first.bias).backward()); });
+}
+
+TEST(JitSees, ALoadedCheckpoint) {
+  const ScratchFolder folder;
+  Training other;
+  for (int step = 0; step < 3; ++step) descend(other.net, other.adam, other.x + 1, 2);
+  other.net.shift.assign(ones({2}));
+  save_checkpoint(folder.path("run"), {.model = &other.net, .optimizer = &other.adam});
+  expect_seen([&](Training& t) { load_checkpoint(folder.path("run"), {.model = &t.net, .optimizer = &t.adam}); });
+}
+
+TEST(JitSees, AnotherModuleAtTheSameAddress) {
+  const auto pooled = jit([](const nn::Layer& layer, const Tensor& x) { return layer(x); });
+  for (const std::int64_t side : {2, 3, 6})
+    EXPECT_EQ(pooled(nn::MaxPool2d(side), ones({1, 1, 6, 6})).size(), 36 / side / side);
+}
+
+TEST(JitSees, ArgumentsThatAreTheSame) {
+  const auto slope = jit([](const Tensor& a, const Tensor& b) { return (a * b * b).backward()[a]; });
+  const Tensor x = variable(scalar(2)), y = variable(scalar(3));
+  EXPECT_EQ(slope(x, x).item(), 12);
+  EXPECT_EQ(slope(x, y).item(), 9);
+  EXPECT_EQ(slope(y, y).item(), 27);
+
+  const auto sum_of = jit([](const Parameter& p, const Tensor& other) { return (p * other).backward()[p]; });
+  const Parameter w = parameter(scalar(5));
+  EXPECT_EQ(sum_of(w, w.value()).item(), 10);
+  EXPECT_EQ(sum_of(w, y).item(), 3);
+
+  const auto are_equal = jit([](Rng& a, Rng& b) { return rand({}, a) == rand({}, b); });
+  Rng first{1}, second{1};
+  EXPECT_EQ(are_equal(first, second).item(), 1);
+  EXPECT_EQ(are_equal(first, first).item(), 0);
+}
+
+TEST(JitSees, AnArgumentThatWasAlsoAConstant) {
+  static const Tensor constant = tensor({1.0, 2.0});
+  const auto difference = jit([](const Tensor& x) { return sum(x - constant); });
+  for (int call = 0; call < 2; ++call) EXPECT_EQ(difference(constant).item(), 0);
+  EXPECT_EQ(difference(constant * 2).item(), 3);
+}
+
+TEST(JitSees, TheThreadsModes) {
+  const auto made = jit([](const Parameter& w) { return std::pair(w * 2, zeros({})); });
+  const Parameter w = parameter(ones({}));
+  EXPECT_TRUE(made(w).first.tracked());
+  const NoGrad no_grad;
+  EXPECT_FALSE(made(w).first.tracked());
+  const DefaultDType wide(f64);
+  EXPECT_EQ(made(w).second.dtype(), f64);
+}
+
+TEST(JitSees, TheValuesOfGlobalParametersAndBuffers) {
+  static const Parameter w = parameter(scalar(1));
+  static const nn::Buffer total(scalar(0));
+  total.assign(scalar(0));
+  const auto add = jit([] { total.assign(total.value() + w); });
+  for (const double value : {1, 2, 4, 8}) w.assign(scalar(value)), add();
+  EXPECT_EQ(total.value().item(), 15);
+}
+
+TEST(JitAudit, FindsAChangedGlobalByTheNextPowerOfTwo) {
+  static double factor;
+  static Tensor table;
+  for (const bool changes_table : {false, true}) {
+    factor = 2, table = ones({1000});
+    const auto scaled = jit([](const Tensor& x) { return sum(x * table) * factor; });
+    for (int call = 1; call <= 7; ++call) EXPECT_EQ(scaled(ones({})).item(), 2000);
+    changes_table ? void(table = table * 2) : void(factor = 4);
+    EXPECT_REFUSED(scaled(ones({})), "on call 8 the function does not do what it did");
+    EXPECT_EQ(scaled(ones({})).item(), 4000);
+  }
+}
+
+TEST(JitAudit, FindsAChangedMemberAndChangesNothing) {
+  Training t;
+  const auto step = jit(descend, t.net, t.adam, t.x, 1.0);
+  step();
+  t.net.scale = 2;
+  const Tensor before = t.net.first.weight.value() * 1;
+  EXPECT_REFUSED(step(), "a module's C++ member");
+  EXPECT_TRUE(same_bits(t.net.first.weight, before));
+}
+
+TEST(JitAudit, StopsAFit) {
+  static double target;
+  target = 1;
+  const Parameter w = parameter(zeros({1}));
+  optim::Sgd sgd({w});
+  EXPECT_REFUSED(fit(jit([](const Parameter& p, const Tensor& x) { return sum(square(p * x - target)); }, w),
+                     {ones({1})}, sgd, {.on_epoch = [](const Epoch&) { ++target; }, .progress = false}),
+                 "on call 2");
+}
+
+TEST(JitRefuses, ToReadWhatVaries) {
+  const Parameter w = parameter(ones({1}));
+  const nn::Buffer buffer(ones({1}));
+  Rng rng{1};
+  static Rng global{1};
+  EXPECT_REFUSED(jit([](const Tensor& x) { return sum(x).item() > 0 ? x : -x; })(ones({2})), "use compile");
+  EXPECT_REFUSED(jit([](const Parameter& p) { return scalar(p.value().item()); })(w), "use compile");
+  EXPECT_REFUSED(jit([](const Parameter& p) { return tensor(p.value().to_vector<float>()); })(w), "use compile");
+  EXPECT_REFUSED(jit([](const nn::Buffer& b) { return scalar(b.value().at({0})); })(buffer), "use compile");
+  EXPECT_REFUSED(jit([](Rng& r) { return full({}, r() % 2); })(rng), "reads random bits");
+  EXPECT_REFUSED(jit([] { return rand({}, global); })(), "Pass it as an argument");
+  EXPECT_REFUSED(jit([](const Parameter& p) {
+                   Gradients gradients = sum(p).backward();
+                   return optim::clip_grad_norm(gradients, 1) > 5 ? p * 0 : p * 1;
+                 })(w),
+                 "the number that clip_grad_norm returns");
+  EXPECT_EQ(rng.state()[1], 0);
+  EXPECT_EQ(jit([] { return scalar(sum(arange(4)).item()); })().item(), 6);
+}
+
+TEST(JitRefuses, ATensorThatWasKeptFromATrace) {
+  static Tensor kept;
+  kept = zeros({});
+  const auto add = jit([](const Tensor& x) { return kept = kept + x; });
+  add(ones({}));
+  EXPECT_REFUSED(add(ones({})), "kept from an earlier trace");
+}
+
+TEST(JitCallsTheFunctionItself, IfAReplayCouldNotRepeatIt) {
+  Training eager, replayed;
+  const auto scheduled = [](const Scaled& net, optim::Optimizer& optimizer, const Tensor& x) {
+    optimizer.set_lr(optimizer.lr() / 2);
+    return descend(net, optimizer, x, 1);
+  };
+  const auto both_modes = [](const Scaled& net, const Tensor& x) {
+    const Tensor noisy = net(x);
+    net.eval();
+    const Tensor plain = net(x);
+    net.train();
+    return noisy + plain;
+  };
+  const auto first = jit(scheduled);
+  const auto second = jit(both_modes);
+  for (int call = 0; call < 5; ++call) {
+    EXPECT_TRUE(same_bits(first(replayed.net, replayed.adam, replayed.x), scheduled(eager.net, eager.adam, eager.x)));
+    EXPECT_TRUE(same_bits(second(replayed.net, replayed.x), both_modes(eager.net, eager.x)));
+  }
+  EXPECT_THAT(first.text(), HasSubstr("5 direct calls, since the function reads an optimizer's rate"));
+  EXPECT_THAT(second.text(), HasSubstr("changes a module's mode"));
+}
+
+TEST(JitCallsTheFunctionItself, IfAPassGoesOnThroughAnArgument) {
+  const Parameter w = parameter(scalar(3));
+  const auto slope = jit([](const Parameter& p, const Tensor& h) { return (p * h).backward()[p]; });
+  EXPECT_EQ(slope(w, square(w)).item(), 27);
+  EXPECT_EQ(jit([](const Parameter& p, const Tensor& h) { return grad(p * h, p.value()); })(w, square(w)).item(), 27);
+}
+
+TEST(JitCallsTheFunctionItself, UntilItsStaticCustomOpIsDefined) {
+  const auto doubled = jit([](const Tensor& x) {
+    static const CustomOp twice =
+        custom_op({.name = "twice", .kernel = [](auto y, const auto& in) { y[0] = 2 * in[0][0]; }});
+    return twice(x);
+  });
+  for (const double x : {1, 2, 3, 4}) EXPECT_EQ(doubled(scalar(x)).item(), 2 * x);
+  EXPECT_GE(doubled.statistics().hits, 2);
+}
+
+TEST(JitCache, IsBoundedAndStopsTracingWhatNeverRepeats) {
+  const auto scaled = jit([](const Tensor& x, int factor) { return x * factor; }, {.cache_bytes = 50'000});
+  for (int factor = 0; factor < 500; ++factor) EXPECT_EQ(scaled(ones({}), factor).item(), factor);
+  EXPECT_LE(scaled.statistics().cache_bytes, 50'000);
+  EXPECT_LT(scaled.statistics().traces, 80);
+  EXPECT_THAT(scaled.text(), HasSubstr("too many signatures were new"));
+}
+
+TEST(Jit, TakesAndReturnsContainersAndStructs) {
+  struct Spring {
+    double stiffness;
+    Tensor rest;
+  };
+  struct Pull {
+    Tensor force;
+    std::int64_t count;
+    std::optional<Tensor> none;
+  };
+  const auto pull = jit([](const Spring& spring, std::span<const Tensor> ends,
+                           const std::map<std::string, Tensor>& more, std::string_view name) {
+    return Pull{
+        spring.stiffness * (ends[0] + ends[1] - spring.rest) + more.at(std::string(name)), std::ssize(ends), {}};
+  });
+  for (const double k : {1, 1, 2, 1}) {
+    const std::array ends{scalar(3 * k), scalar(4)};
+    const Pull found = pull(Spring{k, scalar(k)}, std::span<const Tensor>(ends),
+                            nn::State{{"a", scalar(10)}, {"b", scalar(20)}}, k == 1 ? "a" : "b");
+    EXPECT_EQ(found.force.item(), k * (2 * k + 4) + 10 * k);
+    EXPECT_EQ(found.count, 2);
+  }
+  EXPECT_EQ(pull.statistics().traces, 2);
+}
+
+}  // namespace
+}  // namespace pullback::test
