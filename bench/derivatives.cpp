@@ -22,7 +22,8 @@ enum class Way { eager, jit };
 template <class Function, class... Arguments>
 void repeat(benchmark::State& state, Way way, Function function, const Arguments&... arguments) {
   const auto jitted = pb::jit(function);
-  if (way == Way::jit) jitted(arguments...), jitted(arguments...);
+  // Past the first audits, each of which costs about as much as an eager call.
+  for (int call = 0; way == Way::jit && call < 64; ++call) jitted(arguments...);
   repeat(state, [&] { return way == Way::jit ? jitted(arguments...) : function(arguments...); });
 }
 

@@ -22,19 +22,31 @@ class ShortList {
   ShortList() {}  // NOLINT(modernize-use-equals-default): that would let braces fill the array with zeros.
   ShortList(const ShortList&) = delete;
   ShortList& operator=(const ShortList&) = delete;
-  ~ShortList() = default;
-
-  void push_back(T item) {
-    if (size_ < room) return void(first_[size_++] = item);
-    if (size_++ == room) all_.assign(first_.begin(), first_.end());
-    all_.push_back(item);
+  ~ShortList() {
+    if (begin_ != first_.data()) give_back();
   }
-  std::span<const T> items() const { return {size_ <= room ? first_.data() : all_.data(), size_}; }
+
+  [[gnu::always_inline]] void push_back(T item) {
+    if (next_ == end_) [[unlikely]]
+      grow();
+    *next_++ = item;
+  }
+  std::span<const T> items() const { return {begin_, next_}; }
 
  private:
-  std::size_t size_ = 0;
-  PoolVector<T> all_;
+  void give_back() { PoolAllocator<T>().deallocate(begin_, static_cast<std::size_t>(end_ - begin_)); }
+
+  [[gnu::noinline]] void grow() {
+    const std::size_t larger = 4 * items().size();
+    T* const copy = PoolAllocator<T>().allocate(larger);
+    next_ = std::copy(begin_, next_, copy);
+    if (begin_ != first_.data()) give_back();
+    begin_ = copy;
+    end_ = copy + larger;
+  }
+
   std::array<T, room> first_;
+  T *begin_ = first_.data(), *next_ = begin_, *end_ = begin_ + room;
 };
 
 /// One call's signature, and what a replay reads from the arguments.
@@ -51,8 +63,8 @@ struct JitArguments {
   void operator()(const Rng& rng);
   void operator()(Rng& rng);
 
-  ShortList<std::uint64_t, 64> words;
-  ShortList<Node*, 16> tensors;  ///< Null for a placeholder.
+  ShortList<std::uint64_t, 256> words;
+  ShortList<Node*, 32> tensors;  ///< Null for a placeholder.
   ShortList<optim::Optimizer*, 2> optimizers;
   ShortList<Rng*, 2> generators;
 };

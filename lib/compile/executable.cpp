@@ -40,6 +40,12 @@ Executable::Executable(const Program& traced, std::vector<bool> is_constant, boo
   plan_ = make_plan(program(), {true, writes_machine_code, std::move(is_constant)});
   homes_ = plan_.homes(traced.size());
   sort_placements();
+  for (std::size_t place = 0; place < plan_.owned.size(); ++place) {
+    if (program().node(plan_.owned[place]).size > 512) large_outputs_.push_back(place);
+  }
+  if (const PlanStep* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
+      last != nullptr && !last->passages.empty() && last->passages.back().code != Passage::no_code)
+    first_in_last_code_ = last->small_ops[last->small_ops.size() - last->passages.back().ops];
   for (Id id = 0; id < traced.size(); ++id) {
     if (Label* const label = traced.node(id).label) labels_.push_back(label);
   }
@@ -56,7 +62,6 @@ void Executable::sort_placements() {
   last_step_.resize(program().size());
   for (std::uint32_t number = 1; const PlanStep& step : plan_.steps) {
     for_each_op(step, [&](Id op, bool is_coded) {
-      // Code may have to start again, so it never writes over what it reads.
       last_step_[op] = step.small_ops.empty() ? number : 0;
       if (program().node(op).op->immediate) last_refusing_step_ = number;
       meets_kernel[op] = meets_kernel[op] || !is_coded;
@@ -74,9 +79,17 @@ void Executable::sort_placements() {
   }
 }
 
-bool Executable::may_overwrite(Id op, Id leaf) const {
-  return last_step_[op] > last_refusing_step_ && last_step_[leaf] <= last_step_[op] &&
-         std::ranges::none_of(program().outputs, [&](Id output) { return homes_[output].within == leaf; });
+Executable::Overwriting Executable::overwriting(Id op, Id leaf) const {
+  if (std::ranges::any_of(program().outputs, [&](Id output) { return homes_[output].within == leaf; }))
+    return Overwriting::never;
+  if (first_in_last_code_ != no_id && op >= first_in_last_code_) return Overwriting::only_by_code;
+  return last_step_[op] > last_refusing_step_ && last_step_[leaf] <= last_step_[op] ? Overwriting::by_kernel
+                                                                                    : Overwriting::never;
+}
+
+bool Executable::has_own_array(Id output) const {
+  return homes_[output].within == output &&
+         std::ranges::count(program().outputs, output, [&](Id other) { return homes_[other].within; }) == 1;
 }
 
 std::size_t Executable::bytes() const {
@@ -94,8 +107,8 @@ Executable::Frame::Frame(const Executable& executable)
                                                          : &executable.program()),
       arena_(executable.plan_.arena_bytes),
       packed_(executable.plan_.packed_arrays),
-      sources_(program_->size()) {
-  owned_.reserve(executable.plan_.owned.size());
+      sources_(program_->size()),
+      owned_(executable.plan_.owned.size()) {
   std::vector<Placement> fixed;
   for (const Placement& home : executable.homes_) {
     if (home.within != no_id && (home.within >= program_->size() || !executable.constants_[home.within].defined()))
@@ -114,16 +127,22 @@ void Executable::Frame::place(const std::vector<Placement>& placements) {
   }
 }
 
-void Executable::Frame::run(Timing timing) {
-  for (const Id id : executable_.plan_.owned) {
-    Node& array = node_of(owned_.emplace_back(node_like(program_->node(id))));
-    allocate_value(array);
-    bind(id, array);
+void Executable::Frame::run(Timing timing, kernels::Body<> before_kernels) {
+  for (auto array = owned_.begin(); const Id id : executable_.plan_.owned) {
+    if (!array->defined() || !is_sole_holder(*Access::node(*array)) || Access::node(*array)->consumers() > 0) {
+      Tensor fresh = node_like(program_->node(id));
+      allocate_value(node_of(fresh));
+      bind(id, node_of(*array = std::move(fresh)));
+    }
+    ++array;
   }
-  place(executable_.moving_);
+  if (!executable_.moving_.empty()) place(executable_.moving_);
   bool is_done = false;
   const auto place_the_rest = [&] {
-    if (!std::exchange(is_done, true)) place(executable_.moving_under_code_);
+    if (std::exchange(is_done, true)) return;
+    before_kernels();
+    place(executable_.moving_);
+    place(executable_.moving_under_code_);
   };
   const kernels::NoFloatTraps quiet;
   run_steps(executable_.plan_, *program_, arena_.data(), packed_.data(), timing, kernels::Body<>(place_the_rest));

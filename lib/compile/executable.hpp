@@ -22,7 +22,11 @@ class Executable {
   std::size_t bytes() const;
 
   /// Whether `op` may write over the array of `leaf`: nothing reads that afterwards, and nothing can refuse the run.
-  bool may_overwrite(Id op, Id leaf) const;
+  enum class Overwriting { never, by_kernel, only_by_code };
+  Overwriting overwriting(Id op, Id leaf) const;
+
+  /// Whether an output is no view, and no other output lies in it.
+  bool has_own_array(Id output) const;
 
   class Frame;
 
@@ -43,8 +47,10 @@ class Executable {
   std::vector<Placement> homes_;
   // Outside the arena, so that they move in each run. Only a failed guard has a use for the second list.
   std::vector<Placement> moving_, moving_under_code_;
+  std::vector<std::size_t> large_outputs_;
   std::vector<std::uint32_t> last_step_;  // That runs an op or reads a leaf.
   std::uint32_t last_refusing_step_ = 0;
+  Id first_in_last_code_ = no_id;  // If the plan ends in machine code.
 };
 
 /// One thread's nodes and arena. The executable must outlive it.
@@ -59,11 +65,14 @@ class Executable::Frame {
   }
   Node& source(Id leaf) const { return *sources_[leaf]; }
 
-  void run(Timing timing = {});
+  /// `before_kernels` is called once if a guard of the machine code fails, and may bind leaves again.
+  void run(Timing timing, kernels::Body<> before_kernels);
   /// After a run. That of a leaf is its source.
   Tensor output(Id id) const;
-  /// Lets go of the outputs.
-  void finish() noexcept { owned_.clear(); }
+  /// Lets go of the large outputs. A small one is used again if nothing else holds it by then.
+  void finish() noexcept {
+    for (const std::size_t place : executable_.large_outputs_) owned_[place] = {};
+  }
 
  private:
   void place(const std::vector<Placement>& placements);

@@ -43,7 +43,7 @@ class PassageWriter final : private CodeWriter {
         if (step.passages.empty() || step.passages.back().code != Passage::no_code) step.passages.emplace_back();
         ++step.passages.back().ops;
       }
-      close(step);
+      close(step, &step == &plan_.steps.back());
     }
     if (plan_.coded_ops > 0 && machine_code_->seal(code)) return make_room();
     plan_.coded_ops = 0;
@@ -81,12 +81,13 @@ class PassageWriter final : private CodeWriter {
     for (; results_.size() > first; results_.pop_back()) computed_[results_.back().first] = no_id;
   }
 
-  /// Stores what others will read.
-  void close(PlanStep& step) {
+  /// Stores what others will read. The last passage writes leaves last of all, so that they may share arrays with its
+  /// inputs.
+  void close(PlanStep& step, bool is_last = false) {
     for (const auto& [id, elements] : results_) {
       if (last_reader_[id] > last_op_ || !program_.is_op(id))
         code.store(elements, program_.node(id).dtype == f64, array_of(id),
-                   static_cast<std::uint32_t>(homes_[id].offset));
+                   static_cast<std::uint32_t>(homes_[id].offset), is_last && !program_.is_op(id));
     }
     if (open_ops_ > 0) {
       step.passages.push_back({open_ops_, static_cast<std::uint32_t>(arrays_.size()), machine_code_->add(code)});
@@ -125,6 +126,8 @@ class PassageWriter final : private CodeWriter {
     const kernels::Strided layout = collapse(shape, broadcast_strides(node, shape));
     const bool is_number = options_.is_constant[base] && program_.node(base).size <= 64;
     const std::uint32_t array = is_number || computed_[base] != no_id ? 0 : array_of(id);
+    const Node& whole = program_.node(base);
+    const std::int64_t row = whole.layout == Layout::contiguous && whole.rank() > 0 ? whole.shape[-1] : 1;
     Elements elements(static_cast<std::size_t>(checked_size(shape, "jit")));
     for (std::int64_t i = 0; Element & element : elements) {
       const std::int64_t offset = start + layout.offset_of(i++) * width;
@@ -136,6 +139,9 @@ class PassageWriter final : private CodeWriter {
                     static_cast<std::size_t>(width));
       } else {
         element = {Element::Kind::memory, array, static_cast<std::uint64_t>(homes_[base].offset + offset)};
+        const std::int64_t along = offset / width % row * width, first = along / 16 * 16;
+        element.words_before = static_cast<std::uint8_t>((along - first) / 4);
+        element.words_around = static_cast<std::uint8_t>(std::min<std::int64_t>(16, row * width - first) / 4);
       }
     }
     return elements;

@@ -31,8 +31,10 @@ void JitArguments::operator()(const Tensor& tensor) {
 }
 
 void JitArguments::operator()(const Parameter& parameter) {
-  words.push_back(parameter.defined() ? cell_of(parameter).serial : 0);
-  if (parameter.defined()) words.push_back(kind_word(node_of(Access::value(parameter))));
+  if (!parameter.defined()) return words.push_back(0);
+  const Cell& cell = cell_of(parameter);
+  const Node& value = *Access::node(cell.value);
+  words.push_back(cell.serial << 4 | static_cast<unsigned>(value.dtype) << 1 | (value.tracked ? 1U : 0U));
 }
 
 namespace {

@@ -27,19 +27,20 @@ Tensor sharing(const Node& node) {
   return copy;
 }
 
-}  // namespace
-
-bool matches(const Trace& trace, const JitArguments& arguments) {
+bool has_signature(const Trace& trace, const JitArguments& arguments) {
   const std::span words = arguments.words.items();
-  if (!std::equal(words.begin(), words.end(), trace.signature.begin(), trace.signature.end())) return false;
-  for (const Trace::Variable& variable : trace.variables) {
-    if (variable.cell != nullptr && variable.owner.expired()) return false;
-    const Node &value = *Access::node(place_of(variable, arguments)), &form = *Access::node(variable.form);
-    if (kind_word(value) != variable.kind || value.shape != form.shape) return false;
-    if (value.layout == Layout::strided &&
-        !std::equal(&form.strides[0], &form.strides[0] + form.rank(), &value.strides[0]))
-      return false;
-  }
+  return std::equal(words.begin(), words.end(), trace.signature.begin(), trace.signature.end());
+}
+
+bool has_form(const Trace::Variable& variable, const JitArguments& arguments) {
+  if (variable.cell != nullptr && variable.owner.expired()) return false;
+  const Node &value = *Access::node(place_of(variable, arguments)), &form = *Access::node(variable.form);
+  return kind_word(value) == variable.kind && value.shape == form.shape &&
+         (value.layout != Layout::strided ||
+          std::equal(form.strides.begin(), form.strides.begin() + form.rank(), value.strides.begin()));
+}
+
+bool has_generators(const Trace& trace, const JitArguments& arguments) {
   return std::ranges::all_of(trace.generators, [&](const Trace::Generator& generator) {
     const std::shared_ptr<Rng> own = generator.of_module.lock();
     return generator.argument != no_id ||
@@ -47,9 +48,45 @@ bool matches(const Trace& trace, const JitArguments& arguments) {
   });
 }
 
+}  // namespace
+
+bool matches(const Trace& trace, const JitArguments& arguments) {
+  return has_signature(trace, arguments) && has_generators(trace, arguments) &&
+         std::ranges::all_of(trace.variables, [&](const Trace::Variable& v) { return has_form(v, arguments); });
+}
+
 Replayer::Replayer(std::shared_ptr<const Trace> replayed)
-    : trace(std::move(replayed)), own_(trace->rooms.size() + trace->rates.size() + 2 * trace->generators.size()) {
+    : trace(std::move(replayed)),
+      bindings_(trace->variables.size()),
+      own_(trace->rooms.size() + trace->rates.size() + 2 * trace->generators.size()) {
   if (trace->executable != nullptr) frame_.emplace(*trace->executable);
+  loose_.reserve(bindings_.size());
+}
+
+Replayer::~Replayer() {
+  for (Binding& binding : bindings_) let_go(binding);
+}
+
+void Replayer::let_go(Binding& binding) noexcept {
+  if (binding.node != nullptr) release_structure(std::exchange(binding.node, nullptr));
+}
+
+bool Replayer::serves(const JitArguments& arguments) {
+  if (!has_signature(*trace, arguments) || (!trace->generators.empty() && !has_generators(*trace, arguments)))
+    return false;
+  loose_.clear();
+  const Trace::Variable* variable = trace->variables.data();
+  for (const Binding& binding : bindings_) {
+    const Node* const node = binding.node;
+    const bool is_alive = variable->cell == nullptr || !variable->owner.expired();
+    if (node == nullptr || !is_alive || node != Access::node(*binding.place) || node->data != binding.data ||
+        (binding.is_written && (!is_sole_holder(*node) || node->has(trait::under_kept_graph)))) {
+      if (!has_form(*variable, arguments)) return false;
+      loose_.push_back(static_cast<std::uint32_t>(&binding - bindings_.data()));
+    }
+    ++variable;
+  }
+  return true;
 }
 
 Node& Replayer::own(std::size_t place, Id leaf) {
@@ -62,16 +99,38 @@ Node& Replayer::own(std::size_t place, Id leaf) {
   return *Access::node(tensor);
 }
 
-void Replayer::bind(const JitArguments& arguments) {
-  for (const auto& [tensor, leaf] : trace->arguments) frame_->bind(leaf, *arguments.tensors.items()[tensor]);
-  for (const Trace::Variable& variable : trace->variables) {
-    Node& value = *Access::node(place_of(variable, arguments));
+void Replayer::bind_variables(const JitArguments& arguments) {
+  for (const std::uint32_t number : loose_) {
+    const Trace::Variable& variable = trace->variables[number];
+    Binding& binding = bindings_[number];
+    let_go(binding);
+    binding.place = &place_of(variable, arguments);
+    Node& value = *Access::node(*binding.place);
     ensure_value(value);
     frame_->bind(variable.leaf, value);
-    if (variable.room == no_id) continue;
-    variable.update != no_id&& is_overwritable(value) ? frame_->bind(trace->rooms[variable.room], value)
-                                                      : void(own(variable.room, trace->rooms[variable.room]));
+    const bool is_in_place = variable.update != no_id && is_overwritable(value);
+    if (variable.room != no_id)
+      is_in_place ? frame_->bind(trace->rooms[variable.room], value)
+                  : void(own(variable.room, trace->rooms[variable.room]));
+    if (!is_in_place && variable.next != no_id) continue;
+    retain_structure(value);
+    binding = {binding.place, &value, value.data, is_in_place};
   }
+}
+
+// The kernels that take over from machine code do not wait until the end to write.
+void Replayer::separate_rooms() {
+  for (std::uint32_t number = 0; number < bindings_.size(); ++number) {
+    const Trace::Variable& variable = trace->variables[number];
+    if (!variable.is_overwritten_by_code || bindings_[number].node == nullptr) continue;
+    let_go(bindings_[number]);
+    own(variable.room, trace->rooms[variable.room]);
+  }
+}
+
+void Replayer::bind(const JitArguments& arguments) {
+  for (const auto& [tensor, leaf] : trace->arguments) frame_->bind(leaf, *arguments.tensors.items()[tensor]);
+  if (!loose_.empty()) bind_variables(arguments);
   for (const std::uint32_t room : trace->passing_rooms) own(room, trace->rooms[room]);
   std::size_t place = trace->rooms.size();
   for (const auto& [optimizer, slot, steps, leaf] : trace->rates) {
@@ -115,7 +174,9 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
   for (std::size_t i = 0; i < trace->own_results; ++i) {
     const Trace::Result& result = trace->results[i];
     if (!result.labelled.defined() && !result.released.defined()) continue;
-    if (node_of(tensors[i]).counts.load() != Node::one_holder) tensors[i] = sharing(node_of(tensors[i]));
+    // A small output that the frame keeps has its links from the last call, if no other result is the same node.
+    if (result.is_alone && node_of(tensors[i]).op != nullptr) continue;
+    if (!result.is_alone) tensors[i] = sharing(node_of(tensors[i]));
     Node& node = node_of(tensors[i]);
     if (result.labelled.defined()) node.label = retain(node_of(result.labelled).label);
     if (result.call != nullptr) {
@@ -137,28 +198,32 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
   }
 }
 
+void Replayer::commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned) {
+  if (variable.room == no_id) return give_value(variable.owner.lock(), *assigned++);
+  Node &old = *Access::node(value), &room = frame_->source(trace->rooms[variable.room]);
+  if (!is_overwritable(old)) {
+    Tensor next = sharing(room);
+    node_of(next).label = retain(old.label);
+    node_of(next).tracked = old.tracked;
+    return variable.cell != nullptr ? put(*variable.cell, std::move(next)) : void(value = std::move(next));
+  }
+  if (old.buffer != nullptr && room.buffer != nullptr) {
+    std::swap(old.buffer, room.buffer), std::swap(old.data, room.data);
+  } else {
+    std::memcpy(old.data, room.data, static_cast<std::size_t>(old.size * width_of(old.dtype)));
+  }
+  if (variable.cell != nullptr) ++old.label->version;
+}
+
 void Replayer::commit(const JitArguments& arguments, const Tensor* assigned) {
-  for (const Trace::Variable& variable : trace->variables) {
-    if (variable.next == no_id) continue;
-    Tensor& value = place_of(variable, arguments);
-    if (variable.room == no_id) {
-      give_value(variable.owner.lock(), *assigned++);
-      continue;
+  const Trace::Variable* variable = trace->variables.data();
+  for (const Binding& binding : bindings_) {
+    if (binding.node == nullptr) {
+      commit_variable(*variable, *binding.place, assigned);
+    } else if (binding.is_written && binding.node->label != nullptr) {
+      ++binding.node->label->version;
     }
-    Node &old = *Access::node(value), &room = frame_->source(trace->rooms[variable.room]);
-    if (&room != &old && !is_overwritable(old)) {
-      Tensor next = sharing(room);
-      node_of(next).label = retain(old.label);
-      node_of(next).tracked = old.tracked;
-      variable.cell != nullptr ? put(*variable.cell, std::move(next)) : void(value = std::move(next));
-      continue;
-    }
-    if (old.buffer != nullptr && room.buffer != nullptr) {
-      std::swap(old.buffer, room.buffer), std::swap(old.data, room.data);
-    } else {
-      std::memmove(old.data, room.data, static_cast<std::size_t>(old.size * width_of(old.dtype)));
-    }
-    if (variable.cell != nullptr) ++old.label->version;
+    ++variable;
   }
   for (const auto& [optimizer, slot, count] : trace->steps) slot_at(arguments, optimizer, slot).steps += count;
   for (const Trace::Generator& generator : trace->generators) {
@@ -174,7 +239,8 @@ void Replayer::run(const JitArguments& arguments, JitResults& results, Timing ti
   if (modes.saved_state != nullptr) check_changes(arguments);
   bind(arguments);
   try {
-    frame_->run(timing);
+    const auto separate = [&] { separate_rooms(); };
+    frame_->run(timing, kernels::Body<>(separate));
     if (!trace->results.empty() || trace->assignments > 0) take_results(results.tensors);
   } catch (...) {
     frame_->finish();
@@ -187,7 +253,7 @@ void Replayer::run(const JitArguments& arguments, JitResults& results, Timing ti
     replace_tensors(gradients, next);
     arguments.optimizers.items()[later.optimizer]->step(gradients);
   }
-  results.tensors.resize(trace->own_results);
+  if (results.tensors.size() > trace->own_results) results.tensors.resize(trace->own_results);
   for (std::size_t i = 0; i < trace->own_results; ++i) {
     if (const std::uint32_t variable = trace->results[i].variable; variable != no_id)
       results.tensors[i] = trace->variables[variable].cell->value;

@@ -8,8 +8,14 @@ namespace pullback::detail {
 class Replayer {
  public:
   explicit Replayer(std::shared_ptr<const Trace> replayed);
+  Replayer(const Replayer&) = delete;
+  Replayer& operator=(const Replayer&) = delete;
+  ~Replayer();
 
-  /// Changes nothing until the program has run.
+  /// Whether the trace serves a call. It is quick if the parameters and buffers are those of the last.
+  bool serves(const JitArguments& arguments);
+
+  /// For a call that it serves. Changes nothing until the program has run.
   void run(const JitArguments& arguments, JitResults& results, Timing timing);
 
   const std::shared_ptr<const Trace> trace;
@@ -17,14 +23,28 @@ class Replayer {
   std::int64_t counted_calls = 0;  ///< Those that the cache's statistics have.
 
  private:
+  /// A variable that the next call need not bind again, if it still has this node and these elements.
+  struct Binding {
+    Tensor* place = nullptr;
+    Node* node = nullptr;  ///< Its structure is retained, so no other can take its address.
+    void* data = nullptr;
+    bool is_written = false;
+  };
+
+  void let_go(Binding& binding) noexcept;
   Node& own(std::size_t place, Id leaf);
+  void bind_variables(const JitArguments& arguments);
+  void separate_rooms();
+  void commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned);
   void bind(const JitArguments& arguments);
   void take_results(PoolVector<Tensor>& tensors);
   void check_changes(const JitArguments& arguments) const;
   void commit(const JitArguments& arguments, const Tensor* assigned);
 
   std::optional<Executable::Frame> frame_;
-  std::vector<Tensor> own_;  // The rooms, and then the other leaves that come from no tensor.
+  std::vector<Binding> bindings_;
+  std::vector<std::uint32_t> loose_;  // The variables that this call must bind.
+  std::vector<Tensor> own_;           // The rooms, and then the other leaves that come from no tensor.
 };
 
 /// Whether a trace serves a call.

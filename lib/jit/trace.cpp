@@ -85,15 +85,19 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
 
   trace.executable = std::make_shared<const Executable>(program, recorded.is_constant, options.machine_code);
+  for (Trace::Result& result : trace.results)
+    result.is_alone = result.released.defined() && trace.executable->has_own_array(result.value);
   for (Trace::Result* result : differentiable) {
     result->call = std::make_shared<const Call>(trace.executable, result->value, options);
     const std::string name = result->labelled.defined() ? result->labelled.name() : "";
     node_of(result->labelled = node_like(program.node(result->value))).label = new Label{1, 0, name, result->call};
   }
   for (Trace::Variable& variable : trace.variables) {
-    if (variable.update != no_id &&
-        (!differentiable.empty() || !trace.executable->may_overwrite(variable.update, variable.leaf)))
-      variable.update = no_id;
+    if (variable.update == no_id) continue;
+    using enum Executable::Overwriting;
+    const auto way = differentiable.empty() ? trace.executable->overwriting(variable.update, variable.leaf) : never;
+    if (way == never) variable.update = no_id;
+    variable.is_overwritten_by_code = way == only_by_code;
   }
 }
 

@@ -23,6 +23,7 @@ struct Trace {
     Id next = no_id;             ///< Its value after the call, if that is another.
     std::uint32_t room = no_id;  ///< The one that holds `next`, if only the optimizer changed it.
     Id update = no_id;           ///< The op that may write the room over `leaf`.
+    bool is_overwritten_by_code = false;
     std::uint64_t kind = 0;
     Tensor form{};
     std::weak_ptr<Part> owner{};
@@ -58,6 +59,7 @@ struct Trace {
     std::uint32_t variable = no_id;      ///< It is this parameter, after the call.
     Tensor released{};                   ///< Its traced graph, if a backward pass has used that up.
     std::shared_ptr<const Call> call{};  ///< Its op, if it can be differentiated.
+    bool is_alone = false;               ///< It is `released`, and no other output has its array.
     Tensor labelled{};                   ///< Holds its label.
   };
 

@@ -36,13 +36,16 @@ bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function,
   } loan{*this, Lent(swap_in(latest_, nullptr))};
   Lent& replayer = loan.replayer;
   if (replayer == nullptr || replayer->trace->is_dropped.load(std::memory_order_relaxed) ||
-      !matches(*replayer->trace, arguments)) {
+      !replayer->serves(arguments)) {
     shelve(std::move(replayer));
     replayer = replayer_for(arguments, function);
-    if (replayer == nullptr) return false;
+    if (replayer == nullptr || !replayer->serves(arguments)) return false;
   }
   const auto call = static_cast<std::uint64_t>(++replayer->calls);
-  if ((call & (call - 1)) == 0 && call > 1 && policy_.audits) audit(replayer, arguments, function);
+  if ((call & (call - 1)) == 0 && call > 1 && policy_.audits) {
+    audit(replayer, arguments, function);
+    if (!replayer->serves(arguments)) return false;
+  }
   if (replayer->trace->executable == nullptr) return false;
   if (profile == nullptr) return replayer->run(arguments, results, {}), true;
   const Stopwatch clock;

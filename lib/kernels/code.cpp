@@ -63,43 +63,111 @@ void Code::clear() {
   known_.assign(std::min(known_.size(), std::bit_ceil(4 * instructions.size() + 64)), none);
   instructions.clear();
   effects.clear();
+  last_stores.clear();
 }
 
 bool Code::is_uniform(Value value) const { return instructions[value].operation == Operation::load_one; }
 
-/// A vector whose word i is word `words[i]` of the source, for each i in the set `used`.
-Value Code::moved(Value source, const Words& words, unsigned used, bool is_wide) {
-  std::array<int, 2> halves{-1, -1};
-  std::array<int, half_words> within{-1, -1, -1, -1};
-  bool is_regular = true;
-  for (std::size_t i = 0; i < vector_words; ++i) {
-    if ((used >> i & 1U) == 0) continue;
-    const auto half = static_cast<int>(words[i] / half_words), place = static_cast<int>(words[i] % half_words);
-    for (const auto& [slot, wanted] : {std::pair{&halves[i / half_words], half}, {&within[i % half_words], place}}) {
-      is_regular = is_regular && (*slot < 0 || *slot == wanted);
-      *slot = wanted;
+/// A vector made of a half of each of two. Without `high`, only the low half counts.
+Value Code::halves(Value low, unsigned low_half, Value high, unsigned high_half, bool is_wide) {
+  if (low == none) low = high, low_half = 0;
+  if (high == none) high = low, high_half = 1;
+  if (low_half == 0 && high_half == 1)
+    return low == high ? low : add({Operation::blend, false, true, 0xF0, {low, high, none}});
+  return add({Operation::pick_halves,
+              false,
+              is_wide,
+              static_cast<std::uint8_t>(low_half | (2 + high_half) << 4),
+              {low, high, none}});
+}
+
+/// In each half, two words of the first and then two of the second.
+Value Code::shuffled(Value first, Value second, const std::array<unsigned, 4>& words, bool is_wide) {
+  if (first == second && words == std::array{0U, 1U, 2U, 3U}) return first;
+  const auto pattern = static_cast<std::uint8_t>(words[0] | words[1] << 2 | words[2] << 4 | words[3] << 6);
+  return add({Operation::shuffle_in_halves, false, is_wide, pattern, {first, second, none}});
+}
+
+/// A vector whose word i is word `places[i]` of `sources[i]`, for each i in the set `used`. None unless both halves
+/// take their words in the same order. Its steps serve the neighbouring words too, so that gathering each column of a
+/// matrix in turn comes to the usual transposition.
+Value Code::by_halves(const Sources& sources, const Words& places, unsigned used, bool is_wide) {
+  const auto source_at = [&](std::size_t i) { return (used >> i & 1U) != 0 ? sources[i] : none; };
+  std::array<unsigned, half_words> words{};
+  for (unsigned i = 0; i < half_words; ++i) {
+    const bool has_low = source_at(i) != none, has_high = source_at(i + half_words) != none;
+    if (has_low && has_high && places[i] % half_words != places[i + half_words] % half_words) return none;
+    words[i] = has_low ? places[i] % half_words : has_high ? places[i + half_words] % half_words : i;
+  }
+  std::array<Value, half_words> joined{};
+  // A word that is wanted in only one half shares the vector of another if it can.
+  for (const bool is_whole : {true, false}) {
+    for (std::size_t i = 0; i < half_words; ++i) {
+      const std::size_t high = i + half_words;
+      if ((source_at(i) != none && source_at(high) != none) != is_whole) continue;
+      const auto serves = [&](std::size_t k) {
+        const auto agrees = [&](std::size_t own, std::size_t other) {
+          return source_at(own) == none ||
+                 (source_at(own) == source_at(other) && places[own] / half_words == places[other] / half_words);
+        };
+        const bool is_made = k < i || (source_at(k) != none && source_at(k + half_words) != none);
+        return !is_whole && k != i && is_made && joined[k] != none && agrees(i, k) && agrees(high, k + half_words);
+      };
+      std::size_t k = half_words;
+      for (const std::size_t flip : {3U, 2U, 1U}) k = serves(i ^ flip) ? i ^ flip : k;
+      joined[i] =
+          k < half_words ? joined[k]
+          : source_at(i) == none && source_at(high) == none
+              ? none
+              : halves(source_at(i), places[i] / half_words, source_at(high), places[high] / half_words, is_wide);
     }
   }
-  if (!is_regular) return add({Operation::permute, false, true, 0, {constant(words), source, none}});
-  if (halves[0] == 1 || halves[1] == 0) {
-    const auto choice = static_cast<std::uint8_t>((halves[0] == 1 ? 1 : 0) | (halves[1] == 1 ? 0x10 : 0));
-    source = add({Operation::pick_halves, false, is_wide, choice, {source, none, none}});
+  for (const std::size_t flip : {1U, 2U, 3U}) {
+    for (std::size_t i = 0; i < half_words; ++i) joined[i] = joined[i] == none ? joined[i ^ flip] : joined[i];
   }
-  unsigned pattern = 0;
-  for (unsigned i = 0; i < half_words; ++i) pattern |= (within[i] < 0 ? i : static_cast<unsigned>(within[i])) << 2 * i;
-  constexpr unsigned unmoved = 0b11'10'01'00;
-  if (pattern == unmoved) return source;
-  return add({Operation::shuffle_in_halves, false, is_wide, static_cast<std::uint8_t>(pattern), {source, none, none}});
+  for (const std::size_t i : {0U, 2U}) {
+    if (joined[i] == joined[i + 1]) continue;
+    joined[i] = shuffled(joined[i], joined[i + 1], {words[i] & 2U, words[i] | 1U, words[i + 1] & 2U, words[i + 1] | 1U},
+                         is_wide);
+    words[i] &= 1U;
+    words[i + 1] = 2 + (words[i + 1] & 1U);
+  }
+  return shuffled(joined[0], joined[2], words, is_wide);
+}
+
+/// For elements that lie apart in memory: loads the piece around each. None if that would not help.
+Value Code::from_pieces(std::span<const Element> elements, std::size_t each) {
+  const auto is_as_first = [&](const Element& e) {
+    return e.source == elements[0].source && e.place == elements[0].place;
+  };
+  const auto has_piece = [&](const Element& e) { return e.kind == Element::Kind::memory && e.words_around > each; };
+  if (!std::ranges::all_of(elements, has_piece) || std::ranges::all_of(elements, is_as_first) ||
+      adjacent(elements, 4 * each) > 1)
+    return none;
+  Sources sources;
+  Words places{};
+  for (std::size_t word = 0; word < elements.size() * each; ++word) {
+    const Element& e = elements[word / each];
+    sources[word] = add({Operation::load,
+                         false,
+                         false,
+                         e.words_around,
+                         {e.source, static_cast<Value>(e.place) - 4U * e.words_before, none}});
+    places[word] = e.words_before + static_cast<std::uint32_t>(word % each);
+  }
+  return by_halves(sources, places, (1U << elements.size() * each) - 1, elements.size() * each > half_words);
 }
 
 Value Code::gather(std::span<const Element> elements, bool is_double) {
   const std::size_t each = is_double ? 2 : 1, count = elements.size() * each;
   const bool is_wide = count > half_words;
+  if (const Value whole = from_pieces(elements, each); whole != none) return whole;
   // Each word is first given a vector to come from, and its place there.
-  std::array<Value, vector_words> sources;
+  Sources sources;
+  unsigned in_place = 0, anywhere = 0;
   Words places{}, numbers{};
   for (std::size_t i = 0; i < elements.size();) {
-    const auto [kind, source, place] = elements[i];
+    const auto [kind, source, place, before, around] = elements[i];
     const std::size_t run = kind == Element::Kind::memory ? adjacent(elements.subspan(i), 4 * each) : 1;
     Value from = kind == Element::Kind::lane ? source : none;
     if (kind == Element::Kind::memory) {
@@ -114,6 +182,8 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
     for (std::size_t word = 0; word < run * each; ++word) {
       sources[i * each + word] = from;
       places[i * each + word] = static_cast<std::uint32_t>(first * each + word);
+      in_place |= first == i ? 1U << (i * each + word) : 0;
+      anywhere |= is_anywhere ? 1U << (i * each + word) : 0;
       if (from == none) numbers[i * each + word] = static_cast<std::uint32_t>(place >> 32 * word);
     }
     i += run;
@@ -121,12 +191,19 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
   // Spare lanes repeat the first number, so that a number is one constant whatever the count.
   for (std::size_t word = count; word < vector_words; ++word) numbers[word] = numbers[word % each];
 
+  const unsigned all = (1U << count) - 1;
+  if (const Value whole = in_place != all && anywhere == 0 ? by_halves(sources, places, all, is_wide) : none;
+      whole != none)
+    return whole;
   Value result = none;
-  for (unsigned left = (1U << count) - 1; left != 0;) {
+  for (unsigned left = all; left != 0;) {
     const Value source = sources[static_cast<std::size_t>(std::countr_zero(left))];
     unsigned used = 0;
     for (std::size_t word = 0; word < count; ++word) used |= sources[word] == source ? 1U << word : 0;
-    const Value part = source == none ? constant(numbers) : moved(source, places, used, is_wide);
+    Value part = source == none            ? constant(numbers)
+                 : (used & ~in_place) == 0 ? source
+                                           : by_halves(sources, places, used, is_wide);
+    if (part == none) part = add({Operation::permute, false, true, 0, {constant(places), source, none}});
     result = result == none
                  ? part
                  : add({Operation::blend, false, is_wide, static_cast<std::uint8_t>(used), {result, part, none}});
@@ -135,14 +212,16 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
   return result;
 }
 
-void Code::store(std::span<const Element> elements, bool is_double, std::uint32_t array, std::uint32_t offset) {
+void Code::store(std::span<const Element> elements, bool is_double, std::uint32_t array, std::uint32_t offset,
+                 bool is_last) {
   const std::size_t each = is_double ? 2 : 1;
   while (!elements.empty()) {
     std::size_t count = std::min(elements.size(), vector_words / each);
     if (elements[0].kind == Element::Kind::lane) count = adjacent(elements.first(count), 1);
     const auto words = static_cast<std::uint8_t>(count * each);
     const Value value = gather(elements.first(count), is_double);
-    effects.push_back(add({Operation::store, false, words > half_words, words, {array, offset, value}}));
+    (is_last ? last_stores : effects)
+        .push_back(add({Operation::store, false, words > half_words, words, {array, offset, value}}));
     elements = elements.subspan(count);
     offset += 4U * words;
   }

@@ -20,6 +20,9 @@ struct Element {
   Kind kind;
   std::uint32_t source;  ///< A value, or an array. Array 0 is the arena.
   std::uint64_t place;   ///< A lane, an offset in bytes, or the bits of the number.
+  /// In memory, the rows of its tensor are cut into pieces of up to 4 words. These are the words of its piece that come
+  /// before it, and all of them.
+  std::uint8_t words_before = 0, words_around = 0;
 };
 using Elements = detail::PoolVector<Element>;
 
@@ -47,7 +50,8 @@ class Code {
 
   /// A vector whose first lanes hold these elements.
   Value gather(std::span<const Element> elements, bool is_double);
-  void store(std::span<const Element> elements, bool is_double, std::uint32_t array, std::uint32_t offset);
+  void store(std::span<const Element> elements, bool is_double, std::uint32_t array, std::uint32_t offset,
+             bool is_last = false);
 
   /// Keeps the constants, which all of a plan's code shares.
   void clear();
@@ -55,10 +59,15 @@ class Code {
   std::vector<Instruction> instructions;
   std::vector<Value> effects;  ///< The guards and stores. What none of them needs is left out.
   std::vector<Words> constants;
+  std::vector<Value> last_stores;  ///< Those that are made only once every guard has held, after all that is read.
 
  private:
   bool is_uniform(Value value) const;
-  Value moved(Value source, const Words& words, unsigned used, bool is_wide);
+  using Sources = std::array<Value, vector_words>;
+  Value halves(Value low, unsigned low_half, Value high, unsigned high_half, bool is_wide);
+  Value shuffled(Value first, Value second, const std::array<unsigned, 4>& words, bool is_wide);
+  Value by_halves(const Sources& sources, const Words& places, unsigned used, bool is_wide);
+  Value from_pieces(std::span<const Element> elements, std::size_t each);
 
   // Hash tables of places in the two lists.
   std::vector<Value> known_, known_constants_;

@@ -36,14 +36,15 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     free_spills_.clear();
     spills_ = 0;
     vxorps(xmm15, xmm15, xmm15);
-    for (now_ = 0; now_ < order_.size(); ++now_) {
-      emit(order_[now_]);
-      if (getSize() > sizeof(buffer_) / 2) flush();
-    }
+    for (now_ = 0; now_ + code.last_stores.size() < order_.size(); ++now_) emit(order_[now_]);
     vptest(ymm15, ymm15);
-    sete(al);
-    vzeroupper();
-    ret();
+    flush();
+    Xbyak::Label guards_hold;
+    jz(guards_hold);
+    leave_with(0);
+    L(guards_hold);
+    for (; now_ < order_.size(); ++now_) emit(order_[now_]);
+    leave_with(1);
     flush();
     return spills_;
   }
@@ -64,6 +65,12 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     Value spill = none;
     Value stored_by = none;  ///< A store of all of it, which saves a spill.
   };
+
+  void leave_with(std::uint8_t result) {
+    mov(al, result);
+    vzeroupper();
+    ret();
+  }
 
   void flush() {
     bytes.insert(bytes.end(), getCode(), getCurr());
@@ -86,7 +93,8 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     std::ranges::sort(effects, {}, [&](Value effect) { return std::pair(operands_of(at(effect))[0], effect); });
     effects.erase(std::unique(effects.begin(), effects.end()), effects.end());
     places_.assign(count, {});
-    order_.clear();
+    order_ = code_->last_stores;
+    for (const Value store : order_) places_[at(store).operands[2]].next_use = 0;
     for (auto value = static_cast<Value>(count); value-- > 0;) {
       for (; !effects.empty() && operands_of(at(effects.back()))[0] == value; effects.pop_back()) {
         order_.push_back(effects.back());
@@ -273,6 +281,8 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     return target;
   }
 
+  static bool is_insertion(const Instruction& i) { return i.operation == Operation::pick_halves && i.setting == 0x20; }
+
   void emit_lanewise(const Instruction& i, const Xmm& y, const Xmm& a, const Operand& b, const Xmm& c) {
     const bool d = i.is_double;
     const auto compare = [&](std::uint8_t predicate) { d ? vcmppd(y, a, b, predicate) : vcmpps(y, a, b, predicate); };
@@ -281,9 +291,8 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
       // clang-format off
       case Operation::pick_halves:
         if (!i.is_wide) return vextractf128(y, whole_a, 1);
-        if (i.setting == 0) return vinsertf128(whole_y, whole_a, vector(a.getIdx(), false), 1);
-        return vperm2f128(whole_y, whole_a, whole_a, i.setting);
-      case Operation::shuffle_in_halves: return vshufps(y, a, a, i.setting);
+        return is_insertion(i) ? vinsertf128(whole_y, whole_a, b, 1) : vperm2f128(whole_y, whole_a, b, i.setting);
+      case Operation::shuffle_in_halves: return vshufps(y, a, b, i.setting);
       case Operation::permute: return vpermps(whole_y, whole_a, b);
       case Operation::blend: return vblendps(y, a, b, i.setting);
       case Operation::add: return d ? vaddpd(y, a, b) : vaddps(y, a, b);
@@ -314,12 +323,13 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     const bool commutes = i.operation == Operation::add || i.operation == Operation::multiply;
     if (commutes && is_read_in_place(first, i.is_wide)) std::swap(first, second);
     const int a = register_of(first), c = operands.size() > 2 ? register_of(operands[2]) : a;
-    if (!is_read_in_place(second, i.is_wide)) register_of(second);
+    const bool reads_wide = i.is_wide && !is_insertion(i);
+    if (!is_read_in_place(second, reads_wide)) register_of(second);
     int target = -1;
     for (std::size_t k = 0; k < operands.size(); ++k)
       target = ends_in_register(i, k) ? places_[operands[k]].in_register : target;
     if (target < 0) target = take_register();
-    with_operand(second, i.is_wide, [&](const Operand& b) {
+    with_operand(second, reads_wide, [&](const Operand& b) {
       emit_lanewise(i, vector(target, i.is_wide), vector(a, i.is_wide), b, vector(c, i.is_wide));
     });
     return target;
@@ -328,6 +338,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
   void emit(Value value) {
     const Instruction& i = at(value);
     const std::span operands = operands_of(i);
+    if (getSize() > sizeof(buffer_) / 2) flush();
     pinned_ = 0;
     for (const Value operand : operands) {
       if (places_[operand].in_register >= 0) pin(places_[operand].in_register);

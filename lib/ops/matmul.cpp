@@ -232,7 +232,7 @@ Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection
 bool is_worth_joining(const Node& a, const Node& b) {
   const bool is_transposed = b.input_count == 1 && b.op->notation.form == Form::transpose;
   const Node& weight = is_transposed ? *b.inputs()[0] : b;
-  return b.size > 4096 && b.rank() == 2 && a.extent(0) <= 128 &&
+  return b.size > 1024 && b.rank() == 2 && a.extent(0) <= 128 &&
          a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size && weight.layout == Layout::contiguous &&
          (b.consumers() > 1 || weight.consumers() > 1 || modes.tracing != nullptr) && !is_watched();
 }
