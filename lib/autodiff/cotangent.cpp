@@ -13,9 +13,10 @@ namespace pullback::detail {
 
 void Cotangent::add(Piece piece, const Shape& whole, bool marks) {
   // A piece weighs its elements and a little for its nodes. A few may always wait, and products until they are deep
-  // enough to run at full speed.
-  constexpr std::int64_t overhead = 16, deep_enough = 256;
+  // enough to run at full speed. A small weight's are joined sooner, while they are in the first caches.
+  constexpr std::int64_t overhead = 16;
   const bool is_product = piece.kind == Piece::Kind::product;
+  const std::int64_t deep_enough = is_product && whole[0] * whole[1] <= 4096 ? 96 : 256;
   const std::int64_t allowance = is_product ? deep_enough * (whole[0] + whole[1]) : 8 * overhead;
   if (pieces_ != nullptr && piece.kind != Piece::Kind::result &&
       pieces_->weight > 2 * checked_size(whole, "backward") + allowance)

@@ -20,6 +20,7 @@ class FusionRunner {
         sums_(sums),
         blocks_(blocks),
         scratch_(static_cast<std::int64_t>(fusion.scratch_blocks) * block_elements),
+        spills_(fusion.code == nullptr ? 0 : static_cast<std::int64_t>(fusion.code->spill_bytes())),
         sources_(static_cast<std::int64_t>(fusion.strided_operands)),
         readers_(static_cast<std::int64_t>(fusion.strided_operands)) {
     std::int64_t next = 0;
@@ -40,7 +41,7 @@ class FusionRunner {
   void run(std::int64_t begin, std::int64_t end) {
     while (begin < end) {
       const std::int64_t count = std::min({block_elements, end - begin, row_ == 0 ? end : row_ - begin % row_});
-      run_block(begin, count, !fusion_.streams.empty() && begin + 2 * block_elements <= end);
+      run_block(begin, count, !fusion_.streams.empty() && fusion_.code == nullptr && begin + 2 * block_elements <= end);
       begin += count;
     }
   }
@@ -58,9 +59,25 @@ class FusionRunner {
     }
   }
 
+  using Block = kernels::BlockReader::Block;
+  static constexpr std::size_t most_slots = Fusion::most_instructions * (kernels::most_operands + 1);
+
+  /// Returns how many elements it did: whole turns of the loop, up to any that fails a guard.
+  std::int64_t run_code(std::span<const Block> slots, std::int64_t count) const {
+    const std::int64_t bytes = (count & -fusion_.loop_elements) * fusion_.loop_width;
+    std::array<void*, most_slots> ends;
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (i < fusion_.operands.size() && slots[i].is_uniform != fusion_.operands[i].is_coded_as_uniform) return 0;
+      ends[i] = const_cast<std::byte*>(static_cast<const std::byte*>(slots[i].data)) +
+                (slots[i].is_uniform || slots[i].data == nullptr ? 0 : bytes);
+    }
+    return bytes == 0 ? 0
+                      : (bytes - fusion_.code->run_loop(fusion_.loop, bytes, ends.data(), spills_.data())) /
+                            fusion_.loop_width;
+  }
+
   void run_block(std::int64_t begin, std::int64_t count, bool prefetches) {
-    using Block = kernels::BlockReader::Block;
-    std::array<Block, Fusion::most_instructions*(kernels::most_operands + 1)> slots;
+    std::array<Block, most_slots> slots;
     Block* slot = slots.data();
     kernels::BlockReader* reader = readers_.data();
     for (const Fusion::Operand& operand : fusion_.operands) {
@@ -73,29 +90,37 @@ class FusionRunner {
                       : (reader++)->read(begin, count);
       }
     }
-    double* sums = sums_;
     for (const Fusion::Instruction& instruction : fusion_.instructions) {
       const Node& node = program_.node(instruction.id);
-      std::array<const void*, kernels::most_operands> operands;
-      unsigned uniform = 0;
-      for (std::size_t i = 0; i < operands.size(); ++i) {
-        operands[i] = slots[instruction.slots[i]].data;
-        uniform |= slots[instruction.slots[i]].is_uniform ? 1U << i : 0;
-      }
-      void* result = nullptr;
-      if (prefetches) prefetch(begin, static_cast<std::size_t>(&instruction - fusion_.instructions.data()));
+      *slot++ = {!instruction.is_stored ? static_cast<void*>(scratch_.data() + instruction.scratch * block_elements)
+                 : instruction.loop == nullptr ? nullptr
+                                               : node.elements<std::byte>() + begin * width_of(node.dtype),
+                 false};
+    }
+    // Only a fusion of one dtype has code, so what that has done is as many bytes of each slot.
+    const std::int64_t done = fusion_.code == nullptr ? 0 : run_code({slots.data(), slot}, count),
+                       skipped = done * fusion_.loop_width;
+    double* sums = sums_;
+    slot = slots.data() + fusion_.operands.size();
+    for (const Fusion::Instruction& instruction : fusion_.instructions) {
+      void* const result = const_cast<void*>((slot++)->data);
       if (instruction.loop == nullptr) {
-        with_float_type(node.dtype, [&]<class T>(T) {
-          kernels::fold(kernels::Fold::sum, static_cast<const T*>(operands[0]), {1, count, 1},
+        with_float_type(program_.node(instruction.id).dtype, [&]<class T>(T) {
+          kernels::fold(kernels::Fold::sum, static_cast<const T*>(slots[instruction.slots[0]].data), {1, count, 1},
                         reinterpret_cast<T*>(sums) + begin / block_elements);
         });
         sums += blocks_;
-      } else {
-        result = scratch_.data() + instruction.scratch * block_elements;
-        if (instruction.is_stored) result = node.elements<std::byte>() + begin * width_of(node.dtype);
-        instruction.loop(operands.data(), uniform, result, count);
       }
-      *slot++ = {result, false};
+      if (instruction.loop == nullptr || done == count) continue;
+      std::array<const void*, kernels::most_operands> operands;
+      unsigned uniform = 0;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        const auto [data, is_uniform] = slots[instruction.slots[i]];
+        operands[i] = static_cast<const std::byte*>(data) + (is_uniform ? 0 : skipped);
+        uniform |= is_uniform ? 1U << i : 0;
+      }
+      if (prefetches) prefetch(begin, static_cast<std::size_t>(&instruction - fusion_.instructions.data()));
+      instruction.loop(operands.data(), uniform, static_cast<std::byte*>(result) + skipped, count - done);
     }
   }
 
@@ -104,6 +129,7 @@ class FusionRunner {
   double* sums_;
   std::int64_t blocks_;
   kernels::Scratch<double> scratch_;
+  kernels::Scratch<std::byte> spills_;
   kernels::Scratch<kernels::Source> sources_;
   kernels::Scratch<kernels::BlockReader> readers_;
   std::int64_t row_ = 0;

@@ -33,6 +33,13 @@ class PassageWriter final : private CodeWriter {
 
   void run() {
     for (PlanStep& step : plan_.steps) {
+      if (write_loop(program_, step.fusion, code)) {
+        step.fusion.code = machine_code_.get();
+        step.fusion.loop =
+            machine_code_->add(code, static_cast<std::uint32_t>(step.fusion.loop_elements * step.fusion.loop_width));
+        plan_.coded_ops += step.members.size();
+        code.clear();
+      }
       step.passages.clear();
       for (const Id id : step.small_ops) {
         if (is_written(id)) {
@@ -47,7 +54,10 @@ class PassageWriter final : private CodeWriter {
     }
     if (plan_.coded_ops > 0 && machine_code_->seal(code)) return make_room();
     plan_.coded_ops = 0;
-    for (PlanStep& step : plan_.steps) step.passages = {{static_cast<std::uint32_t>(step.small_ops.size())}};
+    for (PlanStep& step : plan_.steps) {
+      step.fusion.code = nullptr;
+      step.passages = {{static_cast<std::uint32_t>(step.small_ops.size())}};
+    }
   }
 
  private:
@@ -106,7 +116,7 @@ class PassageWriter final : private CodeWriter {
       return std::exchange(plan_.arena_bytes, plan_.arena_bytes + static_cast<std::int64_t>(bytes + 63) / 64 * 64);
     };
     plan_.arrays_offset = take(most_arrays_ * sizeof(void*));
-    plan_.spills_offset = take(machine_code_->spill_bytes());
+    plan_.spills_offset = take(instructions_ == 0 ? 0 : machine_code_->spill_bytes());
     plan_.code = std::move(machine_code_);
   }
 

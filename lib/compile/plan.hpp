@@ -20,6 +20,7 @@ struct Fusion {
   struct Operand {
     Id id;
     kernels::Strided layout;  ///< As broadcast to the fusion's shape.
+    bool is_coded_as_uniform = false;
   };
 
   struct Instruction {
@@ -39,6 +40,11 @@ struct Fusion {
   std::vector<Id> streams;  ///< Arrays that are walked in order, and are too large for the cache.
   std::size_t scratch_blocks = 0;
   std::size_t strided_operands = 0;
+
+  /// Machine code that does all but the sums in one loop, if any. Its arrays are the slots.
+  const kernels::MachineCode* code = nullptr;
+  std::size_t loop = 0;
+  std::int64_t loop_elements = 0, loop_width = 0;  ///< Of one turn, and the bytes of each.
 };
 
 /// Some of a step's small ops: all that one piece of machine code does, or some that have none.
@@ -92,10 +98,9 @@ struct Plan {
   std::vector<Placement> homes(std::size_t values) const;
 };
 
-/// What only `jit` asks for, since its plans run many times with no new recording.
 struct PlanOptions {
-  bool gathers_small_ops = false;
-  bool writes_machine_code = false;
+  bool gathers_small_ops = false;  ///< It pays only where nothing is recorded for each run.
+  bool writes_machine_code = true;
   std::vector<bool> is_constant{};  ///< For each value: whether it is a leaf whose elements never change.
 };
 

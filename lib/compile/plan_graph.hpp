@@ -51,7 +51,10 @@ std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<Pl
 /// Gives every array a place, which arrays that are never live in the same step may share.
 void lay_out_memory(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan);
 
-/// Cuts each run of small ops into passages, and makes the machine code of those that can have it.
+/// Writes one turn of a loop for a fusion, and says in it how that goes. False if its ops are better left apart.
+bool write_loop(const PlanGraph& program, Fusion& fusion, kernels::Code& code);
+
+/// Cuts each run of small ops into passages, and makes the machine code of those and of fusions.
 void write_machine_code(const PlanGraph& program, const PlanOptions& options, Plan& plan);
 
 }  // namespace pullback::detail

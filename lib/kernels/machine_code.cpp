@@ -22,29 +22,44 @@ std::size_t matched_vector_bytes() {
   return target == "AVX-512" ? 64 : target == "AVX2" ? 32 : 0;
 }
 
-// The arguments are the arena in rdi, the list of arrays in rsi, the constants in rdx and the spills in rcx.
+// The arguments are the arena or a loop's place in rdi, the list of arrays in rsi, the constants in rdx and the spills
+// in rcx. A function returns 0, or rdi if a guard fails.
 class MachineCode::Assembler : private Xbyak::CodeGenerator {
  public:
   Assembler() : CodeGenerator(sizeof(buffer_), &buffer_) {}
 
   /// Appends the function to `bytes`, and returns how many vectors it spills at most.
-  std::size_t assemble(const Code& code) {
+  std::size_t assemble(const Code& code, std::uint32_t stride) {
     code_ = &code;
+    is_loop_ = stride != 0;
     schedule();
     holders_.fill(none);
     arrays_.fill(0);
     free_spills_.clear();
     spills_ = 0;
     vxorps(xmm15, xmm15, xmm15);
+    flush();
+    const std::size_t top = bytes.size();
     for (now_ = 0; now_ + code.last_stores.size() < order_.size(); ++now_) emit(order_[now_]);
-    vptest(ymm15, ymm15);
     flush();
     Xbyak::Label guards_hold;
-    jz(guards_hold);
-    leave_with(0);
-    L(guards_hold);
+    if (std::ranges::any_of(code.effects,
+                            [&](Value effect) { return at(effect).operation == Operation::refuse_any; })) {
+      vptest(ymm15, ymm15);
+      jz(guards_hold);
+      mov(rax, rdi);
+      finish();
+      L(guards_hold);
+    }
     for (; now_ < order_.size(); ++now_) emit(order_[now_]);
-    leave_with(1);
+    if (is_loop_) {
+      Xbyak::CodeGenerator::add(rdi, stride);
+      flush();
+      // The top has left the buffer, so this jnz is written out.
+      db(0x0F), db(0x85), dd(static_cast<std::uint32_t>(top - (bytes.size() + 6)));
+    }
+    xor_(eax, eax);
+    finish();
     flush();
     return spills_;
   }
@@ -66,8 +81,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     Value stored_by = none;  ///< A store of all of it, which saves a spill.
   };
 
-  void leave_with(std::uint8_t result) {
-    mov(al, result);
+  void finish() {
     vzeroupper();
     ret();
   }
@@ -118,7 +132,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     return is_wide ? Xmm(number, Operand::YMM, 256) : Xmm(number, Operand::XMM, 128);
   }
 
-  Xbyak::Address address(Value array, std::uint32_t offset) {
+  Xbyak::Address address(Value array, std::uint32_t offset, bool moves = true) {
     if (array == 0) return ptr[rdi + offset];
     const std::array bases{rax, r8, r9, r10, r11};
     auto slot = static_cast<std::size_t>(std::ranges::find(arrays_, array) - arrays_.begin());
@@ -127,7 +141,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
       arrays_[slot] = array;
       mov(bases[slot], ptr[rsi + std::size_t{8} * (array - 1)]);
     }
-    return ptr[bases[slot] + offset];
+    return is_loop_ && moves ? ptr[bases[slot] + rdi + offset] : ptr[bases[slot] + offset];
   }
 
   Xbyak::Address spill_address(Value spill) { return ptr[rcx + std::size_t{32} * spill]; }
@@ -204,9 +218,9 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     const Xmm target = vector(number, i.is_wide);
     if (i.operation == Operation::load) return load_words(number, i.operands[0], i.operands[1], i.setting);
     if (i.operation != Operation::load_one) return vmovups(target, home_of(value));
-    if (!i.is_double) return vbroadcastss(target, address(i.operands[0], i.operands[1]));
-    i.is_wide ? vbroadcastsd(Xbyak::Ymm(number), address(i.operands[0], i.operands[1]))
-              : vmovddup(target, address(i.operands[0], i.operands[1]));
+    const Xbyak::Address one = address(i.operands[0], i.operands[1], false);
+    if (!i.is_double) return vbroadcastss(target, one);
+    i.is_wide ? vbroadcastsd(Xbyak::Ymm(number), one) : vmovddup(target, one);
   }
 
   int register_of(Value value) {
@@ -361,6 +375,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
 
   std::array<std::uint8_t, 4096> buffer_;
   const Code* code_ = nullptr;
+  bool is_loop_ = false;
   std::vector<Value> order_, after_, free_spills_;
   std::vector<std::array<std::uint32_t, 3>> later_uses_;
   std::vector<Place> places_;
@@ -375,7 +390,7 @@ std::size_t matched_vector_bytes() { return 0; }
 
 class MachineCode::Assembler {
  public:
-  static std::size_t assemble(const Code& /*code*/) { return 0; }
+  static std::size_t assemble(const Code& /*code*/, std::uint32_t /*stride*/) { return 0; }
   std::vector<std::uint8_t> bytes;
 };
 
@@ -387,12 +402,12 @@ MachineCode::~MachineCode() {
   if (memory_ != nullptr) munmap(memory_, size_);
 }
 
-std::size_t MachineCode::add(const Code& code) {
+std::size_t MachineCode::add(const Code& code, std::uint32_t stride) {
   std::vector<std::uint8_t>& bytes = assembler_->bytes;
   // Clang's sanitizer reads the first bytes of a function, or those before it.
   bytes.resize(bytes.size() / 16 * 16 + 32, 0xCC);
   const std::size_t start = bytes.size();
-  spill_bytes_ = std::max(spill_bytes_, sizeof(Code::Words) * assembler_->assemble(code));
+  spill_bytes_ = std::max(spill_bytes_, sizeof(Code::Words) * assembler_->assemble(code, stride));
   return start;
 }
 

@@ -18,16 +18,22 @@ class MachineCode {
   MachineCode& operator=(const MachineCode&) = delete;
   ~MachineCode();
 
-  /// Returns where the function starts.
-  std::size_t add(const Code& code);
+  /// Returns where the function starts. With a `stride`, it is a loop: each turn moves every load and store of adjacent
+  /// elements on by that many bytes, and the code must use neither the arena nor any but `last_stores`.
+  std::size_t add(const Code& code, std::uint32_t stride = 0);
 
   /// False if the system refuses executable memory. No page is ever both writable and executable.
   bool seal(const Code& code);
 
   /// `arrays` lists those from number 1 on. False if a guard failed, and then what it stored means nothing.
   bool run(std::size_t start, void* arena, void* const* arrays, void* spills) const {
-    using Function = bool (*)(void*, void* const*, const void*, void*);
-    return reinterpret_cast<Function>(memory_ + start)(arena, arrays, memory_ + constants_, spills);
+    return call(start, reinterpret_cast<std::intptr_t>(arena), arrays, spills) == 0;
+  }
+
+  /// `arrays` has the ends of those that move, and `bytes` is a multiple of the stride. Returns how many bytes were
+  /// left when a guard failed, or 0.
+  std::int64_t run_loop(std::size_t start, std::int64_t bytes, void* const* arrays, void* spills) const {
+    return -call(start, -bytes, arrays, spills);
   }
 
   /// The room that `run` needs for values that find no register.
@@ -36,6 +42,11 @@ class MachineCode {
 
  private:
   class Assembler;
+
+  std::intptr_t call(std::size_t start, std::intptr_t first, void* const* arrays, void* spills) const {
+    using Function = std::intptr_t (*)(std::intptr_t, void* const*, const void*, void*);
+    return reinterpret_cast<Function>(memory_ + start)(first, arrays, memory_ + constants_, spills);
+  }
 
   std::unique_ptr<Assembler> assembler_;
   std::byte* memory_ = nullptr;

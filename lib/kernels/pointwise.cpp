@@ -23,7 +23,7 @@ std::int64_t common_row(std::span<const Source> sources) {
     if (layout.strides[layout.rank - 1] > 1) return 0;
     row = std::min(row, layout.extents[layout.rank - 1]);
   }
-  return row >= 160 ? row : 0;
+  return row >= least_common_row ? row : 0;
 }
 
 void BlockReader::open(const Source& source, bool in_order) {
@@ -108,7 +108,7 @@ std::int64_t short_row(std::span<const Source> sources) {
     row = std::min(row, layout.extents[layout.rank - 1]);
     copied_bytes += repeats_one_row(layout) ? 0 : width;
   }
-  return row <= block_elements && (row >= 160 || row * copied_bytes >= 96) ? row : 0;
+  return row <= block_elements && (row >= least_common_row || row * copied_bytes >= 96) ? row : 0;
 }
 
 void map_rows(Loop loop, std::span<const Source> operands, std::byte* result, std::int64_t result_width,

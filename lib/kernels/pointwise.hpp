@@ -23,6 +23,8 @@ using Loops = std::array<Loop, 6>;
 
 inline constexpr std::int64_t block_elements = 1024;
 
+inline constexpr std::int64_t least_common_row = 160;
+
 /// How many elements in a row each of these can give without a copy, if that is enough to pay for a call. Else 0.
 std::int64_t common_row(std::span<const Source> sources);
 
