@@ -15,27 +15,29 @@ namespace pb = pullback;
 
 namespace {
 
-// Each layer is O ← σ(O W − θ). That is all the network has to say: the engine derives the backward pass.
-struct Network {
-  Network(std::int64_t inputs, const std::vector<std::int64_t>& widths, pb::Rng& rng) {
-    for (const std::int64_t width : widths) {
-      const std::string layer = std::to_string(parameters.size() / 2 + 1);
-      const double bound = std::sqrt(6.0 / static_cast<double>(inputs + width));
-      parameters.push_back(pb::parameter((2 * pb::rand({inputs, width}, rng) - 1) * bound, "W" + layer));
-      parameters.push_back(pb::parameter(pb::zeros({width}), "theta" + layer));
-      inputs = width;
-    }
-  }
-
-  pb::Tensor operator()(pb::Tensor output) const {
-    for (std::size_t i = 0; i < parameters.size(); i += 2) {
-      output = pb::sigmoid(pb::matmul(output, parameters[i]) - parameters[i + 1]);
-    }
-    return output;
-  }
-
+// A weight and a threshold for each layer.
+pb::Parameters layers_of(std::int64_t inputs, const std::vector<std::int64_t>& widths, pb::Rng& rng) {
   pb::Parameters parameters;
-};
+  for (const std::int64_t width : widths) {
+    const std::string layer = std::to_string(parameters.size() / 2 + 1);
+    const double bound = std::sqrt(6.0 / static_cast<double>(inputs + width));
+    parameters.push_back(pb::parameter((2 * pb::rand({inputs, width}, rng) - 1) * bound, "W" + layer));
+    parameters.push_back(pb::parameter(pb::zeros({width}), "theta" + layer));
+    inputs = width;
+  }
+  return parameters;
+}
+
+// Each layer is O ← σ(O W − θ). That is all the network has to say: the engine derives the backward pass.
+pb::Tensor predict(const pb::Parameters& network, pb::Tensor output) {
+  for (std::size_t i = 0; i < network.size(); i += 2)
+    output = pb::sigmoid(pb::matmul(output, network[i]) - network[i + 1]);
+  return output;
+}
+
+pb::Tensor loss_of(const pb::Parameters& network, const pb::Tensor& inputs, const pb::Tensor& targets) {
+  return pb::squared_loss(predict(network, inputs), targets);
+}
 
 struct Descent {
   const char* name;
@@ -68,15 +70,13 @@ void train(const pb::io::Table& table, const std::string& target) {
        {Descent{"stochastic", pb::Batching::stochastic(), 0.3, 150},
         Descent{"mini-batch", pb::Batching::mini_batch(32), 3, 600}, Descent{"batch", pb::Batching::full(), 5, 5000}}) {
     pb::Rng rng{1};
-    const Network network(x.shape()[1], {4, 8, 1}, rng);
-    const auto loss_of = [&](const pb::Tensor& inputs, const pb::Tensor& targets) {
-      return pb::squared_loss(network(inputs), targets);
-    };
-    pb::optim::Sgd sgd(network.parameters, {.lr = descent.rate});
-    const pb::History history =
-        pb::fit(loss_of, training, sgd, {.batching = descent.batching, .epochs = descent.epochs, .progress = false});
+    const pb::Parameters network = layers_of(x.shape()[1], {4, 8, 1}, rng);
+    pb::optim::Sgd sgd(network, {.lr = descent.rate});
+    // jit traces the loss once. fit then replays each whole step, as machine code where the batch is small.
+    const pb::History history = pb::fit(pb::jit(loss_of, network), training, sgd,
+                                        {.batching = descent.batching, .epochs = descent.epochs, .progress = false});
 
-    const double unexplained = pb::mse_loss(network(x_test), y_test).item() / pb::var(y_test).item();
+    const double unexplained = pb::mse_loss(predict(network, x_test), y_test).item() / pb::var(y_test).item();
     std::printf("%-10s  %4zu epochs  %.3f s  test R² %.4f\n", descent.name, history.epochs.size(),
                 history.epochs.back().seconds, 1 - unexplained);
   }

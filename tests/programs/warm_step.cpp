@@ -1,4 +1,4 @@
-// A warm training step must not call the system allocator, eager or compiled. This program counts every call.
+// A warm training step must not call the system allocator, eager, compiled or jitted. This program counts every call.
 #include <atomic>
 #include <cstdio>
 #include <pullback/pullback.hpp>
@@ -31,9 +31,14 @@ int main() {
   pb::optim::Adam adam(network.parameters());
   const auto step = [&] { adam.step(pb::cross_entropy(network(x), labels).backward()); };
   const auto compiled = pb::compile(step);
+  const auto jitted =
+      pb::jit([](const pb::nn::Mlp& net, pb::optim::Adam& optimizer, const pb::Tensor& inputs,
+                 const pb::Tensor& classes) { optimizer.step(pb::cross_entropy(net(inputs), classes).backward()); },
+              network, adam, x, labels);
+  for (int i = 0; i < 16; ++i) jitted();  // The next audit is on call 32.
   const auto count = [&] {
     const long before = allocations;
-    for (int i = 0; i < 5; ++i) step(), compiled();
+    for (int i = 0; i < 5; ++i) step(), compiled(), jitted();
     return allocations - before;
   };
   const long cold = count(), warm = count();
