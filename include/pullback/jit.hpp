@@ -181,7 +181,7 @@ class Jitted : public Traces {
 /// A function that gives the bits which `function` would, by replaying its ops. `function` itself runs only to be
 /// traced: once for each signature of its arguments, and again on calls 2, 4, 8 and so on, to find any difference.
 ///
-/// It must capture nothing, and must not read the elements of a tensor. A replay that throws changes nothing. `bound`
+/// It must capture nothing, and must not read the elements of a tensor. If an op throws, nothing has changed. `bound`
 /// are its first arguments. Those that are variables are kept by reference, and must outlive the result.
 template <class Function, class... Bound>
 Jitted<Function, Bound...> jit(Function function, const JitOptions& options, Bound&&... bound) {

@@ -8,6 +8,7 @@
 #include <functional>
 #include <pullback/gradients.hpp>
 #include <pullback/nn/activation.hpp>
+#include <pullback/ops/convolution.hpp>
 #include <pullback/optim.hpp>
 #include <span>
 #include <string_view>
@@ -88,10 +89,6 @@ concept JitHandle =
     DerivedFromAny<T, Parameter, nn::Buffer, nn::Generator, nn::Module, nn::Activation, optim::Optimizer, Rng>;
 
 template <class T>
-concept Iterable = requires(T& all) {
-  std::begin(all), std::end(all);
-};
-template <class T>
 concept Nullable = requires(T& one) {
   *one, static_cast<bool>(one);
 };
@@ -100,15 +97,29 @@ concept TupleLike = requires {
   std::tuple_size<T>::value;
 };
 
+/// Its elements are all that it holds, which need not be so of any class with a `begin`.
+template <class T>
+concept Iterable = std::is_array_v<T> || DerivedFromAny<T, Shape, Axes> ||
+    ((TupleLike<T> || !std::is_aggregate_v<T>)&&requires(T& all) {
+      typename T::value_type;
+      std::begin(all), std::end(all);
+    });
+
 struct AnyMember {
   template <class T>
   operator T() const;
 };
 
+inline constexpr std::size_t most_members = 8;
+
+/// The most initialisers that it takes. It may refuse fewer, where a member has no default.
 template <class T, class... Members>
 constexpr std::size_t member_count() {
-  if constexpr (requires { T{Members{}..., AnyMember{}}; }) return member_count<T, Members..., AnyMember>();
-  return sizeof...(Members);
+  if constexpr (sizeof...(Members) <= most_members) {
+    if (const std::size_t more = member_count<T, Members..., AnyMember>()) return more;
+  }
+  return requires { T{Members{}...}; }
+  ? sizeof...(Members) : 0;
 }
 
 /// References to the members of a tuple or a plain struct.
@@ -117,11 +128,13 @@ auto members_of(T& whole) {
   using Plain = std::remove_const_t<T>;
   if constexpr (TupleLike<Plain>) {
     return std::apply([](auto&... members) { return std::tie(members...); }, whole);
+  } else if constexpr (std::same_as<Plain, Size2d>) {
+    return std::tie(whole.height, whole.width);
   } else {
-    static_assert(std::is_aggregate_v<Plain> && member_count<Plain>() <= 6,
+    constexpr std::size_t count = std::is_aggregate_v<Plain> ? member_count<Plain>() : 0;
+    static_assert(count > 0 && count <= most_members,
                   "jit cannot see what this argument or result holds. Use tensors, parameters, modules, optimizers, "
-                  "generators and numbers, or containers or plain structs of up to 6 of them. Or use pb::compile");
-    constexpr std::size_t count = member_count<Plain>();
+                  "generators and numbers, or containers or plain structs of up to 8 of them. Or use pb::compile");
     // clang-format off
     if constexpr (count == 1) { auto& [a] = whole; return std::tie(a); }
     else if constexpr (count == 2) { auto& [a, b] = whole; return std::tie(a, b); }
@@ -129,8 +142,23 @@ auto members_of(T& whole) {
     else if constexpr (count == 4) { auto& [a, b, c, d] = whole; return std::tie(a, b, c, d); }
     else if constexpr (count == 5) { auto& [a, b, c, d, e] = whole; return std::tie(a, b, c, d, e); }
     else if constexpr (count == 6) { auto& [a, b, c, d, e, f] = whole; return std::tie(a, b, c, d, e, f); }
+    else if constexpr (count == 7) { auto& [a, b, c, d, e, f, g] = whole; return std::tie(a, b, c, d, e, f, g); }
+    else if constexpr (count == 8) { auto& [a, b, c, d, e, f, g, h] = whole; return std::tie(a, b, c, d, e, f, g, h); }
     else return std::tuple<>();
     // clang-format on
+  }
+}
+
+/// Whether a copy of a struct or tuple has members of its own, in which stand-ins can be put.
+template <class T>
+constexpr bool owns_members() {
+  if constexpr (TupleLike<T>) {
+    return []<std::size_t... i>(std::index_sequence<i...>) {
+      return !(std::is_reference_v<std::tuple_element_t<i, T>> || ...);
+    }
+    (std::make_index_sequence<std::tuple_size_v<T>>());
+  } else {
+    return std::is_move_assignable_v<T>;
   }
 }
 
@@ -142,15 +170,18 @@ constexpr bool holds_tensors() {
                        std::same_as<T, Index>) {
     return false;
   } else if constexpr (Iterable<T>) {
-    return holds_tensors<std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>>();
+    return holds_tensors<std::remove_cvref_t<decltype(*std::begin(std::declval<const T&>()))>>();
   } else if constexpr (Nullable<T>) {
     return holds_tensors<std::remove_cvref_t<decltype(*std::declval<T&>())>>();
   } else if constexpr (!std::same_as<std::unwrap_reference_t<T>, T>) {
     return holds_tensors<std::remove_cvref_t<std::unwrap_reference_t<T>>>();
   } else {
-    return []<class... Members>(std::tuple<Members&...>*) {
+    constexpr bool holds = []<class... Members>(std::tuple<Members&...>*) {
       return (holds_tensors<std::remove_const_t<Members>>() || ...);
     }(static_cast<decltype(members_of(std::declval<T&>()))*>(nullptr));
+    static_assert(!holds || owns_members<T>(),
+                  "for jit, a struct or tuple with a tensor in it must have no reference or const members");
+    return holds;
   }
 }
 
@@ -170,8 +201,9 @@ void for_each_part(T& value, Visit& visit) {
     word(value);
   } else if constexpr (std::is_function_v<std::remove_pointer_t<Plain>>) {
     word(reinterpret_cast<std::uintptr_t>(+value));
-  } else if constexpr (std::same_as<Plain, const char*>) {
-    const std::string_view text = value;
+  } else if constexpr (std::same_as<Plain, const char*> || std::same_as<Plain, char*>) {
+    const std::string_view text = value != nullptr ? value : "";
+    word(value != nullptr);
     for_each_part(text, visit);
   } else if constexpr (Iterable<T>) {
     word(std::distance(std::begin(value), std::end(value)));
@@ -179,9 +211,10 @@ void for_each_part(T& value, Visit& visit) {
   } else if constexpr (std::is_empty_v<Plain> || std::is_null_pointer_v<Plain>) {
     return;
   } else if constexpr (Nullable<T>) {
+    // A pointer may lead to many things, or be written through.
     static_assert(
-        !holds_tensors<std::remove_cvref_t<decltype(*value)>>() || requires { value.has_value(); },
-        "give jit the tensor itself, not a pointer to it");
+        JitHandle<std::remove_cvref_t<decltype(*value)>> || requires { value.has_value(); },
+        "give jit the thing itself, or a container or span, and not a pointer");
     word(static_cast<bool>(value));
     if (value) for_each_part(*value, visit);
   } else if constexpr (!std::same_as<std::unwrap_reference_t<Plain>, Plain>) {

@@ -18,7 +18,7 @@ class Rng {
   explicit Rng(std::uint64_t seed = 0);
   Rng(const Rng& other) : Rng(other.key_) { draws_ = other.draws_; }
   Rng& operator=(const Rng& other) {
-    load_state(other.state());
+    load_state({other.key_, other.draws_});
     return *this;
   }
   ~Rng() = default;
@@ -33,7 +33,7 @@ class Rng {
   static constexpr std::uint64_t max() { return UINT64_MAX; }
 
   /// The whole state: the key, and the number of draws so far.
-  std::array<std::uint64_t, 2> state() const { return {key_, draws_}; }
+  std::array<std::uint64_t, 2> state() const;
   void load_state(const std::array<std::uint64_t, 2>& state);
 
  private:

@@ -33,7 +33,7 @@ void write(const std::shared_ptr<Part>& cell, Tensor value) {
 void UndoLog::undo() noexcept {
   const ModeGuard unchecked(modes.saved_state, nullptr);
   for (; !cells_.empty(); cells_.pop_back()) put(*cells_.back().first, std::move(cells_.back().second));
-  for (; !generators_.empty(); generators_.pop_back()) generators_.back().first->load_state(generators_.back().second);
+  for (; !generators_.empty(); generators_.pop_back()) *generators_.back().first = generators_.back().second;
 }
 
 void UndoLog::forget() noexcept {

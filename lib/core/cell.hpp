@@ -40,13 +40,13 @@ struct GeneratorState final : Part {
 class UndoLog {
  public:
   void note(const std::shared_ptr<Cell>& cell) { cells_.emplace_back(cell, cell->value); }
-  void note(const std::shared_ptr<Rng>& rng) { generators_.emplace_back(rng, rng->state()); }
+  void note(const std::shared_ptr<Rng>& rng) { generators_.emplace_back(rng, *rng); }
   void undo() noexcept;
   void forget() noexcept;
 
  private:
   PoolVector<std::pair<std::shared_ptr<Cell>, Tensor>> cells_;
-  PoolVector<std::pair<std::shared_ptr<Rng>, std::array<std::uint64_t, 2>>> generators_;
+  PoolVector<std::pair<std::shared_ptr<Rng>, Rng>> generators_;
 };
 
 /// Unless it is committed, its end undoes every assignment, and every draw by a module, that this thread and its

@@ -32,7 +32,7 @@ class Tracing {
   struct Stream {
     Tensor key, draws;
   };
-  virtual const Stream* stream_of(std::uint64_t key) const = 0;
+  virtual const Stream* stream_of(std::uint64_t key) = 0;
   virtual void add_stream(std::uint64_t key, Stream stream) = 0;
   /// A module's generator is about to be used.
   virtual void uses(const std::shared_ptr<Rng>& generator) = 0;

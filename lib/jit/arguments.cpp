@@ -23,6 +23,8 @@ void JitArguments::operator()(const Tensor& tensor) {
   if (node == nullptr) return words.push_back(UINT64_MAX);
   ensure_value(*node);
   describe_form(*this, *node);
+  if (node->label != nullptr && !is_parameter(node->identity()))
+    words.push_back(std::hash<std::string_view>{}(node->label->name));
   if (!node->tracked) return;
   // A backward pass treats a parameter, a variable and the result of an op differently.
   const std::uint64_t identity = node->identity();

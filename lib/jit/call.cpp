@@ -86,10 +86,23 @@ Call::Call(std::shared_ptr<const Executable> traced, Id output, const JitOptions
       is_needed(executable->program().reached_from(std::array{output})),
       backward(options, {.audits = false}) {
   const Program& program = executable->program();
+  const std::vector<bool> is_differentiated = differentiated_under(program, result);
   for (Id id = 0; id < result; ++id) {
-    if (is_needed[id] && program.is_leaf(id) && (program.node(id).tracked || !executable->constant(id).defined()))
-      leaves.push_back(id);
+    if (!is_needed[id] || !program.is_leaf(id)) continue;
+    const bool is_tracked = program.node(id).tracked;
+    if (is_tracked && !is_differentiated[id]) detached_inputs.push_back(static_cast<std::uint32_t>(leaves.size()));
+    if (is_tracked || !executable->constant(id).defined()) leaves.push_back(id);
   }
+}
+
+std::vector<bool> differentiated_under(const Program& program, Id output) {
+  std::vector<bool> is_reached(program.size());
+  is_reached[output] = true;
+  for (Id id = output + 1; id-- > 0;) {
+    if (!is_reached[id] || !program.node(id).tracked || program.node(id).input_count == 0) continue;
+    for (const Id input : program.inputs(id)) is_reached[input] = true;
+  }
+  return is_reached;
 }
 
 }  // namespace pullback::detail

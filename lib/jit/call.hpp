@@ -13,7 +13,11 @@ struct Call : Op {
   Id result;
   std::vector<bool> is_needed;
   std::vector<Id> leaves;
+  std::vector<std::uint32_t> detached_inputs;  ///< They are tracked, but no gradient reaches them.
   mutable TraceCache backward;
 };
+
+/// The values that a backward pass from `output` would reach, with itself.
+std::vector<bool> differentiated_under(const Program& program, Id output);
 
 }  // namespace pullback::detail

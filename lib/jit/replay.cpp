@@ -2,6 +2,7 @@
 
 #include "core/leaf.hpp"
 #include "jit/call.hpp"
+#include "ops/random_keys.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_arrays.hpp"
 
@@ -142,7 +143,7 @@ void Replayer::bind(const JitArguments& arguments) {
     });
   }
   for (const Trace::Generator& generator : trace->generators) {
-    const auto [key, draws] = rng_of(generator, arguments).state();
+    const auto [key, draws] = RngAccess::state(rng_of(generator, arguments));
     *own(place++, generator.key).elements<std::uint64_t>() = key;
     *own(place++, generator.draws).elements<std::uint64_t>() = draws;
   }
@@ -182,6 +183,9 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
     if (result.call != nullptr) {
       PoolVector<Node*> inputs(result.call->leaves.size());
       std::ranges::transform(result.call->leaves, inputs.begin(), [&](Id leaf) { return &frame_->source(leaf); });
+      PoolVector<Tensor> detached;
+      for (const std::uint32_t input : result.call->detached_inputs)
+        inputs[input] = &node_of(detached.emplace_back((*Borrowed(inputs[input])).detach()));
       node.op = result.call.get();
       node.attributes = {};
       node.tracked = true;
@@ -231,7 +235,8 @@ void Replayer::commit(const JitArguments& arguments, const Tensor* assigned) {
     if (generator.argument == no_id && modes.transaction != nullptr)
       modes.transaction->note(generator.of_module.lock());
     Rng& rng = rng_of(generator, arguments);
-    rng.load_state({rng.state()[0], rng.state()[1] + generator.drawn});
+    const auto [key, draws] = RngAccess::state(rng);
+    rng.load_state({key, draws + generator.drawn});
   }
 }
 

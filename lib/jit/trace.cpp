@@ -46,6 +46,14 @@ bool has_long_ops(const Program& program) {
   return nanoseconds > 0;
 }
 
+/// Each result becomes one op on the leaves, so a backward pass from one could not stop at another.
+bool are_linked(const Program& program, std::span<Trace::Result* const> results) {
+  return std::ranges::any_of(results, [&](const Trace::Result* upper) {
+    const std::vector<bool> is_under = differentiated_under(program, upper->value);
+    return std::ranges::any_of(results, [&](const Trace::Result* r) { return r != upper && is_under[r->value]; });
+  });
+}
+
 }  // namespace
 
 bool are_alike(const Recorded& again, const Trace& trace) {
@@ -68,6 +76,7 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
     if (result.value == no_id || result.variable != no_id || program.is_leaf(result.value)) continue;
     Node& node = program.node(result.value);
     const std::uint8_t found = under[result.value];
+    if (node.tracked && node.identity() != 0) trace.direct_because = "returns a variable that it made";
     if (node.label != nullptr && node.identity() == 0)
       node_of(result.labelled = node_like(node)).label = retain(node.label);
     if ((found & released) != 0) {
@@ -82,6 +91,8 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   constexpr std::size_t most_differentiable = 4;
   if (differentiable.size() > most_differentiable || (!differentiable.empty() && has_long_ops(program)))
     trace.direct_because = "returns a large graph, or several. Call it under NoGrad, or call backward() inside it";
+  if (trace.direct_because.empty() && are_linked(program, differentiable))
+    trace.direct_because = "returns a tracked result that another one is made from";
   if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
 
   trace.executable = std::make_shared<const Executable>(program, recorded.is_constant, options.machine_code);

@@ -76,8 +76,11 @@ TraceCache::Lent TraceCache::add(Recorded recorded, const JitArguments& argument
                                  const Stopwatch& clock) {
   compile_trace(recorded, options_);
   const std::shared_ptr<const Trace> trace = recorded.trace;
+  const auto matters = [&](double number) {
+    return !are_alike(record_call(arguments, function, policy_.stands_in, number), *trace);
+  };
   if (recorded.gave_unknown_number && trace->executable != nullptr && policy_.audits &&
-      !are_alike(record_call(arguments, function, policy_.stands_in, HUGE_VAL), *trace))
+      std::ranges::any_of(std::array{HUGE_VAL, std::nan(""), 0.3, 3.0, 30.0}, matters))
     fail("jit",
          "the function uses the number that clip_grad_norm returns, which a replay could not do. Leave it unused, or "
          "use compile");

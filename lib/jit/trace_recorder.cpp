@@ -2,6 +2,7 @@
 
 #include "autodiff/backward.hpp"
 #include "kernels/philox.hpp"
+#include "ops/random_keys.hpp"
 #include "ops/views.hpp"
 #include "optim/access.hpp"
 
@@ -100,6 +101,7 @@ std::size_t TraceRecorder::variable_of(const std::shared_ptr<Part>& part) {
 }
 
 const Tensor& TraceRecorder::value_in(const std::shared_ptr<Part>& cell) {
+  check_no_custom_step();
   const Tensor& value = static_cast<Cell&>(*cell).value;
   if (is_parameter(node_of(value).identity())) return value;
   const Held& held = held_[variable_of(cell)];
@@ -107,13 +109,16 @@ const Tensor& TraceRecorder::value_in(const std::shared_ptr<Part>& cell) {
 }
 
 void TraceRecorder::assigning(const std::shared_ptr<Cell>& cell) {
+  check_no_custom_step();
   if (const Node& value = node_of(cell->value); is_parameter(value.identity())) check_is_stepped(value);
   held_[variable_of(cell)].is_assigned = true;
 }
 
-const Tracing::Stream* TraceRecorder::stream_of(std::uint64_t key) const {
+const Tracing::Stream* TraceRecorder::stream_of(std::uint64_t key) {
   const auto found = streams_.find(key);
-  return found == streams_.end() ? nullptr : &found->second;
+  if (found == streams_.end()) return nullptr;
+  check_no_custom_step();
+  return &found->second;
 }
 
 void TraceRecorder::borrow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner) {
@@ -122,7 +127,7 @@ void TraceRecorder::borrow(Rng& rng, Trace::Generator generator, std::shared_ptr
   generator.draws = id_of(node_of(stream.draws));
   trace_.generators.push_back(std::move(generator));
   const std::uint64_t stand_in = kernels::philox(new_serial(), UINT64_MAX, UINT64_MAX)[0];
-  borrowed_.push_back({&rng, std::move(owner), rng.state(), stand_in});
+  borrowed_.push_back({&rng, std::move(owner), RngAccess::state(rng), stand_in});
   add_stream(stand_in, stream);
   rng.load_state({stand_in, 0});
 }
@@ -221,7 +226,7 @@ void TraceRecorder::note_changes() {
     if (!is_kept[room]) trace_.passing_rooms.push_back(room);
   }
   for (std::size_t i = 0; i < borrowed_.size(); ++i) {
-    const auto [key, draws] = borrowed_[i].rng->state();
+    const auto [key, draws] = RngAccess::state(*borrowed_[i].rng);
     if (key != borrowed_[i].stand_in) give_up("assigns to a generator");
     trace_.generators[i].drawn = draws;
   }

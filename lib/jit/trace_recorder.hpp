@@ -44,7 +44,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   bool varies(const Node& node) const override;
   const Tensor& value_in(const std::shared_ptr<Part>& cell) override;
   Tensor copy_of(const Tensor& value) override;
-  const Stream* stream_of(std::uint64_t key) const override;
+  const Stream* stream_of(std::uint64_t key) override;
   void add_stream(std::uint64_t key, Stream stream) override { streams_.emplace(key, std::move(stream)); }
   void uses(const std::shared_ptr<Rng>& generator) override;
   void step(optim::Optimizer& optimizer, const Gradients& gradients) override;
@@ -62,6 +62,8 @@ class TraceRecorder final : public Recorder, public Tracing {
   std::size_t add_variable(Trace::Variable variable, const Node& value, Tensor first);
   void check_change(const void* address, SavedState::Kind kind) const;
   void check_is_stepped(const Node& parameter);
+  /// A user's optimizer may change anything, or throw, and a replay takes its step last.
+  void check_no_custom_step();
 
   void update(std::uint32_t optimizer, optim::Slot& slot, const Tensor& gradient, const Tensor& coefficients);
   void note_changes();
@@ -81,6 +83,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   std::vector<BorrowedGenerator> borrowed_;
   std::unordered_map<const optim::Slot*, std::size_t> stepped_;  // Places in the trace's `steps`.
   std::vector<Tensor> later_gradients_;
+  bool has_custom_step_ = false;
 };
 
 }  // namespace pullback::detail

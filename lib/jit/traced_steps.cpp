@@ -20,11 +20,16 @@ bool have_same_settings(const optim::Slot& a, const optim::Slot& b) {
 
 }  // namespace
 
+void TraceRecorder::check_no_custom_step() {
+  if (has_custom_step_) give_up("uses a parameter, buffer or generator after the step of a custom optimizer");
+}
+
 void TraceRecorder::check_is_stepped(const Node& parameter) {
+  check_no_custom_step();
   for (const Trace::LaterStep& later : trace_.later_steps) {
     if (GradientTable::find_entry(later.form, parameter) != nullptr &&
         OptimizerAccess::has(*arguments_.optimizers.items()[later.optimizer], parameter.identity()))
-      give_up("uses a parameter after a step that is sparse, or is not a built-in optimizer's");
+      give_up("uses a parameter after a sparse step");
   }
 }
 
@@ -44,8 +49,11 @@ void TraceRecorder::step(optim::Optimizer& optimizer, const Gradients& gradients
         later_gradients_.push_back(part.defined() ? std::exchange(part, {}).detach() : part);
     };
     for_each_part(later.form, take);
+    has_custom_step_ |= !OptimizerAccess::is_fused(optimizer) && typeid(optimizer) != typeid(optim::SparseAdam);
     return trace_.later_steps.push_back(std::move(later));
   }
+
+  check_no_custom_step();
 
   std::vector<Tensor> dense;
   for (const auto& [slot, entry] : updates) dense.push_back(GradientTable::dense(*entry));

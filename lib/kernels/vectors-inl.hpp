@@ -16,8 +16,13 @@
 
 #include "kernels/written.hpp"
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
+// Arrays of vectors stay in registers only if every loop over them is unrolled. With a check on each access, that
+// would only lengthen the build.
+#if HWY_IS_ASAN
+#define PULLBACK_UNROLLED
+#else
 #define PULLBACK_UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -397,9 +397,10 @@ Tensor detail::RepeatedFactor::after(const Tensor& a) const {
 
 Tensor detail::sum_of_products(std::span<const Piece> pieces) {
   const auto joined = [&](Tensor Piece::*side) {
+    if (pieces.size() == 1) return pieces[0].*side;
     std::vector<Tensor> parts;
     for (const Piece& piece : pieces) parts.push_back(piece.*side);
-    return parts.size() == 1 ? parts[0] : concat(parts, 0);
+    return concat(parts, 0);
   };
   return product_with_transposed<0>(joined(&Piece::values), joined(&Piece::place),
                                     std::bit_cast<Selection>(pieces[0].axis));

@@ -31,7 +31,7 @@ constexpr Op key_op{
 };
 
 const Tracing::Stream* traced_stream(const Rng& rng) {
-  return modes.tracing == nullptr ? nullptr : modes.tracing->stream_of(rng.state()[0]);
+  return modes.tracing == nullptr ? nullptr : modes.tracing->stream_of(RngAccess::state(rng)[0]);
 }
 
 Tensor traced_bits(const Tracing::Stream& stream, const KeyPlace& place) {
@@ -39,7 +39,7 @@ Tensor traced_bits(const Tracing::Stream& stream, const KeyPlace& place) {
 }
 
 Rng seeded_from(const Rng& rng, const KeyPlace& place) {
-  const std::uint64_t key = place.bits(rng.state()[0]);
+  const std::uint64_t key = place.bits(RngAccess::state(rng)[0]);
   if (const Tracing::Stream* stream = traced_stream(rng))
     modes.tracing->add_stream(key, {traced_bits(*stream, place), literal(0, i64)});
   return Rng(key);
@@ -59,6 +59,11 @@ std::uint64_t Rng::operator()() {
     fail("jit",
          "the function reads random bits, which a replay could not do. Draw a tensor, use split, or use compile");
   return RngAccess::next(*this);
+}
+
+std::array<std::uint64_t, 2> Rng::state() const {
+  if (traced_stream(*this) != nullptr) modes.tracing->give_up("reads a generator's state");
+  return RngAccess::state(*this);
 }
 
 void Rng::load_state(const std::array<std::uint64_t, 2>& state) {

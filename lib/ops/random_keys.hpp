@@ -7,6 +7,8 @@ namespace pullback::detail {
 
 /// Each makes one draw.
 struct RngAccess {
+  /// While `jit` traces, this may be a stand-in.
+  static std::array<std::uint64_t, 2> state(const Rng& rng) { return {rng.key_, rng.draws_}; }
   static std::uint64_t next(Rng& rng);
   /// As an i64 of rank 0, without its lowest `dropped_bits`.
   static Tensor key(Rng& rng, std::uint32_t dropped_bits = 0);

@@ -15,6 +15,9 @@ struct OptimizerAccess {
 
   static std::uint64_t serial(const optim::Optimizer& optimizer) { return optimizer.serial_; }
 
+  /// Follows any change to a slot's settings, so that no trace with the old ones is used again.
+  static void note_new_settings(optim::Optimizer& optimizer) { optimizer.serial_ = new_serial(); }
+
   /// The slots that a step updates, with their gradients. Throws if the step must be refused.
   using Updates = PoolVector<std::pair<optim::Slot*, const GradientTable::Entry*>>;
   static Updates updates(optim::Optimizer& optimizer, const Gradients& gradients);

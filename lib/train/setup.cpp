@@ -1,5 +1,6 @@
 #include "train/setup.hpp"
 
+#include "core/tracing.hpp"
 #include "nn/module_tree.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
@@ -72,6 +73,7 @@ void Setup::apply_to_model(const TrainingState& state) const {
   for (const auto& [name, mode] : modes_of(state)) {
     if (modes_.contains(name)) *mode = modes_.at(name) != 0;
   }
+  ++module_changes;
 }
 
 void Setup::apply_to_optimizer(optim::Optimizer& optimizer, double lr) const {
@@ -83,6 +85,7 @@ void Setup::apply_to_optimizer(optim::Optimizer& optimizer, double lr) const {
     slot->group_lr = optional(settings[rate_setting]);
     slot->weight_decay = optional(settings[decay_setting]);
   }
+  OptimizerAccess::note_new_settings(optimizer);
 }
 
 }  // namespace pullback::detail

@@ -236,6 +236,113 @@ TEST(JitCallsTheFunctionItself, IfAPassGoesOnThroughAnArgument) {
   EXPECT_EQ(jit([](const Parameter& p, const Tensor& h) { return grad(p * h, p.value()); })(w, square(w)).item(), 27);
 }
 
+TEST(JitCallsTheFunctionItself, IfAPassCouldStopAtAResult) {
+  const Tensor x = variable(scalar(3));
+  const auto [h, y] = jit([](const Tensor& t) {
+    const Tensor inner = 2 * t;
+    return std::pair{inner, square(inner)};
+  })(x);
+  EXPECT_EQ(grad(y + h, h).item(), 13);
+  const auto [v, z] = jit([](const Tensor& t) {
+    const Tensor own = variable(t);
+    return std::pair{own, square(own)};
+  })(scalar(3));
+  EXPECT_EQ(grad(z, v).item(), 6);
+}
+
+TEST(JitCallsTheFunctionItself, IfItReadsAGeneratorsState) {
+  const auto counted = jit([](Rng& rng) {
+    const Tensor drawn = rand({}, rng);
+    return 0 * drawn + rng.state()[1];
+  });
+  Rng rng;
+  for (int call = 1; call < 8; ++call) EXPECT_EQ(counted(rng).item(), call);
+}
+
+/// Counts its steps in a buffer, and refuses the third.
+struct Counting : optim::Optimizer {
+  Counting(const Parameter& w, nn::Buffer steps) : Optimizer({w}, 1), count(std::move(steps)) {}
+  void update(optim::Slot&, const Tensor&) override {
+    if (count.value().item() == 2) throw Error("enough");
+    count.assign(count.value() + 1);
+  }
+  nn::Buffer count;
+};
+
+TEST(JitCallsTheFunctionItself, IfItGoesOnAfterACustomOptimizersStep) {
+  const Parameter w = parameter(scalar(1)), v = parameter(scalar(1));
+  struct Counter : nn::Module {
+    nn::Buffer steps = add_buffer("steps", scalar(0));
+  } counter;
+  Counting custom(w, counter.steps);
+  optim::Sgd sgd({v}, {.lr = 1});
+  const auto reading = jit([](const Parameter& p, Counting& optimizer, const nn::Buffer& count) {
+    optimizer.step(square(p).backward());
+    return count.value() + 0;
+  });
+  for (int call = 1; call < 3; ++call) EXPECT_EQ(reading(w, custom, counter.steps).item(), call);
+  const auto both = jit([](const Parameter& p, const Parameter& q, Counting& first, optim::Sgd& second) {
+    const Gradients gradients = (p + q).backward();
+    first.step(gradients);
+    second.step(gradients);
+  });
+  EXPECT_REFUSED(both(w, v, custom, sgd), "enough");
+  EXPECT_EQ(v.value().item(), 1);
+}
+
+TEST(Jit, GivesNoGradientToWhatIsOnlyRead) {
+  const Parameter student = parameter(scalar(3)), teacher = parameter(scalar(1));
+  const auto loss = jit([](const Parameter& s, const Parameter& t) { return square(s - (2 * t).detach()); });
+  for (int call = 0; call < 3; ++call) {
+    const Gradients gradients = loss(student, teacher).backward();
+    EXPECT_EQ(gradients[student].item(), 2);
+    EXPECT_FALSE(gradients.contains(teacher));
+  }
+  EXPECT_EQ(loss.statistics().direct_calls, 0);
+}
+
+TEST(Jit, RefusesATestOfTheClippedNorm) {
+  const Parameter w = parameter(scalar(1));
+  optim::Sgd sgd({w});
+  const auto step = jit([](const Parameter& p, optim::Sgd& optimizer) {
+    Gradients gradients = square(p).backward();
+    if (!std::isnan(optim::clip_grad_norm(gradients, 1))) optimizer.step(gradients);
+  });
+  EXPECT_REFUSED(step(w, sgd), "clip_grad_norm");
+}
+
+// Each change comes after call 4, so no audit can be what finds it.
+TEST(Jit, SeesAllOfEachArgument) {
+  struct Scaling {
+    Tensor x;
+    nn::Linear layer;  // It has no default.
+    std::vector<int> factors;
+    auto begin() const { return factors.begin(); }
+    auto end() const { return factors.end(); }
+  };
+  const auto f = [](const Scaling& s, const char* text, const ConvOptions& conv, const AttentionOptions& attention,
+                    const std::vector<bool>& flags) {
+    return s.layer(s.x) * *s.begin() + (text != nullptr ? text[1] : 0) + conv.stride.width +
+           attention.scale.value_or(0) + (flags[0] ? 1 : 0) + s.x.name().size();
+  };
+  const auto jitted = jit(f);
+  Rng rng;
+  Scaling s{ones({1}), nn::Linear(1, 1, rng), {2}};
+  const char* text = "sum";
+  ConvOptions conv;
+  AttentionOptions attention;
+  std::vector<bool> flags{true};
+  const std::vector<std::function<void()>> changes{
+      [&] { s.x = s.x + 1; },        [&] { s.x = s.x.named("x"); }, [&] { s.layer = nn::Linear(1, 1, rng); },
+      [&] { s.factors[0] = 3; },     [&] { text = "sin"; },         [&] { text = nullptr; },
+      [&] { conv.stride = {1, 2}; }, [&] { attention.scale = 4; },  [&] { flags[0] = false; }};
+  for (const auto& change : changes) {
+    for (int call = 0; call < 4; ++call) static_cast<void>(jitted(s, text, conv, attention, flags));
+    change();
+    EXPECT_TRUE(same_bits(jitted(s, text, conv, attention, flags), f(s, text, conv, attention, flags)));
+  }
+}
+
 TEST(JitCallsTheFunctionItself, UntilItsStaticCustomOpIsDefined) {
   const auto doubled = jit([](const Tensor& x) {
     static const CustomOp twice =
