@@ -99,7 +99,7 @@ std::vector<bool> differentiated_under(const Program& program, Id output) {
   std::vector<bool> is_reached(program.size());
   is_reached[output] = true;
   for (Id id = output + 1; id-- > 0;) {
-    if (!is_reached[id] || !program.node(id).tracked || program.node(id).input_count == 0) continue;
+    if (!is_reached[id] || !program.node(id).tracked || program.node(id).depth == 0) continue;
     for (const Id input : program.inputs(id)) is_reached[input] = true;
   }
   return is_reached;
