@@ -177,6 +177,30 @@ void tracing(benchmark::State& state) {
   count_ops(state);
 }
 
+/// The likelihood's gradient, by the logarithms of the kernel's height and length and of the noise.
+void gaussian_process(benchmark::State& state, Way way) {
+  const auto misfit = [](X logs, X squares, X y) {
+    const pb::Tensor scales = pb::exp(logs);
+    const pb::Tensor factor =
+        pb::cholesky(scales[0] * pb::exp(squares * -scales[1]) + scales[2] * pb::eye(y.size(), pb::f64));
+    return pb::matmul(y, pb::cholesky_solve(y, factor)) / 2 + pb::sum(pb::log(pb::diagonal(factor)));
+  };
+  const pb::Tensor points = normal({state.range(0), 2});
+  repeat(state, way, pb::grad(misfit), pb::zeros({3}, pb::f64), pb::square(pb::cdist(points, points)),
+         normal({state.range(0)}));
+}
+
+/// A regression of 100,000 counts on 10 columns. The last parameter is the logarithm of the dispersion.
+void negative_binomial(benchmark::State& state, Way way) {
+  const auto misfit = [](X p, X x, X counts) {
+    const pb::Tensor log_mean = pb::matmul(x, pb::slice(p, 0, 0, 10)), size = pb::exp(p[10]);
+    return -pb::sum(pb::lgamma(counts + size) - pb::lgamma(size) + size * p[10] + counts * log_mean -
+                    (counts + size) * pb::logaddexp(log_mean, p[10]));
+  };
+  repeat(state, way, pb::grad(misfit), normal({11}) / 4, normal({100'000, 10}),
+         pb::floor(pb::exp(1 + normal({100'000}))));
+}
+
 void in_microseconds(benchmark::internal::Benchmark* run) { run->UseRealTime()->Unit(benchmark::kMicrosecond); }
 
 #define BOTH_WAYS(name, settings)                                              \
@@ -191,6 +215,8 @@ BOTH_WAYS(rosenbrock_hessian, );
 BOTH_WAYS(sample_gradients, );
 BOTH_WAYS(kalman_filter, );
 BOTH_WAYS(narrow_lstm, );
+BOTH_WAYS(gaussian_process, ->Arg(500)->Arg(1000));
+BOTH_WAYS(negative_binomial, );
 BENCHMARK(embedding_step<pb::optim::Sgd>)->Name("embedding_sgd")->Arg(32)->Arg(4096)->Apply(in_microseconds);
 BENCHMARK(embedding_step<pb::optim::SparseAdam>)
     ->Name("embedding_sparse_adam")

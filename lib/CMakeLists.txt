@@ -5,6 +5,7 @@ include(cmake/dependencies.cmake)
 include(cmake/compile_by_folder.cmake)
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
 find_path(PULLBACK_MINIZIP_INCLUDE minizip/unzip.h REQUIRED)
@@ -33,10 +34,10 @@ set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::m
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  kernels/*.cpp text/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
+  kernels/*.cpp kernels/eigen/*.cpp text/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
   nn/*.cpp optim/*.cpp jit/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
-target_link_libraries(pullback_objects PUBLIC pullback_private)
+target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
 # A project that includes this one and sets no build type would otherwise get kernels that are many times slower.
 target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)

@@ -1,9 +1,10 @@
 """Times the workloads of ../derivatives.cpp in JAX or PyTorch, and prints microseconds.
 
-    python derivatives.py jax|torch
+    python derivatives.py jax|torch [PATTERN]
 """
 
 import itertools
+import re
 import statistics
 import sys
 import timeit
@@ -39,6 +40,29 @@ def functions(xp: ModuleType, normal: Normal) -> Iterator[tuple[str, Callable[[A
     yield "rosenbrock_hessian", lambda x: (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum(), normal(100)
 
 
+def likelihoods(
+    xp: ModuleType, normal: Normal, lgamma: Callable[[Array], Array], cholesky_solve: Callable[[Array, Array], Array]
+) -> Iterator[tuple[str, Callable[[Array], Array], Array]]:
+    """Each with the point at which its gradient is taken."""
+    for n in (500, 1000):
+        points, y = normal(n, 2), normal(n, 1)
+
+        def process(logs: Array, squares: Array = ((points[:, None] - points) ** 2).sum(-1), y: Array = y) -> Array:
+            scales = xp.exp(logs)
+            factor = xp.linalg.cholesky(scales[0] * xp.exp(squares * -scales[1]) + scales[2] * xp.eye(len(y)))
+            return (y * cholesky_solve(y, factor)).sum() / 2 + xp.log(factor.diagonal()).sum()
+
+        yield f"gaussian_process/{n}", process, xp.zeros(3)
+    x, counts = normal(100_000, 10), xp.floor(xp.exp(1 + normal(100_000)))
+
+    def regression(p: Array) -> Array:
+        log_mean, size = x @ p[:10], xp.exp(p[10])
+        terms = lgamma(counts + size) - lgamma(size) + size * p[10] + counts * log_mean
+        return -(terms - (counts + size) * xp.logaddexp(log_mean, p[10])).sum()
+
+    yield "negative_binomial", regression, normal(11) / 4
+
+
 def network_weights(normal: Normal) -> list[Array]:
     return [normal(*shape) / 10 for shape in [(8, 1, 3, 3), (8,), (16, 8, 3, 3), (16,), (10, 16 * 11 * 11), (10,)]]
 
@@ -61,6 +85,9 @@ def jax_work() -> Iterator[tuple[str, Work]]:
     for name, function, at in functions(jnp, normal):
         for transform in [jax.hessian] if "hessian" in name else [jax.jacfwd] + [jax.jacrev] * ("tall" not in name):
             yield name, jitted(transform(function), at)
+
+    for name, function, at in likelihoods(jnp, normal, jax.lax.lgamma, lambda y, l: jax.scipy.linalg.cho_solve((l, True), y)):
+        yield name, jitted(jax.grad(function), at)
 
     def loss(w: list[Array], image: Array, label: Array) -> Array:
         h = jax.nn.relu(jax.lax.conv(image, w[0], (1, 1), "VALID") + w[1][:, None, None])
@@ -116,6 +143,9 @@ def torch_work() -> Iterator[tuple[str, Work]]:
         for transform in [func.hessian] if "hessian" in name else [func.jacfwd] + [func.jacrev] * ("tall" not in name):
             yield name, lambda derived=transform(function), at=at: derived(at)
 
+    for name, function, at in likelihoods(torch, torch.randn, torch.lgamma, torch.cholesky_solve):
+        yield name, lambda function=function, at=at.requires_grad_(): torch.autograd.grad(function(at), at)
+
     def loss(w: list[Array], image: Array, label: Array) -> Array:
         h = functional.max_pool2d(functional.conv2d(image, w[0], w[1]).relu(), 2)
         h = functional.conv2d(h, w[2], w[3]).relu().flatten(1)
@@ -141,6 +171,8 @@ def torch_work() -> Iterator[tuple[str, Work]]:
 def main() -> None:
     best: dict[str, float] = {}
     for name, work in {"jax": jax_work, "torch": torch_work}[sys.argv[1]]():
+        if not re.search("".join(sys.argv[2:]), name):
+            continue
         work()
         calls = max(1, int(0.05 / timeit.timeit(work, number=1)))
         time = statistics.median(timeit.repeat(work, number=calls, repeat=7)) / calls * 1e6

@@ -45,6 +45,11 @@ void add_reductions(Cases& cases) {
   add_on_cube(cases, "reduction", "std_all", "a.std(correction=0)", [](T x) { return pb::std(x); });
   add_on_cube(cases, "reduction", "count", "(a > 0).sum(1)", [](T x) { return pb::sum(x > 0, 1); });
   add_on_cube(cases, "reduction", "topk", "a.topk(2).values", [](T x) { return pb::topk(x, 2).values; });
+  add_on_cube(cases, "reduction", "sort", "a.sort(stable=True).values", [](T x) { return pb::sort(x); });
+  add_on_cube(cases, "reduction", "cumprod", "(1 + a / 64).cumprod(2)", [](T x) { return pb::cumprod(1 + x / 64, 2); });
+  add_on_cube(cases, "reduction", "any", "(a > 2).any(2)", [](T x) { return pb::any(x > 2, 2); });
+  add_on_cube(cases, "reduction", "norm_3", "torch.linalg.vector_norm(a, 3, 2)",
+              [](T x) { return pb::vector_norm(x, 3, 2); });
   add_on_cube(cases, "softmax", "logsumexp_all", "a.logsumexp((0, 1, 2))", [](T x) { return pb::logsumexp(x); });
   cases.push_back(
       {"reduction", "sum_narrow", [](Draw& d) {
@@ -67,6 +72,22 @@ void add_movements(Cases& cases) {
   add_on_cube(cases, "shape", "pad", "F.pad(a, (1, 2, 3, 0))", [](T x) {
     return pb::pad(x, {{0, 0}, {3, 0}, {1, 2}});
   });
+  add_on_cube(cases, "shape", "flip", "a.flip(1)", [](T x) { return pb::flip(x, 1); });
+  add_on_cube(cases, "shape", "roll", "a.roll(1, 1)", [](T x) { return pb::roll(x, 1, 1); });
+  add_on_cube(cases, "shape", "tile", "a.tile(2, 1)", [](T x) { return pb::tile(x, {2, 1}); });
+  add_on_cube(cases, "shape", "repeat", "a.repeat_interleave(2, 1)", [](T x) { return pb::repeat(x, 2, 1); });
+  add_on_cube(cases, "shape", "diff", "a.diff()", [](T x) { return pb::diff(x); });
+  add_on_cube(cases, "shape", "pad_edge", "F.pad(a, (1, 2, 3, 0), 'replicate')", [](T x) {
+    return pb::pad(x, {{0, 0}, {3, 0}, {1, 2}}, pb::PadMode::edge);
+  });
+  add_on_cube(cases, "shape", "tril", "a.tril()", [](T x) { return pb::tril(x); });
+  add_on_cube(cases, "index", "masked_fill", "a.masked_fill(a > 0, 1)",
+              [](T x) { return pb::masked_fill(x, x > 0, 1); });
+  add_on_cube(cases, "index", "mask", "a[a > 0]", [](T x) { return x[x > 0]; });
+  add_on_cube(cases, "index", "nonzero", "torch.stack((a > 1).nonzero(as_tuple=True))",
+              [](T x) { return pb::stack(pb::nonzero(x > 1)); });
+  add_on_cube(cases, "index", "searchsorted", "torch.searchsorted(torch.arange(-500, 500), a * 100)",
+              [](T x) { return pb::searchsorted(pb::arange(-500, 500), x * 100); });
   add_on_cube(cases, "shape", "slice_scatter", "a.slice_scatter(a[:, :1] * 2, 1, 1, 2)",
               [](T x) { return pb::slice_scatter(x, pb::slice(x, 1, 0, 1) * 2, 1, 1); });
 }
@@ -89,6 +110,11 @@ void add_lookups(Cases& cases, int axis) {
     return Work{{d.normal(s), d.below(s[axis], s), d.normal(s)}, text("a.scatter_add(", axis, ", b, c)"), [=](X x) {
                   return pb::scatter_add(x[0], axis, x[1], x[2]);
                 }};
+  });
+  add("scatter_max", [=](Draw& d, const pb::Shape& s) {
+    return Work{{d.normal(s), d.below(s[axis], s), d.normal(s)},
+                text("a.scatter_reduce(", axis, ", b, c, 'amax')"),
+                [=](X x) { return pb::scatter_reduce(x[0], axis, x[1], x[2], pb::Combine::max); }};
   });
   add("index_add", [=](Draw& d, const pb::Shape& s) {
     return Work{{d.normal(s), d.below(s[axis], {s[axis]}), d.normal(s)},

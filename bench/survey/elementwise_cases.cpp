@@ -39,6 +39,39 @@ void add_functions(Cases& cases) {
   unary("pointwise", "to_bf16", "a.detach().bfloat16().float()",
         [](T x) { return x.detach().to(pb::bf16).to(pb::f32); });
   unary("pointwise", "to_f16", "a.detach().half().float()", [](T x) { return x.detach().to(pb::f16).to(pb::f32); });
+  unary("pointwise", "atan", "a.atan()", pb::atan);
+  unary("pointwise", "sinh", "a.sinh()", pb::sinh);
+  unary("pointwise", "cosh", "a.cosh()", pb::cosh);
+  unary("pointwise", "asinh", "a.asinh()", pb::asinh);
+  unary("pointwise", "floor", "a.floor()", pb::floor);
+  unary("pointwise", "ceil", "a.ceil()", pb::ceil);
+  unary("pointwise", "round", "a.round()", pb::round);
+  unary("pointwise", "isnan", "a.isnan()", pb::isnan);
+  unary("pointwise", "isinf", "a.isinf()", pb::isinf);
+  unary("pointwise", "isfinite", "a.isfinite()", pb::isfinite);
+  unary("pointwise", "rsqrt", "a.rsqrt()", pb::rsqrt, true);
+  unary("pointwise", "log2", "a.log2()", pb::log2, true);
+  unary("pointwise", "log10", "a.log10()", pb::log10, true);
+  unary(
+      "pointwise", "asin", "(a / 2).asin()", [](T x) { return pb::asin(x / 2); }, true);
+  unary(
+      "pointwise", "acos", "(a / 2).acos()", [](T x) { return pb::acos(x / 2); }, true);
+  unary(
+      "pointwise", "atanh", "(a / 2).atanh()", [](T x) { return pb::atanh(x / 2); }, true);
+  unary(
+      "special", "erfinv", "(a / 2).erfinv()", [](T x) { return pb::erfinv(x / 2); }, true);
+  unary(
+      "special", "logit", "(a / 2).logit()", [](T x) { return pb::logit(x / 2); }, true);
+  unary(
+      "pointwise", "acosh", "(a + 1).acosh()", [](T x) { return pb::acosh(x + 1); }, true);
+  unary("pointwise", "cbrt", "a ** (1 / 3)", pb::cbrt, true);
+  unary("special", "erfc", "a.erfc()", pb::erfc);
+  unary("special", "log_ndtr", "torch.special.log_ndtr(a)", pb::log_ndtr);
+  unary("special", "lgamma", "a.lgamma()", pb::lgamma, true);
+  unary("special", "digamma", "a.digamma()", pb::digamma, true);
+  unary("activation", "log_sigmoid", "F.logsigmoid(a)", pb::log_sigmoid);
+  unary("activation", "hardswish", "F.hardswish(a)", pb::hardswish);
+  unary("activation", "mish", "F.mish(a)", pb::mish);
   unary("activation", "sigmoid", "a.sigmoid()", pb::sigmoid);
   unary("activation", "tanh", "a.tanh()", pb::tanh);
   unary("activation", "relu", "a.relu()", pb::relu);
@@ -70,6 +103,17 @@ void add_pairs(Cases& cases) {
   binary("pointwise", "where", "torch.where(b > 1, a, b)", [](T a, T b) { return pb::where(b > 1, a, b); });
   binary("pointwise", "compare", "(a == b) | ~((a != b) & (a >= b))",
          [](T a, T b) { return (a == b) | !((a != b) & (a >= b)); });
+  binary("pointwise", "hypot", "a.hypot(b)", [](T a, T b) { return pb::hypot(a, b); });
+  binary("pointwise", "remainder", "a.remainder(b)", [](T a, T b) { return pb::remainder(a, b); });
+  binary("pointwise", "floor_divide", "a.detach() // b.detach()",
+         [](T a, T b) { return pb::floor_divide(a.detach(), b.detach()); });
+  binary("special", "logaddexp", "a.logaddexp(b)", [](T a, T b) { return pb::logaddexp(a, b); });
+  binary("special", "xlogy", "a.xlogy(b)", [](T a, T b) { return pb::xlogy(a, b); });
+  binary("loss", "kl_div", "F.kl_div(a, b, reduction='batchmean')",
+         [](T a, T b) { return pb::kl_div(a, b, {pb::Reduce::batch_mean}); });
+  binary("loss", "cosine_similarity", "F.cosine_similarity(a, b)",
+         [](T a, T b) { return pb::cosine_similarity(a, b); });
+  binary("loss", "soft_targets", "F.cross_entropy(a, b)", [](T a, T b) { return pb::cross_entropy(a, b); });
   binary("loss", "mse", "F.mse_loss(a, b)", [](T a, T b) { return pb::mse_loss(a, b); });
   binary("loss", "squared", "F.mse_loss(a, b, reduction='sum') / (2 * len(a))",
          [](T a, T b) { return pb::squared_loss(a, b); });

@@ -119,6 +119,32 @@ void add_recurrent(Cases& cases, const char* name) {
 }  // namespace
 
 void add_layer_cases(Cases& cases) {
+  cases.push_back({"normalisation", "group_norm", [](Draw& d) {
+                     pb::Shape s = d.images(8, 64);
+                     s.set(1, s[1] + s[1] % 2);
+                     return of_layer(nn::GroupNorm(2, s[1]), d.normal(s), text("nn.GroupNorm(2, ", s[1], ")"));
+                   }});
+  cases.push_back({"layer", "prelu", [](Draw& d) {
+                     const pb::Shape s = d.images(8, 64);
+                     return of_layer(nn::PRelu(s[1]), d.normal(s), text("nn.PReLU(", s[1], ")"));
+                   }});
+  for (const bool is_linear : {false, true}) {
+    const std::string mode = is_linear ? "bilinear" : "nearest";
+    cases.push_back(
+        {"layer", "interpolate_" + mode, [=](Draw& d) {
+           return Work{
+               {d.normal(d.images(8, 64, 2e5))}, "F.interpolate(a, scale_factor=2, mode='" + mode + "')", [=](X x) {
+                 return pb::interpolate(
+                     x[0], {.scale = 2, .mode = is_linear ? pb::Interpolation::linear : pb::Interpolation::nearest});
+               }};
+         }});
+  }
+  cases.push_back({"layer", "embedding_bag", [](Draw& d) {
+                     const std::int64_t count = d.size(1000, 20'000), width = d.size(16, 128);
+                     return of_layer(nn::EmbeddingBag(count, width, d.rng),
+                                     d.below(count, {d.size(100, 500), d.size(5, 40)}),
+                                     text("nn.EmbeddingBag(", count, ", ", width, ")"));
+                   }});
   add_convolutions(cases);
   add_poolings(cases);
   add_normalisations(cases);

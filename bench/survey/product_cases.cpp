@@ -30,6 +30,42 @@ void add_attention(Cases& cases, const char* name, const char* torch, bool is_ca
                    }});
 }
 
+void add_systems(Cases& cases) {
+  const auto add = [&](const char* family, const char* name, const char* torch, double largest,
+                       pb::Tensor (*function)(X)) {
+    const auto make = [=](Draw& d) {
+      const std::int64_t n = d.size(100, largest);
+      const pb::Tensor root = d.normal({n, n}), definite = pb::matmul(root, pb::transpose(root)) / n + pb::eye(n);
+      Work work{{definite}, torch, function};
+      if (std::string_view(torch).find(" b") != std::string_view::npos)
+        work.inputs.push_back(d.normal({n, d.size(1, 50)}));
+      return work;
+    };
+    cases.push_back({family, name, make, Sort::plain_layout});
+  };
+  add("linear_system", "solve", "torch.linalg.solve(a, b)", 1000, [](X x) { return pb::solve(x[0], x[1]); });
+  add("linear_system", "cholesky", "torch.linalg.cholesky(a)", 1000, [](X x) { return pb::cholesky(x[0]); });
+  add("linear_system", "solve_triangular", "torch.linalg.solve_triangular(a, b, upper=False)", 1000,
+      [](X x) { return pb::solve_triangular(x[0], x[1], pb::Triangle::lower); });
+  add("linear_system", "inv", "torch.linalg.inv(a)", 600, [](X x) { return pb::inv(x[0]); });
+  add("linear_system", "slogdet", "torch.mul(*torch.linalg.slogdet(a))", 600, [](X x) {
+    const auto [signs, logs] = pb::slogdet(x[0]);
+    return signs * logs;
+  });
+  add("linear_system", "det", "torch.linalg.det(a * 0.56)", 200, [](X x) { return pb::det(x[0] * 0.56); });
+  add("decomposition", "qr", "torch.linalg.qr(a).R", 300, [](X x) { return pb::qr(x[0]).r; });
+  add("decomposition", "lstsq", "torch.linalg.lstsq(a, b, driver='gels').solution", 300,
+      [](X x) { return pb::lstsq(x[0], x[1]); });
+  add("decomposition", "eigh", "torch.linalg.eigh(a).eigenvalues", 300, [](X x) { return pb::eigh(x[0]).values; });
+  add("decomposition", "svd", "torch.linalg.svd(a).S", 300, [](X x) { return pb::svd(x[0]).s; });
+  cases.push_back({"matmul", "cdist", [](Draw& d) {
+                     const std::int64_t width = d.size(2, 64);
+                     return Work{{d.normal({d.size(200, 1000), width}), d.normal({d.size(200, 1000), width}) + 3},
+                                 "torch.cdist(a, b)",
+                                 [](X x) { return pb::cdist(x[0], x[1]); }};
+                   }});
+}
+
 }  // namespace
 
 void add_product_cases(Cases& cases) {
@@ -70,25 +106,7 @@ void add_product_cases(Cases& cases) {
   add_attention(cases, "attention", "F.scaled_dot_product_attention(a, b, c)", false, 1e9);
   add_attention(cases, "causal", "F.scaled_dot_product_attention(a, b, c, is_causal=True)", true, 1e9);
   add_attention(cases, "one_query", "F.scaled_dot_product_attention(a, b, c)", false, 1);
-  const auto definite = [](Draw& d, std::int64_t n) {
-    const pb::Tensor root = d.normal({n, n});
-    return pb::matmul(root, pb::transpose(root)) / n + pb::eye(n);
-  };
-  cases.push_back({"linear_system", "solve",
-                   [=](Draw& d) {
-                     const std::int64_t n = d.size(100, 300);
-                     return Work{{definite(d, n), d.normal({n, d.size(1, 50)})}, "torch.linalg.solve(a, b)", [](X x) {
-                                   return pb::solve(x[0], x[1]);
-                                 }};
-                   },
-                   Sort::plain_layout});
-  cases.push_back({"linear_system", "cholesky",
-                   [=](Draw& d) {
-                     return Work{{definite(d, d.size(100, 300))}, "torch.linalg.cholesky(a)", [](X x) {
-                                   return pb::cholesky(x[0]);
-                                 }};
-                   },
-                   Sort::plain_layout});
+  add_systems(cases);
 }
 
 }  // namespace survey

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <pullback/tensor.hpp>
+#include <span>
 #include <vector>
 
 namespace pullback {
@@ -21,12 +23,24 @@ class Dataset {
   static Dataset indices(Index count) { return indices(0, count); }
   static Dataset indices(Index begin, Index end);
 
+  /// Gives the tensors of the samples with these numbers, one in each row.
+  using Maker = std::function<std::vector<Tensor>(std::span<const std::int64_t> samples)>;
+  /// Samples that are made when they are needed. `fit` asks for each batch while it trains on the one before, on
+  /// another thread but never twice at once. A member of a team asks only for its own share.
+  static Dataset on_demand(Index count, Maker maker);
+
+  /// The tensors of the samples at these i64 positions.
+  std::vector<Tensor> rows(const Tensor& positions) const;
+  bool is_on_demand() const { return static_cast<bool>(maker_); }
+
   /// The number of samples.
   std::int64_t size() const { return tensors_.empty() ? 0 : tensors_.front().shape()[0]; }
+  /// If it is made on demand, these are the samples' numbers.
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
  private:
   std::vector<Tensor> tensors_;
+  Maker maker_;
 };
 
 /// How many samples go into one update. The last batch of an epoch may be short.

@@ -80,12 +80,14 @@ struct FitOptions {
   CheckpointOptions checkpoint{};
   bool keep_best = false;  ///< End with the weights of the epoch that had the lowest validation loss.
   /// Each step's batch is shared among its members. They start from rank 0's state, and only rank 0 prints and saves.
-  /// Every member must have the whole dataset. An error on any of them ends them all.
+  /// Every member must have the same dataset. An error on any of them ends them all.
   Team* team = nullptr;
   /// Your module, so that a checkpoint, `keep_best` and a team include its buffers and dropout. If the loss uses any
   /// that it lacks, `fit` throws.
   const nn::Module* model = nullptr;
   std::vector<Rng*> generators{};  ///< Likewise any of your own that the loss draws from.
+  /// Each step is on the mean gradient of this many batches, which go through the loss one at a time.
+  std::int64_t accumulate = 1;
 };
 
 namespace detail {

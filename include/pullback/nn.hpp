@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pullback/nn/activation.hpp>
+#include <pullback/nn/average.hpp>
 #include <pullback/nn/convolution.hpp>
 #include <pullback/nn/init.hpp>
 #include <pullback/nn/layers.hpp>

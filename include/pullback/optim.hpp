@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <pullback/gradients.hpp>
+#include <pullback/operand.hpp>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -260,6 +261,11 @@ class Lbfgs : public Optimizer {
   std::string description() const override;
 
   void add_group(const Parameters& parameters, const GroupOptions& options = {}) override;
+  /// Keeps each element of one of its parameters within bounds, which broadcast to it and may be infinite. The next
+  /// step
+  /// first moves the parameter inside them. They are not part of the state.
+  void bound(const Parameter& parameter, const Operand& low, const Operand& high);
+
   /// Also "steps" and "changes": the remembered changes in the parameters and in the gradient, one in each row.
   State state() const override;
   void load_state(const State& state) override;
@@ -272,10 +278,12 @@ class Lbfgs : public Optimizer {
 
   void update(Slot& slot, const Tensor& gradient) override;
   Tensor minimize(const Closure& closure) override;
-  Tensor direction_from(const Tensor& gradient) const;
+  /// Among the elements that are `free`, or all for a placeholder.
+  Tensor direction_from(const Tensor& gradient, const Tensor& free) const;
 
   LbfgsOptions options_;
   std::deque<Pair> history_;
+  std::map<std::uint64_t, std::pair<Tensor, Tensor>> bounds_;  // By the parameter's identity.
 };
 
 /// Scales the parameters' gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.

@@ -28,6 +28,8 @@ class Parameter {
   DType dtype() const { return current().dtype(); }
   std::int64_t size() const { return current().size(); }
   std::string name() const { return current().name(); }
+  Tensor operator[](Index index) const { return current()[index]; }
+  Tensor operator[](const Tensor& picks) const { return current()[picks]; }
 
   /// Takes a new value of the same shape and dtype, without its graph.
   void assign(const Tensor& value) const;

@@ -26,6 +26,16 @@ Schedule cosine_decay(std::int64_t length, double last = 0);
 /// Rises in a line from `first` to 1 over `length`. Then it follows `after` from that one's start, or stays at 1.
 Schedule warm_up(std::int64_t length, double first = 1.0 / 3, Schedule after = {});
 
+/// Options of `one_cycle`. The factors are on the peak rate, which is the optimizer's.
+struct OneCycleOptions {
+  double rise = 0.3;  ///< The share of the length before the peak.
+  double first = 0.04;
+  double last = 4e-6;
+};
+
+/// Rises to 1 and then falls, each along half a cosine, to reach `last` at time `length` − 1. Momentum is left alone.
+Schedule one_cycle(std::int64_t length, const OneCycleOptions& options = {});
+
 /// Options of `Plateau`.
 struct PlateauOptions {
   double factor = 0.1;

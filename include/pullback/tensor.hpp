@@ -63,6 +63,11 @@ class Tensor {
   /// One element, by an index for each axis. Negative indices count from the end.
   double at(const Shape& index) const;
 
+  /// One index of the first axis, without that axis. A negative one counts from the end.
+  Tensor operator[](Index index) const;
+  /// The rows that i64 indices name, as `take` gives them. Or those where a boolean mask of the first axes is true.
+  Tensor operator[](const Tensor& picks) const;
+
   /// Copies the elements, in row-major order, to a span of the same size. Converts as `to` does.
   template <Element T, std::size_t extent>
   void copy_to(std::span<T, extent> out) const {

@@ -18,6 +18,7 @@
 #include <pullback/runtime.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "kernels/processors.hpp"
 
@@ -124,6 +125,39 @@ void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody bod
     tbb::this_task_arena::isolate(
         [&] { tbb::parallel_for(std::int64_t{0}, parts, run_part, tbb::simple_partitioner{}, context); });
   });
+}
+
+struct kernels::Background::Task {
+  /// Whoever comes first does the work, and the other waits for it.
+  void run() {
+    const std::lock_guard lock(mutex);
+    try {
+      if (work) std::exchange(work, {})();
+    } catch (...) {
+      error = std::current_exception();
+    }
+  }
+
+  std::mutex mutex;
+  std::function<void()> work;
+  std::exception_ptr error;
+};
+
+kernels::Background::Background(std::function<void()> work) : task_(std::make_shared<Task>()) {
+  task_->work = std::move(work);
+  if (threads() == 1) return;
+  prepare_workers();
+  workers().arena.enqueue([task = task_] { task->run(); });
+}
+
+kernels::Background::~Background() {
+  const std::lock_guard lock(task_->mutex);
+  task_->work = {};
+}
+
+void kernels::Background::wait() {
+  task_->run();
+  if (task_->error) std::rethrow_exception(task_->error);
 }
 
 }  // namespace pullback

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 
 namespace pullback::kernels {
 
@@ -59,6 +61,21 @@ void parallel_for(std::int64_t count, double nanoseconds, const Callable& body) 
     run_in_parts(count, parts_for(nanoseconds), RangeBody(body));
   }
 }
+
+/// Work that another thread does while this one goes on. If none is free, it is done when it is waited for.
+class Background {
+ public:
+  explicit Background(std::function<void()> work);
+  /// Drops the work if it has not begun, and any error.
+  ~Background();
+
+  /// Throws what the work threw.
+  void wait();
+
+ private:
+  struct Task;
+  std::shared_ptr<Task> task_;
+};
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t group) { return (count + group - 1) / group; }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include "kernels/memory_pool.hpp"
+#include "kernels/parallel.hpp"
 #include "kernels/simd_target.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -137,14 +138,28 @@ HWY_INLINE void pool_window(const Window& window, T area, const T* guide, T* lar
   }
 }
 
+/// Where one window lies along an axis.
+struct Taps {
+  Taps() = default;
+  Taps(const kernels::Slide& slide, std::int64_t window) {
+    const Interval all = slide.reach({window, window + 1});
+    first = all.begin + kernels::divide_up(std::max<std::int64_t>(-all.begin, 0), slide.dilation) * slide.dilation;
+    count = kernels::divide_up(std::min(all.end, slide.input) - first, slide.dilation);
+    with_padding = all.within({-slide.padding, slide.input + slide.padding}).size();
+  }
+
+  std::int64_t first, count, with_padding;
+};
+
 template <Pooling kind, class T>
 void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values, const T* guide, T* results) {
   constexpr std::int64_t lanes = lanes_for<T>;
   constexpr bool grows = kind == Pooling::place || kind == Pooling::spread_mean;
   const Bands<T> bands(w, grows);
   const std::int64_t width = w.across.input, length = w.across.output;
-  const kernels::Scratch<Interval> columns(length);
-  for (std::int64_t x = 0; x < length; ++x) columns[x] = w.across.reach({x, x + 1}).within({0, width});
+  const kernels::Scratch<Taps> columns(length), lines(w.down.output);
+  for (std::int64_t x = 0; x < length; ++x) columns[x] = {w.across, x};
+  for (std::int64_t y = 0; y < w.down.output; ++y) lines[y] = {w.down, y};
 
   for (std::int64_t first = 0; first < planes; first += lanes) {
     const std::int64_t count = std::min(lanes, planes - first);
@@ -166,11 +181,12 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
             : interleave(inputs(values), rows, {0, width}, large.data());
       T* pixel = small.data();
       for (std::int64_t y = windows.begin; y < windows.end; ++y) {
-        const Interval down = w.down.reach({y, y + 1}).within(rows);
+        const Taps down = lines[y];
         for (std::int64_t x = 0; x < length; ++x, pixel += lanes) {
-          const Window window{((down.begin - rows.begin) * width + columns[x].begin) * lanes, down.size(),
-                              width * lanes, columns[x].size() * lanes, lanes};
-          const auto area = static_cast<T>(w.down.kernel == 0 ? down.size() * columns[x].size() : w.kernel_size());
+          const std::int64_t step = w.across.dilation * lanes;
+          const Window window{((down.first - rows.begin) * width + columns[x].first) * lanes, down.count,
+                              w.down.dilation * width * lanes, columns[x].count * step, step};
+          const auto area = static_cast<T>(down.with_padding * columns[x].with_padding);
           pool_window<kind>(window, area, has_guide ? guides.data() : large.data(), large.data(), pixel);
         }
       }
@@ -194,7 +210,7 @@ namespace pullback::kernels {
 namespace {
 
 bool is_halving(const Slide& slide) {
-  return slide.kernel == 2 && slide.stride == 2 && slide.padding == 0 && slide.input % 2 == 0;
+  return slide.kernel == 2 && slide.stride == 2 && slide.padding == 0 && slide.dilation == 1 && slide.input % 2 == 0;
 }
 
 }  // namespace

@@ -33,7 +33,8 @@ Convolution<axes, transposed>::Convolution(Index inputs, Index outputs, Size2d k
       bias(options.bias ? add_parameter(
                               "bias", default_weights({outputs}, weight.size() / weight.shape()[0], rng, options.dtype))
                         : Parameter()),
-      options_{options.stride, options.padding, options.dilation, options.groups, options.output_padding} {}
+      options_{options.stride, options.padding,        options.dilation,
+               options.groups, options.output_padding, options.same_padding} {}
 
 template <std::size_t axes, bool transposed>
 Tensor Convolution<axes, transposed>::forward(const Tensor& x) const {

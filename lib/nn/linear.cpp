@@ -67,11 +67,18 @@ Tensor flatten(const Tensor& x) {
   return reshape(x, {node.extent(0), extent_product(node, 1, node.rank())});
 }
 
-Embedding::Embedding(Index count, Index width, Rng& rng, DType dtype)
-    : weight(add_parameter(
-          "weight",
-          randn({positive("Embedding", "count", count), positive("Embedding", "width", width)}, rng, dtype))) {}
+PRelu::PRelu(Index channels, double slope, DType dtype)
+    : weight(add_parameter("weight", full({positive("PRelu", "channels", channels)}, slope, dtype))) {}
 
-Tensor Embedding::forward(const Tensor& indices) const { return embedding(indices, weight); }
+Tensor PRelu::forward(const Tensor& x) const {
+  const Node& node = node_of(x, "PRelu");
+  Shape column;
+  if (weight.size() > 1) {
+    if (node.rank() < 2 || node.extent(1) != weight.size())
+      fail("PRelu", "needs [batch, ", weight.size(), ", ...], but got ", node);
+    for (column = {weight.size()}; column.size() + 1 < node.rank();) column.push_back(1);
+  }
+  return where(x > 0, x, reshape(weight, column) * x);
+}
 
 }  // namespace pullback::nn

@@ -1,6 +1,7 @@
 // Elman (1990), Hochreiter and Schmidhuber (1997), and Cho and others (2014).
 #include "core/settings.hpp"
 #include "nn/weights.hpp"
+#include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
@@ -11,16 +12,16 @@ using namespace detail;
 
 namespace {
 
-/// The slices along the first axis, without that axis.
-std::vector<Tensor> unstack(const Tensor& x) {
-  std::vector<Tensor> pieces = split(x, x.shape()[0], 0);
-  for (Tensor& piece : pieces) piece = reshape(piece, {x.shape()[1], x.shape()[2]});
-  return pieces;
+Tensor starting_state(const Tensor& given, const Shape& shape, const Parameter& weight, std::string_view caller) {
+  if (!given.defined()) return zeros(shape, widened(weight.dtype()));
+  if (given.shape() != shape) fail(caller, "a state must be ", shape, ", but is ", node_of(given));
+  return given;
 }
 
 }  // namespace
 
-Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options)
+Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options,
+                     bool is_single_cell)
     : cell_(cell), options_(options), dropout_(add_module("dropout", Dropout(options.dropout, rng))) {
   if (cell == Cell::plain) activation_ = add_module("activation", std::exchange(options_.activation, {}));
   check_positive("recurrent", "inputs", inputs);
@@ -29,8 +30,9 @@ Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const Recur
   const std::int64_t rows = static_cast<std::int64_t>(cell) * width, directions = options.bidirectional ? 2 : 1;
   for (std::int64_t n = 0; n < options.layers * directions; ++n) {
     const auto add = [&](const char* name, const Shape& shape) {
-      return Parameter(add_parameter(sentence(name, "_l", n / directions, n % directions == 1 ? "_reverse" : ""),
-                                     default_weights(shape, width, rng, options.dtype)));
+      const std::string number = sentence("_l", n / directions, n % directions == 1 ? "_reverse" : "");
+      return Parameter(
+          add_parameter(is_single_cell ? name : name + number, default_weights(shape, width, rng, options.dtype)));
     };
     weights_.push_back({add("weight_ih", {rows, n < directions ? inputs.value : directions * width}),
                         add("weight_hh", {rows, width}), options.bias ? add("bias_ih", {rows}) : Parameter(),
@@ -38,39 +40,54 @@ Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const Recur
   }
 }
 
-Tensor Recurrent::unroll(const Weights& weights, const Tensor& sequence, bool reverse, Tensor& hidden,
-                         Tensor& cell) const {
-  const std::int64_t times = sequence.shape()[0], batch = sequence.shape()[1];
-  // Only a GRU keeps its two biases apart.
-  const bool apart = cell_ == Cell::gru;
-  Tensor from_input = matmul(sequence, transpose(weights.input));
-  if (options_.bias) from_input += apart ? weights.input_bias.value() : weights.input_bias + weights.hidden_bias;
-  const std::vector<Tensor> inputs = unstack(from_input);
-  const RepeatedFactor from_hidden(transpose(weights.hidden), batch, times);
+// Only a GRU keeps its two biases apart.
+Tensor Recurrent::from_input(const Weights& weights, const Tensor& x) const {
+  const Tensor product = matmul(x, transpose(weights.input));
+  if (!options_.bias) return product;
+  return product + (cell_ == Cell::gru ? weights.input_bias.value() : weights.input_bias + weights.hidden_bias);
+}
 
+CellState Recurrent::next_state(const Weights& weights, const Tensor& incoming, Tensor carried,
+                                const CellState& state) const {
+  if (cell_ == Cell::plain) return {activation_(incoming + carried), state.cell};
+  if (cell_ == Cell::lstm) {
+    const std::vector<Tensor> gates = split(incoming + carried, 4, 1);
+    const Tensor cell = sigmoid(gates[1]) * state.cell + sigmoid(gates[0]) * tanh(gates[2]);
+    return {sigmoid(gates[3]) * tanh(cell), cell};
+  }
+  if (options_.bias) carried += weights.hidden_bias;
+  const std::vector<Tensor> x = split(incoming, 3, 1), h = split(carried, 3, 1);
+  const Tensor candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
+  return {candidate + sigmoid(x[1] + h[1]) * (state.hidden - candidate), state.cell};
+}
+
+CellState Recurrent::one_step(const Tensor& x, CellState state) const {
+  const char* name = cell_ == Cell::gru ? "GruCell" : "LstmCell";
+  const Weights& weights = weights_[0];
+  const Node& node = node_of(x, name);
+  if (node.rank() != 2 || node.extent(1) != weights.input.shape()[1])
+    fail(name, "needs [batch, ", weights.input.shape()[1], "], but got ", node);
+  const Shape shape{node.extent(0), weights.hidden.shape()[1]};
+  state.hidden = starting_state(state.hidden, shape, weights.hidden, name);
+  if (cell_ == Cell::lstm) state.cell = starting_state(state.cell, shape, weights.hidden, name);
+  return next_state(weights, from_input(weights, x), matmul(state.hidden, transpose(weights.hidden)), state);
+}
+
+Tensor Recurrent::unroll(const Weights& weights, const Tensor& sequence, const Tensor& is_within, bool reverse,
+                         Tensor& hidden, Tensor& cell) const {
+  const std::vector<Tensor> inputs = unbind(from_input(weights, sequence));
+  const RepeatedFactor from_hidden(transpose(weights.hidden), sequence.shape()[1], sequence.shape()[0]);
   std::vector<Tensor> outputs(inputs.size());
   for (std::size_t step = 0; step < inputs.size(); ++step) {
     const std::size_t t = reverse ? inputs.size() - 1 - step : step;
-    const Tensor& incoming = inputs[t];
-    Tensor carried = from_hidden.after(hidden);
-    if (options_.bias && apart) carried += weights.hidden_bias;
-    if (cell_ == Cell::plain) {
-      hidden = activation_(incoming + carried);
-    } else if (cell_ == Cell::lstm) {
-      const std::vector<Tensor> gates = split(incoming + carried, 4, 1);
-      cell = sigmoid(gates[1]) * cell + sigmoid(gates[0]) * tanh(gates[2]);
-      hidden = sigmoid(gates[3]) * tanh(cell);
-    } else {
-      const std::vector<Tensor> x = split(incoming, 3, 1), h = split(carried, 3, 1);
-      const Tensor candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
-      hidden = candidate + sigmoid(x[1] + h[1]) * (hidden - candidate);
-    }
-    outputs[t] = hidden;
+    const CellState next = next_state(weights, inputs[t], from_hidden.after(hidden), {hidden, cell});
+    outputs[t] = hidden = is_within.defined() ? where(is_within[t], next.hidden, hidden) : next.hidden;
+    cell = is_within.defined() && cell_ == Cell::lstm ? where(is_within[t], next.cell, cell) : next.cell;
   }
-  return stack(outputs);
+  return is_within.defined() ? where(is_within, stack(outputs), 0) : stack(outputs);
 }
 
-Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tensor& cell) const {
+Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tensor& cell, const Tensor& lengths) const {
   const char* name = cell_ == Cell::plain ? "Rnn" : cell_ == Cell::gru ? "Gru" : "Lstm";
   const Node& node = node_of(x, name);
   const std::size_t time = options_.batch_first ? 1 : 0;
@@ -81,18 +98,23 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   }
   if (cell.defined() && cell_ != Cell::lstm) fail(name, "only an Lstm has a cell state");
   const Shape shape{weights_.size(), node.extent(1 - time), weights_[0].hidden.shape()[1]};
-  const auto starting = [&](const Tensor& given) {
-    if (given.defined() && given.shape() != shape) fail(name, "a state must be ", shape, ", but is ", node_of(given));
-    return unstack(given.defined() ? given : zeros(shape, widened(weights_[0].hidden.dtype())));
-  };
-  std::vector<Tensor> hiddens = starting(hidden), cells = starting(cell);
-  Tensor sequence = contiguous(options_.batch_first ? permute(x, {1, 0, 2}) : x);
+  std::vector<Tensor> hiddens = unbind(starting_state(hidden, shape, weights_[0].hidden, name));
+  std::vector<Tensor> cells = unbind(starting_state(cell, shape, weights_[0].hidden, name));
+  Tensor sequence = contiguous(options_.batch_first ? permute(x, {1, 0, 2}) : x), is_within;
+  if (lengths.defined()) {
+    if (lengths.shape() != Shape{shape[1]})
+      fail(name, "needs a length for each of ", shape[1], " sequences, but got ", node_of(lengths));
+    check_indices(lengths, node.extent(time) + 1, IndexRole::length, name);
+    is_within = reshape(arange(node.extent(time)), {node.extent(time), 1, 1}) < unsqueeze(lengths, 1);
+    sequence = where(is_within, sequence, 0);
+  }
   for (std::size_t n = 0; n < weights_.size(); ++n) {
     if (n > 0 && dropout_.is_active()) sequence = dropout_(sequence);
-    const Tensor outputs = unroll(weights_[n], sequence, false, hiddens[n], cells[n]);
+    const Tensor outputs = unroll(weights_[n], sequence, is_within, false, hiddens[n], cells[n]);
     n += options_.bidirectional ? 1 : 0;
-    sequence = options_.bidirectional ? concat({outputs, unroll(weights_[n], sequence, true, hiddens[n], cells[n])}, 2)
-                                      : outputs;
+    sequence = options_.bidirectional
+                   ? concat({outputs, unroll(weights_[n], sequence, is_within, true, hiddens[n], cells[n])}, 2)
+                   : outputs;
   }
   return {options_.batch_first ? contiguous(permute(sequence, {1, 0, 2})) : sequence, stack(hiddens),
           cell_ == Cell::lstm ? stack(cells) : Tensor()};

@@ -31,6 +31,22 @@ RmsNorm::RmsNorm(Index width, const NormOptions& options)
 
 Tensor RmsNorm::forward(const Tensor& x) const { return rms_norm(x, shape_, if_present(weight), eps_); }
 
+GroupNorm::GroupNorm(Index groups, Index channels, const NormOptions& options)
+    : weight(options.affine ? add_parameter("weight", ones({channels}, options.dtype)) : Parameter()),
+      bias(options.affine ? add_parameter("bias", zeros({channels}, options.dtype)) : Parameter()),
+      groups_(positive("GroupNorm", "groups", groups)),
+      channels_(positive("GroupNorm", "channels", channels)),
+      eps_(options.eps.value_or(1e-5)) {
+  if (channels % groups != 0) fail("GroupNorm", groups, " groups do not divide ", channels, " channels");
+}
+
+Tensor GroupNorm::forward(const Tensor& x) const {
+  const Node& node = node_of(x, "GroupNorm");
+  if (node.rank() < 2 || node.extent(1) != channels_)
+    fail("GroupNorm", "needs [batch, ", channels_, ", ...], but got ", node);
+  return group_norm(x, groups_, if_present(weight), if_present(bias), eps_);
+}
+
 BatchNorm::BatchNorm(Index channels, const BatchNormOptions& options)
     : weight(options.affine ? add_parameter("weight", ones({channels}, options.dtype)) : Parameter()),
       bias(options.affine ? add_parameter("bias", zeros({channels}, options.dtype)) : Parameter()),
@@ -81,6 +97,15 @@ Tensor Dropout::forward(const Tensor& x) const {
   if (!is_active()) return unchanged(x);
   Rng rng = generator_.next();
   return dropout(x, p_, rng);
+}
+
+Tensor Dropout2d::forward(const Tensor& x) const {
+  Shape shape = node_of(x, "Dropout2d").shape;
+  if (shape.size() < 3) fail("Dropout2d", "needs [batch, channels, ...], but got ", node_of(x));
+  if (!is_active()) return unchanged(x);
+  for (std::size_t axis = 2; axis < shape.size(); ++axis) shape.set(axis, 1);
+  const Tensor factors = Dropout::forward(ones(shape, x.dtype() == f64 ? f64 : f32));
+  return where(factors == 0, 0, x * factors);
 }
 
 }  // namespace pullback::nn

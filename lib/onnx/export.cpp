@@ -138,6 +138,7 @@ class Exporter final : public OnnxWriter {
     added.set_op_type(std::string(type));
     for (const Name& input : inputs) added.add_input(input);
     added.add_output(claim(type));
+    if (type == "TopK") added.add_output(claim("TopKPositions"));
     for (const auto& [name, value] : settings) {
       ::onnx::AttributeProto& attribute = *added.add_attribute();
       attribute.set_name(name);
@@ -146,7 +147,7 @@ class Exporter final : public OnnxWriter {
       list != nullptr ? attribute.mutable_ints()->Add(list->begin(), list->end())
                       : attribute.set_i(std::get<std::int64_t>(value));
     }
-    return added.output(0);
+    return *added.output().rbegin();
   }
 
   Name cast(const Name& value, DType dtype) override {

@@ -162,6 +162,52 @@ struct EluChain : Pointwise<EluChain, 3> {
   static constexpr auto derivative = through_expansion;
 };
 
+struct Hardswish : Pointwise<Hardswish, 1> {
+  static constexpr auto name = "hardswish";
+  static constexpr bool only_loops = true;
+  static constexpr OnnxExport onnx{"HardSwish"};
+  template <class V>
+  static V vector(V x) {
+    const V gate = simd::size_up_to(Relu::vector(hn::Add(x, splat(x, 3))), 6);
+    return vanishing_product(hn::Div(gate, splat(x, 6)), x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, hardswish_slope(r.x())); }
+};
+
+struct HardswishSlope : Pointwise<HardswishSlope, 1> {
+  static constexpr auto name = "hardswish_slope";
+  static constexpr bool only_loops = true;
+  template <class V>
+  static V vector(V x) {
+    const V between = hn::MulAdd(x, splat(x, 1.0 / 3), splat(x, 0.5));
+    return hn::IfThenZeroElse(hn::Le(x, splat(x, -3)), hn::IfThenElse(hn::Ge(x, splat(x, 3)), splat(x, 1), between));
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain_constant(r.g, (abs(r.x()) < 3) / 3); }
+};
+
+// With n = eˣ (eˣ + 2), tanh(softplus(x)) is n / (n + 2).
+struct Mish : Pointwise<Mish, 1> {
+  static constexpr auto name = "mish";
+  static constexpr bool only_loops = true;
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Mul", {w.x(), w.add("Tanh", {w.add("Softplus", {w.x()})})});
+  }};
+  static constexpr double cost = 1;
+  template <class V>
+  static V vector(V x) {
+    const V grown = simd::exp(hn::IfThenElse(hn::Gt(x, splat(x, 20)), splat(x, 20), x));
+    const V n = hn::Mul(grown, hn::Add(grown, splat(x, 2)));
+    return vanishing_product(hn::Div(n, hn::Add(n, splat(x, 2))), x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) {
+    const Tensor gate = tanh(softplus(r.x()));
+    return chain(r.g, gate + set_selective(chain_constant(r.x(), sigmoid(r.x()) * (1 - square(gate))), false));
+  }
+};
+
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -180,6 +226,9 @@ PULLBACK_POINTWISE_OP(step_op, Step);
 PULLBACK_POINTWISE_OP(silu_op, Silu);
 PULLBACK_POINTWISE_OP(leaky_relu_op, LeakyRelu);
 PULLBACK_POINTWISE_OP(elu_op, Elu);
+PULLBACK_POINTWISE_OP(hardswish_op, Hardswish);
+PULLBACK_POINTWISE_OP(hardswish_slope_op, HardswishSlope);
+PULLBACK_POINTWISE_OP(mish_op, Mish);
 PULLBACK_POINTWISE_OP(silu_chain_op, SiluChain);
 PULLBACK_POINTWISE_OP(leaky_relu_chain_op, LeakyReluChain);
 PULLBACK_POINTWISE_OP(elu_chain_op, EluChain);
@@ -192,6 +241,9 @@ Tensor softplus(const Tensor& x) { return apply_promoted<softplus_op>({}, x); }
 Tensor step(const Tensor& x) { return apply_promoted<step_op>({}, x); }
 
 Tensor silu(const Tensor& x) { return apply_promoted<silu_op>({}, x); }
+Tensor hardswish(const Tensor& x) { return apply_promoted<hardswish_op>({}, x); }
+Tensor mish(const Tensor& x) { return apply_promoted<mish_op>({}, x); }
+Tensor detail::hardswish_slope(const Tensor& x) { return apply<hardswish_slope_op>(x); }
 
 Tensor leaky_relu(const Tensor& x, double slope) { return apply_promoted<leaky_relu_op>({}, x, slope); }
 Tensor elu(const Tensor& x, double alpha) { return apply_promoted<elu_op>({}, x, alpha); }

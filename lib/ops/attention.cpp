@@ -231,6 +231,14 @@ double scale_for(const Tensor& q, const AttentionOptions& options) {
   return options.scale.value_or(1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape()[-1], 1))));
 }
 
+/// Keys or values, with a head for each of the queries'.
+Tensor for_heads_of(const Tensor& q, const Tensor& x, const AttentionOptions& options) {
+  if (!options.grouped) return x;
+  if (q.rank() < 3 || x.rank() < 3 || x.shape()[-3] == 0 || q.shape()[-3] % x.shape()[-3] != 0)
+    fail("attention", "the heads of ", node_of(x), " must divide those of the queries ", node_of(q));
+  return x.shape()[-3] == 1 ? x : repeat(x, q.shape()[-3] / x.shape()[-3], -3);
+}
+
 Shape with_matrix(Shape shape, std::int64_t rows, std::int64_t columns) {
   shape.set(-2, rows);
   shape.set(-1, columns);
@@ -245,7 +253,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
 
 Tensor detail::attention_with_dropout(const Tensor& q, const Tensor& k, const Tensor& v,
                                       const AttentionOptions& options, double p, Rng* rng) {
-  const std::array parts{q, k, v};
+  const std::array parts{q, for_heads_of(q, k, options), for_heads_of(q, v, options)};
   const DType dtype = common_dtype(parts, Domain::floats, "attention");
   Shape leading;
   bool fits = true;

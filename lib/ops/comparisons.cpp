@@ -95,6 +95,10 @@ Tensor operator>=(const Operand& a, const Operand& b) {
 Tensor operator<(const Operand& a, const Operand& b) { return b > a; }
 Tensor operator<=(const Operand& a, const Operand& b) { return b >= a; }
 
+Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+Tensor isinf(const Tensor& x) { return abs(promote(x.detach(), Domain::floats, "isinf")) == HUGE_VAL; }
+Tensor isfinite(const Tensor& x) { return abs(promote(x.detach(), Domain::floats, "isfinite")) < HUGE_VAL; }
+
 Tensor operator&(const Tensor& a, const Tensor& b) {
   return minimum(checked_boolean(a, "and"), checked_boolean(b, "and"));
 }

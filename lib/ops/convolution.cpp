@@ -7,6 +7,7 @@
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "ops/sliding.hpp"
+#include "pullback/ops/shapes.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -209,6 +210,18 @@ Tensor any_convolution(std::string_view caller, std::size_t axes, bool transpose
                         call.setting("dilation", options.dilation, 1), static_cast<std::uint32_t>(groups)};
   const Sliding::Pair extra = call.setting("output_padding", options.output_padding, 0);
   if (!transposed && extra != Sliding::Pair{}) fail(caller, "output_padding is only for a transposed convolution");
+
+  if (options.same_padding) {
+    if (transposed || sliding.stride != Sliding::Pair{1, 1} || sliding.padding != Sliding::Pair{})
+      fail(caller, "same_padding is for a plain convolution, with a stride of 1 and no other padding");
+    // An odd element of padding goes at the end, as in PyTorch.
+    const auto lost = [&](std::size_t i) { return std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1); };
+    const Tensor longer =
+        lost(0) % 2 + lost(1) % 2 == 0 ? parts[0] : pad(parts[0], {{0, 0}, {0, 0}, {0, lost(0) % 2}, {0, lost(1) % 2}});
+    return call.from_image(
+        any_convolution(caller, 2, false, longer, parts[1], bias,
+                        {1, {lost(0) / 2, lost(1) / 2}, {sliding.dilation[0], sliding.dilation[1]}, groups}));
+  }
 
   Shape shape = transposed ? transposed_extents(image, sliding, extra, caller) : call.windows_in(x, image, sliding);
   shape.set(1, outputs);

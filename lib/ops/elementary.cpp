@@ -1,4 +1,4 @@
-// Exponentials, logarithms, powers and trigonometry.
+// Exponentials, logarithms, powers and roots.
 #include <numbers>
 
 #undef HWY_TARGET_INCLUDE
@@ -96,48 +96,6 @@ struct PowerLog : Pointwise<PowerLog, 3> {
   }
 };
 
-/// SLEEF reduces every lane another way if any is large, so each range is computed without the others.
-template <class V, class Quick, class Wide>
-HWY_INLINE V lane_by_lane(V x, Quick quick, Wide wide) {
-  const auto is_usual = hn::Lt(hn::Abs(x), splat(x, simd::is_single<V> ? 62 : 15));
-  if (hn::AllTrue(hn::DFromV<V>{}, is_usual)) return quick(x);
-  const auto is_small = hn::Lt(hn::Abs(x), splat(x, 125));
-  V result = hn::IfThenElse(is_usual, quick(hn::IfThenElseZero(is_usual, x)), wide(x));
-  if (const auto is_between = hn::AndNot(is_usual, is_small); !hn::AllFalse(hn::DFromV<V>{}, is_between))
-    result = hn::IfThenElse(is_between, wide(hn::IfThenElseZero(is_between, x)), result);
-  return result;
-}
-
-struct Sin : Pointwise<Sin, 1> {
-  static constexpr auto name = "sin";
-  static constexpr bool only_loops = true;
-  static constexpr OnnxExport onnx{"Sin"};
-  static constexpr Notation notation{.latex = "\\sin(#0)"};
-  static constexpr double cost = 1;
-  template <class V>
-  static V vector(V x) {
-    return lane_by_lane(
-        x, [](V v) { return sleef::quick_sin(v); }, [](V v) { return sleef::sin(v); });
-  }
-  static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, cos(r.x())); }
-};
-
-struct Cos : Pointwise<Cos, 1> {
-  static constexpr auto name = "cos";
-  static constexpr bool only_loops = true;
-  static constexpr OnnxExport onnx{"Cos"};
-  static constexpr Notation notation{.latex = "\\cos(#0)"};
-  static constexpr double cost = 1;
-  template <class V>
-  static V vector(V x) {
-    return lane_by_lane(
-        x, [](V v) { return sleef::quick_cos(v); }, [](V v) { return sleef::cos(v); });
-  }
-  static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -sin(r.x())); }
-};
-
 /// ONNX lacks expm1 and log1p. Each is a `value` made from some u near 1, whose rounding loses a small x. `kept` is the
 /// x that u really stands for, so x / kept puts back what was lost.
 OnnxWriter::Name exact_near_zero(OnnxWriter& w, const OnnxWriter::Name& value, const OnnxWriter::Name& kept) {
@@ -177,49 +135,62 @@ struct Log1p : Pointwise<Log1p, 1> {
   static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 1 + r.x()); }
 };
 
-struct Tan : Pointwise<Tan, 1> {
-  static constexpr auto name = "tan";
+struct Log2 : Pointwise<Log2, 1> {
+  static constexpr auto name = "log2";
   static constexpr bool only_loops = true;
-  static constexpr OnnxExport onnx{"Tan"};
-  static constexpr double cost = 1.5;
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Div", {w.add("Log", {w.x()}), w.number(std::numbers::ln2)});
+  }};
+  static constexpr Notation notation{.latex = "\\log_2(#0)"};
+  static constexpr double cost = 2;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(
-        x, [](V v) { return sleef::quick_tan(v); }, [](V v) { return sleef::tan(v); });
-  }
-  static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, 1 + square(r.y())); }
-};
-
-// ∂/∂y = x / (x² + y²) and ∂/∂x = −y / (x² + y²). Scaled by the larger side, the squares cannot overflow or underflow.
-struct Atan2 : Pointwise<Atan2, 2> {
-  static constexpr auto name = "atan2";
-  static constexpr bool only_loops = true;
-  static constexpr double cost = 2.5;
-  template <class V>
-  static V vector(V y, V x) {
-    return sleef::atan2(y, x);
-  }
-  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) {
-    const Tensor scale = maximum(abs(r.x(0)), abs(r.x(1))).detach();
-    const Tensor y = quotient_or_zero(r.x(0), scale), x = quotient_or_zero(r.x(1), scale);
-    return chain(r.g, quotient_or_zero(r.wanted == 0 ? x : -y, (square(x) + square(y)) * scale));
-  }
-};
-
-struct Erf : Pointwise<Erf, 1> {
-  static constexpr auto name = "erf";
-  static constexpr OnnxExport onnx{"Erf"};
-  static constexpr double cost = 0.8;
-  template <class V>
-  static V vector(V x) {
-    return simd::erf(x);
+    return sleef::log2(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) {
-    return chain(r.g, 2 * std::numbers::inv_sqrtpi * exp(-square(r.x())));
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, std::numbers::ln2 * r.x()); }
+};
+
+struct Log10 : Pointwise<Log10, 1> {
+  static constexpr auto name = "log10";
+  static constexpr bool only_loops = true;
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Div", {w.add("Log", {w.x()}), w.number(std::numbers::ln10)});
+  }};
+  static constexpr Notation notation{.latex = "\\log_{10}(#0)"};
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V x) {
+    return sleef::log10(x);
   }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, std::numbers::ln10 * r.x()); }
+};
+
+struct Cbrt : Pointwise<Cbrt, 1> {
+  static constexpr auto name = "cbrt";
+  static constexpr bool only_loops = true;
+  static constexpr Notation notation{.latex = "\\sqrt[3]{#0}"};
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V x) {
+    return sleef::cbrt(x);
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 3 * square(r.y())); }
+};
+
+struct Rsqrt : Pointwise<Rsqrt, 1> {
+  static constexpr auto name = "rsqrt";
+  static constexpr OnnxExport onnx{
+      .write = [](OnnxWriter& w) { return w.add("Reciprocal", {w.add("Sqrt", {w.x()})}); }};
+  static constexpr double cost = 0.5;
+  template <class V>
+  static V vector(V x) {
+    return hn::Div(splat(x, 1), hn::Sqrt(x));
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -0.5 * pow(r.y(), 3)); }
 };
 
 }  // namespace
@@ -236,19 +207,16 @@ PULLBACK_POINTWISE_OP(exp_op, Exp);
 PULLBACK_POINTWISE_OP(log_op, Log);
 PULLBACK_POINTWISE_OP(pow_op, Pow);
 PULLBACK_POINTWISE_OP(power_log_op, PowerLog);
-PULLBACK_POINTWISE_OP(sin_op, Sin);
-PULLBACK_POINTWISE_OP(cos_op, Cos);
 PULLBACK_POINTWISE_OP(expm1_op, Expm1);
 PULLBACK_POINTWISE_OP(log1p_op, Log1p);
-PULLBACK_POINTWISE_OP(tan_op, Tan);
-PULLBACK_POINTWISE_OP(atan2_op, Atan2);
-PULLBACK_POINTWISE_OP(erf_op, Erf);
+PULLBACK_POINTWISE_OP(log2_op, Log2);
+PULLBACK_POINTWISE_OP(log10_op, Log10);
+PULLBACK_POINTWISE_OP(cbrt_op, Cbrt);
+PULLBACK_POINTWISE_OP(rsqrt_op, Rsqrt);
 }  // namespace
 
 Tensor exp(const Tensor& x) { return apply_promoted<exp_op>({}, x); }
 Tensor log(const Tensor& x) { return apply_promoted<log_op>({}, x); }
-Tensor sin(const Tensor& x) { return apply_promoted<sin_op>({}, x); }
-Tensor cos(const Tensor& x) { return apply_promoted<cos_op>({}, x); }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
   if (base.tensor() != nullptr && exponent.tensor() == nullptr && exponent.number().real == 2) {
@@ -263,9 +231,10 @@ Tensor detail::power_log(const Tensor& x, const Tensor& p, double k) {
 
 Tensor expm1(const Tensor& x) { return apply_promoted<expm1_op>({}, x); }
 Tensor log1p(const Tensor& x) { return apply_promoted<log1p_op>({}, x); }
-Tensor tan(const Tensor& x) { return apply_promoted<tan_op>({}, x); }
-Tensor atan2(const Operand& y, const Operand& x) { return apply_promoted<atan2_op>({}, y, x); }
-Tensor erf(const Tensor& x) { return apply_promoted<erf_op>({}, x); }
+Tensor log2(const Tensor& x) { return apply_promoted<log2_op>({}, x); }
+Tensor log10(const Tensor& x) { return apply_promoted<log10_op>({}, x); }
+Tensor cbrt(const Tensor& x) { return apply_promoted<cbrt_op>({}, x); }
+Tensor rsqrt(const Tensor& x) { return apply_promoted<rsqrt_op>({}, x); }
 
 }  // namespace pullback
 #endif

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "ops/batching.hpp"
-#include "ops/indexing.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/reductions.hpp"
 
@@ -101,69 +100,6 @@ constexpr Op position_op{
              .needs_numbers = true},
 };
 
-/// Keeps the best so far and as many again, so that most elements meet only the worst of the best.
-template <bool largest, class T>
-void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_t* positions) {
-  struct Candidate {
-    T value;
-    std::int64_t position;
-  };
-  const auto is_better = [](T a, T b) { return largest ? !(a <= b) && b == b : !(a >= b) && a == a; };
-  const auto comes_first = [&](const Candidate& a, const Candidate& b) {
-    return is_better(a.value, b.value) || (!is_better(b.value, a.value) && a.position < b.position);
-  };
-  if (constexpr std::int64_t few = 16; count <= few) {  // They are kept in order.
-    std::array<T, few> values{};
-    for (std::int64_t next = 0; next < length; ++next) {
-      if (next >= count && !is_better(row[next], values.data()[count - 1])) continue;
-      std::int64_t at = std::min(next, count - 1);
-      for (; at > 0 && is_better(row[next], values.data()[at - 1]); --at)
-        values.data()[at] = values.data()[at - 1], positions[at] = positions[at - 1];
-      values.data()[at] = row[next], positions[at] = next;
-    }
-    return;
-  }
-  const std::int64_t room = std::min(length, 2 * count + 8);
-  const kernels::Scratch<Candidate> kept(room);
-  std::int64_t next = 0;
-  for (; next < room; ++next) kept[next] = {row[next], next};
-  for (std::int64_t held = room;;) {
-    std::nth_element(kept.data(), kept.data() + count - 1, kept.data() + held, comes_first);
-    if (next == length) break;
-    const T worst = kept[count - 1].value;
-    for (held = count; next < length && held < room; ++next) {
-      if (is_better(row[next], worst)) kept[held++] = {row[next], next};
-    }
-  }
-  std::sort(kept.data(), kept.data() + count, comes_first);
-  for (std::int64_t i = 0; i < count; ++i) positions[i] = kept[i].position;
-}
-
-// Along the last axis. The attribute says whether the largest are wanted.
-constexpr Op top_positions_op{
-    .name = "top_positions",
-    .batch = batch_leading_axes,
-    .notation = {.settings =
-                     [](const Node& node) {
-                       return sentence(node.shape[-1], node.attributes.as<bool>() ? " largest" : " smallest");
-                     }},
-    .shape = [](Node& result, Inputs) { result.dtype = i64; },
-    .kernel =
-        [](const Node& result, Inputs inputs) {
-          const RowMajor rows(*inputs[0]);
-          const std::int64_t length = inputs[0]->shape[-1], count = result.shape[-1];
-          with_type(inputs[0]->dtype, [&]<class T>(T) {
-            const auto find = result.attributes.as<bool>() ? find_top<true, T> : find_top<false, T>;
-            kernels::parallel_for(result.size / count, static_cast<double>(inputs[0]->size + 50 * result.size),
-                                  [&](std::int64_t begin, std::int64_t end) {
-                                    for (std::int64_t row = begin; row < end; ++row)
-                                      find(rows.elements<T>() + row * length, length, count,
-                                           result.elements<std::int64_t>() + row * count);
-                                  });
-          });
-        },
-};
-
 template <const Op& op>
 Tensor over_all(const Tensor& x) {
   return apply_promoted<op, Domain::any>(Attributes::of(reduction_of(x, op.name)), x);
@@ -189,16 +125,9 @@ Tensor argmin(const Tensor& x, Index axis, Flag keepdims) {
   return over<position_op<Fold::min>>(x, axis.value, keepdims);
 }
 
-TopK topk(const Tensor& x, Index count, Index axis, Flag largest) {
-  const Node& node = node_of(x, "topk");
-  const std::size_t along = checked_axis(node, axis, "topk"), last = node.rank() - 1;
-  if (count < 0 || count > node.extent(along)) fail("topk", "cannot pick ", count, " along axis ", along, " of ", node);
-  const Tensor rows = moved_axis(promote(x.detach(), Domain::any, "topk"), along, last);
-  Shape shape = rows.shape();
-  shape.set(-1, count);
-  const Tensor indices =
-      moved_axis(apply_as<top_positions_op>(shape, Attributes::of(largest.value), rows), last, along);
-  return {gather_unchecked(x, indices, along), indices};
-}
+Tensor any(const Tensor& x) { return sum(x.to(boolean)) > 0; }
+Tensor any(const Tensor& x, const Axes& axes, Flag keepdims) { return sum(x.to(boolean), axes, keepdims) > 0; }
+Tensor all(const Tensor& x) { return !any(!x.to(boolean)); }
+Tensor all(const Tensor& x, const Axes& axes, Flag keepdims) { return !any(!x.to(boolean), axes, keepdims); }
 
 }  // namespace pullback

@@ -192,33 +192,6 @@ constexpr Op gather_op{
     .onnx = {.write = [](OnnxWriter& w) { return w.add("GatherElements", w.inputs(), onnx_axis(w)); }},
 };
 
-/// The indices of `gather` or `scatter_add`, once checked.
-struct ElementIndices {
-  ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller)
-      : axis(checked_axis(x, given_axis, caller)), each(indices), reached(x.shape) {
-    const Node& picks = node_of(indices, caller);
-    bool is_repeated = picks.layout != Layout::contiguous && picks.size > 0;
-    for (std::size_t i = 0; i < x.rank(); ++i) {
-      if (picks.rank() != x.rank() || (i != axis && picks.extent(i) > x.extent(i)))
-        fail(caller, "the indices ", picks, " must have the rank of ", x, ", and be no longer on any axis but ", axis);
-      if (i == axis) continue;
-      reached.set(i, picks.extent(i));
-      is_repeated = is_repeated && (picks.strides[i] == 0 || picks.extent(i) == 1);
-    }
-    if (is_repeated) {
-      for (std::size_t i = 0; i < x.rank(); ++i) each = i == axis ? each : slice(each, i, 0, 1);
-      each = reshape(each, {picks.extent(axis)});
-      kind = Piece::Kind::indices;
-    }
-    check_indices(each, x.extent(axis), IndexRole::from_start, caller);
-  }
-
-  std::size_t axis;
-  Tensor each;
-  Shape reached;                             ///< The corner of x that they pick from.
-  Piece::Kind kind = Piece::Kind::elements;  ///< Indices that were broadcast from a vector pick whole rows.
-};
-
 /// `x` with one piece added.
 Tensor with_added(const Tensor& x, Piece piece, std::string_view caller) {
   const Promotion dtype = common_dtype(std::array{x, piece.values}, Domain::numbers, caller);
@@ -254,6 +227,10 @@ constexpr Op one_hot_op{
                  }},
 };
 
+const char* name_of(IndexRole role) {
+  return role == IndexRole::label ? "label" : role == IndexRole::length ? "length" : "index";
+}
+
 struct IndexRange {
   std::int64_t extent;
   IndexRole role;
@@ -266,8 +243,8 @@ void check_range(const Node& node, const Attributes& attributes) {
   const RowMajor values(node);
   const std::int64_t i = kernels::first_outside(values.elements<std::int64_t>(), node.size, least, extent);
   if (i == node.size) return;
-  fail(caller, role == IndexRole::label ? "label " : "index ", values.elements<std::int64_t>()[i],
-       node.rank() == 1 ? " in row " : " at position ", i, " is outside [", least, ", ", extent, ")");
+  fail(caller, name_of(role), " ", values.elements<std::int64_t>()[i], node.rank() == 1 ? " in row " : " at position ",
+       i, " is outside [", least, ", ", extent, ")");
 }
 
 }  // namespace
@@ -275,9 +252,32 @@ void check_range(const Node& node, const Attributes& attributes) {
 void detail::check_indices(const Tensor& indices, std::int64_t extent, IndexRole role, const char* caller) {
   Node& node = node_of(indices, caller);
   if (node.dtype != i64)
-    fail(caller, "each ", role == IndexRole::label ? "label" : "index", " must be i64, but ", node, " is ", node.dtype,
-         ". Use .to(i64)");
+    fail(caller, "each ", name_of(role), " must be i64, but ", node, " is ", node.dtype, ". Use .to(i64)");
   check_elements<check_range>(node, Attributes::of(IndexRange{extent, role, caller}));
+}
+
+detail::ElementIndices::ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller)
+    : axis(checked_axis(x, given_axis, caller)), each(indices), reached(x.shape) {
+  const Node& picks = node_of(indices, caller);
+  bool is_repeated = picks.layout != Layout::contiguous && picks.size > 0;
+  for (std::size_t i = 0; i < x.rank(); ++i) {
+    if (picks.rank() != x.rank() || (i != axis && picks.extent(i) > x.extent(i)))
+      fail(caller, "the indices ", picks, " must have the rank of ", x, ", and be no longer on any axis but ", axis);
+    if (i == axis) continue;
+    reached.set(i, picks.extent(i));
+    is_repeated = is_repeated && (picks.strides[i] == 0 || picks.extent(i) == 1);
+  }
+  if (is_repeated) {
+    for (std::size_t i = 0; i < x.rank(); ++i) each = i == axis ? each : slice(each, i, 0, 1);
+    each = reshape(each, {picks.extent(axis)});
+    kind = Piece::Kind::indices;
+  }
+  check_indices(each, x.extent(axis), IndexRole::from_start, caller);
+}
+
+void detail::check_values_for(const Tensor& indices, const Tensor& values, std::string_view caller) {
+  if (node_of(values, caller).shape != indices.shape())
+    fail(caller, "shapes differ: values ", node_of(values), " and indices ", node_of(indices));
 }
 
 Tensor detail::take_unchecked(const Tensor& x, const Tensor& indices, std::size_t axis) {
@@ -332,8 +332,7 @@ Tensor gather(const Tensor& x, Index axis, const Tensor& indices) {
 
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
   const ElementIndices picks(node_of(x, "scatter_add"), axis, indices, "scatter_add");
-  if (node_of(values, "scatter_add").shape != indices.shape())
-    fail("scatter_add", "shapes differ: values ", node_of(values), " and indices ", node_of(indices));
+  check_values_for(indices, values, "scatter_add");
   const Piece piece{picks.kind, promote(values, Domain::numbers, "scatter_add"), picks.each,
                     static_cast<std::uint32_t>(picks.axis)};
   if (picks.reached == x.shape()) return with_added(x, piece, "scatter_add");

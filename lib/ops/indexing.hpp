@@ -12,10 +12,23 @@ inline kernels::Folding around(const Node& node, std::size_t axis) {
   return {extent_product(node, 0, axis), node.extent(axis), extent_product(node, axis + 1, node.rank())};
 }
 
-enum class IndexRole : std::uint64_t { label, from_start, from_either_end };
+enum class IndexRole : std::uint64_t { label, length, from_start, from_either_end };
 
 /// Throws unless `indices` is i64, and each lies within an axis of `extent`. `caller` must be a literal.
 void check_indices(const Tensor& indices, std::int64_t extent, IndexRole role, const char* caller);
+
+/// The indices of `gather` or of a scatter, once checked.
+struct ElementIndices {
+  ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller);
+
+  std::size_t axis;
+  Tensor each;
+  Shape reached;                             ///< The corner of x that they pick from.
+  Piece::Kind kind = Piece::Kind::elements;  ///< Indices that were broadcast from a vector pick whole rows.
+};
+
+/// Throws unless there is a value for each index.
+void check_values_for(const Tensor& indices, const Tensor& values, std::string_view caller);
 
 /// `take` for indices that have been checked.
 Tensor take_unchecked(const Tensor& x, const Tensor& indices, std::size_t axis);

@@ -1,10 +1,7 @@
-// Losses: each is an op for the loss of one element or row, followed by a mean.
-#include <pullback/ops/losses.hpp>
-#include <pullback/ops/shapes.hpp>
+// Losses that compare element with element.
+#include "ops/losses.hpp"
 
-#include "kernels/softmax.hpp"
-#include "ops/batching.hpp"
-#include "ops/indexing.hpp"
+#include "core/settings.hpp"
 #include "ops/reductions.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -113,56 +110,6 @@ PULLBACK_POINTWISE_OP(huber_op, Huber);
 PULLBACK_POINTWISE_OP(squared_error_chain_op, SquaredErrorChain);
 PULLBACK_POINTWISE_OP(huber_chain_op, HuberChain);
 
-/// The inputs are the logits, the labels, and for the slope the gradient of each row.
-void likelihood_kernel(const Node& result, Inputs inputs) {
-  const RowMajor logits(*inputs[0]), labels(*inputs[1]), g(*inputs.back());
-  with_float_type(result.dtype, [&]<class T>(T) {
-    kernels::normalise<T>(
-        inputs.size() == 2 ? kernels::Normalise::cross_entropy : kernels::Normalise::cross_entropy_slope,
-        {logits.elements<T>(), g.elements<T>(), labels.elements<std::int64_t>(), result.elements<T>()},
-        {inputs[1]->size, inputs[0]->shape[-1], 1});
-  });
-}
-
-/// A single label or gradient may stand for a C++ number, but each sample needs its own.
-Tensor batch_rows(const BatchedOp& b) {
-  PoolVector<Tensor> inputs;
-  for (std::size_t i = 0; i < b.x.size(); ++i) inputs.push_back(b.full(i));
-  return b.apply(inputs, {}, b.shape());
-}
-
-constexpr Op cross_entropy_slope_op{
-    .name = "cross_entropy_slope",
-    .batch = batch_rows,
-    .expansion =
-        [](const Node& node, std::span<const Tensor> x) {
-          Shape column = node.shape;
-          column.set(-1, 1);
-          return chain(reshape(x[2], column), softmax(x[0], -1) - one_hot_unchecked(x[1], node.shape[-1], node.dtype));
-        },
-    .kernel = likelihood_kernel,
-    .derivative = through_expansion,
-    .reads = {reads_inputs, reads_inputs, reads_inputs},
-};
-
-// −log softmax(logits)[label] for each row.
-constexpr Op cross_entropy_op{
-    .name = "cross_entropy",
-    .batch = batch_rows,
-    .notation = {.compares = true},
-    .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
-    .kernel = likelihood_kernel,
-    .derivative = [](const RuleInputs& r) { return apply<cross_entropy_slope_op>(r.x(0), r.x(1), r.g); },
-    .reads = {reads_inputs},
-    .onnx = {.write =
-                 [](OnnxWriter& w) {
-                   const auto picked = w.add(
-                       "GatherElements", {w.add("LogSoftmax", {w.x()}), w.add("Unsqueeze", {w.x(1), w.integer(-1)})},
-                       {{"axis", -1}});
-                   return w.in_own_shape(w.add("Neg", {picked}));
-                 }},
-};
-
 const Node& check_same_shape(const Tensor& prediction, const Tensor& target, std::string_view caller) {
   const Node& a = node_of(prediction, caller);
   const Node& b = node_of(target, caller);
@@ -180,42 +127,69 @@ Tensor detail::huber_chain(const Tensor& g, const Tensor& a, const Tensor& b, co
   return apply<huber_chain_op>(g, a, b, delta);
 }
 
-Tensor squared_loss(const Tensor& prediction, const Tensor& target) {
+Tensor detail::reduced_loss(const Tensor& losses, Reduce reduction) {
+  const Node& node = node_of(losses);
+  if (reduction == Reduce::batch_mean) return sum_divided(losses, node.rank() == 0 ? 1 : node.extent(0));
+  return reduction == Reduce::mean ? mean(losses) : reduction == Reduce::sum ? sum(losses) : losses;
+}
+
+Tensor detail::weighted(const Tensor& weight, const Tensor& loss) {
+  return weight * where((weight == 0) & isinf(loss), 0, loss);
+}
+
+Tensor squared_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
   const Node& node = check_same_shape(prediction, target, "squared_loss");
-  return sum_divided(apply_promoted<squared_error_op>({}, prediction, target),
-                     2 * (node.rank() == 0 ? 1 : node.extent(0)));
+  const Tensor squares = apply_promoted<squared_error_op>({}, prediction, target);
+  if (options.reduction != Reduce::batch_mean) return reduced_loss(squares, options.reduction) / 2;
+  return sum_divided(squares, 2 * (node.rank() == 0 ? 1 : node.extent(0)));
 }
 
-Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
+Tensor mse_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
   check_same_shape(prediction, target, "mse_loss");
-  return mean(apply_promoted<squared_error_op>({}, prediction, target));
+  return reduced_loss(apply_promoted<squared_error_op>({}, prediction, target), options.reduction);
 }
 
-Tensor bce_with_logits(const Tensor& logits, const Tensor& targets) {
-  check_same_shape(logits, targets, "bce_with_logits");
-  return mean(apply_promoted<binary_cross_entropy_op>({}, logits, targets));
-}
-
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
-  const Node& scores = node_of(logits, "cross_entropy");
-  const Node& classes = node_of(labels, "cross_entropy");
-  if (scores.rank() != classes.rank() + 1 || scores.rank() > 2 ||
-      (scores.rank() == 2 && scores.extent(0) != classes.size)) {
-    fail("cross_entropy", "needs logits [rows, classes] and labels [rows], but got ", scores, " and ", classes);
+Tensor bce_with_logits(const Tensor& logits, const Tensor& targets, const BceOptions& options) {
+  const Node& node = check_same_shape(logits, targets, "bce_with_logits");
+  for (const Tensor* weight : {&options.weight, &options.pos_weight}) {
+    if (weight->defined() && !broadcasts_to(weight->shape(), node.shape))
+      fail("bce_with_logits", "the weight ", node_of(*weight), " does not broadcast to the logits ", node);
   }
-  check_indices(labels, scores.shape[-1], IndexRole::label, "cross_entropy");
-  return mean(apply<cross_entropy_op>(promote(logits, Domain::floats, "cross_entropy"), labels));
+  const Tensor losses = options.pos_weight.defined() ? weighted(options.pos_weight * targets, softplus(-logits)) +
+                                                           weighted(1 - targets, softplus(logits))
+                                                     : apply_promoted<binary_cross_entropy_op>({}, logits, targets);
+  return reduced_loss(options.weight.defined() ? weighted(options.weight, losses) : losses, options.reduction);
 }
 
-Tensor l1_loss(const Tensor& prediction, const Tensor& target) {
+Tensor l1_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
   check_same_shape(prediction, target, "l1_loss");
-  return mean(abs(prediction - target));
+  return reduced_loss(promote(abs(prediction - target), Domain::floats, "l1_loss"), options.reduction);
 }
 
-Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta) {
+Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, const LossOptions& options) {
   check_same_shape(prediction, target, "huber_loss");
   if (!(delta > 0)) fail("huber_loss", "delta must be positive, but is ", delta);
-  return mean(apply_promoted<huber_op>({}, prediction, target, delta));
+  return reduced_loss(apply_promoted<huber_op>({}, prediction, target, delta), options.reduction);
+}
+
+Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlOptions& options) {
+  check_same_shape(log_prediction, target, "kl_div");
+  const Tensor chances = options.log_target ? exp(target) : target;
+  return reduced_loss(options.log_target ? chances * where(chances == 0, 0, target - log_prediction)
+                                         : xlogy(target, target) - weighted(target, log_prediction),
+                      options.reduction);
+}
+
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, Index axis, double eps) {
+  check_not_negative("cosine_similarity", "eps", eps);
+  Shape shape = node_of(a, "cosine_similarity").shape;
+  if (!broadcast_into(shape, node_of(b, "cosine_similarity").shape))
+    fail("cosine_similarity", "shapes do not broadcast: ", node_of(a), " and ", node_of(b));
+  const auto unit = [&](const Tensor& given) {
+    const Tensor x = stretched(given, shape);
+    return x / maximum(norm(x, checked_axis(node_of(x), axis, "cosine_similarity"), true), eps);
+  };
+  return sum(unit(a) * unit(b), axis.value);
 }
 
 }  // namespace pullback

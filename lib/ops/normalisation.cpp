@@ -178,6 +178,23 @@ Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight, con
   return over_last_axes<true>(x, shape, weight, bias, eps);
 }
 
+Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight, const Tensor& bias, double eps) {
+  const Node& node = node_of(x, "group_norm");
+  check_not_negative("group_norm", "eps", eps);
+  if (node.rank() < 2 || groups < 1 || node.extent(1) % groups != 0)
+    fail("group_norm", "needs [batch, channels, ...] with channels that divide into ", groups, " groups, but got ",
+         node);
+  const Shape rows{node.extent(0), groups, extent_product(node, 1, node.rank()) / groups}, channels{node.extent(1)};
+  const Tensor y = reshape(apply_promoted<standardise_op<true>>({}, reshape(x, rows), eps), node.shape);
+  Shape column = channels;
+  while (column.size() + 1 < node.rank()) column.push_back(1);
+  const auto by_channel = [&](const Tensor& given, std::string_view role) {
+    return reshaped(checked_shape(given, channels, "group_norm", role), column);
+  };
+  const Tensor scaled = weight.defined() ? y * by_channel(weight, "weight") : y;
+  return bias.defined() ? scaled + by_channel(bias, "bias") : scaled;
+}
+
 Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight, std::optional<double> eps) {
   return over_last_axes<false>(x, shape, weight, {},
                                eps.value_or(node_of(x, "rms_norm").dtype == f64 ? 0x1p-52 : 0x1p-23));

@@ -90,23 +90,48 @@ Tensor slice_scatter(Tensor x, const Tensor& values, Index axis, Index begin) {
   return x;
 }
 
-Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value) {
+namespace {
+
+using Widths = std::vector<std::pair<Index, Index>>;
+
+/// `margin(padded, axis, begin, end)` gives those indices, which lie outside the axis.
+template <class Margin>
+Tensor with_margins(const Tensor& x, const Widths& widths, const Margin& margin) {
   const Node& node = node_of(x, "pad");
   if (widths.size() != node.rank())
     fail("pad", "needs a {before, after} for each axis of ", node, ", but got ", widths.size());
   Tensor padded = x;
   for (std::size_t axis = 0; axis < widths.size(); ++axis) {
-    const auto margin = [&](std::int64_t width) {
-      if (width < 0) fail("pad", "a width must not be negative, but is ", width);
-      Shape shape = padded.shape();
-      shape.set(axis, width);
-      return broadcast_to(node.has(trait::weak) ? convert(value.real, Promotion(node)) : full({}, value, node.dtype),
-                          shape);
-    };
-    const auto [before, after] = widths[axis];
-    if (before != 0 || after != 0) padded = concat({margin(before), padded, margin(after)}, axis);
+    const std::int64_t before = widths[axis].first, after = widths[axis].second, extent = node.extent(axis);
+    if (before < 0 || after < 0) fail("pad", "a width must not be negative, but is ", std::min(before, after));
+    if (after > INT64_MAX - extent) fail("pad", "the number of elements overflows");
+    if (before != 0 || after != 0)
+      padded = concat({margin(padded, axis, -before, 0), padded, margin(padded, axis, extent, extent + after)}, axis);
   }
   return Access::node(padded) == &node ? unchanged(x) : padded;
+}
+
+}  // namespace
+
+Tensor pad(const Tensor& x, const Widths& widths, Number value) {
+  return with_margins(x, widths, [&](const Tensor& padded, std::size_t axis, std::int64_t begin, std::int64_t end) {
+    const Node& node = node_of(x);
+    Shape shape = padded.shape();
+    shape.set(axis, end - begin);
+    return broadcast_to(node.has(trait::weak) ? convert(value.real, Promotion(node)) : full({}, value, node.dtype),
+                        shape);
+  });
+}
+
+Tensor pad(const Tensor& x, const Widths& widths, PadMode mode) {
+  return with_margins(x, widths, [&](const Tensor& padded, std::size_t axis, std::int64_t begin, std::int64_t end) {
+    const std::int64_t last = x.shape()[axis] - 1;
+    if (last < 0) fail("pad", "axis ", axis, " of ", node_of(x), " has no elements to pad it with");
+    std::vector<std::int64_t> sources = arange(begin, end).to_vector<std::int64_t>();
+    for (std::int64_t& i : sources)
+      i = mode == PadMode::edge || last == 0 ? (i < 0 ? 0 : last) : last - std::abs(std::abs(i) % (2 * last) - last);
+    return take(padded, tensor(sources), axis);
+  });
 }
 
 }  // namespace pullback

@@ -55,6 +55,13 @@ Tensor quotient_or_zero(const Tensor& a, const Tensor& b);
 /// `product` multiplies by a.
 Tensor quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor& g, const RuleInputs& r));
 
+/// φ(x) / Φ(x), and x more than that.
+Tensor mills_ratio(const Tensor& x);
+Tensor mills_excess(const Tensor& x);
+/// a − b, but 0 for equal infinities.
+Tensor gap(const Tensor& a, const Tensor& b);
+Tensor hardswish_slope(const Tensor& x);
+
 /// xᵖ (log x)ᵏ
 Tensor power_log(const Tensor& x, const Tensor& p, double k);
 

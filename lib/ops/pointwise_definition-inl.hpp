@@ -36,6 +36,12 @@ HWY_INLINE V vanishing_product(V a, V b) {
   return zero_where_zero(a, hn::Mul(a, b));
 }
 
+/// `usual`, but what `rare()` gives in the lanes that need it.
+template <class Mask, class V, class Rare>
+HWY_INLINE V unless(Mask is_rare, V usual, Rare rare) {
+  return hn::AllFalse(hn::DFromV<V>{}, is_rare) ? usual : hn::IfThenElse(is_rare, rare(), usual);
+}
+
 template <class Definition>
 concept reads_halves = Definition::reads_halves;
 

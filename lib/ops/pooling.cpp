@@ -65,10 +65,18 @@ constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(c
           .onnx = onnx};
 }
 
-OnnxWriter::Name export_max_pool(OnnxWriter& w) { return w.add("MaxPool", {w.x()}, onnx_window(w.node(), false)); }
+OnnxWriter::Settings onnx_pooling(const Node& node) {
+  const kernels::Windows windows = node.attributes.as<Sliding>().over(node.inputs()[0]->shape, node.shape);
+  OnnxWriter::Settings settings = onnx_window(node, false);
+  const auto overruns = [](const kernels::Slide& s) { return s.reach({0, s.output}).end > s.input + s.padding; };
+  if (overruns(windows.down) || overruns(windows.across)) settings.emplace_back("ceil_mode", 1);
+  return settings;
+}
+
+OnnxWriter::Name export_max_pool(OnnxWriter& w) { return w.add("MaxPool", {w.x()}, onnx_pooling(w.node())); }
 
 OnnxWriter::Name export_avg_pool(OnnxWriter& w) {
-  OnnxWriter::Settings settings = onnx_window(w.node(), false);
+  OnnxWriter::Settings settings = onnx_pooling(w.node());
   settings.emplace_back("count_include_pad", 1);
   return w.add("AveragePool", {w.x()}, settings);
 }
@@ -107,14 +115,17 @@ Tensor any_pooling(std::string_view caller, std::size_t axes, const Tensor& x, S
   const Tensor image = promote(call.as_image(x, "batch, channels"), Domain::floats, caller);
   const Sliding sliding{call.setting("the kernel's size", kernel, 1),
                         call.setting("stride", options.stride.value_or(kernel), 1),
-                        call.setting("padding", options.padding, 0),
-                        {1, 1},
-                        1};
+                        call.setting("padding", options.padding, 0), call.setting("dilation", options.dilation, 1), 1};
+  if (&op == &avg_pool_op && sliding.dilation != Sliding::Pair{1, 1}) fail(caller, "dilation is only for max pooling");
   for (std::size_t i = 0; i < 2; ++i) {
     if (2 * sliding.padding[i] > sliding.kernel[i])
       fail(caller, "a padding of ", sliding.padding[i], " is more than half the kernel's ", sliding.kernel[i]);
+    if (sliding.padding[i] > 0 && sliding.dilation[i] > std::max<std::int64_t>(image.shape()[2 + i], 1))
+      fail(caller, "with a dilation of ", sliding.dilation[i], ", a window could hold only the padding of ",
+           node_of(x));
   }
-  return call.from_image(apply_as<op>(call.windows_in(x, image.shape(), sliding), Attributes::of(sliding), image));
+  return call.from_image(
+      apply_as<op>(call.windows_in(x, image.shape(), sliding, options.ceil_mode), Attributes::of(sliding), image));
 }
 
 /// Where the size divides the input, these are plain windows, which an export knows.

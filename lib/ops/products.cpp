@@ -155,7 +155,72 @@ Tensor product_over(const Tensor& x, const Reduction& reduction) {
   return reduction.axes == 0 ? sum_over(values, reduction) : apply<product_op>(Attributes::of(reduction), values);
 }
 
+/// From x and g. Each running product's gradient is carried back over the later factors, twice as far in each round.
+Tensor running_slopes_by_doubling(const Tensor& x, const Tensor& g) {
+  const std::int64_t length = x.shape()[-1];
+  Tensor carried = g, factors = slice(x, -1, 1, length);
+  for (std::int64_t hop = 1; hop < length; hop *= 2) {
+    const Tensor near = slice(carried, -1, 0, length - hop) + chain(slice(carried, -1, hop, length), factors);
+    carried = concat({near, slice(carried, -1, length - hop, length)}, -1);
+    if (2 * hop < length) factors = slice(factors, -1, 0, length - 2 * hop) * slice(factors, -1, hop, length - hop);
+  }
+  return chain(carried, concat({ones_like(slice(x, -1, 0, 1)), cumprod(slice(x, -1, 0, length - 1), -1)}, -1));
+}
+
+// No element is divided out, so zeros need no care.
+constexpr Op running_slopes_op{
+    .name = "cumprod_slope",
+    .batch = batch_leading_axes,
+    .expansion = [](const Node&, std::span<const Tensor> x) { return running_slopes_by_doubling(x[0], x[1]); },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          const RowMajor gradients(*inputs[1]);
+          with_float_type(result.dtype, [&]<class T>(T) {
+            for_each_last_row<T>(*inputs[0], [&](const T* row, std::int64_t number, std::int64_t length) {
+              const T* const g = gradients.elements<T>() + number * length;
+              T* const slopes = result.elements<T>() + number * length;
+              for (; length > 0 && is_selected_zero(g[length - 1]); --length) slopes[length - 1] = -T{0};
+              const kernels::Scratch<double> before(length);
+              double running = 1, carried = 0;
+              for (std::int64_t i = 0; i < length; ++i) before[i] = std::exchange(running, running * row[i]);
+              for (std::int64_t i = length; i-- > 0; carried *= row[i])
+                slopes[i] = static_cast<T>(before[i] * (carried += g[i])) + T{0};
+            });
+          });
+        },
+    .derivative = through_expansion,
+    .reads = {reads_inputs, reads_inputs},
+};
+
+template <class T, class Product>
+void multiply_running(const Node& result, const Node& x) {
+  for_each_last_row<T>(x, [&](const T* row, std::int64_t number, std::int64_t length) {
+    Product running = 1;
+    for (std::int64_t i = 0; i < length; ++i)
+      result.elements<T>()[number * length + i] = static_cast<T>(running *= row[i]);
+  });
+}
+
+// Along the last axis.
+constexpr Op running_product_op{
+    .name = "cumprod",
+    .batch = batch_leading_axes,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          if (result.dtype == i64) return multiply_running<std::uint64_t, std::uint64_t>(result, *inputs[0]);
+          with_float_type(result.dtype, [&]<class T>(T) { multiply_running<T, double>(result, *inputs[0]); });
+        },
+    .derivative = [](const RuleInputs& r) { return r.node.size == 0 ? r.g : apply<running_slopes_op>(r.x(), r.g); },
+    .reads = {reads_first},
+};
+
 }  // namespace
+
+Tensor cumprod(const Tensor& x, Index axis) {
+  const Node& node = node_of(x, "cumprod");
+  const std::size_t along = checked_axis(node, axis, "cumprod"), last = node.rank() - 1;
+  return moved_axis(apply_promoted<running_product_op, Domain::numbers>({}, moved_axis(x, along, last)), last, along);
+}
 
 Tensor prod(const Tensor& x) { return product_over(x, reduction_of(x, "prod")); }
 Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims) {

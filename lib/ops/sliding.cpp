@@ -32,15 +32,18 @@ Sliding::Pair SlidingCall::setting(std::string_view name, Size2d size, std::int6
   return {static_cast<std::uint16_t>(axes_ == 1 ? least : size.height), static_cast<std::uint16_t>(size.width)};
 }
 
-Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& sliding) const {
+Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& sliding, bool rounds_up) const {
   for (std::size_t i = 0; i < 2; ++i) {
     const std::int64_t span = std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1;
     const std::int64_t padded = image[2 + i] + 2 * std::int64_t{sliding.padding[i]};
-    if (span > padded || image[2 + i] == 0) {
+    const std::int64_t stride = sliding.stride[i], room = padded - span + (rounds_up ? stride - 1 : 0);
+    if (room < 0 || image[2 + i] == 0) {
       fail(caller_, "the kernel is larger than its input: it spans ", span, ", but ", node_of(x), " has ", image[2 + i],
            " on that axis, and a padding of ", sliding.padding[i]);
     }
-    image.set(2 + i, (padded - span) / sliding.stride[i] + 1);
+    // A window that is added by rounding up must start before the padding at the end.
+    const bool is_past_end = rounds_up && room / stride * stride >= image[2 + i] + sliding.padding[i];
+    image.set(2 + i, room / stride + (is_past_end ? 0 : 1));
   }
   return image;
 }
@@ -63,9 +66,8 @@ OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution) {
   OnnxWriter::Settings settings{{"kernel_shape", Integers{kernel[0], kernel[1]}},
                                 {"strides", Integers{stride[0], stride[1]}},
                                 {"pads", Integers{padding[0], padding[1], padding[0], padding[1]}}};
-  if (is_convolution)
-    settings.insert(settings.end(),
-                    {{"dilations", Integers{dilation[0], dilation[1]}}, {"group", std::int64_t{groups}}});
+  if (dilation != Sliding::Pair{1, 1}) settings.emplace_back("dilations", Integers{dilation[0], dilation[1]});
+  if (is_convolution) settings.emplace_back("group", std::int64_t{groups});
   return settings;
 }
 

@@ -31,7 +31,7 @@ class SlidingCall {
   Sliding::Pair setting(std::string_view name, Size2d size, std::int64_t least) const;
 
   /// `image` with the number of windows for its height and width. Throws if there are none.
-  Shape windows_in(const Tensor& x, Shape image, const Sliding& sliding) const;
+  Shape windows_in(const Tensor& x, Shape image, const Sliding& sliding, bool rounds_up = false) const;
 
  private:
   std::string_view caller_;

@@ -169,6 +169,23 @@ Tensor norm(const Tensor& x, const Axes& axes, Flag keepdims) {
   return apply_promoted<norm_op>(Attributes::of(reduction_of(x, axes, keepdims, "norm")), x);
 }
 
+Tensor vector_norm(const Tensor& x, double p) { return vector_norm(flatten(x), p, 0); }
+
+// The powers are of sizes over the one that counts most, so none overflows.
+Tensor vector_norm(const Tensor& x, double p, const Axes& axes, Flag keepdims) {
+  const Node& node = node_of(x, "vector_norm");
+  if (std::isnan(p)) fail("vector_norm", "p is NaN");
+  const bool is_empty = reduced_count(node, checked_axes(node, axes, "vector_norm")) == 0;
+  if (p == 2) return norm(x, axes, keepdims);
+  const Tensor sizes = abs(promote(x, Domain::floats, "vector_norm"));
+  if (p == 0 || p == 1 || (is_empty && p > 0)) return sum(p == 0 ? sign(sizes) : sizes, axes, keepdims);
+  if (std::isinf(p)) return p > 0 ? max(sizes, axes, keepdims) : min(sizes, axes, keepdims);
+  const Tensor extreme = vector_norm(x.detach(), p * HUGE_VAL, axes, true);
+  const Tensor is_zero = extreme == 0, scale = where(is_zero | isinf(extreme), 1, extreme);
+  const Tensor result = where(is_zero, 0, scale * pow(sum(pow(sizes / scale, p), axes, true), 1 / p));
+  return keepdims ? result : squeeze(result, axes);
+}
+
 Tensor var(const Tensor& x, Ddof ddof) { return spread(x, reduction_of(x, "var"), ddof, false); }
 Tensor var(const Tensor& x, const Axes& axes, Flag keepdims, Ddof ddof) {
   return spread(x, reduction_of(x, axes, keepdims, "var"), ddof, false);

@@ -1,12 +1,16 @@
-// Limited-memory BFGS (Nocedal, 1980), on all the parameters as one f64 vector.
+// Limited-memory BFGS (Nocedal, 1980), on all the parameters as one f64 vector. With bounds, it holds the
+// elements that press on one, and searches along a path that is clipped to them.
 #include <cmath>
 #include <numeric>
 
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
+#include "core/layout.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"
 #include "kernels/float_traps.hpp"
+#include "ops/promotion.hpp"
+#include "optim/access.hpp"
 #include "optim/line_search.hpp"
 #include "pullback/pullback.hpp"
 
@@ -17,6 +21,10 @@ using namespace detail;
 namespace {
 
 double dot(const Tensor& a, const Tensor& b) { return matmul(a, b).item(); }
+
+bool is_curved(double curvature, const Tensor& step, const Tensor& change) {
+  return curvature > 0x1p-52 * norm(step).item() * norm(change).item();
+}
 
 Tensor joined(const Parameters& parameters, const std::function<Tensor(const Parameter&)>& part_for) {
   std::vector<Tensor> parts;
@@ -55,6 +63,18 @@ std::int64_t total_size(const Parameters& parameters) {
   return size;
 }
 
+/// The bounds of all elements. Without any, it changes nothing.
+struct Bounds {
+  Tensor inside(const Tensor& point) const { return low.defined() ? clip(point, low, high) : point; }
+  /// Where a move in this direction would stay inside.
+  Tensor allows(const Tensor& point, const Tensor& direction) const {
+    return low.defined() ? ((point > low) | (direction > 0)) & ((point < high) | (direction < 0)) : Tensor();
+  }
+  static Tensor only(const Tensor& free, const Tensor& x) { return free.defined() ? where(free, x, 0) : x; }
+
+  Tensor low, high;
+};
+
 }  // namespace
 
 Lbfgs::Lbfgs(const Parameters& parameters, const LbfgsOptions& options)
@@ -72,6 +92,22 @@ void Lbfgs::add_group(const Parameters& parameters, const GroupOptions& options)
   history_.clear();
 }
 
+void Lbfgs::bound(const Parameter& parameter, const Operand& low, const Operand& high) {
+  const Node& node = node_of(Access::value(parameter));
+  if (!OptimizerAccess::has(*this, node.identity()))
+    fail("Lbfgs", "it cannot bound ", node, ", which is not among its parameters");
+  const auto filled = [&](const Operand& given) {
+    const Tensor values = convert(given, parameter.dtype()).detach();
+    if (!broadcasts_to(values.shape(), node.shape))
+      fail("Lbfgs", "the bound ", node_of(values), " does not broadcast to ", node);
+    return broadcast_to(values, node.shape);
+  };
+  const std::pair ends{filled(low), filled(high)};
+  if (all(ends.first <= ends.second).item() == 0)
+    fail("Lbfgs", "a lower bound of ", node, " is above its upper one, or is NaN");
+  bounds_[node.identity()] = ends;
+}
+
 std::string Lbfgs::description() const {
   return sentence("Lbfgs(max_iter ", options_.max_iter, ", tolerance_grad ", options_.tolerance_grad,
                   ", tolerance_change ", options_.tolerance_change, ", history_size ", options_.history_size, ")");
@@ -82,33 +118,55 @@ void Lbfgs::update(Slot& /*slot*/, const Tensor& /*gradient*/) {
 }
 
 // The two-loop recursion.
-Tensor Lbfgs::direction_from(const Tensor& gradient) const {
-  Tensor direction = -gradient;
-  std::vector<double> shares(history_.size());
-  for (std::size_t i = history_.size(); i-- > 0;) {
-    shares[i] = dot(history_[i].step, direction) / history_[i].curvature;
-    direction -= shares[i] * history_[i].change;
+Tensor Lbfgs::direction_from(const Tensor& gradient, const Tensor& free) const {
+  std::deque<Pair> reduced;
+  const bool holds_any = free.defined() && all(free).item() == 0;
+  for (std::size_t i = 0; holds_any && i < history_.size(); ++i) {
+    const Tensor step = Bounds::only(free, history_[i].step), change = Bounds::only(free, history_[i].change);
+    if (const double curvature = dot(step, change); is_curved(curvature, step, change))
+      reduced.push_back({step, change, curvature});
   }
-  if (!history_.empty()) direction *= history_.back().curvature / dot(history_.back().change, history_.back().change);
-  for (std::size_t i = 0; i < history_.size(); ++i)
-    direction += (shares[i] - dot(history_[i].change, direction) / history_[i].curvature) * history_[i].step;
+  const std::deque<Pair>& pairs = holds_any ? reduced : history_;
+  Tensor direction = Bounds::only(free, -gradient);
+  std::vector<double> shares(pairs.size());
+  for (std::size_t i = pairs.size(); i-- > 0;) {
+    shares[i] = dot(pairs[i].step, direction) / pairs[i].curvature;
+    direction -= shares[i] * pairs[i].change;
+  }
+  if (!pairs.empty()) direction *= pairs.back().curvature / dot(pairs.back().change, pairs.back().change);
+  for (std::size_t i = 0; i < pairs.size(); ++i)
+    direction += (shares[i] - dot(pairs[i].change, direction) / pairs[i].curvature) * pairs[i].step;
   return direction;
 }
 
 Tensor Lbfgs::minimize(const Closure& closure) {
+  Bounds bounds;
+  if (!bounds_.empty()) {
+    const auto side = [&](Tensor std::pair<Tensor, Tensor>::*end, double open) {
+      return joined(parameters(), [&](const Parameter& p) {
+        const auto found = bounds_.find(identity_of(p));
+        return found != bounds_.end() ? found->second.*end : full(p.shape(), open, f64);
+      });
+    };
+    bounds = {side(&std::pair<Tensor, Tensor>::first, -HUGE_VAL), side(&std::pair<Tensor, Tensor>::second, HUGE_VAL)};
+    move_to(parameters(), bounds.inside(joined(parameters(), &Parameter::value)));
+  }
   const Evaluation first = closure();
   const kernels::NoFloatTraps quiet;
   Tensor point = joined(parameters(), &Parameter::value);
   const bool is_narrow = first.loss.dtype() == f32 || std::ranges::count(parameters(), f32, &Parameter::dtype) > 0;
   Trial current{0, first.loss.item(), 0, gradient_in(first, parameters())};
-  for (std::int64_t iteration = 0;
-       iteration < options_.max_iter && max(abs(current.gradient)).item() > options_.tolerance_grad; ++iteration) {
-    const Tensor direction = direction_from(current.gradient);
+  for (std::int64_t iteration = 0; iteration < options_.max_iter; ++iteration) {
+    const Tensor free = bounds.allows(point, -current.gradient);
+    if (!(max(abs(Bounds::only(free, current.gradient))).item() > options_.tolerance_grad)) break;
+    const Tensor wanted = direction_from(current.gradient, free);
+    const Tensor direction = Bounds::only(bounds.allows(point, wanted), wanted);
     current = {0, current.value, dot(current.gradient, direction), current.gradient};
     const double rounding = (is_narrow ? 0x1p-22 : 0x1p-51) * std::abs(current.value);
     std::exception_ptr refusal;
     const auto evaluate = [&](double length) {
-      move_to(parameters(), point + length * direction);
+      const Tensor reached = bounds.inside(point + length * direction);
+      move_to(parameters(), reached);
       Evaluation there;
       try {
         refusal = nullptr;
@@ -118,7 +176,8 @@ Tensor Lbfgs::minimize(const Closure& closure) {
         return Trial{length, NAN, NAN, {}};
       }
       const Tensor gradient = gradient_in(there, parameters());
-      return Trial{length, there.loss.item(), dot(gradient, direction), gradient};
+      return Trial{length, there.loss.item(), dot(gradient, Bounds::only(bounds.allows(reached, direction), direction)),
+                   gradient};
     };
     Trial next = current;
     try {
@@ -130,13 +189,15 @@ Tensor Lbfgs::minimize(const Closure& closure) {
       move_to(parameters(), point);
       throw;
     }
-    const Tensor step = next.length * direction, change = next.gradient - current.gradient;
-    move_to(parameters(), next.length == 0 ? point : point += step);
+    const Tensor reached = next.length == 0 ? point : bounds.inside(point + next.length * direction);
+    const Tensor step = bounds_.empty() ? next.length * direction : reached - point,
+                 change = next.gradient - current.gradient;
+    move_to(parameters(), point = reached);
     if (next.length == 0 && !history_.empty()) {
       history_.clear();  // What it remembers has misled it, so it tries the gradient alone.
       continue;
     }
-    if (const double curvature = dot(step, change); curvature > 0x1p-52 * norm(step).item() * norm(change).item())
+    if (const double curvature = dot(step, change); is_curved(curvature, step, change))
       history_.push_back({step, change, curvature});
     if (std::ssize(history_) > options_.history_size) history_.pop_front();
     // Where rounding hides the gain, the slopes give it.

@@ -9,6 +9,14 @@ namespace pullback::optim {
 
 using namespace detail;
 
+namespace {
+
+double along_cosine(double first, double last, double t, double length) {
+  return t >= length ? last : last + (first - last) * (1 + std::cos(std::numbers::pi * t / length)) / 2;
+}
+
+}  // namespace
+
 Schedule exponential_decay(double gamma) {
   check_not_negative("exponential_decay", "gamma", gamma);
   return [=](std::int64_t t) { return std::pow(gamma, static_cast<double>(t)); };
@@ -29,9 +37,19 @@ Schedule step_decay(std::int64_t period, double gamma) {
 Schedule cosine_decay(std::int64_t length, double last) {
   check_positive("cosine_decay", "length", length);
   check_not_negative("cosine_decay", "last", last);
-  return [=](std::int64_t t) {
-    const double angle = std::numbers::pi * static_cast<double>(std::min(t, length)) / static_cast<double>(length);
-    return last + (1 - last) * (1 + std::cos(angle)) / 2;
+  return [=](std::int64_t t) { return along_cosine(1, last, static_cast<double>(t), static_cast<double>(length)); };
+}
+
+// Smith and Topin, 2018.
+Schedule one_cycle(std::int64_t length, const OneCycleOptions& options) {
+  check_positive("one_cycle", "length", length);
+  check_share("one_cycle", "rise", options.rise);
+  check_not_negative("one_cycle", "first", options.first);
+  check_not_negative("one_cycle", "last", options.last);
+  const double end = static_cast<double>(length - 1), peak = options.rise * (end + 1) - 1;
+  return [=](std::int64_t step) {
+    const auto t = static_cast<double>(step);
+    return t <= peak ? along_cosine(options.first, 1, t, peak) : along_cosine(1, options.last, t - peak, end - peak);
   };
 }
 

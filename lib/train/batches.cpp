@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <pullback/creation.hpp>
 #include <pullback/ops/shapes.hpp>
 
 #include "core/op.hpp"
@@ -43,7 +44,7 @@ bool copy_rows(const Node& all, const Tensor& order, std::int64_t begin, std::in
 
 }  // namespace
 
-void Batches::fill(Batch& batch, std::int64_t index, const Team* team) const {
+kernels::Interval Batches::place(Batch& batch, std::int64_t index, const Team* team) const {
   const std::int64_t first = index * size_, all_rows = std::min(size_, rows_ - first);
   std::int64_t begin = first, end = first + all_rows;
   if (team != nullptr) {
@@ -52,7 +53,30 @@ void Batches::fill(Batch& batch, std::int64_t index, const Team* team) const {
   }
   batch.rows = end - begin;
   batch.all_rows = all_rows;
-  if (begin == end) begin = first, end = first + 1;
+  return begin == end ? kernels::Interval{first, first + 1} : kernels::Interval{begin, end};
+}
+
+// The user's function has the same modes on any thread.
+std::vector<Tensor> Batches::made(kernels::Interval positions, DType default_dtype) const {
+  const ModeScope scope({.default_dtype = default_dtype});
+  const auto [begin, end] = positions;
+  return data_.rows(order_.defined() ? slice(order_, 0, begin, end) : arange(begin, end));
+}
+
+void Batches::fill(Batch& batch, std::int64_t index, const Team* team, bool looks_ahead) const {
+  const auto [begin, end] = place(batch, index, team);
+  if (data_.is_on_demand()) {
+    if (next_index_ == index) making_next_->wait();
+    making_next_.reset();
+    if (std::exchange(next_index_, -1) != index) next_ = made({begin, end}, modes.default_dtype);
+    batch.tensors.assign(next_.begin(), next_.end());
+    if (Batch later; looks_ahead && index + 1 < count_) {
+      making_next_.emplace(
+          [this, rows = place(later, index + 1, team), dtype = modes.default_dtype] { next_ = made(rows, dtype); });
+      next_index_ = index + 1;
+    }
+    return;
+  }
   batch.tensors.resize(data_.tensors().size());
   for (auto part = batch.tensors.begin(); const Tensor& tensor : data_.tensors()) {
     if (!order_.defined() && end - begin == rows_) {

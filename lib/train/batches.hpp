@@ -1,9 +1,13 @@
 // Cuts a dataset into batches.
 #pragma once
 
+#include <optional>
 #include <pullback/dataset.hpp>
 #include <pullback/pool_allocator.hpp>
 #include <pullback/team.hpp>
+
+#include "kernels/parallel.hpp"
+#include "kernels/windows.hpp"
 
 namespace pullback::detail {
 
@@ -24,17 +28,26 @@ class Batches {
   /// With a team, this member's share of it. The lower ranks take the odd rows.
   Batch at(std::int64_t index, const Team* team = nullptr) const {
     Batch batch;
-    return fill(batch, index, team), batch;
+    return fill(batch, index, team, false), batch;
   }
   /// The same, in the arrays of the last batch where those are small and nothing else holds them.
-  void fill(Batch& batch, std::int64_t index, const Team* team) const;
+  /// If the data are made on demand, it also starts on the next batch.
+  void fill(Batch& batch, std::int64_t index, const Team* team, bool looks_ahead = true) const;
+
+  /// Sets only the batch's counts, and returns the positions of its rows in the order.
+  kernels::Interval place(Batch& batch, std::int64_t index, const Team* team) const;
 
  private:
+  std::vector<Tensor> made(kernels::Interval positions, DType default_dtype) const;
+
   const Dataset& data_;
   std::int64_t rows_;
   std::int64_t size_;
   std::int64_t count_;
   Tensor order_;
+  mutable std::int64_t next_index_ = -1;
+  mutable std::vector<Tensor> next_;
+  mutable std::optional<kernels::Background> making_next_;
 };
 
 }  // namespace pullback::detail

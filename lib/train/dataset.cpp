@@ -1,6 +1,8 @@
 #include <pullback/creation.hpp>
 #include <pullback/dataset.hpp>
+#include <pullback/ops/shapes.hpp>
 
+#include <mutex>
 #include "core/node.hpp"
 #include "core/settings.hpp"
 
@@ -20,6 +22,31 @@ Dataset::Dataset(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {
 Dataset Dataset::indices(Index begin, Index end) {
   if (begin < 0 || end < begin) fail("Dataset", "[", begin, ", ", end, ") is not a range of sample numbers");
   return {arange(begin.value, end.value)};
+}
+
+Dataset Dataset::on_demand(Index count, Maker maker) {
+  if (!maker) fail("Dataset", "on_demand needs a function");
+  Dataset data = indices(count);
+  // Copies of the dataset call one and the same function, in turn.
+  const auto shared = std::make_shared<std::pair<std::mutex, Maker>>();
+  shared->second = std::move(maker);
+  data.maker_ = [shared](std::span<const std::int64_t> samples) {
+    const std::lock_guard lock(shared->first);
+    return shared->second(samples);
+  };
+  return data;
+}
+
+std::vector<Tensor> Dataset::rows(const Tensor& positions) const {
+  if (node_of(positions, "Dataset").rank() != 1)
+    fail("Dataset", "the positions must be a vector, but are ", node_of(positions));
+  std::vector<Tensor> parts;
+  for (const Tensor& tensor : tensors_) parts.push_back(take(tensor, positions, 0));
+  if (!maker_) return parts;
+  const Dataset made(maker_(parts[0].to_vector<std::int64_t>()));
+  if (made.size() != positions.size())
+    fail("Dataset", "its function was asked for ", positions.size(), " samples, but made ", made.size());
+  return made.tensors_;
 }
 
 Batching Batching::mini_batch(Index size) {

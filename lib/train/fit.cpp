@@ -174,7 +174,15 @@ History checked_fit(const Objective& objective, const Dataset& data, optim::Opti
   if (options.checkpoint.every_steps != 0 && options.checkpoint.path.empty())
     fail("fit", "the checkpoint needs a path");
   if (std::ranges::count(options.generators, nullptr) > 0) fail("fit", "a generator is null");
-  return Training(loss, data, optimizer, options).run();
+  check_positive("fit", "accumulate", options.accumulate);
+  if (options.accumulate == 1) return Training(loss, data, optimizer, options).run();
+  // To all but the loss, a step's batches are one large batch.
+  FitOptions joined = options;
+  const std::int64_t size = std::min(options.batching.size(), data.size());
+  joined.batching = Batching::mini_batch(size * std::min(options.accumulate, kernels::divide_up(data.size(), size)));
+  if (options.batching.drops_last())
+    joined.batching = Batching::mini_batch(size * std::min(options.accumulate, data.size() / size)).drop_last();
+  return Training(loss, data, optimizer, joined).run();
 }
 
 }  // namespace

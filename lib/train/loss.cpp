@@ -3,6 +3,7 @@
 #include <cmath>
 #include <pullback/autodiff.hpp>
 #include <pullback/ops/pointwise.hpp>
+#include <pullback/ops/shapes.hpp>
 
 #include "core/op.hpp"
 #include "nn/team_share.hpp"
@@ -93,17 +94,44 @@ void Loss::check_saved(const void* address, SavedState::Kind kind) {
 void Loss::check_fits(const Dataset& data, std::string_view role) const {
   const std::vector<Tensor>& tensors = data.tensors();
   if (data.size() == 0) fail("fit", role, " has no samples");
-  if (objective_.of_sample && (tensors.size() != 1 || tensors[0].dtype() != i64 || tensors[0].rank() != 1)) {
+  if (objective_.of_sample &&
+      (data.is_on_demand() || tensors.size() != 1 || tensors[0].dtype() != i64 || tensors[0].rank() != 1)) {
     fail("fit", "the loss function takes a sample's number, so ", role, " must be Dataset::indices");
   }
-  if (objective_.tensors != 0 && objective_.tensors != tensors.size()) {
-    fail("fit", "the loss function takes ", objective_.tensors, " tensors, but ", role, " has ", tensors.size());
+  if (!data.is_on_demand()) check_count(tensors.size(), role);
+}
+
+void Loss::check_count(std::size_t tensors, std::string_view role) const {
+  if (objective_.tensors != 0 && objective_.tensors != tensors)
+    fail("fit", "the loss function takes ", objective_.tensors, " tensors, but ", role, " has ", tensors);
+}
+
+std::span<const Tensor> Loss::arguments_from(const Batch& batch) const {
+  check_count(batch.tensors.size(), "a batch that was made on demand");
+  return batch.tensors;
+}
+
+// Every member of a team makes as many calls, since a layer may meet the others in each.
+Evaluation Loss::evaluate(const Batch& batch) {
+  const std::int64_t calls = kernels::divide_up(batch.all_rows, std::min(options_.batching.size(), batch.all_rows));
+  if (calls == 1) return *evaluate(batch, nullptr);
+  const std::int64_t size = team() == nullptr ? options_.batching.size() : kernels::divide_up(batch.rows, calls);
+  Evaluation total;
+  for (std::int64_t call = 0; call < calls; ++call) {
+    Batch part{
+        .tensors = {}, .rows = std::clamp<std::int64_t>(batch.rows - call * size, 0, size), .all_rows = batch.all_rows};
+    for (const Tensor& tensor : batch.tensors)
+      part.tensors.push_back(part.rows == 0 ? narrow(tensor, 0, 0, 1) : narrow(tensor, 0, call * size, part.rows));
+    const Evaluation own = *evaluate(part, nullptr);
+    total += own;
+    if (own.loss.defined()) total.loss = total.loss.defined() ? total.loss + own.loss.detach() : own.loss.detach();
   }
+  return total;
 }
 
 Tensor Loss::replay_with(JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest, const Batch& batch) {
   const Scope scope(*this, nullptr, batch.rows);
-  return objective_.replay_with(of_rest, rest, batch.tensors);
+  return objective_.replay_with(of_rest, rest, arguments_from(batch));
 }
 
 std::optional<Evaluation> Loss::evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over) {
@@ -111,10 +139,11 @@ std::optional<Evaluation> Loss::evaluate(const Batch& batch, const std::function
   const auto all_rows = static_cast<double>(batch.all_rows);
   if (objective_.of_batch) {
     const auto differentiated = [&]() -> std::optional<Evaluation> {
-      const Tensor loss = checked_loss(objective_.of_batch(batch.tensors));
+      const Tensor loss = checked_loss(objective_.of_batch(arguments_from(batch)));
       if (takes_over && takes_over(loss)) return std::nullopt;
       // Weighted before the backward pass, in which a member's gradient may reach the others.
-      return team() == nullptr ? loss : loss * (static_cast<double>(batch.rows) / all_rows);
+      return team() == nullptr && batch.rows == batch.all_rows ? loss
+                                                               : loss * (static_cast<double>(batch.rows) / all_rows);
     };
     if (!options_.compile) return differentiated();
     Recording recording(plans_);
@@ -134,7 +163,7 @@ std::optional<Evaluation> Loss::evaluate(const Batch& batch, const std::function
 double Loss::total_of(const Batch& batch) const {
   if (batch.rows == 0) return 0;
   if (objective_.of_batch)
-    return checked_loss(objective_.of_batch(batch.tensors)).item() * static_cast<double>(batch.rows);
+    return checked_loss(objective_.of_batch(arguments_from(batch))).item() * static_cast<double>(batch.rows);
   double total = 0;
   for (const std::size_t sample : batch.tensors[0].to_vector<std::size_t>())
     total += checked_loss(objective_.of_sample(sample)).item();
@@ -145,8 +174,9 @@ double Loss::mean_over(const Dataset& data) {
   const ModeGuard evaluating(modes.evaluating, true);
   double total = 0;
   const Batches batches(data, Batching::mini_batch(options_.batching.size()));
+  Batch batch;
   for (std::int64_t i = 0; i < batches.count(); ++i) {
-    const Batch batch = batches.at(i, team());
+    batches.fill(batch, i, team());
     const Scope scope(*this, team(), batch.rows);
     total += total_of(batch);
   }

@@ -22,8 +22,9 @@ class Loss {
   void check_fits(const Dataset& data, std::string_view role) const;
 
   /// This process's term of the whole batch's mean loss, and its gradients.
-  Evaluation evaluate(const Batch& batch) { return *evaluate(batch, nullptr); }
-  /// Likewise, unless `takes_over` returns true for the loss, which comes before the backward pass.
+  Evaluation evaluate(const Batch& batch);
+  /// Likewise in one call of the function, unless `takes_over` returns true for the loss, which comes before the
+  /// backward pass.
   std::optional<Evaluation> evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over);
 
   bool is_jitted() const { return static_cast<bool>(objective_.replay_with); }
@@ -42,6 +43,8 @@ class Loss {
  private:
   class Scope;
 
+  void check_count(std::size_t tensors, std::string_view role) const;
+  std::span<const Tensor> arguments_from(const Batch& batch) const;
   /// The sum of the rows' losses.
   double total_of(const Batch& batch) const;
   void check_saved(const void* address, SavedState::Kind kind);

@@ -40,7 +40,7 @@ ReplayedSteps::ReplayedSteps(Loss& loss, optim::Optimizer& optimizer, const FitO
     : loss_(loss),
       optimizer_(optimizer),
       options_(options),
-      is_possible_(OptimizerAccess::is_fused(optimizer) && loss.team() == nullptr),
+      is_possible_(OptimizerAccess::is_fused(optimizer) && loss.team() == nullptr && options.accumulate == 1),
       credit_for_graphs_(options.compile && steps >= least_steps ? 64 : 0),
       rest_([this](const Tensor& value) {
         require_finite(checked_loss(value));

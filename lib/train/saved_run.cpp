@@ -33,6 +33,12 @@ std::int64_t fingerprint_of(const Dataset& data) {
   return static_cast<std::int64_t>(crc);
 }
 
+std::int64_t rows_in_first_call(const Loss& loss, const Dataset& data, const FitOptions& options) {
+  Batch first;
+  Batches(data, options.batching).place(first, 0, loss.team());
+  return kernels::divide_up(first.rows, options.accumulate);
+}
+
 }  // namespace
 
 SavedRun::SavedRun(Loss& loss, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options)
@@ -43,8 +49,7 @@ SavedRun::SavedRun(Loss& loss, const Dataset& data, optim::Optimizer& optimizer,
       state_{options.model, &optimizer, options.generators},
       order_{data.size(), std::min(options.batching.size(), data.size()), options.shuffle, options.seed,
              options.batching.drops_last()},
-      probe_rows_(std::min(order_.batch_size,
-                           std::max<std::int64_t>(2, Batches(data, options.batching).at(0, loss.team()).rows))),
+      probe_rows_(std::min(order_.batch_size, std::max<std::int64_t>(2, rows_in_first_call(loss, data, options)))),
       saved_lr_(optimizer.lr()) {}
 
 bool SavedRun::is_kept_here() const {
@@ -161,7 +166,7 @@ void SavedRun::check_same_loss(const NamedTensors& entries, const Position& posi
   // Another processor may round differently. A loss near 0 is what is left of larger terms, and has their rounding.
   const double first = position.epochs.empty() ? 0 : std::abs(position.epochs[0].loss);
   const bool is_wide = std::ranges::count(optimizer_.parameters(), f32, &Parameter::dtype) == 0 &&
-                       std::ranges::count(data_.tensors(), f32, &Tensor::dtype) == 0;
+                       std::ranges::count(data_.tensors(), f32, &Tensor::dtype) == 0 && !data_.is_on_demand();
   const double allowed = (is_wide ? 1e-10 : 2e-5) * std::max(std::abs(then), std::sqrt(std::abs(then) * first));
   if (then == now || (std::isnan(then) && std::isnan(now)) || (std::isfinite(then) && std::abs(now - then) <= allowed))
     return;

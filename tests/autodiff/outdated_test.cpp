@@ -30,7 +30,8 @@ TEST_F(Snapshots, SoIsOneFromBeforeALoadedValue) {
 }
 
 TEST_F(Snapshots, SoIsWhatWasMadeFromOneOnce) {
-  for (const nn::Activation& derive : std::vector<nn::Activation>{transpose, [](const Tensor& x) { return x + 1; }}) {
+  for (const nn::Activation& derive : std::vector<nn::Activation>{[](const Tensor& x) { return transpose(x); },
+                                                                  [](const Tensor& x) { return x + 1; }}) {
     const Tensor kept = derive(w), released = derive(w);
     sgd.step(loss_of(kept).backward({.keep_graph = true}) + loss_of(released).backward());
     EXPECT_REFUSED(sgd.step(loss_of(kept).backward({.keep_graph = true})), "outdated snapshot");

@@ -1,4 +1,4 @@
-"""Writes pytorch.json: what PyTorch's layers, optimizers and schedules give in float64.
+"""Writes pytorch.json: what PyTorch's ops, layers, optimizers and schedules give in float64.
 
     python make_pytorch_json.py > pytorch.json
 
@@ -6,20 +6,16 @@ Inputs and weights follow `filled`, which the tests repeat, so only results are 
 """
 
 import json
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn, optim
 from torch.optim import lr_scheduler
 
+from pytorch_ops import OPS, filled, joined
+
 torch.set_default_dtype(torch.float64)
 Call = Callable[[nn.Module, Tensor], Tensor]
-
-
-def filled(shape: list[int] | torch.Size, number: int) -> Tensor:
-    i = torch.arange(math.prod(shape), dtype=torch.float64)
-    return torch.sin(0.37 * i * i + 1.1 * i + number).reshape(list(shape))
 
 
 def listed(tensor: Tensor) -> list[float]:
@@ -41,6 +37,25 @@ def layer(module: nn.Module, shape: list[int], call: Call = lambda module, x: mo
         "output": listed(y),
         "gradients": listed(torch.cat([gradient.flatten() for gradient in gradients])),
     }
+
+
+def op(shape: list[int], function: Callable[[Tensor], Tensor]) -> dict[str, object]:
+    """With the gradient of a loss on the result, and that loss's Hessian times a vector."""
+    x = filled(shape, 6).requires_grad_()
+    y = function(x)
+    (gradient,) = torch.autograd.grad((y * filled(y.shape, 1) + y * y / 2).sum() + (x * x).sum(), x, create_graph=True)
+    (curvature,) = torch.autograd.grad(gradient, x, filled(shape, 2))
+    return {"input": shape, "shape": list(y.shape), "output": listed(y), "gradient": listed(gradient), "hvp": listed(curvature)}
+
+
+def packed(module: nn.Module, x: Tensor) -> Tensor:
+    output, states = module(nn.utils.rnn.pack_padded_sequence(x, [2, 4, 1], enforce_sorted=False))
+    return joined(nn.utils.rnn.pad_packed_sequence(output)[0], *states)
+
+
+def bag(mode: str) -> dict[str, object]:
+    indices, offsets = torch.tensor([3, 1, 0, 3, 2, 1]), torch.tensor([0, 3, 3, 5])
+    return layer(nn.EmbeddingBag(4, 2, mode=mode, padding_idx=1), [4, 2], lambda module, x: module(indices, offsets) * x)
 
 
 def trained_then_evaluated(module: nn.Module, x: Tensor) -> Tensor:
@@ -83,6 +98,17 @@ def layers() -> dict[str, object]:
             nn.MultiheadAttention(4, 2), [3, 2, 4], lambda module, x: module(x, x[:2], 2 * x[1:], attn_mask=hidden)[0]
         ),
         "TransformerBlock": layer(nn.TransformerEncoderLayer(4, 2, 3, dropout=0), [3, 2, 4]),
+        "DecoderBlock": layer(nn.TransformerDecoderLayer(4, 2, 3, 0), [3, 2, 4], lambda module, x: module(x, 2 * x[1:])),
+        "GroupNorm": layer(nn.GroupNorm(2, 4), [2, 4, 3]),
+        "InstanceNorm": layer(nn.InstanceNorm2d(2), [2, 2, 2, 3]),
+        "PRelu": layer(nn.PReLU(3), [2, 3, 2]),
+        "PaddedEmbedding": layer(
+            nn.Embedding(4, 3, padding_idx=-1), [3, 3], lambda module, x: module(torch.tensor([3, 0, 3])) * x
+        ),
+        **{f"EmbeddingBag {mode}": bag(mode) for mode in ("sum", "mean", "max")},
+        "LstmCell": layer(nn.LSTMCell(2, 3), [2, 2, 2], lambda module, x: joined(*module(x[1], module(x[0])))),
+        "GruCell": layer(nn.GRUCell(2, 3), [2, 2, 2], lambda module, x: module(x[1], module(x[0]))),
+        "LstmWithLengths": layer(nn.LSTM(2, 2, num_layers=2, bidirectional=True), [4, 3, 2], packed),
         "PreNormBlock": layer(
             nn.TransformerEncoderLayer(4, 2, 3, 0, "gelu", batch_first=True, norm_first=True), [2, 3, 4], causal
         ),
@@ -148,6 +174,7 @@ def schedules() -> dict[str, list[float]]:
         "cosine": rates(lambda o: lr_scheduler.CosineAnnealingLR(o, 19, eta_min=0.1)),
         "warm_up": rates(lambda o: lr_scheduler.LinearLR(o, total_iters=5)),
         "warm_then_cosine": rates(warm_then_cosine),
+        "one_cycle": rates(lambda o: lr_scheduler.OneCycleLR(o, 1, total_steps=20, cycle_momentum=False)),
         "plateau": rates(lambda o: lr_scheduler.ReduceLROnPlateau(o, factor=0.5, patience=2, cooldown=1, min_lr=0.2)),
     }
 
@@ -168,6 +195,7 @@ def rosenbrock_minimum() -> list[float]:
 
 def main() -> None:
     entries = {"torch": torch.__version__, **layers(), **optimizers(), **schedules(), "Lbfgs": rosenbrock_minimum()}
+    entries |= {f"op {name}": op(*entry) for name, entry in OPS.items()}
     print("{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items()) + "\n}")
 
 

@@ -4,14 +4,6 @@
 namespace pullback::test {
 namespace {
 
-Tensor flat_join(const Tensors& parts) {
-  Tensors flat;
-  for (const Tensor& part : parts) {
-    if (part.defined()) flat.push_back(reshape(part, {-1}));
-  }
-  return concat(flat, 0);
-}
-
 void expect_as_pytorch(const std::string& name, const nn::Module& module, const nn::Activation& call) {
   SCOPED_TRACE(name);
   using Extents = std::vector<std::int64_t>;
@@ -91,7 +83,63 @@ TEST_F(Layers, RecurrentOnesMatchPyTorch) {
   expect_unrolled("GruWithoutBias", nn::Gru(2, 2, rng, {.bias = false, .dtype = f64}));
 }
 
+TEST_F(Layers, ThoseByChannelMatchPyTorch) {
+  const DefaultDType wide(f64);
+  expect_as_pytorch("GroupNorm", nn::GroupNorm(2, 4));
+  expect_as_pytorch("InstanceNorm", nn::InstanceNorm(2));
+  expect_as_pytorch("PRelu", nn::PRelu(3));
+  const Tensor dropped = nn::Dropout2d(0.25, rng)(ones({40, 50, 2, 3})), first = min(dropped, {2, 3});
+  EXPECT_TRUE(same_bits(max(dropped, {2, 3}), first));
+  EXPECT_NEAR(mean(first == 0).item(), 0.25, 0.03);
+  EXPECT_DOUBLE_EQ(max(first).item(), 4.0 / 3);
+}
+
+TEST_F(Layers, PaddedTablesMatchPyTorch) {
+  const DefaultDType wide(f64);
+  const nn::Embedding table(4, 3, rng, {.padding_idx = -1});
+  EXPECT_TRUE(near(table.weight[3], {0, 0, 0}));
+  expect_as_pytorch("PaddedEmbedding", table, [&](const Tensor& x) { return table(tensor({3, 0, 3})) * x; });
+  for (const auto& [name, mode] : {std::pair{"sum", Combine::sum}, {"mean", Combine::mean}, {"max", Combine::max}}) {
+    const nn::EmbeddingBag bags(4, 2, rng, {mode, 1});
+    expect_as_pytorch(std::string("EmbeddingBag ") + name, bags, [&](const Tensor& x) {
+      return bags(tensor({3, 1, 0, 3, 2, 1}), tensor({0, 3, 3, 5})) * x;
+    });
+    EXPECT_TRUE(same_bits(bags(tensor({3, 1, 0, 2}, {2, 2})), bags(tensor({3, 1, 0, 2}), tensor({0, 2}))));
+    EXPECT_REFUSED(bags(tensor({3, 1}), tensor({0, 3})), "offsets must start at 0");
+  }
+}
+
+TEST_F(Layers, CellsAndLengthsMatchPyTorch) {
+  const DefaultDType wide(f64);
+  const nn::LstmCell lstm(2, 3, rng);
+  expect_as_pytorch("LstmCell", lstm, [&](const Tensor& x) {
+    const nn::CellState state = lstm(x[1], lstm(x[0]));
+    return flat_join({state.hidden, state.cell});
+  });
+  const nn::GruCell gru(2, 3, rng);
+  expect_as_pytorch("GruCell", gru, [&](const Tensor& x) { return gru(x[1], gru(x[0])); });
+  const nn::Lstm layers(2, 2, rng, {.layers = 2, .bidirectional = true});
+  expect_as_pytorch("LstmWithLengths", layers, [&](const Tensor& x) {
+    const Tensor lengths = tensor({2, 4, 1}), is_padding = reshape(arange(4), {4, 1, 1}) >= unsqueeze(lengths, 1);
+    const nn::Unrolled all = layers(masked_fill(x, is_padding, not_a_number), {}, {}, lengths);
+    return flat_join({all.output, all.hidden, all.cell});
+  });
+  EXPECT_REFUSED(layers(ones({4, 1, 2}), {}, {}, tensor({5})), "length 5 in row 0");
+}
+
+TEST_F(Layers, SharedKeyHeadsAreAsRepeatedWeights) {
+  const DefaultDType wide(f64);
+  const nn::MultiheadAttention shared(8, 4, rng, {.bias = false, .key_heads = 2}), plain(8, 4, rng, {.bias = false});
+  const Tensor of_keys = reshape(slice(shared.in_proj_weight, 0, 8, 16), {4, 2, 8});
+  plain.in_proj_weight.assign(
+      concat({slice(shared.in_proj_weight, 0, 0, 8), reshape(repeat(of_keys, 2, 0), {16, 8})}, 0));
+  plain.out_proj.weight.assign(shared.out_proj.weight);
+  EXPECT_TRUE(near(shared(filled({3, 2, 8}, 0)), plain(filled({3, 2, 8}, 0)), 1e-14));
+}
+
 TEST_F(Layers, AttentionMatchesPyTorch) {
+  const nn::DecoderBlock decoder(4, 2, rng, {.feed_forward = 3, .dropout = 0, .dtype = f64});
+  expect_as_pytorch("DecoderBlock", decoder, [&](const Tensor& x) { return decoder(x, 2 * slice(x, 0, 1, 3)); });
   const nn::MultiheadAttention heads(4, 2, rng, {.dtype = f64});
   expect_as_pytorch("MultiheadAttention", heads, [&](const Tensor& x) {
     return heads(x, slice(x, 0, 0, 2), 2 * slice(x, 0, 1, 3),

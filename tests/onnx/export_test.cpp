@@ -27,15 +27,18 @@ TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
                 variables_of(GetParam().inputs(), f32), {.fixed_batch = true});
   });
   const std::string family = GetParam().name.substr(0, GetParam().name.find('_'));
-  const std::map<std::string, std::string> without_export{{"atan2", "atan2"},       {"solve", "solve"},
-                                                          {"cholesky", "cholesky"}, {"dropout", "dropout"},
-                                                          {"scatter", "scatter"},   {"index", "add_at"}};
+  std::map<std::string, std::string> without_export{
+      {"index", "add_at"}, {"digamma", "polygamma"},           {"quotient", "floor_divide"},
+      {"inv", "solve"},    {"triangular", "solve_triangular"}, {"meet", "scatter_reduce"}};
+  for (const char* op : {"atan2", "solve", "cholesky", "dropout", "scatter", "hypot", "cbrt", "erfc", "erfinv",
+                         "lgamma", "polygamma", "qr", "eigh", "svd", "searchsorted", "cumprod"})
+    without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
   } else if (family == "adaptive") {
     EXPECT_THAT(error, HasSubstr("only to a size that divides its input"));
-  } else if (family == "topk") {
-    EXPECT_THAT(error, HasSubstr("the op top_positions cannot be exported"));
+  } else if (GetParam().name == "log_ndtr") {
+    EXPECT_THAT(error, HasSubstr("the op log_ndtr cannot be exported"));
   } else {
     ASSERT_EQ(error, "no error");
     EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().input_size(), GetParam().shapes.size());

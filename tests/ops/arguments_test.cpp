@@ -89,9 +89,9 @@ TEST(Dropout, DropsItsShareAndDrawsANewMaskEachTime) {
 }
 
 TEST(Shapes, LossesNeverBroadcast) {
-  for (const auto loss : {squared_loss, mse_loss, bce_with_logits}) {
-    EXPECT_REFUSED(loss(zeros({5, 1}), zeros({5})), "prediction [5, 1] against target [5]");
-  }
+  for (const auto loss : {squared_loss, mse_loss, l1_loss})
+    EXPECT_REFUSED(loss(zeros({5, 1}), zeros({5}), {}), "prediction [5, 1] against target [5]");
+  EXPECT_REFUSED(bce_with_logits(zeros({5, 1}), zeros({5})), "prediction [5, 1] against target [5]");
   EXPECT_REFUSED(cross_entropy(zeros({2, 3}), tensor({0, 3})), "label 3 in row 1");
   EXPECT_REFUSED(cross_entropy(zeros({2, 3}), tensor({-1, 0})), "label -1 in row 0");
 }

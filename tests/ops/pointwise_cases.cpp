@@ -97,6 +97,63 @@ void add_unary_cases(PointwiseRows rows) {
       "not", [](const Tensor& x) { return where(!(x > 0), x, 0); }, [](double x) { return std::min(x, 0.0); });
 }
 
+// By their recurrences, from where the first terms of their series are enough.
+double digamma_of(double x) {
+  return x < 200 ? digamma_of(x + 1) - 1 / x
+                 : std::log(x) - 1 / (2 * x) - 1 / (12 * x * x) + 1 / (120 * std::pow(x, 4));
+}
+double trigamma_of(double x) {
+  return x < 200 ? trigamma_of(x + 1) + 1 / (x * x)
+                 : 1 / x + 1 / (2 * x * x) + 1 / (6 * x * x * x) - 1 / (30 * std::pow(x, 5));
+}
+
+void add_special_cases(PointwiseRows rows) {
+  constexpr Range within_one{-0.9, 0.9};
+  rows.unary("asin", asin, std::asin, within_one);
+  rows.unary("acos", acos, std::acos, within_one);
+  rows.unary("atan", atan, std::atan);
+  rows.unary("sinh", sinh, std::sinh);
+  rows.unary("cosh", cosh, std::cosh);
+  rows.unary("asinh", asinh, std::asinh);
+  rows.unary("acosh", acosh, std::acosh, {1.2, 3});
+  rows.unary("atanh", atanh, std::atanh, within_one);
+  rows.unary("cbrt", cbrt, std::cbrt, positive);
+  rows.unary("log2", log2, std::log2, positive);
+  rows.unary("log10", log10, std::log10, positive);
+  rows.unary("floor", floor, std::floor);
+  rows.unary("ceil", ceil, std::ceil);
+  rows.unary("round", round, std::round);
+  rows.unary("erfc", erfc, std::erfc);
+  rows.unary("lgamma", lgamma, std::lgamma, positive);
+  rows.unary(
+      "rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, positive);
+  rows.unary("digamma", digamma, digamma_of, positive);
+  rows.unary(
+      "polygamma", [](const Tensor& x) { return polygamma(1, x); }, trigamma_of, positive);
+  rows.unary(
+      "erfinv", erfinv,
+      [](double y) {
+        double x = 0;
+        for (int i = 0; i < 12; ++i) x -= (std::erf(x) - y) * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+        return x;
+      },
+      within_one);
+  rows.unary("log_ndtr", log_ndtr, [](double x) { return std::log(std::erfc(-x / std::numbers::sqrt2) / 2); });
+  rows.unary("log_sigmoid", log_sigmoid, [](double x) { return std::log(logistic(x)); });
+  rows.unary("logit", logit, [](double x) { return std::log(x / (1 - x)); }, {0.1, 0.9});
+  rows.unary("hardswish", hardswish, [](double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }, {-4, 4});
+  rows.unary("mish", mish, [](double x) { return x * std::tanh(std::log1p(std::exp(x))); });
+  rows.unary(
+      "classify", [](const Tensor& x) { return where(isfinite(x) & !isnan(x) & !isinf(x), x, 0); },
+      [](double x) { return x; });
+  rows.binary("hypot", hypot, std::hypot);
+  rows.binary("logaddexp", logaddexp, [](double a, double b) { return std::log(std::exp(a) + std::exp(b)); });
+  rows.binary(
+      "xlogy", xlogy, [](double a, double b) { return a * std::log(b); }, positive);
+  rows.binary("remainder", remainder, [](double a, double b) { return a - b * std::floor(a / b); });
+  rows.binary("quotient", floor_divide, [](double a, double b) { return std::floor(a / b); });
+}
+
 void add_binary_cases(PointwiseRows rows) {
   using O = const Operand&;
   rows.binary("add", operator+, [](double a, double b) { return a + b; });
@@ -129,11 +186,13 @@ void add_binary_cases(PointwiseRows rows) {
 }
 
 /// A loss that is the sum of `term` over all elements, over `divisor(rows, elements)`.
-OpCase loss_case(const std::string& name, Tensor (*loss)(const Tensor&, const Tensor&), double (*term)(double, double),
-                 double divisor) {
+template <class Options = LossOptions>
+OpCase loss_case(const std::string& name,
+                 std::type_identity_t<Tensor (*)(const Tensor&, const Tensor&, const Options&)> loss,
+                 double (*term)(double, double), double divisor, const Options& options = {}) {
   return {.name = name,
           .shapes = {{5, 3}, {5, 3}},
-          .apply = [=](const Tensors& x) { return loss(x[0], x[1]); },
+          .apply = [=](const Tensors& x) { return loss(x[0], x[1], options); },
           .formula =
               [=](const Arrays& x) {
                 return Array{{},
@@ -147,16 +206,19 @@ OpCase loss_case(const std::string& name, Tensor (*loss)(const Tensor&, const Te
 void add_pointwise_cases(OpTable& table) {
   add_unary_cases(PointwiseRows(table));
   add_binary_cases(PointwiseRows(table));
+  add_special_cases(PointwiseRows(table));
   const auto squared = [](double a, double b) { return (a - b) * (a - b); };
-  table.push_back(loss_case("squared_loss", squared_loss, squared, 2 * 5));
+  table.push_back(loss_case("squared_loss", squared_loss, squared, 2 * 5, LossOptions{Reduce::batch_mean}));
+  table.push_back(loss_case("mse_loss_sum", mse_loss, squared, 1, LossOptions{Reduce::sum}));
   table.push_back(loss_case("mse_loss", mse_loss, squared, 15));
   table.push_back(loss_case(
       "l1_loss", l1_loss, [](double a, double b) { return std::abs(a - b); }, 15));
   table.push_back(loss_case(
-      "huber_loss", [](const Tensor& a, const Tensor& b) { return huber_loss(a, b, 1.5); },
+      "huber_loss",
+      [](const Tensor& a, const Tensor& b, const LossOptions& options) { return huber_loss(a, b, 1.5, options); },
       [](double a, double b) { return std::abs(a - b) < 1.5 ? (a - b) * (a - b) / 2 : 1.5 * (std::abs(a - b) - 0.75); },
       15));
-  table.push_back(loss_case(
+  table.push_back(loss_case<BceOptions>(
       "bce_with_logits", bce_with_logits,
       [](double x, double t) { return -t * std::log(logistic(x)) - (1 - t) * std::log(1 - logistic(x)); }, 15));
 }

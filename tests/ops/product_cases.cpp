@@ -47,35 +47,6 @@ void add_einsum_cases(OpTable& table) {
   }));
 }
 
-/// For 2 by 2 matrices, whose solutions and factors have closed forms.
-void add_system_cases(OpTable& table) {
-  table.push_back({"solve",
-                   {{any, 2, 2}, {2, 3}},
-                   [](const Tensors& x) { return solve(x[0] + 5 * (1 - eye(2, x[0].dtype())), x[1]); },
-                   [](const Arrays& x) {
-                     return tabulate({x[0].extent(0), 2, 3}, [&](P i) {
-                       const auto a = [&](N row, N column) {
-                         return x[0](i[0], row, column) + (row == column ? 0 : 5);
-                       };
-                       const N own = i[1], other = 1 - own;
-                       return (a(other, other) * x[1](own, i[2]) - a(own, other) * x[1](other, i[2])) /
-                              (a(0, 0) * a(1, 1) - a(0, 1) * a(1, 0));
-                     });
-                   }});
-  table.push_back({"cholesky",
-                   {{any, 2, 2}},
-                   [](const Tensors& x) { return cholesky(x[0] + transpose(x[0]) + 9 * eye(2, x[0].dtype())); },
-                   [](const Arrays& x) {
-                     return tabulate(x[0].shape, [&](P i) {
-                       const double corner = std::sqrt(2 * x[0](i[0], 0, 0) + 9),
-                                    below = (x[0](i[0], 0, 1) + x[0](i[0], 1, 0)) / corner;
-                       return i[1] == 0   ? (i[2] == 0 ? corner : 0)
-                              : i[2] == 0 ? below
-                                          : std::sqrt(2 * x[0](i[0], 1, 1) + 9 - below * below);
-                     });
-                   }});
-}
-
 /// q is [batch, 3, 4]; k and v have no batch axis. A fourth input is added to the scores.
 OpCase attention_case(const std::string& name, std::vector<Shape> shapes, AttentionOptions (*options)(const Tensors&),
                       bool (*sees)(N query, N key)) {
@@ -123,7 +94,6 @@ void add_attention_cases(OpTable& table) {
 
 void add_product_cases(OpTable& table) {
   add_einsum_cases(table);
-  add_system_cases(table);
   add_attention_cases(table);
   table.push_back(product_case("matmul", {any, 3}, {3, 4}, {}));
   table.push_back(product_case("matmul_deep", {2, any}, {any, 3}, {}));

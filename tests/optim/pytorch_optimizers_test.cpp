@@ -57,6 +57,7 @@ TEST(Schedules, MatchPyTorch) {
       {"step", optim::step_decay(6)},
       {"cosine", optim::cosine_decay(19, 0.1)},
       {"warm_up", optim::warm_up(5)},
+      {"one_cycle", optim::one_cycle(20)},
       {"warm_then_cosine", optim::warm_up(5, 0.1, optim::cosine_decay(15))},
       {"plateau", [&](std::int64_t t) {
          return std::exchange(lr,

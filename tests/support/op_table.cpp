@@ -33,6 +33,15 @@ Arrays OpCase::inputs(bool empty) const {
   return arrays;
 }
 
+OpCase by_elements(std::string name, std::vector<Shape> shapes, std::function<Tensor(const Tensors&)> apply,
+                   const Shape& result, const std::function<double(const Arrays&, P)>& element) {
+  return {std::move(name), std::move(shapes), std::move(apply), [=](const Arrays& x) {
+            Shape shape;
+            for (const N extent : result) shape.push_back(extent == any ? x[0].extent(0) : extent);
+            return tabulate(shape, [&](P i) { return element(x, i); });
+          }};
+}
+
 const OpTable& op_table() {
   static const OpTable table = [] {
     OpTable rows;
@@ -41,6 +50,8 @@ const OpTable& op_table() {
     add_shape_cases(rows);
     add_product_cases(rows);
     add_window_cases(rows);
+    add_matrix_cases(rows);
+    add_arranging_cases(rows);
     return rows;
   }();
   return table;

@@ -36,6 +36,12 @@ void add_reduction_cases(OpTable& table);
 void add_shape_cases(OpTable& table);
 void add_product_cases(OpTable& table);
 void add_window_cases(OpTable& table);
+void add_matrix_cases(OpTable& table);
+void add_arranging_cases(OpTable& table);
+
+/// A row whose result has this shape, in which `any` is the first input's first extent.
+OpCase by_elements(std::string name, std::vector<Shape> shapes, std::function<Tensor(const Tensors&)> apply,
+                   const Shape& result, const std::function<double(const Arrays&, P)>& element);
 
 const OpTable& op_table();
 

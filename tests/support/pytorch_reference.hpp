@@ -20,4 +20,12 @@ inline Tensor filled(const Shape& shape, int number) {
   return reshape(sin(0.37 * i * i + 1.1 * i + number), shape);
 }
 
+inline Tensor flat_join(const Tensors& parts) {
+  Tensors flat;
+  for (const Tensor& part : parts) {
+    if (part.defined()) flat.push_back(reshape(part, {-1}));
+  }
+  return concat(flat, 0);
+}
+
 }  // namespace pullback::test

@@ -116,7 +116,7 @@ TEST_F(Resume, IsRefusedForAnotherRunAndChangesNothing) {
   struct Run {
     Dataset data, validation;
     nn::Activation activation = tanh;
-    std::function<Tensor(const Tensor&, const Tensor&)> loss = mse_loss;
+    decltype(&mse_loss) loss = mse_loss;
     optim::AdamWOptions options{};
     bool is_decoupled = true;
   };
@@ -126,7 +126,7 @@ TEST_F(Resume, IsRefusedForAnotherRunAndChangesNothing) {
     optim::Adam plain(model.parameters(), {.weight_decay = 0.01});
     const Tensors before = values_of(model.parameters());
     std::string error = error_from([&] {
-      fit([&](const Tensor& in, const Tensor& out) { return run.loss(model(in), out); }, run.data,
+      fit([&](const Tensor& in, const Tensor& out) { return run.loss(model(in), out, {}); }, run.data,
           run.is_decoupled ? decoupled : plain,
           {.epochs = 2, .validation = run.validation, .progress = false, .checkpoint = {path}, .model = &model});
     });

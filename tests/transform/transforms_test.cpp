@@ -206,7 +206,9 @@ TEST(Vmap, TakesIndicesOfEachSampleAndChecksThem) {
   EXPECT_TRUE(near(vmap(grad(pick))(table, picks), {0, 0, 1, 1, 0, 0}));
   EXPECT_REFUSED(vmap(pick)(table, tensor({3, 0})), "take: index 3");
   EXPECT_REFUSED(vmap(vmap(pick), {unbatched, 0})(table, tensor({0, 0, 0, -4}, {2, 2})), "take: index -4");
-  EXPECT_REFUSED(vmap(cross_entropy)(table, tensor({0, 3})), "cross_entropy: label 3");
+  EXPECT_REFUSED(
+      vmap([](const Tensor& x, const Tensor& label) { return cross_entropy(x, label); })(table, tensor({0, 3})),
+      "cross_entropy: label 3");
   EXPECT_REFUSED(vmap([](X x) { return (x / x).to(i64); })(table), "which no i64 holds");
 }
 

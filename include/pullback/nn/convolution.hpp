@@ -14,6 +14,7 @@ struct ConvOptions {
   Size2d dilation = 1;
   std::int64_t groups = 1;
   Size2d output_padding = 0;
+  bool same_padding = false;
   bool bias = true;
   DType dtype = default_dtype();
 };

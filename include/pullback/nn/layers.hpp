@@ -5,6 +5,7 @@
 #include <optional>
 #include <pullback/nn/activation.hpp>
 #include <pullback/ops/pointwise.hpp>
+#include <pullback/ops/shapes.hpp>
 
 namespace pullback::nn {
 
@@ -70,20 +71,64 @@ class Mlp : public Sequential {
 /// Joins all axes but the first.
 Tensor flatten(const Tensor& x);
 
+/// x where it is positive, else a learned slope times x: one slope, or one for each channel of [batch, channels, ...].
+class PRelu : public Layer {
+ public:
+  explicit PRelu(Index channels = 1, double slope = 0.25, DType dtype = default_dtype());
+  Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] PRelu clone() const { return nn::clone(*this); }
+
+  Parameter weight;
+};
+
+/// Options of `Embedding`.
+struct EmbeddingOptions {
+  std::optional<std::int64_t> padding_idx{};  ///< This row starts as zeros, and gets no gradient.
+  DType dtype = default_dtype();
+};
+
 /// From i64 [...] to [..., width]. The weight starts normal, with deviation 1.
 class Embedding : public Layer {
  public:
-  Embedding(Index count, Index width, Rng& rng, DType dtype = default_dtype());
+  Embedding(Index count, Index width, Rng& rng, const EmbeddingOptions& options = {});
+  Embedding(Index count, Index width, Rng& rng, DType dtype) : Embedding(count, width, rng, {.dtype = dtype}) {}
   Tensor forward(const Tensor& indices) const override;
   [[nodiscard]] Embedding clone() const { return nn::clone(*this); }
 
   Parameter weight;  ///< [count, width]
+
+ protected:
+  std::optional<std::int64_t> padding_idx_;
 };
 
-/// Options of `LayerNorm` and `RmsNorm`.
+/// Options of `EmbeddingBag`.
+struct EmbeddingBagOptions {
+  Combine mode = Combine::mean;
+  std::optional<std::int64_t> padding_idx{};  ///< As for `Embedding`, and it is left out of its bag.
+  DType dtype = default_dtype();
+};
+
+/// Combines the rows that each bag of indices names, into [bags, width]. An empty bag gives zeros.
+class EmbeddingBag : public Embedding {
+ public:
+  EmbeddingBag(Index count, Index width, Rng& rng, const EmbeddingBagOptions& options = {})
+      : Embedding(count, width, rng, {options.padding_idx, options.dtype}), mode_(options.mode) {}
+  [[nodiscard]] EmbeddingBag clone() const { return nn::clone(*this); }
+
+  /// Each row of the indices is a bag.
+  Tensor forward(const Tensor& indices) const override { return (*this)(indices, {}); }
+  using Layer::operator();
+  /// Or they are a vector, and `offsets` says where each bag starts. A sum may have `weights`, one for each index.
+  Tensor operator()(const Tensor& indices, const Tensor& offsets, const Tensor& weights = {}) const;
+
+ private:
+  Combine mode_;
+};
+
+/// Options of `LayerNorm`, `RmsNorm` and `GroupNorm`.
 struct NormOptions {
   std::optional<double> eps{};  ///< The default is that of `layer_norm` or `rms_norm`.
-  bool affine = true;           ///< Whether it has a weight, and for `LayerNorm` a bias.
+  bool affine = true;           ///< Whether it has a weight, and but for `RmsNorm` a bias.
   DType dtype = default_dtype();
 };
 
@@ -116,6 +161,35 @@ class RmsNorm : public Layer {
  private:
   Shape shape_;
   std::optional<double> eps_;
+};
+
+/// `group_norm` of [batch, channels, ...].
+class GroupNorm : public Layer {
+ public:
+  GroupNorm(Index groups, Index channels, const NormOptions& options = {});
+  Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] GroupNorm clone() const { return nn::clone(*this); }
+
+  Parameter weight, bias;
+
+ private:
+  std::int64_t groups_, channels_;
+  double eps_;
+};
+
+/// Options of `InstanceNorm`.
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  bool affine = false;
+  DType dtype = default_dtype();
+};
+
+/// Normalises each channel of each sample. It keeps no running statistics.
+class InstanceNorm : public GroupNorm {
+ public:
+  explicit InstanceNorm(Index channels, const InstanceNormOptions& options = {})
+      : GroupNorm(channels, channels, {options.eps, options.affine, options.dtype}) {}
+  [[nodiscard]] InstanceNorm clone() const { return nn::clone(*this); }
 };
 
 /// Options of `BatchNorm`.
@@ -156,6 +230,14 @@ class Dropout : public Layer {
  private:
   double p_;
   Generator generator_;
+};
+
+/// Drops whole channels of [batch, channels, ...].
+class Dropout2d : public Dropout {
+ public:
+  using Dropout::Dropout;
+  Tensor forward(const Tensor& x) const override;
+  [[nodiscard]] Dropout2d clone() const { return nn::clone(*this); }
 };
 
 }  // namespace pullback::nn

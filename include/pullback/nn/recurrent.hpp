@@ -24,22 +24,36 @@ struct Unrolled {
   Tensor cell;    ///< Likewise, and only from an `Lstm`.
 };
 
+/// The state after one step.
+struct CellState {
+  Tensor hidden, cell;
+};
+
 /// What the three share. Parameters are named as "weight_ih_l0" and "bias_hh_l1_reverse".
 class Recurrent : public Module {
  public:
-  /// The states start at 0 unless they are given.
-  Unrolled operator()(const Tensor& x, const Tensor& hidden = {}, const Tensor& cell = {}) const;
+  /// The states start at 0 unless they are given. With i64 `lengths`, one for each sequence, whatever lies past a
+  /// sequence's end is ignored: its outputs there are 0, and its last states are those at its end.
+  Unrolled operator()(const Tensor& x, const Tensor& hidden = {}, const Tensor& cell = {},
+                      const Tensor& lengths = {}) const;
 
  protected:
   enum class Cell { plain = 1, gru = 3, lstm = 4 };  // The number of gates.
-  Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options);
+  /// The parameters of a single cell have no number in their names.
+  Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options,
+            bool is_single_cell = false);
+  CellState one_step(const Tensor& x, CellState state) const;
 
  private:
   struct Weights {
     Parameter input, hidden, input_bias, hidden_bias;
   };
 
-  Tensor unroll(const Weights& weights, const Tensor& sequence, bool reverse, Tensor& hidden, Tensor& cell) const;
+  Tensor from_input(const Weights& weights, const Tensor& x) const;
+  CellState next_state(const Weights& weights, const Tensor& incoming, Tensor carried, const CellState& state) const;
+  /// `is_within` is [time, batch, 1], or a placeholder if all sequences are whole.
+  Tensor unroll(const Weights& weights, const Tensor& sequence, const Tensor& is_within, bool reverse, Tensor& hidden,
+                Tensor& cell) const;
 
   Cell cell_;
   RecurrentOptions options_;
@@ -70,6 +84,25 @@ class Gru : public Recurrent {
   Gru(Index inputs, Index width, Rng& rng, const RecurrentOptions& options = {})
       : Recurrent(Cell::gru, inputs, width, rng, options) {}
   [[nodiscard]] Gru clone() const { return nn::clone(*this); }
+};
+
+/// One step of an `Lstm`, on [batch, inputs]. Its parameters are "weight_ih", "weight_hh", "bias_ih" and "bias_hh".
+class LstmCell : public Recurrent {
+ public:
+  LstmCell(Index inputs, Index width, Rng& rng, const LinearOptions& options = {})
+      : Recurrent(Cell::lstm, inputs, width, rng, {.bias = options.bias, .dtype = options.dtype}, true) {}
+  [[nodiscard]] LstmCell clone() const { return nn::clone(*this); }
+  /// A state that is not given is 0.
+  CellState operator()(const Tensor& x, const CellState& state = {}) const { return one_step(x, state); }
+};
+
+/// Likewise for a `Gru`.
+class GruCell : public Recurrent {
+ public:
+  GruCell(Index inputs, Index width, Rng& rng, const LinearOptions& options = {})
+      : Recurrent(Cell::gru, inputs, width, rng, {.bias = options.bias, .dtype = options.dtype}, true) {}
+  [[nodiscard]] GruCell clone() const { return nn::clone(*this); }
+  Tensor operator()(const Tensor& x, const Tensor& hidden = {}) const { return one_step(x, {hidden, {}}).hidden; }
 };
 
 }  // namespace pullback::nn

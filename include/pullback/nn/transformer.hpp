@@ -1,5 +1,5 @@
 /// @file
-/// Multi-head attention and the transformer block.
+/// Multi-head attention and the transformer blocks.
 #pragma once
 
 #include <pullback/nn/layers.hpp>
@@ -13,6 +13,7 @@ struct MultiheadOptions {
   bool bias = true;
   bool batch_first = false;  ///< Sequences are [batch, time, width], not [time, batch, width].
   DType dtype = default_dtype();
+  std::optional<std::int64_t> key_heads{};  ///< Fewer heads for keys and values, each shared by some of the queries'.
 };
 
 /// A boolean mask is given as `.visible`, `.hidden` or `.key_padding`, which say what it means. `.mask` is for floats
@@ -28,17 +29,17 @@ class MultiheadAttention : public Layer {
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const AttentionOptions& options = {}) const;
 
-  Parameter in_proj_weight;  ///< [3 · width, width]: for queries, then keys, then values.
+  Parameter in_proj_weight;  ///< Rows for the queries, then the keys, then the values.
   Parameter in_proj_bias;
   Linear out_proj;
 
  private:
-  std::int64_t heads_;
+  std::int64_t heads_, key_heads_;
   bool batch_first_;
   Dropout dropout_;
 };
 
-/// Options of `TransformerBlock`.
+/// Options of `TransformerBlock` and `DecoderBlock`.
 struct TransformerOptions {
   std::int64_t feed_forward = 2048;
   double dropout = 0.1;
@@ -69,6 +70,26 @@ class TransformerBlock : public Layer {
   MultiheadAttention self_attn;
   Linear linear1, linear2;
   LayerNorm norm1, norm2;
+
+ private:
+  TransformerOptions options_;
+  Activation activation_;
+  Dropout dropout_;
+};
+
+/// The same with attention to an encoder's `memory` in between: PyTorch's `TransformerDecoderLayer`.
+class DecoderBlock : public Module {
+ public:
+  DecoderBlock(Index width, Index heads, Rng& rng, const TransformerOptions& options = {});
+  [[nodiscard]] DecoderBlock clone() const { return nn::clone(*this); }
+
+  /// With the masks of each attention. The block's `causal` is for the first.
+  Tensor operator()(const Tensor& x, const Tensor& memory, AttentionOptions of_self = {},
+                    const AttentionOptions& of_memory = {}) const;
+
+  MultiheadAttention self_attn, multihead_attn;
+  Linear linear1, linear2;
+  LayerNorm norm1, norm2, norm3;
 
  private:
   TransformerOptions options_;

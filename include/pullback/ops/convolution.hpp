@@ -25,6 +25,7 @@ struct ConvOptions {
   Size2d dilation = 1;
   std::int64_t groups = 1;
   Size2d output_padding = 0;  ///< Only for a transposed convolution: extra length at the end.
+  bool same_padding = false;  ///< In place of `padding`: as much as keeps the size. It needs a stride of 1.
 };
 
 /// Cross-correlation with `weight` [outputs, channels / groups, kernel...]. `bias` is [outputs], or a placeholder.
@@ -41,6 +42,8 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
 struct PoolOptions {
   std::optional<Size2d> stride{};  ///< The default is the kernel's size.
   Size2d padding = 0;              ///< At most half the kernel.
+  Size2d dilation = 1;             ///< Only for max pooling.
+  bool ceil_mode = false;          ///< Keep a last window that runs past the end.
 };
 
 /// Passes NaN on. In a tie the first element gets the gradient, as in PyTorch.

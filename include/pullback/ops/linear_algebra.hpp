@@ -1,5 +1,5 @@
 /// @file
-/// Products of matrices.
+/// Products, systems and decompositions of matrices, which are the last two axes. Leading axes broadcast.
 #pragma once
 
 #include <pullback/tensor.hpp>
@@ -22,12 +22,69 @@ Tensor einsum(std::string_view subscripts, const Tensor& first, const Rest&... r
   return einsum(subscripts, std::vector<Tensor>{first, rest...});
 }
 
-/// The x of a x = b, for `a` [..., n, n] and `b` [..., n, k] or [n]. Leading axes broadcast. Throws if `a` is singular
-/// to working precision. This and `cholesky` are plain n³ loops, meant for n up to a few hundred.
+/// Of two vectors.
+Tensor outer(const Tensor& a, const Tensor& b);
+/// Of vectors of 3, along the last axis.
+Tensor cross(const Tensor& a, const Tensor& b);
+/// The distance in the p-norm from each row of `a` [..., m, d] to each of `b` [..., n, d], as [..., m, n].
+Tensor cdist(const Tensor& a, const Tensor& b, double p = 2);
+
+/// The elements [..., i, i + offset], and their sum.
+Tensor diagonal(const Tensor& a, Index offset = 0);
+Tensor trace(const Tensor& a, Index offset = 0);
+/// The matrix with a vector on that diagonal, or that diagonal of a matrix.
+Tensor diag(const Tensor& x, Index offset = 0);
+/// With zeros above that diagonal, or below it.
+Tensor tril(const Tensor& a, Index offset = 0);
+Tensor triu(const Tensor& a, Index offset = 0);
+
+/// The x of a x = b, for `a` [..., n, n] and `b` [..., n, k] or [n]. This and `inv` throw if `a` is singular to working
+/// precision.
 Tensor solve(const Tensor& a, const Tensor& b);
+Tensor inv(const Tensor& a);
+
+enum class Triangle { lower, upper };
+/// As `solve`, reading only one triangle of `a`. With `unit_diagonal` it takes the diagonal to be ones, and otherwise
+/// throws at a 0 there.
+Tensor solve_triangular(const Tensor& a, const Tensor& b, Triangle triangle, Flag unit_diagonal = false);
 
 /// The lower triangular L of a = L Lᵀ. Throws unless `a` [..., n, n] is finite, symmetric, and positive definite to
 /// working precision. The gradient is symmetric.
 Tensor cholesky(const Tensor& a);
+/// The x of L Lᵀ x = b. The factor comes second, as in PyTorch.
+Tensor cholesky_solve(const Tensor& b, const Tensor& factor);
+
+/// Where it is exactly 0, its gradient is not finite.
+Tensor det(const Tensor& a);
+/// What `slogdet` returns: det = sign · exp(logabsdet).
+struct SignedLog {
+  Tensor sign, logabsdet;
+};
+SignedLog slogdet(const Tensor& a);
+
+/// What `qr` returns for [..., m, n], with k the lesser: orthonormal columns [..., m, k], and upper triangular [..., k,
+/// n].
+struct Qr {
+  Tensor q, r;
+};
+Qr qr(const Tensor& a);
+
+/// The x that makes ‖a x − b‖ least, and for a wide `a` the shortest such. Throws unless `a` has full rank.
+Tensor lstsq(const Tensor& a, const Tensor& b);
+
+/// What `eigh` returns: rising eigenvalues [..., n], and their vectors as columns, each with its largest element
+/// positive.
+struct Eigensystem {
+  Tensor values, vectors;
+};
+/// Throws unless `a` is finite and symmetric. A gradient through vectors whose values are equal within rounding is NaN.
+Eigensystem eigh(const Tensor& a);
+
+/// What `svd` returns: a = u diag(s) vh, with u [..., m, k], falling s [..., k], and vh [..., k, n].
+struct Svd {
+  Tensor u, s, vh;
+};
+/// Throws unless `a` is finite. The signs of `u` and the gradients are as for `eigh`.
+Svd svd(const Tensor& a);
 
 }  // namespace pullback

@@ -1,27 +1,72 @@
 /// @file
-/// Losses. Each gives a scalar, and none broadcasts: shapes that differ are an error.
+/// Losses. Each gives a mean unless it is asked for something else, and none broadcasts: shapes that differ are an
+/// error.
 #pragma once
 
+#include <optional>
 #include <pullback/tensor.hpp>
 
 namespace pullback {
 
-/// Σ (prediction − target)² / 2B, where B is the extent of the first axis.
-Tensor squared_loss(const Tensor& prediction, const Tensor& target);
+/// What becomes of the losses of the elements.
+enum class Reduce {
+  mean,
+  sum,
+  none,
+  batch_mean,  ///< The sum, over the extent of the first axis.
+};
 
-/// The mean of (prediction − target)² over all elements.
-Tensor mse_loss(const Tensor& prediction, const Tensor& target);
+/// Options of the losses that have no others.
+struct LossOptions {
+  Reduce reduction = Reduce::mean;
+};
 
-/// The mean of |prediction − target|.
-Tensor l1_loss(const Tensor& prediction, const Tensor& target);
+/// (prediction − target)² / 2. By default their sum is divided by the extent of the first axis.
+Tensor squared_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options = {Reduce::batch_mean});
 
-/// The mean of half the squared difference, which goes on as a line past ±delta.
-Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta = 1);
+/// (prediction − target)²
+Tensor mse_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options = {});
 
-/// The mean of −log softmax(logits)[label], for logits [B, classes] and i64 labels [B], or for [classes] and one label.
-Tensor cross_entropy(const Tensor& logits, const Tensor& labels);
+/// |prediction − target|
+Tensor l1_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options = {});
 
-/// The mean binary cross-entropy of sigmoid(logits) against targets, without overflow.
-Tensor bce_with_logits(const Tensor& logits, const Tensor& targets);
+/// Half the squared difference, which goes on as a line past ±delta.
+Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta = 1, const LossOptions& options = {});
+
+/// Options of `cross_entropy` and `nll_loss`. For labels, the mean is over the weights of those that are not ignored.
+struct ClassLossOptions {
+  Tensor weight{};                             ///< One for each class.
+  std::optional<std::int64_t> ignore_index{};  ///< A label that counts for nothing. It need not be a class.
+  double label_smoothing = 0;                  ///< The share of each target that is spread over all classes.
+  Reduce reduction = Reduce::mean;
+};
+
+/// −log softmax(logits)[label], for logits [B, classes, ...] and i64 labels [B, ...], or for [classes] and one label.
+/// In place of labels it takes chances, with the shape of the logits.
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options = {});
+/// The same from the logarithms of chances.
+Tensor nll_loss(const Tensor& log_chances, const Tensor& targets, const ClassLossOptions& options = {});
+
+/// Options of `bce_with_logits`. Both weights broadcast to the logits.
+struct BceOptions {
+  Tensor weight{};
+  Tensor pos_weight{};  ///< Of the term for a target of 1.
+  Reduce reduction = Reduce::mean;
+};
+
+/// The binary cross-entropy of sigmoid(logits) against targets, without overflow.
+Tensor bce_with_logits(const Tensor& logits, const Tensor& targets, const BceOptions& options = {});
+
+/// Options of `kl_div`.
+struct KlOptions {
+  Reduce reduction = Reduce::mean;  ///< As in PyTorch. The divergence of each row, averaged, is `batch_mean`.
+  bool log_target = false;          ///< The target is a logarithm too.
+};
+
+/// target · (log target − log_prediction), which is 0 where the target is.
+Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlOptions& options = {});
+
+/// The cosine of the angle between vectors along `axis`. These do broadcast. A length counts as at least `eps`.
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, Index axis = 1, double eps = 1e-8);
 
 }  // namespace pullback

@@ -21,6 +21,23 @@ Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}, 
 Tensor batch_norm(const Tensor& x, const Tensor& mean = {}, const Tensor& variance = {}, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 
+/// Normalises each sample of `x` [batch, channels, ...] within each of `groups` equal runs of channels. The weight and
+/// bias are [channels]. With a group for each channel, this is instance normalisation.
+Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
+
+enum class Interpolation { nearest, linear, cubic };
+
+/// Options of `interpolate`. Give a size or a scale.
+struct InterpolateOptions {
+  Shape size{};                   ///< For each axis after the channels.
+  std::optional<double> scale{};  ///< For all of them. Sizes are rounded down.
+  Interpolation mode = Interpolation::nearest;
+  bool align_corners = false;  ///< The first and last elements keep their places, and not the outer edges.
+};
+
+/// Resizes [batch, channels, ...], as PyTorch does.
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
 /// Sets each element to 0 with probability `p`, and divides the rest by 1 − p. No mask is stored.
 Tensor dropout(const Tensor& x, double p, Rng& rng);
 
@@ -37,6 +54,8 @@ struct AttentionOptions {
   Tensor key_padding{};  ///< Boolean [batch, keys], and true where a key is padding.
   /// As `causal`, but the queries are the last of the keys, as with a cache: query i sees keys 0 to i + keys − queries.
   bool causal_from_end = false;
+  /// The keys and values have fewer heads, on the axis before their last two. Each serves a run of the queries' heads.
+  bool grouped = false;
 };
 
 /// softmax(scale · q kᵀ) v, for q [..., queries, width], k [..., keys, width] and v [..., keys, outputs].

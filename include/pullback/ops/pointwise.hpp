@@ -32,6 +32,10 @@ Tensor operator<=(const Operand& a, const Operand& b);
 Tensor operator>(const Operand& a, const Operand& b);
 Tensor operator>=(const Operand& a, const Operand& b);
 
+Tensor isnan(const Tensor& x);
+Tensor isinf(const Tensor& x);
+Tensor isfinite(const Tensor& x);
+
 /// And, or and not, for boolean tensors only.
 Tensor operator&(const Tensor& a, const Tensor& b);
 Tensor operator|(const Tensor& a, const Tensor& b);
@@ -52,19 +56,60 @@ Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor sqrt(const Tensor& x);
+/// 1 / √x
+Tensor rsqrt(const Tensor& x);
+Tensor cbrt(const Tensor& x);
 /// Always gives floats. The slope by `base` is 0 where `exponent` is 0.
 Tensor pow(const Operand& base, const Operand& exponent);
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
-Tensor sin(const Tensor& x);
-Tensor cos(const Tensor& x);
-Tensor tan(const Tensor& x);
+Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
 /// eˣ − 1 and log(1 + x), accurate near 0.
 Tensor expm1(const Tensor& x);
 Tensor log1p(const Tensor& x);
-/// The angle of the point (x, y). Its slopes at the origin are 0.
+
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor tan(const Tensor& x);
+Tensor asin(const Tensor& x);
+Tensor acos(const Tensor& x);
+Tensor atan(const Tensor& x);
+Tensor sinh(const Tensor& x);
+Tensor cosh(const Tensor& x);
+Tensor asinh(const Tensor& x);
+Tensor acosh(const Tensor& x);
+Tensor atanh(const Tensor& x);
+/// The angle of the point (x, y), and its distance from the origin. Their slopes at the origin are 0.
 Tensor atan2(const Operand& y, const Operand& x);
+Tensor hypot(const Operand& a, const Operand& b);
+
+/// These keep the dtype, and have slope 0. `round` takes a half to the even neighbour.
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+Tensor round(const Tensor& x);
+/// Division that rounds down, and what it leaves, which has the sign of `b`. An integer division by 0 throws.
+Tensor floor_divide(const Operand& a, const Operand& b);
+Tensor remainder(const Operand& a, const Operand& b);
+
 Tensor erf(const Tensor& x);
+/// 1 − erf(x), accurate in the tail.
+Tensor erfc(const Tensor& x);
+Tensor erfinv(const Tensor& x);
+/// log Φ(x), for the normal distribution.
+Tensor log_ndtr(const Tensor& x);
+/// log |Γ(x)|, and its derivative.
+Tensor lgamma(const Tensor& x);
+Tensor digamma(const Tensor& x);
+/// Derivative number `order` of `digamma`, for an order from 0 to 100.
+Tensor polygamma(Index order, const Tensor& x);
+/// log(eᵃ + eᵇ), without overflow.
+Tensor logaddexp(const Operand& a, const Operand& b);
+/// x log y, but 0 where x is 0.
+Tensor xlogy(const Operand& x, const Operand& y);
+/// log(x / (1 − x)), which undoes `sigmoid`.
+Tensor logit(const Tensor& x);
+Tensor log_sigmoid(const Tensor& x);
 
 /// 1 / (1 + e⁻ˣ)
 Tensor sigmoid(const Tensor& x);
@@ -79,6 +124,10 @@ Tensor gelu(const Tensor& x);
 Tensor gelu_tanh(const Tensor& x);
 /// x · sigmoid(x)
 Tensor silu(const Tensor& x);
+/// x · clip(x + 3, 0, 6) / 6
+Tensor hardswish(const Tensor& x);
+/// x · tanh(softplus(x))
+Tensor mish(const Tensor& x);
 /// x where it is positive, else slope · x.
 Tensor leaky_relu(const Tensor& x, double slope = 0.01);
 /// x where it is positive, else alpha (eˣ − 1).

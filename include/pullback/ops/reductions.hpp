@@ -36,6 +36,21 @@ struct TopK {
 /// number, and of equal elements the earlier comes first.
 TopK topk(const Tensor& x, Index count, Index axis = -1, Flag largest = true);
 
+/// All of them in order, or their i64 positions. NaN and equal elements are ordered as by `topk`.
+Tensor sort(const Tensor& x, Index axis = -1, Flag descending = false);
+Tensor argsort(const Tensor& x, Index axis = -1, Flag descending = false);
+
+enum class Side { left, right };
+/// Where each of `values` would go in `sorted`: before or after any that equal it. `sorted` must rise along its last
+/// axis. It is a vector, or has the other axes of `values`.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, Side side = Side::left);
+
+/// Whether any element is not 0, or all are.
+Tensor any(const Tensor& x);
+Tensor any(const Tensor& x, const Axes& axes, Flag keepdims = false);
+Tensor all(const Tensor& x);
+Tensor all(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
 /// The product of nothing is 1. It overflows only if the whole product does.
 Tensor prod(const Tensor& x);
 Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims = false);
@@ -43,6 +58,10 @@ Tensor prod(const Tensor& x, const Axes& axes, Flag keepdims = false);
 /// √(Σ x²), without overflow. Its gradient at 0 is 0.
 Tensor norm(const Tensor& x);
 Tensor norm(const Tensor& x, const Axes& axes, Flag keepdims = false);
+
+/// (Σ |x|ᵖ)^(1/p), likewise. For p = ±∞ it is the largest or smallest size, and for 0 the count of what is not 0.
+Tensor vector_norm(const Tensor& x, double p);
+Tensor vector_norm(const Tensor& x, double p, const Axes& axes, Flag keepdims = false);
 
 /// What is taken from the count in a variance. `Ddof(1)` gives the sample variance, which is PyTorch's default.
 struct Ddof {
@@ -56,8 +75,9 @@ Tensor var(const Tensor& x, const Axes& axes, Flag keepdims = false, Ddof ddof =
 Tensor std(const Tensor& x, Ddof ddof = Ddof(0));
 Tensor std(const Tensor& x, const Axes& axes, Flag keepdims = false, Ddof ddof = Ddof(0));
 
-/// Running sums along an axis.
+/// Running sums and products along an axis.
 Tensor cumsum(const Tensor& x, Index axis);
+Tensor cumprod(const Tensor& x, Index axis);
 
 /// log Σ eˣ, without overflow.
 Tensor logsumexp(const Tensor& x);

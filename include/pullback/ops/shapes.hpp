@@ -30,8 +30,18 @@ class LookupTable {
 /// The same elements in row-major order. One extent may be −1, and is then worked out. A view where `x` is contiguous.
 Tensor reshape(const Tensor& x, const Shape& shape);
 
+/// Without the given axes, which must have extent 1, or without all that have.
+Tensor squeeze(const Tensor& x, const Axes& axes);
+Tensor squeeze(const Tensor& x);
+/// With a new axis of extent 1, which is number `axis` of the result.
+Tensor unsqueeze(const Tensor& x, Index axis);
+/// With the axes from `first` to `last` joined into one.
+Tensor flatten(const Tensor& x, Index first = 0, Index last = -1);
+
 /// A view with the last two axes swapped. Throws below rank 2.
 Tensor transpose(const Tensor& x);
+/// A view with any two swapped.
+Tensor transpose(const Tensor& x, Index first, Index second);
 
 /// A view whose axis i is axis `order[i]` of `x`.
 Tensor permute(const Tensor& x, const Axes& order);
@@ -45,6 +55,22 @@ Tensor slice(const Tensor& x, Index axis, Index begin, Index end, Index step = 1
 
 /// The same with a length in place of an end, as in PyTorch.
 Tensor narrow(const Tensor& x, Index axis, Index begin, Index length);
+
+/// One index along an axis, without that axis.
+Tensor select(const Tensor& x, Index axis, Index index);
+/// That of each index in turn.
+std::vector<Tensor> unbind(const Tensor& x, Index axis = 0);
+
+/// In reverse order along some axes.
+Tensor flip(const Tensor& x, const Axes& axes);
+/// Moved `shift` places along an axis. What leaves at one end comes back at the other.
+Tensor roll(const Tensor& x, Index shift, Index axis);
+/// Whole copies of `x`, so many along each of the last axes.
+Tensor tile(const Tensor& x, const Shape& counts);
+/// Each element `count` times along an axis, as in NumPy. This is PyTorch's `repeat_interleave`.
+Tensor repeat(const Tensor& x, Index count, Index axis);
+/// Each element less the one before it, `order` times over.
+Tensor diff(const Tensor& x, Index order = 1, Index axis = -1);
 
 /// Joins tensors that differ only along `axis`.
 Tensor concat(const std::vector<Tensor>& parts, Index axis);
@@ -60,6 +86,22 @@ std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> c
 /// Surrounds `x` with a constant. `widths` has a {before, after} for each axis.
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value = 0);
 
+enum class PadMode {
+  reflect,  ///< 3 2 | 1 2 3 | 2 1
+  edge,     ///< 1 1 | 1 2 3 | 3 3
+};
+/// Surrounds `x` with its own elements.
+Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, PadMode mode);
+
+/// `x` with `value` where the boolean `mask`, which broadcasts to it, is true.
+Tensor masked_fill(const Tensor& x, const Tensor& mask, Number value);
+
+/// The elements where it is true, as a vector. The shapes of this and `nonzero` depend on the data, so `jit` and
+/// `vmap` refuse them.
+Tensor masked_select(const Tensor& x, const Tensor& mask);
+/// For each axis, the indices of the elements that are not 0, in row-major order.
+std::vector<Tensor> nonzero(const Tensor& x);
+
 /// Picks along `axis` by i64 `indices`, whose shape replaces that axis. Negative indices count from the end.
 /// The gradients of a repeated index add up.
 Tensor take(const LookupTable& x, const Tensor& indices, Index axis);
@@ -69,6 +111,15 @@ Tensor gather(const Tensor& x, Index axis, const Tensor& indices);
 
 /// For axis 1: `x` with values[i, j] added at [i, indices[i, j]]. `values` has the shape of `indices`.
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
+
+/// The same, but the values replace those of `x`. Of several for one place, the last counts.
+Tensor scatter(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
+
+enum class Combine { sum, mean, prod, max, min };
+/// The same, but all the values for one place are combined, and with `include_self` so is the one that was there. A
+/// tie shares the gradient equally.
+Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values, Combine combine,
+                      Flag include_self = true);
 
 /// For axis 0: `x` with values[i] added at [indices[i]]. `indices` is a vector, and one that repeats adds up.
 Tensor index_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);

@@ -1,0 +1,38 @@
+/// @file
+/// An average of a model's weights over training.
+#pragma once
+
+#include <pullback/creation.hpp>
+#include <pullback/nn/module.hpp>
+
+namespace pullback::detail {
+void update_average(const nn::Module& average, const nn::Module& latest, const nn::Buffer& count,
+                    std::optional<double> decay);
+}  // namespace pullback::detail
+
+namespace pullback::nn {
+
+/// A frozen copy of a model, whose weights are an average of those that `update` has seen: an even one, or with a
+/// `decay` one in which each update multiplies the older shares by that. Its buffers are the latest model's.
+template <std::derived_from<Module> Model>
+class Averaged : public Module {
+ public:
+  explicit Averaged(const Model& original, std::optional<double> decay = {})
+      : model(add_module("module", nn::clone(original))),
+        count(add_buffer("n_averaged", zeros({}, i64))),
+        decay_(decay) {
+    model.freeze();
+    model.eval();
+  }
+
+  /// Throws, and changes nothing, if the two have different parts.
+  void update(const Model& latest) const { detail::update_average(model, latest, count, decay_); }
+
+  Model model;
+  Buffer count;
+
+ private:
+  std::optional<double> decay_;
+};
+
+}  // namespace pullback::nn

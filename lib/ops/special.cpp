@@ -1,0 +1,275 @@
+// The special functions of statistics.
+#include <numbers>
+
+#include "kernels/special_functions.hpp"
+#include "ops/pointwise.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/special.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/pointwise_definition-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::HWY_NAMESPACE {
+namespace {
+
+struct Erf : Pointwise<Erf, 1> {
+  static constexpr auto name = "erf";
+  static constexpr OnnxExport onnx{"Erf"};
+  static constexpr double cost = 0.8;
+  template <class V>
+  static V vector(V x) {
+    return simd::erf(x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, 2 * std::numbers::inv_sqrtpi * exp(-square(r.x())));
+  }
+};
+
+struct Lgamma : Pointwise<Lgamma, 1> {
+  static constexpr auto name = "lgamma";
+  static constexpr bool only_loops = true;
+  static constexpr Notation notation{.latex = "\\log\\Gamma(#0)"};
+  static constexpr double cost = 20;
+  template <class V>
+  static V vector(V x) {
+    return sleef::lgamma(x);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, digamma(r.x())); }
+};
+
+// The order is always a number.
+struct Polygamma : Pointwise<Polygamma, 2> {
+  static constexpr auto name = "polygamma";
+  static constexpr Notation notation{.latex = "\\psi^{(#0)}(#1)"};
+  static constexpr double cost = 20;
+  template <std::floating_point T>
+  static T element(T order, T x) {
+    return static_cast<T>(kernels::polygamma(static_cast<int>(order), x));
+  }
+  static constexpr ReadsByInput reads{0, reads_inputs};
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, polygamma(std::llround(literal_value(node_of(r.x(0)))) + 1, r.x(1)));
+  }
+};
+
+/// exp(−factor · x²), for a factor that is a power of two. The square is taken in two parts, of which the first is
+/// exact.
+template <class V>
+HWY_INLINE V gaussian(V x, double factor) {
+  const V size = simd::size_up_to(x, 40), scale = splat(x, -factor);
+  const V rough = hn::Mul(hn::Floor(hn::Mul(size, splat(x, 64))), splat(x, 1.0 / 64));
+  return hn::Mul(simd::exp(hn::Mul(scale, hn::Mul(rough, rough))),
+                 simd::exp(hn::Mul(scale, hn::Mul(hn::Sub(size, rough), hn::Add(size, rough)))));
+}
+
+struct Erfc : Pointwise<Erfc, 1> {
+  static constexpr auto name = "erfc";
+  static constexpr bool only_loops = true;
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V x) {
+    const V tail = hn::Mul(gaussian(x, 1), simd::scaled_erfc(simd::size_up_to(x, 40)));
+    return hn::IfThenElse(hn::Lt(x, splat(x, 0)), hn::Sub(splat(x, 2), tail), tail);
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain_negate(Erf::derivative(r)); }
+};
+
+struct Erfinv : Pointwise<Erfinv, 1> {
+  static constexpr auto name = "erfinv";
+  static constexpr double cost = 15;
+  template <std::floating_point T>
+  static T element(T x) {
+    return static_cast<T>(kernels::erfinv(x));
+  }
+  static constexpr ReadsByInput reads{reads_result};
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, exp(square(r.y())) / (2 * std::numbers::inv_sqrtpi));
+  }
+};
+
+/// The normal distribution past |x|. Far out, it comes from the asymptotic series of Mills's ratio.
+template <class V>
+struct NormalTail {
+  HWY_INLINE explicit NormalTail(V x) {
+    const V size = hn::Abs(x), one = splat(x, 1), w = hn::Div(one, hn::Mul(size, size));
+    const auto is_far = hn::Gt(size, splat(x, simd::is_single<V> ? 8 : 25));
+    const V series = simd::polynomial(w, std::array{1., -3., 15., -105., 945., -10395., 135135., -2027025., 34459425.});
+    const V far_excess = hn::Div(series, hn::Mul(size, hn::NegMulAdd(w, series, one)));
+    const V near = hn::Div(splat(x, std::numbers::sqrt2 * std::numbers::inv_sqrtpi),
+                           simd::scaled_erfc(hn::Mul(size, splat(x, 1 / std::numbers::sqrt2))));
+    hazard = hn::IfThenElse(is_far, hn::Add(size, far_excess), near);
+    excess = hn::IfThenElse(is_far, far_excess, hn::Sub(near, size));
+    density = hn::Mul(gaussian(x, 0.5), splat(x, peak));
+  }
+
+  HWY_INLINE V mass() const { return hn::Div(density, hazard); }
+  /// φ / Φ at |x|.
+  HWY_INLINE V upper_ratio() const { return hn::Div(density, hn::Sub(splat(density, 1), mass())); }
+
+  static constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  V density;
+  V hazard;  ///< The density over the tail's mass.
+  V excess;  ///< The hazard less |x|.
+};
+
+struct LogNdtr : Pointwise<LogNdtr, 1> {
+  static constexpr auto name = "log_ndtr";
+  static constexpr bool only_loops = true;
+  static constexpr Notation notation{.latex = "\\log\\Phi(#0)"};
+  static constexpr double cost = 4;
+  template <class V>
+  static V vector(V x) {
+    const NormalTail tail(x);
+    const auto is_negative = hn::Lt(x, splat(x, 0));
+    // Below 0 the mass may underflow, so the density's exponent is kept out of the logarithm.
+    const V lower = hn::MulAdd(hn::Mul(x, splat(x, -0.5)), x, simd::log(hn::Div(splat(x, tail.peak), tail.hazard)));
+    return hn::IfThenElse(is_negative, lower, simd::log1p(hn::Neg(tail.mass())));
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, mills_ratio(r.x())); }
+};
+
+// φ(x) / Φ(x)
+struct MillsRatio : Pointwise<MillsRatio, 1> {
+  static constexpr auto name = "inverse_mills_ratio";
+  static constexpr bool only_loops = true;
+  static constexpr double cost = 3;
+  template <class V>
+  static V vector(V x) {
+    const NormalTail tail(x);
+    return hn::IfThenElse(hn::Lt(x, splat(x, 0)), tail.hazard, tail.upper_ratio());
+  }
+  static constexpr ReadsByInput reads{reads_first | reads_result};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -r.y() * mills_excess(r.x())); }
+};
+
+// x + φ(x) / Φ(x), whose terms cancel in the lower tail.
+struct MillsExcess : Pointwise<MillsExcess, 1> {
+  static constexpr auto name = "mills_excess";
+  static constexpr bool only_loops = true;
+  static constexpr double cost = 3;
+  template <class V>
+  static V vector(V x) {
+    const NormalTail tail(x);
+    return hn::IfThenElse(hn::Lt(x, splat(x, 0)), tail.excess, hn::Add(x, tail.upper_ratio()));
+  }
+  static constexpr ReadsByInput reads{reads_first | reads_result};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, 1 - r.y() * mills_ratio(r.x())); }
+};
+
+// a − b, which is 0 for equal infinities too.
+struct Gap : Pointwise<Gap, 2> {
+  static constexpr auto name = "gap";
+  static constexpr bool only_loops = true;
+  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] - x[1]; }
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::IfThenZeroElse(hn::Eq(a, b), hn::Sub(a, b));
+  }
+  static Tensor derivative(const RuleInputs& r) { return r.wanted == 0 ? r.g : chain_negate(r.g); }
+};
+
+struct Logaddexp : Pointwise<Logaddexp, 2> {
+  static constexpr auto name = "logaddexp";
+  static constexpr bool only_loops = true;
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    const auto difference = w.add("Where", {w.add("Equal", w.inputs()), w.number(0), w.add("Sub", w.inputs())});
+    return w.add("Add", {w.add("Max", w.inputs()), w.add("Softplus", {w.add("Neg", {w.add("Abs", {difference})})})});
+  }};
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V a, V b) {
+    return hn::Add(hn::IfThenElse(hn::Gt(a, b), a, b), simd::softplus_excess(Gap::vector(a, b)));
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
+  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sigmoid(gap(r.x(r.wanted), r.x(1 - r.wanted)))); }
+};
+
+struct Xlogy : Pointwise<Xlogy, 2> {
+  static constexpr auto name = "xlogy";
+  static constexpr bool only_loops = true;
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Where",
+                 {w.add("Equal", {w.x(), w.number(0)}), w.number(0), w.add("Mul", {w.x(), w.add("Log", {w.x(1)})})});
+  }};
+  static constexpr double cost = 1;
+  template <class V>
+  static V vector(V x, V y) {
+    return hn::IfThenElse(hn::IsNaN(y), y, vanishing_product(x, simd::log(y)));
+  }
+  static constexpr ReadsByInput reads{reads_second, reads_inputs};
+  static Tensor derivative(const RuleInputs& r) {
+    return chain(r.g, r.wanted == 0 ? log(r.x(1)) : quotient_or_zero(r.x(0), r.x(1)));
+  }
+};
+
+// From the smaller of the two chances, so that nothing cancels near one half.
+struct Logit : Pointwise<Logit, 1> {
+  static constexpr auto name = "logit";
+  static constexpr bool only_loops = true;
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Log", {w.add("Div", {w.x(), w.add("Sub", {w.number(1), w.x()})})});
+  }};
+  static constexpr double cost = 2;
+  template <class V>
+  static V vector(V p) {
+    const V rest = hn::Sub(splat(p, 1), p), less = hn::IfThenElse(hn::Lt(p, rest), p, rest);
+    const V usual = simd::log1p(hn::Div(hn::NegMulAdd(less, splat(p, 2), splat(p, 1)), less));
+    const V size = unless(hn::Lt(less, splat(p, 1e-30)), usual, [&] { return hn::Neg(simd::log(less)); });
+    return hn::CopySign(size, hn::Sub(p, rest));
+  }
+  static constexpr ReadsByInput reads{reads_first};
+  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, r.x() * (1 - r.x())); }
+};
+
+}  // namespace
+}  // namespace pullback::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+PULLBACK_POINTWISE_OP(erf_op, Erf);
+PULLBACK_POINTWISE_OP(lgamma_op, Lgamma);
+PULLBACK_POINTWISE_OP(polygamma_op, Polygamma);
+PULLBACK_POINTWISE_OP(erfc_op, Erfc);
+PULLBACK_POINTWISE_OP(erfinv_op, Erfinv);
+PULLBACK_POINTWISE_OP(log_ndtr_op, LogNdtr);
+PULLBACK_POINTWISE_OP(mills_ratio_op, MillsRatio);
+PULLBACK_POINTWISE_OP(mills_excess_op, MillsExcess);
+PULLBACK_POINTWISE_OP(gap_op, Gap);
+PULLBACK_POINTWISE_OP(logaddexp_op, Logaddexp);
+PULLBACK_POINTWISE_OP(xlogy_op, Xlogy);
+PULLBACK_POINTWISE_OP(logit_op, Logit);
+}  // namespace
+
+Tensor erf(const Tensor& x) { return apply_promoted<erf_op>({}, x); }
+Tensor lgamma(const Tensor& x) { return apply_promoted<lgamma_op>({}, x); }
+Tensor erfc(const Tensor& x) { return apply_promoted<erfc_op>({}, x); }
+Tensor erfinv(const Tensor& x) { return apply_promoted<erfinv_op>({}, x); }
+Tensor log_ndtr(const Tensor& x) { return apply_promoted<log_ndtr_op>({}, x); }
+Tensor logit(const Tensor& x) { return apply_promoted<logit_op>({}, x); }
+Tensor logaddexp(const Operand& a, const Operand& b) { return apply_promoted<logaddexp_op>({}, a, b); }
+Tensor xlogy(const Operand& x, const Operand& y) { return apply_promoted<xlogy_op>({}, x, y); }
+
+Tensor polygamma(Index order, const Tensor& x) {
+  if (order < 0 || order > 100) fail("polygamma", "the order must be from 0 to 100, but is ", order);
+  return apply_promoted<polygamma_op>({}, order.value, x);
+}
+Tensor digamma(const Tensor& x) { return polygamma(0, x); }
+Tensor log_sigmoid(const Tensor& x) { return -softplus(-promote(x, Domain::floats, "log_sigmoid")); }
+
+Tensor detail::mills_ratio(const Tensor& x) { return apply<mills_ratio_op>(x); }
+Tensor detail::mills_excess(const Tensor& x) { return apply<mills_excess_op>(x); }
+Tensor detail::gap(const Tensor& a, const Tensor& b) { return apply<gap_op>(a, b); }
+
+}  // namespace pullback
+#endif
