@@ -56,8 +56,10 @@ void add_systems(Cases& cases) {
   add("decomposition", "qr", "torch.linalg.qr(a).R", 300, [](X x) { return pb::qr(x[0]).r; });
   add("decomposition", "lstsq", "torch.linalg.lstsq(a, b, driver='gels').solution", 300,
       [](X x) { return pb::lstsq(x[0], x[1]); });
-  add("decomposition", "eigh", "torch.linalg.eigh(a).eigenvalues", 300, [](X x) { return pb::eigh(x[0]).values; });
-  add("decomposition", "svd", "torch.linalg.svd(a).S", 300, [](X x) { return pb::svd(x[0]).s; });
+  add("decomposition", "eigh", "torch.linalg.eigh(a).eigenvalues.log().sum()", 300,
+      [](X x) { return pb::sum(pb::log(pb::eigh(x[0]).values)); });
+  add("decomposition", "svd", "torch.linalg.svd(a).S.log().sum()", 300,
+      [](X x) { return pb::sum(pb::log(pb::svd(x[0]).s)); });
   cases.push_back({"matmul", "cdist", [](Draw& d) {
                      const std::int64_t width = d.size(2, 64);
                      return Work{{d.normal({d.size(200, 1000), width}), d.normal({d.size(200, 1000), width}) + 3},

@@ -19,10 +19,20 @@ void subtract_upper_product(const Dense& c, Matrix<double> a, Matrix<double> b, 
 
 /// Makes `count` swaps of columns, from number `first`.
 void swap_columns(const Dense& a, const double* swaps, std::int64_t first, std::int64_t count) {
-  parallel_for(a.rows, static_cast<double>(a.rows * count), [&](std::int64_t row, std::int64_t end) {
+  if (count == 1) {
+    for (std::int64_t row = 0; row < a.rows; ++row)
+      std::swap(a(row, first), a(row, static_cast<std::int64_t>(swaps[first])));
+    return;
+  }
+  const Scratch<std::array<std::int64_t, 2>> pairs(count);
+  std::int64_t needed = 0;
+  for (std::int64_t i = first; i < first + count; ++i) {
+    if (const auto other = static_cast<std::int64_t>(swaps[i]); other != i) pairs[needed++] = {i, other};
+  }
+  parallel_for(a.rows, static_cast<double>(a.rows * needed), [&](std::int64_t row, std::int64_t end) {
     for (; row < end; ++row) {
-      for (std::int64_t i = first; i < first + count; ++i)
-        std::swap(a(row, i), a(row, static_cast<std::int64_t>(swaps[i])));
+      double* const own = &a(row, 0);
+      for (std::int64_t i = 0; i < needed; ++i) std::swap(own[pairs[i][0]], own[pairs[i][1]]);
     }
   });
 }

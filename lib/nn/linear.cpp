@@ -7,6 +7,7 @@
 #include "core/node.hpp"
 #include "core/settings.hpp"
 #include "nn/weights.hpp"
+#include "ops/pointwise.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -78,7 +79,7 @@ Tensor PRelu::forward(const Tensor& x) const {
       fail("PRelu", "needs [batch, ", weight.size(), ", ...], but got ", node);
     for (column = {weight.size()}; column.size() + 1 < node.rank();) column.push_back(1);
   }
-  return where(x > 0, x, reshape(weight, column) * x);
+  return prelu(x, reshape(weight, column));
 }
 
 }  // namespace pullback::nn

@@ -162,6 +162,20 @@ struct EluChain : Pointwise<EluChain, 3> {
   static constexpr auto derivative = through_expansion;
 };
 
+// The same function as leaky_relu, for a slope that is learned.
+struct Prelu : Pointwise<Prelu, 2> {
+  static constexpr auto name = "prelu";
+  static constexpr OnnxExport onnx{"PRelu"};
+  template <class V>
+  static V vector(V x, V slope) {
+    return LeakyRelu::vector(x, slope);
+  }
+  static constexpr ReadsByInput reads{reads_inputs, reads_first};
+  static Tensor derivative(const RuleInputs& r) {
+    return r.wanted == 0 ? chain(r.g, where(r.x() > 0, 1, r.x(1))) : chain(r.g, clip(r.x(), -HUGE_VAL, 0));
+  }
+};
+
 struct Hardswish : Pointwise<Hardswish, 1> {
   static constexpr auto name = "hardswish";
   static constexpr bool only_loops = true;
@@ -169,7 +183,7 @@ struct Hardswish : Pointwise<Hardswish, 1> {
   template <class V>
   static V vector(V x) {
     const V gate = simd::size_up_to(Relu::vector(hn::Add(x, splat(x, 3))), 6);
-    return vanishing_product(hn::Div(gate, splat(x, 6)), x);
+    return vanishing_product(hn::Mul(gate, splat(x, 1.0 / 6)), x);
   }
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const RuleInputs& r) { return chain(r.g, hardswish_slope(r.x())); }
@@ -229,6 +243,7 @@ PULLBACK_POINTWISE_OP(elu_op, Elu);
 PULLBACK_POINTWISE_OP(hardswish_op, Hardswish);
 PULLBACK_POINTWISE_OP(hardswish_slope_op, HardswishSlope);
 PULLBACK_POINTWISE_OP(mish_op, Mish);
+PULLBACK_POINTWISE_OP(prelu_op, Prelu);
 PULLBACK_POINTWISE_OP(silu_chain_op, SiluChain);
 PULLBACK_POINTWISE_OP(leaky_relu_chain_op, LeakyReluChain);
 PULLBACK_POINTWISE_OP(elu_chain_op, EluChain);
@@ -246,6 +261,7 @@ Tensor mish(const Tensor& x) { return apply_promoted<mish_op>({}, x); }
 Tensor detail::hardswish_slope(const Tensor& x) { return apply<hardswish_slope_op>(x); }
 
 Tensor leaky_relu(const Tensor& x, double slope) { return apply_promoted<leaky_relu_op>({}, x, slope); }
+Tensor detail::prelu(const Tensor& x, const Tensor& slope) { return apply_promoted<prelu_op>({}, x, slope); }
 Tensor elu(const Tensor& x, double alpha) { return apply_promoted<elu_op>({}, x, alpha); }
 
 Tensor detail::silu_chain(const Tensor& g, const Tensor& x) { return apply<silu_chain_op>(g, x); }

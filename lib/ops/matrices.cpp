@@ -52,19 +52,26 @@ std::string take_symmetric(kernels::Matrix<double> a, const kernels::Dense& to, 
   const kernels::Scratch<double> scales(n);
   for (std::int64_t i = 0; i < n; ++i)
     scales[i] = std::sqrt(1e-3 * std::max(std::abs(*a.from(i, i).data), least_scale));
-  const auto fits = [&](std::int64_t i, std::int64_t j, double gap) {
-    return std::abs(gap) <= (allows_any ? std::numeric_limits<double>::max() : scales[i] * scales[j]);
+  const double slack = allows_any ? std::numeric_limits<double>::max() : 0;
+  const auto fits = [slack, sizes = scales.data()](std::int64_t i, std::int64_t j, double gap) {
+    return std::abs(gap) <= slack + sizes[i] * sizes[j];
   };
   kernels::copy(a.transposed(), to);
   std::atomic<bool> has_fault = false;
-  kernels::parallel_for(n, static_cast<double>(n * n) / 2, [&](std::int64_t i, std::int64_t end) {
-    for (; i < end; ++i) {
-      std::fill_n(&to(i, 0), i, 0);
+  // The long rows at the top are paired with the short ones at the bottom.
+  kernels::parallel_for(n, static_cast<double>(n * n) / 2, [&, a, n](std::int64_t turn, std::int64_t end) {
+    for (; turn < end; ++turn) {
+      const std::int64_t i = turn % 2 == 0 ? turn / 2 : n - 1 - turn / 2;
+      const double* const given = a.from(i, 0).data;
+      double* const row = &to(i, 0);
+      bool all_fit = true;
+      std::fill_n(row, i, 0);
       for (std::int64_t j = i; j < n; ++j) {
-        const double gap = *a.from(i, j).data - to(i, j);
-        if (!fits(i, j, gap)) has_fault = true;
-        to(i, j) += gap / 2;
+        const double gap = given[j * a.column_stride] - row[j];
+        all_fit &= fits(i, j, gap);
+        row[j] += gap / 2;
       }
+      if (!all_fit) has_fault = true;
     }
   });
   if (!has_fault) return {};

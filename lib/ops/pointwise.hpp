@@ -61,6 +61,8 @@ Tensor mills_excess(const Tensor& x);
 /// a − b, but 0 for equal infinities.
 Tensor gap(const Tensor& a, const Tensor& b);
 Tensor hardswish_slope(const Tensor& x);
+/// `leaky_relu` with a slope that broadcasts to `x`.
+Tensor prelu(const Tensor& x, const Tensor& slope);
 
 /// xᵖ (log x)ᵏ
 Tensor power_log(const Tensor& x, const Tensor& p, double k);

@@ -19,8 +19,10 @@ struct Scattering {
   Meeting meeting;
 };
 
-/// For each place along `axis`, what the values with that index make together. With none, `last` gives −1.
-Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering);
+/// For each place along `axis`, what the values with that index make together. With none, `last` gives −1. For `max`
+/// and `min`, each place may have one more value, in `start`.
+Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering,
+           const Tensor& start = {});
 
 /// Each element's own index along `axis`.
 Tensor places_along(const Shape& shape, std::size_t axis) {
@@ -30,24 +32,30 @@ Tensor places_along(const Shape& shape, std::size_t axis) {
 }
 
 template <class T, class Meet>
-void meet_all(const Node& result, Inputs inputs, T start, Meet meet) {
+void meet_all(const Node& result, Inputs inputs, T neutral, Meet meet) {
+  constexpr std::int64_t band = 1024;
   const std::size_t axis = result.attributes.as<Scattering>().axis;
   const kernels::Folding from = around(*inputs[0], axis);
   const RowMajor values(*inputs[0]), indices(*inputs[1]);
-  const std::int64_t block = result.extent(axis) * from.inner;
-  kernels::parallel_for(from.outer, 2 * static_cast<double>(inputs[0]->size),
-                        [&](std::int64_t begin, std::int64_t end) {
-                          for (std::int64_t i = begin * from.length * from.inner; begin < end; ++begin) {
-                            T* const places = result.elements<T>() + begin * block;
-                            std::fill_n(places, block, start);
-                            for (std::int64_t row = 0; row < from.length; ++row) {
-                              for (std::int64_t column = 0; column < from.inner; ++column, ++i) {
-                                T& place = places[indices.elements<std::int64_t>()[i] * from.inner + column];
-                                place = meet(place, values.elements<T>()[i]);
-                              }
-                            }
-                          }
-                        });
+  inputs.size() == 3 ? kernels::gather_all(source_of(*inputs[2], result.shape), result.data)
+                     : void(std::fill_n(result.elements<T>(), result.size, neutral));
+  const std::int64_t bands = kernels::divide_up(from.inner, band);
+  const auto meet_bands = [&, from](std::int64_t task, std::int64_t end) {
+    for (; task < end; ++task) {
+      const std::int64_t left = task % bands * band, width = std::min(band, from.inner - left);
+      T* const places = result.elements<T>() + task / bands * result.extent(axis) * from.inner + left;
+      const std::int64_t first = task / bands * from.length * from.inner + left;
+      const T* const own = values.elements<T>() + first;
+      const std::int64_t* const targets = indices.elements<std::int64_t>() + first;
+      for (std::int64_t row = 0; row < from.length * from.inner; row += from.inner) {
+        for (std::int64_t i = 0; i < width; ++i) {
+          T& place = places[targets[row + i] * from.inner + i];
+          place = meet(place, own[row + i]);
+        }
+      }
+    }
+  };
+  kernels::parallel_for(from.outer * bands, static_cast<double>(inputs[0]->size), meet_bands);
 }
 
 template <class T>
@@ -59,9 +67,10 @@ void meet_as(const Node& result, Inputs inputs) {
     case Meeting::last:
       return meet_all(result, inputs, T{-1}, [](T, T b) { return b; });
     case Meeting::max:
-      return meet_all(result, inputs, -most - Limits::is_integer, [](T a, T b) { return b > a || b != b ? b : a; });
+      return meet_all(result, inputs, -most - Limits::is_integer,
+                      [](T a, T b) { return __builtin_expect(b != b, 0) ? b : std::max(a, b); });
     case Meeting::min:
-      return meet_all(result, inputs, most, [](T a, T b) { return b < a || b != b ? b : a; });
+      return meet_all(result, inputs, most, [](T a, T b) { return __builtin_expect(b != b, 0) ? b : std::min(a, b); });
     case Meeting::prod:
       return meet_all(result, inputs, T{1}, [](T a, T b) { return static_cast<T>(static_cast<Wrapping>(a) * b); });
   }
@@ -73,13 +82,18 @@ Tensor meeting_rule(const RuleInputs& r) {
   const auto scattering = r.node.attributes.as<Scattering>();
   const Tensor &values = r.x(0), &indices = r.x(1);
   const auto own = [&](const Tensor& of_places) { return gather_unchecked(of_places, indices, scattering.axis); };
-  const auto total = [&](const Tensor& terms) {
-    return own(scatter_add(zeros(r.node.shape, r.node.dtype), scattering.axis, indices, terms));
+  const auto total_on = [&](const Tensor& base, const Tensor& terms) {
+    return scatter_add(base.defined() ? base : zeros(r.node.shape, r.node.dtype), scattering.axis, indices, terms);
   };
   if (scattering.meeting != Meeting::prod) {
-    const Tensor winners = indicator_of_equal(values, own(r.y()));
-    return chain_constant(chain_divide(own(r.g), total(winners)), winners);
+    if (r.shared.empty()) {
+      const Tensor winners = indicator_of_equal(values, own(r.y()));
+      const Tensor stays = r.node.input_count == 3 ? indicator_of_equal(r.x(2), r.y()) : Tensor();
+      r.shared = {winners, chain_divide(r.g, total_on(stays, winners)), stays};
+    }
+    return chain_constant(r.wanted == 0 ? own(r.shared[1]) : r.shared[1], r.shared[r.wanted]);
   }
+  const auto total = [&](const Tensor& terms) { return own(total_on({}, terms)); };
   const Tensor is_zero = values == 0, flags = is_zero.to(r.node.dtype), others = total(flags) - flags;
   const Tensor factors = where(is_zero, 1, values), nulls = where(is_zero, values, 0), sum = total(nulls) - nulls;
   const Tensor rest = own(met(factors, indices, r.node.extent(scattering.axis), scattering)) / factors;
@@ -101,7 +115,7 @@ constexpr Op meeting_op{
           with_float_type(result.dtype, [&]<class T>(T) { meet_as<T>(result, inputs); });
         },
     .derivative = meeting_rule,
-    .reads = {reads_inputs | reads_result},
+    .reads = {reads_inputs | reads_result, 0, reads_inputs | reads_result},
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    const auto [axis, meeting] = w.node().attributes.as<Scattering>();
@@ -111,9 +125,11 @@ constexpr Op meeting_op{
                  }},
 };
 
-Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering) {
+Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering,
+           const Tensor& start) {
   Shape shape = values.shape();
   shape.set(scattering.axis, extent);
+  if (start.defined()) return apply_as<meeting_op>(shape, Attributes::of(scattering), values, indices, start);
   return apply_as<meeting_op>(shape, Attributes::of(scattering), values, indices);
 }
 
@@ -162,8 +178,9 @@ Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const 
                                 : combine == Combine::min ? Meeting::min
                                                           : Meeting::prod};
     const std::int64_t extent = part.shape()[along];
-    if (!include_self)
-      return where(is_missed(), part, met(convert(values, Promotion(node_of(part))), indices, extent, how));
+    const Tensor alike = convert(values, Promotion(node_of(part)));
+    if (!include_self) return where(is_missed(), part, met(alike, indices, extent, how));
+    if (combine != Combine::prod) return met(alike, indices, extent, how, part);
     return met(concat({part, values}, along), concat({places_along(part.shape(), along), indices}, along), extent, how);
   });
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/pointwise.hpp"
 #include "support/op_table.hpp"
 
 namespace pullback::test {
@@ -100,6 +101,9 @@ void add_movements(OpTable& table) {
 
 void add_arranging_cases(OpTable& table) {
   add_movements(table);
+  table.push_back(by_elements(
+      "prelu", {{any, 3}, {3}}, [](const Tensors& x) { return detail::prelu(x[0], x[1]); }, {any, 3},
+      [](const Arrays& x, P i) { return x[0][i] * (x[0][i] > 0 ? 1 : x[1][i]); }));
   table.push_back(by_elements(
       "interpolate", {{any, 1, 2}},
       [](const Tensors& x) { return interpolate(x[0], {.scale = 2, .mode = Interpolation::linear}); }, {any, 1, 4},
