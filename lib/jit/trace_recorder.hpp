@@ -58,7 +58,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   Tensor new_leaf(const Shape& shape, DType dtype);
   std::vector<Tensor> take_arguments(bool stands_in);
   void borrow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner);
-  std::size_t variable_of(const std::shared_ptr<Part>& cell);
+  std::size_t variable_of(const std::shared_ptr<Part>& part);
   std::size_t add_variable(Trace::Variable variable, const Node& value, Tensor first);
   void check_change(const void* address, SavedState::Kind kind) const;
   void check_is_stepped(const Node& parameter);

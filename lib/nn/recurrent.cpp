@@ -42,7 +42,7 @@ Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const Recur
 
 // Only a GRU keeps its two biases apart.
 Tensor Recurrent::from_input(const Weights& weights, const Tensor& x) const {
-  const Tensor product = matmul(x, transpose(weights.input));
+  Tensor product = matmul(x, transpose(weights.input));
   if (!options_.bias) return product;
   return product + (cell_ == Cell::gru ? weights.input_bias.value() : weights.input_bias + weights.hidden_bias);
 }

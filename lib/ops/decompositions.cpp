@@ -1,6 +1,7 @@
 // QR, eigenvalues and singular values. Each op gives its parts one below another, so that one rule sees all their
 // gradients. Those of a part that nothing reads are selected zeros, which stop the slopes that do not exist.
 #include <cmath>
+#include <numeric>
 
 #include "kernels/decompose.hpp"
 #include "ops/batching.hpp"
@@ -148,19 +149,27 @@ Tensor parts_of(const Tensor& a) {
   return precision.own(apply<op>(Attributes::of(precision.is_single()), precision.wide(a)));
 }
 
-/// Of R: a column whose diagonal is lost in the rounding of its length depends on those before it.
+/// Of R. One round of inverse iteration estimates how near it is to singular, once its columns have one size.
 void check_rank(const Node& r, const Attributes& attributes) {
-  for_each_matrix(r, "lstsq", [&](std::int64_t index) -> std::string {
+  const std::int64_t n = r.shape[-1];
+  for_each_matrix(r, "lstsq", [&](std::int64_t index) {
     const kernels::Matrix<double> matrix = matrix_in(r, index);
-    for (std::int64_t j = 0; j < r.shape[-1]; ++j) {
+    const kernels::OwnDense scaled(n, n), v(n, 1);
+    for (std::int64_t j = 0; j < n; ++j) {
       double largest = 0;
-      for (std::int64_t i = 0; i < j; ++i) largest = std::max(largest, std::abs(*matrix.from(i, j).data));
-      if (std::abs(*matrix.from(j, j).data) <= std::bit_cast<double>(attributes.as<std::uint64_t>()) * largest)
-        return sentence(
-            "is the triangular factor of a matrix that lacks full rank: its column, or if it is wide its row, number ",
-            j, " depends on those before it. Drop that one, or use svd");
+      for (std::int64_t i = 0; i <= j; ++i) largest = std::max(largest, std::abs(*matrix.from(i, j).data));
+      for (std::int64_t i = 0; i <= j; ++i) scaled(j, i) = *matrix.from(i, j).data / largest;
+      v.data[j] = std::sin(static_cast<double>((j + 1) * (j + 1)));
     }
-    return {};
+    const auto size_after = [&](const kernels::Triangular& a) {
+      kernels::substitute(a, v);
+      return std::sqrt(std::inner_product(v.data, v.data + n, v.data, 0.0));
+    };
+    const double first = size_after({scaled.view(), false}), second = size_after({scaled.transposed(), true});
+    return n == 0 || second * std::bit_cast<double>(attributes.as<std::uint64_t>()) < first
+               ? ""
+               : "is the triangular factor of a matrix that lacks full rank: its columns, or if it is wide its rows, "
+                 "depend on one another. Drop some, or use svd";
   });
 }
 

@@ -20,6 +20,7 @@ double cubic_weight(double distance) {
 
 Tensor resized_along(const Tensor& x, std::size_t axis, std::int64_t size, const InterpolateOptions& options) {
   const std::int64_t extent = x.shape()[axis];
+  if (size == extent && options.mode == Interpolation::linear) return unchanged(x);  // Whatever the scale.
   const auto from = static_cast<double>(extent), to = static_cast<double>(size);
   const std::vector<double> places = arange(size, f64).to_vector<double>();
   const auto source = [&](double place) { return options.scale ? place / *options.scale : place * from / to; };

@@ -223,10 +223,10 @@ constexpr Op determinant_op{
     .reads = {reads_inputs | reads_result},
     .onnx = {.write =
                  [](OnnxWriter& w) {
-                   const auto value = w.add("Det", {w.x()});
-                   return part == OfDeterminant::value ? value
-                          : part == OfDeterminant::log ? w.add("Log", {w.add("Abs", {value})})
-                                                       : w.add("Sign", {value});
+                   // The logarithm of ONNX's determinant could overflow, and runtimes have that op only in f32.
+                   if (part != OfDeterminant::value) fail("onnx", "the op slogdet cannot be exported");
+                   return w.node().attributes.as<bool>() ? w.cast(w.add("Det", {w.cast(w.x(), f32)}), f64)
+                                                         : w.add("Det", {w.x()});
                  }},
 };
 
@@ -324,7 +324,7 @@ std::array<Tensor, sizeof...(parts)> determinant_parts(const Tensor& a, std::str
   checked_square(a, caller);
   const Precision precision({a}, caller);
   const Tensor wide = precision.wide(a), factors = apply<lu_op>(Attributes::of(Judging{}), wide);
-  return {precision.own(apply<determinant_op<parts>>(wide, factors))...};
+  return {precision.own(apply<determinant_op<parts>>(Attributes::of(precision.is_single()), wide, factors))...};
 }
 
 }  // namespace

@@ -77,7 +77,11 @@ OnnxWriter::Name export_max_pool(OnnxWriter& w) { return w.add("MaxPool", {w.x()
 
 OnnxWriter::Name export_avg_pool(OnnxWriter& w) {
   OnnxWriter::Settings settings = onnx_pooling(w.node());
-  settings.emplace_back("count_include_pad", 1);
+  // Runtimes differ on whether the part of a window past the padding counts.
+  const bool is_padded = w.node().attributes.as<Sliding>().padding != Sliding::Pair{};
+  if (is_padded && settings.back().first == "ceil_mode")
+    fail("onnx", "average pooling cannot be exported with both padding and a window that ceil_mode has added");
+  settings.emplace_back("count_include_pad", is_padded ? 1 : 0);
   return w.add("AveragePool", {w.x()}, settings);
 }
 

@@ -182,7 +182,8 @@ Tensor vector_norm(const Tensor& x, double p, const Axes& axes, Flag keepdims) {
   if (std::isinf(p)) return p > 0 ? max(sizes, axes, keepdims) : min(sizes, axes, keepdims);
   const Tensor extreme = vector_norm(x.detach(), p * HUGE_VAL, axes, true);
   const Tensor is_zero = extreme == 0, scale = where(is_zero | isinf(extreme), 1, extreme);
-  const Tensor result = where(is_zero, 0, scale * pow(sum(pow(sizes / scale, p), axes, true), 1 / p));
+  const Tensor powers = pow((p > 0 && p < 1 ? where(sizes == 0, 0, sizes) : sizes) / scale, p);
+  const Tensor result = where(is_zero, 0, scale * pow(sum(powers, axes, true), 1 / p));
   return keepdims ? result : squeeze(result, axes);
 }
 

@@ -45,7 +45,7 @@ constexpr Op clipping_op{
     .shape = [](Node& result, Inputs) { result.dtype = f64; },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const double max_norm = std::bit_cast<double>(result.attributes.as<std::uint64_t>());
+          const auto max_norm = std::bit_cast<double>(result.attributes.as<std::uint64_t>());
           *result.elements<double>() = clipping_factor(joint_norm(inputs), max_norm);
         },
 };

@@ -70,6 +70,11 @@ struct Bounds {
   Tensor allows(const Tensor& point, const Tensor& direction) const {
     return low.defined() ? ((point > low) | (direction > 0)) & ((point < high) | (direction < 0)) : Tensor();
   }
+  /// On a bound, a slope may be infinite, as that of a root is at 0. Its sign then says whether to stay or to leave.
+  Tensor tamed(const Tensor& point, const Tensor& gradient) const {
+    return low.defined() ? where(isinf(gradient) & ((point == low) | (point == high)), sign(gradient), gradient)
+                         : gradient;
+  }
   static Tensor only(const Tensor& free, const Tensor& x) { return free.defined() ? where(free, x, 0) : x; }
 
   Tensor low, high;
@@ -155,7 +160,7 @@ Tensor Lbfgs::minimize(const Closure& closure) {
   const kernels::NoFloatTraps quiet;
   Tensor point = joined(parameters(), &Parameter::value);
   const bool is_narrow = first.loss.dtype() == f32 || std::ranges::count(parameters(), f32, &Parameter::dtype) > 0;
-  Trial current{0, first.loss.item(), 0, gradient_in(first, parameters())};
+  Trial current{0, first.loss.item(), 0, bounds.tamed(point, gradient_in(first, parameters()))};
   for (std::int64_t iteration = 0; iteration < options_.max_iter; ++iteration) {
     const Tensor free = bounds.allows(point, -current.gradient);
     if (!(max(abs(Bounds::only(free, current.gradient))).item() > options_.tolerance_grad)) break;
@@ -175,7 +180,7 @@ Tensor Lbfgs::minimize(const Closure& closure) {
         refusal = std::current_exception();  // The point may lie outside the function's domain.
         return Trial{length, NAN, NAN, {}};
       }
-      const Tensor gradient = gradient_in(there, parameters());
+      const Tensor gradient = bounds.tamed(reached, gradient_in(there, parameters()));
       return Trial{length, there.loss.item(), dot(gradient, Bounds::only(bounds.allows(reached, direction), direction)),
                    gradient};
     };

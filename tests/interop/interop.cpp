@@ -95,7 +95,20 @@ Tensors other_ops(const Tensors& inputs) {
           pb::log1p(x * 1e-12),
           pb::norm(x * 1e25, 2),
           pb::norm(x * 1e-25, 2),
-          largest == largest};
+          largest == largest,
+          pb::asin(x / 9) + pb::acos(x / 9) + pb::atan(x) + pb::sinh(x) + pb::cosh(x) + pb::asinh(x) +
+              pb::acosh(y + 1) + pb::atanh(x / 9),
+          pb::log2(y) + pb::log10(y) + pb::rsqrt(y) + pb::floor(x) + pb::ceil(x) + pb::round(x) + pb::hardswish(x) +
+              pb::mish(x),
+          pb::logaddexp(x, y) + pb::xlogy(x, y) + pb::logit(y / 9) + pb::log_sigmoid(x) + pb::remainder(x, -y) +
+              pb::isfinite(x),
+          pb::sort(x, 2, true) + pb::flip(x, 1) + pb::roll(x, 2, 3) + pb::tril(x) + pb::group_norm(x, 2),
+          pb::scatter(x, 3, pb::argmax(x, 3, true), pb::sum(x, 3, true)),
+          pb::det(pb::slice(x, 3, 0, 4)),
+          pb::cdist(x, y),
+          pb::interpolate(x, {.scale = 1.5, .mode = pb::Interpolation::linear}),
+          pb::max_pool2d(x, 2, {.dilation = {1, 2}, .ceil_mode = true}),
+          pb::avg_pool2d(x, 3, {.stride = 2, .ceil_mode = true})};
 }
 
 void export_other_ops(const std::string& prefix) {

@@ -53,14 +53,14 @@ TEST(Jit, RandomGraphsHaveTheirBits) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
     const std::int64_t side = std::array{1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 23, 40, 70, 100}[seed % 15];
-    expect_replays(
-        [&](const Tensors& x) { return with_gradients(random_graph(seed, x, 30), x); },
-        [&](int call) {
-          Tensors inputs;
-          for (const Parameter& each : random_graph_inputs(seed + 100 * call, seed % 2 == 0 ? f32 : f64, side))
-            inputs.push_back(variable(each));
-          return inputs;
-        });
+    expect_replays([&](const Tensors& x) { return with_gradients(random_graph(seed, x, 30), x); },
+                   [&](int call) {
+                     Tensors inputs;
+                     for (const Parameter& each :
+                          random_graph_inputs(seed + std::uint64_t{100} * call, seed % 2 == 0 ? f32 : f64, side))
+                       inputs.push_back(variable(each));
+                     return inputs;
+                   });
   }
 }
 

@@ -40,6 +40,11 @@ TEST(Arranging, TiesAndNaN) {
   EXPECT_TRUE(near(all(tensor({1.0, not_a_number, 1.0, 0.0}, {2, 2}), 1), {1, 0}));
 }
 
+TEST(Arranging, ALinearResizeToTheSameSizeChangesNothing) {
+  EXPECT_TRUE(
+      near(interpolate(tensor({0.0, 1.0, 2.0}, {1, 1, 3}), {.scale = 1.2, .mode = Interpolation::linear}), {0, 1, 2}));
+}
+
 TEST(Arranging, WhatIsIgnoredMayHoldAnything) {
   const Tensor logits = tensor({0.0, 0.0, -infinity, not_a_number, 1.0, 1.0}, {2, 3});
   const auto loss = [](const Tensor& x) { return cross_entropy(x, tensor({0, 7}), {.ignore_index = 7}); };

@@ -80,6 +80,9 @@ TEST(Matrices, BadOnesAreRefusedByCause) {
   const Tensor singular = tensor({1.0, 2.0, 2.0, 4.0}, {2, 2});
   EXPECT_REFUSED(inv(stack({eye(2, f64), singular})), "inv: matrix 1 of");
   EXPECT_REFUSED(lstsq(concat({singular, singular}, 0), ones({4})), "lacks full rank");
+  const Tensor years = arange(2000, 2010, f64);
+  EXPECT_REFUSED(lstsq(stack({ones_like(years), years, years - 2005}, 1), sin(years)), "lacks full rank");
+  EXPECT_TRUE(near(lstsq(stack({ones_like(years), 1e-20 * years}, 1), years + 1) * tensor({1.0, 1e-20}), {1, 1}, 1e-8));
   EXPECT_REFUSED(solve_triangular(1 - eye(2), ones({2}), Triangle::lower), "0 at [0, 0]");
   EXPECT_REFUSED(eigh(tril(singular)), "not symmetric");
   EXPECT_REFUSED(svd(singular / 0), "holds inf at [0, 0]");
@@ -97,6 +100,8 @@ TEST(Matrices, DistancesAndNormsHoldAtZeroAndFarOut) {
   EXPECT_TRUE(near(slope_of([](const Tensor& x) { return cdist(x, x); }, points), {-1.2, -1.6, 1.2, 1.6}, 1e-7));
   EXPECT_TRUE(near(vector_norm(floats({3e30, 4e30, 5e30}), 3), {6e30}, 1e-6));
   EXPECT_TRUE(near(slope_of([](const Tensor& x) { return vector_norm(x, 3); }, zeros({2})), {0, 0}));
+  EXPECT_TRUE(
+      near(slope_of([](const Tensor& x) { return vector_norm(x, 0.5); }, floats({0, 1, 4})), {0, 3, 1.5}, 1e-6));
 }
 
 }  // namespace

@@ -97,6 +97,21 @@ TEST(Averaged, IsEvenOrDecays) {
   EXPECT_REFUSED(even.update(nn::BatchNorm(2)), "no longer has the parts");
 }
 
+TEST(Lbfgs, TakesInfiniteSlopesOnItsBounds) {
+  const auto minimum_of = [](const Tensor& start, Tensor (*loss)(const Tensor&)) {
+    const Parameter z = parameter(start);
+    optim::Lbfgs lbfgs({z}, {.max_iter = 100});
+    lbfgs.bound(z, 0, 10);
+    lbfgs.step([&] { return sum(loss(z)); });
+    return z.value();
+  };
+  EXPECT_TRUE(near(minimum_of(tensor({0.5, 3.0}), [](const Tensor& z) { return sqrt(z[0]) + square(z[1] - 7); }),
+                   {0, 7}, 1e-4));
+  EXPECT_TRUE(near(minimum_of(tensor({-1.0, 3.0}), [](const Tensor& z) { return z - sqrt(z); }), {0.25, 0.25}, 1e-3));
+  EXPECT_TRUE(near(minimum_of(tensor({0.0, 0.5}), [](const Tensor& z) { return xlogy(z, z); }),
+                   {std::exp(-1), std::exp(-1)}, 1e-3));
+}
+
 TEST(Lbfgs, StaysWithinBoundsAndMeetsTheirConditions) {
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
     Rng rng(seed);
