@@ -65,6 +65,24 @@ bool repeats_noise(pb::Team& team) {
   return std::set(drawn.begin(), drawn.end()).size() < drawn.size();
 }
 
+/// The weight after a run on 29 rows that are made on demand, and then how many rows this process made.
+std::pair<pb::Tensor, double> train_on_demand(pb::Team* team, std::int64_t batch, std::int64_t accumulate) {
+  double made = 0;
+  const auto data = pb::Dataset::on_demand(29, [&](std::span<const std::int64_t> samples) {
+    made += static_cast<double>(samples.size());
+    return std::vector{pb::sin(pb::tensor(samples).to(pb::f64))};
+  });
+  const pb::Parameter p = pb::parameter(pb::scalar(1));
+  pb::optim::Sgd sgd({p}, {.lr = 0.1});
+  pb::fit([&](const pb::Tensor& x) { return pb::mean(pb::square(p - x)); }, data, sgd,
+          {.batching = pb::Batching::mini_batch(batch),
+           .epochs = 1,
+           .progress = false,
+           .team = team,
+           .accumulate = accumulate});
+  return {p, made};
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
@@ -82,6 +100,11 @@ int main(int /*argc*/, char** argv) {
   expect(is_identical_on_all(world, together), "ranks are identical");
 
   expect(!repeats_noise(world), "each rank has its own noise");
+
+  const auto [weight, made] = train_on_demand(&world, 5, 3);
+  expect(!pb::describe_difference(weight, train_on_demand(nullptr, 15, 1).first, 1e-12),
+         "accumulated shares are one batch");
+  expect(made <= 2 * (15.0 / world.size() + 1), "a rank makes only its own rows");
 
   // Each rank names a file of its own, and only rank 0 asks to stop.
   const std::string path = "rank" + std::to_string(world.rank()) + ".safetensors";
