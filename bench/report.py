@@ -88,7 +88,7 @@ def chart(results: Results) -> str:
     colours = dict(zip(PEERS, ["#ea580c", "#ca8a04", "#2563eb"]))
 
     def x_of(ratio: float) -> float:
-        return 190 + 85 * math.log2(ratio)
+        return 165 + 60 * math.log2(ratio)
 
     def text(x: float, y: float, words: str, style: str = "") -> str:
         return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{words}</text>'
@@ -106,7 +106,7 @@ def chart(results: Results) -> str:
     grid = [
         f'<path d="M{x_of(ratio):.0f} 62V{y}" stroke="{"#334155" if ratio == 1 else "#e2e8f0"}"/>'
         + text(x_of(ratio), y + 16, f"{ratio}×", 'text-anchor="middle"')
-        for ratio in (0.5, 1, 2, 4, 8, 16, 32, 64)
+        for ratio in (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
     ]
     legend = [text(10 + 95 * i, 48, f"■ {peer}", f'fill="{colours[peer]}"') for i, peer in enumerate(PEERS)]
     title = text(10, 24, "How many times faster Pullback takes a training step", 'font-size="16" font-weight="bold"')
