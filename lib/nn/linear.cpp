@@ -8,6 +8,7 @@
 #include "core/settings.hpp"
 #include "nn/weights.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/unit_axes.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -77,7 +78,7 @@ Tensor PRelu::forward(const Tensor& x) const {
   if (weight.size() > 1) {
     if (node.rank() < 2 || node.extent(1) != weight.size())
       fail("PRelu", "needs [batch, ", weight.size(), ", ...], but got ", node);
-    for (column = {weight.size()}; column.size() + 1 < node.rank();) column.push_back(1);
+    column = column_of(weight.size(), node.rank() - 1);
   }
   return prelu(x, reshape(weight, column));
 }

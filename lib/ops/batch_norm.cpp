@@ -4,6 +4,7 @@
 #include "ops/normalisation.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/results.hpp"
+#include "ops/unit_axes.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -21,11 +22,7 @@ const Node& checked_channels(const Tensor& x, double eps) {
 }
 
 /// That of one value a channel, so that it broadcasts against `x`.
-Shape channel_shape(const Node& x) {
-  Shape column{x.extent(1)};
-  while (column.size() + 1 < x.rank()) column.push_back(1);
-  return column;
-}
+Shape channel_shape(const Node& x) { return column_of(x.extent(1), x.rank() - 1); }
 
 Tensor by_channel(const Tensor& given, const Node& x, std::string_view role) {
   return reshaped(checked_shape(given, {x.extent(1)}, "batch_norm", role), channel_shape(x));

@@ -13,6 +13,7 @@
 #include "ops/placing.hpp"
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
+#include "ops/unit_axes.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -117,8 +118,7 @@ Tensor batch_take(const BatchedOp& b) {
   if (axis != 0) return batch_one_by_one(b);
   // The samples' tables lie end to end.
   const std::int64_t extent = b.node.inputs()[0]->extent(0);
-  Shape column{b.size};
-  while (column.size() < node_of(b.x[1]).rank()) column.push_back(1);
+  const Shape column = column_of(b.size, node_of(b.x[1]).rank());
   return take_unchecked(b.merged(0), b.x[1] + (reshape(arange(b.size), column) + (b.x[1] < 0)) * extent, 0);
 }
 

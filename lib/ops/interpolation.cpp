@@ -3,6 +3,7 @@
 
 #include "ops/indexing.hpp"
 #include "ops/promotion.hpp"
+#include "ops/unit_axes.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -37,8 +38,7 @@ Tensor resized_along(const Tensor& x, std::size_t axis, std::int64_t size, const
     const double own = options.align_corners ? place * (from - 1) / std::max(to - 1, 1.0) : source(place + 0.5) - 0.5;
     return is_cubic ? own : std::max(own, 0.0);
   };
-  Shape column{size};
-  while (column.size() < node_of(x).rank() - axis) column.push_back(1);
+  const Shape column = column_of(size, node_of(x).rank() - axis);
   Tensor total;
   for (int tap = is_cubic ? -1 : 0; tap <= (is_cubic ? 2 : 1); ++tap) {
     const auto index_for = [&](double place) { return std::floor(centre(place)) + tap; };

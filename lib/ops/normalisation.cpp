@@ -11,6 +11,7 @@
 #include "ops/promotion.hpp"
 #include "ops/reductions.hpp"
 #include "ops/results.hpp"
+#include "ops/unit_axes.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -87,8 +88,7 @@ constexpr Op affine_slopes_op{
     .name = centres ? "affine_layer_norm_slopes" : "affine_rms_norm_slopes",
     .batch =
         [](const BatchedOp& b) {
-          Shape row{b.size};
-          while (row.size() < b.node.inputs()[0]->rank()) row.push_back(1);
+          Shape row = column_of(b.size, b.node.inputs()[0]->rank());
           row.push_back(b.node.inputs()[2]->size);
           return end_to_end(
               affine_slopes<centres>(
@@ -186,8 +186,7 @@ Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight, const Ten
          node);
   const Shape rows{node.extent(0), groups, extent_product(node, 1, node.rank()) / groups}, channels{node.extent(1)};
   const Tensor y = reshape(apply_promoted<standardise_op<true>>({}, reshape(x, rows), eps), node.shape);
-  Shape column = channels;
-  while (column.size() + 1 < node.rank()) column.push_back(1);
+  const Shape column = column_of(channels[0], node.rank() - 1);
   const auto by_channel = [&](const Tensor& given, std::string_view role) {
     return reshaped(checked_shape(given, channels, "group_norm", role), column);
   };

@@ -3,6 +3,7 @@
 #include "core/layout.hpp"
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
+#include "ops/unit_axes.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -13,16 +14,13 @@ using namespace detail;
 Tensor stack(const std::vector<Tensor>& parts, Index axis) {
   if (parts.empty()) fail("stack", "needs at least one tensor");
   const Node& first = node_of(parts[0], "stack");
-  std::vector<std::int64_t> extents(first.shape.begin(), first.shape.end());
-  const std::int64_t position = axis < 0 ? axis + std::ssize(extents) + 1 : axis.value;
-  if (position < 0 || position > std::ssize(extents)) fail("stack", "a new axis cannot go at ", axis, " in ", first);
-  extents.insert(extents.begin() + position, 1);
+  const Shape shape = with_new_axis(first, axis, "stack");
   std::vector<Tensor> widened;
   for (const Tensor& part : parts) {
     if (node_of(part, "stack").shape != first.shape) fail("stack", "shapes differ: ", first, " and ", node_of(part));
-    widened.push_back(reshape(part, extents));
+    widened.push_back(reshape(part, shape));
   }
-  return concat(widened, position);
+  return concat(widened, axis);
 }
 
 std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& cuts, Index axis) {

@@ -3,6 +3,7 @@
 
 #include "ops/indexing.hpp"
 #include "ops/promotion.hpp"
+#include "ops/unit_axes.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
 
@@ -80,12 +81,7 @@ Tensor squeeze(const Tensor& x) {
 }
 
 Tensor unsqueeze(const Tensor& x, Index axis) {
-  const Node& node = node_of(x, "unsqueeze");
-  std::vector extents(node.shape.begin(), node.shape.end());
-  const std::int64_t position = axis < 0 ? axis + std::ssize(extents) + 1 : axis.value;
-  if (position < 0 || position > std::ssize(extents)) fail("unsqueeze", "a new axis cannot go at ", axis, " in ", node);
-  extents.insert(extents.begin() + position, 1);
-  return reshape(x, extents);
+  return reshape(x, with_new_axis(node_of(x, "unsqueeze"), axis, "unsqueeze"));
 }
 
 Tensor flatten(const Tensor& x, Index first, Index last) {

@@ -4,6 +4,7 @@
 #include "ops/batching.hpp"
 #include "ops/indexing.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/unit_axes.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {
@@ -26,9 +27,7 @@ Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Sca
 
 /// Each element's own index along `axis`.
 Tensor places_along(const Shape& shape, std::size_t axis) {
-  Shape line{shape[axis]};
-  while (line.size() < shape.size() - axis) line.push_back(1);
-  return stretched(reshaped(arange(shape[axis]), line), shape);
+  return stretched(reshaped(arange(shape[axis]), column_of(shape[axis], shape.size() - axis)), shape);
 }
 
 template <class T, class Meet>
