@@ -6,13 +6,13 @@ import math
 import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import report
+from commands import output_of
 from report import TARGETS, Figures, Results, Row
 
 BENCH = Path(__file__).resolve().parent
@@ -21,13 +21,6 @@ PYTHON_PEERS = {
     "PyTorch": ("torch", "pytorch_workloads.py", {"fashion", "wide", "conv", "transformer"}),
 }
 BY_HAND = {"scalar", "housing1", "housing32", "housing506", "pointwise"}
-
-
-def output_of(*command: object) -> str:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
 
 
 @dataclass

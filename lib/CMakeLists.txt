@@ -35,7 +35,7 @@ target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohman
 
 file(GLOB sources CONFIGURE_DEPENDS
   kernels/*.cpp kernels/eigen/*.cpp text/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
-  nn/*.cpp optim/*.cpp jit/*.cpp io/*.cpp train/*.cpp)
+  nn/*.cpp optim/*.cpp jit/*.cpp real/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 include(GoogleTest)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp ops/*_cases.cpp)
@@ -16,7 +17,8 @@ if(PULLBACK_SANITIZE STREQUAL "thread")
 endif()
 add_executable(pullback_tests ${sources})
 target_include_directories(pullback_tests PRIVATE .)
-target_link_libraries(pullback_tests PRIVATE pullback::pullback pullback_private pullback_survey_cases GTest::gmock_main)
+target_link_libraries(pullback_tests PRIVATE pullback::pullback pullback_private pullback_survey_cases GTest::gmock_main
+  Eigen3::Eigen)
 if(PULLBACK_ONNX)
   include(../lib/cmake/onnx_dependencies.cmake)
   target_link_libraries(pullback_tests PRIVATE pullback::onnx ONNX::onnx)

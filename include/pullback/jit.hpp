@@ -34,16 +34,6 @@ using TracedFunction = std::function<void(const Tensor* stand_ins, JitResults& r
 /// False while something must see each op, such as `profile`, `vmap` or another trace.
 bool can_replay();
 
-/// Whether a function has no state that could change. A transform of such a function has none.
-template <class Function>
-constexpr bool captures_nothing() {
-  if constexpr (requires { typename Function::Original; }) return captures_nothing<typename Function::Original>();
-  return std::is_empty_v<Function> || std::is_function_v<std::remove_pointer_t<Function>>;
-}
-
-template <class...>
-inline char tag_of = 0;
-
 }  // namespace detail
 
 /// The traces of a jitted function. Copies share them.

@@ -69,6 +69,16 @@ class RuleInputs {
   /// Whether the wanted gradient goes on to meet other slopes. One that ends in a leaf need not mark selected zeros.
   bool wants_selection() const;
 
+  /// A rule returns this for a gradient of 0.
+  static Tensor none() { return {}; }
+
+  /// What `make` gives, which is called only for the first input that asks.
+  template <class Make>
+  const Tensor& once(Make make) const {
+    if (!kept.defined()) kept = make();
+    return kept;
+  }
+
   /// A rule returns this if the gradient is one piece.
   Tensor only(Piece part) const {
     piece = std::move(part);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/parallel.hpp"
+#include "kernels/pointwise.hpp"
 #include "kernels/written.hpp"
 
 namespace pullback::kernels {
@@ -59,6 +60,8 @@ class Code {
   std::vector<Instruction> instructions;
   std::vector<Value> effects;  ///< The guards and stores. What none of them needs is left out.
   std::vector<Words> constants;
+  std::vector<Loop> callees;
+  bool is_narrow = false;          ///< No value that is computed has more than 128 bits.
   std::vector<Value> last_stores;  ///< Those that are made only once every guard has held, after all that is read.
 
  private:

@@ -28,7 +28,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
  public:
   Assembler() : CodeGenerator(sizeof(buffer_), &buffer_) {}
 
-  /// Appends the function to `bytes`, and returns how many vectors it spills at most.
+  /// Appends the function to `bytes`, and returns how many bytes it spills at most.
   std::size_t assemble(const Code& code, std::uint32_t stride) {
     code_ = &code;
     is_loop_ = stride != 0;
@@ -37,6 +37,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     arrays_.fill(0);
     free_spills_.clear();
     spills_ = 0;
+    if (!code.callees.empty()) open_frame();
     vxorps(xmm15, xmm15, xmm15);
     flush();
     const std::size_t top = bytes.size();
@@ -61,7 +62,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     xor_(eax, eax);
     finish();
     flush();
-    return spills_;
+    return spill_size() * spills_;
   }
 
   std::vector<std::uint8_t> bytes;
@@ -81,7 +82,27 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     Value stored_by = none;  ///< A store of all of it, which saves a spill.
   };
 
+  // What code that makes calls keeps on the stack. Its size leaves the stack aligned.
+  struct Frame {
+    std::array<Code::Words, 3> operands;
+    Code::Words result, guards;
+    std::array<const void*, 3> addresses;
+    std::array<std::intptr_t, 4> arguments;
+  };
+  static_assert(sizeof(Frame) % 16 == 8);
+  std::array<Xbyak::Reg64, 4> arguments() const { return {rdi, rsi, rdx, rcx}; }
+
+  void open_frame() {
+    sub(rsp, sizeof(Frame));
+    for (std::size_t i = 0; i < 4; ++i) mov(ptr[rsp + offsetof(Frame, arguments) + 8 * i], arguments()[i]);
+    for (std::size_t i = 0; i < 3; ++i) {
+      lea(rax, ptr[rsp + sizeof(Code::Words) * i]);
+      mov(ptr[rsp + offsetof(Frame, addresses) + 8 * i], rax);
+    }
+  }
+
   void finish() {
+    if (!code_->callees.empty()) Xbyak::CodeGenerator::add(rsp, sizeof(Frame));
     vzeroupper();
     ret();
   }
@@ -144,7 +165,8 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     return is_loop_ && moves ? ptr[bases[slot] + rdi + offset] : ptr[bases[slot] + offset];
   }
 
-  Xbyak::Address spill_address(Value spill) { return ptr[rcx + std::size_t{32} * spill]; }
+  Xbyak::Address spill_address(Value spill) { return ptr[rcx + spill_size() * spill]; }
+  std::size_t spill_size() const { return sizeof(Code::Words) / (code_->is_narrow ? 2 : 1); }
 
   /// Where the whole of a value lies that is in no register.
   Xbyak::Address home_of(Value value) {
@@ -167,15 +189,19 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
       const std::uint64_t wait = std::uint64_t{places_[holder].next_use - now_ + 1} * (needs_spill(holder) ? 1 : 3);
       if (wait > furthest) furthest = wait, chosen = number;
     }
-    const Value value = std::exchange(holders_.data()[chosen], none);
+    evict(chosen);
+    return pin(chosen);
+  }
+
+  void evict(int number) {
+    const Value value = std::exchange(holders_.data()[number], none);
     if (needs_spill(value)) {
       if (free_spills_.empty()) free_spills_.push_back(spills_++);
       places_[value].spill = free_spills_.back();
       free_spills_.pop_back();
-      vmovups(home_of(value), vector(chosen, at(value).is_wide));
+      vmovups(home_of(value), vector(number, at(value).is_wide));
     }
     places_[value].in_register = -1;
-    return pin(chosen);
   }
 
   int pin(int number) { return pinned_ |= 1U << number, number; }
@@ -349,6 +375,30 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     return target;
   }
 
+  /// No register outlives a call. A narrow one computes one lane, and copies it to the other.
+  void emit_call(const Instruction& i, std::span<const Value> operands) {
+    for (std::size_t k = 0; k < operands.size(); ++k)
+      vmovups(ptr[rsp + sizeof(Code::Words) * k], vector(register_of(operands[k]), i.is_wide));
+    pass(operands);
+    for (int number = 0; number < registers; ++number) {
+      if (holders_.data()[number] != none) evict(number);
+    }
+    arrays_.fill(0);
+    const Xmm guards = vector(registers, !code_->is_narrow);
+    vmovups(ptr[rsp + offsetof(Frame, guards)], guards);
+    lea(rdi, ptr[rsp + offsetof(Frame, addresses)]);
+    xor_(esi, esi);
+    lea(rdx, ptr[rsp + offsetof(Frame, result)]);
+    mov(ecx, i.is_wide ? 4 : 1);
+    mov(rax, reinterpret_cast<std::uintptr_t>(code_->callees[i.setting]));
+    vzeroupper();
+    call(rax);
+    for (std::size_t k = 0; k < 4; ++k) mov(arguments()[k], ptr[rsp + offsetof(Frame, arguments) + 8 * k]);
+    vmovups(guards, ptr[rsp + offsetof(Frame, guards)]);
+    const Xbyak::Address result = ptr[rsp + offsetof(Frame, result)];
+    i.is_wide ? vmovups(ymm0, result) : vmovddup(xmm0, result);
+  }
+
   void emit(Value value) {
     const Instruction& i = at(value);
     const std::span operands = operands_of(i);
@@ -357,6 +407,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     for (const Value operand : operands) {
       if (places_[operand].in_register >= 0) pin(places_[operand].in_register);
     }
+    if (i.operation == Operation::call) return emit_call(i, operands), hold(0, value);
     int target = -1;
     if (i.operation == Operation::store) {
       store_words(register_of(operands[0]), i.operands[0], i.operands[1], i.setting);
@@ -407,7 +458,7 @@ std::size_t MachineCode::add(const Code& code, std::uint32_t stride) {
   // Clang's sanitizer reads the first bytes of a function, or those before it.
   bytes.resize(bytes.size() / 16 * 16 + 32, 0xCC);
   const std::size_t start = bytes.size();
-  spill_bytes_ = std::max(spill_bytes_, sizeof(Code::Words) * assembler_->assemble(code, stride));
+  spill_bytes_ = std::max(spill_bytes_, assembler_->assemble(code, stride));
   return start;
 }
 

@@ -42,6 +42,7 @@ enum class Operation : std::uint8_t {
   less_or_equal,
   unordered,
   select,  ///< a where c is clear, else b
+  call,    ///< Of the loop that `setting` numbers, for doubles.
   // These have no value.
   refuse_any,  ///< The code gives up if any bit is set.
   store,

@@ -20,7 +20,7 @@ struct Sigmoid : Pointwise<Sigmoid, 1> {
     return hn::Div(splat(x, 1), hn::Add(splat(x, 1), simd::exp(hn::Neg(x))));
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return sigmoid_chain(r.g, r.y()); }
+  static constexpr auto derivative = slopes::of_sigmoid<RuleInputs>;
 };
 
 struct Tanh : Pointwise<Tanh, 1> {
@@ -33,10 +33,9 @@ struct Tanh : Pointwise<Tanh, 1> {
     return simd::tanh(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return tanh_chain(r.g, r.y()); }
+  static constexpr auto derivative = slopes::of_tanh<RuleInputs>;
 };
 
-// The slope at the kink is 0, so a unit that is exactly off stays off.
 struct Relu : Pointwise<Relu, 1> {
   static constexpr auto name = "relu";
   static constexpr OnnxExport onnx{"Relu"};
@@ -45,7 +44,7 @@ struct Relu : Pointwise<Relu, 1> {
     return hn::IfThenZeroElse(hn::Le(x, splat(x, 0)), x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return relu_chain(r.g, r.y()); }
+  static constexpr auto derivative = slopes::of_relu<RuleInputs>;
 };
 
 struct Softplus : Pointwise<Softplus, 1> {
@@ -58,7 +57,7 @@ struct Softplus : Pointwise<Softplus, 1> {
     return hn::Add(Relu::vector(x), simd::softplus_excess(x));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sigmoid(r.x())); }
+  static constexpr auto derivative = slopes::of_softplus<RuleInputs>;
 };
 
 struct Step : Pointwise<Step, 1> {

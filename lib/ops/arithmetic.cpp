@@ -24,7 +24,7 @@ struct Add : Pointwise<Add, 2> {
   static T element(T a, T b) {
     return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
   }
-  static Tensor derivative(const RuleInputs& r) { return r.g; }
+  static constexpr auto derivative = slopes::of_sum<RuleInputs>;
 };
 
 struct Subtract : Pointwise<Subtract, 2> {
@@ -59,7 +59,7 @@ struct Negate : Pointwise<Negate, 1> {
   static T element(T x) {
     return Subtract::element<T>(0, x);
   }
-  static Tensor derivative(const RuleInputs& r) { return chain_negate(r.g); }
+  static constexpr auto derivative = slopes::of_negation<RuleInputs>;
 };
 
 struct Multiply : Pointwise<Multiply, 2> {
@@ -76,7 +76,7 @@ struct Multiply : Pointwise<Multiply, 2> {
     return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_input(r.g, r, 1 - r.wanted); }
+  static constexpr auto derivative = slopes::of_product<RuleInputs>;
 };
 
 struct Divide : Pointwise<Divide, 2> {
@@ -89,9 +89,7 @@ struct Divide : Pointwise<Divide, 2> {
     return hn::Div(a, b);
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const RuleInputs& r) {
-    return quotient_rule(r, [](const Tensor& g, const RuleInputs& rule) { return chain_input(g, rule, 0); });
-  }
+  static constexpr auto derivative = slopes::of_quotient<RuleInputs>;
 };
 
 struct Square : Pointwise<Square, 1> {
@@ -108,7 +106,7 @@ struct Square : Pointwise<Square, 1> {
     return Multiply::element(x, x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return square_chain(r.g, r.x()); }
+  static constexpr auto derivative = slopes::of_square<RuleInputs>;
 };
 
 struct Sqrt : Pointwise<Sqrt, 1> {
@@ -121,7 +119,7 @@ struct Sqrt : Pointwise<Sqrt, 1> {
     return hn::Sqrt(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 2 * r.y()); }
+  static constexpr auto derivative = slopes::of_sqrt<RuleInputs>;
 };
 
 struct Rescale : Pointwise<Rescale, 4> {
@@ -134,7 +132,8 @@ struct Rescale : Pointwise<Rescale, 4> {
   static constexpr ReadsByInput reads{reads_third, reads_third, reads_first | reads_second};
   static Tensor derivative(const RuleInputs& r) {
     if (r.wanted >= 2) return r.wanted == 2 ? chain(r.g, r.x(0) - r.x(1)) : r.g;
-    return r.wanted == 0 ? chain_input(r.g, r, 2) : chain_negate(chain_input(r.g, r, 2));
+    const Tensor scaled = slopes::times_operand(r.g, r, 2);
+    return r.wanted == 0 ? scaled : chain_negate(scaled);
   }
 };
 

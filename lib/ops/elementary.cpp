@@ -21,7 +21,7 @@ struct Exp : Pointwise<Exp, 1> {
     return simd::exp(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, r.y()); }
+  static constexpr auto derivative = slopes::of_exp<RuleInputs>;
 };
 
 struct Log : Pointwise<Log, 1> {
@@ -35,7 +35,7 @@ struct Log : Pointwise<Log, 1> {
     return simd::log(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, r.x()); }
+  static constexpr auto derivative = slopes::of_log<RuleInputs>;
 };
 
 struct Pow : Pointwise<Pow, 2> {
@@ -66,11 +66,7 @@ struct Pow : Pointwise<Pow, 2> {
     return hn::AllTrue(hn::DFromV<V>{}, is_easy) ? easy : hn::IfThenElse(is_easy, easy, sleef::pow(x, p));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  // x⁰ is flat in x, at 0 too.
-  static Tensor derivative(const RuleInputs& r) {
-    return r.wanted == 0 ? chain_constant(chain(r.g, pow(r.x(0), r.x(1) - 1)), r.x(1))
-                         : chain(r.g, power_log(r.x(0), r.x(1), 1));
-  }
+  static constexpr auto derivative = slopes::of_pow<RuleInputs>;
 };
 
 // xᵖ (log x)ᵏ, the k-th slope of xᵖ by p. Where the power is 0 it outweighs the logarithm. k is always a number.
@@ -88,12 +84,7 @@ struct PowerLog : Pointwise<PowerLog, 3> {
     return vanishing_product(Pow::vector(x, p), is_first ? logarithm : Pow::vector(logarithm, k));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) {
-    const double k = literal_value(node_of(r.x(2)));
-    if (r.wanted == 1) return chain(r.g, power_log(r.x(0), r.x(1), k + 1));
-    const Tensor lower = r.x(1) - 1;
-    return chain(r.g, r.x(1) * power_log(r.x(0), lower, k) + k * power_log(r.x(0), lower, k - 1));
-  }
+  static constexpr auto derivative = slopes::of_power_log<RuleInputs>;
 };
 
 /// ONNX lacks expm1 and log1p. Each is a `value` made from some u near 1, whose rounding loses a small x. `kept` is the
@@ -116,7 +107,7 @@ struct Expm1 : Pointwise<Expm1, 1> {
     return simd::expm1(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, exp(r.x())); }
+  static constexpr auto derivative = slopes::of_expm1<RuleInputs>;
 };
 
 struct Log1p : Pointwise<Log1p, 1> {
@@ -132,7 +123,7 @@ struct Log1p : Pointwise<Log1p, 1> {
     return simd::log1p(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 1 + r.x()); }
+  static constexpr auto derivative = slopes::of_log1p<RuleInputs>;
 };
 
 struct Log2 : Pointwise<Log2, 1> {
@@ -148,7 +139,7 @@ struct Log2 : Pointwise<Log2, 1> {
     return sleef::log2(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, std::numbers::ln2 * r.x()); }
+  static constexpr auto derivative = slopes::of_log2<RuleInputs>;
 };
 
 struct Log10 : Pointwise<Log10, 1> {
@@ -164,7 +155,7 @@ struct Log10 : Pointwise<Log10, 1> {
     return sleef::log10(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, std::numbers::ln10 * r.x()); }
+  static constexpr auto derivative = slopes::of_log10<RuleInputs>;
 };
 
 struct Cbrt : Pointwise<Cbrt, 1> {
@@ -177,7 +168,7 @@ struct Cbrt : Pointwise<Cbrt, 1> {
     return sleef::cbrt(x);
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 3 * square(r.y())); }
+  static constexpr auto derivative = slopes::of_cbrt<RuleInputs>;
 };
 
 struct Rsqrt : Pointwise<Rsqrt, 1> {
@@ -190,7 +181,7 @@ struct Rsqrt : Pointwise<Rsqrt, 1> {
     return hn::Div(splat(x, 1), hn::Sqrt(x));
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -0.5 * pow(r.y(), 3)); }
+  static constexpr auto derivative = slopes::of_rsqrt<RuleInputs>;
 };
 
 }  // namespace

@@ -44,34 +44,13 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
   return op;
 }
 
-/// The rule of an op that is flat wherever it is smooth.
-inline Tensor zero_derivative(const RuleInputs& /*rule*/) { return {}; }
+inline constexpr auto zero_derivative = slopes::of_steps<RuleInputs>;
 
-/// a / b, but 0 where `a` is 0: the slope that is chosen at the tip of a cone. Its own derivatives are a quotient's,
-/// and so are not finite there.
-Tensor quotient_or_zero(const Tensor& a, const Tensor& b);
-
-/// The rule of any quotient of two inputs. ∂(a/b)/∂b is −((g/b)·a)/b, since b² would underflow for small b.
-/// `product` multiplies by a.
-Tensor quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor& g, const RuleInputs& r));
-
-/// φ(x) / Φ(x), and x more than that.
-Tensor mills_ratio(const Tensor& x);
-Tensor mills_excess(const Tensor& x);
-/// a − b, but 0 for equal infinities.
-Tensor gap(const Tensor& a, const Tensor& b);
 Tensor hardswish_slope(const Tensor& x);
 /// `leaky_relu` with a slope that broadcasts to `x`.
 Tensor prelu(const Tensor& x, const Tensor& slope);
 
-/// xᵖ (log x)ᵏ
-Tensor power_log(const Tensor& x, const Tensor& p, double k);
-
-// chain(g, slope) with the slope worked out in the same pass, from the op's result y or its operands.
-Tensor sigmoid_chain(const Tensor& g, const Tensor& y);
-Tensor tanh_chain(const Tensor& g, const Tensor& y);
-Tensor relu_chain(const Tensor& g, const Tensor& y);
-Tensor square_chain(const Tensor& g, const Tensor& x);
+// chain(g, slope) with the slope worked out in the same pass.
 Tensor squared_error_chain(const Tensor& g, const Tensor& a, const Tensor& b);
 Tensor huber_chain(const Tensor& g, const Tensor& a, const Tensor& b, const Tensor& delta);
 Tensor gelu_chain(const Tensor& g, const Tensor& x);
@@ -80,8 +59,7 @@ Tensor silu_chain(const Tensor& g, const Tensor& x);
 Tensor elu_chain(const Tensor& g, const Tensor& x, const Tensor& alpha);
 Tensor leaky_relu_chain(const Tensor& g, const Tensor& x, const Tensor& slope);
 
-/// The slope of maximum(winner, loser) by `winner`, and of clip(x, low, high) by `x`, times g.
-Tensor share_of(const Tensor& g, const Tensor& winner, const Tensor& loser);
+/// The slope of clip(x, low, high) by `x`, times g.
 Tensor within_bounds(const Tensor& g, const Tensor& x, const Tensor& low, const Tensor& high);
 
 /// (a == b) as floats.

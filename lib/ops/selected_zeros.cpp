@@ -59,9 +59,7 @@ Tensor selected_zero(DType dtype) { return set_selective(literal(-0.0, dtype), t
 
 Tensor as_selective(const Tensor& g) { return is_selective(g) ? g : set_selective(depend(g, g), true); }
 
-Tensor chain_input(const Tensor& g, const RuleInputs& rule, std::size_t i) {
-  return rule.is_constant(i) ? chain_constant(g, rule.x(i)) : chain(g, rule.x(i));
-}
+double number_in(const Tensor& constant) { return literal_value(node_of(constant)); }
 
 bool may_ignore_selection(const Node& result, const Selection& selection) {
   if (selection.is_plain()) return false;

@@ -3,15 +3,15 @@
 // A zero that comes from selection stops any slope: nothing depends on that element. A zero that was computed does not:
 // against an infinite slope the true product is unknown, so it must be NaN. While a gradient is on its way, a selected
 // zero is −0 and a computed one is +0. Sums and views then do the right thing by themselves, since −0 is the only
-// number that addition leaves alone. Every product in a rule is one of the functions below, which keep −0 and make
-// none.
+// number that addition leaves alone. Every product in a rule is one of the `chain` functions of pullback/slopes.hpp,
+// which keep −0 and make none.
 //
 // `trait::selective` is set on a gradient that may hold −0. Without it, a matrix product need not look for any. With
 // it, the plain operators turn into these functions, so that users' rules keep selection too.
 #pragma once
 
 #include <cmath>
-#include <pullback/operand.hpp>
+#include <pullback/slopes.hpp>
 
 #include "core/op.hpp"
 
@@ -39,18 +39,6 @@ Tensor as_selective(const Tensor& g);
 
 /// The same gradient, with +0 for every zero.
 Tensor with_plain_zeros(Tensor g);
-
-// With the public `chain(g, slope)`: the products that rules are written in.
-
-/// g · factor, where a factor of 0 selects.
-Tensor chain_constant(const Operand& g, const Operand& factor);
-/// A product of two gradients.
-Tensor chain_both(const Operand& a, const Operand& b);
-Tensor chain_divide(const Operand& g, const Operand& divisor);
-Tensor chain_negate(const Tensor& g);
-
-/// g times the rule's input `i`, which selects if it is a constant.
-Tensor chain_input(const Tensor& g, const RuleInputs& rule, std::size_t i);
 
 /// Which zeros in one operand of a matrix product or convolution stop the other operand's elements.
 enum class Zeros : std::uint8_t { none, selected, all };

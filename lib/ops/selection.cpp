@@ -51,7 +51,7 @@ struct Share : Pointwise<Share, 3> {
     return hn::IfThenElse(hn::Ge(winner, loser), chained(g, share), splat(g, -0.0));
   }
   static constexpr ReadsByInput reads{reads_second | reads_third};
-  static Tensor derivative(const RuleInputs& r) { return r.wanted == 0 ? share_of(r.g, r.x(1), r.x(2)) : Tensor(); }
+  static constexpr auto derivative = slopes::of_share<RuleInputs>;
 };
 
 struct Maximum : Pointwise<Maximum, 2> {
@@ -68,7 +68,7 @@ struct Maximum : Pointwise<Maximum, 2> {
     return a > b ? a : b;
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) { return share_of(r.g, r.x(r.wanted), r.x(1 - r.wanted)); }
+  static constexpr auto derivative = slopes::of_maximum<RuleInputs>;
 };
 
 struct Minimum : Pointwise<Minimum, 2> {
@@ -85,10 +85,9 @@ struct Minimum : Pointwise<Minimum, 2> {
     return a < b ? a : b;
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) { return share_of(r.g, r.x(1 - r.wanted), r.x(r.wanted)); }
+  static constexpr auto derivative = slopes::of_minimum<RuleInputs>;
 };
 
-// At the kink the slope is 0: the smallest subgradient, so a minimum there is a fixed point.
 struct Abs : Pointwise<Abs, 1> {
   static constexpr auto name = "abs";
   static constexpr OnnxExport onnx{"Abs"};
@@ -102,7 +101,7 @@ struct Abs : Pointwise<Abs, 1> {
     return x < 0 ? static_cast<T>(0 - static_cast<std::uint64_t>(x)) : x;
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sign(r.x())); }
+  static constexpr auto derivative = slopes::of_abs<RuleInputs>;
 };
 
 struct Sign : Pointwise<Sign, 1> {

@@ -1,7 +1,4 @@
 // The products that pointwise rules are written in. selected_zeros.hpp says what they do with zeros.
-//
-// Their own derivatives are those of a plain product: written with `where`, sin²x would get a second derivative of 0 at
-// 0.
 #include <pullback/ops/shapes.hpp>
 
 #include "core/layout.hpp"
@@ -26,9 +23,7 @@ struct Chain : Pointwise<Chain, 2> {
     return chained(g, slope);
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const RuleInputs& r) {
-    return r.wanted == 0 ? chain_input(r.g, r, 1) : chain_both(r.g, r.x(0));
-  }
+  static constexpr auto derivative = slopes::of_chain<RuleInputs>;
 };
 
 struct ChainConstant : Pointwise<ChainConstant, 2> {
@@ -41,9 +36,7 @@ struct ChainConstant : Pointwise<ChainConstant, 2> {
     return selected_where(hn::Or(is_selected(g), hn::Eq(factor, splat(g, 0))), hn::Mul(g, factor));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const RuleInputs& r) {
-    return r.wanted == 0 ? chain_constant(r.g, r.x(1)) : chain_both(r.g, r.x(0));
-  }
+  static constexpr auto derivative = slopes::of_chain_constant<RuleInputs>;
 };
 
 struct ChainNegate : Pointwise<ChainNegate, 1> {
@@ -54,7 +47,7 @@ struct ChainNegate : Pointwise<ChainNegate, 1> {
   static V vector(V g) {
     return negated(g);
   }
-  static Tensor derivative(const RuleInputs& r) { return chain_negate(r.g); }
+  static constexpr auto derivative = slopes::of_negation<RuleInputs>;
 };
 
 struct PlainZeros : Pointwise<PlainZeros, 1> {
@@ -77,7 +70,7 @@ struct ChainBoth : Pointwise<ChainBoth, 2> {
     return selected_where(hn::Or(is_selected(a), is_selected(b)), hn::Mul(a, b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_both(r.g, r.x(1 - r.wanted)); }
+  static constexpr auto derivative = slopes::of_chain_both<RuleInputs>;
 };
 
 struct ChainDivide : Pointwise<ChainDivide, 2> {
@@ -90,9 +83,7 @@ struct ChainDivide : Pointwise<ChainDivide, 2> {
     return selected_where(is_selected(g), hn::Div(g, divisor));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const RuleInputs& r) {
-    return quotient_rule(r, [](const Tensor& g, const RuleInputs& rule) { return chain_both(g, rule.x(0)); });
-  }
+  static constexpr auto derivative = slopes::of_chain_divide<RuleInputs>;
 };
 
 struct QuotientOrZero : Pointwise<QuotientOrZero, 2> {
@@ -107,14 +98,12 @@ struct QuotientOrZero : Pointwise<QuotientOrZero, 2> {
     return zero_where_zero(a, hn::Div(a, b));
   }
   static constexpr ReadsByInput reads{reads_second, reads_first | reads_second};
-  static Tensor derivative(const RuleInputs& r) {
-    return quotient_rule(r, [](const Tensor& g, const RuleInputs& rule) { return chain_input(g, rule, 0); });
-  }
+  static constexpr auto derivative = slopes::of_quotient<RuleInputs>;
 };
 
 struct SigmoidChain : Pointwise<SigmoidChain, 2> {
   static constexpr auto name = "sigmoid_chain";
-  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * x[1] * (1 - x[1]); }
+  static Tensor expansion(const Node& /*node*/, Operands x) { return slopes::times_sigmoid_slope(x[0], x[1]); }
   template <class V>
   static V vector(V g, V y) {
     return chained(g, hn::Mul(y, hn::Sub(splat(y, 1), y)));
@@ -127,7 +116,7 @@ struct SigmoidChain : Pointwise<SigmoidChain, 2> {
 
 struct TanhChain : Pointwise<TanhChain, 2> {
   static constexpr auto name = "tanh_chain";
-  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * (1 - square(x[1])); }
+  static Tensor expansion(const Node& /*node*/, Operands x) { return slopes::times_tanh_slope(x[0], x[1]); }
   template <class V>
   static V vector(V g, V y) {
     return chained(g, hn::NegMulAdd(y, y, splat(y, 1)));
@@ -147,12 +136,12 @@ struct ReluChain : Pointwise<ReluChain, 2> {
     return hn::IfThenElse(hn::Le(y, splat(y, 0)), splat(g, -0.0), g);
   }
   static constexpr ReadsByInput reads{reads_second};
-  static Tensor derivative(const RuleInputs& r) { return r.wanted == 0 ? relu_chain(r.g, r.x(1)) : Tensor{}; }
+  static constexpr auto derivative = slopes::of_relu_chain<RuleInputs>;
 };
 
 struct SquareChain : Pointwise<SquareChain, 2> {
   static constexpr auto name = "square_chain";
-  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * 2 * x[1]; }
+  static Tensor expansion(const Node& /*node*/, Operands x) { return slopes::times_square_slope(x[0], x[1]); }
   template <class V>
   static V vector(V g, V x) {
     return chained(g, hn::Add(x, x));
@@ -201,11 +190,6 @@ Tensor detail::chain_constant(const Operand& g, const Operand& factor) {
           ? factor.number().real != 0
           : node->literal && with_type(node->dtype, [&]<class T>(T) { return *node->elements<T>() != T{}; });
   return is_never_zero ? chain(g, factor) : apply_promoted<chain_constant_op>({}, g, factor);
-}
-
-Tensor detail::quotient_rule(const RuleInputs& r, Tensor (*product)(const Tensor& g, const RuleInputs& r)) {
-  if (!r.kept.defined()) r.kept = chain_divide(r.g, r.x(1));
-  return r.wanted == 0 ? r.kept : chain_negate(chain_divide(product(r.kept, r), r.x(1)));
 }
 
 Tensor detail::with_plain_zeros(Tensor g) {

@@ -23,9 +23,7 @@ struct Erf : Pointwise<Erf, 1> {
     return simd::erf(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) {
-    return chain(r.g, 2 * std::numbers::inv_sqrtpi * exp(-square(r.x())));
-  }
+  static constexpr auto derivative = slopes::of_erf<RuleInputs>;
 };
 
 struct Lgamma : Pointwise<Lgamma, 1> {
@@ -38,7 +36,7 @@ struct Lgamma : Pointwise<Lgamma, 1> {
     return sleef::lgamma(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, digamma(r.x())); }
+  static constexpr auto derivative = slopes::of_lgamma<RuleInputs>;
 };
 
 // The order is always a number.
@@ -51,9 +49,7 @@ struct Polygamma : Pointwise<Polygamma, 2> {
     return static_cast<T>(kernels::polygamma(static_cast<int>(order), x));
   }
   static constexpr ReadsByInput reads{0, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) {
-    return chain(r.g, polygamma(std::llround(literal_value(node_of(r.x(0)))) + 1, r.x(1)));
-  }
+  static constexpr auto derivative = slopes::of_polygamma<RuleInputs>;
 };
 
 /// exp(−factor · x²), for a factor that is a power of two. The square is taken in two parts, of which the first is
@@ -76,7 +72,7 @@ struct Erfc : Pointwise<Erfc, 1> {
     return hn::IfThenElse(hn::Lt(x, splat(x, 0)), hn::Sub(splat(x, 2), tail), tail);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_negate(Erf::derivative(r)); }
+  static constexpr auto derivative = slopes::of_erfc<RuleInputs>;
 };
 
 struct Erfinv : Pointwise<Erfinv, 1> {
@@ -87,9 +83,7 @@ struct Erfinv : Pointwise<Erfinv, 1> {
     return static_cast<T>(kernels::erfinv(x));
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) {
-    return chain(r.g, exp(square(r.y())) / (2 * std::numbers::inv_sqrtpi));
-  }
+  static constexpr auto derivative = slopes::of_erfinv<RuleInputs>;
 };
 
 /// The normal distribution past |x|. Far out, it comes from the asymptotic series of Mills's ratio.
@@ -131,7 +125,7 @@ struct LogNdtr : Pointwise<LogNdtr, 1> {
     return hn::IfThenElse(is_negative, lower, simd::log1p(hn::Neg(tail.mass())));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, mills_ratio(r.x())); }
+  static constexpr auto derivative = slopes::of_log_ndtr<RuleInputs>;
 };
 
 // φ(x) / Φ(x)
@@ -145,7 +139,7 @@ struct MillsRatio : Pointwise<MillsRatio, 1> {
     return hn::IfThenElse(hn::Lt(x, splat(x, 0)), tail.hazard, tail.upper_ratio());
   }
   static constexpr ReadsByInput reads{reads_first | reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -r.y() * mills_excess(r.x())); }
+  static constexpr auto derivative = slopes::of_mills_ratio<RuleInputs>;
 };
 
 // x + φ(x) / Φ(x), whose terms cancel in the lower tail.
@@ -159,7 +153,7 @@ struct MillsExcess : Pointwise<MillsExcess, 1> {
     return hn::IfThenElse(hn::Lt(x, splat(x, 0)), tail.excess, hn::Add(x, tail.upper_ratio()));
   }
   static constexpr ReadsByInput reads{reads_first | reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, 1 - r.y() * mills_ratio(r.x())); }
+  static constexpr auto derivative = slopes::of_mills_excess<RuleInputs>;
 };
 
 // a − b, which is 0 for equal infinities too.
@@ -171,7 +165,7 @@ struct Gap : Pointwise<Gap, 2> {
   static V vector(V a, V b) {
     return hn::IfThenZeroElse(hn::Eq(a, b), hn::Sub(a, b));
   }
-  static Tensor derivative(const RuleInputs& r) { return r.wanted == 0 ? r.g : chain_negate(r.g); }
+  static constexpr auto derivative = slopes::of_difference<RuleInputs>;
 };
 
 struct Logaddexp : Pointwise<Logaddexp, 2> {
@@ -187,7 +181,7 @@ struct Logaddexp : Pointwise<Logaddexp, 2> {
     return hn::Add(hn::IfThenElse(hn::Gt(a, b), a, b), simd::softplus_excess(Gap::vector(a, b)));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sigmoid(gap(r.x(r.wanted), r.x(1 - r.wanted)))); }
+  static constexpr auto derivative = slopes::of_logaddexp<RuleInputs>;
 };
 
 struct Xlogy : Pointwise<Xlogy, 2> {
@@ -203,9 +197,7 @@ struct Xlogy : Pointwise<Xlogy, 2> {
     return hn::IfThenElse(hn::IsNaN(y), y, vanishing_product(x, simd::log(y)));
   }
   static constexpr ReadsByInput reads{reads_second, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) {
-    return chain(r.g, r.wanted == 0 ? log(r.x(1)) : quotient_or_zero(r.x(0), r.x(1)));
-  }
+  static constexpr auto derivative = slopes::of_xlogy<RuleInputs>;
 };
 
 // From the smaller of the two chances, so that nothing cancels near one half.
@@ -224,7 +216,7 @@ struct Logit : Pointwise<Logit, 1> {
     return hn::CopySign(size, hn::Sub(p, rest));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, r.x() * (1 - r.x())); }
+  static constexpr auto derivative = slopes::of_logit<RuleInputs>;
 };
 
 }  // namespace
@@ -260,8 +252,12 @@ Tensor logit(const Tensor& x) { return apply_promoted<logit_op>({}, x); }
 Tensor logaddexp(const Operand& a, const Operand& b) { return apply_promoted<logaddexp_op>({}, a, b); }
 Tensor xlogy(const Operand& x, const Operand& y) { return apply_promoted<xlogy_op>({}, x, y); }
 
-Tensor polygamma(Index order, const Tensor& x) {
+void detail::check_polygamma_order(std::int64_t order) {
   if (order < 0 || order > 100) fail("polygamma", "the order must be from 0 to 100, but is ", order);
+}
+
+Tensor polygamma(Index order, const Tensor& x) {
+  check_polygamma_order(order);
   return apply_promoted<polygamma_op>({}, order.value, x);
 }
 Tensor digamma(const Tensor& x) { return polygamma(0, x); }

@@ -35,7 +35,7 @@ struct Sin : Pointwise<Sin, 1> {
         x, [](V v) { return sleef::quick_sin(v); }, [](V v) { return sleef::sin(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, cos(r.x())); }
+  static constexpr auto derivative = slopes::of_sin<RuleInputs>;
 };
 
 struct Cos : Pointwise<Cos, 1> {
@@ -50,7 +50,7 @@ struct Cos : Pointwise<Cos, 1> {
         x, [](V v) { return sleef::quick_cos(v); }, [](V v) { return sleef::cos(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, -sin(r.x())); }
+  static constexpr auto derivative = slopes::of_cos<RuleInputs>;
 };
 
 struct Tan : Pointwise<Tan, 1> {
@@ -64,10 +64,9 @@ struct Tan : Pointwise<Tan, 1> {
         x, [](V v) { return sleef::quick_tan(v); }, [](V v) { return sleef::tan(v); });
   }
   static constexpr ReadsByInput reads{reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, 1 + square(r.y())); }
+  static constexpr auto derivative = slopes::of_tan<RuleInputs>;
 };
 
-// ∂/∂y = x / (x² + y²) and ∂/∂x = −y / (x² + y²). Scaled by the larger side, the squares cannot overflow or underflow.
 struct Atan2 : Pointwise<Atan2, 2> {
   static constexpr auto name = "atan2";
   static constexpr bool only_loops = true;
@@ -77,11 +76,7 @@ struct Atan2 : Pointwise<Atan2, 2> {
     return sleef::atan2(y, x);
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
-  static Tensor derivative(const RuleInputs& r) {
-    const Tensor scale = maximum(abs(r.x(0)), abs(r.x(1))).detach();
-    const Tensor y = quotient_or_zero(r.x(0), scale), x = quotient_or_zero(r.x(1), scale);
-    return chain(r.g, quotient_or_zero(r.wanted == 0 ? x : -y, (square(x) + square(y)) * scale));
-  }
+  static constexpr auto derivative = slopes::of_atan2<RuleInputs>;
 };
 
 struct Hypot : Pointwise<Hypot, 2> {
@@ -93,11 +88,8 @@ struct Hypot : Pointwise<Hypot, 2> {
     return sleef::hypot(a, b);
   }
   static constexpr ReadsByInput reads{reads_first | reads_result, reads_second | reads_result};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, quotient_or_zero(r.x(r.wanted), r.y())); }
+  static constexpr auto derivative = slopes::of_hypot<RuleInputs>;
 };
-
-/// 1 − x², in factors that do not cancel near ±1.
-Tensor one_less_square(const Tensor& x) { return (1 - x) * (1 + x); }
 
 struct Asin : Pointwise<Asin, 1> {
   static constexpr auto name = "asin";
@@ -110,7 +102,7 @@ struct Asin : Pointwise<Asin, 1> {
     return sleef::asin(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, sqrt(one_less_square(r.x()))); }
+  static constexpr auto derivative = slopes::of_asin<RuleInputs>;
 };
 
 struct Acos : Pointwise<Acos, 1> {
@@ -124,7 +116,7 @@ struct Acos : Pointwise<Acos, 1> {
     return sleef::acos(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_negate(Asin::derivative(r)); }
+  static constexpr auto derivative = slopes::of_acos<RuleInputs>;
 };
 
 struct Atan : Pointwise<Atan, 1> {
@@ -138,7 +130,7 @@ struct Atan : Pointwise<Atan, 1> {
     return sleef::atan(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, 1 + square(r.x())); }
+  static constexpr auto derivative = slopes::of_atan<RuleInputs>;
 };
 
 /// SLEEF's sinh and cosh overflow where eˣ does, which is before they must.
@@ -161,7 +153,7 @@ struct Sinh : Pointwise<Sinh, 1> {
     return up_to_overflow(x, sleef::sinh(x));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, cosh(r.x())); }
+  static constexpr auto derivative = slopes::of_sinh<RuleInputs>;
 };
 
 struct Cosh : Pointwise<Cosh, 1> {
@@ -175,7 +167,7 @@ struct Cosh : Pointwise<Cosh, 1> {
     return up_to_overflow(x, sleef::cosh(x));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain(r.g, sinh(r.x())); }
+  static constexpr auto derivative = slopes::of_cosh<RuleInputs>;
 };
 
 /// SLEEF's asinh and acosh overflow where x² does. Long before that, both are log 2x.
@@ -194,7 +186,7 @@ struct Asinh : Pointwise<Asinh, 1> {
     return hn::CopySign(past_squares(hn::Abs(x), sleef::asinh(x)), x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, hypot(r.x(), 1)); }
+  static constexpr auto derivative = slopes::of_asinh<RuleInputs>;
 };
 
 struct Acosh : Pointwise<Acosh, 1> {
@@ -207,7 +199,7 @@ struct Acosh : Pointwise<Acosh, 1> {
     return past_squares(x, sleef::acosh(x));
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, sqrt(r.x() - 1) * sqrt(r.x() + 1)); }
+  static constexpr auto derivative = slopes::of_acosh<RuleInputs>;
 };
 
 struct Atanh : Pointwise<Atanh, 1> {
@@ -220,7 +212,7 @@ struct Atanh : Pointwise<Atanh, 1> {
     return sleef::atanh(x);
   }
   static constexpr ReadsByInput reads{reads_first};
-  static Tensor derivative(const RuleInputs& r) { return chain_divide(r.g, one_less_square(r.x())); }
+  static constexpr auto derivative = slopes::of_atanh<RuleInputs>;
 };
 
 }  // namespace

@@ -1,0 +1,100 @@
+/// @file
+/// Lets Eigen's matrices hold `Real`, and copies between them and tensors. It needs Eigen 3.4.
+#pragma once
+
+#include <Eigen/Core>
+#include <Eigen/SparseCore>
+#include <pullback/creation.hpp>
+#include <pullback/real.hpp>
+
+namespace pullback {
+
+/// A copy of a matrix or array. One that is a vector by its type gives one axis, and any other gives two.
+template <class Derived>
+Tensor from_eigen(const Eigen::DenseBase<Derived>& matrix) {
+  const Eigen::Matrix<typename Derived::Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows = matrix;
+  const Shape shape = Derived::IsVectorAtCompileTime ? Shape{rows.size()} : Shape{rows.rows(), rows.cols()};
+  return tensor(std::span(rows.data(), static_cast<std::size_t>(rows.size())), shape);
+}
+
+/// A copy of a tensor of up to two axes, converted as `to` does. One axis gives a column.
+template <Element T = double>
+Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic> to_eigen(const Tensor& x) {
+  const Shape shape = x.shape();
+  if (x.rank() > 2) throw Error("to_eigen: a matrix has at most two axes, but the tensor is " + to_string(shape));
+  Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows(x.rank() > 0 ? shape[0] : 1,
+                                                                         x.rank() > 1 ? shape[1] : 1);
+  x.copy_to(std::span(rows.data(), static_cast<std::size_t>(rows.size())));
+  return rows;
+}
+
+/// A copy of a sparse Jacobian or Hessian.
+inline Eigen::SparseMatrix<double> to_eigen(const real::SparseMatrix& matrix) {
+  return Eigen::Map<const Eigen::SparseMatrix<double, Eigen::RowMajor, std::int64_t>>(
+      matrix.rows, matrix.columns, std::ssize(matrix.values), matrix.row_starts.data(), matrix.column_indices.data(),
+      matrix.values.data());
+}
+
+namespace real {
+
+/// A function's argument as a column, without a copy.
+template <class T>
+Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, 1>> as_vector(std::span<const T> x) {
+  return {x.data(), static_cast<Eigen::Index>(x.size())};
+}
+
+/// The elements of a matrix in the order of its storage, without a copy: a point, or room for a slope.
+template <class Derived>
+auto as_span(const Eigen::PlainObjectBase<Derived>& matrix) {
+  return std::span(matrix.data(), static_cast<std::size_t>(matrix.size()));
+}
+template <class Derived>
+auto as_span(Eigen::PlainObjectBase<Derived>& matrix) {
+  return std::span(matrix.data(), static_cast<std::size_t>(matrix.size()));
+}
+
+namespace inner {
+
+/// Two types that Eigen must be told how to mix. It converts an integer by itself.
+template <class A, class B>
+concept Mixed = (Scalar<A> || std::same_as<A, double>)&&(Scalar<B> || std::same_as<B, double>)&&!std::same_as<A, B>;
+
+}  // namespace inner
+}  // namespace real
+}  // namespace pullback
+
+/// @cond
+// NOLINTBEGIN(readability-identifier-naming): these are Eigen's names.
+namespace Eigen {
+
+template <pullback::real::Scalar T>
+struct NumTraits<T> : GenericNumTraits<T> {
+  using Real = pullback::real::inner::Common<T>;
+  using NonInteger = Real;
+  using Nested = Real;
+  using Literal = Real;
+  enum { RequireInitialization = 1, ReadCost = 1, AddCost = 8, MulCost = 8 };
+  static constexpr Real dummy_precision() { return 1e-12; }
+};
+
+template <class A, class B, class Operation>
+requires pullback::real::inner::Mixed<A, B>
+struct ScalarBinaryOpTraits<A, B, Operation> {
+  using ReturnType = pullback::real::inner::Common<A, B>;
+};
+
+namespace internal {
+
+// Eigen's blocked kernels cannot mix types, and would write two entries on the tape for each term.
+template <class Lhs, class Rhs>
+requires pullback::real::inner::Operands < typename traits<typename remove_all<Lhs>::type>::Scalar,
+typename traits<typename remove_all<Rhs>::type>::Scalar > struct product_type<Lhs, Rhs> {
+  static constexpr bool is_inner = traits<typename remove_all<Lhs>::type>::RowsAtCompileTime == 1 &&
+                                   traits<typename remove_all<Rhs>::type>::ColsAtCompileTime == 1;
+  enum { value = is_inner ? InnerProduct : CoeffBasedProductMode, ret = value };
+};
+
+}  // namespace internal
+}  // namespace Eigen
+// NOLINTEND(readability-identifier-naming)
+/// @endcond

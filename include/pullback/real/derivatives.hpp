@@ -1,0 +1,220 @@
+/// @file
+/// Derivatives of functions that are templated on their scalar type.
+///
+/// A function takes a `std::span<const T>`. `f` returns one scalar, and `g` a `std::vector<T>` or any other range. Each
+/// call runs it once. The point `x` is doubles or, inside another such function, that function's own scalars.
+#pragma once
+
+#include <functional>
+#include <pullback/real/operators.hpp>
+#include <span>
+#include <vector>
+
+namespace pullback::real {
+
+/// A matrix in compressed rows. Those of row i are the entries from `row_starts[i]` up to `row_starts[i + 1]`.
+struct SparseMatrix {
+  std::int64_t rows = 0, columns = 0;
+  std::vector<std::int64_t> row_starts;
+  std::vector<std::int64_t> column_indices;  ///< They rise within a row.
+  std::vector<double> values;
+  std::int64_t passes = 0;  ///< How many directions were differentiated to find them.
+
+  Tensor dense() const;
+};
+
+/// What `jvp` returns.
+struct ValuesAndTangents {
+  std::vector<double> values, tangents;
+};
+
+namespace inner {
+
+/// Gives this thread a new stamp for one scope, in which the values of other calls are refused.
+class Call {
+ public:
+  Call();
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { tape = outer_; }
+
+ private:
+  Tape outer_;
+};
+
+/// Owns the tape of one call.
+class Recording : Call {
+ public:
+  /// `room` is how many edges to expect, and is set to what they took.
+  Recording(std::span<const double> x, std::size_t& room);
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording();
+
+  std::span<const Real> inputs() const { return inputs_; }
+
+  /// Returns the value.
+  double gradient(const Real& y, std::span<double> slope) const;
+  Tensor jacobian(std::span<const Real> y) const;
+  SparseMatrix sparse_jacobian(std::span<const Real> y) const;
+
+  void grow();
+
+ private:
+  std::span<const Edge> edges_to(std::span<const Real> y) const;
+
+  std::span<Real> inputs_;
+  std::span<Edge> edges_;
+  std::size_t& room_;
+};
+
+template <class Function>
+inline thread_local std::size_t room_for = 0;
+
+void check_lengths(const char* caller, const char* what, std::size_t length, std::size_t of_x);
+Tensor vector_of(std::span<const double> values);
+
+/// One scalar, or the elements of a range.
+template <class T, class Result>
+std::vector<T> listed(Result&& result) {
+  if constexpr (std::same_as<Result, std::vector<T>>) {
+    return std::forward<Result>(result);
+  } else if constexpr (Numbers<std::remove_cvref_t<Result>>) {
+    return {T(result)};
+  } else {
+    return std::vector<T>(std::begin(result), std::end(result));
+  }
+}
+
+template <class T>
+using VectorFunction = std::function<std::vector<T>(std::span<const T>)>;
+
+template <class T>
+VectorFunction<T> on(auto function) {
+  return [function](std::span<const T> x) { return listed<T>(function(x)); };
+}
+
+/// The values of a function, and then the rows of its Jacobian, as scalars of the call that is under way.
+std::vector<Real> values_and_rows(const VectorFunction<Traced>& function, std::span<const Real> x);
+std::vector<Dual> values_and_rows(const VectorFunction<Traced>& function, std::span<const Dual> x);
+std::vector<Traced> values_and_rows(const VectorFunction<Traced>& function, std::span<const Traced> x);
+
+template <class Range>
+using ScalarOf = std::remove_cvref_t<decltype(*std::begin(std::declval<const Range&>()))>;
+
+/// A range of an outer call's scalars.
+template <class Range>
+concept Nested = Scalar<ScalarOf<Range>>;
+
+/// The function that gives the gradient of `f`.
+auto gradient_function(auto& f) {
+  return [&f]<class T>(std::span<const T> x) {
+    std::vector<T> all = values_and_rows([&](std::span<const Traced> at) { return std::vector{Traced(f(at))}; }, x);
+    all.erase(all.begin());
+    return all;
+  };
+}
+
+/// The function that gives the slope of `f` along `v`.
+auto slope_function(auto& f, const auto& v) {
+  return [&]<class T>(std::span<const T> x) {
+    check_lengths("hvp", "the direction", std::size(v), x.size());
+    T total = 0;
+    for (auto along = std::begin(v); const T& slope : gradient_function(f)(x)) total += slope * *along++;
+    return total;
+  };
+}
+
+}  // namespace inner
+
+/// Writes the gradient of `f` at `x` to `slope`, which must be as long, and returns the value.
+template <class Function>
+double gradient(Function&& f, std::span<const double> x, std::span<double> slope) {
+  inner::Recording recording(x, inner::room_for<Function>);
+  return recording.gradient(f(recording.inputs()), slope);
+}
+
+/// The matrix [outputs, inputs] of the slopes of `g`. It takes forward or reverse passes, whichever are fewer.
+template <class Function>
+Tensor jacobian(Function&& g, std::span<const double> x) {
+  inner::Recording recording(x, inner::room_for<Function>);
+  return recording.jacobian(inner::listed<Real>(g(recording.inputs())));
+}
+
+/// The same with only the entries that the ops at this point connect. Columns that share no row share a pass.
+template <class Function>
+SparseMatrix sparse_jacobian(Function&& g, std::span<const double> x) {
+  inner::Recording recording(x, inner::room_for<Function>);
+  return recording.sparse_jacobian(inner::listed<Real>(g(recording.inputs())));
+}
+
+/// The matrix of second derivatives.
+template <class Function>
+Tensor hessian(Function&& f, std::span<const double> x) {
+  return real::jacobian(inner::gradient_function(f), x);
+}
+
+/// Both of its triangles.
+template <class Function>
+SparseMatrix sparse_hessian(Function&& f, std::span<const double> x) {
+  return real::sparse_jacobian(inner::gradient_function(f), x);
+}
+
+/// The Hessian times `v`, at a cost that does not grow with the number of inputs.
+template <class Function>
+Tensor hvp(Function&& f, std::span<const double> x, std::span<const double> v) {
+  std::vector<double> product(x.size());
+  real::gradient(inner::slope_function(f, v), x, product);
+  return inner::vector_of(product);
+}
+
+/// Forward mode: the values of `f` or `g`, and their slopes along `v`. Its memory does not grow with the ops.
+template <class Function>
+ValuesAndTangents jvp(Function&& g, std::span<const double> x, std::span<const double> v) {
+  inner::check_lengths("jvp", "the direction", v.size(), x.size());
+  const inner::Call call;
+  std::vector<Dual> inputs;
+  for (std::size_t i = 0; i < x.size(); ++i) inputs.emplace_back(x[i], v[i] == 0 ? -0.0 : v[i], inner::tape.stamp);
+  ValuesAndTangents result;
+  for (const Dual& y : inner::listed<Dual>(g(std::span<const Dual>(inputs)))) {
+    if (y.stamp != 0 && y.stamp != inner::tape.stamp) inner::refuse_stale_value();
+    result.values.push_back(y.number);
+    result.tangents.push_back(y.tangent + 0.0);
+  }
+  return result;
+}
+
+/// @name Nested calls
+/// The results are scalars of the outer call, which differentiates through them. The inner function may capture the
+/// outer one's values. A matrix is a vector of rows.
+/// @{
+template <class Function, inner::Nested Point, class T = inner::ScalarOf<Point>>
+T gradient(Function&& f, const Point& x, std::span<std::type_identity_t<T>> slope) {
+  inner::check_lengths("gradient", "the slope", slope.size(), std::size(x));
+  const auto one = [&](std::span<const Traced> at) { return std::vector{Traced(f(at))}; };
+  const std::vector<T> all = inner::values_and_rows(one, inner::listed<T>(x));
+  std::copy(all.begin() + 1, all.end(), slope.begin());
+  return all[0];
+}
+
+template <class Function, inner::Nested Point, class T = inner::ScalarOf<Point>>
+std::vector<std::vector<T>> jacobian(Function&& g, const Point& x) {
+  const std::vector<T> all = inner::values_and_rows(inner::on<Traced>(std::ref(g)), inner::listed<T>(x));
+  const std::ptrdiff_t columns = std::ssize(x), count = std::ssize(all) / (columns + 1);
+  std::vector<std::vector<T>> rows;
+  for (auto row = all.begin() + count; std::ssize(rows) < count; row += columns) rows.emplace_back(row, row + columns);
+  return rows;
+}
+
+template <class Function, inner::Nested Point>
+auto hessian(Function&& f, const Point& x) {
+  return real::jacobian(inner::gradient_function(f), x);
+}
+
+template <class Function, inner::Nested Point, class Direction>
+auto hvp(Function&& f, const Point& x, const Direction& v) {
+  return real::jacobian(inner::slope_function(f, v), x)[0];
+}
+/// @}
+
+}  // namespace pullback::real

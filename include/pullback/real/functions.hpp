@@ -1,0 +1,215 @@
+/// @file
+/// The functions of scalars: those of `<cmath>`, and the special ones that tensors have.
+///
+/// Call them without `std::`, so that the argument's type picks them. Those of `<cmath>` mean what they mean there.
+#pragma once
+
+#include <cmath>
+#include <pullback/real/scalars.hpp>
+#include <pullback/slopes.hpp>
+
+namespace pullback::real {
+
+/// @cond
+
+// Defines a function for `apply`. `numbers` is its value from the doubles a, b and c, and `tensors` that from x[i].
+#define PULLBACK_DEFINE(Name, word, count, slope, exact, quick, numbers, tensors)                      \
+  namespace inner {                                                                                    \
+  struct Name {                                                                                        \
+    static constexpr const char* name = #word;                                                         \
+    static constexpr std::size_t arity = count;                                                        \
+    static constexpr Form form = Form::exact, quick_form = Form::quick;                                \
+    using Self = Name;                                                                                 \
+    PULLBACK_INLINE static double value(const Plain* x) {                                              \
+      [[maybe_unused]] const double a = x[0].number, b = x[arity / 2].number, c = x[arity - 1].number; \
+      return numbers;                                                                                  \
+    }                                                                                                  \
+    template <class T>                                                                                 \
+    PULLBACK_INLINE static T rule(const Rule<T>& r) {                                                  \
+      return detail::slopes::slope(r);                                                                 \
+    }                                                                                                  \
+    static Tensor on_tensors([[maybe_unused]] const Tensor* x) { return tensors; }                     \
+  };                                                                                                   \
+  }
+
+// The same with a function that applies it. `Takes` says whether that accepts C++ numbers alone.
+#define PULLBACK_FUNCTION(Takes, Name, word, count, slope, exact, quick, numbers, tensors)         \
+  PULLBACK_DEFINE(Name, word, count, slope, exact, quick, numbers, tensors)                        \
+  template <class... T>                                                                            \
+  requires(sizeof...(T) == count && inner::Takes<T...>) PULLBACK_INLINE auto word(const T&... x) { \
+    return inner::apply<inner::Name>(x...);                                                        \
+  }
+
+// A function that <cmath> and tensors both have, and one that only tensors have.
+#define PULLBACK_STANDARD(Name, word) \
+  PULLBACK_FUNCTION(Operands, Name, word, 1, of_##word, other, other, std::word(a), pullback::word(x[0]))
+#define PULLBACK_SPECIAL(Name, word, count, slope, numbers, tensors) \
+  PULLBACK_FUNCTION(Numbers, Name, word, count, slope, other, other, numbers, tensors)
+#define PULLBACK_OTHER(Name, word, count, slope, numbers, tensors) \
+  PULLBACK_FUNCTION(Operands, Name, word, count, slope, other, other, numbers, tensors)
+#define PULLBACK_BY_KERNEL run_kernel(op_of<Self>(), x, arity)
+
+// clang-format off
+PULLBACK_DEFINE(Add, add, 2, of_sum, add, add, a + b, x[0] + x[1])
+PULLBACK_DEFINE(Subtract, subtract, 2, of_difference, subtract, subtract, a - b, x[0] - x[1])
+PULLBACK_DEFINE(Multiply, multiply, 2, of_product, multiply, multiply, a * b, x[0] * x[1])
+PULLBACK_DEFINE(Divide, divide, 2, of_quotient, divide, divide, a / b, x[0] / x[1])
+PULLBACK_DEFINE(Negate, negate, 1, of_negation, negate, negate, -a, -x[0])
+PULLBACK_DEFINE(Same, same, 1, of_sum, same, same, a, x[0])
+PULLBACK_DEFINE(Less, less, 2, of_steps, less, less, a < b ? 1 : 0, x[0] < x[1])
+PULLBACK_DEFINE(AtMost, at_most, 2, of_steps, at_most, at_most, a <= b ? 1 : 0, x[0] <= x[1])
+PULLBACK_DEFINE(Equal, equal, 2, of_steps, equal, equal, a == b ? 1 : 0, x[0] == x[1])
+
+PULLBACK_STANDARD(Abs, abs)
+PULLBACK_STANDARD(Sqrt, sqrt)
+PULLBACK_STANDARD(Cbrt, cbrt)
+PULLBACK_STANDARD(Exp, exp)
+PULLBACK_STANDARD(Expm1, expm1)
+PULLBACK_STANDARD(Log, log)
+PULLBACK_STANDARD(Log1p, log1p)
+PULLBACK_STANDARD(Log2, log2)
+PULLBACK_STANDARD(Log10, log10)
+PULLBACK_STANDARD(Sin, sin)
+PULLBACK_STANDARD(Cos, cos)
+PULLBACK_STANDARD(Tan, tan)
+PULLBACK_STANDARD(Asin, asin)
+PULLBACK_STANDARD(Acos, acos)
+PULLBACK_STANDARD(Atan, atan)
+PULLBACK_STANDARD(Sinh, sinh)
+PULLBACK_STANDARD(Cosh, cosh)
+PULLBACK_STANDARD(Tanh, tanh)
+PULLBACK_STANDARD(Asinh, asinh)
+PULLBACK_STANDARD(Acosh, acosh)
+PULLBACK_STANDARD(Atanh, atanh)
+PULLBACK_STANDARD(Erf, erf)
+PULLBACK_STANDARD(Erfc, erfc)
+PULLBACK_FUNCTION(Operands, Pow, pow, 2, of_pow, power, power, std::pow(a, b), pullback::pow(x[0], x[1]))
+PULLBACK_OTHER(Atan2, atan2, 2, of_atan2, std::atan2(a, b), pullback::atan2(x[0], x[1]))
+PULLBACK_OTHER(Hypot, hypot, 2, of_hypot, std::hypot(a, b), pullback::hypot(x[0], x[1]))
+PULLBACK_OTHER(Floor, floor, 1, of_steps, std::floor(a), pullback::floor(x[0]))
+PULLBACK_OTHER(Ceil, ceil, 1, of_steps, std::ceil(a), pullback::ceil(x[0]))
+PULLBACK_OTHER(Rint, rint, 1, of_steps, std::rint(a), pullback::round(x[0]))
+// std::lgamma writes to a global variable.
+PULLBACK_OTHER(Lgamma, lgamma, 1, of_lgamma, ::lgamma_r(a, std::array{0}.data()), pullback::lgamma(x[0]))
+PULLBACK_OTHER(Round, round, 1, of_steps, std::round(a), {})
+PULLBACK_OTHER(Trunc, trunc, 1, of_steps, std::trunc(a), {})
+PULLBACK_OTHER(Exp2, exp2, 1, of_exp2, std::exp2(a), {})
+PULLBACK_OTHER(Tgamma, tgamma, 1, of_tgamma, std::tgamma(a), {})
+PULLBACK_OTHER(Copysign, copysign, 2, of_copysign, std::copysign(a, b), {})
+PULLBACK_OTHER(Fmod, fmod, 2, of_leftover, std::fmod(a, b), {})
+PULLBACK_OTHER(Remainder, remainder, 2, of_leftover, std::remainder(a, b), {})
+
+PULLBACK_SPECIAL(Square, square, 1, of_square, a * a, pullback::square(x[0]))
+PULLBACK_SPECIAL(Rsqrt, rsqrt, 1, of_rsqrt, 1 / std::sqrt(a), pullback::rsqrt(x[0]))
+PULLBACK_SPECIAL(Sign, sign, 1, of_steps, a > 0 ? 1 : a < 0 ? -1 : a + 0.0, pullback::sign(x[0]))
+PULLBACK_SPECIAL(Maximum, maximum, 2, of_maximum, a > b || std::isnan(a) ? a : b, pullback::maximum(x[0], x[1]))
+PULLBACK_SPECIAL(Minimum, minimum, 2, of_minimum, a < b || std::isnan(a) ? a : b, pullback::minimum(x[0], x[1]))
+PULLBACK_SPECIAL(Relu, relu, 1, of_relu, a <= 0 ? 0 : a, pullback::relu(x[0]))
+PULLBACK_SPECIAL(Sigmoid, sigmoid, 1, of_sigmoid, 1 / (1 + std::exp(-a)), pullback::sigmoid(x[0]))
+PULLBACK_SPECIAL(Softplus, softplus, 1, of_softplus, PULLBACK_BY_KERNEL, pullback::softplus(x[0]))
+PULLBACK_SPECIAL(Logit, logit, 1, of_logit, PULLBACK_BY_KERNEL, pullback::logit(x[0]))
+PULLBACK_SPECIAL(Erfinv, erfinv, 1, of_erfinv, PULLBACK_BY_KERNEL, pullback::erfinv(x[0]))
+PULLBACK_SPECIAL(LogNdtr, log_ndtr, 1, of_log_ndtr, PULLBACK_BY_KERNEL, pullback::log_ndtr(x[0]))
+PULLBACK_SPECIAL(Logaddexp, logaddexp, 2, of_logaddexp, PULLBACK_BY_KERNEL, pullback::logaddexp(x[0], x[1]))
+PULLBACK_SPECIAL(Xlogy, xlogy, 2, of_xlogy, PULLBACK_BY_KERNEL, pullback::xlogy(x[0], x[1]))
+PULLBACK_DEFINE(Polygamma, polygamma, 2, of_polygamma, other, other, PULLBACK_BY_KERNEL,
+                pullback::polygamma(static_cast<int>(x[0].item()), x[1]))
+
+// What the rules are written in. slopes.hpp describes each.
+PULLBACK_FUNCTION(Operands, Chain, chain, 2, of_chain, other, multiply,
+                  is_selected(a) ? a : a * b + 0.0, pullback::chain(x[0], x[1]))
+PULLBACK_FUNCTION(Operands, ChainBoth, chain_both, 2, of_chain_both, other, multiply,
+                  is_selected(a) || is_selected(b) ? -0.0 : a * b + 0.0, detail::chain_both(x[0], x[1]))
+PULLBACK_FUNCTION(Operands, ChainConstant, chain_constant, 2, of_chain_constant, other, multiply,
+                  is_selected(a) || b == 0 ? -0.0 : a * b + 0.0, detail::chain_constant(x[0], x[1]))
+PULLBACK_FUNCTION(Operands, ChainDivide, chain_divide, 2, of_chain_divide, other, divide,
+                  is_selected(a) ? a : a / b + 0.0, detail::chain_divide(x[0], x[1]))
+PULLBACK_FUNCTION(Operands, ChainNegate, chain_negate, 1, of_negation, other, negate,
+                  is_selected(a) ? a : 0.0 - a, detail::chain_negate(x[0]))
+PULLBACK_FUNCTION(Operands, Choice, choice, 3, of_choice, choice, choice, a != 0 ? b : c, where(x[0], x[1], x[2]))
+PULLBACK_FUNCTION(Operands, Detached, detached, 1, of_steps, detached, detached, a, x[0].detach())
+PULLBACK_OTHER(ReluChain, relu_chain, 2, of_relu_chain, b <= 0 ? -0.0 : a, detail::relu_chain(x[0], x[1]))
+PULLBACK_OTHER(ShareOf, share_of, 3, of_share, b >= c ? chain(x[0], b > c ? 1 : 0.5).number : -0.0,
+               detail::share_of(x[0], x[1], x[2]))
+PULLBACK_OTHER(QuotientOrZero, quotient_or_zero, 2, of_quotient, a == 0 ? 0 : a / b,
+               detail::quotient_or_zero(x[0], x[1]))
+PULLBACK_OTHER(Gap, gap, 2, of_difference, a == b ? 0 : a - b, detail::gap(x[0], x[1]))
+PULLBACK_OTHER(MillsRatio, mills_ratio, 1, of_mills_ratio, PULLBACK_BY_KERNEL, detail::mills_ratio(x[0]))
+PULLBACK_OTHER(MillsExcess, mills_excess, 1, of_mills_excess, PULLBACK_BY_KERNEL, detail::mills_excess(x[0]))
+PULLBACK_DEFINE(PowerLog, power_log, 3, of_power_log, other, other, PULLBACK_BY_KERNEL,
+                detail::power_log(x[0], x[1], x[2].item()))
+// clang-format on
+
+#undef PULLBACK_DEFINE
+#undef PULLBACK_FUNCTION
+#undef PULLBACK_STANDARD
+#undef PULLBACK_SPECIAL
+#undef PULLBACK_OTHER
+#undef PULLBACK_BY_KERNEL
+
+template <Scalar T>
+T power_log(const T& x, const T& p, double k) {
+  return k == 0 ? pow(x, p) : inner::apply<inner::PowerLog>(x, p, k);
+}
+template <Scalar T>
+PULLBACK_INLINE T sigmoid_chain(const T& g, const T& y) {
+  return chain(g, detail::slopes::times_sigmoid_slope(1, y));
+}
+template <Scalar T>
+PULLBACK_INLINE T tanh_chain(const T& g, const T& y) {
+  return chain(g, detail::slopes::times_tanh_slope(1, y));
+}
+template <Scalar T>
+PULLBACK_INLINE T square_chain(const T& g, const T& x) {
+  return chain(g, detail::slopes::times_square_slope(1, x));
+}
+template <Scalar T>
+double number_in(const T& constant) {
+  return constant.number;
+}
+
+/// @endcond
+
+/// Derivative number `order` of `digamma`, for an order from 0 to 100.
+template <inner::Numbers T>
+auto polygamma(int order, const T& x) {
+  detail::check_polygamma_order(order);
+  return inner::apply<inner::Polygamma>(order, x);
+}
+template <inner::Numbers T>
+auto digamma(const T& x) {
+  return inner::apply<inner::Polygamma>(0, x);
+}
+template <inner::Numbers T>
+auto log_sigmoid(const T& x) {
+  return -softplus(-x);
+}
+
+template <Scalar T>
+auto fabs(const T& x) {
+  return abs(x);
+}
+template <Scalar T>
+auto nearbyint(const T& x) {
+  return rint(x);
+}
+template <Scalar T>
+auto ldexp(const T& x, int exponent) {
+  // In two steps, since the whole power of two may not be a double.
+  return x * std::ldexp(1.0, exponent / 2) * std::ldexp(1.0, exponent - exponent / 2);
+}
+template <class A, class B>
+requires inner::Operands<A, B>
+auto fdim(const A& a, const B& b) { return relu(a - b); }
+/// The product is rounded before the sum.
+template <class A, class B, class C>
+requires inner::Operands<A, B, C>
+auto fma(const A& a, const B& b, const C& c) { return a * b + c; }
+template <class A, class B, class C>
+requires inner::Operands<A, B, C>
+auto lerp(const A& from, const B& to, const C& part) { return (1 - part) * from + part * to; }
+template <class A, class B, class C>
+requires inner::Operands<A, B, C>
+auto hypot(const A& a, const B& b, const C& c) { return hypot(hypot(inner::Common<A, B, C>(a), b), c); }
+
+}  // namespace pullback::real

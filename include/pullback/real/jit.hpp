@@ -1,0 +1,150 @@
+/// @file
+/// Tracing a scalar function once, and replaying it as machine code.
+#pragma once
+
+#include <memory>
+#include <pullback/real/derivatives.hpp>
+#include <pullback/signatures.hpp>
+
+namespace pullback::real {
+
+/// What a jitted function has done so far. Each row of a batch counts as a call.
+struct JitStatistics {
+  std::int64_t traces = 0;
+  std::int64_t replays = 0;  ///< Calls that machine code answered.
+  std::int64_t taped = 0;    ///< Calls that the tape answered.
+};
+
+/// The results for a batch of inputs.
+struct Batch {
+  Tensor values;  ///< [count]
+  Tensor slopes;  ///< [count, inputs]
+};
+
+namespace inner {
+
+/// The function of one call, with its data. It is given the point, and a span for each tensor among the data.
+template <class T>
+using WithData = std::function<T(std::span<const T> x, const std::span<const T>* tensors)>;
+
+struct JitCall {
+  template <class T>
+  void describe(const T& data) {
+    if constexpr (std::floating_point<T>) {
+      words.push_back(std::bit_cast<std::uint64_t>(static_cast<double>(data)));
+    } else if constexpr (std::integral<T> || std::is_enum_v<T>) {
+      words.push_back(static_cast<std::uint64_t>(data));
+    } else if constexpr (requires { data.rows(), data.cols(), data.coeff(0, 0); }) {
+      describe(data.rows()), describe(data.cols());
+      for (std::ptrdiff_t j = 0; j < data.cols(); ++j) {
+        for (std::ptrdiff_t i = 0; i < data.rows(); ++i) describe(data.coeff(i, j));
+      }
+    } else if constexpr (detail::Iterable<const T>) {
+      describe(std::distance(std::begin(data), std::end(data)));
+      for (const auto& part : data) describe(part);
+    } else if constexpr (!std::is_empty_v<T>) {
+      static_assert(std::is_aggregate_v<T> || detail::TupleLike<T>,
+                    "real::jit cannot see what this argument holds. Pass tensors, numbers, Eigen's matrices, or "
+                    "containers or plain structs of numbers and matrices");
+      std::apply([&](const auto&... members) { (describe(members), ...); }, detail::members_of(data));
+    }
+  }
+
+  detail::ShortList<std::uint64_t, 64> words;
+  detail::ShortList<const Tensor*, 4> tensors;
+  WithData<Real> on_tape;
+  WithData<Traced> traced;
+};
+
+/// The traces of one function. Copies share them.
+class Replays {
+ public:
+  Replays();
+  JitStatistics statistics() const;
+
+ protected:
+  /// Without a slope, it gives only the value.
+  double run(JitCall& call, std::span<const double> x, const std::span<double>* slope) const;
+  Batch run(JitCall& call, const Tensor& points) const;
+
+ private:
+  class Cache;
+  std::shared_ptr<Cache> cache_;
+};
+
+}  // namespace inner
+
+/// What `real::jit` returns. Threads may call it at once.
+///
+/// The `data` are the function's further arguments. A `Tensor` among them is read afresh by each replay, and reaches
+/// the function as a `std::span<const T>`. Any other is passed as it is, and a trace holds only for the same contents.
+template <class Function>
+class Jitted : public inner::Replays {
+ public:
+  explicit Jitted(Function function) : function_(function) {}
+
+  /// The value alone.
+  template <class... Data>
+  double operator()(std::span<const double> x, const Data&... data) const {
+    return with_call([&](inner::JitCall& call) { return run(call, x, nullptr); }, data...);
+  }
+
+  /// Writes the gradient to `slope`, and returns the value.
+  template <class... Data>
+  double gradient(std::span<const double> x, std::span<double> slope, const Data&... data) const {
+    return with_call([&](inner::JitCall& call) { return run(call, x, &slope); }, data...);
+  }
+
+  /// The same for many calls, on SIMD lanes and threads. `points` is [count, inputs], or [inputs] if all share one.
+  /// Each tensor among the data has a row for each call. The results are not tracked.
+  template <class... Data>
+  Batch gradients(const Tensor& points, const Data&... data) const {
+    return with_call([&](inner::JitCall& call) { return run(call, points); }, data...);
+  }
+
+ private:
+  template <class T, class Data>
+  static decltype(auto) passed(const Data& data, [[maybe_unused]] const std::span<const T>*& next) {
+    if constexpr (std::same_as<Data, Tensor>) {
+      return *next++;
+    } else {
+      return data;
+    }
+  }
+
+  template <class Run, class... Data>
+  auto with_call(const Run& body, const Data&... data) const {
+    inner::JitCall call;
+    call.describe(reinterpret_cast<std::uintptr_t>(&detail::tag_of<Data...>));
+    [[maybe_unused]] const auto note = [&]<class T>(const T& one) {
+      if constexpr (std::same_as<T, Tensor>) {
+        call.tensors.push_back(&one);
+      } else {
+        call.describe(one);
+      }
+    };
+    (note(data), ...);
+    const auto with_data = [&]<class T>(std::span<const T> x, [[maybe_unused]] const std::span<const T>* next) {
+      const std::tuple<decltype(passed(data, next))...> in_order{passed(data, next)...};
+      return std::apply([&](const auto&... all) { return T(function_(x, all...)); }, in_order);
+    };
+    call.on_tape = std::cref(with_data);
+    call.traced = std::cref(with_data);
+    return body(call);
+  }
+
+  Function function_;
+};
+
+/// A function that replays the ops of `function` as machine code. Each comparison becomes a guard, and the tape answers
+/// a call that fails one. `function` must capture nothing. It is traced again on replays 2, 4, 8 and so on, and a
+/// difference throws.
+template <class Function>
+Jitted<Function> jit(Function function) {
+  static_assert(detail::captures_nothing<Function>(),
+                "real::jit cannot see a captured value change. Write [] in place of [&] or [=], and pass what the "
+                "function needs as further arguments");
+  return Jitted<Function>(function);
+}
+
+}  // namespace pullback::real

@@ -1,0 +1,213 @@
+/// @file
+/// Arithmetic on scalars, comparisons, and what the standard library asks of a number.
+#pragma once
+
+#include <algorithm>
+#include <iosfwd>
+#include <limits>
+#include <pullback/real/functions.hpp>
+
+namespace pullback::real {
+
+/// @cond
+#define PULLBACK_BINARY       \
+  template <class A, class B> \
+  requires inner::Operands<A, B> PULLBACK_INLINE
+
+namespace inner {
+
+template <class T>
+PULLBACK_INLINE bool is_constant_zero(const T& x) {
+  return stamp_of(x) == 0 && number_of(x) == 0;
+}
+
+template <class Comparison, class A, class B>
+PULLBACK_INLINE bool holds(const A& a, const B& b) {
+  if constexpr (Among<Traced, A, B>) {
+    return guard(apply<Comparison>(a, b));
+  } else {
+    return apply<Comparison>(number_of(a), number_of(b)) != 0;
+  }
+}
+
+/// a < b ? then : otherwise, which a replay can work out with no guard.
+template <class T>
+PULLBACK_INLINE T if_less(const T& a, const T& b, const T& then, const T& otherwise) {
+  if constexpr (std::same_as<T, Traced>) {
+    return choice(apply<Less>(a, b), then, otherwise);
+  } else {
+    return a.number < b.number ? then : otherwise;
+  }
+}
+
+/// For a test of the value, which the tape need not see.
+template <class T>
+PULLBACK_INLINE auto tested(const T& x) {
+  if constexpr (std::same_as<T, Traced>) {
+    return x;
+  } else {
+    return Plain(x.number);
+  }
+}
+
+}  // namespace inner
+
+PULLBACK_BINARY auto operator+(const A& a, const B& b) {
+  if constexpr (inner::TapeOperands<A, B>) {
+    return inner::combined(inner::number_of(a) + inner::number_of(b), a, {1}, b, {1});
+  } else {
+    return inner::apply<inner::Add>(a, b);
+  }
+}
+
+PULLBACK_BINARY auto operator-(const A& a, const B& b) {
+  if constexpr (inner::TapeOperands<A, B>) {
+    return inner::combined(inner::number_of(a) - inner::number_of(b), a, {1}, b, {-1});
+  } else {
+    return inner::apply<inner::Subtract>(a, b);
+  }
+}
+
+PULLBACK_BINARY auto operator*(const A& a, const B& b) {
+  if constexpr (inner::TapeOperands<A, B>) {
+    const double x = inner::number_of(a), y = inner::number_of(b);
+    using Product = decltype(inner::combined(x * y, a, {y}, b, {x}));
+    if (inner::is_constant_zero(a) || inner::is_constant_zero(b)) [[unlikely]]
+      return Product(x * y);
+    return inner::combined(x * y, a, {y}, b, {x});
+  } else {
+    return inner::apply<inner::Multiply>(a, b);
+  }
+}
+
+PULLBACK_BINARY auto operator/(const A& a, const B& b) {
+  if constexpr (inner::TapeOperands<A, B>) {
+    const double quotient = inner::number_of(a) / inner::number_of(b), inverse = 1 / inner::number_of(b);
+    return inner::combined(quotient, a, {inverse}, b, {-quotient * inverse, inner::is_constant_zero(a)});
+  } else {
+    return inner::apply<inner::Divide>(a, b);
+  }
+}
+
+template <Scalar T>
+PULLBACK_INLINE auto operator-(const T& x) {
+  if constexpr (inner::OnTape<T>) {
+    return inner::combined(-x.number, x, {-1}, 0, {0});
+  } else {
+    return inner::apply<inner::Negate>(x);
+  }
+}
+
+template <Scalar T>
+T operator+(const T& x) {
+  return x;
+}
+
+// clang-format off
+template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator+=(A& a, const B& b) { return a = a + b; }
+template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator-=(A& a, const B& b) { return a = a - b; }
+template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator*=(A& a, const B& b) { return a = a * b; }
+template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator/=(A& a, const B& b) { return a = a / b; }
+template <Scalar T> T& operator++(T& x) { return x += 1; }
+template <Scalar T> T& operator--(T& x) { return x -= 1; }
+template <Scalar T> T operator++(T& x, int /*after*/) { return std::exchange(x, x + 1); }
+template <Scalar T> T operator--(T& x, int /*after*/) { return std::exchange(x, x - 1); }
+
+PULLBACK_BINARY bool operator<(const A& a, const B& b) { return inner::holds<inner::Less>(a, b); }
+PULLBACK_BINARY bool operator>(const A& a, const B& b) { return inner::holds<inner::Less>(b, a); }
+PULLBACK_BINARY bool operator<=(const A& a, const B& b) { return inner::holds<inner::AtMost>(a, b); }
+PULLBACK_BINARY bool operator>=(const A& a, const B& b) { return inner::holds<inner::AtMost>(b, a); }
+PULLBACK_BINARY bool operator==(const A& a, const B& b) { return inner::holds<inner::Equal>(a, b); }
+PULLBACK_BINARY bool operator!=(const A& a, const B& b) { return !inner::holds<inner::Equal>(a, b); }
+
+template <Scalar T> bool isnan(const T& x) { return !inner::holds<inner::Equal>(x, x); }
+template <Scalar T> bool isinf(const T& x) { return abs(inner::tested(x)) == HUGE_VAL; }
+template <Scalar T> bool isfinite(const T& x) { return abs(inner::tested(x)) < HUGE_VAL; }
+template <Scalar T> bool signbit(const T& x) { return copysign(1, inner::tested(x)) < 0; }
+template <Scalar T> long lround(const T& x) { return static_cast<long>(round(x)); }
+// clang-format on
+
+/// @endcond
+
+/// The value alone, of a scalar or a C++ number. No derivative passes through it.
+template <inner::Numbers T>
+double value_of(const T& x) {
+  return static_cast<double>(x);
+}
+
+/// As in `<algorithm>`, so a tie goes to the first. The arguments' types may differ. `std::max`, `std::min` and
+/// `std::clamp` find these too.
+PULLBACK_BINARY inner::Common<A, B> max(const A& a, const B& b) {
+  const inner::Common<A, B> first(a), second(b);
+  return inner::if_less(first, second, second, first);
+}
+PULLBACK_BINARY inner::Common<A, B> min(const A& a, const B& b) {
+  const inner::Common<A, B> first(a), second(b);
+  return inner::if_less(second, first, second, first);
+}
+template <class A, class B, class C>
+requires inner::Operands<A, B, C> inner::Common<A, B, C> clamp(const A& x, const B& low, const C& high) {
+  return real::min(real::max(inner::Common<A, B, C>(x), low), high);
+}
+
+/// @cond
+// These come before the standard library's, whose branches would be guards.
+inline Traced max(const Traced& a, const Traced& b) { return inner::if_less(a, b, b, a); }
+inline Traced min(const Traced& a, const Traced& b) { return inner::if_less(b, a, b, a); }
+inline Traced clamp(const Traced& x, const Traced& low, const Traced& high) { return min(max(x, low), high); }
+
+PULLBACK_BINARY inner::Common<A, B> fmax(const A& a, const B& b) {
+  const inner::Common<A, B> first(a), second(b);
+  return isnan(first) ? second : isnan(second) ? first : maximum(first, second);
+}
+PULLBACK_BINARY inner::Common<A, B> fmin(const A& a, const B& b) {
+  const inner::Common<A, B> first(a), second(b);
+  return isnan(first) ? second : isnan(second) ? first : minimum(first, second);
+}
+
+template <Scalar T>
+T modf(const T& x, T* whole) {
+  const T truncated = trunc(x), rest = x - truncated;
+  *whole = truncated;
+  return rest;
+}
+
+template <class Char, class Traits, Scalar T>
+std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& stream, const T& x) {
+  return stream << value_of(x);
+}
+
+template <class Char, class Traits, Scalar T>
+std::basic_istream<Char, Traits>& operator>>(std::basic_istream<Char, Traits>& stream, T& x) {
+  if (double number = 0; stream >> number) x = number;
+  return stream;
+}
+
+#undef PULLBACK_BINARY
+/// @endcond
+
+}  // namespace pullback::real
+
+/// @cond
+namespace std {
+
+// The standard's own want arguments of one type, which `a - b` and `T(0)` do not have.
+using pullback::real::clamp, pullback::real::max, pullback::real::min;  // NOLINT(misc-unused-using-decls)
+
+template <pullback::real::Scalar T>
+struct numeric_limits<T> : numeric_limits<double> {
+  static constexpr T min() noexcept { return numeric_limits<double>::min(); }
+  static constexpr T max() noexcept { return numeric_limits<double>::max(); }
+  static constexpr T lowest() noexcept { return numeric_limits<double>::lowest(); }
+  static constexpr T epsilon() noexcept { return numeric_limits<double>::epsilon(); }
+  static constexpr T round_error() noexcept { return numeric_limits<double>::round_error(); }
+  static constexpr T infinity() noexcept { return numeric_limits<double>::infinity(); }
+  static constexpr T denorm_min() noexcept { return numeric_limits<double>::denorm_min(); }
+  // NOLINTBEGIN(readability-identifier-naming)
+  static constexpr T quiet_NaN() noexcept { return numeric_limits<double>::quiet_NaN(); }
+  static constexpr T signaling_NaN() noexcept { return numeric_limits<double>::signaling_NaN(); }
+  // NOLINTEND(readability-identifier-naming)
+};
+
+}  // namespace std
+/// @endcond

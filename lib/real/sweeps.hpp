@@ -1,0 +1,69 @@
+// Passes over the tape, in several directions at once.
+#pragma once
+
+#include <pullback/real/derivatives.hpp>
+
+#include "kernels/float_traps.hpp"
+#include "kernels/memory_pool.hpp"
+
+namespace pullback::real::inner {
+
+enum class Way : std::uint8_t { forward, reverse };
+
+/// With `heeds_zeros`, −0 marks a place that nothing has reached, which stops any slope.
+template <Way way, bool heeds_zeros, std::size_t width>
+void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
+  const auto follow = [&](const Edge& edge) {
+    const double slope = edge.slope;
+    const std::array<double, width> from = values[way == Way::forward ? edge.operand : edge.result];
+    std::array<double, width>& to = values[way == Way::forward ? edge.result : edge.operand];
+    for (std::size_t lane = 0; lane < width; ++lane)
+      to[lane] += heeds_zeros ? chain(Plain(from[lane]), slope).number : slope * from[lane];
+  };
+  if constexpr (way == Way::forward) {
+    std::ranges::for_each(edges, follow);
+  } else {
+    std::for_each(edges.rbegin(), edges.rend(), follow);
+  }
+}
+
+template <Way way, std::size_t width>
+void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& seed, const auto& read) {
+  const std::size_t places = tape.places;
+  const kernels::Scratch<std::array<double, width>> values(static_cast<std::int64_t>(places));
+  for (std::size_t first = 0; first < count; first += width) {
+    const std::size_t lanes = std::min(width, count - first);
+    // Any zero that meets an infinity leaves a NaN. Only then is it worth telling the kinds of zero apart.
+    const auto gives_nan = [&]<bool heeds_zeros>() {
+      std::array<double, width> zeros;
+      zeros.fill(heeds_zeros ? -0.0 : 0.0);
+      std::fill_n(values.data(), places, zeros);
+      for (std::size_t lane = 0; lane < lanes; ++lane) seed(first + lane, [&](Place at) { values[at][lane] = 1; });
+      sweep<way, heeds_zeros>(edges, values.data());
+      bool has_nan = false;
+      for (std::size_t lane = 0; lane < lanes; ++lane) {
+        read(first + lane, [&](Place at) {
+          has_nan |= std::isnan(values[at][lane]);
+          return values[at][lane] + 0.0;
+        });
+      }
+      return has_nan;
+    };
+    if (gives_nan.template operator()<false>()) gives_nan.template operator()<true>();
+  }
+}
+
+/// Differentiates this thread's tape in `count` directions. For direction k, `seed(k, set)` calls `set` on each place
+/// that starts at 1, and `read(k, slope_at)` takes the results. Either may be called twice.
+template <Way way>
+void sweep_all(std::span<const Edge> edges, std::size_t count, const auto& seed, const auto& read) {
+  const kernels::NoFloatTraps masked;
+  count <= 1   ? sweep_groups<way, 1>(edges, count, seed, read)
+  : count <= 4 ? sweep_groups<way, 4>(edges, count, seed, read)
+               : sweep_groups<way, 8>(edges, count, seed, read);
+}
+
+/// The inputs follow the place of the constants.
+inline Place place_of_input(std::size_t i) { return static_cast<Place>(i + 1); }
+
+}  // namespace pullback::real::inner

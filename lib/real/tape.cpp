@@ -1,0 +1,95 @@
+// Stamps, and the memory of a recording.
+#include <atomic>
+#include <memory>
+
+#include "core/failure.hpp"
+#include "real/sweeps.hpp"
+
+namespace pullback::real::inner {
+namespace {
+
+constexpr std::size_t least_edges = 1024;
+
+/// The next number with as many bits set, or the first again.
+Stamp stamp_after(Stamp stamp) {
+  const Stamp lowest = stamp & (0 - stamp), carried = stamp + lowest;
+  return carried == 0 ? 0xFFFF : carried | (stamp ^ carried) >> (std::countr_zero(stamp) + 2);
+}
+
+template <class T>
+std::span<T> allocated(std::size_t count) {
+  return {detail::PoolAllocator<T>().allocate(count), count};
+}
+
+template <class T>
+void give_back(std::span<T> block) {
+  if (block.data() != nullptr) detail::PoolAllocator<T>().deallocate(block.data(), block.size());
+}
+
+}  // namespace
+
+constinit thread_local Tape tape{};
+
+// There are 600 million. A thread takes a few at a time, so that threads seldom meet here.
+Stamp new_stamp() {
+  constexpr int at_once = 256;
+  static constinit std::atomic<Stamp> unclaimed{0xFFFF};
+  static constinit thread_local Stamp next = 0, end = 0;
+  if (next == end) {
+    next = unclaimed.load(std::memory_order_relaxed);
+    do {
+      end = next;
+      for (int i = 0; i < at_once; ++i) end = stamp_after(end);
+    } while (!unclaimed.compare_exchange_weak(next, end, std::memory_order_relaxed));
+  }
+  return std::exchange(next, stamp_after(next));
+}
+
+void refuse_stale_value() {
+  detail::fail("Real",
+               "this value belongs to another call: one that has ended, that runs on another thread, or that this one "
+               "is nested in. Keep numbers between calls as doubles, and give a nested call its point as the outer "
+               "call's scalars");
+}
+
+void make_room(Stamp stamp) {
+  if (stamp != tape.stamp || tape.recording == nullptr) refuse_stale_value();
+  tape.recording->grow();
+}
+
+void check_lengths(const char* caller, const char* what, std::size_t length, std::size_t of_x) {
+  if (length != of_x) detail::fail(caller, what, " has ", length, " elements, but the point has ", of_x);
+}
+
+Call::Call() : outer_(std::exchange(tape, {.stamp = new_stamp()})) {}
+
+// The tape gets its memory at the first op, so that this has only one block to lose.
+Recording::Recording(std::span<const double> x, std::size_t& room) : inputs_(allocated<Real>(x.size())), room_(room) {
+  const Stamp stamp = tape.stamp;
+  for (std::size_t i = 0; i < x.size(); ++i) std::construct_at(&inputs_[i], x[i], static_cast<Place>(i + 1), stamp);
+  tape.places = x.size() + 1;
+  tape.recording = this;
+}
+
+Recording::~Recording() {
+  room_ = std::bit_ceil(static_cast<std::size_t>(tape.next - edges_.data()) + most_terms + 1);
+  give_back(edges_);
+  give_back(inputs_);
+}
+
+void Recording::grow() {
+  const std::span larger = allocated<Edge>(edges_.empty() ? std::max(room_, least_edges) : 2 * edges_.size());
+  tape.next = std::copy(edges_.data(), tape.next, larger.data());
+  tape.limit = &larger[larger.size() - most_terms];
+  give_back(std::exchange(edges_, larger));
+}
+
+std::span<const Edge> Recording::edges_to(std::span<const Real> y) const {
+  if (tape.places > UINT32_MAX) detail::fail("Real", "one call can record at most ", UINT32_MAX, " values");
+  for (const Real& output : y) {
+    if (output.stamp != 0 && output.stamp != tape.stamp) refuse_stale_value();
+  }
+  return {edges_.data(), tape.next};
+}
+
+}  // namespace pullback::real::inner

@@ -1,0 +1,188 @@
+#include "real/trace.hpp"
+
+#include <pullback/creation.hpp>
+
+#include "core/failure.hpp"
+#include "core/op.hpp"
+#include "kernels/float_traps.hpp"
+#include "ops/pointwise.hpp"
+
+namespace pullback::real {
+namespace inner {
+namespace {
+
+using Kind = Trace::Step::Kind;
+
+constinit thread_local Trace* current_trace = nullptr;
+
+bool is_constant(const Traced& x, double value) { return x.stamp == 0 && x.number == value; }
+bool is_unreached(const Traced& g) { return g.stamp == 0 && is_selected(g.number); }
+
+}  // namespace
+
+Trace::Trace(std::span<const double> x, bool is_nested) : stamp_(new_stamp()), is_nested_(is_nested) {
+  steps.reserve(2 * x.size() + 1024);
+  inputs_.reserve(x.size());
+  for (const double value : x) inputs_.push_back(add({value, Kind::input, {static_cast<Place>(inputs_.size())}}));
+  outer_ = std::exchange(current_trace, this);
+}
+
+Trace::~Trace() { current_trace = outer_; }
+
+Trace& Trace::current() {
+  if (current_trace == nullptr) refuse_stale_value();
+  return *current_trace;
+}
+
+Traced Trace::add(const Step& step) {
+  if (steps.size() == UINT32_MAX) detail::fail("Real", "one call can trace at most ", UINT32_MAX, " ops");
+  steps.push_back(step);
+  return {step.value, static_cast<Place>(steps.size() - 1), stamp_};
+}
+
+Place Trace::place_of(const Traced& value) {
+  if (value.stamp == stamp_) return value.place;
+  if (value.stamp != 0) refuse_stale_value();
+  return add({value.number, Kind::constant}).place;
+}
+
+Traced Trace::at(Place place) const {
+  return steps[place].kind == Kind::constant ? Traced(steps[place].value) : Traced(steps[place].value, place, stamp_);
+}
+
+Traced Trace::outer_value(std::variant<Real, Dual> value) {
+  if (!is_nested_) refuse_stale_value();
+  outer_values.push_back(value);
+  const double number = std::visit([](const auto& x) { return x.number; }, value);
+  return add({number, Kind::outer, {static_cast<Place>(outer_values.size() - 1)}});
+}
+
+void Trace::differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients) {
+  const kernels::NoFloatTraps masked;
+  const Place last = place_of(y);
+  detail::PoolVector<Traced> of(std::max<std::size_t>(last + 1, first + count) - first, -0.0);
+  if (last >= first) of[last - first] = 1;
+  for (std::size_t place = last + 1; place-- > first + count;) {
+    const Traced g = of[place - first];
+    if (is_unreached(g) || steps[place].kind != Kind::op) continue;
+    const Step step = steps[place];
+    std::array<Traced, 3> operands;
+    Rule<Traced> rule{g, operands.data(), at(static_cast<Place>(place)), 0, 0};
+    for (std::size_t i = 0; i < step.operands().size(); ++i) {
+      operands[i] = at(step.places[i]);
+      const Primitive* const maker = steps[step.places[i]].primitive;
+      if (operands[i].stamp == 0 || (maker != nullptr && maker->form == Form::detached)) rule.constants |= 1U << i;
+    }
+    for (; rule.wanted < step.operands().size(); ++rule.wanted) {
+      const Place operand = step.places[rule.wanted];
+      if (operand < first || rule.is_constant(rule.wanted)) continue;
+      const Traced part = step.primitive->rule(rule);
+      Traced& total = of[operand - first];
+      if (!is_unreached(part)) total = is_unreached(total) ? part : total + part;
+    }
+  }
+  gradients.insert(gradients.end(), of.begin(), of.begin() + static_cast<std::ptrdiff_t>(count));
+}
+
+detail::PoolVector<std::uint8_t> Trace::uses_for(std::span<const Place> roots) const {
+  detail::PoolVector<std::uint8_t> uses(steps.size());
+  const auto use = [&](Place place) { uses[place] = uses[place] == 0 ? 1 : 2; };
+  std::ranges::for_each(roots, use);
+  for (std::size_t place = steps.size(); place-- > 0;) {
+    if (uses[place] != 0) std::ranges::for_each(steps[place].operands(), use);
+  }
+  return uses;
+}
+
+Traced trace(const Primitive& primitive, const Traced* x, double value) {
+  if (std::all_of(x, x + primitive.arity, [](const Traced& operand) { return operand.stamp == 0; })) return value;
+  if (primitive.form == Form::choice && x[0].stamp == 0) return x[x[0].number != 0 ? 1 : 2];
+  if (primitive.form == Form::multiply && (is_constant(x[0], 1) || is_constant(x[1], 1)))
+    return x[x[0].stamp == 0 ? 1 : 0];
+  Trace& into = Trace::current();
+  Trace::Step step{value, Kind::op, {}, &primitive};
+  for (std::size_t i = 0; i < primitive.arity; ++i) step.places[i] = into.place_of(x[i]);
+  return into.add(step);
+}
+
+bool guard(const Traced& truth) {
+  if (truth.stamp != 0) Trace::current().guards.push_back({truth.place, truth.number != 0});
+  return truth.number != 0;
+}
+
+template <class T>
+std::vector<T> through_trace(const VectorFunction<Traced>& function, std::span<const T> x) {
+  detail::PoolVector<double> numbers(x.size());
+  std::ranges::transform(x, numbers.begin(), &T::number);
+  Trace nested(numbers, true);
+  const std::vector<Traced> results = function(nested.inputs());
+  const kernels::NoFloatTraps masked;
+  return nested.evaluate<T>(results, [&](const Trace::Step& step, const T* operands) -> T {
+    if (step.kind == Kind::op) {
+      if constexpr (std::same_as<T, Real>)
+        return step.primitive->on_tape(operands);
+      else
+        return step.primitive->on_duals(operands);
+    }
+    if (step.kind != Kind::outer) return step.kind == Kind::input ? x[step.places[0]] : T(step.value);
+    const T* const outer = std::get_if<T>(&nested.outer_values[step.places[0]]);
+    if (outer == nullptr) refuse_stale_value();
+    return *outer;
+  });
+}
+
+template std::vector<Real> through_trace(const VectorFunction<Traced>& function, std::span<const Real> x);
+
+// The function gets steps of its own for its inputs, which keeps them apart from any that it has captured.
+std::vector<Traced> values_and_rows(const VectorFunction<Traced>& function, std::span<const Traced> x) {
+  Trace& into = Trace::current();
+  detail::PoolVector<Place> sources(x.size());
+  std::ranges::transform(x, sources.begin(), [&](const Traced& value) { return into.place_of(value); });
+  const auto first = static_cast<Place>(into.steps.size());
+  detail::PoolVector<Traced> own(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) own[i] = into.add({x[i].number, Kind::op, {sources[i]}, &primitive<Same>});
+  std::vector<Traced> all = function(own);
+  for (std::size_t i = 0, count = all.size(); i < count; ++i) into.differentiate(Traced(all[i]), first, x.size(), all);
+  return all;
+}
+
+std::vector<Real> values_and_rows(const VectorFunction<Traced>& function, std::span<const Real> x) {
+  return through_trace([&](std::span<const Traced> at) { return values_and_rows(function, at); }, x);
+}
+
+std::vector<Dual> values_and_rows(const VectorFunction<Traced>& function, std::span<const Dual> x) {
+  return through_trace([&](std::span<const Traced> at) { return values_and_rows(function, at); }, x);
+}
+
+const detail::Op* find_op(Tensor (*on_tensors)(const Tensor* x), std::size_t arity) {
+  const detail::ModeScope plain({});
+  const std::vector<Tensor> x(arity, variable(scalar(1)));
+  const Tensor result = on_tensors(x.data());
+  return result.defined() ? detail::node_of(result).op : nullptr;
+}
+
+double run_kernel(const detail::Op* op, const Plain* x, std::size_t arity) {
+  const kernels::NoFloatTraps masked;
+  std::array<const void*, 3> operands{};
+  for (std::size_t i = 0; i < arity; ++i) operands[i] = &x[i].number;
+  double result = 0;
+  detail::loop_of(*op, f64)(operands.data(), 0, &result, 1);
+  return result;
+}
+
+}  // namespace inner
+
+Traced::Traced(const Real& outer)
+    : Traced(outer.stamp == 0 ? outer.number : inner::Trace::current().outer_value(outer)) {}
+Traced::Traced(const Dual& outer)
+    : Traced(outer.stamp == 0 ? outer.number : inner::Trace::current().outer_value(outer)) {}
+
+double Traced::read(Part part) const {
+  if (part == Part::truth) return *this != 0 ? 1 : 0;
+  const Traced seen = part == Part::whole ? trunc(*this) : *this;
+  // Each test leaves a guard.
+  if (!isnan(seen) && seen == seen.number && seen.number == 0 && part == Part::all) signbit(seen);
+  return seen.number;
+}
+
+}  // namespace pullback::real

@@ -1,0 +1,87 @@
+// The ops that a scalar function did, in order, with their values.
+#pragma once
+
+#include <pullback/pool_allocator.hpp>
+#include <pullback/real/derivatives.hpp>
+#include <variant>
+
+namespace pullback::real::inner {
+
+/// While one lives, this thread's `Traced` values add to it.
+class Trace {
+ public:
+  struct Step {
+    enum class Kind : std::uint8_t { op, constant, input, outer };
+
+    std::span<const Place> operands() const { return {places.data(), kind == Kind::op ? primitive->arity : 0}; }
+
+    double value;
+    Kind kind;
+    std::array<Place, 3> places{};  ///< Its operands, or its number among the inputs or the outer call's values.
+    const Primitive* primitive = nullptr;
+  };
+
+  /// A comparison, and how it came out.
+  struct Guard {
+    Place truth;
+    bool holds;
+  };
+
+  /// Only one that `is_nested` may meet the values of an outer call.
+  explicit Trace(std::span<const double> x, bool is_nested = false);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  /// Throws if this thread has none.
+  static Trace& current();
+
+  std::span<const Traced> inputs() const { return inputs_; }
+  Traced add(const Step& step);
+  /// Gives a constant a step. Throws for a value of another trace.
+  Place place_of(const Traced& value);
+  Traced outer_value(std::variant<Real, Dual> value);
+
+  /// Adds the reverse pass from `y` to `count` steps in a row, and appends their gradients.
+  void differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients);
+
+  /// Does again each step that `results` need. `make(step, operands)` gives its value as a T.
+  template <class T>
+  std::vector<T> evaluate(std::span<const Traced> results, const auto& make) {
+    detail::PoolVector<Place> places;
+    for (const Traced& result : results) places.push_back(place_of(result));
+    const detail::PoolVector<std::uint8_t> uses = uses_for(places);
+    detail::PoolVector<T> values(steps.size());
+    std::array<T, 3> operands{};
+    for (std::size_t at = 0; at < steps.size(); ++at) {
+      if (uses[at] == 0) continue;
+      std::ranges::transform(steps[at].operands(), operands.begin(), [&](Place operand) { return values[operand]; });
+      values[at] = make(steps[at], operands.data());
+    }
+    std::vector<T> made;
+    made.reserve(places.size());
+    for (const Place place : places) made.push_back(values[place]);
+    return made;
+  }
+
+  /// For each step, how often `roots` and the steps that they need read it: 0, 1 or more.
+  detail::PoolVector<std::uint8_t> uses_for(std::span<const Place> roots) const;
+
+  detail::PoolVector<Step> steps;
+  detail::PoolVector<Guard> guards;
+  std::vector<std::variant<Real, Dual>> outer_values;
+
+ private:
+  Traced at(Place place) const;
+
+  Stamp stamp_;
+  bool is_nested_;
+  detail::PoolVector<Traced> inputs_;
+  Trace* outer_ = nullptr;
+};
+
+/// Calls `function` on a trace of its own, and does what it did in the scalars of the call that is under way.
+template <class T>
+std::vector<T> through_trace(const VectorFunction<Traced>& function, std::span<const T> x);
+
+}  // namespace pullback::real::inner

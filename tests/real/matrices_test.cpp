@@ -1,0 +1,113 @@
+#include <pullback/real.hpp>
+#include <random>
+
+#include "support/expectations.hpp"
+
+namespace pullback::test {
+namespace {
+
+Values counting(std::size_t count) {
+  Values x;
+  for (std::size_t i = 0; i < count; ++i) x.push_back(0.5 + 0.01 * static_cast<double>(i));
+  return x;
+}
+
+const auto rosenbrock = []<class T>(std::span<const T> x) {
+  T total = 0;
+  for (std::size_t i = 0; i + 1 < x.size(); ++i) total += 100 * square(x[i + 1] - x[i] * x[i]) + square(1 - x[i]);
+  return total;
+};
+
+TEST(RealJacobian, IsRightInEitherDirection) {
+  for (const int rows : {0, 1, 3, 11, 20}) {
+    for (const int columns : {0, 1, 4, 9}) {
+      // yᵢ = Σⱼ xⱼ^(i + 1) / (j + 1)
+      const auto powers = [&](std::span<const Real> x) {
+        std::vector<Real> y(rows);
+        for (int i = 0; i < rows * columns; ++i)
+          y[i / columns] += pow(x[i % columns], i / columns + 1) / (i % columns + 1);
+        return y;
+      };
+      const Values x = counting(columns);
+      Values expected;
+      for (int i = 0; i < rows; ++i) {
+        for (int j = 0; j < columns; ++j) expected.push_back((i + 1) * std::pow(x[j], i) / (j + 1));
+      }
+      EXPECT_EQ(real::jacobian(powers, x).shape(), Shape({rows, columns}));
+      EXPECT_TRUE(near(real::jacobian(powers, x), expected, 1e-14));
+      EXPECT_TRUE(near(real::sparse_jacobian(powers, x).dense(), expected, 1e-14));
+    }
+  }
+}
+
+TEST(RealJacobian, KeepsAnInfiniteSlopeToItsOwnEntry) {
+  const auto tall = [](std::span<const Real> x) { return std::array<Real, 4>{sqrt(x[0]), x[1], x[1], 7}; };
+  const auto wide = [](std::span<const Real> x) { return std::array<Real, 2>{sqrt(x[0]), x[1]}; };
+  EXPECT_TRUE(near(real::jacobian(tall, Values{0, 1}), {infinity, 0, 0, 1, 0, 1, 0, 0}));
+  EXPECT_TRUE(near(real::sparse_jacobian(tall, Values{0, 1}).dense(), {infinity, 0, 0, 1, 0, 1, 0, 0}));
+  EXPECT_TRUE(near(real::jacobian(wide, Values{0, 1}), {infinity, 0, 0, 1}));
+}
+
+TEST(RealHessian, OfRosenbrocksFunctionHasThreeBandsAndTakesThreePasses) {
+  constexpr std::size_t n = 50;
+  const Values x = counting(n);
+  Values expected(n * n);
+  for (std::size_t i = 0; i + 1 < n; ++i) {
+    expected[i * n + i] += 1200 * x[i] * x[i] - 400 * x[i + 1] + 2;
+    expected[i * n + i + 1] = expected[(i + 1) * n + i] = -400 * x[i];
+    expected[(i + 1) * n + i + 1] += 200;
+  }
+  EXPECT_TRUE(near(real::hessian(rosenbrock, x), expected, 1e-14));
+  const real::SparseMatrix sparse = real::sparse_hessian(rosenbrock, x);
+  EXPECT_TRUE(near(sparse.dense(), expected, 1e-14));
+  EXPECT_EQ(sparse.values.size(), 3 * n - 2);
+  EXPECT_EQ(sparse.passes, 3);
+  EXPECT_TRUE(near(real::hvp(rosenbrock, x, x), matmul(tensor(expected, {n, n}), tensor(x)), 1e-14));
+}
+
+TEST(RealHessian, WithOneFullRowAndColumnTakesFewPasses) {
+  const auto arrow = []<class T>(std::span<const T> x) {
+    T total = 0;
+    for (const T& other : x.subspan(1)) total += x[0] * other * other;
+    return total;
+  };
+  const Values x = counting(200);
+  const real::SparseMatrix sparse = real::sparse_hessian(arrow, x);
+  EXPECT_EQ(sparse.passes, 3);
+  EXPECT_EQ(sparse.values.size(), 3 * 199);
+  const Tensor all = sparse.dense();
+  for (int i = 1; i < 200; ++i)
+    EXPECT_EQ((Values{all.at({0, i}), all.at({i, 0}), all.at({i, i})}), (Values{2 * x[i], 2 * x[i], 2 * x[0]}));
+}
+
+TEST(RealSparseJacobian, KeepsAnEntryThatOnlyHappensToBeZero) {
+  const auto g = [](std::span<const Real> x) { return std::vector<Real>{x[0] * x[1], 0 * x[0] + x[2]}; };
+  const real::SparseMatrix sparse = real::sparse_jacobian(g, Values{2, 0, 1});
+  EXPECT_THAT(sparse.row_starts, testing::ElementsAre(0, 2, 3));
+  EXPECT_THAT(sparse.column_indices, testing::ElementsAre(0, 1, 2));
+  EXPECT_THAT(sparse.values, testing::ElementsAre(0, 2, 1));
+}
+
+TEST(RealSparseJacobian, AgreesWithForwardModeOnRandomPatterns) {
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    const auto g = [&]<class T>(std::span<const T> x) {
+      std::mt19937 random(seed);
+      std::vector<T> all(x.begin(), x.end());
+      for (unsigned i = 0; i < 40 + 40 * seed; ++i) {
+        const T a = all[random() % all.size()], b = all[all.size() - 1 - random() % 8];
+        all.push_back(random() % 3 == 0 ? T(sin(a)) : T(0.5 * a * b + 0.3 * a));
+      }
+      return std::vector<T>(all.end() - 40, all.end());
+    };
+    const Values x = counting(70);
+    const Tensor columns = transpose(real::sparse_jacobian(g, x).dense());
+    for (int j = 0; j < 70; ++j) {
+      Values direction(70);
+      direction[j] = 1;
+      EXPECT_TRUE(near(columns[j], real::jvp(g, x, direction).tangents, 1e-12)) << seed;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace pullback::test

@@ -1,0 +1,69 @@
+#include <pullback/real.hpp>
+
+#include "support/expectations.hpp"
+
+namespace pullback::test {
+namespace {
+
+const auto polar = []<class T>(std::span<const T> x) { return std::vector<T>{x[0] * cos(x[1]), x[0] * sin(x[1])}; };
+const auto bump = [](auto x) { return x[0] * exp(-x[1] * x[1]); };
+
+TEST(RealOp, MatchesTheSameTensorOpsToThirdOrder) {
+  Rng rng{1};
+  const Tensor radius = variable(randn({3, 1, 1}, rng, f64)), angle = variable(randn({4, 1}, rng, f64));
+  Tensor ours = real::op("polar", polar, 2)(radius, angle),
+         expected = concat({radius * cos(angle), radius * sin(angle)}, -1);
+  EXPECT_EQ(ours.shape(), Shape({3, 4, 2}));
+  for (int order = 0; order <= 3; ++order) {
+    EXPECT_TRUE(near(ours, expected, 1e-12)) << order;
+    for (Tensor* y : {&ours, &expected}) *y = grad(sum(sin(*y) * angle), angle);
+  }
+}
+
+TEST(RealOp, KeepsTheDtypeAndTheKindsOfZero) {
+  const real::RowOp root = real::op("root", [](auto x) { return sqrt(x[0]); });
+  EXPECT_TRUE(same_bits(root(reshape(floats({4, 9}), {2, 1})), floats({2, 3})));
+  EXPECT_EQ(root(zeros({0, 1})).shape(), Shape({0}));
+  EXPECT_TRUE(near(slope_of([&](const Tensor& x) { return root(x)[1]; }, tensor({0.0, 4.0}, {2, 1})), {0, 0.25}));
+  EXPECT_TRUE(near(slope_of([&](const Tensor& x) { return square(root(x)); }, scalar(0)), {not_a_number}));
+}
+
+TEST(RealOp, WorksUnderTheTransformsAndJit) {
+  static const real::RowOp op = real::op("bump", bump);
+  const auto f = [](const Tensor& x) { return op(x); };
+  const auto same = [](const Tensor& x) { return x[0] * exp(-x[1] * x[1]); };
+  const Tensor points = tensor({1.0, 0.5, -2.0, 0.3}, {2, 2});
+  EXPECT_TRUE(near(hessian(f)(points[0]), hessian(same)(points[0]), 1e-14));
+  const auto fast = jit(vmap(grad(f)));
+  for (const double scale : {1, 2, 3}) EXPECT_TRUE(near(fast(points * scale), vmap(grad(same))(points * scale), 1e-14));
+  EXPECT_EQ(fast.statistics().direct_calls, 0);
+}
+
+TEST(RealOp, NamesWhatIsWrong) {
+  EXPECT_REFUSED(real::op("polar", polar, 3)(ones({2})),
+                 "polar: its function gave 2 outputs, but the op was made for 3");
+  EXPECT_REFUSED(real::op("bump", bump)(ones({2, 1}), ones({3, 1})), "do not broadcast");
+}
+
+TEST(RealChecks, PassARightFunctionAndFindOneThatDropsASlope) {
+  const Values x{1.5, 0.5};
+  EXPECT_TRUE(check_gradients(polar, x, {.second_order = true}).ok());
+  EXPECT_FALSE(check_gradients([](auto at) { return value_of(at[0]) * at[1]; }, x).ok());
+  const double height = std::exp(-0.25);
+  EXPECT_TRUE(compare_gradients(bump, x, Values{height, -1.5 * height}).ok());
+  EXPECT_THAT(compare_gradients(bump, x, Values{-height, 1.5 * height}).text(), HasSubstr("opposite sign"));
+}
+
+TEST(RealEquations, AreThoseOfTheSameTensorOps) {
+  const auto f = [](auto x) {
+    const auto wave = sin(x[0] * x[1]);
+    return wave + 2 * x[0];
+  };
+  const std::string text = equations(f, Values{1, 2}, {"a", "b"}).text();
+  EXPECT_THAT(text, HasSubstr("cos("));
+  EXPECT_EQ(text, equations(f(Tensors{variable(scalar(1), "a"), variable(scalar(2), "b")})).text());
+  EXPECT_REFUSED(equations([](auto at) { return tgamma(at[0]); }, Values{1}), "tgamma has no tensor op");
+}
+
+}  // namespace
+}  // namespace pullback::test
