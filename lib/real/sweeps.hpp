@@ -14,6 +14,7 @@ enum class Way : std::uint8_t { forward, reverse };
 template <Way way, bool heeds_zeros, std::size_t width>
 void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
   const auto follow = [&](const Edge& edge) {
+    if (edge.operand == 0) return;
     const double slope = edge.slope;
     const std::array<double, width> from = values[way == Way::forward ? edge.operand : edge.result];
     std::array<double, width>& to = values[way == Way::forward ? edge.result : edge.operand];

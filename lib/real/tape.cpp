@@ -8,22 +8,12 @@
 namespace pullback::real::inner {
 namespace {
 
-constexpr std::size_t least_edges = 1024;
+constexpr std::size_t least_edges = 1024, most_edges = std::size_t{1} << 31U;
 
 /// The next number with as many bits set, or the first again.
 Stamp stamp_after(Stamp stamp) {
   const Stamp lowest = stamp & (0 - stamp), carried = stamp + lowest;
   return carried == 0 ? 0xFFFF : carried | (stamp ^ carried) >> (std::countr_zero(stamp) + 2);
-}
-
-template <class T>
-std::span<T> allocated(std::size_t count) {
-  return {detail::PoolAllocator<T>().allocate(count), count};
-}
-
-template <class T>
-void give_back(std::span<T> block) {
-  if (block.data() != nullptr) detail::PoolAllocator<T>().deallocate(block.data(), block.size());
 }
 
 }  // namespace
@@ -52,10 +42,7 @@ void refuse_stale_value() {
                "call's scalars");
 }
 
-void make_room(Stamp stamp) {
-  if (stamp != tape.stamp || tape.recording == nullptr) refuse_stale_value();
-  tape.recording->grow();
-}
+void make_room() { tape.recording->grow(); }
 
 void check_lengths(const char* caller, const char* what, std::size_t length, std::size_t of_x) {
   if (length != of_x) detail::fail(caller, what, " has ", length, " elements, but the point has ", of_x);
@@ -63,29 +50,31 @@ void check_lengths(const char* caller, const char* what, std::size_t length, std
 
 Call::Call() : outer_(std::exchange(tape, {.stamp = new_stamp()})) {}
 
-// The tape gets its memory at the first op, so that this has only one block to lose.
-Recording::Recording(std::span<const double> x, std::size_t& room) : inputs_(allocated<Real>(x.size())), room_(room) {
+Recording::Recording(std::span<const double> x, std::size_t& room)
+    : inputs_(x.size()), edges_(std::max(room, least_edges)), room_(room) {
   const Stamp stamp = tape.stamp;
-  for (std::size_t i = 0; i < x.size(); ++i) std::construct_at(&inputs_[i], x[i], static_cast<Place>(i + 1), stamp);
-  tape.places = x.size() + 1;
+  for (std::size_t i = 0; i < x.size(); ++i) std::construct_at(&inputs_.data()[i], x[i], place_of_input(i), stamp);
+  tape.next = edges_.data();
+  tape.limit = edges_.data() + edges_.size() - most_terms;
+  tape.places = place_of_input(x.size());
   tape.recording = this;
 }
 
-Recording::~Recording() {
-  room_ = std::bit_ceil(static_cast<std::size_t>(tape.next - edges_.data()) + most_terms + 1);
-  give_back(edges_);
-  give_back(inputs_);
-}
+Recording::~Recording() { room_ = std::bit_ceil(static_cast<std::size_t>(tape.next - edges_.data()) + most_terms + 1); }
 
 void Recording::grow() {
-  const std::span larger = allocated<Edge>(edges_.empty() ? std::max(room_, least_edges) : 2 * edges_.size());
-  tape.next = std::copy(edges_.data(), tape.next, larger.data());
-  tape.limit = &larger[larger.size() - most_terms];
-  give_back(std::exchange(edges_, larger));
+  // If this throws and the user's code goes on, the entry that did not fit is gone with its result.
+  Edge* const end = tape.next;
+  while (tape.next != edges_.data() && tape.next[-1].result == end[-1].result) --tape.next;
+  if (edges_.size() + inputs_.size() >= most_edges)
+    detail::fail("Real", "one call can record at most ", most_edges, " slopes");
+  Block<Edge> larger(2 * edges_.size());
+  tape.next = std::copy(edges_.data(), end, larger.data());
+  tape.limit = larger.data() + larger.size() - most_terms;
+  std::swap<std::span<Edge>>(edges_, larger);
 }
 
 std::span<const Edge> Recording::edges_to(std::span<const Real> y) const {
-  if (tape.places > UINT32_MAX) detail::fail("Real", "one call can record at most ", UINT32_MAX, " values");
   for (const Real& output : y) {
     if (output.stamp != 0 && output.stamp != tape.stamp) refuse_stale_value();
   }

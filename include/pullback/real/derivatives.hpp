@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <pullback/pool_allocator.hpp>
 #include <pullback/real/operators.hpp>
 #include <span>
 #include <vector>
@@ -42,6 +43,15 @@ class Call {
   Tape outer_;
 };
 
+/// Memory from the pool, with nothing in it yet.
+template <class T>
+struct Block : std::span<T> {
+  explicit Block(std::size_t count) : std::span<T>(detail::PoolAllocator<T>().allocate(count), count) {}
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block() { detail::PoolAllocator<T>().deallocate(this->data(), this->size()); }
+};
+
 /// Owns the tape of one call.
 class Recording : Call {
  public:
@@ -51,7 +61,7 @@ class Recording : Call {
   Recording& operator=(const Recording&) = delete;
   ~Recording();
 
-  std::span<const Real> inputs() const { return inputs_; }
+  std::span<const Real> inputs() const { return {inputs_.data(), inputs_.size()}; }
 
   /// Returns the value.
   double gradient(const Real& y, std::span<double> slope) const;
@@ -63,8 +73,8 @@ class Recording : Call {
  private:
   std::span<const Edge> edges_to(std::span<const Real> y) const;
 
-  std::span<Real> inputs_;
-  std::span<Edge> edges_;
+  Block<Real> inputs_;
+  Block<Edge> edges_;
   std::size_t& room_;
 };
 

@@ -21,6 +21,12 @@ PULLBACK_INLINE bool is_constant_zero(const T& x) {
   return stamp_of(x) == 0 && number_of(x) == 0;
 }
 
+/// One test that spares nearly every product the full one.
+template <class A, class B>
+PULLBACK_INLINE bool may_be_constant_zero(const A& a, const B& b, double product) {
+  return !std::islessgreater(Arithmetic<A> ? number_of(a) : Arithmetic<B> ? number_of(b) : product, 0.0);
+}
+
 template <class Comparison, class A, class B>
 PULLBACK_INLINE bool holds(const A& a, const B& b) {
   if constexpr (Among<Traced, A, B>) {
@@ -71,10 +77,12 @@ PULLBACK_BINARY auto operator-(const A& a, const B& b) {
 PULLBACK_BINARY auto operator*(const A& a, const B& b) {
   if constexpr (inner::TapeOperands<A, B>) {
     const double x = inner::number_of(a), y = inner::number_of(b);
-    using Product = decltype(inner::combined(x * y, a, {y}, b, {x}));
-    if (inner::is_constant_zero(a) || inner::is_constant_zero(b)) [[unlikely]]
-      return Product(x * y);
-    return inner::combined(x * y, a, {y}, b, {x});
+    auto product = inner::combined(x * y, a, {y}, b, {x});
+    if (inner::may_be_constant_zero(a, b, product.number)) [[unlikely]] {
+      if (inner::is_constant_zero(a) || inner::is_constant_zero(b))
+        product.stamp = 0, product.stopped = inner::all_terms<decltype(product)>;
+    }
+    return product;
   } else {
     return inner::apply<inner::Multiply>(a, b);
   }

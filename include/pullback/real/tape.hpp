@@ -35,7 +35,7 @@ Stamp new_stamp();
 /// Numbers the values of one recording. Place 0 stands for any constant.
 using Place = std::uint32_t;
 
-/// A partial derivative. Those of one result lie together, after those of its operands.
+/// A partial derivative. Those of one result lie together, after those of its operands. One from place 0 means nothing.
 struct Edge {
   double slope;
   Place operand, result;
@@ -45,8 +45,8 @@ class Recording;
 
 struct Tape {
   Edge* next = nullptr;
-  Edge* limit = nullptr;  ///< There is room for one more result at any edge before this.
-  std::size_t places = 0;
+  Edge* limit = nullptr;  ///< There is room for one more result at any edge before this, and `next` is such an edge.
+  Place places = 0;
   Stamp stamp = no_call;
   Recording* recording = nullptr;
 };
@@ -54,8 +54,7 @@ struct Tape {
 extern constinit thread_local Tape tape;
 
 [[noreturn, gnu::cold]] void refuse_stale_value();
-/// Throws if the stamp is not the tape's.
-[[gnu::cold]] void make_room(Stamp stamp);
+[[gnu::cold]] void make_room();
 
 inline constexpr std::size_t most_terms = 8;
 
@@ -63,21 +62,24 @@ inline constexpr std::size_t most_terms = 8;
 struct Terms {
   double number = 0;
   Stamp stamp = 0;
+  unsigned stopped = 0;  ///< A bit for each term that the value turned out not to depend on.
   std::array<double, most_terms> slopes{};
   std::array<Place, most_terms> places{};
 };
 
+// No call returns before the terms are written, so they can stay in registers.
 template <std::size_t... i>
 PULLBACK_INLINE Place record(const Terms& terms, std::index_sequence<i...> /*in_use*/) {
-  if (terms.stamp != tape.stamp || tape.next >= tape.limit) [[unlikely]] {
-    if (terms.stamp == 0) return 0;
-    make_room(terms.stamp);
+  if (terms.stamp != tape.stamp) {
+    if (terms.stamp != 0) refuse_stale_value();
+    return 0;
   }
-  const auto result = static_cast<Place>(tape.places++);
-  Edge* edge = tape.next;
-  ((*edge = {std::get<i>(terms.slopes), std::get<i>(terms.places), result}, edge += std::get<i>(terms.places) != 0),
-   ...);
-  tape.next = edge;
+  const Place result = tape.places++;
+  Edge* const edges = std::exchange(tape.next, tape.next + sizeof...(i));
+  ((edges[i] = {std::get<i>(terms.slopes), std::get<i>(terms.places), result}), ...);
+  for (unsigned left = terms.stopped; left != 0; left &= left - 1) [[unlikely]] edges[__builtin_ctz(left)].operand = 0;
+  if (edges + sizeof...(i) >= tape.limit) [[unlikely]]
+    make_room();
   return result;
 }
 
@@ -156,6 +158,9 @@ concept OnTape = terms_in<T> >
 0;
 
 template <class T>
+inline constexpr unsigned all_terms = (1U << terms_in<T>)-1;
+
+template <class T>
 PULLBACK_INLINE constexpr double number_of(const T& x) {
   if constexpr (Arithmetic<T>) {
     return static_cast<double>(x);
@@ -184,11 +189,13 @@ PULLBACK_INLINE void put_terms([[maybe_unused]] Terms& into, [[maybe_unused]] co
                                std::index_sequence<i...> /*of_x*/) {
   if constexpr (std::same_as<T, Real>) {
     std::get<first>(into.slopes) = slope.factor;
-    std::get<first>(into.places) = slope.stops ? 0 : x.place;
-  } else {
+    std::get<first>(into.places) = x.place;
+  } else if constexpr (OnTape<T>) {
     ((std::get<first + i>(into.slopes) = slope.factor * std::get<i>(x.slopes)), ...);
-    ((std::get<first + i>(into.places) = slope.stops ? 0 : std::get<i>(x.places)), ...);
+    ((std::get<first + i>(into.places) = std::get<i>(x.places)), ...);
+    into.stopped |= x.stopped << first;
   }
+  if (slope.stops) into.stopped |= all_terms<T> << first;
 }
 
 /// The chain rule for a function of two operands, of which one may be a C++ number.
