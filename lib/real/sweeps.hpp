@@ -23,6 +23,23 @@ void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
   };
   if constexpr (way == Way::forward) {
     std::ranges::for_each(edges, follow);
+  } else if constexpr (width == 1 && !heeds_zeros) {
+    // A running sum's first operand is the entry before it. That share skips memory, since it is needed at once.
+    if (edges.empty()) return;
+    Place result = edges.back().result;
+    double g = values[result][0];
+    for (const Edge* edge = &edges.back(); edge != edges.data(); --edge) {
+      const double share = edge->slope * g;
+      if (edge[-1].result == result) {
+        if (edge->operand != 0) values[edge->operand][0] += share;
+      } else if (edge->operand == --result) {
+        g = values[result][0] += share;
+      } else {
+        if (edge->operand != 0) values[edge->operand][0] += share;
+        g = values[result][0];
+      }
+    }
+    follow(edges[0]);
   } else {
     std::for_each(edges.rbegin(), edges.rend(), follow);
   }
