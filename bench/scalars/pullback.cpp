@@ -47,6 +47,7 @@ const auto bands = []<class T>(std::span<const T> x) {
 void add_sizes(const char* name, const std::vector<int>& sizes, auto work) {
   auto* const all = benchmark::RegisterBenchmark(name, [=](benchmark::State& state) {
     const Numbers x = noises(static_cast<int>(state.range(0)), 1);
+    work(x), work(x);
     for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(work(x));
   });
   for (const int size : sizes) all->Arg(size)->UseRealTime()->Unit(benchmark::kMicrosecond);
@@ -72,6 +73,14 @@ int main(int argc, char** argv) {
             [](const Numbers& x) { return real::sparse_hessian(rosenbrock, x); });
   add_sizes("bands/jacobian", {500}, [](const Numbers& x) { return real::jacobian(bands, x); });
   add_sizes("bands/sparse_jacobian", {500, 50'000}, [](const Numbers& x) { return real::sparse_jacobian(bands, x); });
+  const auto fast_rosenbrock = real::jit(rosenbrock);
+  const auto fast_bands = real::jit(bands);
+  add_sizes("rosenbrock/jit_hessian", {100}, [=](const Numbers& x) { return fast_rosenbrock.hessian(x); });
+  add_sizes("rosenbrock/jit_sparse_hessian", {100, 10'000},
+            [=](const Numbers& x) { return fast_rosenbrock.sparse_hessian(x); });
+  add_sizes("bands/jit_jacobian", {500}, [=](const Numbers& x) { return fast_bands.jacobian(x); });
+  add_sizes("bands/jit_sparse_jacobian", {500, 50'000},
+            [=](const Numbers& x) { return fast_bands.sparse_jacobian(x); });
   // Each input adds 8 ops.
   add_sizes("rosenbrock/tape", {1250, 12'500, 125'000, 1'250'000}, [](const Numbers& x) {
     Numbers slope(x.size());

@@ -8,11 +8,14 @@ namespace pullback::real::inner {
 namespace {
 
 void write_rows(std::span<const Edge> edges, std::span<const Real> y, std::size_t columns, double* rows) {
-  sweep_all<Way::reverse>(
-      edges, y.size(), [&](std::size_t i, const auto& set) { set(y[i].place); },
-      [&](std::size_t i, const auto& slope_at) {
-        for (std::size_t j = 0; j < columns; ++j) rows[i * columns + j] = slope_at(place_of_input(j));
-      });
+  const auto seed = [&](std::size_t first, std::size_t end, const auto& set) {
+    for (std::size_t i = first; i < end; ++i) set(i, y[i].place);
+  };
+  sweep_all<Way::reverse>(edges, y.size(), seed, [&](std::size_t first, std::size_t end, const auto& slope_at) {
+    for (std::size_t i = first; i < end; ++i) {
+      for (std::size_t j = 0; j < columns; ++j) rows[i * columns + j] = slope_at(i, place_of_input(j));
+    }
+  });
 }
 
 }  // namespace
@@ -29,11 +32,14 @@ Tensor Recording::jacobian(std::span<const Real> y) const {
   Tensor matrix = detail::uninitialised({y.size(), columns}, f64, "jacobian");
   auto* const rows = detail::node_of(matrix).elements<double>();
   if (y.size() <= columns) return write_rows(edges, y, columns, rows), matrix;
-  sweep_all<Way::forward>(
-      edges, columns, [](std::size_t j, const auto& set) { set(place_of_input(j)); },
-      [&](std::size_t j, const auto& slope_at) {
-        for (std::size_t i = 0; i < y.size(); ++i) rows[i * columns + j] = slope_at(y[i].place);
-      });
+  const auto seed = [](std::size_t first, std::size_t end, const auto& set) {
+    for (std::size_t j = first; j < end; ++j) set(j, place_of_input(j));
+  };
+  sweep_all<Way::forward>(edges, columns, seed, [&](std::size_t first, std::size_t end, const auto& slope_at) {
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      for (std::size_t j = first; j < end; ++j) rows[i * columns + j] = slope_at(j, y[i].place);
+    }
+  });
   return matrix;
 }
 

@@ -9,13 +9,14 @@ namespace {
 using kernels::Code;
 using kernels::Operation;
 
+/// A narrow value is in both lanes of a 128-bit vector.
 class Lowering {
  public:
-  Lowering(const Trace& trace, std::span<const Place> roots, Place first_of_reverse, std::size_t lanes)
+  Lowering(const Trace& trace, std::span<const Place> roots, Place first_of_slopes, std::size_t lanes)
       : steps_(trace.steps),
         uses_(trace.uses_for(roots)),
         values_(steps_.size(), Code::none),
-        first_of_reverse_(first_of_reverse),
+        first_of_slopes_(first_of_slopes),
         lanes_(lanes) {
     code.is_narrow = lanes == Routine::narrow;
     for (Place place = 0; place < steps_.size(); ++place) {
@@ -30,6 +31,9 @@ class Lowering {
   }
 
   void store(Place place, std::size_t vector) {
+    // x − x has no bit set if x is finite.
+    if (steps_[place].kind != Trace::Step::Kind::constant || !std::isfinite(steps_[place].value))
+      code.effects.push_back(add(Operation::refuse_any, add(Operation::subtract, values_[place], values_[place])));
     code.effects.push_back(
         code.add({Operation::store, false, !code.is_narrow, words(), {0, offset_of(vector), values_[place]}}));
   }
@@ -55,10 +59,10 @@ class Lowering {
 
   /// Whether a step's code is one instruction of this kind, which serves nothing else.
   bool is_only(Place place, Operation operation) const {
-    return place >= first_of_reverse_ && uses_[place] == 1 && code.instructions[values_[place]].operation == operation;
+    return place >= first_of_slopes_ && uses_[place] == 1 && code.instructions[values_[place]].operation == operation;
   }
 
-  /// Of the reverse pass. It takes in a product or a negation.
+  /// A sum of slopes, which takes in a product or a negation.
   Code::Value fused_sum(Place a, Place b) {
     const auto operands_of = [&](Place place) { return code.instructions[values_[place]].operands; };
     for (const auto& [term, other] : {std::pair(b, a), std::pair(a, b)}) {
@@ -75,7 +79,7 @@ class Lowering {
     if (op != nullptr && op->formula != nullptr) {
       std::array<kernels::Elements, 3> operands;
       for (std::size_t i = 0; i < step.primitive->arity; ++i) {
-        for (std::size_t lane = 0; lane < lanes_; ++lane)
+        for (std::size_t lane = 0; lane < std::max<std::size_t>(lanes_, 2); ++lane)
           operands[i].push_back({kernels::Element::Kind::lane, x[i], lane});
       }
       const auto formula = [&](std::span<const kernels::Bundle> bundles) { return op->formula(bundles, true); };
@@ -91,17 +95,21 @@ class Lowering {
     const Trace::Step& step = steps_[place];
     if (step.kind == Trace::Step::Kind::constant) return constant(step.value);
     if (step.kind == Trace::Step::Kind::input)
-      return code.add({Operation::load, false, !code.is_narrow, words(), {0, offset_of(step.places[0]), Code::none}});
+      return code.add({code.is_narrow ? Operation::load_one : Operation::load,
+                       true,
+                       !code.is_narrow,
+                       words(),
+                       {0, offset_of(step.places[0]), Code::none}});
     std::array x{Code::none, Code::none, Code::none};
     std::ranges::transform(step.operands(), x.begin(), [&](Place operand) { return values_[operand]; });
     const auto [a, b, c] = x;
-    const bool is_reverse = place >= first_of_reverse_;
-    switch (is_reverse ? step.primitive->quick_form : step.primitive->form) {
+    const bool is_slope = place >= first_of_slopes_;
+    switch (is_slope ? step.primitive->quick_form : step.primitive->form) {
       case Form::same:
       case Form::detached:
         return a;
       case Form::add:
-        return is_reverse ? fused_sum(step.places[0], step.places[1]) : add(Operation::add, a, b);
+        return is_slope ? fused_sum(step.places[0], step.places[1]) : add(Operation::add, a, b);
       case Form::subtract:
         return add(Operation::subtract, a, b);
       case Form::multiply:
@@ -109,7 +117,7 @@ class Lowering {
       case Form::divide:
         // A gradient need not round as the user's own division does.
         if (const Trace::Step& divisor = steps_[step.places[1]];
-            is_reverse && divisor.kind == Trace::Step::Kind::constant && std::isnormal(1 / divisor.value))
+            is_slope && divisor.kind == Trace::Step::Kind::constant && std::isnormal(1 / divisor.value))
           return add(Operation::multiply, a, constant(1 / divisor.value));
         return add(Operation::divide, a, b);
       case Form::negate:
@@ -137,20 +145,20 @@ class Lowering {
   std::span<const Trace::Step> steps_;
   detail::PoolVector<std::uint8_t> uses_;
   detail::PoolVector<Code::Value> values_;
-  Place first_of_reverse_;
+  Place first_of_slopes_;
   std::size_t lanes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Routine> Routine::of(Trace& trace, std::span<const Traced> results, Place first_of_reverse,
+std::unique_ptr<Routine> Routine::of(Trace& trace, std::span<const Traced> results, Place first_of_slopes,
                                      std::size_t lanes) {
   if (kernels::matched_vector_bytes() == 0) return nullptr;
   const kernels::NoFloatTraps masked;
   detail::PoolVector<Place> roots;
   for (const Traced& result : results) roots.push_back(trace.place_of(result));
   for (const Trace::Guard& guard : trace.guards) roots.push_back(guard.truth);
-  Lowering lowering(trace, roots, first_of_reverse, lanes);
+  Lowering lowering(trace, roots, first_of_slopes, lanes);
   for (const Trace::Guard& guard : trace.guards) lowering.guard(guard);
   for (std::size_t i = 0; i < results.size(); ++i) lowering.store(roots[i], trace.inputs().size() + i);
   auto routine = std::make_unique<Routine>();

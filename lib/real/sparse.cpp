@@ -81,47 +81,32 @@ class Dependence {
   std::uint32_t search_ = 0;
 };
 
-std::size_t start_of(const SparseMatrix& matrix, std::size_t row) {
-  return static_cast<std::size_t>(matrix.row_starts[row]);
-}
-std::span<const std::int64_t> columns_in(const SparseMatrix& matrix, std::size_t row) {
-  return std::span(matrix.column_indices)
-      .subspan(start_of(matrix, row), start_of(matrix, row + 1) - start_of(matrix, row));
+std::size_t length_of(const SparseMatrix& matrix, std::size_t row) {
+  return static_cast<std::size_t>(matrix.row_starts[row + 1] - matrix.row_starts[row]);
 }
 
-/// Items sorted into numbered groups. `for_each(put)` calls `put(group, item)` for every item.
-template <class Item>
-class Groups {
- public:
-  Groups(std::size_t count, const auto& for_each) : starts_(count + 2) {
-    for_each([&](std::size_t group, const Item& /*item*/) { ++starts_[group + 2]; });
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    items_.resize(starts_.back());
-    for_each([&](std::size_t group, const Item& item) { items_[starts_[group + 1]++] = item; });
-  }
-
-  std::span<const Item> operator[](std::size_t group) const {
-    return {items_.data() + starts_[group], items_.data() + starts_[group + 1]};
-  }
-
- private:
-  PoolVector<std::size_t> starts_;
-  PoolVector<Item> items_;
-};
+/// Calls `visit(column, entry)`.
+void for_each_entry(const SparseMatrix& matrix, std::size_t row, const auto& visit) {
+  const auto first = static_cast<std::size_t>(matrix.row_starts[row]), end = first + length_of(matrix, row);
+  for (std::size_t entry = first; entry < end; ++entry)
+    visit(static_cast<std::size_t>(matrix.column_indices[entry]), entry);
+}
 
 /// A Boost graph of the columns, in which two are neighbours if one of `rows` has both. Its edges are never stored.
 class SharedRows {
  public:
   SharedRows(const SparseMatrix& pattern, std::span<const std::size_t> rows)
-      : pattern_(pattern), rows_of_(num_vertices(*this), [&](const auto& put) {
-          for (const std::size_t row : rows) {
-            for (const std::int64_t column : columns_in(pattern, row)) put(static_cast<std::size_t>(column), row);
-          }
-        }) {}
+      : pattern_(pattern), starts_(num_vertices(*this) + 2), rows_(pattern.column_indices.size()) {
+    for (const std::size_t row : rows)
+      for_each_entry(pattern, row, [&](std::size_t j, std::size_t /*entry*/) { ++starts_[j + 2]; });
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    for (const std::size_t row : rows)
+      for_each_entry(pattern, row, [&](std::size_t j, std::size_t /*entry*/) { rows_[starts_[j + 1]++] = row; });
+  }
 
   using vertex_descriptor = std::size_t;
   using edge_descriptor = void;
-  using adjacency_iterator = const std::int64_t*;
+  using adjacency_iterator = const std::size_t*;
   using directed_category = boost::undirected_tag;
   using edge_parallel_category = boost::allow_parallel_edge_tag;
   using vertex_iterator = boost::counting_iterator<std::size_t>;
@@ -132,21 +117,26 @@ class SharedRows {
   friend std::pair<vertex_iterator, vertex_iterator> vertices(const SharedRows& graph) {
     return {std::size_t{0}, num_vertices(graph)};
   }
-  /// Good until the next call. It lists the column itself too, which has no colour yet when it is asked about.
+  /// Good until the next call.
   friend std::pair<adjacency_iterator, adjacency_iterator> adjacent_vertices(std::size_t column,
                                                                              const SharedRows& graph) {
-    PoolVector<std::int64_t>& all = graph.neighbours_;
-    all.clear();
-    for (const std::size_t row : graph.rows_of_[column]) {
-      for (const std::int64_t other : columns_in(graph.pattern_, row)) all.push_back(other);
+    PoolVector<std::size_t>& all = graph.neighbours_;
+    std::size_t count = 0;
+    for (std::size_t k = graph.starts_[column]; k < graph.starts_[column + 1]; ++k) {
+      const std::size_t row = graph.rows_[k], needed = count + length_of(graph.pattern_, row);
+      if (all.size() < needed) all.resize(2 * needed);
+      // Columns are coloured in order, so the later ones have no colour yet.
+      for_each_entry(graph.pattern_, row, [&](std::size_t other, std::size_t /*entry*/) {
+        all[count] = other, count += other < column ? 1 : 0;
+      });
     }
-    return {all.data(), all.data() + all.size()};
+    return {all.data(), all.data() + count};
   }
 
  private:
   const SparseMatrix& pattern_;
-  Groups<std::size_t> rows_of_;
-  mutable PoolVector<std::int64_t> neighbours_;
+  PoolVector<std::size_t> starts_, rows_;  // The pattern by columns.
+  mutable PoolVector<std::size_t> neighbours_;
 };
 
 /// A row needs as many colours as it has entries, or one reverse pass of its own. This is the length past which rows
@@ -154,7 +144,7 @@ class SharedRows {
 std::size_t longest_to_colour(const SparseMatrix& pattern) {
   PoolVector<std::size_t> of_length(static_cast<std::size_t>(pattern.columns) + 1);
   auto longer = static_cast<std::size_t>(pattern.rows);
-  for (std::size_t row = 0; row < longer; ++row) ++of_length[columns_in(pattern, row).size()];
+  for (std::size_t row = 0; row < longer; ++row) ++of_length[length_of(pattern, row)];
   std::pair best{SIZE_MAX, SIZE_MAX};
   for (std::size_t length = 0; length < of_length.size() && length < best.first; ++length) {
     longer -= of_length[length];
@@ -167,13 +157,14 @@ void fill_by_rows(SparseMatrix& matrix, std::span<const std::size_t> rows, std::
                   std::span<const Real> y) {
   if (rows.empty()) return;
   matrix.passes += std::ssize(rows);
-  sweep_all<Way::reverse>(
-      edges, rows.size(), [&](std::size_t k, const auto& set) { set(y[rows[k]].place); },
-      [&](std::size_t k, const auto& slope_at) {
-        std::size_t entry = start_of(matrix, rows[k]);
-        for (const std::int64_t column : columns_in(matrix, rows[k]))
-          matrix.values[entry++] = slope_at(place_of_input(static_cast<std::size_t>(column)));
-      });
+  const auto seed = [&](std::size_t first, std::size_t end, const auto& set) {
+    for (std::size_t k = first; k < end; ++k) set(k, y[rows[k]].place);
+  };
+  sweep_all<Way::reverse>(edges, rows.size(), seed, [&](std::size_t first, std::size_t end, const auto& slope_at) {
+    for (std::size_t k = first; k < end; ++k)
+      for_each_entry(matrix, rows[k],
+                     [&](std::size_t j, std::size_t entry) { matrix.values[entry] = slope_at(k, place_of_input(j)); });
+  });
 }
 
 void fill_by_colours(SparseMatrix& matrix, std::span<const std::size_t> rows, std::span<const Edge> edges,
@@ -183,21 +174,18 @@ void fill_by_colours(SparseMatrix& matrix, std::span<const std::size_t> rows, st
   const std::size_t count = boost::sequential_vertex_coloring(
       SharedRows(matrix, rows), boost::typed_identity_property_map<std::size_t>(), colours.data());
   matrix.passes += static_cast<std::int64_t>(count);
-  const Groups<Place> seeds(count, [&](const auto& put) {
-    for (std::size_t j = 0; j < colours.size(); ++j) put(colours[j], place_of_input(j));
-  });
-  const Groups<std::pair<std::size_t, Place>> entries(count, [&](const auto& put) {
+  const auto seed = [&](std::size_t first, std::size_t end, const auto& set) {
+    for (std::size_t j = 0; j < colours.size(); ++j) {
+      if (colours[j] >= first && colours[j] < end) set(colours[j], place_of_input(j));
+    }
+  };
+  sweep_all<Way::forward>(edges, count, seed, [&](std::size_t first, std::size_t end, const auto& slope_at) {
     for (const std::size_t row : rows) {
-      std::size_t entry = start_of(matrix, row);
-      for (const std::int64_t column : columns_in(matrix, row))
-        put(colours[static_cast<std::size_t>(column)], std::pair(entry++, y[row].place));
+      for_each_entry(matrix, row, [&](std::size_t j, std::size_t entry) {
+        if (colours[j] >= first && colours[j] < end) matrix.values[entry] = slope_at(colours[j], y[row].place);
+      });
     }
   });
-  sweep_all<Way::forward>(
-      edges, count, [&](std::size_t colour, const auto& set) { std::ranges::for_each(seeds[colour], set); },
-      [&](std::size_t colour, const auto& slope_at) {
-        for (const auto& [entry, output] : entries[colour]) matrix.values[entry] = slope_at(output);
-      });
 }
 
 }  // namespace
@@ -214,9 +202,9 @@ SparseMatrix Recording::sparse_jacobian(std::span<const Real> y) const {
   matrix.values.resize(matrix.column_indices.size());
   const std::size_t longest = longest_to_colour(matrix);
   PoolVector<std::size_t> short_rows, long_rows;
+  short_rows.reserve(y.size());
   for (std::size_t row = 0; row < y.size(); ++row) {
-    if (const std::size_t length = columns_in(matrix, row).size())
-      (length <= longest ? short_rows : long_rows).push_back(row);
+    if (const std::size_t length = length_of(matrix, row)) (length <= longest ? short_rows : long_rows).push_back(row);
   }
   fill_by_colours(matrix, short_rows, edges, y);
   fill_by_rows(matrix, long_rows, edges, y);
@@ -229,10 +217,9 @@ Tensor SparseMatrix::dense() const {
   Tensor matrix = detail::uninitialised({rows, columns}, f64, "dense");
   auto* const all = detail::node_of(matrix).elements<double>();
   std::fill_n(all, rows * columns, 0);
-  for (std::int64_t row = 0; row < rows; ++row) {
-    std::size_t entry = inner::start_of(*this, static_cast<std::size_t>(row));
-    for (const std::int64_t column : inner::columns_in(*this, static_cast<std::size_t>(row)))
-      all[row * columns + column] = values[entry++];
+  for (std::size_t row = 0; row + 1 < row_starts.size(); ++row) {
+    double* const line = all + static_cast<std::int64_t>(row) * columns;
+    inner::for_each_entry(*this, row, [&](std::size_t j, std::size_t entry) { line[j] = values[entry]; });
   }
   return matrix;
 }

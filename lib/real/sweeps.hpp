@@ -50,29 +50,29 @@ void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& se
   const std::size_t places = tape.places;
   const kernels::Scratch<std::array<double, width>> values(static_cast<std::int64_t>(places));
   for (std::size_t first = 0; first < count; first += width) {
-    const std::size_t lanes = std::min(width, count - first);
+    const std::size_t end = std::min(first + width, count);
     // Any zero that meets an infinity leaves a NaN. Only then is it worth telling the kinds of zero apart.
     const auto gives_nan = [&]<bool heeds_zeros>() {
       std::array<double, width> zeros;
       zeros.fill(heeds_zeros ? -0.0 : 0.0);
       std::fill_n(values.data(), places, zeros);
-      for (std::size_t lane = 0; lane < lanes; ++lane) seed(first + lane, [&](Place at) { values[at][lane] = 1; });
+      seed(first, end, [&](std::size_t k, Place at) { values[at][k - first] = 1; });
       sweep<way, heeds_zeros>(edges, values.data());
       bool has_nan = false;
-      for (std::size_t lane = 0; lane < lanes; ++lane) {
-        read(first + lane, [&](Place at) {
-          has_nan |= std::isnan(values[at][lane]);
-          return values[at][lane] + 0.0;
-        });
-      }
+      read(first, end, [&](std::size_t k, Place at) {
+        const double slope = values[at][width == 1 ? 0 : k - first];
+        has_nan |= std::isnan(slope);
+        return slope + 0.0;
+      });
       return has_nan;
     };
     if (gives_nan.template operator()<false>()) gives_nan.template operator()<true>();
   }
 }
 
-/// Differentiates this thread's tape in `count` directions. For direction k, `seed(k, set)` calls `set` on each place
-/// that starts at 1, and `read(k, slope_at)` takes the results. Either may be called twice.
+/// Differentiates this thread's tape in `count` directions, a few at a time. For those in [first, end),
+/// `seed(first, end, set)` calls `set(k, place)` on each place that starts at 1 in direction k, and
+/// `read(first, end, slope_at)` takes the results from `slope_at(k, place)`. Either may be called twice.
 template <Way way>
 void sweep_all(std::span<const Edge> edges, std::size_t count, const auto& seed, const auto& read) {
   const kernels::NoFloatTraps masked;

@@ -16,14 +16,17 @@ using Kind = Trace::Step::Kind;
 constinit thread_local Trace* current_trace = nullptr;
 
 bool is_constant(const Traced& x, double value) { return x.stamp == 0 && x.number == value; }
-bool is_unreached(const Traced& g) { return g.stamp == 0 && is_selected(g.number); }
+
+void accumulate(Traced& total, const Traced& part) {
+  if (!is_unreached(part)) total = is_unreached(total) ? part : total + part;
+}
 
 }  // namespace
 
 Trace::Trace(std::span<const double> x, bool is_nested) : stamp_(new_stamp()), is_nested_(is_nested) {
-  steps.reserve(2 * x.size() + 1024);
+  steps.reserve(2 * x.size() + 2048);
   inputs_.reserve(x.size());
-  for (const double value : x) inputs_.push_back(add({value, Kind::input, {static_cast<Place>(inputs_.size())}}));
+  for (const double value : x) inputs_.push_back(add(value, Kind::input, {static_cast<Place>(inputs_.size())}));
   outer_ = std::exchange(current_trace, this);
 }
 
@@ -34,16 +37,12 @@ Trace& Trace::current() {
   return *current_trace;
 }
 
-Traced Trace::add(const Step& step) {
-  if (steps.size() == UINT32_MAX) detail::fail("Real", "one call can trace at most ", UINT32_MAX, " ops");
-  steps.push_back(step);
-  return {step.value, static_cast<Place>(steps.size() - 1), stamp_};
-}
+void Trace::refuse_length() { detail::fail("Real", "one call can trace at most ", UINT32_MAX, " ops"); }
 
 Place Trace::place_of(const Traced& value) {
   if (value.stamp == stamp_) return value.place;
   if (value.stamp != 0) refuse_stale_value();
-  return add({value.number, Kind::constant}).place;
+  return add(value.number, Kind::constant).place;
 }
 
 Traced Trace::at(Place place) const {
@@ -54,7 +53,62 @@ Traced Trace::outer_value(std::variant<Real, Dual> value) {
   if (!is_nested_) refuse_stale_value();
   outer_values.push_back(value);
   const double number = std::visit([](const auto& x) { return x.number; }, value);
-  return add({number, Kind::outer, {static_cast<Place>(outer_values.size() - 1)}});
+  return add(number, Kind::outer, {static_cast<Place>(outer_values.size() - 1)});
+}
+
+void Trace::for_each_slope(Place place, const auto& visit) {
+  const Step step = steps[place];
+  std::array<Traced, 3> operands;
+  Rule<Traced> rule{0, operands.data(), at(place), 0, 0};
+  for (std::size_t i = 0; i < step.operands().size(); ++i) {
+    operands[i] = at(step.places[i]);
+    const Primitive* const maker = steps[step.places[i]].primitive;
+    if (operands[i].stamp == 0 || (maker != nullptr && maker->form == Form::detached)) rule.constants |= 1U << i;
+  }
+  const auto pull = [&](const Traced& g) { return rule.g = g, step.primitive->rule(rule); };
+  for (; rule.wanted < step.operands().size(); ++rule.wanted) {
+    if (!rule.is_constant(rule.wanted)) visit(step.places[rule.wanted], pull);
+  }
+}
+
+std::optional<SparseMatrix> Trace::differentiate_forward(std::span<const Traced> y, std::size_t count, std::size_t most,
+                                                         std::vector<Traced>& entries) {
+  const kernels::NoFloatTraps masked;
+  detail::PoolVector<Place> outputs;
+  for (const Traced& output : y) outputs.push_back(place_of(output));
+  const detail::PoolVector<std::uint8_t> uses = uses_for(outputs);
+  // Each step's tangents lie together, in the order of their inputs.
+  using Tangent = std::pair<std::size_t, Traced>;
+  detail::PoolVector<Tangent> tangents, parts;
+  detail::PoolVector<std::size_t> starts{0};
+  const auto tangents_of = [&](Place place) {
+    return std::span(tangents).subspan(starts[place], starts[place + 1] - starts[place]);
+  };
+  for (Place place = 0; place < uses.size(); starts.push_back(tangents.size()), ++place) {
+    if (place < count) tangents.emplace_back(place, 1);
+    if (uses[place] == 0) continue;
+    parts.clear();
+    for_each_slope(place, [&](Place operand, const auto& pull) {
+      const std::ptrdiff_t before = std::ssize(parts);
+      for (const auto& [input, tangent] : tangents_of(operand)) parts.emplace_back(input, pull(tangent));
+      std::ranges::inplace_merge(parts, parts.begin() + before, {}, &Tangent::first);
+    });
+    for (const auto& [input, part] : parts) {
+      if (is_unreached(part)) continue;
+      if (tangents.size() == starts.back() || tangents.back().first != input) tangents.emplace_back(input, -0.0);
+      accumulate(tangents.back().second, part);
+    }
+    if (std::max(steps.size(), tangents.size()) > most) return std::nullopt;
+  }
+  SparseMatrix pattern{std::ssize(y), static_cast<std::int64_t>(count), {0}, {}, {}, 1};
+  for (const Place output : outputs) {
+    for (const auto& [input, tangent] : tangents_of(output)) {
+      pattern.column_indices.push_back(static_cast<std::int64_t>(input));
+      entries.push_back(tangent);
+    }
+    pattern.row_starts.push_back(std::ssize(pattern.column_indices));
+  }
+  return pattern;
 }
 
 void Trace::differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients) {
@@ -64,22 +118,10 @@ void Trace::differentiate(const Traced& y, Place first, std::size_t count, std::
   if (last >= first) of[last - first] = 1;
   for (std::size_t place = last + 1; place-- > first + count;) {
     const Traced g = of[place - first];
-    if (is_unreached(g) || steps[place].kind != Kind::op) continue;
-    const Step step = steps[place];
-    std::array<Traced, 3> operands;
-    Rule<Traced> rule{g, operands.data(), at(static_cast<Place>(place)), 0, 0};
-    for (std::size_t i = 0; i < step.operands().size(); ++i) {
-      operands[i] = at(step.places[i]);
-      const Primitive* const maker = steps[step.places[i]].primitive;
-      if (operands[i].stamp == 0 || (maker != nullptr && maker->form == Form::detached)) rule.constants |= 1U << i;
-    }
-    for (; rule.wanted < step.operands().size(); ++rule.wanted) {
-      const Place operand = step.places[rule.wanted];
-      if (operand < first || rule.is_constant(rule.wanted)) continue;
-      const Traced part = step.primitive->rule(rule);
-      Traced& total = of[operand - first];
-      if (!is_unreached(part)) total = is_unreached(total) ? part : total + part;
-    }
+    if (is_unreached(g)) continue;
+    for_each_slope(static_cast<Place>(place), [&](Place operand, const auto& pull) {
+      if (operand >= first) accumulate(of[operand - first], pull(g));
+    });
   }
   gradients.insert(gradients.end(), of.begin(), of.begin() + static_cast<std::ptrdiff_t>(count));
 }
@@ -100,9 +142,8 @@ Traced trace(const Primitive& primitive, const Traced* x, double value) {
   if (primitive.form == Form::multiply && (is_constant(x[0], 1) || is_constant(x[1], 1)))
     return x[x[0].stamp == 0 ? 1 : 0];
   Trace& into = Trace::current();
-  Trace::Step step{value, Kind::op, {}, &primitive};
-  for (std::size_t i = 0; i < primitive.arity; ++i) step.places[i] = into.place_of(x[i]);
-  return into.add(step);
+  const auto place_of = [&](std::size_t i) { return i < primitive.arity ? into.place_of(x[i]) : 0; };
+  return into.add(value, Kind::op, {place_of(0), place_of(1), place_of(2)}, &primitive);
 }
 
 bool guard(const Traced& truth) {
@@ -140,7 +181,7 @@ std::vector<Traced> values_and_rows(const VectorFunction<Traced>& function, std:
   std::ranges::transform(x, sources.begin(), [&](const Traced& value) { return into.place_of(value); });
   const auto first = static_cast<Place>(into.steps.size());
   detail::PoolVector<Traced> own(x.size());
-  for (std::size_t i = 0; i < x.size(); ++i) own[i] = into.add({x[i].number, Kind::op, {sources[i]}, &primitive<Same>});
+  for (std::size_t i = 0; i < x.size(); ++i) own[i] = into.add(x[i].number, Kind::op, {sources[i]}, &primitive<Same>);
   std::vector<Traced> all = function(own);
   for (std::size_t i = 0, count = all.size(); i < count; ++i) into.differentiate(Traced(all[i]), first, x.size(), all);
   return all;

@@ -1,11 +1,15 @@
 // The ops that a scalar function did, in order, with their values.
 #pragma once
 
+#include <optional>
 #include <pullback/pool_allocator.hpp>
 #include <pullback/real/derivatives.hpp>
 #include <variant>
 
 namespace pullback::real::inner {
+
+/// Whether a gradient is 0 at every point.
+inline bool is_unreached(const Traced& g) { return g.stamp == 0 && is_selected(g.number); }
 
 /// While one lives, this thread's `Traced` values add to it.
 class Trace {
@@ -37,13 +41,25 @@ class Trace {
   static Trace& current();
 
   std::span<const Traced> inputs() const { return inputs_; }
-  Traced add(const Step& step);
+  Traced add(double value, Step::Kind kind, std::array<Place, 3> places = {}, const Primitive* primitive = nullptr) {
+    if (steps.size() == UINT32_MAX) refuse_length();
+    // Field by field, since a copy of the whole would wait for the stores that made it.
+    Step& step = steps.emplace_back();
+    step.value = value, step.kind = kind, step.primitive = primitive;
+    step.places[0] = places[0], step.places[1] = places[1], step.places[2] = places[2];
+    return {value, static_cast<Place>(steps.size() - 1), stamp_};
+  }
   /// Gives a constant a step. Throws for a value of another trace.
   Place place_of(const Traced& value);
   Traced outer_value(std::variant<Real, Dual> value);
 
   /// Adds the reverse pass from `y` to `count` steps in a row, and appends their gradients.
   void differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients);
+
+  /// Adds a forward pass that carries only the tangents which are not 0, by the first `count` inputs. Gives the pattern
+  /// of the Jacobian and appends its entries, unless that would take more than `most` steps or copies.
+  std::optional<SparseMatrix> differentiate_forward(std::span<const Traced> y, std::size_t count, std::size_t most,
+                                                    std::vector<Traced>& entries);
 
   /// Does again each step that `results` need. `make(step, operands)` gives its value as a T.
   template <class T>
@@ -72,7 +88,10 @@ class Trace {
   std::vector<std::variant<Real, Dual>> outer_values;
 
  private:
+  [[noreturn]] static void refuse_length();
   Traced at(Place place) const;
+  /// Calls `visit(operand, pull)` for each operand of a step that is no constant. `pull(g)` is g times its slope.
+  void for_each_slope(Place place, const auto& visit);
 
   Stamp stamp_;
   bool is_nested_;

@@ -93,9 +93,9 @@ TEST(RealFunctions, AgreeWithTheirTensorOpsToSecondOrder) {
         const Tensor x = tensor({a, b}), slope = grad(f)(x);
         expect_first_order(one.scalar, fast, {a, b}, {f(x).item(), slope.at({0}), slope.at({1})});
         const auto row = [&](int i) { return grad([&](const Tensor& at) { return grad(f)(at)[i]; })(x); };
-        EXPECT_TRUE(agree(real::hessian(one.scalar, Values{a, b}).to_vector<double>(),
-                          stack({row(0), row(1)}).to_vector<double>()))
-            << "second order";
+        const Values second = stack({row(0), row(1)}).to_vector<double>();
+        EXPECT_TRUE(agree(real::hessian(one.scalar, Values{a, b}).to_vector<double>(), second)) << "second order";
+        EXPECT_TRUE(agree(fast.hessian(Values{a, b}).to_vector<double>(), second)) << "second order, replayed";
       }
     }
   }

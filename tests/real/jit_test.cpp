@@ -62,6 +62,7 @@ TEST(RealJit, RandomProgramsAgreeWithTheTapeForwardModeAndDifferences) {
         differences.push_back((f(std::span<const double>(above)) - f(std::span<const double>(below))) / 2e-6);
       }
       EXPECT_TRUE(near(tensor(taped), differences, 1e-6));
+      EXPECT_TRUE(near(fast.hessian(x, seed), real::hessian(f, x), 1e-10));
       for (const Tensor& other : {tensor(replayed), tensor(forward), batch.slopes[row]})
         EXPECT_TRUE(near(other, taped, 1e-11));
     }

@@ -22,12 +22,12 @@ TEST(RealJacobian, IsRightInEitherDirection) {
   for (const int rows : {0, 1, 3, 11, 20}) {
     for (const int columns : {0, 1, 4, 9}) {
       // yᵢ = Σⱼ xⱼ^(i + 1) / (j + 1)
-      const auto powers = [&](std::span<const Real> x) {
-        std::vector<Real> y(rows);
-        for (int i = 0; i < rows * columns; ++i)
-          y[i / columns] += pow(x[i % columns], i / columns + 1) / (i % columns + 1);
+      const auto some_powers = []<class T>(std::span<const T> x, int count) {
+        std::vector<T> y(count);
+        for (std::size_t i = 0, n = x.size(); i < y.size() * n; ++i) y[i / n] += pow(x[i % n], i / n + 1) / (i % n + 1);
         return y;
       };
+      const auto powers = [&](std::span<const Real> x) { return some_powers(x, rows); };
       const Values x = counting(columns);
       Values expected;
       for (int i = 0; i < rows; ++i) {
@@ -36,6 +36,9 @@ TEST(RealJacobian, IsRightInEitherDirection) {
       EXPECT_EQ(real::jacobian(powers, x).shape(), Shape({rows, columns}));
       EXPECT_TRUE(near(real::jacobian(powers, x), expected, 1e-14));
       EXPECT_TRUE(near(real::sparse_jacobian(powers, x).dense(), expected, 1e-14));
+      const auto fast = real::jit(some_powers);
+      fast.jacobian(Values(columns), rows);
+      EXPECT_TRUE(near(fast.jacobian(x, rows), expected, 1e-14));
     }
   }
 }
@@ -62,6 +65,9 @@ TEST(RealHessian, OfRosenbrocksFunctionHasThreeBandsAndTakesThreePasses) {
   EXPECT_TRUE(near(sparse.dense(), expected, 1e-14));
   EXPECT_EQ(sparse.values.size(), 3 * n - 2);
   EXPECT_EQ(sparse.passes, 3);
+  const auto fast = real::jit(rosenbrock);
+  EXPECT_EQ(fast.sparse_hessian(Values(n, 1.0)).column_indices, sparse.column_indices);
+  EXPECT_TRUE(near(fast.hessian(x), expected, 1e-14));
   EXPECT_TRUE(near(real::hvp(rosenbrock, x, x), matmul(tensor(expected, {n, n}), tensor(x)), 1e-14));
 }
 

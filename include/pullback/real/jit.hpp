@@ -25,7 +25,9 @@ namespace inner {
 
 /// The function of one call, with its data. It is given the point, and a span for each tensor among the data.
 template <class T>
-using WithData = std::function<T(std::span<const T> x, const std::span<const T>* tensors)>;
+using WithData = std::function<std::vector<T>(std::span<const T> x, const std::span<const T>* tensors)>;
+
+enum class Wanted : std::uint8_t { value, gradient, batch, jacobian, hessian };
 
 struct JitCall {
   template <class T>
@@ -66,6 +68,7 @@ class Replays {
   /// Without a slope, it gives only the value.
   double run(JitCall& call, std::span<const double> x, const std::span<double>* slope) const;
   Batch run(JitCall& call, const Tensor& points) const;
+  SparseMatrix matrix(JitCall& call, std::span<const double> x, Wanted wanted) const;
 
  private:
   class Cache;
@@ -102,6 +105,24 @@ class Jitted : public inner::Replays {
     return with_call([&](inner::JitCall& call) { return run(call, points); }, data...);
   }
 
+  /// These are as the functions of the same names. The pattern has every entry that a replay could need.
+  template <class... Data>
+  SparseMatrix sparse_jacobian(std::span<const double> x, const Data&... data) const {
+    return with_call([&](inner::JitCall& call) { return matrix(call, x, inner::Wanted::jacobian); }, data...);
+  }
+  template <class... Data>
+  SparseMatrix sparse_hessian(std::span<const double> x, const Data&... data) const {
+    return with_call([&](inner::JitCall& call) { return matrix(call, x, inner::Wanted::hessian); }, data...);
+  }
+  template <class... Data>
+  Tensor jacobian(std::span<const double> x, const Data&... data) const {
+    return sparse_jacobian(x, data...).dense();
+  }
+  template <class... Data>
+  Tensor hessian(std::span<const double> x, const Data&... data) const {
+    return sparse_hessian(x, data...).dense();
+  }
+
  private:
   template <class T, class Data>
   static decltype(auto) passed(const Data& data, [[maybe_unused]] const std::span<const T>*& next) {
@@ -126,7 +147,7 @@ class Jitted : public inner::Replays {
     (note(data), ...);
     const auto with_data = [&]<class T>(std::span<const T> x, [[maybe_unused]] const std::span<const T>* next) {
       const std::tuple<decltype(passed(data, next))...> in_order{passed(data, next)...};
-      return std::apply([&](const auto&... all) { return T(function_(x, all...)); }, in_order);
+      return std::apply([&](const auto&... all) { return inner::listed<T>(function_(x, all...)); }, in_order);
     };
     call.on_tape = std::cref(with_data);
     call.traced = std::cref(with_data);

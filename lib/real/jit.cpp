@@ -1,0 +1,203 @@
+// The calls of `real::jit`: when to make a trace, and when the tape answers in its place.
+#include <atomic>
+#include <mutex>
+
+#include "core/failure.hpp"
+#include "real/replay.hpp"
+#include "real/rows.hpp"
+
+namespace pullback::real::inner {
+namespace {
+
+template <class T>
+PoolVector<T> data_of(const Inputs& inputs, std::span<const double> numbers) {
+  return {numbers.begin() + static_cast<std::ptrdiff_t>(inputs.point_size()), numbers.end()};
+}
+
+/// Returns the value. An empty `slope` is not wanted.
+double gradient_by_tape(const JitCall& call, const Inputs& inputs, std::size_t row, std::span<double> slope) {
+  const PoolVector<double> numbers = inputs.row(row);
+  const PoolVector<Real> constants(numbers.data(), numbers.data() + inputs.point_size() - slope.size());
+  const auto f = [&](std::span<const Real> x) {
+    return only(inputs.call<Real>(call.on_tape, slope.empty() ? constants : x, data_of<Real>(inputs, numbers)));
+  };
+  return gradient(f, {numbers.data(), slope.size()}, slope);
+}
+
+SparseMatrix matrix_by_tape(const JitCall& call, const Inputs& inputs, Wanted wanted) {
+  const PoolVector<double> numbers = inputs.row(0);
+  const std::span<const double> x(numbers.data(), inputs.point_size());
+  const auto f = [&](std::span<const Traced> at) {
+    return only(inputs.call<Traced>(call.traced, at, data_of<Traced>(inputs, numbers)));
+  };
+  const auto g = [&](std::span<const Real> at) {
+    return inputs.call<Real>(call.on_tape, at, data_of<Real>(inputs, numbers));
+  };
+  return wanted == Wanted::hessian ? sparse_hessian(f, x) : sparse_jacobian(g, x);
+}
+
+void add_all(Inputs& inputs, std::span<const double> x, const JitCall& call) {
+  inputs.add(x.data(), x.size(), 0);
+  for (const Tensor* tensor : call.tensors.items()) inputs.add(*tensor, false);
+}
+
+}  // namespace
+
+class Replays::Cache {
+ public:
+  /// Null if the tape should answer. A batch is many `calls`.
+  std::shared_ptr<const Replay> find(JitCall& call, const Inputs& inputs, Wanted wanted, std::int64_t calls) {
+    if (kernels::matched_vector_bytes() == 0) return nullptr;
+    call.describe(wanted);
+    inputs.describe(call);
+    std::unique_lock lock(mutex_);
+    const auto fits = [&](const Entry& entry) {
+      return std::ranges::equal(entry.replay->signature, call.words.items());
+    };
+    const auto found = std::ranges::find_if(entries_, fits);
+    if (found == entries_.end()) {
+      // Once the cache is full, each new trace waits twice as long, so data that never repeat cost little more than the
+      // tape.
+      if (entries_.size() == most_traces && (strangers_ += calls) < patience_) return nullptr;
+      if (entries_.size() == most_traces) strangers_ = 0, patience_ *= 2;
+    } else if (!found->replay->has_code()) {
+      return nullptr;
+    } else if (found->misses < found->next_look) {
+      // While the guards keep failing, most calls do not try them.
+      if (++found->uses % tolerated_misses != 0 && found->misses > tolerated_misses && calls == 1)
+        return found->misses += 1, nullptr;
+      std::shared_ptr replay = found->replay;
+      if (!std::has_single_bit(found->uses)) return replay;
+      lock.unlock();
+      if (replay->is_still_true(call, inputs)) return replay;
+      lock.lock();
+      std::erase_if(entries_, fits);
+      detail::fail("real::jit",
+                   "the function did something else when it was traced again, so earlier results may be stale. "
+                   "It reads something that is not among its arguments, such as a global variable");
+    } else {
+      // New code pays only if the branches have settled, which two looks in a row must show.
+      found->next_look = 2 * found->misses;
+      const std::uint64_t seen = found->last_seen;
+      lock.unlock();
+      const std::uint64_t digest = Replay::digest_at(call, inputs, inputs.row(0));
+      lock.lock();
+      if (const auto same = std::ranges::find_if(entries_, fits); same != entries_.end()) same->last_seen = digest;
+      if (digest != seen) return nullptr;
+    }
+    lock.unlock();
+    auto made = std::make_shared<const Replay>(call, inputs, wanted);
+    lock.lock();
+    std::erase_if(entries_, fits);
+    if (entries_.size() == most_traces) entries_.erase(entries_.begin());
+    ++statistics_.traces;
+    return entries_.emplace_back(Entry{std::move(made)}).replay;
+  }
+
+  void count(const Replay* replay, std::int64_t replayed, std::int64_t taped) {
+    const std::scoped_lock lock(mutex_);
+    statistics_.replays += replayed;
+    statistics_.taped += taped;
+    for (Entry& entry : entries_) {
+      if (entry.replay.get() != replay) continue;
+      entry.misses = replayed > taped / 8 ? 0 : entry.misses + taped;
+    }
+  }
+
+  JitStatistics statistics() {
+    const std::scoped_lock lock(mutex_);
+    return statistics_;
+  }
+
+ private:
+  static constexpr std::size_t most_traces = 8;
+  static constexpr std::int64_t tolerated_misses = 8;
+
+  struct Entry {
+    std::shared_ptr<const Replay> replay;
+    std::uint64_t uses = 1;
+    std::int64_t misses = 0;  ///< Calls since the last that it answered.
+    std::int64_t next_look = 4 * tolerated_misses;
+    std::uint64_t last_seen = 0;  ///< The digest that the last look found.
+  };
+
+  std::mutex mutex_;
+  std::vector<Entry> entries_;  // The oldest first.
+  std::int64_t strangers_ = 0, patience_ = 128;
+  JitStatistics statistics_;
+};
+
+Replays::Replays() : cache_(std::make_shared<Cache>()) {}
+
+JitStatistics Replays::statistics() const { return cache_->statistics(); }
+
+double Replays::run(JitCall& call, std::span<const double> x, const std::span<double>* slope) const {
+  if (slope != nullptr) check_lengths("gradient", "the slope", slope->size(), x.size());
+  Inputs inputs;
+  add_all(inputs, x, call);
+  const std::shared_ptr replay = cache_->find(call, inputs, slope != nullptr ? Wanted::gradient : Wanted::value, 1);
+  const std::span<double> wanted = slope != nullptr ? *slope : std::span<double>();
+  double value = 0;
+  const bool is_replayed = replay != nullptr && replay->run<1>(inputs, 0, &value, wanted);
+  cache_->count(replay.get(), is_replayed ? 1 : 0, is_replayed ? 0 : 1);
+  return is_replayed ? value : gradient_by_tape(call, inputs, 0, wanted);
+}
+
+SparseMatrix Replays::matrix(JitCall& call, std::span<const double> x, Wanted wanted) const {
+  Inputs inputs;
+  add_all(inputs, x, call);
+  const std::shared_ptr replay = cache_->find(call, inputs, wanted, 1);
+  SparseMatrix result = replay != nullptr ? replay->pattern : SparseMatrix();
+  double unused = 0;
+  const bool is_replayed = replay != nullptr && replay->run<1>(inputs, 0, &unused, result.values);
+  cache_->count(replay.get(), is_replayed ? 1 : 0, is_replayed ? 0 : 1);
+  if (!is_replayed) result = matrix_by_tape(call, inputs, wanted);
+  return result;
+}
+
+Batch Replays::run(JitCall& call, const Tensor& points) const {
+  constexpr auto caller = "gradients";
+  const detail::Node& given = detail::node_of(points, caller);
+  if (points.rank() != 1 && points.rank() != 2)
+    detail::fail(caller, "the points must be [count, inputs] or [inputs], but are ", given);
+  Inputs inputs;
+  inputs.add(points, points.rank() == 2);
+  const detail::Node* counted = points.rank() == 2 ? &given : nullptr;
+  for (const Tensor* tensor : call.tensors.items()) {
+    const detail::Node& node = detail::node_of(*tensor, caller);
+    if (node.rank() == 0) detail::fail(caller, "a tensor among the data needs a row for each call, but one is ", node);
+    if (counted != nullptr && counted->extent(0) != node.extent(0))
+      detail::fail(caller, "the numbers of rows differ: ", *counted, " and ", node);
+    counted = &node;
+    inputs.add(*tensor, true);
+  }
+  const std::int64_t count = counted != nullptr ? counted->extent(0) : 1;
+  const std::size_t width = inputs.point_size();
+  Batch batch{detail::uninitialised({count}, f64, caller), detail::uninitialised({count, width}, f64, caller)};
+  if (count == 0) return batch;
+  auto* const values = detail::node_of(batch.values).elements<double>();
+  const std::span slopes(detail::node_of(batch.slopes).elements<double>(), static_cast<std::size_t>(count) * width);
+
+  const std::shared_ptr replay = cache_->find(call, inputs, Wanted::batch, count);
+  std::atomic<std::int64_t> taped = 0;
+  constexpr std::size_t lanes = Routine::wide;
+  for_each_piece(kernels::divide_up(count, lanes), [&](std::int64_t begin, std::int64_t end) {
+    for (auto first = static_cast<std::size_t>(begin) * lanes; first < static_cast<std::size_t>(end) * lanes;
+         first += lanes) {
+      const std::size_t last = std::min(first + lanes, static_cast<std::size_t>(count));
+      if (replay != nullptr && last == first + lanes &&
+          replay->run<lanes>(inputs, first, values + first, slopes.subspan(first * width, lanes * width)))
+        continue;
+      for (std::size_t row = first; row < last; ++row) {
+        const std::span slope = slopes.subspan(row * width, width);
+        if (replay != nullptr && replay->run<1>(inputs, row, values + row, slope)) continue;
+        values[row] = gradient_by_tape(call, inputs, row, slope);
+        ++taped;
+      }
+    }
+  });
+  cache_->count(replay.get(), count - taped, taped);
+  return batch;
+}
+
+}  // namespace pullback::real::inner
