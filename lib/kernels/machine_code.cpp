@@ -36,22 +36,14 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     holders_.fill(none);
     arrays_.fill(0);
     free_spills_.clear();
-    spills_ = 0;
+    spills_ = untested_guards_ = 0;
     if (!code.callees.empty()) open_frame();
     vxorps(xmm15, xmm15, xmm15);
     flush();
     const std::size_t top = bytes.size();
     for (now_ = 0; now_ + code.last_stores.size() < order_.size(); ++now_) emit(order_[now_]);
     flush();
-    Xbyak::Label guards_hold;
-    if (std::ranges::any_of(code.effects,
-                            [&](Value effect) { return at(effect).operation == Operation::refuse_any; })) {
-      vptest(ymm15, ymm15);
-      jz(guards_hold);
-      mov(rax, rdi);
-      finish();
-      L(guards_hold);
-    }
+    if (untested_guards_ > 0) test_guards();
     for (; now_ < order_.size(); ++now_) emit(order_[now_]);
     if (is_loop_) {
       Xbyak::CodeGenerator::add(rdi, stride);
@@ -105,6 +97,16 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     if (!code_->callees.empty()) Xbyak::CodeGenerator::add(rsp, sizeof(Frame));
     vzeroupper();
     ret();
+  }
+
+  void test_guards() {
+    Xbyak::Label guards_hold;
+    vptest(ymm15, ymm15);
+    jz(guards_hold);
+    mov(rax, rdi);
+    finish();
+    L(guards_hold);
+    untested_guards_ = 0;
   }
 
   void flush() {
@@ -415,6 +417,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
         places_[operands[0]].stored_by = value;
     } else if (i.operation == Operation::refuse_any) {
       vorps(ymm15, ymm15, vector(register_of(operands[0]), true));
+      if (++untested_guards_ == 128) test_guards();  // So that long code does not run on in vain.
     } else if (i.operation >= Operation::multiply_add && i.operation <= Operation::multiply_subtract) {
       target = emit_multiply_add(i);
     } else {
@@ -432,7 +435,7 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
   std::vector<Place> places_;
   std::array<Value, registers> holders_{};
   std::array<Value, 5> arrays_{};  // Those whose addresses are in registers.
-  std::uint32_t now_ = 0, spills_ = 0, next_base_ = 0, pinned_ = 0;
+  std::uint32_t now_ = 0, spills_ = 0, next_base_ = 0, pinned_ = 0, untested_guards_ = 0;
 };
 
 #else
@@ -468,6 +471,7 @@ bool MachineCode::seal(const Code& code) {
   size_ = constants_ + code.constants.size() * sizeof(Code::Words);
   void* const memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (memory == MAP_FAILED) return false;
+
   memory_ = static_cast<std::byte*>(memory);
   std::ranges::copy(std::as_bytes(std::span(assembler->bytes)), memory_);
   std::ranges::copy(std::as_bytes(std::span(code.constants)), memory_ + constants_);

@@ -55,6 +55,7 @@ class Replays::Cache {
       return std::ranges::equal(entry.replay->signature, call.words.items());
     };
     const auto found = std::ranges::find_if(entries_, fits);
+    std::int64_t next_look = 32;
     if (found == entries_.end()) {
       // Once the cache is full, each new trace waits twice as long, so data that never repeat cost little more than the
       // tape.
@@ -63,11 +64,8 @@ class Replays::Cache {
     } else if (!found->replay->has_code()) {
       return nullptr;
     } else if (found->misses < found->next_look) {
-      // While the guards keep failing, most calls do not try them.
-      if (++found->uses % tolerated_misses != 0 && found->misses > tolerated_misses && calls == 1)
-        return found->misses += 1, nullptr;
       std::shared_ptr replay = found->replay;
-      if (!std::has_single_bit(found->uses)) return replay;
+      if (!std::has_single_bit(++found->uses)) return replay;
       lock.unlock();
       if (replay->is_still_true(call, inputs)) return replay;
       lock.lock();
@@ -77,13 +75,14 @@ class Replays::Cache {
                    "It reads something that is not among its arguments, such as a global variable");
     } else {
       // New code pays only if the branches have settled, which two looks in a row must show.
-      found->next_look = 2 * found->misses;
+      next_look = found->next_look = 2 * found->misses;
       const std::uint64_t seen = found->last_seen;
+      std::shared_ptr replay = found->replay;
       lock.unlock();
       const std::uint64_t digest = Replay::digest_at(call, inputs, inputs.row(0));
       lock.lock();
       if (const auto same = std::ranges::find_if(entries_, fits); same != entries_.end()) same->last_seen = digest;
-      if (digest != seen) return nullptr;
+      if (digest != seen || digest == replay->digest()) return replay;
     }
     lock.unlock();
     auto made = std::make_shared<const Replay>(call, inputs, wanted);
@@ -91,7 +90,7 @@ class Replays::Cache {
     std::erase_if(entries_, fits);
     if (entries_.size() == most_traces) entries_.erase(entries_.begin());
     ++statistics_.traces;
-    return entries_.emplace_back(Entry{std::move(made)}).replay;
+    return entries_.emplace_back(Entry{std::move(made), next_look}).replay;
   }
 
   void count(const Replay* replay, std::int64_t replayed, std::int64_t taped) {
@@ -111,13 +110,12 @@ class Replays::Cache {
 
  private:
   static constexpr std::size_t most_traces = 8;
-  static constexpr std::int64_t tolerated_misses = 8;
 
   struct Entry {
     std::shared_ptr<const Replay> replay;
+    std::int64_t next_look;  ///< After this many misses, the function is traced to see where it goes now.
     std::uint64_t uses = 1;
-    std::int64_t misses = 0;  ///< Calls since the last that it answered.
-    std::int64_t next_look = 4 * tolerated_misses;
+    std::int64_t misses = 0;      ///< Calls since the last that it answered.
     std::uint64_t last_seen = 0;  ///< The digest that the last look found.
   };
 

@@ -26,6 +26,7 @@ class Replay {
     return digest_at(call, inputs, traced_at_) == digest_;
   }
 
+  std::uint64_t digest() const { return digest_; }
   bool has_code() const { return narrow_ != nullptr; }
 
   /// Does a call in each lane, from `row` on. False if a guard failed or a result is not finite. Then nothing has been

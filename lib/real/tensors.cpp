@@ -127,6 +127,7 @@ Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, 
   const std::vector<Traced> results = f(trace.inputs());
   if (results.size() != 1) detail::fail("equations", "the function must give one scalar, but gave ", results.size());
   const detail::ModeScope plain({});
+  std::size_t lines = 0;
   const auto as_tensor = [&](const Trace::Step& step, const Tensor* operands) {
     if (step.kind == Trace::Step::Kind::constant) return detail::literal(step.value, f64);
     if (step.kind == Trace::Step::Kind::input)
@@ -134,7 +135,8 @@ Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, 
                       names.empty() ? detail::sentence("x", step.places[0]) : names[step.places[0]]);
     Tensor result = step.primitive->on_tensors(operands);
     if (!result.defined()) detail::fail("equations", step.primitive->name, " has no tensor op, and so no notation");
-    return result;
+    const bool is_last = &step == &trace.steps[results[0].place];
+    return result.named(is_last ? "f" : detail::sentence("v", ++lines));
   };
   return pullback::equations(trace.evaluate<Tensor>(results, as_tensor)[0], options);
 }

@@ -1,5 +1,6 @@
 // A plugin with thread-local storage of its own, as a Python extension might have.
 #include <pullback/pullback.hpp>
+#include <pullback/real.hpp>
 #include <random>
 
 namespace {
@@ -9,5 +10,9 @@ thread_local std::mt19937 generator;
 extern "C" double slope_of_square(double at) {
   generator();
   const pullback::Tensor x = pullback::variable(pullback::scalar(at));
-  return pullback::square(x).backward()[x].item();
+  const auto square = [](auto y) { return y[0] * y[0]; };
+  std::array point{at}, taped{0.0}, replayed{0.0};
+  pullback::real::gradient(square, point, taped);
+  pullback::real::jit(square).gradient(point, replayed);
+  return (pullback::square(x).backward()[x].item() + taped[0] + replayed[0]) / 3;
 }

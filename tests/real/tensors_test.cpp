@@ -54,14 +54,21 @@ TEST(RealChecks, PassARightFunctionAndFindOneThatDropsASlope) {
   EXPECT_THAT(compare_gradients(bump, x, Values{-height, 1.5 * height}).text(), HasSubstr("opposite sign"));
 }
 
-TEST(RealEquations, AreThoseOfTheSameTensorOps) {
+TEST(RealEquations, ShowEachOpAndThenTheChainRule) {
   const auto f = [](auto x) {
     const auto wave = sin(x[0] * x[1]);
     return wave + 2 * x[0];
   };
-  const std::string text = equations(f, Values{1, 2}, {"a", "b"}).text();
-  EXPECT_THAT(text, HasSubstr("cos("));
-  EXPECT_EQ(text, equations(f(Tensors{variable(scalar(1), "a"), variable(scalar(2), "b")})).text());
+  EXPECT_EQ(equations(f, Values{1, 2}, {"a", "b"}).text(), R"(Forward
+  v₁ = a · b
+  v₂ = sin(v₁)
+  v₃ = 2 a
+  f = v₂ + v₃
+Backward
+  G₁ = cos(v₁)
+  ∂f/∂a = 2 + G₁ · b
+  ∂f/∂b = G₁ · a
+)");
   EXPECT_REFUSED(equations([](auto at) { return tgamma(at[0]); }, Values{1}), "tgamma has no tensor op");
 }
 
