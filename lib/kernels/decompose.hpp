@@ -1,17 +1,15 @@
-// Orthogonal decompositions of a finite m by n matrix, where k is the lesser. Each writes its parts one below another.
+// The eigenvalues and singular values of a finite m by n matrix that is not empty, where k is the lesser. Each function
+// spoils its matrix, writes its parts one below another, and returns whether it converged.
 #pragma once
 
 #include "kernels/dense.hpp"
 
 namespace pullback::kernels {
 
-/// Q [m, k], then Rᵀ [n, k].
-void decompose_qr(const Dense& a, const Dense& parts);
-
-/// From the upper triangle: the vectors [n, n], then a row of values. These two return whether they converged.
-bool decompose_symmetric(const Dense& a, const Dense& parts);
+/// From the upper triangle: the vectors [n, n], then a row of values.
+bool decompose_symmetric(const Dense<double>& a, const Dense<double>& parts);
 
 /// U [m, k], V [n, k], then a row of values.
-bool decompose_singular(const Dense& a, const Dense& parts);
+bool decompose_singular(const Dense<double>& a, const Dense<double>& parts);
 
 }  // namespace pullback::kernels

@@ -1,9 +1,9 @@
 // QR, eigenvalues and singular values. Each op gives its parts one below another, so that one rule sees all their
 // gradients. Those of a part that nothing reads are selected zeros, which stop the slopes that do not exist.
 #include <cmath>
-#include <numeric>
 
 #include "kernels/decompose.hpp"
+#include "kernels/reflections.hpp"
 #include "ops/batching.hpp"
 #include "ops/matrices.hpp"
 #include "ops/pointwise.hpp"
@@ -25,15 +25,23 @@ void shape_of_parts(Node& result, Inputs inputs) {
   result.shape.set(-1, std::min(m, n));
 }
 
-constexpr const char* no_convergence = "could not be decomposed: the iteration did not converge";
+template <class T>
+bool is_finite(const kernels::Dense<T>& a) {
+  return std::isfinite(kernels::largest_of(a.data, a.rows * a.columns));
+}
 
-template <class Decompose>
-void decompose_finite(const Node& result, const Node& a, const Decompose& decompose) {
-  for_each_matrix(a, result.op->name, [&](std::int64_t i) {
-    const kernels::OwnDense own(a.shape[-2], a.shape[-1]);
-    kernels::copy(matrix_in(a, i), own);
-    std::string fault = finite_fault(own);
-    return !fault.empty() || decompose(own, dense_in(result, i)) ? fault : no_convergence;
+/// Works in f64, so that values that are equal differ by no more than their own rounding. `fault_of(own)` may first
+/// change the matrix.
+template <class Fault>
+void decompose_each(const Node& result, const Node& a, decltype(kernels::decompose_singular)& decompose,
+                    const Fault& fault_of) {
+  for_each_matrix(a, result.op->name, [&]<class T>(T, std::int64_t i) -> std::string {
+    const kernels::OwnDense<double> own(a.shape[-2], a.shape[-1]), parts(result.shape[-2], result.shape[-1]);
+    kernels::copy(matrix_in<T>(a, i), own);
+    if (std::string fault = fault_of(own); !fault.empty()) return fault;
+    if (!decompose(own, parts)) return "could not be decomposed: the iteration did not converge";
+    kernels::copy(parts.view(), dense_in<T>(result, i));
+    return {};
   });
 }
 
@@ -51,8 +59,14 @@ constexpr Op qr_op{
     .shape = shape_of_parts<true, 0>,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          decompose_finite(result, *inputs[0], [](const kernels::Dense& a, const kernels::Dense& parts) {
-            return kernels::decompose_qr(a, parts), true;
+          const std::int64_t m = inputs[0]->shape[-2], n = inputs[0]->shape[-1], k = std::min(m, n);
+          for_each_matrix(*inputs[0], "qr", [&]<class T>(T, std::int64_t i) {
+            const kernels::Matrix<T> a = matrix_in<T>(*inputs[0], i);
+            const kernels::Dense<T> parts = dense_in<T>(result, i);
+            const kernels::OwnReflections<T> q(k, m);
+            kernels::reduce_to_triangle(a, q, parts.from(m, 0));
+            q.write_out(parts.block(0, 0, m, k));
+            return is_finite(parts.from(m, 0)) ? "" : finite_fault(a, m, n);
           });
         },
     .derivative =
@@ -73,7 +87,7 @@ constexpr Op qr_op{
 
 /// NaN in place of each number that rounding cannot tell from 0, among these `values` [..., 1, k].
 Tensor nan_if_negligible(const Tensor& numbers, const Tensor& values, const Node& node) {
-  const double rounding = node.attributes.as<bool>() ? 0x1p-22 : 0x1p-50 * static_cast<double>(node.shape[-2]);
+  const double rounding = node.dtype == f32 ? 0x1p-22 : 0x1p-50 * static_cast<double>(node.shape[-2]);
   return numbers + where(abs(numbers.detach()) <= rounding * max(abs(values.detach()), -1, true), NAN, 0.0);
 }
 
@@ -93,14 +107,13 @@ constexpr Op eigh_op{
     .shape = shape_of_parts<false, 1>,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const std::int64_t n = result.shape[-1];
-          for_each_matrix(*inputs[0], "eigh", [&, allows_any = modes.checking](std::int64_t i) {
-            const kernels::OwnDense own(n, n);
-            kernels::copy(matrix_in(*inputs[0], i), own);
-            const auto [least, most] = std::minmax_element(own.data, own.data + n * n);
-            std::string fault = take_symmetric(matrix_in(*inputs[0], i), own, allows_any, std::max(-*least, *most));
-            return !fault.empty() || kernels::decompose_symmetric(own, dense_in(result, i)) ? fault : no_convergence;
-          });
+          decompose_each(result, *inputs[0], kernels::decompose_symmetric,
+                         [allows_any = modes.checking](const kernels::Dense<double>& own) {
+                           const kernels::OwnDense<double> given(own.rows, own.rows);
+                           kernels::copy(own.view(), given);
+                           return take_symmetric(given.view(), own, allows_any,
+                                                 kernels::largest_of(own.data, own.rows * own.rows));
+                         });
         },
     .derivative =
         [](const RuleInputs& r) {
@@ -135,8 +148,12 @@ constexpr Op svd_op{
     .name = "svd",
     .batch = batch_leading_axes,
     .shape = shape_of_parts<true, 1>,
-    .kernel = [](const Node& result,
-                 Inputs inputs) { decompose_finite(result, *inputs[0], kernels::decompose_singular); },
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          decompose_each(result, *inputs[0], kernels::decompose_singular, [](const kernels::Dense<double>& own) {
+            return is_finite(own) ? "" : finite_fault(own.view(), own.rows, own.columns);
+          });
+        },
     .derivative = svd_rule,
     .reads = {reads_result},
     .immediate = true,
@@ -145,32 +162,7 @@ constexpr Op svd_op{
 template <const Op& op>
 Tensor parts_of(const Tensor& a) {
   checked_matrix(a, op.name);
-  const Precision precision({a}, op.name);
-  return precision.own(apply<op>(Attributes::of(precision.is_single()), precision.wide(a)));
-}
-
-/// Of R. One round of inverse iteration estimates how near it is to singular, once its columns have one size.
-void check_rank(const Node& r, const Attributes& attributes) {
-  const std::int64_t n = r.shape[-1];
-  for_each_matrix(r, "lstsq", [&](std::int64_t index) {
-    const kernels::Matrix<double> matrix = matrix_in(r, index);
-    const kernels::OwnDense scaled(n, n), v(n, 1);
-    for (std::int64_t j = 0; j < n; ++j) {
-      double largest = 0;
-      for (std::int64_t i = 0; i <= j; ++i) largest = std::max(largest, std::abs(*matrix.from(i, j).data));
-      for (std::int64_t i = 0; i <= j; ++i) scaled(j, i) = *matrix.from(i, j).data / largest;
-      v.data[j] = std::sin(static_cast<double>((j + 1) * (j + 1)));
-    }
-    const auto size_after = [&](const kernels::Triangular& a) {
-      kernels::substitute(a, v);
-      return std::sqrt(std::inner_product(v.data, v.data + n, v.data, 0.0));
-    };
-    const double first = size_after({scaled.view(), false}), second = size_after({scaled.transposed(), true});
-    return n == 0 || second * std::bit_cast<double>(attributes.as<std::uint64_t>()) < first
-               ? ""
-               : "is the triangular factor of a matrix that lacks full rank: its columns, or if it is wide its rows, "
-                 "depend on one another. Drop some, or use svd";
-  });
+  return apply_promoted<op>({}, a);
 }
 
 }  // namespace
@@ -191,21 +183,6 @@ Svd svd(const Tensor& a) {
   const Tensor parts = parts_of<svd_op>(a);
   const std::int64_t m = a.shape()[-2], n = a.shape()[-1];
   return {rows_of(parts, 0, m), select(parts, -2, m + n), transpose(rows_of(parts, m, n))};
-}
-
-Tensor lstsq(const Tensor& a, const Tensor& b) {
-  const Shape shape = checked_matrix(a, "lstsq").shape;
-  const Precision precision({a, b}, "lstsq");
-  const bool is_wide = shape[-2] < shape[-1];
-  return with_right_side(a, b, "lstsq", [&](const Tensor& given) {
-    const auto [q, r] = qr(precision.wide(is_wide ? transpose(a) : a));
-    const double rounding =
-        precision.is_single() ? 0x1p-21 : 0x1p-50 * static_cast<double>(std::max(shape[-2], shape[-1]));
-    check_elements<check_rank>(node_of(r), Attributes::of(std::bit_cast<std::uint64_t>(rounding)));
-    const Tensor right = precision.wide(given), factor = batched_like(r, right);
-    return precision.own(is_wide ? matmul(q, substituted(transpose(factor), right, false))
-                                 : substituted(factor, matmul(transpose(q), right), true));
-  });
 }
 
 }  // namespace pullback

@@ -18,22 +18,23 @@ Tensor triangle_of(const Tensor& a, std::int64_t offset, bool is_upper, std::str
   return masked_fill(a, is_upper ? columns < ends : columns > ends, 0);
 }
 
-/// `b` is transposed. The differences themselves are squared, so that near points keep their digits.
+/// `b` is transposed. Squares that may have left the range of f32 are summed again in f64.
 template <class T>
-void distances_from(const T* point, const T* b, std::int64_t width, std::int64_t count, T* distances) {
-  constexpr std::int64_t band = 512;
-  std::array<double, band> sums;
-  for (std::int64_t left = 0; left < count; left += band) {
-    const std::int64_t length = std::min(band, count - left);
-    std::fill_n(sums.begin(), length, 0);
-    for (std::int64_t k = 0; k < width; ++k) {
-      const T own = point[k], *const others = b + k * count + left;
-      for (std::int64_t j = 0; j < length; ++j) {
-        const double difference = own - others[j];
-        sums.data()[j] += difference * difference;
+void distances_from(const T* points, const T* b, std::int64_t width, const kernels::Dense<T>& distances) {
+  kernels::find_distances(points, b, width, distances);
+  const auto is_doubtful = [](T distance) { return (distance < T{0x1p-40}) | (distance > T{0x1p100}); };
+  for (std::int64_t i = 0; std::is_same_v<T, float> && i < distances.rows; ++i) {
+    int doubts = 0;
+    for (std::int64_t j = 0; j < distances.columns; ++j) doubts |= is_doubtful(distances(i, j));
+    for (std::int64_t j = 0; doubts != 0 && j < distances.columns; ++j) {
+      if (!is_doubtful(distances(i, j))) continue;
+      double sum = 0;
+      for (std::int64_t k = 0; k < width; ++k) {
+        const double difference = points[i * width + k] - b[k * distances.columns + j];
+        sum += difference * difference;
       }
+      distances(i, j) = static_cast<T>(std::sqrt(sum));
     }
-    for (std::int64_t j = 0; j < length; ++j) distances[left + j] = static_cast<T>(std::sqrt(sums.data()[j]));
   }
 }
 
@@ -47,15 +48,16 @@ constexpr Op distance_op{
     .kernel =
         [](const Node& result, Inputs inputs) {
           const RowMajor a(*inputs[0]), b(*inputs[1], with_axes_last(*inputs[1], 1U << (result.rank() - 2)));
-          const std::int64_t count = result.shape[-1], width = inputs[0]->shape[-1];
+          const std::int64_t points = result.shape[-2], count = result.shape[-1], width = inputs[0]->shape[-1];
           with_float_type(result.dtype, [&]<class T>(T) {
-            kernels::parallel_for(result.size / count, static_cast<double>(result.size * (width + 4)) / 3,
-                                  [&](std::int64_t row, std::int64_t end) {
-                                    for (; row < end; ++row)
-                                      distances_from(a.elements<T>() + row * width,
-                                                     b.elements<T>() + row / result.shape[-2] * count * width, width,
-                                                     count, result.elements<T>() + row * count);
-                                  });
+            const double nanoseconds = static_cast<double>(result.size * (width + 8)) * sizeof(T) / 100;
+            kernels::parallel_for(result.size / count, nanoseconds, [&](std::int64_t row, std::int64_t end) {
+              for (std::int64_t rows = 0; row < end; row += rows) {
+                rows = std::min({end - row, points - row % points, std::int64_t{32}});
+                distances_from<T>(a.elements<T>() + row * width, b.elements<T>() + row / points * count * width, width,
+                                  {result.elements<T>() + row * count, rows, count, count});
+              }
+            });
           });
         },
     // Each point moves by the sum of its differences from the others, each over its distance.

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/factorise.hpp"
+#include "kernels/square_system.hpp"
 #include "ops/batching.hpp"
 #include "ops/matrices.hpp"
 #include "ops/pointwise.hpp"
@@ -14,31 +15,15 @@ using namespace detail;
 
 namespace {
 
-constexpr double most_sensitivity = 0x1p50;
-
-/// Solves into `x`. A column of it is selected zeros if that of `b` is, and holds none otherwise.
-template <class Solve>
-std::string solve_columns(kernels::Matrix<double> b, const kernels::Dense& x, const Solve& in_place) {
+/// Fills matrix `index` of the result with the right side, for `in_place` to solve.
+template <class T, class Solve>
+const char* solve_columns(const Node& result, const Node& right, std::int64_t index, const Solve& in_place) {
+  const kernels::Matrix<T> b = matrix_in<T>(right, index);
+  const kernels::Dense<T> x = dense_in<T>(result, index);
   kernels::copy(b, x);
-  in_place();
-  for (std::int64_t i = 0; i < x.rows * x.columns; ++i) x.data[i] += 0;
-  for (std::int64_t j = 0; j < x.columns; ++j) {
-    std::int64_t selected = 0;
-    while (selected < x.rows && is_selected_zero(*b.from(selected, j).data)) ++selected;
-    for (std::int64_t i = 0; selected == x.rows && i < x.rows; ++i) x(i, j) = -0.0;
-  }
-  return {};
-}
-
-/// The right side is the second input. With one matrix for all samples, theirs are just more columns.
-Tensor batch_solve(const BatchedOp& b) {
-  if (b.is_batched(0) || (b.x.size() > 2 && b.is_batched(2))) return batch_leading_axes(b);
-  const Tensor beside = moved_axis(b.x[1], 0, b.node.rank() - 1);
-  Shape wide = b.node.shape;
-  wide.set(-1, b.size * wide[-1]);
-  PoolVector<Tensor> inputs(b.x.begin(), b.x.end());
-  inputs[1] = reshape(beside, wide);
-  return moved_axis(reshape(b.apply(inputs, b.node.attributes, wide), beside.shape()), b.node.rank() - 1, 0);
+  in_place(x);
+  pass_selection_on(b, x.rows, x);
+  return "";
 }
 
 void shape_of_right_side(Node& result, Inputs inputs) { result.shape = inputs[1]->shape; }
@@ -64,10 +49,9 @@ constexpr Op substitute_op{
     .kernel =
         [](const Node& result, Inputs inputs) {
           const auto kind = result.attributes.as<TriangleKind>();
-          for_each_matrix(*inputs[0], "solve_triangular", [&](std::int64_t i) {
-            const kernels::Dense x = dense_in(result, i);
-            return solve_columns(matrix_in(*inputs[1], i), x, [&] {
-              kernels::substitute({matrix_in(*inputs[0], i), kind.is_upper, kind.has_unit_diagonal}, x);
+          for_each_matrix(*inputs[0], "solve_triangular", [&]<class T>(T, std::int64_t i) {
+            return solve_columns<T>(result, *inputs[1], i, [&](const kernels::Dense<T>& x) {
+              kernels::substitute({matrix_in<T>(*inputs[0], i), kind.is_upper, kind.has_unit_diagonal}, x);
             });
           });
         },
@@ -79,15 +63,15 @@ constexpr Op substitute_op{
           const Tensor whole = matmul(chain_negate(r.kept), transpose(r.y()));
           const std::int64_t n = r.node.shape[-2];
           const Tensor rows = row_numbers(n) + (!is_unit ? 0 : is_upper ? 1 : -1), columns = arange(n);
-          return where(is_upper ? columns >= rows : columns <= rows, whole, selected_zero(f64));
+          return where(is_upper ? columns >= rows : columns <= rows, whole, selected_zero(r.node.dtype));
         },
     .reads = {reads_first | reads_result, reads_first},
     .arithmetic = solving_arithmetic,
 };
 
 void check_pivots(const Node& a, const Attributes& attributes) {
-  for_each_matrix(a, attributes.as<const char*>(), [&](std::int64_t index) -> std::string {
-    const kernels::Matrix<double> matrix = matrix_in(a, index);
+  for_each_matrix(a, attributes.as<const char*>(), [&]<class T>(T, std::int64_t index) -> std::string {
+    const kernels::Matrix<T> matrix = matrix_in<T>(a, index);
     for (std::int64_t i = 0; i < a.shape[-1]; ++i) {
       if (*matrix.from(i, i).data == 0) return sentence("is singular: it has 0 at ", Shape{i, i});
     }
@@ -95,51 +79,33 @@ void check_pivots(const Node& a, const Attributes& attributes) {
   });
 }
 
-/// What `lu_op` gives for one matrix: the transposed factors, and then a row of swaps.
-struct PivotedFactors {
-  PivotedFactors(const double* data, std::int64_t n)
-      : lower{{data, 1, n}, false, true}, upper{{data, 1, n}, true}, swaps(data + n * n) {}
-
-  kernels::Triangular lower, upper;
-  const double* swaps;
-};
-
-struct Judging {
-  const char* caller;  ///< Null if a singular matrix is let through.
-  std::uint64_t is_single;
-};
-
-// It has no rule. The ops that read its factors are differentiated by the matrix itself.
+// It has no rule. The ops that read its factors are differentiated by the matrix itself. Its attribute is the caller's
+// name, or null if a singular matrix is let through.
 constexpr Op lu_op{
     .name = "lu",
     .batch = batch_leading_axes,
     .shape = [](Node& result, Inputs inputs) { result.shape.set(-2, inputs[0]->shape[-2] + 1); },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const auto judging = result.attributes.as<Judging>();
-          const std::int64_t n = result.shape[-1];
-          for_each_matrix(*inputs[0], judging.caller != nullptr ? judging.caller : "", [&](std::int64_t index) {
-            const kernels::Dense all = dense_in(result, index), packed = all.block(0, 0, n, n);
-            const kernels::Matrix<double> a = matrix_in(*inputs[0], index);
-            kernels::copy(a.transposed(), packed);
-            kernels::factorise_pivoted(packed, &all(n, 0));
-            if (judging.caller == nullptr) return "";
-            const char* const singular = "is singular to working precision";
-            for (std::int64_t i = 0; i < n; ++i) {
-              if (packed(i, i) == 0) return singular;
-            }
-            const PivotedFactors factors(all.data, n);
-            const kernels::Sensitivity sensitivity(n, factors.lower, factors.upper);
-            return sensitivity.to_factors() > most_sensitivity ||
-                           (judging.is_single != 0 && sensitivity.to_elements(a, factors.swaps) > 0x1p24)
-                       ? singular
-                       : "";
+          const char* const caller = result.attributes.as<const char*>();
+          for_each_matrix(*inputs[0], caller != nullptr ? caller : "", [&]<class T>(T, std::int64_t i) {
+            return kernels::SquareSystem<T>::factorise(matrix_in<T>(*inputs[0], i), dense_in<T>(result, i),
+                                                       caller != nullptr)
+                       ? ""
+                       : "is singular to working precision";
           });
         },
     .arithmetic = [](const Node&, Inputs x) { return static_cast<double>(x[0]->size * x[0]->shape[-1]) * 2 / 3; },
     .immediate = true,
     .onnx = {.write = [](OnnxWriter& w) { return w.x(); }},  // No export reads it.
 };
+
+template <class T>
+kernels::SquareSystem<T> system_in(const Node& a, const Node& factors, std::int64_t index,
+                                   bool are_transposed = false) {
+  const kernels::Matrix<T> matrix = matrix_in<T>(a, index);
+  return {are_transposed ? matrix.transposed() : matrix, matrix_in<T>(factors, index).data, a.shape[-1]};
+}
 
 /// With `are_transposed`, the factors are those of aᵀ.
 Tensor solved(const Tensor& a, const Tensor& b, const Tensor& factors, bool are_transposed);
@@ -151,15 +117,10 @@ constexpr Op solve_op{
     .shape = shape_of_right_side,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          for_each_matrix(*inputs[2], "solve", [&](std::int64_t i) {
-            const kernels::Dense x = dense_in(result, i);
-            const PivotedFactors factors(matrix_in(*inputs[2], i).data, x.rows);
-            return solve_columns(matrix_in(*inputs[1], i), x, [&] {
-              const bool is_transposed = result.attributes.as<bool>();
-              if (!is_transposed) kernels::swap_rows(x, factors.swaps, false);
-              kernels::substitute(is_transposed ? factors.upper.transposed() : factors.lower, x);
-              kernels::substitute(is_transposed ? factors.lower.transposed() : factors.upper, x);
-              if (is_transposed) kernels::swap_rows(x, factors.swaps, true);
+          const bool is_transposed = result.attributes.as<bool>();
+          for_each_matrix(*inputs[2], "solve", [&]<class T>(T, std::int64_t i) {
+            return solve_columns<T>(result, *inputs[1], i, [&](const kernels::Dense<T>& x) {
+              system_in<T>(*inputs[0], *inputs[2], i, is_transposed).solve(x, is_transposed);
             });
           });
         },
@@ -176,21 +137,40 @@ Tensor solved(const Tensor& a, const Tensor& b, const Tensor& factors, bool are_
   return apply<solve_op>(Attributes::of(are_transposed), a, b, factors);
 }
 
+/// A⁻ᵀ, for a rule whose inputs are A and its factors.
+Tensor transposed_inverse(const RuleInputs& r) {
+  return solved(transpose(r.x()), stretched(eye(r.shape(0)[-1], r.node.dtype), r.shape(0)), r.x(1), true);
+}
+
+// For C = det(A) A⁻ᵀ: ∂A = (⟨G, C⟩ − C Gᵀ) A⁻ᵀ.
+constexpr Op cofactors_op{
+    .name = "cofactors",
+    .batch = batch_leading_axes,
+    .notation = {.text = "cofactors(#0)", .latex = "\\operatorname{cofactors}(#0)"},
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          for_each_matrix(*inputs[0], "det", [&]<class T>(T, std::int64_t i) {
+            return system_in<T>(*inputs[0], *inputs[1], i).cofactors(dense_in<T>(result, i)), "";
+          });
+        },
+    .derivative =
+        [](const RuleInputs& r) {
+          const Tensor inverse = transposed_inverse(r);
+          return chain(sum(chain(r.g, r.y()), {-2, -1}, true), inverse) -
+                 matmul(matmul(r.y(), transpose(r.g)), inverse);
+        },
+    .reads = {reads_inputs | reads_result},
+};
+
 enum class OfDeterminant { value, log, sign };
 
 template <OfDeterminant part>
-double determinant_from(const PivotedFactors& factors, std::int64_t n) {
-  double fraction = 1, power = 0;
-  for (std::int64_t i = 0; i < n; ++i) {
-    int own = 0, joint = 0;
-    fraction = std::frexp(fraction * std::frexp(*factors.upper.elements.from(i, i).data, &own), &joint);
-    if (std::isfinite(fraction)) power += own + joint;
-    if (factors.swaps[i] != static_cast<double>(i)) fraction = -fraction;
-  }
+double part_of(const kernels::WideNumber& determinant) {
+  const auto [fraction, power] = determinant;
   if (part == OfDeterminant::log) return std::log(std::abs(2 * fraction)) + (power - 1) * std::numbers::ln2;
   if (part == OfDeterminant::sign)
     return fraction == 0 || std::isnan(fraction) ? fraction + 0 : std::copysign(1, fraction);
-  return std::ldexp(fraction, static_cast<int>(std::clamp(power, -4096.0, 4096.0))) + 0;
+  return determinant.value() + 0;
 }
 
 // The inputs are the matrix and its factors. The slope of log |det A| is A⁻ᵀ.
@@ -209,24 +189,24 @@ constexpr Op determinant_op{
     .shape = [](Node& result, Inputs x) { result.shape = std::vector(x[0]->shape.begin(), x[0]->shape.end() - 2); },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const std::int64_t n = inputs[0]->shape[-1];
-          for (std::int64_t i = 0; i < result.size; ++i)
-            result.elements<double>()[i] = determinant_from<part>({matrix_in(*inputs[1], i).data, n}, n);
+          with_float_type(result.dtype, [&]<class T>(T) {
+            for (std::int64_t i = 0; i < result.size; ++i)
+              result.elements<T>()[i] =
+                  static_cast<T>(part_of<part>(system_in<T>(*inputs[0], *inputs[1], i).determinant()));
+          });
         },
     .derivative =
         [](const RuleInputs& r) {
           if (part == OfDeterminant::sign) return Tensor();
-          const Tensor identity = stretched(eye(r.shape(0)[-1], f64), r.shape(0));
-          const Tensor scale = part == OfDeterminant::log ? r.g : chain(r.g, r.y());
-          return chain(unsqueeze(unsqueeze(scale, -1), -1), solved(transpose(r.x()), identity, r.x(1), true));
+          return chain(unsqueeze(unsqueeze(r.g, -1), -1),
+                       part == OfDeterminant::log ? transposed_inverse(r) : apply<cofactors_op>(r.x(), r.x(1)));
         },
-    .reads = {reads_inputs | reads_result},
+    .reads = {reads_inputs},
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    // The logarithm of ONNX's determinant could overflow, and runtimes have that op only in f32.
                    if (part != OfDeterminant::value) fail("onnx", "the op slogdet cannot be exported");
-                   return w.node().attributes.as<bool>() ? w.cast(w.add("Det", {w.cast(w.x(), f32)}), f64)
-                                                         : w.add("Det", {w.x()});
+                   return w.add("Det", {w.x()});
                  }},
 };
 
@@ -245,17 +225,17 @@ constexpr Op cholesky_slope_op{
     .expansion = cholesky_slope_expansion,
     .kernel =
         [](const Node& result, Inputs inputs) {
-          for_each_matrix(*inputs[0], "cholesky", [&](std::int64_t index) {
-            const kernels::Dense g = dense_in(result, index);
-            kernels::copy(matrix_in(*inputs[1], index).transposed(), g);
+          for_each_matrix(*inputs[0], "cholesky", [&]<class T>(T, std::int64_t index) {
+            const kernels::Dense<T> g = dense_in<T>(result, index);
+            kernels::copy(matrix_in<T>(*inputs[1], index).transposed(), g);
             const std::span slopes(g.data, static_cast<std::size_t>(g.rows * g.rows));
             std::int64_t row = 0;
-            while (row < g.rows && std::all_of(&g(row, row), &g(row, 0) + g.rows, is_selected_zero<double>)) ++row;
-            if (row == g.rows) return std::ranges::fill(slopes, -0.0), "";
-            const kernels::OwnDense upper(g.rows, g.rows);
-            kernels::copy(matrix_in(*inputs[0], index).transposed(), upper);
+            while (row < g.rows && std::all_of(&g(row, row), &g(row, 0) + g.rows, is_selected_zero<T>)) ++row;
+            if (row == g.rows) return std::ranges::fill(slopes, -T{0}), "";
+            const kernels::OwnDense<T> upper(g.rows, g.rows);
+            kernels::copy(matrix_in<T>(*inputs[0], index).transposed(), upper);
             kernels::definite_slopes(upper, g);
-            for (double& twice : slopes) twice = twice / 2 + 0;
+            for (T& twice : slopes) twice = twice / 2 + 0;
             return "";
           });
         },
@@ -265,15 +245,22 @@ constexpr Op cholesky_slope_op{
                      Inputs) { return static_cast<double>(result.size * result.shape[-1]) * 2 / 3; },
 };
 
-std::string factorise_into(kernels::Matrix<double> a, const kernels::Dense& lower, bool is_single, bool allows_any) {
+/// Works in the type of `a`, and judges by the precision of the result. In f32 it takes only a clear case.
+template <class Work, class T>
+std::string factorise_into(kernels::Matrix<Work> a, const kernels::Dense<T>& lower, bool allows_any) {
+  constexpr bool is_wary = std::is_same_v<Work, float>;
+  constexpr double most = is_wary ? kernels::clear_single_sensitivity : kernels::most_sensitivity;
+  constexpr Work share = is_wary ? 1 / most : std::is_same_v<T, float> ? 0x1p-23 : 0, floor = is_wary ? 0x1p-100 : 0;
   const std::int64_t n = lower.rows;
-  const kernels::OwnDense upper(n, n);
+  const kernels::OwnDense<Work> upper(n, n);
   if (std::string fault = take_symmetric(a, upper, allows_any); !fault.empty()) return fault;
-  const kernels::Scratch<double> least(n);
-  for (std::int64_t i = 0; i < n; ++i) least[i] = is_single ? std::max(0x1p-23 * upper(i, i), 0.0) : 0;
+  const kernels::Scratch<Work> least(n);
+  for (std::int64_t i = 0; i < n; ++i) least[i] = std::max(share * upper(i, i), floor);
   if (const auto i = kernels::factorise_definite(upper, least.data()))
-    return sentence("is not positive definite: pivot ", *i, " is ", upper(*i, *i));
-  if (kernels::Sensitivity(n, {upper.transposed(), false}, {upper.view(), true}).to_factors() > most_sensitivity)
+    return sentence("is not positive definite: pivot ", *i, " is ", double{upper(*i, *i)});
+  const double sensitivity =
+      kernels::Sensitivity<Work>(n, {upper.transposed(), false}, {upper.view(), true}).to_factors();
+  if (sensitivity > most || (is_wary && n > 0 && std::isnan(sensitivity)))
     return "is not positive definite: it is singular to working precision";
   kernels::copy(upper.transposed(), lower);
   for (std::int64_t i = 0; i < n; ++i) std::fill(&lower(i, i) + 1, &lower(i, 0) + n, 0);
@@ -286,9 +273,13 @@ constexpr Op cholesky_op{
     .kernel =
         [](const Node& result, Inputs inputs) {
           // Finite differences move one element at a time, so they are let through.
-          for_each_matrix(*inputs[0], "cholesky", [&, allows_any = modes.checking](std::int64_t i) {
-            return factorise_into(matrix_in(*inputs[0], i), dense_in(result, i), result.attributes.as<bool>(),
-                                  allows_any);
+          for_each_matrix(*inputs[0], "cholesky", [&, allows_any = modes.checking]<class T>(T, std::int64_t i) {
+            const kernels::Dense<T> lower = dense_in<T>(result, i);
+            std::string fault = factorise_into(matrix_in<T>(*inputs[0], i), lower, allows_any);
+            if (fault.empty() || std::is_same_v<T, double>) return fault;
+            const kernels::OwnDense<double> wide(lower.rows, lower.rows);
+            kernels::copy(matrix_in<T>(*inputs[0], i), wide);
+            return factorise_into(wide.view(), lower, allows_any);
           });
         },
     .derivative = [](const RuleInputs& r) { return r.node.size == 0 ? r.g : apply<cholesky_slope_op>(r.y(), r.g); },
@@ -299,32 +290,31 @@ constexpr Op cholesky_op{
 
 Tensor solve_for(const Tensor& a, const Tensor& b, const char* caller) {
   checked_square(a, caller);
-  const Precision precision({a, b}, caller);
+  const Promotion dtype = dtype_of_system(a, b, caller);
   return with_right_side(a, b, caller, [&](const Tensor& right) {
-    const Tensor left = precision.wide(a),
-                 factors = apply<lu_op>(Attributes::of(Judging{caller, precision.is_single()}), left);
-    return precision.own(solved(batched_like(left, right), precision.wide(right), batched_like(factors, right), false));
+    const Tensor left = convert(a, dtype), factors = apply<lu_op>(Attributes::of(caller), left);
+    return solved(batched_like(left, right), convert(right, dtype), batched_like(factors, right), false);
   });
 }
 
-/// `solve(a, b)` is given both in f64 and with one batch shape.
+/// `solve(a, b)` is given both with one dtype and batch shape.
 template <class Solve>
 Tensor by_substitution(const Tensor& a, const Tensor& b, bool reads_diagonal, const char* caller, const Solve& solve) {
   checked_square(a, caller);
-  const Precision precision({a, b}, caller);
+  const Promotion dtype = dtype_of_system(a, b, caller);
   return with_right_side(a, b, caller, [&](const Tensor& right) {
-    const Tensor left = precision.wide(a);
+    const Tensor left = convert(a, dtype);
     if (reads_diagonal) check_elements<check_pivots>(node_of(left), Attributes::of(caller));
-    return precision.own(solve(batched_like(left, right), precision.wide(right)));
+    return solve(batched_like(left, right), convert(right, dtype));
   });
 }
 
 template <OfDeterminant... parts>
 std::array<Tensor, sizeof...(parts)> determinant_parts(const Tensor& a, std::string_view caller) {
   checked_square(a, caller);
-  const Precision precision({a}, caller);
-  const Tensor wide = precision.wide(a), factors = apply<lu_op>(Attributes::of(Judging{}), wide);
-  return {precision.own(apply<determinant_op<parts>>(Attributes::of(precision.is_single()), wide, factors))...};
+  const Tensor own = promote(a, Domain::floats, caller),
+               factors = apply<lu_op>(Attributes::of<const char*>(nullptr), own);
+  return {apply<determinant_op<parts>>(own, factors)...};
 }
 
 }  // namespace
@@ -354,8 +344,7 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor) {
 
 Tensor cholesky(const Tensor& a) {
   checked_square(a, "cholesky");
-  const Precision precision({a}, "cholesky");
-  return precision.own(apply<cholesky_op>(Attributes::of(precision.is_single()), precision.wide(a)));
+  return apply_promoted<cholesky_op>({}, a);
 }
 
 Tensor det(const Tensor& a) { return determinant_parts<OfDeterminant::value>(a, "det")[0]; }

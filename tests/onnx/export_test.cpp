@@ -31,7 +31,7 @@ TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
       {"index", "add_at"}, {"digamma", "polygamma"},           {"quotient", "floor_divide"},
       {"inv", "solve"},    {"triangular", "solve_triangular"}, {"meet", "scatter_reduce"}};
   for (const char* op : {"atan2", "solve", "cholesky", "dropout", "scatter", "hypot", "cbrt", "erfc", "erfinv",
-                         "lgamma", "polygamma", "qr", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
+                         "lgamma", "polygamma", "qr", "lstsq", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
     without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));

@@ -1,4 +1,6 @@
 // Factorisations at sizes that are done in blocks, and where they have no slopes.
+#include <numbers>
+
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
 
@@ -59,6 +61,101 @@ TEST(Matrices, DecompositionsGiveBackTheirMatrix) {
   EXPECT_TRUE(near(matmul(vectors * values, transpose(vectors)), a, 1e-13));
 }
 
+/// That the parts are orthonormal, in order, and give back `a`.
+Tensors expect_decompositions(const Tensor& a) {
+  const double tolerance = a.dtype() == f32 ? 1e-5 : 3e-13;
+  const auto [q, r] = qr(a);
+  const auto [u, s, vh] = svd(a);
+  const Tensor square = narrow(narrow(a, 0, 0, s.size()), 1, 0, s.size()), symmetric = square + transpose(square);
+  const auto [values, vectors] = eigh(symmetric);
+  EXPECT_TRUE(near(matmul(q, triu(r)), a, tolerance));
+  EXPECT_TRUE(near(matmul(u * s, vh), a, tolerance));
+  EXPECT_TRUE(near(matmul(vectors * values, transpose(vectors)), symmetric, tolerance));
+  for (const Tensor& basis : {transpose(q), transpose(u), vh, vectors})
+    EXPECT_TRUE(near(times_own_transpose(basis), eye(s.size()), tolerance));
+  EXPECT_TRUE((all(diff(s) <= 0) & all(s >= 0) & all(diff(values) >= 0)).item());
+  return {q, r, u, s, vh, values, vectors};
+}
+
+TEST(Matrices, DecompositionsHoldWithLowRankAndCloseValues) {
+  for (const std::int64_t n : {16, 17, 37, 50, 75}) {
+    Rng rng(static_cast<std::uint64_t>(n));
+    const Tensor noise = randn({n, n}, rng, f64), turn = qr(noise).q, i = arange(n).to(f64), place = remainder(i, 11);
+    const Tensor shift = diag(ones({n - 1}, f64), 1);
+    int number = 0;
+    for (const Tensor& a :
+         {zeros({n, n}, f64), eye(n, f64), ones({n, n}, f64), shift, turn, (noise > 1.8).to(f64), noise * exp(-9 * i),
+          matmul(turn * floor(i / 9), transpose(turn)), matmul(turn * exp(-i), transpose(turn)),
+          diag(abs(i - n / 2)) + shift, diag(abs(place - 5)) + shift * where(place == 0, 1e-9, 1.0),
+          matmul(narrow(noise, 1, 0, 3), narrow(noise, 0, 0, 3))}) {
+      SCOPED_TRACE(testing::Message() << "matrix " << number++ << " of size " << n);
+      expect_decompositions(a);
+    }
+  }
+  // The second differences of n points have the eigenvalues 4 sin²(π k / (2 n + 2)).
+  const Tensor beside = diag(ones({59}, f64), 1), bends = 2 * eye(60, f64) - beside - transpose(beside);
+  const Tensor values = 4 * square(sin(arange(1, 61, f64) * (std::numbers::pi / 122)));
+  EXPECT_TRUE(near(eigh(bends).values, values, 1e-14));
+  EXPECT_TRUE(near(svd(bends).s, flip(values, 0), 1e-14));
+}
+
+TEST(Matrices, DecompositionsAndF32SystemsAreAlikeOnAnyThreads) {
+  const auto results = [](const Shape& shape, DType dtype) {
+    Rng rng{1};
+    const Tensor a = randn(shape, rng, dtype), b = randn({shape[0], 70}, rng, dtype);
+    const Tensor gram = times_own_transpose(a) / shape[1] + eye(shape[0], dtype), factor = cholesky(gram);
+    Tensors all = expect_decompositions(a);
+    all.insert(all.end(), {factor, lstsq(a, b), solve(flip(gram, 0), b)});
+    EXPECT_TRUE(near(times_own_transpose(factor), gram, 1e-5));
+    EXPECT_TRUE(near(matmul(flip(gram, 0), all.back()), b, 1e-5));
+    return all;
+  };
+  on_every_simd_target([&] {
+    for (const Shape& shape : {Shape{45, 33}, {19, 60}}) results(shape, f32);
+  });
+  for (const DType dtype : {f32, f64}) {
+    const auto on_threads = [&](int count) {
+      const ThreadCount scope(count);
+      return results({270, 140}, dtype);
+    };
+    EXPECT_TRUE(same_bits(on_threads(3), on_threads(1)));
+  }
+}
+
+TEST(Matrices, LeastSquaresHasTheSlopesOfTheNormalEquations) {
+  Rng rng{1};
+  for (const Shape& shape : {Shape{70, 30}, {30, 70}, {2, 5, 3}}) {
+    const Tensors given{variable(randn(shape, rng, f64)), variable(randn({shape[-2], 2}, rng, f64))};
+    const Tensor &a = given[0], &b = given[1];
+    const Tensor x = lstsq(a, b), g = randn(x.shape(), rng, f64);
+    const Tensor expected = shape[-2] > shape[-1] ? solve(matmul(transpose(a), a), matmul(transpose(a), b))
+                                                  : matmul(transpose(a), solve(times_own_transpose(a), b));
+    const auto two_orders = [&](const Tensor& y) {
+      const Tensors first = grad(y, given, g), second = grad(sum(square(first[0])) + sum(sin(first[1])), given);
+      return Tensors{y, first[0], first[1], second[0], second[1]};
+    };
+    const Tensors found = two_orders(x), wanted = two_orders(expected);
+    for (std::size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(near(found[i], wanted[i], 1e-11)) << i;
+    const Tensor sides = stack({b, 2 * b}).detach(), fixed = a.detach();
+    EXPECT_TRUE(near(vmap([&](const Tensor& side) { return lstsq(fixed, side); })(sides), stack({x, 2 * x}), 1e-13));
+  }
+  EXPECT_TRUE(same_bits(lstsq(ones({0, 3}), ones({0})), zeros({3})));
+  EXPECT_REFUSED(lstsq(eye(3) / 0, ones({3})), "holds inf at [0, 0]");
+  EXPECT_REFUSED(qr(concat({eye(2), full({2, 1}, not_a_number)}, 1)), "at [0, 2]");
+}
+
+TEST(Matrices, TheSlopesOfASingularDeterminantAreItsCofactors) {
+  for (const DType dtype : {f32, f64}) {
+    const auto cofactors = [&](const Values& elements) { return slope_of(det, tensor(elements, {3, 3}).to(dtype)); };
+    EXPECT_TRUE(near(cofactors({1, 2, 3, 4, 5, 6, 7, 8, 9}), {-3, 6, -3, 6, -12, 6, -3, 6, -3}, 1e-5));
+    EXPECT_TRUE(near(cofactors({1, 2, 0, 2, 4, 0, 0, 0, 3}), {12, -6, 0, -6, 3, 0, 0, 0, 0}, 1e-15));
+    EXPECT_TRUE(near(cofactors({0, 2, 0, 0, 0, 3, 0, 0, 0}), {0, 0, 0, 0, 0, 0, 6, 0, 0}));
+    EXPECT_TRUE(near(cofactors(Values(9, 0)), Values(9, 0)));
+    EXPECT_TRUE(near(cofactors(Values(9, 1)) + 1, Values(9, 1)));
+    EXPECT_TRUE(near(slope_of(det, zeros({1, 1}, dtype)), {1}));
+  }
+}
+
 TEST(Matrices, EqualValuesGiveTheRightGradientOrNaN) {
   Rng rng{1};
   for (const DType dtype : {f32, f64}) {
@@ -98,6 +195,11 @@ TEST(Matrices, DistancesAndNormsHoldAtZeroAndFarOut) {
   const Tensor points = tensor({1e8, 1.0, 1e8 + 3, 5.0}, {2, 2});
   EXPECT_TRUE(near(cdist(points, points), {0, 5, 5, 0}));
   EXPECT_TRUE(near(slope_of([](const Tensor& x) { return cdist(x, x); }, points), {-1.2, -1.6, 1.2, 1.6}, 1e-7));
+  for (const double scale : {1e30, 1e-30})
+    EXPECT_TRUE(near(cdist(zeros({1, 2}), reshape(floats({3, 4}) * scale, {1, 2})), {5 * scale}, 1e-6));
+  Rng rng{1};
+  const Tensor few = randn({2, 40, 5}, rng), many = randn({150, 5}, rng);
+  on_every_simd_target([&] { EXPECT_TRUE(near(cdist(few, many), norm(unsqueeze(few, 2) - many, -1), 1e-6)); });
   EXPECT_TRUE(near(vector_norm(floats({3e30, 4e30, 5e30}), 3), {6e30}, 1e-6));
   EXPECT_TRUE(near(slope_of([](const Tensor& x) { return vector_norm(x, 3); }, zeros({2})), {0, 0}));
   EXPECT_TRUE(

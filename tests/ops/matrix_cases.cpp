@@ -85,7 +85,7 @@ void add_systems(OpTable& table) {
         return -(a[i[1]][0] + (a[0][0] * a[0][i[1]] + a[1][0] * a[1][i[1]]) / 9) / std::hypot(a[0][0], a[1][0]);
       }));
   table.push_back(by_elements(
-      "qr_lstsq", {{any, 2, 2}, {2, 3}}, [](const Tensors& x) { return lstsq(regular(x[0]), x[1]); }, {any, 2, 3},
+      "lstsq", {{any, 2, 2}, {2, 3}}, [](const Tensors& x) { return lstsq(regular(x[0]), x[1]); }, {any, 2, 3},
       [](const Arrays& x, P i) -> double { return solution_of(regular(x[0], i[0]), x[1], i[1], i[2]); }));
   table.push_back(by_elements(
       "eigh", {{any, 2, 2}},

@@ -54,7 +54,7 @@ Tensor cholesky(const Tensor& a);
 /// The x of L Lᵀ x = b. The factor comes second, as in PyTorch.
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor);
 
-/// Where it is exactly 0, its gradient is not finite.
+/// Its gradient is the matrix of cofactors. Where it is exactly 0, higher derivatives are not finite.
 Tensor det(const Tensor& a);
 /// What `slogdet` returns: det = sign · exp(logabsdet).
 struct SignedLog {
