@@ -42,6 +42,19 @@ HWY_INLINE V unless(Mask is_rare, V usual, Rare rare) {
   return hn::AllFalse(hn::DFromV<V>{}, is_rare) ? usual : hn::IfThenElse(is_rare, rare(), usual);
 }
 
+/// A function of single elements, on each lane. It is for what `unless` needs rarely.
+template <auto element, class V, class... More>
+HWY_INLINE V lane_by_lane(V first, More... more) {
+  using D = hn::DFromV<V>;
+  std::array<std::array<Lane<V>, lanes_of<D>>, 1 + sizeof...(More)> lanes{};
+  std::size_t next = 0;
+  hn::StoreU(first, D{}, lanes[next++].data());
+  (hn::StoreU(more, D{}, lanes[next++].data()), ...);
+  for (std::size_t i = 0; i < lanes[0].size(); ++i)
+    lanes[0][i] = std::apply([i](const auto&... operands) { return element(operands[i]...); }, lanes);
+  return hn::LoadU(D{}, lanes[0].data());
+}
+
 template <class Definition>
 concept reads_halves = Definition::reads_halves;
 

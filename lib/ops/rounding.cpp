@@ -53,11 +53,7 @@ template <class T>
 struct Truncated {
   Truncated(T a, T b) {
     if constexpr (std::floating_point<T>) {
-      // The product is exact, so this is fmod's result unless the quotient was rounded up.
-      const T whole = std::trunc(a / b);
-      rest = std::fma(-whole, b, a);
-      if (!(std::abs(whole) < T{0x1p20} && std::abs(rest) < std::abs(b) && (rest == 0 || (rest < 0) == (a < 0))))
-        rest = std::fmod(a, b);
+      rest = std::fmod(a, b);
     } else {
       rest = b == 0 || b == -1 ? 0 : a % b;
     }
@@ -66,6 +62,21 @@ struct Truncated {
 
   T rest;
   bool overshoots;
+};
+
+/// The same on vectors. A fused product is exact, so `rest` is that of fmod unless the quotient was rounded up.
+template <class V>
+struct TruncatedLanes {
+  HWY_INLINE TruncatedLanes(V a, V b) : whole(hn::Trunc(hn::Div(a, b))), rest(hn::NegMulAdd(whole, b, a)) {
+    const V zero = splat(a, 0), limit = splat(a, HWY_NATIVE_FMA ? 0x1p20 : 0);
+    const auto is_zero = hn::Eq(rest, zero), is_negative = hn::Lt(rest, zero);
+    const auto is_in_range = hn::And(hn::Lt(hn::Abs(whole), limit), hn::Lt(hn::Abs(rest), hn::Abs(b)));
+    is_inexact = hn::Or(hn::Not(is_in_range), hn::AndNot(is_zero, hn::Xor(is_negative, hn::Lt(a, zero))));
+    overshoots = hn::AndNot(is_zero, hn::Xor(is_negative, hn::Lt(b, zero)));
+  }
+
+  V whole, rest;
+  hn::Mask<hn::DFromV<V>> is_inexact{}, overshoots{};
 };
 
 template <class T>
@@ -79,7 +90,14 @@ struct Remainder : Pointwise<Remainder, 2> {
     const auto overshoots = w.add("Less", {w.add("Mul", {w.add("Sign", {rest}), w.x(1)}), w.number(0)});
     return w.add("Where", {overshoots, w.add("Add", {rest, w.x(1)}), rest});
   }};
-  static constexpr double cost = 4;
+  static constexpr bool only_loops = true;
+  static constexpr double cost = 1;
+  template <class V>
+  static V vector(V a, V b) {
+    const TruncatedLanes division(a, b);
+    const V usual = hn::CopySign(hn::Add(division.rest, hn::IfThenElseZero(division.overshoots, b)), b);
+    return unless(division.is_inexact, usual, [&] { return lane_by_lane<element<Lane<V>>>(a, b); });
+  }
   template <Divisible T>
   static T element(T a, T b) {
     const Truncated<T> division(a, b);
@@ -93,13 +111,20 @@ struct Remainder : Pointwise<Remainder, 2> {
 
 struct FloorDivide : Pointwise<FloorDivide, 2> {
   static constexpr auto name = "floor_divide";
-  static constexpr double cost = 5;
+  static constexpr bool only_loops = true;
+  static constexpr double cost = 1;
+  template <class V>
+  static V vector(V a, V b) {
+    const TruncatedLanes division(a, b);
+    const V usual = hn::Sub(division.whole, hn::IfThenElseZero(division.overshoots, splat(a, 1)));
+    return unless(division.is_inexact, usual, [&] { return lane_by_lane<element<Lane<V>>>(a, b); });
+  }
   template <Divisible T>
   static T element(T a, T b) {
     const Truncated<T> division(a, b);
     const T lower = division.overshoots ? 1 : 0;
     if constexpr (std::floating_point<T>) {
-      return b == 0 ? a / b : std::nearbyint((a - division.rest) / b) - lower;
+      return b == 0 ? a / b : std::copysign(std::nearbyint((a - division.rest) / b), a / b) - lower;
     } else {
       return b == 0 || b == -1 ? static_cast<T>(-static_cast<std::uint64_t>(a)) : a / b - lower;
     }

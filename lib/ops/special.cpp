@@ -81,10 +81,34 @@ struct Erfc : Pointwise<Erfc, 1> {
 
 struct Erfinv : Pointwise<Erfinv, 1> {
   static constexpr auto name = "erfinv";
-  static constexpr double cost = 15;
+  static constexpr bool only_loops = true;
+  static constexpr double cost = 2;
   template <std::floating_point T>
-  static T element(T x) {
-    return static_cast<T>(kernels::erfinv(x));
+  static T far_out(T x) {
+    return std::abs(x) < T{0.99} ? 0 : static_cast<T>(kernels::erfinv(x));
+  }
+  // Over x, it is smooth in w = −log(1 − x²). The polynomials interpolate it at Chebyshev's points, for w up to 6.
+  template <class V>
+  static V vector(V x) {
+    const V one = splat(x, 1), rest = hn::Mul(hn::Sub(one, x), hn::Add(one, x));
+    const V s = hn::Sub(splat(x, -3), simd::usual_log(rest));
+    V ratio = s;
+    if constexpr (simd::is_single<V>) {
+      ratio = simd::polynomial(
+          s, std::array{1.62354201, 2.41630415e-1, -5.73814499e-3, -8.36204258e-4, 1.95083113e-4, -1.27040252e-5,
+                        -1.76166820e-6, 4.47690289e-7, -2.01650976e-8, -5.43665869e-9, 7.07941955e-10});
+    } else {
+      ratio = simd::polynomial(s, std::array{1.6235420064648298,      2.4163040416615827e-1,   -5.7381352210059680e-3,
+                                             -8.3618177690931658e-4,  1.9506132441372799e-4,   -1.2716422638720585e-5,
+                                             -1.7480020967030342e-6,  4.4998542545718333e-7,   -2.3688726264922951e-8,
+                                             -5.4671789842189004e-9,  1.1107974232037305e-9,   -3.1425551279949383e-11,
+                                             -1.7328538731928835e-11, 2.6989652309090837e-12,  6.1907814794063488e-15,
+                                             -5.2929720447210152e-14, 6.3390023944065906e-15,  2.7405937576493665e-16,
+                                             -1.6254732807968400e-16, 1.2874404438465058e-17,  2.0411289874716924e-18,
+                                             -3.9161474183548639e-19, -1.0208579184069643e-20, 4.3365108728076584e-21});
+    }
+    return unless(hn::Not(hn::Gt(rest, splat(x, 0.0025))), hn::Mul(x, ratio),
+                  [&] { return lane_by_lane<far_out<Lane<V>>>(x); });
   }
   static constexpr ReadsByInput reads{reads_result};
   static Tensor derivative(const RuleInputs& r) {

@@ -89,6 +89,23 @@ TEST(Tails, OfTheNormalDistribution) {
                    {infinity, -infinity, not_a_number, 5.686128441310391}, 1e-14));
 }
 
+// One step of Newton's method, in more digits, says how far each result is from the truth.
+TEST(Tails, OfTheInverseErrorFunction) {
+  const Tensor sizes =
+      concat({linspace(0.001, 0.999, 999, f64), 1 - exp(linspace(-15, -1, 500, f64)), tensor({1e-30})}, 0);
+  on_every_simd_target([&] {
+    for (const auto& [dtype, rounding] : {std::pair{f32, 0x1p-23}, {f64, 0x1p-52}}) {
+      const Tensor x = sizes.to(dtype);
+      EXPECT_TRUE(same_bits(erfinv(-x), -erfinv(x)));
+      const Values points = x.to_vector<double>(), found = erfinv(x).to_vector<double>();
+      for (std::size_t i = 0; i < points.size(); ++i) {
+        const long double y = found[i], miss = points[i] < 0.5 ? std::erf(y) - points[i] : 1 - points[i] - std::erfc(y);
+        EXPECT_LE(std::abs(miss * std::exp(y * y) / (2 * std::numbers::inv_sqrtpi)), 4 * rounding * y) << points[i];
+      }
+    }
+  });
+}
+
 TEST(Tails, OfTheGammaFunction) {
   for (const auto& [at, first, second, third] : std::vector<std::array<double, 4>>{
            {1e-08, -100000000.57721564, 1.0000000000000002e+16, -2e+24},
@@ -120,6 +137,23 @@ TEST(Tails, OfLogarithms) {
     EXPECT_TRUE(near(activation(floats({-infinity, 100, infinity, not_a_number})), {0, 100, infinity, not_a_number}));
     EXPECT_TRUE(near(slope_of(activation, floats({-infinity, 100, infinity})), {0, 1, 1}));
   }
+}
+
+TEST(Tails, OfDivisionOnEitherSideOfAWholeQuotient) {
+  Rng rng{1};
+  const Tensor divisors = randn({2000}, rng), multiples = divisors * randint(-20, 20, {2000}, rng);
+  const Tensor b = concat({divisors, divisors}, 0), a = concat({multiples, 9 * randn({2000}, rng)}, 0);
+  const Values tops = a.to_vector<double>(), bottoms = b.to_vector<double>();
+  Values wholes, rests;
+  for (std::size_t i = 0; i < tops.size(); ++i) {
+    wholes.push_back(std::floor(tops[i] / bottoms[i]));
+    rests.push_back(std::copysign(tops[i] - wholes[i] * bottoms[i], bottoms[i]));
+  }
+  on_every_simd_target([&] {
+    EXPECT_TRUE(same_bits(floor_divide(a, b), floats(wholes)));
+    EXPECT_TRUE(same_bits(remainder(a, b), floats(rests)));
+    EXPECT_TRUE(near(log2(floats({0x1p-140, 0.125, 1, 8, 0x1p127})), {-140, -3, 0, 3, 127}));
+  });
 }
 
 TEST(Tails, OfDivision) {
