@@ -72,7 +72,7 @@ T rough_mean(const T* x, const Line line) {
 }
 
 /// One line, whose first element, weight, bias and sums the arrays point at. `by_column` says that the last three run
-/// along it. If the squares leave the range of T, it writes nothing and returns false, unless it `must`.
+/// along it. If the squares leave the range of T, it writes no results and returns false, unless it `must`.
 template <bool by_column, class T>
 HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool must) {
   using D = hn::ScalableTag<T>;
@@ -82,6 +82,11 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
     return by_column && a.weight != nullptr ? hn::Mul(lanes.load(a.g + i), lanes.load(a.weight + i))
                                             : lanes.load(a.g + i);
   };
+
+  // The parts of the line that each have one weight.
+  const bool is_by_run = !by_column && a.is_by_run;
+  const std::int64_t parts = is_by_run ? line.runs : 1;
+  const Line part{is_by_run ? 1 : line.runs, line.length, line.stride};
 
   // Deviations are from a guess at the mean. If that was more than a deviation out, the squares are summed again.
   T guess = a.centres ? rough_mean(a.x, line) : 0;
@@ -93,17 +98,22 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
       return hn::Sub(lanes.load(a.x + i), rough);
     };
     if (a.g == nullptr) {
-      std::ranges::copy(sums_along<D, 2>(line,
+      std::ranges::copy(sums_along<D, 2>(is_by_run ? Line{1, line.size(), 0} : line,
                                          [&](const auto& lanes, std::int64_t i) {
                                            const auto d = deviation(lanes, i);
                                            return std::array{d, hn::Mul(d, d)};
                                          }),
                         sums.begin());
     } else {
-      sums = sums_along<D, 4>(line, [&](const auto& lanes, std::int64_t i) {
-        const auto d = deviation(lanes, i), g = weighted(lanes, i);
-        return std::array{d, hn::Mul(d, d), g, hn::Mul(g, d)};
-      });
+      sums.fill(-0.0);
+      for (std::int64_t p = 0, at = 0; p < parts; ++p, at += line.stride) {
+        const auto own = sums_along<D, 4>(part, [&](const auto& lanes, std::int64_t i) {
+          const auto d = deviation(lanes, at + i), g = weighted(lanes, at + i);
+          return std::array{d, hn::Mul(d, d), g, hn::Mul(g, d)};
+        });
+        for (std::size_t k = 0; k < 4; ++k) sums[k] += is_by_run && k >= 2 ? own[k] * a.weight[p] : own[k];
+        if (is_by_run) a.first_sums[p] = static_cast<T>(own[3]), a.second_sums[p] = static_cast<T>(own[2]);
+      }
     }
     left = a.centres ? sums[0] / n : 0;
     variance = sums[1] / n - left * left;
@@ -114,18 +124,21 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
       !(std::isfinite(sums[1]) && std::isfinite(sums[3]) && variance + a.eps > 0x1p30 * std::numeric_limits<T>::min()))
     return false;
 
-  const double scale = 1 / std::sqrt(variance + a.eps), gain = !by_column && a.weight != nullptr ? *a.weight : 1;
+  const double scale = 1 / std::sqrt(variance + a.eps);
+  const auto gain = [&](std::int64_t p) -> double { return !by_column && a.weight != nullptr ? a.weight[p] : 1; };
   const auto y = [&, rough = hn::Set(D{}, guess), rest = all(left), factor = all(scale)](const auto& lanes,
                                                                                          std::int64_t i) {
     return hn::Mul(hn::Sub(hn::Sub(lanes.load(a.x + i), rough), rest), factor);
   };
   if (a.g == nullptr) {
-    const auto weight = all(gain), bias = all(!by_column && a.bias != nullptr ? *a.bias : -0.0);
-    line.for_each<D>([&](const auto& lanes, std::int64_t i) {
-      lanes.store(hn::MulAdd(y(lanes, i), by_column && a.weight != nullptr ? lanes.load(a.weight + i) : weight,
-                             by_column && a.bias != nullptr ? lanes.load(a.bias + i) : bias),
-                  a.results + i);
-    });
+    for (std::int64_t p = 0, at = 0; p < parts; ++p, at += line.stride) {
+      const auto weight = all(gain(p)), bias = all(!by_column && a.bias != nullptr ? a.bias[p] : -0.0);
+      part.for_each<D>([&](const auto& lanes, std::int64_t i) {
+        lanes.store(hn::MulAdd(y(lanes, at + i), by_column && a.weight != nullptr ? lanes.load(a.weight + i) : weight,
+                               by_column && a.bias != nullptr ? lanes.load(a.bias + i) : bias),
+                    a.results + at + i);
+      });
+    }
     if (a.first_sums != nullptr)
       *a.first_sums = static_cast<T>(guess + left), *a.second_sums = static_cast<T>(variance);
     return true;
@@ -133,16 +146,22 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
 
   // (g − mean g − y · mean(g y)) / spread
   const double along_y = (sums[3] - left * sums[2]) * scale;
-  const auto shift = all(a.centres ? sums[2] / n : 0), tilt = all(along_y / n), factor = all(scale * gain);
-  line.for_each<D>([&](const auto& lanes, std::int64_t i) {
-    const auto own = y(lanes, i), slope = hn::Mul(hn::NegMulAdd(own, tilt, hn::Sub(weighted(lanes, i), shift)), factor);
-    if (by_column && a.first_sums != nullptr) {
-      lanes.store(hn::Add(lanes.load(a.first_sums + i), chained(lanes.load(a.g + i), own)), a.first_sums + i);
-      lanes.store(hn::Add(lanes.load(a.second_sums + i), lanes.load(a.g + i)), a.second_sums + i);
-    }
-    lanes.store(hn::Add(slope, hn::Zero(D{})), a.results + i);  // Any zero here was computed.
-  });
-  if (!by_column) *a.first_sums = static_cast<T>(along_y) + 0, *a.second_sums = static_cast<T>(sums[2]);
+  const auto shift = all(a.centres ? sums[2] / n : 0), tilt = all(along_y / n);
+  const auto factor = all(is_by_run ? scale : scale * gain(0));
+  for (std::int64_t p = 0, at = 0; p < parts; ++p, at += line.stride) {
+    const auto weight = all(is_by_run ? gain(p) : 1);
+    part.for_each<D>([&](const auto& lanes, std::int64_t i) {
+      const auto own = y(lanes, at + i), g = by_column ? weighted(lanes, i) : hn::Mul(weighted(lanes, at + i), weight);
+      const auto slope = hn::Mul(hn::NegMulAdd(own, tilt, hn::Sub(g, shift)), factor);
+      if (by_column && a.first_sums != nullptr) {
+        lanes.store(hn::Add(lanes.load(a.first_sums + i), chained(lanes.load(a.g + i), own)), a.first_sums + i);
+        lanes.store(hn::Add(lanes.load(a.second_sums + i), lanes.load(a.g + i)), a.second_sums + i);
+      }
+      lanes.store(hn::Add(slope, hn::Zero(D{})), a.results + at + i);  // Any zero here was computed.
+    });
+    if (is_by_run) a.first_sums[p] = static_cast<T>((a.first_sums[p] - left * a.second_sums[p]) * scale) + 0;
+  }
+  if (!by_column && !is_by_run) *a.first_sums = static_cast<T>(along_y) + 0, *a.second_sums = static_cast<T>(sums[2]);
   return true;
 }
 
@@ -167,8 +186,8 @@ HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const Line line) 
     if (a.g != nullptr) g[i] = a.g[at];
   });
   standardise_line<by_column, T>({x.data(), a.weight, a.bias, std::ldexp(a.eps, -2 * exponent), a.centres,
-                                  results.data(), g.data(), a.first_sums, a.second_sums},
-                                 {1, line.size(), 0}, true);
+                                  results.data(), g.data(), a.first_sums, a.second_sums, a.is_by_run},
+                                 a.is_by_run ? line : Line{1, line.size(), 0}, true);
   for_each_element(line, [&](std::int64_t at, std::int64_t i) {
     a.results[at] = a.g != nullptr ? std::ldexp(results[i], -exponent) + 0 : results[i];
   });
@@ -192,11 +211,12 @@ void standardise_lines(Standardising<T> a, std::int64_t count, std::int64_t hop,
   for (; count > 0; --count) {
     if (a.g != nullptr && is_idle()) {
       for (std::int64_t run = 0; run < runs; ++run) std::fill_n(a.results + run * stride, length, -T{0});
-      if (!by_column) *a.first_sums = *a.second_sums = -T{0};
+      for (std::int64_t p = 0; !by_column && p < (a.is_by_run ? runs : 1); ++p)
+        a.first_sums[p] = a.second_sums[p] = -T{0};
     } else if (!standardise_line<by_column>(a, line, false)) {
       standardise_scaled<by_column>(a, line);
     }
-    a = a.from(hop, by_column ? 0 : 1);
+    a = a.from(hop, by_column ? 0 : a.is_by_run ? runs : 1);
   }
 }
 
@@ -274,6 +294,25 @@ void standardise_channels(const Standardising<T>& arrays, Folding shape) {
   });
 }
 
+template <class T>
+void standardise_groups(Standardising<T> arrays, std::int64_t samples, std::int64_t groups, std::int64_t channels,
+                        std::int64_t length) {
+  const auto kernel = kernel_for_lines<T>(false);
+  arrays.is_by_run = true;
+  const double nanoseconds =
+      static_cast<double>(samples * groups * channels) * (10 + 0.1 * static_cast<double>(length) * sizeof(T));
+  parallel_for(samples * groups, nanoseconds, [&](std::int64_t line, std::int64_t end) {
+    for (; line < end; ++line) {
+      Standardising<T> own = arrays.from(line * channels * length, line % groups * channels);
+      if (own.g != nullptr)
+        own.first_sums = arrays.first_sums + line * channels, own.second_sums = arrays.second_sums + line * channels;
+      kernel(own, 1, 0, channels, length, length);
+    }
+  });
+}
+
+template void standardise_groups(Standardising<float>, std::int64_t, std::int64_t, std::int64_t, std::int64_t);
+template void standardise_groups(Standardising<double>, std::int64_t, std::int64_t, std::int64_t, std::int64_t);
 template void standardise_rows(const Standardising<float>&, std::int64_t, std::int64_t);
 template void standardise_rows(const Standardising<double>&, std::int64_t, std::int64_t);
 template void standardise_channels(const Standardising<float>&, Folding);

@@ -1,4 +1,4 @@
-// Layer and RMS normalisation.
+// Layer, group and RMS normalisation.
 #include "ops/normalisation.hpp"
 
 #include <algorithm>
@@ -117,6 +117,15 @@ Tensor affine_expansion(std::span<const Tensor> x) {
   return x.size() == 4 ? scaled + x[3] : scaled;
 }
 
+/// The rule of an op on x, eps, a weight and any bias, whose gradients `slopes` makes all at once.
+template <const Op& slopes>
+Tensor shared_slopes(const RuleInputs& r) {
+  if (r.shared.empty())
+    r.shared =
+        run_several(use<slopes>(), std::array{&node_of(r.x(0)), &node_of(r.x(1)), &node_of(r.x(2)), &node_of(r.g)}, {});
+  return r.shared[std::max<std::size_t>(r.wanted, 1) - 1];
+}
+
 // The inputs are x, eps, the weight and any bias.
 template <bool centres>
 constexpr Op affine_op{
@@ -139,13 +148,73 @@ constexpr Op affine_op{
                 result.size / inputs[2]->size, inputs[2]->size);
           });
         },
-    .derivative =
-        [](const RuleInputs& r) {
-          if (r.shared.empty())
-            r.shared = run_several(use<affine_slopes_op<centres>>(),
-                                   std::array{&node_of(r.x(0)), &node_of(r.x(1)), &node_of(r.x(2)), &node_of(r.g)}, {});
-          return r.shared[std::max<std::size_t>(r.wanted, 1) - 1];
+    .derivative = shared_slopes<affine_slopes_op<centres>>,
+    .reads = {reads_first | reads_second | reads_third, 0, reads_first | reads_second | reads_third},
+};
+
+// For groups, x is [samples, groups, channels, length], and the weight and bias are [groups, channels, 1].
+
+Tensor standardised_groups(const Tensor& x, const Tensor& eps) {
+  return reshape(apply<standardise_op<true>>(flatten(x, -2), eps), x.shape());
+}
+
+Tensor group_expansion(std::span<const Tensor> x) { return standardised_groups(x[0], x[1]) * x[2] + x[3]; }
+
+/// From x, eps, the weight and g. The gradients of the weight and bias are those of each sample.
+std::vector<Tensor> group_slopes(std::span<const Tensor> x) {
+  const Tensor& g = x[3];
+  const Tensor of_x = apply<standardise_slope_op<true>>(flatten(x[0], -2), x[1], flatten(chain(g, x[2]), -2));
+  return {reshape(of_x, g.shape()), sum(chain(g, standardised_groups(x[0], x[1])), -1, true), sum(g, -1, true)};
+}
+
+/// The inputs of either op, with the weight and any bias in shapes that broadcast against a batch of x.
+std::array<Tensor, 4> batched_groups(const BatchedOp& b) {
+  const auto aligned = [&](std::size_t i) {
+    if (b.node.inputs()[i]->rank() == 4) return b.full(i);
+    return b.is_batched(i) ? unsqueeze(b.x[i], 1) : b.x[i];
+  };
+  return {b.full(0), b.x[1], aligned(2), aligned(3)};
+}
+
+template <bool slopes>
+void group_kernel(const Node& result, Inputs inputs) {
+  const RowMajor x(*inputs[0]), weight(*inputs[2]), last(*inputs[3]);
+  const Shape& shape = inputs[0]->shape;
+  with_float_type(result.dtype, [&]<class T>(T) {
+    const auto [each, first, second] =
+        slopes ? result_arrays<T, 3>(result, inputs) : std::array<T*, 3>{result.elements<T>()};
+    kernels::standardise_groups<T>(
+        {x.elements<T>(), weight.elements<T>(), slopes ? nullptr : last.elements<T>(), *inputs[1]->elements<T>(), true,
+         each, slopes ? last.elements<T>() : nullptr, first, second},
+        shape[0], shape[1], shape[2], shape[3]);
+  });
+}
+
+constexpr SeveralResults slopes_of_groups{
+    .shapes =
+        [](const Attributes&, Inputs x) {
+          Shape sums = x[0]->shape;
+          sums.set(-1, 1);
+          return PoolVector<Shape>{x[0]->shape, sums, sums};
         },
+    .expansion = [](const Attributes&, std::span<const Tensor> x) { return group_slopes(x); }};
+
+constexpr Op group_slopes_op{
+    .name = "group_norm_slopes",
+    .batch = [](const BatchedOp& b) { return end_to_end(group_slopes(batched_groups(b)), b.size); },
+    .several = &slopes_of_groups,
+    .shape = joined_shape,
+    .kernel = group_kernel<true>,
+    .derivative = through_expansion,
+    .reads = {reads_inputs, reads_inputs, reads_inputs},
+};
+
+constexpr Op group_op{
+    .name = "group_norm",
+    .batch = [](const BatchedOp& b) { return group_expansion(batched_groups(b)); },
+    .expansion = [](const Node&, std::span<const Tensor> x) { return group_expansion(x); },
+    .kernel = group_kernel<false>,
+    .derivative = shared_slopes<group_slopes_op>,
     .reads = {reads_first | reads_second | reads_third, 0, reads_first | reads_second | reads_third},
 };
 
@@ -184,14 +253,19 @@ Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight, const Ten
   if (node.rank() < 2 || groups < 1 || node.extent(1) % groups != 0)
     fail("group_norm", "needs [batch, channels, ...] with channels that divide into ", groups, " groups, but got ",
          node);
-  const Shape rows{node.extent(0), groups, extent_product(node, 1, node.rank()) / groups}, channels{node.extent(1)};
-  const Tensor y = reshape(apply_promoted<standardise_op<true>>({}, reshape(x, rows), eps), node.shape);
-  const Shape column = column_of(channels[0], node.rank() - 1);
+  const Shape column{groups, node.extent(1) / groups, 1};
+  const Tensor runs = reshape(x, {node.extent(0), groups, column[1], extent_product(node, 2, node.rank())});
   const auto by_channel = [&](const Tensor& given, std::string_view role) {
-    return reshaped(checked_shape(given, channels, "group_norm", role), column);
+    return reshaped(checked_shape(given, {node.extent(1)}, "group_norm", role), column);
   };
+  // The fused kernel pays only where a channel fills a vector or two.
+  if (weight.defined() && bias.defined() && runs.shape()[3] >= 12 && node.size > 0) {
+    return reshape(apply_promoted<group_op>({}, runs, eps, by_channel(weight, "weight"), by_channel(bias, "bias")),
+                   node.shape);
+  }
+  const Tensor y = reshape(apply_promoted<standardise_op<true>>({}, flatten(runs, -2), eps), runs.shape());
   const Tensor scaled = weight.defined() ? y * by_channel(weight, "weight") : y;
-  return bias.defined() ? scaled + by_channel(bias, "bias") : scaled;
+  return reshape(bias.defined() ? scaled + by_channel(bias, "bias") : scaled, node.shape);
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight, std::optional<double> eps) {

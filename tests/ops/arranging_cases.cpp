@@ -117,6 +117,15 @@ void add_arranging_cases(OpTable& table) {
         return x[1][i] * half_gap / std::sqrt(half_gap * half_gap + 0.5);
       }));
   table.push_back(by_elements(
+      "group_norm_affine", {{any, 4, 13}, {4}, {4}},
+      [](const Tensors& x) { return group_norm(x[0], 2, x[1], x[2], 0.5); }, {any, 4, 13},
+      [](const Arrays& x, P i) -> double {
+        double mean = 0, variance = 0;
+        for (N k = 0; k < 26; ++k) mean += x[0](i[0], i[1] / 2 * 2 + k / 13, k % 13) / 26;
+        for (N k = 0; k < 26; ++k) variance += std::pow(x[0](i[0], i[1] / 2 * 2 + k / 13, k % 13) - mean, 2) / 26;
+        return (x[0][i] - mean) / std::sqrt(variance + 0.5) * x[1](i[1]) + x[2](i[1]);
+      }));
+  table.push_back(by_elements(
       "max_pool_dilated", {{any, 1, 6}},
       [](const Tensors& x) { return max_pool1d(x[0], 2, {.stride = 2, .dilation = 2, .ceil_mode = true}); },
       {any, 1, 3},

@@ -47,6 +47,18 @@ TEST(Normalising, HoldsAtAnyScale) {
   });
 }
 
+TEST(Normalising, GroupsHoldAtAnyScale) {
+  Rng rng{1};
+  const Tensor x = randn({2, 4, 15}, rng), g = randn(x.shape(), rng);
+  const auto results = [&](double scale) {
+    const Tensors given{variable(x * scale), variable(floats({1, 2, -3, 4})), variable(ones({4}))};
+    const Tensor y = group_norm(given[0], 2, given[1], given[2], 0);
+    const Tensors slopes = grad(y, given, g);
+    return concat({flatten(y), flatten(slopes[0] * scale), slopes[1], slopes[2]}, 0);
+  };
+  for (const double scale : {1e25, 1e-25}) EXPECT_TRUE(near(results(scale), results(1), 1e-6)) << scale;
+}
+
 TEST(Scaler, TakesAColumnThatDiffersOnlyByRoundingAsConstant) {
   const Tensor rows = tensor({0.3, 0.1 + 0.2, 0.3});
   EXPECT_TRUE(near(Scaler::standard(rows).apply(tensor({0.31})), {0.01}, 1e-12));
@@ -78,6 +90,37 @@ TEST(Solve, RefusesASingularMatrixAndSolvesABadlyScaledOne) {
                  column = reshape(sizes, {n, 1});
     EXPECT_TRUE(near(solve(column * regular * sizes, sizes * matmul(regular, x)) * sizes, x, 1e-9)) << seed;
     EXPECT_TRUE(near(cholesky(column * regular * sizes) / column, cholesky(regular), 1e-12)) << seed;
+  }
+}
+
+TEST(Solve, IsAsWaryInF32) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    Rng rng(seed);
+    const std::int64_t n = 2 + static_cast<std::int64_t>(seed % 8 == 0 ? seed : seed % 12);
+    const Tensor thin = randint(-9, 10, {n, n - 1}, rng).to(f32), sizes = pow(2, randint(-40, 40, {n}, rng).to(f32));
+    const Tensor singular = matmul(thin, randint(-9, 10, {n - 1, n}, rng).to(f32)), column = reshape(sizes, {n, 1});
+    EXPECT_REFUSED(solve(singular, ones({n})), "is singular") << seed;
+    EXPECT_REFUSED(solve(column * singular * sizes, ones({n})), "is singular") << seed;
+    EXPECT_REFUSED(cholesky(matmul(thin, transpose(thin))), "not positive definite") << seed;
+    const Tensor regular = matmul(thin, transpose(thin)) + 50 * n * eye(n), x = randn({n}, rng);
+    EXPECT_TRUE(near(solve(column * regular * sizes, sizes * matmul(regular, x)) * sizes, x, 1e-3)) << seed;
+  }
+  // Its condition is 2²², so factors in f32 would leave the answer with one digit.
+  const Tensor close = reshape(floats({3, 1, 1, 1.0 / 3 + 0x1p-21}), {2, 2});
+  const double corner = close[1][1].item();
+  EXPECT_TRUE(near(solve(close, floats({0, 1})), {-1 / (3 * corner - 1), 3 / (3 * corner - 1)}, 1e-6));
+}
+
+TEST(Solve, TakesRowsAndColumnsAtOppositeEndsOfTheRange) {
+  for (const auto& [dtype, large] : {std::pair{f32, 0x1p100}, {f64, 0x1p700}}) {
+    const Tensor sizes = tensor({large, 1 / large}).to(dtype), plain = tensor({1, 1, 1, 2}, {2, 2}).to(dtype);
+    const Tensor by_rows = unsqueeze(sizes, 1) * plain, b = tensor({3, 5}).to(dtype);
+    EXPECT_TRUE(near(solve(by_rows, sizes * b), {1, 2}));
+    EXPECT_TRUE(near(solve(plain * sizes, b) * sizes, {1, 2}));
+    EXPECT_TRUE(near(slope_of([&](const Tensor& y) { return solve(by_rows, y) * b; }, sizes) * sizes, {1, 2}));
+    EXPECT_TRUE(near(det(stack({by_rows, plain * sizes})), {1, 1}));
+    for (const double scale : {large, 1 / large})
+      EXPECT_TRUE(near(slope_of(det, plain * scale) / scale, {2, -1, -1, 1}));
   }
 }
 
