@@ -128,7 +128,11 @@ Tensor pad(const Tensor& x, const Widths& widths, PadMode mode) {
     std::vector<std::int64_t> sources = arange(begin, end).to_vector<std::int64_t>();
     for (std::int64_t& i : sources)
       i = mode == PadMode::edge || last == 0 ? (i < 0 ? 0 : last) : last - std::abs(std::abs(i) % (2 * last) - last);
-    return take(padded, tensor(sources), axis);
+    // From a slice, so that the gradient is a small piece to add and not a second whole array.
+    const std::int64_t first = sources.empty() ? 0 : std::ranges::min(sources);
+    for (std::int64_t& i : sources) i -= first;
+    return take(narrow(padded, axis, first, sources.empty() ? 0 : std::ranges::max(sources) + 1), tensor(sources),
+                axis);
   });
 }
 

@@ -82,6 +82,16 @@ std::optional<AxisFates> reshaped_axes(const Node& node) {
   return fates;
 }
 
+/// For shapes of one size.
+bool only_adds_unit_axes(const Shape& from, const Shape& to) {
+  std::size_t matched = 0;
+  for (const std::int64_t extent : to) {
+    if (matched < from.size() && extent == from[matched]) ++matched;
+  }
+  return matched == from.size();
+}
+
+// Its input is strided only if it adds axes of extent 1.
 constexpr Op reshape_op{
     .name = "reshape",
     .kind = Kind::linear,
@@ -92,7 +102,12 @@ constexpr Op reshape_op{
                  .settings = shape_settings,
                  .axes = reshaped_axes},
     .view = [](Node& result, const Node& input) -> std::int64_t {
-      input.layout == Layout::uniform ? result.strides.fill(0) : set_row_major(result.strides, result.shape);
+      input.layout == Layout::contiguous ? set_row_major(result.strides, result.shape) : result.strides.fill(0);
+      for (std::size_t axis = 0, next = 0; input.layout == Layout::strided && axis < input.rank(); ++axis) {
+        if (input.extent(axis) == 1) continue;
+        while (result.extent(next) == 1) ++next;
+        result.strides[next++] = input.strides[axis];
+      }
       return 0;
     },
     .derivative = [](const RuleInputs& r) { return reshape(r.g, r.wanted_shape()); },
@@ -293,7 +308,8 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   const Node& node = node_of(x, "reshape");
   const Shape target = resolved(shape, node);
   if (target == node.shape) return unchanged(x);
-  return reshaped_in_order(node.layout == Layout::strided ? contiguous(x) : x, target);
+  const bool copies = node.layout == Layout::strided && (node.size == 0 || !only_adds_unit_axes(node.shape, target));
+  return reshaped_in_order(copies ? contiguous(x) : x, target);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
