@@ -111,6 +111,12 @@ void add_lookups(Cases& cases, int axis) {
                   return pb::scatter_add(x[0], axis, x[1], x[2]);
                 }};
   });
+  add("scatter", [=](Draw& d, const pb::Shape& s) {
+    // No place is written twice, since PyTorch leaves open which value then counts.
+    return Work{{d.normal(s), pb::argsort(d.normal(s), axis), d.normal(s)},
+                text("a.scatter(", axis, ", b, c)"),
+                [=](X x) { return pb::scatter(x[0], axis, x[1], x[2]); }};
+  });
   add("scatter_max", [=](Draw& d, const pb::Shape& s) {
     return Work{{d.normal(s), d.below(s[axis], s), d.normal(s)},
                 text("a.scatter_reduce(", axis, ", b, c, 'amax')"),

@@ -116,6 +116,39 @@ void add_recurrent(Cases& cases, const char* name) {
                    }});
 }
 
+template <class Layer>
+void add_cell(Cases& cases, const char* name) {
+  cases.push_back({"recurrent", name, [=](Draw& d) {
+                     constexpr bool is_lstm = std::is_same_v<Layer, nn::LstmCell>;
+                     const std::int64_t batch = d.size(32, 256), inputs = d.size(100, 500), width = d.size(100, 500);
+                     const auto layer = std::make_shared<const Layer>(inputs, width, d.rng);
+                     Work work{{d.normal({batch, inputs}), d.normal({batch, width})},
+                               is_lstm ? "m(a, (b, c))[0]" : "m(a, b)",
+                               [=](X x) {
+                                 if constexpr (is_lstm) {
+                                   return (*layer)(x[0], {x[1], x[2]}).hidden;
+                                 } else {
+                                   return (*layer)(x[0], x[1]);
+                                 }
+                               },
+                               text("nn.", name, "(", inputs, ", ", width, ")"),
+                               layer};
+                     if (is_lstm) work.inputs.push_back(d.normal({batch, width}));
+                     return work;
+                   }});
+}
+
+Work decoder_block(Draw& d) {
+  const std::int64_t heads = d.size(2, 8), width = 8 * heads * d.size(2, 6), batch = d.size(2, 8);
+  const auto block = std::make_shared<const nn::DecoderBlock>(
+      width, heads, d.rng, nn::TransformerOptions{.feed_forward = 4 * width, .dropout = 0, .activation = pb::gelu});
+  return {{d.normal({d.size(30, 120), batch, width}), d.normal({d.size(30, 120), batch, width})},
+          "m(a, b)",
+          [=](X x) { return (*block)(x[0], x[1]); },
+          text("nn.TransformerDecoderLayer(", width, ", ", heads, ", ", 4 * width, ", 0, 'gelu')"),
+          block};
+}
+
 }  // namespace
 
 void add_layer_cases(Cases& cases) {
@@ -151,6 +184,9 @@ void add_layer_cases(Cases& cases) {
   add_recurrent<nn::Rnn>(cases, "RNN");
   add_recurrent<nn::Lstm>(cases, "LSTM");
   add_recurrent<nn::Gru>(cases, "GRU");
+  add_cell<nn::LstmCell>(cases, "LSTMCell");
+  add_cell<nn::GruCell>(cases, "GRUCell");
+  cases.push_back({"layer", "decoder_block", decoder_block});
   cases.push_back({"layer", "linear", [](Draw& d) {
                      const std::int64_t inputs = d.size(100, 1000), outputs = d.size(100, 1000);
                      return of_layer(nn::Linear(inputs, outputs, d.rng),

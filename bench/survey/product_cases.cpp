@@ -93,6 +93,16 @@ void add_product_cases(Cases& cases) {
          const std::int64_t batch = d.size(50, 400), k = d.size(3, 70);
          return Work{{d.normal({batch, d.size(3, 70), k}), d.normal({batch, k, d.size(3, 70)})}, "a @ b", product};
        }});
+  cases.push_back(
+      {"matmul", "outer", [](Draw& d) {
+         const pb::Shape s = d.matrix();
+         return Work{{d.normal({s[0]}), d.normal({s[1]})}, "a.outer(b)", [](X x) { return pb::outer(x[0], x[1]); }};
+       }});
+  cases.push_back(
+      {"matmul", "cross", [](Draw& d) {
+         const pb::Shape s{d.size(1e5, 4e5), 3};
+         return Work{{d.normal(s), d.normal(s)}, "torch.linalg.cross(a, b)", [](X x) { return pb::cross(x[0], x[1]); }};
+       }});
   cases.push_back({"matmul", "einsum_rows", [](Draw& d) {
                      const pb::Shape s{d.size(3e4, 1e5), d.size(2, 30)};
                      return Work{{d.normal(s), d.normal(s)}, "torch.einsum('ij,ij->i', a, b)", [](X x) {
