@@ -10,6 +10,7 @@ endif()
 option(PULLBACK_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
 option(PULLBACK_ONNX "Build the ONNX export, pullback::onnx" OFF)
 option(PULLBACK_MPI "Build training under mpirun, pullback::mpi" OFF)
+option(PULLBACK_QUICK "Build in less time: for this processor alone, and with less optimisation outside the kernels" OFF)
 option(PULLBACK_WERROR "Treat warnings as errors" OFF)
 set(PULLBACK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -21,6 +22,8 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${PULLBACK_WERROR
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # GCC 12 reports an overlap in every "text" + std::string.
 endif()
+# With the large files of this build, GCC would spend a tenth of its time on collecting its own garbage.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1500000>)
 if(PULLBACK_SANITIZE)
   add_compile_options(-fsanitize=${PULLBACK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${PULLBACK_SANITIZE})

@@ -46,7 +46,14 @@ target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)
 target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition)
 
 # Every op passes through these three folders, and gains when they are inlined into one another.
-pullback_compile_by_folder(pullback_objects "core|ops|autodiff" ${sources})
+set(hot "core|ops|autodiff")
+if(PULLBACK_QUICK)
+  pullback_compile_by_folder(pullback_objects "${hot};text|io|inspect|nn|optim|train|graph|transform|compile|jit|real" ${sources})
+  set_property(SOURCE ${pullback_per_target} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC $<$<CONFIG:Release>:-O1>)
+else()
+  pullback_compile_by_folder(pullback_objects "${hot};text|inspect;nn|optim|train;graph|transform|compile|jit" ${sources})
+endif()
 # They make a unit so large that GCC would stop inlining part of the way through.
 target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
 

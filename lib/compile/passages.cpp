@@ -6,7 +6,6 @@
 namespace pullback::detail {
 namespace {
 
-using kernels::Element;
 using kernels::Elements;
 
 class PassageWriter final : private CodeWriter {
@@ -139,16 +138,16 @@ class PassageWriter final : private CodeWriter {
     const Node& whole = program_.node(base);
     const std::int64_t row = whole.layout == Layout::contiguous && whole.rank() > 0 ? whole.shape[-1] : 1;
     Elements elements(static_cast<std::size_t>(checked_size(shape, "jit")));
-    for (std::int64_t i = 0; Element & element : elements) {
+    for (std::int64_t i = 0; kernels::Element & element : elements) {
       const std::int64_t offset = start + layout.offset_of(i++) * width;
       if (computed_[base] != no_id) {
         element = results_[computed_[base]].second.data()[offset / width];
       } else if (is_number) {
-        element = {Element::Kind::number, 0, 0};
+        element = {kernels::Element::Kind::number, 0, 0};
         std::memcpy(&element.place, program_.node(base).elements<std::byte>() + offset,
                     static_cast<std::size_t>(width));
       } else {
-        element = {Element::Kind::memory, array, static_cast<std::uint64_t>(homes_[base].offset + offset)};
+        element = {kernels::Element::Kind::memory, array, static_cast<std::uint64_t>(homes_[base].offset + offset)};
         const std::int64_t along = offset / width % row * width, first = along / 16 * 16;
         element.words_before = static_cast<std::uint8_t>((along - first) / 4);
         element.words_around = static_cast<std::uint8_t>(std::min<std::int64_t>(16, row * width - first) / 4);

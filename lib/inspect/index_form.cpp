@@ -8,22 +8,22 @@ namespace {
 constexpr std::size_t no_index = SIZE_MAX;
 
 /// An index for each axis, or `no_index`. Like a shape in broadcasting, it is matched from the end.
-using Position = std::vector<std::size_t>;
+using IndexList = std::vector<std::size_t>;
 
-Position position_for(const Shape& shape) {
-  Position position;
+IndexList position_for(const Shape& shape) {
+  IndexList position;
   std::size_t next = 0;
   for (const std::int64_t extent : shape) position.push_back(extent == 1 ? no_index : next++);
   return position;
 }
 
-Position within(const Position& position, const Shape& shape) {
-  Position own(position.end() - static_cast<std::ptrdiff_t>(shape.size()), position.end());
+IndexList inside(const IndexList& position, const Shape& shape) {
+  IndexList own(position.end() - static_cast<std::ptrdiff_t>(shape.size()), position.end());
   for (std::size_t axis = 0; axis < own.size(); ++axis) own[axis] = shape[axis] == 1 ? no_index : own[axis];
   return own;
 }
 
-Indices written(Position position) {
+Indices written(IndexList position) {
   std::erase(position, no_index);
   return position;
 }
@@ -87,10 +87,10 @@ const Term* stacked_in(const Term& matrix) {
   return joins_rows ? array : nullptr;
 }
 
-Term element_of(const Term& term, const Position& position, std::size_t next);
+Term element_of(const Term& term, const IndexList& position, std::size_t next);
 
 /// Where both sides of Aᵀ B have joined the same axes into rows, the sum runs over each of those.
-std::optional<Term> element_of_stacked(const Factor& product, const Position& position, std::size_t next) {
+std::optional<Term> element_of_stacked(const Factor& product, const IndexList& position, std::size_t next) {
   const Term* const flipped = operand_of(product.operands[0], Form::transpose);
   const Term* const a = flipped != nullptr ? stacked_in(*flipped) : nullptr;
   const Term* const b = stacked_in(product.operands[1]);
@@ -98,18 +98,18 @@ std::optional<Term> element_of_stacked(const Factor& product, const Position& po
   const Shape left = a->shape(), right = b->shape();
   if (!std::equal(left.begin(), left.end() - 1, right.begin(), right.end() - 1)) return std::nullopt;
   Summation summation(next);
-  Position rows;
+  IndexList rows;
   for (std::size_t axis = 0; axis + 1 < left.size(); ++axis) rows.push_back(summation.over(left[axis]));
   const auto at = [&](const Term& array, std::size_t column) {
-    Position own = rows;
+    IndexList own = rows;
     own.push_back(column);
     return element_of(array, own, summation.next());
   };
   return summation.of(product_of(at(*a, position[0]), at(*b, position[1])));
 }
 
-Term element_of(const std::shared_ptr<const Factor>& factor, const Position& outer, std::size_t next) {
-  const Position position = within(outer, factor->shape);
+Term element_of(const std::shared_ptr<const Factor>& factor, const IndexList& outer, std::size_t next) {
+  const IndexList position = inside(outer, factor->shape);
   if (factor->kind == Factor::Kind::broadcast) return element_of(factor->operands[0], position, next);
   const Node* const node = factor->node;
   if (factor->kind == Factor::Kind::sum || (node != nullptr && is_pointwise(*node->op))) {
@@ -118,14 +118,14 @@ Term element_of(const std::shared_ptr<const Factor>& factor, const Position& out
     return term_from(std::move(same));
   }
   if (node != nullptr && node->op->notation.form == Form::transpose) {
-    Position swapped = position;
+    IndexList swapped = position;
     std::swap(swapped.back(), swapped.end()[-2]);
     return element_of(factor->operands[0], swapped, next);
   }
   Summation summation(next);
   if (node != nullptr && node->op->notation.form == Form::matrix_product && next < index_letters.size()) {
     if (auto stacked = element_of_stacked(*factor, position, next)) return *stacked;
-    Position left = position, right = position;
+    IndexList left = position, right = position;
     left.back() = right.end()[-2] = summation.over(factor->operands[0].shape()[-1]);
     return summation.of(product_of(element_of(factor->operands[0], left, summation.next()),
                                    element_of(factor->operands[1], right, summation.next())));
@@ -133,7 +133,7 @@ Term element_of(const std::shared_ptr<const Factor>& factor, const Position& out
   if (const auto fates =
           node == nullptr || node->op->notation.axes == nullptr ? std::nullopt : node->op->notation.axes(*node)) {
     const Shape shape = factor->operands[0].shape();
-    Position inner;
+    IndexList inner;
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
       inner.push_back((*fates)[axis] == summed_axis ? summation.over(shape[axis]) : position[(*fates)[axis]]);
     if (summation.next() <= index_letters.size())
@@ -143,7 +143,7 @@ Term element_of(const std::shared_ptr<const Factor>& factor, const Position& out
       {.kind = Factor::Kind::element, .shape = {}, .operands = {{.factors = {factor}}}, .indices = written(position)});
 }
 
-Term element_of(const Term& term, const Position& position, std::size_t next) {
+Term element_of(const Term& term, const IndexList& position, std::size_t next) {
   Term element{term.numerator, term.denominator};
   for (const auto& factor : term.factors) element = product_of(element, element_of(factor, position, next));
   for (const auto& divisor : term.divisors)

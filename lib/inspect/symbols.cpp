@@ -10,7 +10,7 @@
 namespace pullback::detail {
 namespace {
 
-constexpr std::string_view digits = "0123456789";
+constexpr std::string_view numerals = "0123456789";
 
 std::string shifted(std::string_view number, bool raised) {
   constexpr std::array below{"₀", "₁", "₂", "₃", "₄", "₅", "₆", "₇", "₈", "₉"};
@@ -21,7 +21,7 @@ std::string shifted(std::string_view number, bool raised) {
 }
 
 bool is_numeral(std::string_view text) {
-  return !text.empty() && text.find_first_not_of(digits) == std::string_view::npos;
+  return !text.empty() && text.find_first_not_of(numerals) == std::string_view::npos;
 }
 
 /// Whether it could not be taken for a number or a formula.
@@ -49,7 +49,7 @@ Written write_stem(std::string_view stem) {
 Written write_symbol(std::string_view given) {
   const std::string name = shortened(given, 60);
   if (!is_word(name)) return {'"' + name + '"', upright(name)};
-  std::string stem = name.substr(0, name.find_last_not_of(digits) + 1);
+  std::string stem = name.substr(0, name.find_last_not_of(numerals) + 1);
   std::string index = name.substr(stem.size());
   if (const std::size_t dot = name.find('.');
       dot != std::string::npos && dot + 1 < name.size() && is_numeral(name.substr(0, dot))) {

@@ -22,7 +22,7 @@ using Pieces = std::span<const std::string_view>;
 void write_all(const FileContext& file, int descriptor, Pieces pieces) {
   for (std::string_view bytes : pieces) {
     while (!bytes.empty()) {
-      const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+      const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) file.refuse_to("write");
       if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
     }

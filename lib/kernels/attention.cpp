@@ -3,15 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include "kernels/elementary-inl.hpp"
 #include "kernels/memory_pool.hpp"
 #include "kernels/reduce.hpp"
 #include "kernels/simd_target.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/attention.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/elementary-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -7,14 +7,9 @@
 #include <functional>
 #include <utility>
 
+#include "kernels/matmul_tiles-inl.hpp"
 #include "kernels/simd_target.hpp"
 #include "kernels/strided.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/dense.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/matmul_tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -5,16 +5,11 @@
 #include <array>
 
 #include "kernels/halves.hpp"
+#include "kernels/matmul_streams-inl.hpp"
 #include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/simd_target.hpp"
 #include "kernels/strided.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/matmul.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/matmul_streams-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -5,16 +5,11 @@
 #include <array>
 #include <numbers>
 
+#include "kernels/elementary-inl.hpp"
 #include "kernels/float_traps.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/philox.hpp"
 #include "kernels/simd_target.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/normal.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/elementary-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

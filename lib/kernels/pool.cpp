@@ -3,15 +3,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include "kernels/interleave-inl.hpp"
 #include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/simd_target.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/pool.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/interleave-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -8,13 +8,7 @@
 
 #include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
-
 #include "kernels/simd_target.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/reduce.cpp"
-#include <hwy/foreach_target.h>
-
 #include "kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

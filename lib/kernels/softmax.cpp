@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/memory_pool.hpp"
-#include "kernels/parallel.hpp"
-#include "kernels/simd_target.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
-#include <hwy/foreach_target.h>
-
 #include "kernels/elementary-inl.hpp"
+#include "kernels/memory_pool.hpp"
 #include "kernels/pack-inl.hpp"
+#include "kernels/parallel.hpp"
 #include "kernels/selected_zeros-inl.hpp"
+#include "kernels/simd_target.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -7,14 +7,9 @@
 
 #include "kernels/memory_pool.hpp"
 #include "kernels/parallel.hpp"
+#include "kernels/selected_zeros-inl.hpp"
 #include "kernels/simd_target.hpp"
 #include "kernels/strided.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/standardise.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/selected_zeros-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

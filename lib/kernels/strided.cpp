@@ -5,14 +5,9 @@
 #include <span>
 
 #include "kernels/memory_pool.hpp"
+#include "kernels/pack-inl.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/simd_target.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/strided.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -1,8 +1,4 @@
 // Activation functions.
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/activations.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,8 +1,4 @@
 // Sums, products and quotients. Integers wrap around on overflow, as in NumPy.
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/arithmetic.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

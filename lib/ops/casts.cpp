@@ -3,13 +3,8 @@
 
 #include "core/layout.hpp"
 #include "kernels/reduce.hpp"
-#include "ops/views.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/casts.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
+#include "ops/views.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -1,8 +1,4 @@
 // Comparisons and logic. Their results are boolean, and so are never tracked.
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/comparisons.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,10 +1,6 @@
 // Exponentials, logarithms, powers and roots.
 #include <numbers>
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/elementary.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

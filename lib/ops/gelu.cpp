@@ -1,10 +1,6 @@
 // x Φ(x), where Φ is the normal distribution function (Hendrycks and Gimpel, 2016).
 #include <numbers>
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/gelu.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

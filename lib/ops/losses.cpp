@@ -1,14 +1,8 @@
 // Losses that compare element with element.
 #include "ops/losses.hpp"
-
 #include "core/settings.hpp"
-#include "ops/reductions.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/losses.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
+#include "ops/reductions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {

@@ -3,11 +3,6 @@
 
 #include "core/layout.hpp"
 #include "kernels/reduce.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/slopes.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

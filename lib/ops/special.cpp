@@ -3,11 +3,6 @@
 
 #include "kernels/special_functions.hpp"
 #include "ops/pointwise.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/special.cpp"
-#include <hwy/foreach_target.h>
-
 #include "ops/pointwise_definition-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,10 +1,5 @@
 // Adagrad (Duchi, Hazan and Singer, 2011).
 #include "core/settings.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "optim/adagrad.cpp"
-#include <hwy/foreach_target.h>
-
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,10 +1,5 @@
 // Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019).
 #include "core/settings.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "optim/adam.cpp"
-#include <hwy/foreach_target.h>
-
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

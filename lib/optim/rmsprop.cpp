@@ -1,10 +1,5 @@
 // RMSprop (Tieleman and Hinton, 2012), and its centred form (Graves, 2013).
 #include "core/settings.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "optim/rmsprop.cpp"
-#include <hwy/foreach_target.h>
-
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

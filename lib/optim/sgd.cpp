@@ -1,10 +1,5 @@
 // Gradient descent with momentum (Polyak, 1964), and in Nesterov's form as Sutskever and others wrote it (2013).
 #include "core/settings.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "optim/sgd.cpp"
-#include <hwy/foreach_target.h>
-
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
