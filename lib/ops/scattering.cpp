@@ -20,8 +20,8 @@ struct Scattering {
   Meeting meeting;
 };
 
-/// For each place along `axis`, what the values with that index make together. With none, `last` gives −1. For `max`
-/// and `min`, each place may have one more value, in `start`.
+/// For each place along `axis`, what the values with that index make together. With none, `last` gives −1. Except for
+/// `prod`, each place may have one more value, in `start`, which comes first.
 Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering,
            const Tensor& start = {});
 
@@ -30,14 +30,19 @@ Tensor places_along(const Shape& shape, std::size_t axis) {
   return stretched(reshaped(arange(shape[axis]), column_of(shape[axis], shape.size() - axis)), shape);
 }
 
+Tensor last_writers(const Tensor& indices, std::int64_t extent, std::uint32_t axis) {
+  return met(places_along(indices.shape(), axis), indices, extent, {axis, Meeting::last});
+}
+
 template <class T, class Meet>
 void meet_all(const Node& result, Inputs inputs, T neutral, Meet meet) {
-  constexpr std::int64_t band = 1024;
   const std::size_t axis = result.attributes.as<Scattering>().axis;
   const kernels::Folding from = around(*inputs[0], axis);
   const RowMajor values(*inputs[0]), indices(*inputs[1]);
   inputs.size() == 3 ? kernels::gather_all(source_of(*inputs[2], result.shape), result.data)
                      : void(std::fill_n(result.elements<T>(), result.size, neutral));
+  // A band of columns has places of its own, which stay in cache.
+  const std::int64_t band = std::clamp<std::int64_t>((1 << 14) / result.extent(axis) / 64 * 64, 64, 256);
   const std::int64_t bands = kernels::divide_up(from.inner, band);
   const auto meet_bands = [&, from](std::int64_t task, std::int64_t end) {
     for (; task < end; ++task) {
@@ -46,7 +51,9 @@ void meet_all(const Node& result, Inputs inputs, T neutral, Meet meet) {
       const std::int64_t first = task / bands * from.length * from.inner + left;
       const T* const own = values.elements<T>() + first;
       const std::int64_t* const targets = indices.elements<std::int64_t>() + first;
-      for (std::int64_t row = 0; row < from.length * from.inner; row += from.inner) {
+      for (std::int64_t i = 0; from.inner == 1 && i < from.length; ++i)
+        places[targets[i]] = meet(places[targets[i]], own[i]);
+      for (std::int64_t row = 0; from.inner > 1 && row < from.length * from.inner; row += from.inner) {
         for (std::int64_t i = 0; i < width; ++i) {
           T& place = places[targets[row + i] * from.inner + i];
           place = meet(place, own[row + i]);
@@ -84,6 +91,12 @@ Tensor meeting_rule(const RuleInputs& r) {
   const auto total_on = [&](const Tensor& base, const Tensor& terms) {
     return scatter_add(base.defined() ? base : zeros(r.node.shape, r.node.dtype), scattering.axis, indices, terms);
   };
+  if (scattering.meeting == Meeting::last) {
+    if (!r.kept.defined()) r.kept = last_writers(indices, r.node.extent(scattering.axis), scattering.axis);
+    const Tensor none = selected_zero(r.node.dtype);
+    return r.wanted == 0 ? where(own(r.kept) == places_along(indices.shape(), scattering.axis), own(r.g), none)
+                         : where(r.kept < 0, r.g, none);
+  }
   if (scattering.meeting != Meeting::prod) {
     if (r.shared.empty()) {
       const Tensor winners = indicator_of_equal(values, own(r.y()));
@@ -119,8 +132,8 @@ constexpr Op meeting_op{
                  [](OnnxWriter& w) {
                    const auto [axis, meeting] = w.node().attributes.as<Scattering>();
                    if (meeting != Meeting::last) fail("onnx", "the op scatter_reduce cannot be exported");
-                   return w.add("ScatterElements", {w.add("Expand", {w.number(-1), w.shape()}), w.x(1), w.x()},
-                                {{"axis", std::int64_t{axis}}});
+                   const auto start = w.node().input_count == 3 ? w.x(2) : w.add("Expand", {w.number(-1), w.shape()});
+                   return w.add("ScatterElements", {start, w.x(1), w.x()}, {{"axis", std::int64_t{axis}}});
                  }},
 };
 
@@ -147,17 +160,15 @@ Tensor scattered(const Tensor& x, Index axis, const Tensor& indices, const Tenso
   return within(within, whole, 0);
 }
 
-Tensor last_writers(const Tensor& indices, const Tensor& x, std::uint32_t axis) {
-  return met(places_along(indices.shape(), axis), indices, x.shape()[axis], {axis, Meeting::last});
-}
-
 }  // namespace
 
 Tensor scatter(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
   return scattered(x, axis, indices, values, "scatter", [&](const Tensor& part, std::uint32_t along) {
     if (indices.shape()[along] == 0) return depend(part, values);
-    const Tensor writers = last_writers(indices, part, along);
-    return where(writers < 0, part, gather_unchecked(values, maximum(writers, 0), along));
+    const Tensor start = promote(part, Domain::numbers, "scatter");
+    const Tensor written =
+        met(convert(values, Promotion(node_of(start))), indices, part.shape()[along], {along, Meeting::last}, start);
+    return part.dtype() == boolean ? written != 0 : written;
   });
 }
 
@@ -165,7 +176,7 @@ Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const 
                       Flag include_self) {
   return scattered(x, axis, indices, values, "scatter_reduce", [&](const Tensor& given, std::uint32_t along) {
     const Tensor part = promote(given, Domain::numbers, "scatter_reduce");
-    const auto is_missed = [&] { return last_writers(indices, part, along) < 0; };
+    const auto is_missed = [&] { return last_writers(indices, part.shape()[along], along) < 0; };
     if (combine == Combine::sum || combine == Combine::mean) {
       Tensor total = scatter_add(include_self ? part : where(is_missed(), part, 0), along, indices, values);
       if (combine == Combine::sum) return total;
