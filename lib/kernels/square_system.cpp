@@ -78,6 +78,13 @@ struct Balanced {
     for (std::int64_t j = 0; j < n; ++j) shift = columns[j] > vanishing ? std::min(shift, columns[j]) : shift;
     shift = std::floor(shift / 2);
     for (std::int64_t i = 0; i < n; ++i) rows[i] += shift, columns[i] -= shift;
+    // A matrix that spans more than the whole range, within one row and one column, is left as it is.
+    bool loses_one = false;
+    for (std::int64_t i = 0; i < n; ++i) {
+      for (std::int64_t j = 0; j < n; ++j)
+        loses_one |= std::isnormal(b(i, j)) && power_of(i, j) - rows[i] - columns[j] < -1022;
+    }
+    if (loses_one) std::fill_n(rows.data(), n, 0), std::fill_n(columns.data(), n, 0);
     for (std::int64_t i = 0; i < n; ++i) {
       for (std::int64_t j = 0; j < n; ++j) b(i, j) = WideNumber{b(i, j), -rows[i] - columns[j]}.value();
     }

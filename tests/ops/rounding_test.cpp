@@ -122,6 +122,8 @@ TEST(Solve, TakesRowsAndColumnsAtOppositeEndsOfTheRange) {
     for (const double scale : {large, 1 / large})
       EXPECT_TRUE(near(slope_of(det, plain * scale) / scale, {2, -1, -1, 1}));
   }
+  const Tensor steep = tensor({1e-200, 1e200, 0.0, 0.0, 1e-100, 1e300, 0.0, 0.0, 1e300}, {3, 3});
+  EXPECT_TRUE(near(det(steep), {1}, 1e-15));
 }
 
 TEST(Cholesky, RefusesASingularMatrixOrOneThatIsNotFinite) {
