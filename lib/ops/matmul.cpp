@@ -139,8 +139,9 @@ void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& s
 }
 
 void matmul_kernel(const Node& result, Inputs inputs) {
-  multiply_batches(result, inputs);
   const auto selection = selection_of(result);
+  if (!selection.is_plain() && fill_if_all_stopped(result, inputs, selection)) return;
+  multiply_batches(result, inputs);
   if (selection.is_plain() || !may_ignore_selection(result, selection)) return;
   if (selection.marks != 0) {
     with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {

@@ -70,6 +70,25 @@ bool may_ignore_selection(const Node& result, const Selection& selection) {
   });
 }
 
+bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& selection) {
+  return with_float_type(result.dtype, [&]<class T>(T) {
+    for (std::size_t side = 0; side < 2; ++side) {
+      const Node& x = *inputs[side];
+      if (selection.stop[side] != Zeros::selected || x.size < 256 || x.dtype != result.dtype) continue;
+      // A few elements from all over rule out nearly any other gradient, before a view would be copied.
+      const kernels::Strided layout = collapse(x.shape, strides_of(x));
+      std::int64_t seen = 0;
+      while (seen < 61 && is_selected_zero(x.elements<T>()[layout.offset_of(seen * (x.size - 1) / 60)])) ++seen;
+      if (seen < 61) continue;
+      const RowMajor values(x);
+      if (!std::all_of(values.elements<T>(), values.elements<T>() + x.size, is_selected_zero<T>)) continue;
+      std::fill_n(result.elements<T>(), result.size, selection.marks != 0 ? -T{0} : T{0});
+      return true;
+    }
+    return false;
+  });
+}
+
 void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
                     void (*kernel)(const Node& result, Inputs inputs)) {
   with_float_type(result.dtype, [&]<class T>(T) { heed_selection_in<T>(result, inputs, selection, kernel); });

@@ -87,8 +87,12 @@ inline Selection selection_for(const RuleInputs& rule, bool gradient_first) {
 /// Whether a result that a kernel made without regard to selection may need `heed_selection`.
 bool may_ignore_selection(const Node& result, const Selection& selection);
 
-/// Mends such a result, for an op that is linear in each of two inputs. `kernel` is the op's own, without regard to
-/// selection. It is run on indicators, which counts the terms that were not stopped.
+/// Where one input is nothing but selected zeros, as is the gradient of a part that nothing reads, this writes the
+/// result with no product, and returns true.
+bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& selection);
+
+/// Mends a result that may ignore selection, for an op that is linear in each of two inputs. `kernel` is the op's own,
+/// without regard to selection. It is run on indicators, which counts the terms that were not stopped.
 void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
                     void (*kernel)(const Node& result, Inputs inputs));
 

@@ -173,6 +173,18 @@ TEST(Matrices, EqualValuesGiveTheRightGradientOrNaN) {
   }
 }
 
+TEST(Matrices, PartsThatNothingReadsAddNothingToAGradient) {
+  Rng rng{1};
+  const Tensor noise = randn({20, 20}, rng, f64), a = noise + transpose(noise);
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return square(eigh(x).values); }, a), 2 * a, 1e-13));
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return square(qr(x).r); }, a), 2 * a, 1e-12));
+  const Tensor flat = ones({30, 20}, f64);
+  EXPECT_TRUE(near(slope_of([](const Tensor& x) { return square(svd(x).s); }, flat), 2 * flat, 1e-13));
+  // One element of a factor is enough to need the product.
+  const auto one = [&](const Tensor& x) { return matmul(x, a)[0][1]; };
+  EXPECT_TRUE(near(slope_of(one, noise), outer(eye(20, f64)[0], a[1]), 0));
+}
+
 TEST(Matrices, BadOnesAreRefusedByCause) {
   const Tensor singular = tensor({1.0, 2.0, 2.0, 4.0}, {2, 2});
   EXPECT_REFUSED(inv(stack({eye(2, f64), singular})), "inv: matrix 1 of");
