@@ -98,7 +98,7 @@ Tensor lstsq_rule(const RuleInputs& r) {
   const Tensor &a = r.x(), &factors = r.x(2);
   if (!r.kept.defined()) r.kept = fitted(transpose(a), r.g, factors, !is_wide);
   if (r.wanted == 1) return r.kept;
-  const Tensor within = matmul(chain_negate(r.kept), transpose(r.y()));
+  Tensor within = matmul(chain_negate(r.kept), transpose(r.y()));
   if (r.shape(0)[-2] == r.shape(0)[-1]) return within;
   if (is_wide)
     return within + matmul(fitted(transpose(a), r.y(), factors, false), transpose(r.g - matmul(transpose(a), r.kept)));
