@@ -47,11 +47,11 @@ std::size_t stack_bytes() {
 
 /// Called before any work goes to another thread.
 void prepare_workers() {
-  static const tbb::global_control* const stack_size = [] {
+  // Kept in memory, where a leak checker can find it.
+  [[gnu::used]] static const tbb::global_control* const stack_size = [] {
     pthread_atfork(nullptr, nullptr, [] { workers_are_lost = true; });
     return new tbb::global_control(tbb::global_control::thread_stack_size, stack_bytes());
   }();
-  static_cast<void>(stack_size);
 }
 
 int default_threads() {

@@ -122,6 +122,8 @@ class Lowering {
         return add(Operation::divide, a, b);
       case Form::negate:
         return add(Operation::bit_xor, a, constant(-0.0));
+      case Form::multiply_add:
+        return add(Operation::multiply_add, a, b, c);
       case Form::less:
         return add(Operation::less, a, b);
       case Form::at_most:

@@ -19,7 +19,7 @@ void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
     const std::array<double, width> from = values[way == Way::forward ? edge.operand : edge.result];
     std::array<double, width>& to = values[way == Way::forward ? edge.result : edge.operand];
     for (std::size_t lane = 0; lane < width; ++lane)
-      to[lane] += heeds_zeros ? chain(Plain(from[lane]), slope).number : slope * from[lane];
+      to[lane] += heeds_zeros ? apply<Chain>(from[lane], slope) : slope * from[lane];
   };
   if constexpr (way == Way::forward) {
     std::ranges::for_each(edges, follow);

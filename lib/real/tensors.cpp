@@ -27,7 +27,7 @@ struct RowFunction {
 template <class T, class Weight>
 T weighted(const std::vector<T>& y, std::span<const Weight> g) {
   T total = 0;
-  for (std::size_t i = 0; i < y.size(); ++i) total += chain(g[i], y[i]);
+  for (std::size_t i = 0; i < y.size(); ++i) total += apply<Chain>(g[i], y[i]);
   return total;
 }
 

@@ -146,6 +146,8 @@ Traced trace(const Primitive& primitive, const Traced* x, double value) {
   return into.add(value, Kind::op, {place_of(0), place_of(1), place_of(2)}, &primitive);
 }
 
+const Traced& kept(const Traced& x) { return Trace::current().kept_values.emplace_front(x); }
+
 bool guard(const Traced& truth) {
   if (truth.stamp != 0) Trace::current().guards.push_back({truth.place, truth.number != 0});
   return truth.number != 0;

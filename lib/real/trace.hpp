@@ -1,6 +1,7 @@
 // The ops that a scalar function did, in order, with their values.
 #pragma once
 
+#include <forward_list>
 #include <optional>
 #include <pullback/pool_allocator.hpp>
 #include <pullback/real/derivatives.hpp>
@@ -86,6 +87,7 @@ class Trace {
   detail::PoolVector<Step> steps;
   detail::PoolVector<Guard> guards;
   std::vector<std::variant<Real, Dual>> outer_values;
+  std::forward_list<Traced, detail::PoolAllocator<Traced>> kept_values;
 
  private:
   [[noreturn]] static void refuse_length();

@@ -49,9 +49,32 @@ TEST(RealEigen, DifferentiatesTheDecompositions) {
     expect_same([&](const Matrix& a) { return Matrix(a * a.transpose()).llt().solve(ones_for(a)).sum(); },
                 [&](const Tensor& a) { return solved(gram(a)); }, size);
   }
-  expect_same(
-      [](const Matrix& a) { return Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner>(a).singularValues()[1]; },
-      [](const Tensor& a) { return svd(a).s[1]; });
+  expect_same([](const Matrix& a) { return a.bdcSvd().singularValues()[1]; },
+              [](const Tensor& a) { return svd(a).s[1]; }, 20);
+  expect_same([](const Matrix& a) { return Eigen::Matrix4<Real>(a).determinant(); },
+              [](const Tensor& a) { return det(a); });
+}
+
+TEST(RealEigen, KeepsTheSlopeOfARightSideThatIsZero) {
+  const Matrix a{{4, 1}, {1, 3}};
+  const Eigen::SparseMatrix<Real> sparse = a.sparseView();
+  const auto solved = [&](std::span<const Real> x) {
+    Eigen::VectorX<Real> lower = real::as_vector(x), upper = lower;
+    const Eigen::VectorX<Real> dense = a.llt().solve(lower);
+    sparse.triangularView<Eigen::Lower>().solveInPlace(lower);
+    sparse.triangularView<Eigen::Upper>().solveInPlace(upper);
+    return std::array{dense[0], dense[1], lower[1], upper[0]};
+  };
+  EXPECT_TRUE(near(real::jacobian(solved, Values{0, 0}),
+                   {3. / 11, -1. / 11, -1. / 11, 4. / 11, -1. / 12, 1. / 3, 0.25, -1. / 12}, 1e-15));
+}
+
+TEST(RealEigen, RefusesToDropTheSlopeOfAFactor) {
+  const auto f = [](std::span<const Real> x) {
+    return Eigen::VectorX<Real>((x[0] * Matrix::Ones(2, 2).eval()).triangularView<Eigen::Upper>() *
+                                Eigen::VectorXd::Ones(2));
+  };
+  EXPECT_REFUSED(real::jacobian(f, Values{2}), "would drop the derivative");
 }
 
 TEST(RealEigen, IsTracedWithFixedMatrices) {

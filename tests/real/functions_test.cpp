@@ -112,7 +112,8 @@ TEST(RealFunctions, OfCmathAloneAgreeWithDifferencesOfDoubles) {
     }
   };
   using std::fabs, std::ldexp, std::fdim, std::fma, std::lerp, std::hypot, std::fmax, std::fmin, std::modf;
-  using std::round, std::trunc, std::nearbyint, std::exp2, std::tgamma, std::copysign, std::fmod, std::remainder;
+  using std::frexp, std::nextafter, std::round, std::trunc, std::nearbyint, std::exp2, std::tgamma, std::copysign,
+      std::fmod, std::remainder;
   check([](const auto& a, const auto& b) { return round(a) * b + trunc(b) * a + nearbyint(a + b) * a; });
   check([](const auto& a, const auto& b) {
     return exp2(a) + tgamma(b) + copysign(a, b) + fmod(a, b) + 2 * remainder(a, b);
@@ -123,7 +124,10 @@ TEST(RealFunctions, OfCmathAloneAgreeWithDifferencesOfDoubles) {
   check([](const auto& a, const auto& b) {
     auto whole = b;
     const auto rest = modf(a, &whole);
-    return rest * whole + fmax(a, b) + 2 * fmin(a, b) + fmax(a, not_a_number) + fmin(not_a_number, b);
+    int exponent = 0;
+    const auto fraction = frexp(a, &exponent);
+    return fraction * exponent + nextafter(a, b) + rest * whole + fmax(a, b) + 2 * fmin(a, b) + fmax(a, not_a_number) +
+           fmin(not_a_number, b);
   });
 }
 

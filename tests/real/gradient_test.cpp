@@ -70,6 +70,21 @@ TEST(Real, ServesWhereADoubleDoes) {
   expect_gradient(f, {2, 3}, {3 + 12 + 3 + 7 + 1 + 3 + 2 + 1 + 3, 2 - 3 + 3 + 2 + 1 + 2 + 1 + 2});
 }
 
+template <class T>
+T max(const T& a, const T& b) {
+  return a + b;
+}
+
+template <class T>
+const T& larger(const T& a, const T& b) {
+  return std::max(a, b);
+}
+
+TEST(Real, LeavesAUsersOwnFunctionsAsTheyAre) {
+  expect_gradient([](auto x) { return max(x[0], x[1]) + 2 * larger(x[0], x[1]); }, {1, 2}, {1, 3});
+  expect_gradient([](auto x) { return std::tie(x[0], x[1]) < std::tie(x[1], x[0]) ? x[0] : x[1]; }, {1, 2}, {1, 0});
+}
+
 TEST(Real, TakesAnExpressionOfAnyLength) {
   const auto f = [](auto x) {
     return x[0] * x[1] * x[0] * x[1] * x[0] * (x[1] * x[0] * x[1] * x[0] * x[1] * x[0]) * x[1] + x[0] + x[1];

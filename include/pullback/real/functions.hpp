@@ -47,6 +47,8 @@ namespace pullback::real {
   PULLBACK_FUNCTION(Numbers, Name, word, count, slope, other, other, numbers, tensors)
 #define PULLBACK_OTHER(Name, word, count, slope, numbers, tensors) \
   PULLBACK_FUNCTION(Operands, Name, word, count, slope, other, other, numbers, tensors)
+#define PULLBACK_INNER(Name, word, count, slope, numbers, tensors) \
+  PULLBACK_FUNCTION(Alike, Name, word, count, slope, other, other, numbers, tensors)
 #define PULLBACK_BY_KERNEL run_kernel(op_of<Self>(), x, arity)
 
 // clang-format off
@@ -96,6 +98,10 @@ PULLBACK_OTHER(Trunc, trunc, 1, of_steps, std::trunc(a), {})
 PULLBACK_OTHER(Exp2, exp2, 1, of_exp2, std::exp2(a), {})
 PULLBACK_OTHER(Tgamma, tgamma, 1, of_tgamma, std::tgamma(a), {})
 PULLBACK_OTHER(Copysign, copysign, 2, of_copysign, std::copysign(a, b), {})
+PULLBACK_FUNCTION(Operands, Fma, fma, 3, of_fma, multiply_add, multiply_add, std::fma(a, b, c), x[0] * x[1] + x[2])
+PULLBACK_OTHER(Lerp, lerp, 3, of_lerp, std::lerp(a, b, c), {})
+PULLBACK_OTHER(Logb, logb, 1, of_steps, std::logb(a), {})
+PULLBACK_OTHER(Nextafter, nextafter, 2, of_first, std::nextafter(a, b), {})
 PULLBACK_OTHER(Fmod, fmod, 2, of_leftover, std::fmod(a, b), {})
 PULLBACK_OTHER(Remainder, remainder, 2, of_leftover, std::remainder(a, b), {})
 
@@ -116,26 +122,26 @@ PULLBACK_DEFINE(Polygamma, polygamma, 2, of_polygamma, other, other, PULLBACK_BY
                 pullback::polygamma(static_cast<int>(x[0].item()), x[1]))
 
 // What the rules are written in. slopes.hpp describes each.
-PULLBACK_FUNCTION(Operands, Chain, chain, 2, of_chain, other, multiply,
+PULLBACK_FUNCTION(Alike, Chain, chain, 2, of_chain, other, multiply,
                   is_selected(a) ? a : a * b + 0.0, pullback::chain(x[0], x[1]))
-PULLBACK_FUNCTION(Operands, ChainBoth, chain_both, 2, of_chain_both, other, multiply,
+PULLBACK_FUNCTION(Alike, ChainBoth, chain_both, 2, of_chain_both, other, multiply,
                   is_selected(a) || is_selected(b) ? -0.0 : a * b + 0.0, detail::chain_both(x[0], x[1]))
-PULLBACK_FUNCTION(Operands, ChainConstant, chain_constant, 2, of_chain_constant, other, multiply,
+PULLBACK_FUNCTION(Alike, ChainConstant, chain_constant, 2, of_chain_constant, other, multiply,
                   is_selected(a) || b == 0 ? -0.0 : a * b + 0.0, detail::chain_constant(x[0], x[1]))
-PULLBACK_FUNCTION(Operands, ChainDivide, chain_divide, 2, of_chain_divide, other, divide,
+PULLBACK_FUNCTION(Alike, ChainDivide, chain_divide, 2, of_chain_divide, other, divide,
                   is_selected(a) ? a : a / b + 0.0, detail::chain_divide(x[0], x[1]))
-PULLBACK_FUNCTION(Operands, ChainNegate, chain_negate, 1, of_negation, other, negate,
+PULLBACK_FUNCTION(Alike, ChainNegate, chain_negate, 1, of_negation, other, negate,
                   is_selected(a) ? a : 0.0 - a, detail::chain_negate(x[0]))
-PULLBACK_FUNCTION(Operands, Choice, choice, 3, of_choice, choice, choice, a != 0 ? b : c, where(x[0], x[1], x[2]))
-PULLBACK_FUNCTION(Operands, Detached, detached, 1, of_steps, detached, detached, a, x[0].detach())
-PULLBACK_OTHER(ReluChain, relu_chain, 2, of_relu_chain, b <= 0 ? -0.0 : a, detail::relu_chain(x[0], x[1]))
-PULLBACK_OTHER(ShareOf, share_of, 3, of_share, b >= c ? chain(x[0], b > c ? 1 : 0.5).number : -0.0,
+PULLBACK_FUNCTION(Alike, Choice, choice, 3, of_choice, choice, choice, a != 0 ? b : c, where(x[0], x[1], x[2]))
+PULLBACK_FUNCTION(Alike, Detached, detached, 1, of_steps, detached, detached, a, x[0].detach())
+PULLBACK_INNER(ReluChain, relu_chain, 2, of_relu_chain, b <= 0 ? -0.0 : a, detail::relu_chain(x[0], x[1]))
+PULLBACK_INNER(ShareOf, share_of, 3, of_share, b >= c ? chain(x[0], Plain(b > c ? 1 : 0.5)).number : -0.0,
                detail::share_of(x[0], x[1], x[2]))
-PULLBACK_OTHER(QuotientOrZero, quotient_or_zero, 2, of_quotient, a == 0 ? 0 : a / b,
+PULLBACK_INNER(QuotientOrZero, quotient_or_zero, 2, of_quotient, a == 0 ? 0 : a / b,
                detail::quotient_or_zero(x[0], x[1]))
-PULLBACK_OTHER(Gap, gap, 2, of_difference, a == b ? 0 : a - b, detail::gap(x[0], x[1]))
-PULLBACK_OTHER(MillsRatio, mills_ratio, 1, of_mills_ratio, PULLBACK_BY_KERNEL, detail::mills_ratio(x[0]))
-PULLBACK_OTHER(MillsExcess, mills_excess, 1, of_mills_excess, PULLBACK_BY_KERNEL, detail::mills_excess(x[0]))
+PULLBACK_INNER(Gap, gap, 2, of_difference, a == b ? 0 : a - b, detail::gap(x[0], x[1]))
+PULLBACK_INNER(MillsRatio, mills_ratio, 1, of_mills_ratio, PULLBACK_BY_KERNEL, detail::mills_ratio(x[0]))
+PULLBACK_INNER(MillsExcess, mills_excess, 1, of_mills_excess, PULLBACK_BY_KERNEL, detail::mills_excess(x[0]))
 PULLBACK_DEFINE(PowerLog, power_log, 3, of_power_log, other, other, PULLBACK_BY_KERNEL,
                 detail::power_log(x[0], x[1], x[2].item()))
 // clang-format on
@@ -145,6 +151,7 @@ PULLBACK_DEFINE(PowerLog, power_log, 3, of_power_log, other, other, PULLBACK_BY_
 #undef PULLBACK_STANDARD
 #undef PULLBACK_SPECIAL
 #undef PULLBACK_OTHER
+#undef PULLBACK_INNER
 #undef PULLBACK_BY_KERNEL
 
 template <Scalar T>
@@ -198,16 +205,13 @@ auto ldexp(const T& x, int exponent) {
   // In two steps, since the whole power of two may not be a double.
   return x * std::ldexp(1.0, exponent / 2) * std::ldexp(1.0, exponent - exponent / 2);
 }
+template <Scalar T>
+auto scalbn(const T& x, int exponent) {
+  return ldexp(x, exponent);
+}
 template <class A, class B>
 requires inner::Operands<A, B>
 auto fdim(const A& a, const B& b) { return relu(a - b); }
-/// The product is rounded before the sum.
-template <class A, class B, class C>
-requires inner::Operands<A, B, C>
-auto fma(const A& a, const B& b, const C& c) { return a * b + c; }
-template <class A, class B, class C>
-requires inner::Operands<A, B, C>
-auto lerp(const A& from, const B& to, const C& part) { return (1 - part) * from + part * to; }
 template <class A, class B, class C>
 requires inner::Operands<A, B, C>
 auto hypot(const A& a, const B& b, const C& c) { return hypot(hypot(inner::Common<A, B, C>(a), b), c); }

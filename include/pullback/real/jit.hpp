@@ -27,6 +27,12 @@ namespace inner {
 template <class T>
 using WithData = std::function<std::vector<T>(std::span<const T> x, const std::span<const T>* tensors)>;
 
+/// Its elements are all that it holds, which need not be so of a user's class with a `begin`.
+template <class T>
+concept StandardContainer = detail::Iterable<const T> &&
+    (std::is_array_v<T> || detail::TupleLike<T> || std::ranges::borrowed_range<T> ||
+     requires { typename T::allocator_type; });
+
 enum class Wanted : std::uint8_t { value, gradient, batch, jacobian, hessian };
 
 struct JitCall {
@@ -41,13 +47,13 @@ struct JitCall {
       for (std::ptrdiff_t j = 0; j < data.cols(); ++j) {
         for (std::ptrdiff_t i = 0; i < data.rows(); ++i) describe(data.coeff(i, j));
       }
-    } else if constexpr (detail::Iterable<const T>) {
+    } else if constexpr (StandardContainer<T>) {
       describe(std::distance(std::begin(data), std::end(data)));
       for (const auto& part : data) describe(part);
     } else if constexpr (!std::is_empty_v<T>) {
       static_assert(std::is_aggregate_v<T> || detail::TupleLike<T>,
                     "real::jit cannot see what this argument holds. Pass tensors, numbers, Eigen's matrices, or "
-                    "containers or plain structs of numbers and matrices");
+                    "standard containers or plain structs of numbers and matrices");
       std::apply([&](const auto&... members) { (describe(members), ...); }, detail::members_of(data));
     }
   }

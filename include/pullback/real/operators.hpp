@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <iosfwd>
 #include <limits>
 #include <pullback/real/functions.hpp>
@@ -132,7 +133,10 @@ template <Scalar T> bool isnan(const T& x) { return !inner::holds<inner::Equal>(
 template <Scalar T> bool isinf(const T& x) { return abs(inner::tested(x)) == HUGE_VAL; }
 template <Scalar T> bool isfinite(const T& x) { return abs(inner::tested(x)) < HUGE_VAL; }
 template <Scalar T> bool signbit(const T& x) { return copysign(1, inner::tested(x)) < 0; }
+template <Scalar T> bool isnormal(const T& x) { return isfinite(x) && abs(inner::tested(x)) >= 0x1p-1022; }
 template <Scalar T> long lround(const T& x) { return static_cast<long>(round(x)); }
+template <Scalar T> long long llround(const T& x) { return static_cast<long long>(round(x)); }
+template <Scalar T> long lrint(const T& x) { return static_cast<long>(rint(x)); }
 // clang-format on
 
 /// @endcond
@@ -143,8 +147,11 @@ double value_of(const T& x) {
   return static_cast<double>(x);
 }
 
-/// As in `<algorithm>`, so a tie goes to the first. The arguments' types may differ. `std::max`, `std::min` and
-/// `std::clamp` find these too.
+/// @cond
+// Overloads for the standard library, whose own want arguments of one type, which `a - b` and `T(0)` do not have. Its
+// branches would also be guards. They are not found by their arguments, so they never hide a user's own.
+namespace for_std {
+
 PULLBACK_BINARY inner::Common<A, B> max(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
   return inner::if_less(first, second, second, first);
@@ -155,14 +162,35 @@ PULLBACK_BINARY inner::Common<A, B> min(const A& a, const B& b) {
 }
 template <class A, class B, class C>
 requires inner::Operands<A, B, C> inner::Common<A, B, C> clamp(const A& x, const B& low, const C& high) {
-  return real::min(real::max(inner::Common<A, B, C>(x), low), high);
+  return for_std::min(for_std::max(inner::Common<A, B, C>(x), low), high);
 }
 
-/// @cond
-// These come before the standard library's, whose branches would be guards.
-inline Traced max(const Traced& a, const Traced& b) { return inner::if_less(a, b, b, a); }
-inline Traced min(const Traced& a, const Traced& b) { return inner::if_less(b, a, b, a); }
-inline Traced clamp(const Traced& x, const Traced& low, const Traced& high) { return min(max(x, low), high); }
+template <class T>
+requires std::same_as<T, Traced>
+const T& max(const T& a, const T& b) {
+  return (a.stamp | b.stamp) != 0 ? inner::kept(inner::if_less(a, b, b, a)) : a < b ? b : a;
+}
+template <class T>
+requires std::same_as<T, Traced>
+const T& min(const T& a, const T& b) {
+  return (a.stamp | b.stamp) != 0 ? inner::kept(inner::if_less(b, a, b, a)) : b < a ? b : a;
+}
+template <class T>
+requires std::same_as<T, Traced>
+const T& clamp(const T& x, const T& low, const T& high) { return for_std::min(for_std::max(x, low), high); }
+
+}  // namespace for_std
+
+PULLBACK_BINARY std::partial_ordering operator<=>(const A& a, const B& b) {
+  using Order = std::partial_ordering;
+  return a < b ? Order::less : b < a ? Order::greater : a == b ? Order::equivalent : Order::unordered;
+}
+
+template <Scalar T>
+inner::Common<T> frexp(const T& x, int* exponent) {
+  *exponent = x == 0 || !isfinite(x) ? 0 : static_cast<int>(logb(x)) + 1;
+  return ldexp(x, -*exponent);
+}
 
 PULLBACK_BINARY inner::Common<A, B> fmax(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
@@ -199,8 +227,8 @@ std::basic_istream<Char, Traits>& operator>>(std::basic_istream<Char, Traits>& s
 /// @cond
 namespace std {
 
-// The standard's own want arguments of one type, which `a - b` and `T(0)` do not have.
-using pullback::real::clamp, pullback::real::max, pullback::real::min;  // NOLINT(misc-unused-using-decls)
+// NOLINTNEXTLINE(misc-unused-using-decls)
+using pullback::real::for_std::clamp, pullback::real::for_std::max, pullback::real::for_std::min;
 
 template <pullback::real::Scalar T>
 struct numeric_limits<T> : numeric_limits<double> {

@@ -87,6 +87,10 @@ concept Numbers = ((Scalar<T> || Arithmetic<T>)&&...);
 template <class... T>
 concept Operands = Numbers<T...> &&(Scalar<T> || ...);
 
+/// For what only rules call. A user's function of the same name then always comes first.
+template <class... T>
+concept Alike = (std::same_as<T, Plain> && ...) || (std::same_as<T, Traced> && ...);
+
 template <class... T>
 concept TapeOperands = ((OnTape<T> || Arithmetic<T>)&&...);
 
@@ -125,6 +129,7 @@ enum class Form : std::uint8_t {
   multiply,
   divide,
   negate,
+  multiply_add,
   power,
   less,
   at_most,
@@ -160,6 +165,8 @@ const detail::Op* op_of() {
 Traced trace(const Primitive& primitive, const Traced* x, double value);
 /// Whether a comparison holds. The trace notes that a replay must find the same.
 bool guard(const Traced& truth);
+/// A copy that lasts as long as the trace.
+const Traced& kept(const Traced& x);
 
 template <class Function, class... T>
 PULLBACK_INLINE auto apply(const T&... x);

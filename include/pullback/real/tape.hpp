@@ -24,7 +24,7 @@ class Expression;
 namespace inner {
 
 template <class T>
-concept Arithmetic = std::is_arithmetic_v<T>;
+concept Arithmetic = std::is_arithmetic_v<T> ||(std::is_enum_v<T>&& std::is_convertible_v<T, double>);
 
 /// Names a call such as `gradient`. Each has as many bits set as any other, and a constant's is 0. So the union of some
 /// operands' stamps equals a call's only if none of them comes from another call.
@@ -58,6 +58,8 @@ extern constinit thread_local Tape tape;
 
 inline constexpr std::size_t most_terms = 8;
 
+// A namespace of its own keeps these functions from argument-dependent look-up on an expression.
+namespace base {
 /// A value with its slopes by a few values on the tape. Terms that are not in use have place 0.
 struct Terms {
   double number = 0;
@@ -66,6 +68,8 @@ struct Terms {
   std::array<double, most_terms> slopes{};
   std::array<Place, most_terms> places{};
 };
+}  // namespace base
+using base::Terms;
 
 // No call returns before the terms are written, so they can stay in registers.
 template <std::size_t... i>
