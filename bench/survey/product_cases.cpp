@@ -1,4 +1,6 @@
 // Matrix products, attention, and linear systems.
+#include <cmath>
+
 #include "cases.hpp"
 
 namespace survey {
