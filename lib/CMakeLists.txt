@@ -84,7 +84,11 @@ endif()
 
 if(PULLBACK_ONNX)
   include(cmake/onnx_dependencies.cmake)
-  pullback_library(pullback_onnx onnx onnx/export.cpp onnx/model_file.cpp )
+  file(GLOB onnx_sources CONFIGURE_DEPENDS onnx/*.cpp)
+  pullback_library(pullback_onnx onnx ${onnx_sources})
+  # The library's kernels do all the heavy work, so this code is not worth the optimiser's time.
+  pullback_compile_by_folder(pullback_onnx onnx ${onnx_sources})
+  target_compile_options(pullback_onnx PRIVATE -O0)
   target_link_libraries(pullback_onnx PUBLIC pullback PRIVATE ONNX::onnx_proto $<BUILD_INTERFACE:pullback_private>)
 endif()
 

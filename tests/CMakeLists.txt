@@ -20,6 +20,8 @@ target_link_libraries(pullback_tests PRIVATE pullback::pullback pullback_private
 if(PULLBACK_ONNX)
   include(../lib/cmake/onnx_dependencies.cmake)
   target_link_libraries(pullback_tests PRIVATE pullback::onnx ONNX::onnx)
+  find_path(PULLBACK_ONNX_TEST_DATA node/test_abs/model.onnx PATH_SUFFIXES onnx/backend/test/data REQUIRED)
+  target_compile_definitions(pullback_tests PRIVATE PULLBACK_ONNX_TEST_DATA="${PULLBACK_ONNX_TEST_DATA}")
 endif()
 target_compile_definitions(pullback_tests PRIVATE PULLBACK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests' own code is not worth the optimiser's time. The library keeps its flags.

@@ -1,13 +1,71 @@
 /// @file
-/// Export to ONNX. Link to `pullback::onnx`.
+/// Reading and writing ONNX models. Link to `pullback::onnx`.
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <pullback/nn/module.hpp>
 #include <pullback/tensor.hpp>
 #include <string>
 #include <vector>
 
+namespace pullback::detail::importing {
+struct Graph;
+struct Value;
+}  // namespace pullback::detail::importing
+
 namespace pullback::onnx {
+
+/// An input, as a model's file declares it.
+struct Input {
+  std::string name;
+  DType dtype;  ///< Every integer type is `i64`.
+  /// An axis that may have any extent has −1. There is none if the file leaves even the rank open.
+  std::optional<std::vector<std::int64_t>> shape;
+};
+
+/// Options of `read`.
+struct ReadOptions {
+  /// Stored floats that become parameters though they look like constants, such as a learned scalar.
+  std::vector<std::string> also_parameters{};
+};
+
+/// A model that was read from a file. Its weights are parameters, under the names that the file gives them.
+class Model : public nn::Layer {
+ public:
+  /// Takes every input by name, and gives every output. Throws if one is missing, unknown or of the wrong form.
+  std::map<std::string, Tensor> operator()(const std::map<std::string, Tensor>& inputs) const;
+
+  /// For a model with one input and one output.
+  Tensor forward(const Tensor& x) const override;
+  using Layer::operator();
+
+  /// In the file's order.
+  const std::vector<Input>& inputs() const;
+  const std::vector<std::string>& output_names() const;
+
+  [[nodiscard]] Model clone() const { return nn::clone(*this); }
+
+ private:
+  friend Model read(const std::string& path, const ReadOptions& options);
+  friend void write(const std::string& path, const Model& model);
+
+  explicit Model(detail::importing::Graph graph);
+  std::vector<detail::importing::Value> stored_values() const;
+
+  std::shared_ptr<const detail::importing::Graph> graph_;
+  std::vector<Parameter> parameters_;
+  std::vector<nn::Buffer> buffers_;
+};
+
+/// Reads a model of up to 2 GiB, and any weights that it keeps in other files within its own folder.
+/// Throws if a file is damaged, or names the operators, the attribute or the type that is not supported.
+[[nodiscard]] Model read(const std::string& path, const ReadOptions& options = {});
+
+/// Writes the graph that was read, with the model's current weights, as one file of up to 2 GiB.
+void write(const std::string& path, const Model& model);
 
 /// Options of `write`.
 struct Options {
@@ -16,6 +74,8 @@ struct Options {
   /// The axis of each input, but a scalar, whose extent may vary. `fixed_batch` keeps the examples' own.
   std::int64_t batch_axis = 0;
   bool fixed_batch = false;
+  /// In place of those two, the batch axis of each input, or `unbatched` for one whose shape is fixed.
+  std::vector<std::optional<std::int64_t>> batch_axes{};
 };
 
 /// Writes `function` in opset 17, with the current weights, as after `eval()`. The file may hold 2 GiB.

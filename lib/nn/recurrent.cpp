@@ -1,5 +1,6 @@
 // Elman (1990), Hochreiter and Schmidhuber (1997), and Cho and others (2014).
 #include "core/settings.hpp"
+#include "nn/recurrent_pass.hpp"
 #include "nn/weights.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
@@ -108,13 +109,18 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
     is_within = reshape(arange(node.extent(time)), {node.extent(time), 1, 1}) < unsqueeze(lengths, 1);
     sequence = where(is_within, sequence, 0);
   }
+  const auto pass = [&](std::size_t n, bool reverse) {
+    const Weights& w = weights_[n];
+    const auto work = [&] { return unroll(w, sequence, is_within, reverse, hiddens[n], cells[n]); };
+    if (pass_watcher == nullptr) return work();
+    return (*pass_watcher)({static_cast<std::int64_t>(cell_), reverse, activation_, w.input, w.hidden, w.input_bias,
+                            w.hidden_bias, sequence, lengths, hiddens[n], cells[n], work});
+  };
   for (std::size_t n = 0; n < weights_.size(); ++n) {
     if (n > 0 && dropout_.is_active()) sequence = dropout_(sequence);
-    const Tensor outputs = unroll(weights_[n], sequence, is_within, false, hiddens[n], cells[n]);
+    const Tensor outputs = pass(n, false);
     n += options_.bidirectional ? 1 : 0;
-    sequence = options_.bidirectional
-                   ? concat({outputs, unroll(weights_[n], sequence, is_within, true, hiddens[n], cells[n])}, 2)
-                   : outputs;
+    sequence = options_.bidirectional ? concat({outputs, pass(n, true)}, 2) : outputs;
   }
   return {options_.batch_first ? contiguous(permute(sequence, {1, 0, 2})) : sequence, stack(hiddens),
           cell_ == Cell::lstm ? stack(cells) : Tensor()};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <pullback/onnx.hpp>
 
 #include "core/op.hpp"
 #include "graph/program.hpp"
@@ -19,6 +20,26 @@ inline constexpr std::array<std::int64_t, 8> checked_batches{1, 2, 3, 16, 50, 12
 template <class... Parts>
 [[noreturn]] void refuse_batch(const FileContext& file, const Parts&... parts) {
   file.refuse(parts..., ", so the batch size cannot vary. Pass {.fixed_batch = true}");
+}
+
+using AxisOfEachInput = std::vector<std::optional<std::int64_t>>;
+
+/// One for each example.
+inline AxisOfEachInput batch_axes_of(const FileContext& file, const std::vector<Tensor>& examples,
+                                     const onnx::Options& options) {
+  AxisOfEachInput axes = options.batch_axes;
+  if (!axes.empty() && (options.fixed_batch || options.batch_axis != 0))
+    file.refuse("batch_axes takes the place of batch_axis and fixed_batch, so give only one of them");
+  if (!axes.empty() && axes.size() != examples.size())
+    file.refuse(axes.size(), " batch axes were given for ", examples.size(), " inputs");
+  for (std::size_t i = 0; i < examples.size(); ++i) {
+    const std::int64_t rank = examples[i].rank();
+    if (i == axes.size())
+      axes.push_back(options.fixed_batch || rank == 0 ? std::nullopt : std::optional(options.batch_axis));
+    if (axes[i] && (*axes[i] < 0 || *axes[i] >= rank))
+      file.refuse("there is no batch axis ", *axes[i], " in ", node_of(examples[i]));
+  }
+  return axes;
 }
 
 inline void check_same_ops(const FileContext& file, const Program& a, const Program& b) {

@@ -11,9 +11,9 @@
 #include <pullback/pullback.hpp>
 #include <set>
 
-#include "core/cell.hpp"
-#include "graph/tracer.hpp"
 #include "onnx/batch_trials.hpp"
+#include "onnx/element_type.hpp"
+#include "onnx/export_trace.hpp"
 #include "onnx/model_file.hpp"
 #include "text/escape.hpp"
 
@@ -23,44 +23,25 @@ using namespace detail;
 
 namespace {
 
-::onnx::TensorProto::DataType onnx_type(DType dtype) {
-  using Proto = ::onnx::TensorProto;
-  switch (dtype) {
-    case f32:
-      return Proto::FLOAT;
-    case f64:
-      return Proto::DOUBLE;
-    case i64:
-      return Proto::INT64;
-    case boolean:
-      return Proto::BOOL;
-    case bf16:
-      return Proto::BFLOAT16;
-    case f16:
-      return Proto::FLOAT16;
-  }
-  refuse_dtype(dtype);
-}
-
-bool has_export(const Op& op) { return !op.onnx.type.empty() || op.onnx.write != nullptr; }
-
-/// One call, as after eval(). What no input reaches is really computed.
-Program traced(const TensorFunction& function, const std::vector<std::pair<Shape, DType>>& examples) {
-  const ModeScope scope({.evaluating = true, .default_dtype = modes.default_dtype});
-  Tracer tracer(Tracer::Unreached::computed, [](const Op& op) { return !has_export(op); });
-  std::vector<Tensor> inputs;
-  inputs.reserve(examples.size());
-  for (const auto& [shape, dtype] : examples) inputs.push_back(tracer.argument(shape, dtype));
-  Transaction undone;
-  const std::vector<Tensor> outputs = function(inputs);
-  for (const Tensor& output : outputs) node_of(output, "onnx");
-  return std::move(tracer).finish(outputs);
-}
+std::int32_t onnx_type(DType dtype) { return static_cast<std::int32_t>(element_type_of(dtype)); }
 
 /// A leaf is written as it is, and so is the result of an op that has no export, if no input reaches it.
 bool is_constant(const Program& program, Program::Id id) {
   const Node& node = program.node(id);
   return program.is_leaf(id) || (!program.is_expanded(id) && !has_export(*node.op) && !is_symbolic(node));
+}
+
+std::vector<bool> needed_values(const ExportTrace& trace) {
+  std::vector<bool> needed(trace.size());
+  for (const Program::Id output : trace.outputs) needed[output] = true;
+  for (Program::Id id = trace.size(); id-- > 0;) {
+    if (!needed[id] || is_constant(trace, id)) continue;
+    const RecurrentNode* const whole = trace.node_that_gives(id);
+    for (const Program::Id input : whole != nullptr ? std::span(whole->inputs) : trace.inputs(id)) {
+      if (input != Program::absent) needed[input] = true;
+    }
+  }
+  return needed;
 }
 
 /// slope · batch + offset
@@ -72,19 +53,21 @@ class Exporter final : public OnnxWriter {
  public:
   Exporter(const FileContext& file, const TensorFunction& function, const std::vector<Tensor>& examples,
            const onnx::Options& options)
-      : file_(file), options_(options), input_count_(examples.size()) {
+      : file_(file),
+        options_(options),
+        input_count_(examples.size()),
+        batch_axes_(batch_axes_of(file, examples, options)) {
     const Tensor* batched = nullptr;
     std::int64_t own = 0, row_elements = 0;
-    for (const Tensor& example : examples) {
-      if (options.fixed_batch || example.rank() == 0) continue;
-      if (options.batch_axis < 0 || options.batch_axis >= example.rank())
-        file.refuse("there is no batch axis ", options.batch_axis, " in ", node_of(example));
-      if (batched != nullptr && example.shape()[options.batch_axis] != own)
+    for (std::size_t i = 0; i < examples.size(); ++i) {
+      if (!batch_axes_[i]) continue;
+      const Tensor& example = examples[i];
+      if (batched != nullptr && example.shape()[*batch_axes_[i]] != own)
         refuse_batch(file, "the examples ", node_of(*batched), " and ", node_of(example),
                      " differ along the batch axis");
       batched = &example;
-      batched_input_ = static_cast<std::size_t>(batched - examples.data());
-      own = example.shape()[options.batch_axis];
+      batched_input_ = i;
+      own = example.shape()[*batch_axes_[i]];
       row_elements += example.size() / std::max<std::int64_t>(own, 1);
     }
     for (std::size_t t = 0; t < (options.fixed_batch ? 1 : trial_batches.size()); ++t) {
@@ -108,19 +91,18 @@ class Exporter final : public OnnxWriter {
   }
 
   void write() {
-    const Program& trace = traces_.front();
+    const ExportTrace& trace = traces_.front();
     const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
     const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
     names_ = input_names;
     names_.resize(trace.size());
     for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), names_[current_]);
-    for (const std::vector<bool> needed = trace.reached_from(trace.outputs, is_constant); current_ < names_.size();
-         ++current_) {
-      if (needed[current_]) names_[current_] = write_value();
+    for (const std::vector<bool> needed = needed_values(trace); current_ < names_.size(); ++current_) {
+      if (needed[current_] && names_[current_].empty()) names_[current_] = write_value();
     }
     for (std::size_t i = 0; i < output_names.size(); ++i) {
       add("Identity", {names_[current_ = trace.outputs[i]]});
-      graph().mutable_node()->rbegin()->set_output(0, output_names[i]);
+      last_node().set_output(0, output_names[i]);
       describe_value(*graph().add_output(), output_names[i]);
     }
     graph().set_name("pullback");
@@ -135,17 +117,18 @@ class Exporter final : public OnnxWriter {
 
   Name add(std::string_view type, const std::vector<Name>& inputs, const Settings& settings = {}) override {
     ::onnx::NodeProto& added = *graph().add_node();
-    added.set_op_type(std::string(type));
+    // Two of these names are not ONNX's own, but stand for a mode or for a second result.
+    added.set_op_type(std::string(type == "ScatterAdd"         ? "ScatterElements"
+                                  : type == "MaxPoolPositions" ? "MaxPool"
+                                                               : type));
     for (const Name& input : inputs) added.add_input(input);
     added.add_output(claim(type));
-    if (type == "TopK") added.add_output(claim("TopKPositions"));
+    if (type == "TopK" || type == "MaxPoolPositions") added.add_output(claim("Positions"));
+    if (type == "ScatterAdd") add_attribute("reduction", Attribute::STRING).set_s("add");
     for (const auto& [name, value] : settings) {
-      ::onnx::AttributeProto& attribute = *added.add_attribute();
-      attribute.set_name(name);
       const auto* list = std::get_if<Integers>(&value);
-      attribute.set_type(list != nullptr ? ::onnx::AttributeProto::INTS : ::onnx::AttributeProto::INT);
-      list != nullptr ? attribute.mutable_ints()->Add(list->begin(), list->end())
-                      : attribute.set_i(std::get<std::int64_t>(value));
+      list != nullptr ? add_attribute(name, Attribute::INTS).mutable_ints()->Add(list->begin(), list->end())
+                      : add_attribute(name, Attribute::INT).set_i(std::get<std::int64_t>(value));
     }
     return *added.output().rbegin();
   }
@@ -168,13 +151,23 @@ class Exporter final : public OnnxWriter {
   }
 
  private:
+  using Attribute = ::onnx::AttributeProto;
+
   ::onnx::GraphProto& graph() { return *model_.mutable_graph(); }
+  ::onnx::NodeProto& last_node() { return *graph().mutable_node()->rbegin(); }
+
+  Attribute& add_attribute(const std::string& name, Attribute::AttributeType type) {
+    Attribute& added = *last_node().add_attribute();
+    added.set_name(name);
+    added.set_type(type);
+    return added;
+  }
 
   std::vector<std::pair<Shape, DType>> shapes_for(const std::vector<Tensor>& examples, std::int64_t batch) const {
     std::vector<std::pair<Shape, DType>> shapes;
     for (const Tensor& example : examples) {
       Shape& shape = shapes.emplace_back(example.shape(), example.dtype()).first;
-      if (!options_.fixed_batch && !shape.empty()) shape.set(options_.batch_axis, batch);
+      if (const auto axis = batch_axes_[shapes.size() - 1]) shape.set(*axis, batch);
     }
     return shapes;
   }
@@ -191,18 +184,43 @@ class Exporter final : public OnnxWriter {
   }
 
   const Name& batch_size() {
-    if (batch_size_.empty())
-      batch_size_ =
-          add("Shape", {names_[batched_input_]}, {{"start", options_.batch_axis}, {"end", options_.batch_axis + 1}});
+    const std::int64_t axis = *batch_axes_[batched_input_];
+    if (batch_size_.empty()) batch_size_ = add("Shape", {names_[batched_input_]}, {{"start", axis}, {"end", axis + 1}});
     return batch_size_;
   }
 
   Name write_value() {
-    const Program& trace = traces_.front();
-    if (is_constant(trace, static_cast<Program::Id>(current_))) return write_constant(*Borrowed(&trace.node(current_)));
+    const ExportTrace& trace = traces_.front();
+    const auto id = static_cast<Program::Id>(current_);
+    if (is_constant(trace, id)) return write_constant(*Borrowed(&trace.node(id)));
+    if (const RecurrentNode* const whole = trace.node_that_gives(id)) return write_recurrent(*whole), names_[id];
     inputs_.clear();
-    for (const Program::Id input : trace.inputs(current_)) inputs_.push_back(names_[input]);
-    if (trace.is_expanded(current_)) return x();
+    for (const Program::Id input : trace.inputs(id)) inputs_.push_back(names_[input]);
+    if (trace.is_expanded(id)) return x();
+    if (node().op->notation.form != Form::identity || node().op->derivative != nullptr) return write_op();
+    Name detached = add("Identity", {write_op()});
+    last_node().set_doc_string(std::string(detach_mark));
+    return detached;
+  }
+
+  void write_recurrent(const RecurrentNode& whole) {
+    std::vector<Name> inputs;
+    for (const Program::Id input : whole.inputs) inputs.push_back(input != Program::absent ? names_[input] : "");
+    if (Name& lengths = inputs[4]; !lengths.empty())
+      lengths = add("Cast", {lengths}, {{"to", std::int64_t{::onnx::TensorProto::INT32}}});
+    add(whole.type, inputs, whole.settings);
+    ::onnx::NodeProto& added = last_node();
+    while (added.output_size() < std::ssize(whole.results)) added.add_output(claim(whole.type));
+    add_attribute("direction", Attribute::STRING).set_s(whole.is_reversed ? "reverse" : "forward");
+    if (!whole.activation.empty()) add_attribute("activations", Attribute::STRINGS).add_strings(whole.activation);
+    // Each result has an axis for the directions.
+    for (int i = 0; const Program::Id result : whole.results) {
+      names_[result] = add("Squeeze", {added.output(i), integer(i == 0 ? 1 : 0)});
+      ++i;
+    }
+  }
+
+  Name write_op() {
     const Op& op = *node().op;
     if (!has_export(op)) file_.refuse("the op ", op.name, " cannot be exported");
     // A product widens a half as it reads it.
@@ -277,8 +295,9 @@ class Exporter final : public OnnxWriter {
   const FileContext& file_;
   const onnx::Options& options_;
   std::size_t input_count_;
+  AxisOfEachInput batch_axes_;
   std::size_t batched_input_ = 0;
-  std::deque<Program> traces_;
+  std::deque<ExportTrace> traces_;
   ::onnx::ModelProto model_;
   std::vector<Tensor> constants_;  ///< The elements of each initializer.
   std::vector<Name> names_;

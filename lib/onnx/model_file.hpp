@@ -1,4 +1,4 @@
-// Writes an ONNX model without copying its weights.
+// The file of an ONNX model.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -7,7 +7,14 @@
 
 namespace pullback::detail {
 
-/// `constants` holds the elements of each of the model's initializers, which have none of their own.
+/// ONNX has no operator that stops a gradient. An Identity with this as its description does, once it is read back.
+inline constexpr std::string_view detach_mark = "pullback.detach";
+
+/// Throws unless the file is a whole message with a graph.
+::onnx::ModelProto read_model(const FileContext& file);
+
+/// Makes no copy of the weights. `constants` holds the elements of each of the model's initializers, which have none of
+/// their own.
 void write_model(const FileContext& file, ::onnx::ModelProto model, const std::vector<Tensor>& constants);
 
 }  // namespace pullback::detail

@@ -161,6 +161,15 @@ constexpr PatchKernel conv_by_images{
               const kernels::Epilogue* epilogue) { convolve(result, inputs, Rounding::any, epilogue); },
 };
 
+/// As the derivative of a transposed convolution with a long output_padding, it leaves out the last windows.
+OnnxWriter::Name export_conv(OnnxWriter& w) {
+  const auto [down, across] = w.node().attributes.as<Sliding>().over(w.node().inputs()[0]->shape, w.node().shape);
+  const auto is_whole = [](const kernels::Slide& s) { return s.reach({0, s.output + 1}).end > s.input + s.padding; };
+  OnnxWriter::Name all = w.add("Conv", w.inputs(), onnx_window(w.node(), true));
+  if (is_whole(down) && is_whole(across)) return all;
+  return w.add("Slice", {all, w.integers([](const Node&) { return OnnxWriter::Integers(4); }), w.shape()});
+}
+
 // A third input is the bias, which is added while each image is in cache.
 constexpr Op conv_op{
     .name = "conv",
@@ -172,7 +181,7 @@ constexpr Op conv_op{
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(result, *inputs[1]); },
     .by_patches = &conv_by_images,
-    .onnx = {.write = [](OnnxWriter& w) { return w.add("Conv", w.inputs(), onnx_window(w.node(), true)); }},
+    .onnx = {.write = export_conv},
 };
 
 Tensor conv_rule(const RuleInputs& r) {

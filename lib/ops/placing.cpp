@@ -159,6 +159,32 @@ Tensor placed_one_by_one(const Node& node, std::span<const Tensor> x) {
   return total;
 }
 
+/// For one piece, seen as [outer, count, inner].
+OnnxWriter::Name export_placing(OnnxWriter& w) {
+  const auto placing = w.node().attributes.as<Placing>();
+  const auto folded = [&](bool is_piece) {
+    return w.integers([=](const Node& node) {
+      const auto [outer, length, inner] = around(node, placing.axis);
+      const Node& piece = *node.inputs()[0];
+      const std::int64_t count = extent_product(piece, placing.axis, placing.axis + 1 + piece.rank() - node.rank());
+      return OnnxWriter::Integers{outer, is_piece ? count : length, inner};
+    });
+  };
+  const OnnxWriter::Name shape = folded(true);
+  const auto in_shape = [&](const OnnxWriter::Name& x) { return w.add("Reshape", {x, shape}, {{"allowzero", 1}}); };
+  OnnxWriter::Name places = w.x(1);
+  if (placing.kind == Piece::Kind::slice) {
+    const auto counted = w.add("Range", {w.number(0), w.add("Gather", {shape, w.number(1)}), w.number(1)});
+    places = w.add("Add", {w.add("Mul", {counted, w.integer(placing.step)}), places});
+  }
+  places =
+      placing.kind == Piece::Kind::elements
+          ? in_shape(places)
+          : w.add("Expand", {w.add("Flatten", {w.add("Unsqueeze", {places, w.integer(-1)})}, {{"axis", -1}}), shape});
+  const auto zeros = w.add("Expand", {w.cast(w.number(0), w.node().dtype), folded(false)});
+  return w.in_own_shape(w.add("ScatterAdd", {zeros, places, in_shape(w.x())}, {{"axis", 1}}));
+}
+
 constexpr Op placing_op(std::string_view name, const Notation& notation, Reads reads, bool is_for_many = false) {
   return {.name = name,
           .kind = Kind::joining,
@@ -169,6 +195,7 @@ constexpr Op placing_op(std::string_view name, const Notation& notation, Reads r
           .derivative = placing_rule,
           .reads = {reads, reads, reads},
           .needs_no_trap_guard = true,
+          .onnx = {.write = is_for_many ? nullptr : export_placing},
           .code = placing_code};
 }
 

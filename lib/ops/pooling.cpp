@@ -65,8 +65,10 @@ constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(c
           .onnx = onnx};
 }
 
-OnnxWriter::Settings onnx_pooling(const Node& node) {
-  const kernels::Windows windows = node.attributes.as<Sliding>().over(node.inputs()[0]->shape, node.shape);
+OnnxWriter::Settings onnx_pooling(const Node& node, bool grows = false) {
+  const Shape& input = node.inputs()[0]->shape;
+  const kernels::Windows windows =
+      node.attributes.as<Sliding>().over(grows ? node.shape : input, grows ? input : node.shape);
   OnnxWriter::Settings settings = onnx_window(node, false);
   const auto overruns = [](const kernels::Slide& s) { return s.reach({0, s.output}).end > s.input + s.padding; };
   if (overruns(windows.down) || overruns(windows.across)) settings.emplace_back("ceil_mode", 1);
@@ -85,6 +87,31 @@ OnnxWriter::Name export_avg_pool(OnnxWriter& w) {
   return w.add("AveragePool", {w.x()}, settings);
 }
 
+OnnxWriter::Name export_max_unpool(OnnxWriter& w) {
+  const auto flat = [&](const OnnxWriter::Name& x) { return w.add("Reshape", {x, w.integer(-1)}); };
+  const auto places = w.add("MaxPoolPositions", {w.x(1)}, onnx_pooling(w.node(), true));
+  return w.in_own_shape(
+      w.add("ScatterAdd", {flat(w.add("Expand", {w.number(0), w.shape()})), flat(places), flat(w.x())}));
+}
+
+/// A transposed convolution of each plane with equal weights.
+OnnxWriter::Name export_avg_unpool(OnnxWriter& w) {
+  OnnxWriter::Settings settings = onnx_pooling(w.node(), true);
+  if (settings.back().first == "ceil_mode")
+    fail("onnx", "the derivative of average pooling cannot be exported with a window that ceil_mode has added");
+  const auto [down, across] = w.node().attributes.as<Sliding>().over(w.node().shape, w.node().inputs()[0]->shape);
+  const auto unreached = [](const kernels::Slide& s) { return s.input + s.padding - s.reach({0, s.output}).end; };
+  settings.emplace_back("output_padding", OnnxWriter::Integers{unreached(down), unreached(across)});
+  const auto plane = [&](std::int64_t count, std::int64_t height, std::int64_t width) {
+    return w.integers([=](const Node&) { return OnnxWriter::Integers{count, 1, height, width}; });
+  };
+  const auto share = w.number(1 / static_cast<double>(down.kernel * across.kernel));
+  return w.in_own_shape(w.add("ConvTranspose",
+                              {w.add("Reshape", {w.x(), plane(-1, down.output, across.output)}),
+                               w.add("Expand", {share, plane(1, down.kernel, across.kernel)})},
+                              settings));
+}
+
 Tensor max_pool_rule(const RuleInputs& r);
 Tensor max_unpool_rule(const RuleInputs& r);
 Tensor at_maxima_rule(const RuleInputs& r);
@@ -93,11 +120,13 @@ Tensor avg_unpool_rule(const RuleInputs& r);
 
 constexpr Op max_pool_op =
     pooling_op<Pooling::pick>("max_pool", Form::call, max_pool_rule, reads_first, {.write = export_max_pool});
-constexpr Op max_unpool_op = pooling_op<Pooling::place>("max_unpool", Form::linear, max_unpool_rule, reads_second);
+constexpr Op max_unpool_op =
+    pooling_op<Pooling::place>("max_unpool", Form::linear, max_unpool_rule, reads_second, {.write = export_max_unpool});
 constexpr Op at_maxima_op = pooling_op<Pooling::pick>("at_maxima", Form::linear, at_maxima_rule, reads_second);
 constexpr Op avg_pool_op =
     pooling_op<Pooling::mean>("avg_pool", Form::linear, avg_pool_rule, 0, {.write = export_avg_pool});
-constexpr Op avg_unpool_op = pooling_op<Pooling::spread_mean>("avg_unpool", Form::linear, avg_unpool_rule, 0);
+constexpr Op avg_unpool_op =
+    pooling_op<Pooling::spread_mean>("avg_unpool", Form::linear, avg_unpool_rule, 0, {.write = export_avg_unpool});
 
 // Where the maxima lie is flat in the image, so the image gets no gradient through the second input.
 Tensor max_pool_rule(const RuleInputs& r) {

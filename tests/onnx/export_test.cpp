@@ -1,4 +1,5 @@
-// That exports are valid ONNX, and what is refused. ./run interop checks their values in ONNX Runtime.
+// That exports are valid ONNX and can be read back, and what is refused. ./run interop checks their values in ONNX
+// Runtime.
 #include <onnx/checker.h>
 #include <onnx/shape_inference/implementation.h>
 
@@ -20,18 +21,42 @@ namespace {
   return model;
 }
 
-TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
+/// The only output, for inputs in the file's order.
+Tensor result_of(const onnx::Model& model, const Tensors& x) {
+  std::map<std::string, Tensor> named;
+  for (std::size_t i = 0; i < x.size(); ++i) named[model.inputs().at(i).name] = x[i];
+  return model(named).at("output");
+}
+
+void expect_same_once_read(const OpCase& row, const std::string& path) {
+  const Tensors x = variables_of(row.inputs(), f32);
+  const Tensor found = result_of(onnx::read(path), x), expected = row.apply(x);
+  EXPECT_EQ(found.dtype(), expected.dtype());
+  EXPECT_TRUE(near(found, expected, 1e-5));
+  // An input that the result does not depend on gets a gradient of 0.
+  const auto slopes_of = [&](const Tensor& y) {
+    Tensor loss = probe(y);
+    for (const Tensor& input : x) loss += 0 * sum(input);
+    return loss.backward();
+  };
+  const Gradients found_slopes = slopes_of(found), expected_slopes = slopes_of(expected);
+  for (const Tensor& input : x) EXPECT_TRUE(near(found_slopes[input], expected_slopes[input], 1e-5)) << input.name();
+}
+
+TEST_P(EveryOp, ComesBackFromOnnxOrIsNamed) {
   const ScratchFolder folder;
   const std::string error = error_from([&] {
     onnx::write(folder.path("a.onnx"), [](const Tensors& x) { return Tensors{GetParam().apply(x)}; },
                 variables_of(GetParam().inputs(), f32), {.fixed_batch = true});
   });
   const std::string family = GetParam().name.substr(0, GetParam().name.find('_'));
-  std::map<std::string, std::string> without_export{
-      {"index", "add_at"}, {"digamma", "polygamma"},           {"quotient", "floor_divide"},
-      {"inv", "solve"},    {"triangular", "solve_triangular"}, {"meet", "scatter_reduce"}};
-  for (const char* op : {"atan2", "solve", "cholesky", "dropout", "scatter", "hypot", "cbrt", "erfc", "erfinv",
-                         "lgamma", "polygamma", "qr", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
+  std::map<std::string, std::string> without_export{{"digamma", "polygamma"},
+                                                    {"quotient", "floor_divide"},
+                                                    {"inv", "solve"},
+                                                    {"triangular", "solve_triangular"},
+                                                    {"meet", "scatter_reduce"}};
+  for (const char* op : {"atan2", "solve", "cholesky", "dropout", "hypot", "cbrt", "erfc", "erfinv", "lgamma",
+                         "polygamma", "qr", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
     without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
@@ -42,7 +67,26 @@ TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
   } else {
     ASSERT_EQ(error, "no error");
     EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().input_size(), GetParam().shapes.size());
+    expect_same_once_read(GetParam(), folder.path("a.onnx"));
   }
+}
+
+TEST_P(EveryOp, ExportsItsDerivativeByAnInput) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  const Tensors x = variables_of(GetParam().inputs(), f32);
+  const auto value = [](const Tensors& at) { return Tensors{GetParam().apply(at)}; };
+  const auto slope = [](const Tensors& at) { return Tensors{grad(probe(GetParam().apply(at)) + sum(at[0]), at[0])}; };
+  if (error_from([&] { onnx::write(path, value, x, {.fixed_batch = true}); }) != "no error") return;
+  const std::string error = error_from([&] { onnx::write(path, slope, x, {.fixed_batch = true}); });
+  for (const std::string name : {"asinh", "hardswish", "det", "logsumexp", "logsumexp_outer_axes"}) {
+    if (GetParam().name != name) continue;
+    EXPECT_THAT(error, HasSubstr("cannot be exported"));
+    return;
+  }
+  ASSERT_EQ(error, "no error");
+  checked_model(path);
+  EXPECT_TRUE(near(result_of(onnx::read(path), x), slope(x)[0], 1e-5));
 }
 
 TEST(Onnx, NamesItsWeightsAndLetsTheBatchVary) {

@@ -1,0 +1,69 @@
+// An imported model: its nodes in order, each bound to a row of the table, over numbered values.
+#pragma once
+
+#include <pullback/onnx.hpp>
+
+#include "onnx/operators.hpp"
+
+namespace pullback::detail::importing {
+
+using ValueId = std::size_t;
+/// Stands for an input or output that a node leaves out. Its value is always a placeholder.
+inline constexpr ValueId no_value = 0;
+
+struct Body;
+
+/// One node.
+struct Step {
+  std::string type, name;
+  std::vector<ValueId> inputs, outputs;
+  const Operator* row = nullptr;  ///< Null for an If.
+  Kernel kernel{};
+  std::vector<Body> branches{};     ///< An If's "then" and "else".
+  std::vector<ValueId> expiring{};  ///< Values that no later step reads.
+};
+
+struct Body {
+  std::vector<Step> steps;
+  std::vector<ValueId> outputs;
+};
+
+/// A tensor that the file stores for its main graph.
+struct Initializer {
+  enum class Role { constant, parameter, buffer };
+
+  std::string name;
+  ValueId id;
+  Role role = Role::constant;
+};
+
+struct Graph {
+  std::string path;
+  Body body;
+  std::vector<Value> values;  ///< By number. Inputs have only their types here, and the results of steps nothing.
+  std::vector<Initializer> initializers;
+  std::vector<onnx::Input> inputs;
+  std::vector<ValueId> input_ids;
+  std::vector<std::string> output_names;
+  std::string outline;  ///< The file's message, without the elements of its initializers.
+};
+
+/// Checks the whole file, and reads its tensors.
+Graph read_graph(const FileContext& file);
+
+/// Writes the outline with the initializers' elements, which are among `values`.
+void write_graph(const FileContext& file, const Graph& graph, const std::vector<Value>& values);
+
+/// Decides which initializers are weights.
+void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters);
+
+/// Drops the steps that no output needs, and notes where each value is read for the last time.
+void schedule(Graph& graph);
+
+/// Fills in the values that the steps give.
+void run_steps(const Body& body, std::vector<Value>& values);
+
+/// As errors call a node.
+std::string describe_node(std::string_view type, std::string_view name);
+
+}  // namespace pullback::detail::importing

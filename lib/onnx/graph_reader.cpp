@@ -1,0 +1,213 @@
+// Checks a model's message, numbers its values, and binds each node to its row of the table.
+#include <set>
+
+#include "onnx/graph.hpp"
+#include "onnx/model_file.hpp"
+#include "onnx/tensor_reader.hpp"
+#include "text/escape.hpp"
+
+namespace pullback::detail::importing {
+
+namespace {
+
+using ::onnx::AttributeProto;
+using ::onnx::GraphProto;
+using ::onnx::NodeProto;
+
+/// What operators mean after this one is not known yet.
+constexpr std::int64_t newest_opset = 28;
+
+bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+std::string in_quotes(const std::string& name) { return sentence("\"", shortened(name, 200), "\""); }
+
+void find_unsupported(const GraphProto& graph, std::int64_t opset, std::set<std::string>& names) {
+  for (const NodeProto& node : graph.node()) {
+    const Operator* const row = find_operator(node.op_type());
+    if (!is_standard(node.domain())) {
+      names.insert(shortened(node.domain() + "." + node.op_type(), 80));
+    } else if (row == nullptr ? node.op_type() != "If" : opset < row->since) {
+      names.insert(row == nullptr ? shortened(node.op_type(), 80) : sentence(row->name, " before opset ", row->since));
+    }
+    for (const AttributeProto& attribute : node.attribute()) find_unsupported(attribute.g(), opset, names);
+  }
+}
+
+/// The model's opset, once every operator is known to have a row.
+std::int64_t checked_opset(const ::onnx::ModelProto& model) {
+  std::int64_t opset = 0;
+  for (const auto& imported : model.opset_import()) opset = is_standard(imported.domain()) ? imported.version() : opset;
+  std::set<std::string> unsupported;
+  find_unsupported(model.graph(), opset > 0 ? opset : newest_opset, unsupported);
+  std::string list;
+  for (const std::string& name : unsupported) list += sentence(list.empty() ? "" : ", ", name);
+  if (!unsupported.empty()) reject("these operators are not supported: ", shortened(list, 4000));
+  if (opset < 1) reject("it names no opset, so it is truncated or not an ONNX model");
+  if (opset > newest_opset) reject("opset ", opset, " is not supported. The newest that is, is ", newest_opset);
+  return opset;
+}
+
+class GraphReader {
+ public:
+  GraphReader(const FileContext& file, std::int64_t opset) : tensors_(file), opset_(opset) {
+    graph_.path = file.path;
+    graph_.values.emplace_back();
+  }
+
+  Graph read(GraphProto& main) && {
+    scopes_.emplace_back();
+    for (::onnx::TensorProto& stored : *main.mutable_initializer())
+      graph_.initializers.push_back({stored.name(), define(stored.name(), tensors_.take(stored))});
+    const std::size_t stored_count = graph_.values.size();
+    for (const ::onnx::ValueInfoProto& input : main.input()) {
+      // Older files list their weights as inputs too.
+      const auto known = scopes_[0].find(input.name());
+      if (known == scopes_[0].end() || known->second >= stored_count) add_input(input);
+    }
+    graph_.body = read_body(main);
+    for (const ::onnx::ValueInfoProto& output : main.output()) graph_.output_names.push_back(output.name());
+    return std::move(graph_);
+  }
+
+ private:
+  ValueId define(const std::string& name, Value value = {}) {
+    if (name.empty()) reject("a value has no name");
+    if (!scopes_.back().emplace(name, graph_.values.size()).second) reject("two values are named ", in_quotes(name));
+    graph_.values.push_back(std::move(value));
+    return graph_.values.size() - 1;
+  }
+
+  ValueId find(const std::string& name) const {
+    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+    }
+    reject("nothing before its use gives the value ", in_quotes(name));
+  }
+
+  void add_input(const ::onnx::ValueInfoProto& info) {
+    if (!info.type().has_tensor_type())
+      reject("the input ", in_quotes(info.name()), " is no tensor. Sequences, maps and optionals are not supported");
+    const auto& declared = info.type().tensor_type();
+    const ElementType type = element_type_numbered(declared.elem_type());
+    if (declared.shape().dim_size() > static_cast<int>(max_rank))
+      reject("the input ", in_quotes(info.name()), " has more than ", max_rank, " axes");
+    Integers shape;
+    for (const auto& axis : declared.shape().dim())
+      shape.push_back(axis.has_dim_value() && axis.dim_value() >= 0 ? axis.dim_value() : -1);
+    graph_.inputs.push_back({info.name(), held_as(type), declared.has_shape() ? std::optional(shape) : std::nullopt});
+    graph_.input_ids.push_back(define(info.name(), {{}, type}));
+  }
+
+  Body read_body(GraphProto& graph) {
+    if (graph.sparse_initializer_size() > 0) reject("sparse initializers are not supported");
+    if (graph.output().empty()) reject("a graph has no outputs");
+    Body body;
+    for (NodeProto& node : *graph.mutable_node()) {
+      try {
+        Step step = read_step(node);
+        if (step.type == "Constant") {
+          graph_.values[step.outputs[0]] = step.kernel({}).values[0];
+        } else {
+          body.steps.push_back(std::move(step));
+        }
+      } catch (const Error& error) {
+        reject(describe_node(node.op_type(), node.name()), ": ", error.what());
+      }
+    }
+    for (const ::onnx::ValueInfoProto& output : graph.output()) body.outputs.push_back(find(output.name()));
+    return body;
+  }
+
+  Body read_branch(NodeProto& node, const std::string& name) {
+    const auto found = std::ranges::find(*node.mutable_attribute(), name, &AttributeProto::name);
+    if (found == node.mutable_attribute()->end() || node.attribute_size() != 2)
+      reject("it needs a then_branch and an else_branch, and nothing else");
+    GraphProto& graph = *found->mutable_g();
+    if (!graph.input().empty() || graph.output_size() != node.output_size())
+      reject("the ", name, " must have no inputs, and ", node.output_size(), " outputs");
+    scopes_.emplace_back();
+    for (::onnx::TensorProto& stored : *graph.mutable_initializer()) define(stored.name(), tensors_.copy(stored));
+    Body body = read_body(graph);
+    scopes_.pop_back();
+    return body;
+  }
+
+  NodeSettings::Attribute read_attribute(AttributeProto& given) {
+    switch (given.type()) {
+      case AttributeProto::INT:
+        return given.i();
+      case AttributeProto::FLOAT:
+        return double{given.f()};
+      case AttributeProto::STRING:
+        return given.s();
+      case AttributeProto::INTS:
+        return Integers(given.ints().begin(), given.ints().end());
+      case AttributeProto::FLOATS:
+        return std::vector<double>(given.floats().begin(), given.floats().end());
+      case AttributeProto::STRINGS:
+        return std::vector<std::string>(given.strings().begin(), given.strings().end());
+      case AttributeProto::TENSOR:
+        return tensors_.copy(*given.mutable_t());
+      default:
+        return {};
+    }
+  }
+
+  void bind(Step& step, NodeProto& node, std::size_t outputs) {
+    if (outputs > step.row->most_outputs) reject("output ", outputs - 1, " is not supported");
+    NodeSettings settings{.attributes = {}, .opset = opset_, .outputs = outputs};
+    for (AttributeProto& given : *node.mutable_attribute()) {
+      if (!settings.attributes.emplace(given.name(), read_attribute(given)).second)
+        reject("the attribute ", in_quotes(given.name()), " is given twice");
+    }
+    step.kernel = step.row->bind(settings);
+    if (step.type == "Identity" && node.doc_string() == detach_mark)
+      step.kernel = [](const Call& x) { return x[0].detach(); };
+    if (!settings.attributes.empty())
+      reject("the attribute ", shortened(settings.attributes.begin()->first, 80), " is not supported");
+  }
+
+  Step read_step(NodeProto& node) {
+    Step step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
+    for (const std::string& name : node.input()) step.inputs.push_back(name.empty() ? no_value : find(name));
+    const std::size_t least = step.row != nullptr ? step.row->least_inputs : 1, count = step.inputs.size();
+    const std::size_t most = step.row != nullptr ? step.row->most_inputs : 1;
+    if (count < least || count > most) reject("it cannot have ", count, " inputs");
+    for (std::size_t i = 0; i < (most == many ? count : least); ++i) {
+      if (step.inputs[i] == no_value) reject("input ", i, " is missing");
+    }
+    // The number of a Split's pieces counts those that have no name.
+    int outputs = node.output_size();
+    while (outputs > 0 && node.output(outputs - 1).empty() && step.type != "Split") --outputs;
+    if (outputs == 0) reject("it has no outputs");
+    if (step.row != nullptr) bind(step, node, static_cast<std::size_t>(outputs));
+    if (step.row == nullptr) step.branches = {read_branch(node, "then_branch"), read_branch(node, "else_branch")};
+    for (int i = 0; i < outputs; ++i)
+      step.outputs.push_back(node.output(i).empty() ? no_value : define(node.output(i)));
+    return step;
+  }
+
+  TensorReader tensors_;
+  std::int64_t opset_;
+  Graph graph_;
+  std::vector<std::map<std::string, ValueId>> scopes_;
+};
+
+}  // namespace
+
+Graph read_graph(const FileContext& file) {
+  ::onnx::ModelProto model = read_model(file);
+  Graph graph = GraphReader(file, checked_opset(model)).read(*model.mutable_graph());
+  graph.outline = model.SerializeAsString();
+  return graph;
+}
+
+void write_graph(const FileContext& file, const Graph& graph, const std::vector<Value>& values) {
+  ::onnx::ModelProto model;
+  model.ParseFromString(graph.outline);
+  std::vector<Tensor> constants;
+  for (const Initializer& stored : graph.initializers)
+    constants.push_back(values[stored.id].tensor.to(held_as(values[stored.id].type)));
+  write_model(file, std::move(model), constants);
+}
+
+}  // namespace pullback::detail::importing

@@ -1,0 +1,121 @@
+// Operators that work along axes.
+#include <numeric>
+
+#include "onnx/operators.hpp"
+
+namespace pullback::detail::importing {
+
+namespace {
+
+using Reduction = Tensor (*)(const Tensor&, const Axes&, Flag);
+
+Integers axes_from(std::int64_t first, const Tensor& x) {
+  Integers axes = extents_of(x, first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Kernel reducing(NodeSettings& a, Reduction reduce) {
+  return [reduce, listed = a.moved("axes", 1), keeps = a.flag("keepdims", true),
+          none_means_none = a.flag("noop_with_empty_axes")](const Call& x) {
+    const Integers axes = listed(x).value_or(Integers{});
+    return reduce(x[0], axes.empty() && !none_means_none ? axes_from(0, x[0]) : axes, keeps);
+  };
+}
+
+template <Reduction reduce>
+constexpr Operator reduction(std::string_view name) {
+  return {name, 1, 2, [](NodeSettings& a) { return reducing(a, reduce); }};
+}
+
+Tensor sum_of_sizes(const Tensor& x, const Axes& axes, Flag keeps) { return sum(abs(x), axes, keeps); }
+Tensor sum_of_squares(const Tensor& x, const Axes& axes, Flag keeps) { return sum(square(x), axes, keeps); }
+Tensor log_of_sum(const Tensor& x, const Axes& axes, Flag keeps) { return log(sum(x, axes, keeps)); }
+
+template <Reduction reduce>
+Results over_space(const Call& x) {
+  return reduce(x[0], axes_from(2, x[0]), true);
+}
+
+template <Tensor (*find)(const Tensor&, Index, Flag)>
+Kernel bind_position(NodeSettings& a) {
+  return [axis = a.integer("axis", 0), keeps = a.flag("keepdims", true),
+          wants_last = a.flag("select_last_index")](const Call& x) {
+    return as_int64(wants_last ? x[0].shape()[axis] - 1 - find(flip(x[0], axis), axis, keeps)
+                               : find(x[0], axis, keeps));
+  };
+}
+
+Kernel bind_cumsum(NodeSettings& a) {
+  return [is_exclusive = a.flag("exclusive"), is_reversed = a.flag("reverse")](const Call& x) {
+    const std::int64_t axis = x.axis(x.integer(1));
+    Tensor sums = cumsum(is_reversed ? flip(x[0], axis) : x[0], axis);
+    if (is_exclusive && sums.size() > 0) {
+      Integers shift(2 * sums.shape().size());
+      shift.data()[axis] = 1;
+      shift.data()[sums.rank() + axis] = -1;
+      sums = padded_or_cut(sums, shift);
+    }
+    return is_reversed ? flip(sums, axis) : sums;
+  };
+}
+
+Tensor hardmax(const Tensor& x, Index axis) {
+  const Tensor rows = transpose(x, axis, -1);
+  return transpose(one_hot(argmax(rows, -1), rows.shape()[-1], x.dtype()), axis, -1);
+}
+
+/// Before opset 13, these work on all the axes from the given one together.
+template <Tensor (*function)(const Tensor&, Index)>
+Kernel bind_softmax(NodeSettings& a) {
+  const bool joins = a.opset < 13;
+  return [joins, given = a.integer("axis", joins ? 1 : -1)](const Call& x) {
+    const std::int64_t axis = x.axis(given);
+    if (!joins || axis == x[0].rank() - 1) return function(x[0], axis);
+    return reshape(function(as_matrix(x[0], axis), 1), x[0].shape());
+  };
+}
+
+Kernel bind_lp_normalization(NodeSettings& a) {
+  const std::int64_t p = a.integer("p", 2);
+  if (p != 1 && p != 2) reject("p = ", p, " is not supported");
+  return [p, axis = a.integer("axis", -1)](const Call& x) {
+    const Tensor length = vector_norm(x[0], static_cast<double>(p), axis, true);
+    return where(length == 0, 0, x[0] / length);
+  };
+}
+
+Kernel bind_mean_variance_normalization(NodeSettings& a) {
+  return [axes = a.take<Integers>("axes").value_or(Integers{0, 2, 3})](const Call& x) {
+    return (x[0] - mean(x[0], axes, true)) / (pullback::std(x[0], axes, true) + 1e-9);
+  };
+}
+
+}  // namespace
+
+Operators reduction_operators() {
+  return {
+      reduction<sum_of_sizes>("ReduceL1"),
+      reduction<norm>("ReduceL2"),
+      reduction<log_of_sum>("ReduceLogSum"),
+      reduction<logsumexp>("ReduceLogSumExp"),
+      reduction<max>("ReduceMax"),
+      reduction<mean>("ReduceMean"),
+      reduction<min>("ReduceMin"),
+      reduction<prod>("ReduceProd"),
+      reduction<sum>("ReduceSum"),
+      reduction<sum_of_squares>("ReduceSumSquare"),
+      {"GlobalAveragePool", 1, 1, plain<over_space<mean>>},
+      {"GlobalMaxPool", 1, 1, plain<over_space<max>>},
+      {"ArgMax", 1, 1, bind_position<argmax>},
+      {"ArgMin", 1, 1, bind_position<argmin>},
+      {"CumSum", 2, 2, bind_cumsum},
+      {"Hardmax", 1, 1, bind_softmax<hardmax>},
+      {"LogSoftmax", 1, 1, bind_softmax<log_softmax>},
+      {"Softmax", 1, 1, bind_softmax<softmax>},
+      {"LpNormalization", 1, 1, bind_lp_normalization},
+      {"MeanVarianceNormalization", 1, 1, bind_mean_variance_normalization},
+  };
+}
+
+}  // namespace pullback::detail::importing

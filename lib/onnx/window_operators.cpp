@@ -1,0 +1,214 @@
+// Convolution and pooling. Our ops pad both sides alike, so any other padding is added to the input first.
+#include <cmath>
+
+#include "onnx/operators.hpp"
+
+namespace pullback::detail::importing {
+
+namespace {
+
+enum class AutoPad { not_set, valid, same_upper, same_lower };
+
+/// A window's settings along one axis.
+struct WindowAxis {
+  std::int64_t span() const { return dilation * (kernel - 1) + 1; }
+  void share_padding(std::int64_t total, bool has_more_after) {
+    const std::int64_t less = total >> 1;
+    before = has_more_after ? less : total - less;
+    after = total - before;
+  }
+
+  std::int64_t extent = 1, kernel = 1, stride = 1, dilation = 1, before = 0, after = 0;
+};
+
+/// A signal counts as an image of one row.
+struct Window {
+  Size2d each(std::int64_t WindowAxis::*setting) const { return {axes[0].*setting, axes[1].*setting}; }
+  bool is_padded_evenly() const { return axes[0].before == axes[0].after && axes[1].before == axes[1].after; }
+  Integers widths() const { return {0, 0, axes[0].before, axes[1].before, 0, 0, axes[0].after, axes[1].after}; }
+
+  Tensor as_image(const Tensor& x) const { return is_signal ? unsqueeze(x, 2) : x; }
+  Tensor from_image(const Tensor& y) const { return is_signal ? squeeze(y, 2) : y; }
+  /// Element number `axis` of a list that has one for each of the operator's own axes.
+  std::int64_t listed(const Integers& list, std::size_t axis, std::int64_t otherwise) const {
+    if (!list.empty() && list.size() != (is_signal ? 1 : 2)) reject("an attribute does not fit the input's rank");
+    return list.empty() || (is_signal && axis == 0) ? otherwise : list[is_signal ? 0 : axis];
+  }
+
+  bool is_signal;
+  std::array<WindowAxis, 2> axes{};
+};
+
+Integers window_list(NodeSettings& a, const std::string& name, std::int64_t least, std::size_t each_axis = 1) {
+  Integers list = a.take<Integers>(name).value_or(Integers{});
+  if (list.size() > 2 * each_axis) reject("windows of more than two axes are not supported");
+  for (const std::int64_t value : list) {
+    if (value < least || value > UINT16_MAX) reject(name, " must be from ", least, " to 65535, but holds ", value);
+  }
+  return list;
+}
+
+struct WindowSettings {
+  explicit WindowSettings(NodeSettings& a)
+      : auto_pad(a.choice<AutoPad>("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})),
+        kernel(window_list(a, "kernel_shape", 1)),
+        strides(window_list(a, "strides", 1)),
+        dilations(window_list(a, "dilations", 1)),
+        pads(window_list(a, "pads", 0, 2)) {
+    if (auto_pad != AutoPad::not_set && pads != Integers(pads.size())) reject("it has both pads and auto_pad");
+  }
+
+  bool keeps_size() const { return auto_pad >= AutoPad::same_upper; }
+
+  Window over(const Tensor& x, const Integers& kernel_extents) const {
+    if (x.rank() > 4) reject("windows of more than two axes are not supported");
+    if (x.rank() < 3 || std::ssize(kernel_extents) != x.rank() - 2 || (!kernel.empty() && kernel != kernel_extents))
+      reject("the kernel ", Shape(kernel_extents), " does not fit the input ", x.shape(), " or kernel_shape");
+    Window window{x.rank() == 3};
+    const auto middle = pads.begin() + std::ssize(pads) / 2;
+    for (std::size_t i = 0; i < 2; ++i) {
+      WindowAxis& axis = window.axes[i];
+      axis = {window.listed(extents_of(x, 2), i, 1),
+              window.listed(kernel_extents, i, 1),
+              window.listed(strides, i, 1),
+              window.listed(dilations, i, 1),
+              window.listed({pads.begin(), middle}, i, 0),
+              window.listed({middle, pads.end()}, i, 0)};
+      if (std::max(axis.extent, axis.kernel) > INT32_MAX) reject("an axis is longer than the limit of 2^31 - 1");
+      const std::int64_t last_start = (axis.extent - 1) / axis.stride * axis.stride;
+      if (keeps_size())
+        axis.share_padding(std::max<std::int64_t>(last_start + axis.span() - axis.extent, 0),
+                           auto_pad == AutoPad::same_upper);
+    }
+    return window;
+  }
+
+  AutoPad auto_pad;
+  Integers kernel, strides, dilations, pads;
+};
+
+ConvOptions convolution_options(const Window& window, std::int64_t groups) {
+  return {.stride = window.each(&WindowAxis::stride), .dilation = window.each(&WindowAxis::dilation), .groups = groups};
+}
+
+Kernel bind_conv(NodeSettings& a) {
+  return [settings = WindowSettings(a), groups = a.integer("group", 1)](const Call& x) {
+    const Window window = settings.over(x[0], extents_of(x[1], 2));
+    ConvOptions options = convolution_options(window, groups);
+    Tensor image = window.as_image(x[0]);
+    if (window.is_padded_evenly()) {
+      options.padding = window.each(&WindowAxis::before);
+    } else {
+      image = padded_or_cut(image, window.widths());
+    }
+    return window.from_image(conv2d(image, window.as_image(x[1]), x[2], options));
+  };
+}
+
+// The padding is cut from the whole output.
+Kernel bind_conv_transpose(NodeSettings& a) {
+  return [settings = WindowSettings(a), groups = a.integer("group", 1), extra = window_list(a, "output_padding", 0),
+          sizes = window_list(a, "output_shape", 1)](const Call& x) {
+    Window window = settings.over(x[0], extents_of(x[1], 2));
+    for (std::size_t i = 0; i < 2; ++i) {
+      WindowAxis& axis = window.axes[i];
+      const std::int64_t added = window.listed(extra, i, 0), whole = axis.stride * (axis.extent - 1) + axis.span();
+      if (!sizes.empty() || settings.keeps_size()) {
+        const std::int64_t total = whole + added - window.listed(sizes, i, axis.extent * axis.stride);
+        if (total < 0 && sizes.empty())
+          reject("auto_pad with a stride that is longer than the kernel is not supported");
+        axis.share_padding(total, total >= 0 && settings.auto_pad == AutoPad::same_upper);
+        if (total < 0) axis.after += std::exchange(axis.before, 0);
+      }
+      axis.before = -axis.before;
+      axis.after = added - axis.after;
+    }
+    const Tensor y = padded_or_cut(
+        conv_transpose2d(window.as_image(x[0]), window.as_image(x[1]), {}, convolution_options(window, groups)),
+        window.widths());
+    return window.from_image(x.has(2) ? y + reshape(x[2], {y.shape()[1], 1, 1}) : y);
+  };
+}
+
+/// With as much more padding at the end as a last, partial window needs. That window must start before the padding.
+Window rounded_up(Window window) {
+  for (WindowAxis& axis : window.axes) {
+    const std::int64_t room = axis.before + axis.extent + axis.after - axis.span();
+    const std::int64_t last_start = (room + axis.stride - 1) / axis.stride * axis.stride;
+    if (last_start > room && last_start < axis.before + axis.extent) axis.after += last_start - room;
+  }
+  return window;
+}
+
+/// Pools an image that is padded with `fill`.
+Tensor pooled(decltype(max_pool2d) pool, const Tensor& image, const Window& window, double fill) {
+  PoolOptions options{.stride = window.each(&WindowAxis::stride), .dilation = window.each(&WindowAxis::dilation)};
+  const Size2d kernel = window.each(&WindowAxis::kernel);
+  const auto is_slight = [](const WindowAxis& axis) { return 2 * axis.before <= axis.kernel && axis.dilation == 1; };
+  if (!window.is_padded_evenly() || !std::ranges::all_of(window.axes, is_slight))
+    return pool(padded_or_cut(image, window.widths(), fill), kernel, options);
+  options.padding = window.each(&WindowAxis::before);
+  return pool(image, kernel, options);
+}
+
+/// Where in the whole image the first of each window's maxima lies.
+Tensor places_of_maxima(const Tensor& image, const Tensor& maxima, const Window& window) {
+  const auto taps_of = [&](const Tensor& x, Number fill) {
+    Tensor taps = padded_or_cut(x, window.widths(), fill);
+    for (std::size_t i = 2; i-- > 0;) {
+      const WindowAxis& axis = window.axes[i];
+      const Tensor starts = unsqueeze(arange(maxima.shape()[2 + i]) * axis.stride, 1);
+      taps = take(taps, starts + arange(axis.kernel) * axis.dilation, 2 + i);
+    }
+    return flatten(transpose(taps, 3, 4), 4, 5);
+  };
+  const Tensor places = taps_of(reshape(arange(image.size()), image.shape()), -1);
+  const Tensor taps = taps_of(image.detach(), 0);
+  const Tensor is_maximum = (places >= 0) & ((taps == unsqueeze(maxima, 4)) | isnan(taps));
+  return min(where(is_maximum, places, image.size()), 4);
+}
+
+Kernel bind_max_pool(NodeSettings& a) {
+  const bool wants_places = a.outputs > 1;
+  if (a.flag("storage_order") && wants_places) reject("storage_order = 1 is not supported");
+  return [wants_places, settings = WindowSettings(a), rounds_up = a.flag("ceil_mode")](const Call& x) -> Results {
+    Window window = settings.over(x[0], settings.kernel);
+    const Tensor image = window.as_image(is_float(x[0].dtype()) ? x[0] : x[0].to(f64));
+    if (rounds_up && settings.auto_pad == AutoPad::not_set) window = rounded_up(window);
+    const Tensor maxima = pooled(max_pool2d, image, window, -HUGE_VAL);
+    if (!wants_places) return window.from_image(maxima);
+    return std::vector<Value>{{window.from_image(maxima)},
+                              as_int64(window.from_image(places_of_maxima(image, maxima, window)))};
+  };
+}
+
+Kernel bind_average_pool(NodeSettings& a) {
+  const WindowSettings settings(a);
+  if (settings.dilations != Integers(settings.dilations.size(), 1)) reject("dilations are not supported");
+  return [settings, rounds_up = a.flag("ceil_mode"), counts_padding = a.flag("count_include_pad")](const Call& x) {
+    const Window given = settings.over(x[0], settings.kernel);
+    Window window = rounds_up && settings.auto_pad == AutoPad::not_set ? rounded_up(given) : given;
+    const Tensor means = pooled(avg_pool2d, window.as_image(x[0]), window, 0);
+    // What is left as padding here does not count, so each mean is divided by the share of its window that does.
+    for (std::size_t i = 0; counts_padding && i < 2; ++i) {
+      window.axes[i].extent += std::exchange(window.axes[i].before, 0) + given.axes[i].after;
+      window.axes[i].after -= given.axes[i].after;
+    }
+    if (window.widths() == Integers(8)) return window.from_image(means);
+    const Tensor counted = ones({1, 1, window.axes[0].extent, window.axes[1].extent}, means.dtype());
+    return window.from_image(means / pooled(avg_pool2d, counted, window, 0));
+  };
+}
+
+}  // namespace
+
+Operators window_operators() {
+  return {
+      {"Conv", 2, 3, bind_conv},
+      {"ConvTranspose", 2, 3, bind_conv_transpose},
+      {"MaxPool", 1, 1, bind_max_pool, 2},
+      {"AveragePool", 1, 1, bind_average_pool},
+  };
+}
+
+}  // namespace pullback::detail::importing
