@@ -38,8 +38,11 @@ if(PULLBACK_MPI)
 endif()
 
 if(PULLBACK_ONNX)
-  add_executable(interop EXCLUDE_FROM_ALL interop/interop.cpp)
-  target_link_libraries(interop PRIVATE pullback::onnx)
+  foreach(program interop imports)
+    add_executable(${program} EXCLUDE_FROM_ALL interop/${program}.cpp)
+    target_compile_options(${program} PRIVATE -O0)
+    target_link_libraries(${program} PRIVATE pullback::onnx)
+  endforeach()
 endif()
 
 if(PULLBACK_SANITIZE MATCHES "fuzzer")

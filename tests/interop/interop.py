@@ -118,4 +118,5 @@ def main() -> None:
     sys.exit(0 if all(gap <= TOLERANCE for _, gap in rows) else 1)
 
 
-main()
+if __name__ == "__main__":
+    main()
