@@ -30,6 +30,9 @@ struct Input {
 struct ReadOptions {
   /// Stored floats that become parameters though they look like constants, such as a learned scalar.
   std::vector<std::string> also_parameters{};
+  /// For a model that will not be trained. It has no parameters, and keeps a second copy of each matrix in the order
+  /// that products read it. The results have the same bits, and come sooner.
+  bool constant_weights = false;
 };
 
 /// A model that was read from a file. Its weights are parameters, under the names that the file gives them.

@@ -57,6 +57,12 @@ void write_graph(const FileContext& file, const Graph& graph, const std::vector<
 /// Decides which initializers are weights.
 void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters);
 
+/// For a graph with no parameters: lets its products keep their matrices packed.
+void pack_constant_weights(Graph& graph);
+
+/// Before opset 20, a GELU is written as five nodes. Our one op is quicker, and saves less for its gradient.
+void fuse_gelus(Graph& graph);
+
 /// Drops the steps that no output needs, and notes where each value is read for the last time.
 void schedule(Graph& graph);
 

@@ -15,7 +15,7 @@ using ::onnx::GraphProto;
 using ::onnx::NodeProto;
 
 /// What operators mean after this one is not known yet.
-constexpr std::int64_t newest_opset = 28;
+constexpr std::int64_t newest_opset = 29;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 std::string in_quotes(const std::string& name) { return sentence("\"", shortened(name, 200), "\""); }
@@ -42,7 +42,7 @@ std::int64_t checked_opset(const ::onnx::ModelProto& model) {
   for (const std::string& name : unsupported) list += sentence(list.empty() ? "" : ", ", name);
   if (!unsupported.empty()) reject("these operators are not supported: ", shortened(list, 4000));
   if (opset < 1) reject("it names no opset, so it is truncated or not an ONNX model");
-  if (opset > newest_opset) reject("opset ", opset, " is not supported. The newest that is, is ", newest_opset);
+  if (opset > newest_opset) reject("opset ", opset, " is not supported: the newest known is ", newest_opset);
   return opset;
 }
 

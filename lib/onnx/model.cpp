@@ -75,14 +75,14 @@ std::map<std::string, Tensor> Model::operator()(const std::map<std::string, Tens
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
       const auto given = inputs.find(graph.inputs[i].name);
       if (given == inputs.end()) reject("the input \"", printable(graph.inputs[i].name), "\" is missing");
-      auto& [tensor, type] = values[graph.input_ids[i]];
+      auto& [tensor, type, packed] = values[graph.input_ids[i]];
       check_input(graph.inputs[i], type, given->second);
       tensor = node_of(given->second).has(trait::weak) ? given->second.to(held_as(type)) : given->second;
     }
     run_steps(graph.body, values);
     std::map<std::string, Tensor> outputs;
     for (std::size_t i = 0; i < graph.output_names.size(); ++i) {
-      const auto& [tensor, type] = values[graph.body.outputs[i]];
+      const auto& [tensor, type, packed] = values[graph.body.outputs[i]];
       outputs[graph.output_names[i]] = is_half(held_as(type)) ? cast_to(tensor, type) : tensor;
     }
     return outputs;
@@ -100,9 +100,12 @@ Tensor Model::forward(const Tensor& x) const {
 Model read(const std::string& path, const ReadOptions& options) {
   const FileContext file{"onnx::read", path};
   const ModeScope plain({});
+  if (options.constant_weights && !options.also_parameters.empty())
+    file.refuse("with constant_weights there are no parameters, so also_parameters must be empty");
   return naming(file, [&] {
     Graph graph = read_graph(file);
-    assign_roles(graph, options.also_parameters);
+    options.constant_weights ? pack_constant_weights(graph) : assign_roles(graph, options.also_parameters);
+    if (options.also_parameters.empty()) fuse_gelus(graph);  // Otherwise one of its numbers might be learned.
     schedule(graph);
     return Model(std::move(graph));
   });

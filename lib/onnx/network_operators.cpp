@@ -1,12 +1,18 @@
 // Products, normalisations and losses.
 #include "core/layout.hpp"
 #include "onnx/operators.hpp"
+#include "onnx/packed_weight.hpp"
 
 namespace pullback::detail::importing {
 
 namespace {
 
-Results matrix_product(const Call& x) { return matmul(x[0], x[1]); }
+Tensor times(const Tensor& a, const Value& b, bool is_transposed) {
+  if (b.packed != nullptr && a.rank() >= 2) return b.packed->after(a, is_transposed);
+  return matmul(a, is_transposed ? transpose(b.tensor) : b.tensor);
+}
+
+Results matrix_product(const Call& x) { return times(x[0], x.inputs[1], false); }
 Results determinant(const Call& x) { return det(x[0]); }
 
 Kernel bind_gemm(NodeSettings& a) {
@@ -15,7 +21,7 @@ Kernel bind_gemm(NodeSettings& a) {
     if (x[0].rank() != 2 || x[1].rank() != 2)
       reject("it needs two matrices, but got ", x[0].shape(), " and ", x[1].shape());
     const auto scaled = [](double factor, const Tensor& term) { return factor == 1 ? term : factor * term; };
-    Tensor product = scaled(alpha, matmul(turns_a ? transpose(x[0]) : x[0], turns_b ? transpose(x[1]) : x[1]));
+    Tensor product = scaled(alpha, times(turns_a ? transpose(x[0]) : x[0], x.inputs[1], turns_b));
     if (!x.has(2) || beta == 0) return product;
     if (!broadcasts_to(x[2].shape(), product.shape())) reject(x[2].shape(), " does not broadcast to ", product.shape());
     return product + scaled(beta, x[2]);

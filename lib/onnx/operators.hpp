@@ -13,10 +13,13 @@ namespace pullback::detail::importing {
 
 using Integers = std::vector<std::int64_t>;
 
+class PackedWeight;
+
 /// A tensor with its ONNX type. An operator that leaves the type undefined means that of its first input.
 struct Value {
   Tensor tensor;
   ElementType type = ElementType::undefined;
+  std::shared_ptr<PackedWeight> packed{};  ///< Only for a stored matrix of a model whose weights are constant.
 };
 
 inline Value as_int64(Tensor tensor) { return {std::move(tensor), ElementType::int64}; }

@@ -42,6 +42,9 @@ class Resizer {
       const double size = !has_scales || !(std::abs(to) <= INT32_MAX) ? to : std::floor(static_cast<float>(to));
       if (to == from) continue;
       if (!(size >= 1 && size <= INT32_MAX) || from == 0) reject("an axis of ", from, " cannot be resized to ", size);
+      // ONNX's own releases differ on where the last corner then lies.
+      if (placement_ == Placement::corners && size != static_cast<float>(to))
+        reject("align_corners with a scale that gives a fractional length, ", to, ", is not supported");
       y = along(y, x.axis(axes[i]), {from, to, size});
     }
     return y;
@@ -56,7 +59,11 @@ class Resizer {
 
   double source_of(double place, const Lengths& lengths) const {
     const auto [from, to, size] = lengths;
-    const double centre = (place + 0.5) * from / to;
+    // Otherwise the error in a scale such as 1.1, which is an f32, would decide which element is nearest.
+    const auto rounded = [&](double exact) {
+      return mode_ == Interpolation::nearest && exact < 0x1p22 ? double{static_cast<float>(exact)} : exact;
+    };
+    const double centre = rounded((place + 0.5) * from / to);
     switch (placement_) {
       case Placement::half_pixel:
         return centre - 0.5;
@@ -65,9 +72,9 @@ class Resizer {
       case Placement::pytorch:
         return size > 1 ? centre - 0.5 : 0;
       case Placement::corners:
-        return size > 1 ? place * (from - 1) / (to - 1) : 0;
+        return size > 1 ? place * (from - 1) / (size - 1) : 0;
       case Placement::asymmetric:
-        return place * from / to;
+        return rounded(place * from / to);
       case Placement::tensorflow:
         break;
     }

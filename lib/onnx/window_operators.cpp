@@ -140,6 +140,13 @@ Window rounded_up(Window window) {
   return window;
 }
 
+/// Whether a last, partial window counts. Where the size is kept there is none.
+bool rounds_up_in(NodeSettings& a, const WindowSettings& settings) {
+  const bool is_asked = a.flag("ceil_mode");
+  if (is_asked && settings.auto_pad == AutoPad::valid) reject("ceil_mode with auto_pad = VALID is not supported");
+  return is_asked && !settings.keeps_size();
+}
+
 /// Pools an image that is padded with `fill`.
 Tensor pooled(decltype(max_pool2d) pool, const Tensor& image, const Window& window, double fill) {
   PoolOptions options{.stride = window.each(&WindowAxis::stride), .dilation = window.each(&WindowAxis::dilation)};
@@ -171,10 +178,11 @@ Tensor places_of_maxima(const Tensor& image, const Tensor& maxima, const Window&
 Kernel bind_max_pool(NodeSettings& a) {
   const bool wants_places = a.outputs > 1;
   if (a.flag("storage_order") && wants_places) reject("storage_order = 1 is not supported");
-  return [wants_places, settings = WindowSettings(a), rounds_up = a.flag("ceil_mode")](const Call& x) -> Results {
+  const WindowSettings settings(a);
+  return [wants_places, settings, rounds_up = rounds_up_in(a, settings)](const Call& x) -> Results {
     Window window = settings.over(x[0], settings.kernel);
     const Tensor image = window.as_image(is_float(x[0].dtype()) ? x[0] : x[0].to(f64));
-    if (rounds_up && settings.auto_pad == AutoPad::not_set) window = rounded_up(window);
+    if (rounds_up) window = rounded_up(window);
     const Tensor maxima = pooled(max_pool2d, image, window, -HUGE_VAL);
     if (!wants_places) return window.from_image(maxima);
     return std::vector<Value>{{window.from_image(maxima)},
@@ -185,19 +193,20 @@ Kernel bind_max_pool(NodeSettings& a) {
 Kernel bind_average_pool(NodeSettings& a) {
   const WindowSettings settings(a);
   if (settings.dilations != Integers(settings.dilations.size(), 1)) reject("dilations are not supported");
-  return [settings, rounds_up = a.flag("ceil_mode"), counts_padding = a.flag("count_include_pad")](const Call& x) {
-    const Window given = settings.over(x[0], settings.kernel);
-    Window window = rounds_up && settings.auto_pad == AutoPad::not_set ? rounded_up(given) : given;
-    const Tensor means = pooled(avg_pool2d, window.as_image(x[0]), window, 0);
-    // What is left as padding here does not count, so each mean is divided by the share of its window that does.
-    for (std::size_t i = 0; counts_padding && i < 2; ++i) {
-      window.axes[i].extent += std::exchange(window.axes[i].before, 0) + given.axes[i].after;
-      window.axes[i].after -= given.axes[i].after;
-    }
-    if (window.widths() == Integers(8)) return window.from_image(means);
-    const Tensor counted = ones({1, 1, window.axes[0].extent, window.axes[1].extent}, means.dtype());
-    return window.from_image(means / pooled(avg_pool2d, counted, window, 0));
-  };
+  return
+      [settings, rounds_up = rounds_up_in(a, settings), counts_padding = a.flag("count_include_pad")](const Call& x) {
+        const Window given = settings.over(x[0], settings.kernel);
+        Window window = rounds_up ? rounded_up(given) : given;
+        const Tensor means = pooled(avg_pool2d, window.as_image(x[0]), window, 0);
+        // What is left as padding here does not count, so each mean is divided by the share of its window that does.
+        for (std::size_t i = 0; counts_padding && i < 2; ++i) {
+          window.axes[i].extent += std::exchange(window.axes[i].before, 0) + given.axes[i].after;
+          window.axes[i].after -= given.axes[i].after;
+        }
+        if (window.widths() == Integers(8)) return window.from_image(means);
+        const Tensor counted = ones({1, 1, window.axes[0].extent, window.axes[1].extent}, means.dtype());
+        return window.from_image(means / pooled(avg_pool2d, counted, window, 0));
+      };
 }
 
 }  // namespace

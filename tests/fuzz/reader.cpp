@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <pullback/onnx.hpp>
 #include <pullback/pullback.hpp>
 
 namespace pb = pullback;
@@ -19,6 +20,8 @@ void read_as(std::string_view reader, const std::string& path, std::size_t size)
     pb::io::read_npy(path);
   } else if (reader == "npz") {
     pb::io::read_npz(path);
+  } else if (reader == "onnx") {
+    static_cast<void>(pb::onnx::read(path));
   } else if (reader == "safetensors") {
     pb::io::read_safetensors(path);
   } else {

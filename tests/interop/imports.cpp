@@ -29,12 +29,13 @@ double best_milliseconds(const std::function<Named()>& call, double seconds) {
 
 int main(int /*argc*/, char** argv) try {
   const std::string folder = argv[2];
-  const pb::onnx::Model model = pb::onnx::read(argv[1]);
+  const pb::onnx::Model model = pb::onnx::read(argv[1]), constant = pb::onnx::read(argv[1], {.constant_weights = true});
   const Named inputs = pb::io::read_safetensors(folder + "/inputs.safetensors");
   const auto run = [](const pb::onnx::Model& net, const Named& x) { return net(x); };
   const auto compiled = pb::compile(run);
   const auto jitted = pb::jit(run);
   const std::map<std::string, std::function<Named()>> ways{{"compile", [&] { return compiled(model, inputs); }},
+                                                           {"constant", [&] { return jitted(constant, inputs); }},
                                                            {"eager", [&] { return model(inputs); }},
                                                            {"jit", [&] { return jitted(model, inputs); }}};
   const pb::NoGrad guard;
@@ -45,7 +46,8 @@ int main(int /*argc*/, char** argv) try {
   pb::onnx::write(folder + "/written.onnx", model);
   std::cout << "ready" << std::endl;
   std::string way;
-  for (double seconds = 0; std::cin >> way >> seconds;) std::cout << best_milliseconds(ways.at(way), seconds) << std::endl;
+  for (double seconds = 0; std::cin >> way >> seconds;)
+    std::cout << best_milliseconds(ways.at(way), seconds) << std::endl;
 } catch (const pb::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -26,7 +26,7 @@ from models import ResNet  # noqa: E402
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pullback" / "exports"
 THREADS = len(os.sched_getaffinity(0))
-WAYS = ("eager", "compile", "jit")
+WAYS = ("eager", "compile", "jit", "constant")  # The last is jit with constant_weights.
 TURNS, SECONDS = 3, 0.3
 Arrays = dict[str, npt.NDArray[np.generic]]
 
@@ -78,7 +78,13 @@ def exported(name: str, make: Callable[[], nn.Module], example: Arrays, free: li
         axes = {key: {axis: f"axis{axis}" for axis in free} for key in example}
         arguments, partial = tuple(map(torch.from_numpy, example.values())), path.with_suffix(".partial")
         torch.onnx.export(
-            make().eval(), arguments, partial, input_names=list(example), dynamic_axes=axes, opset_version=17, dynamo=False
+            make().eval(),
+            arguments,
+            partial,
+            input_names=list(example),
+            dynamic_axes=axes,
+            opset_version=17,
+            dynamo=False,
         )
         partial.rename(path)
     return path
@@ -91,7 +97,9 @@ MODELS = [
         sentences,
         ((1, 16), (8, 128)),
     ),
-    Pretrained("ResNet-18", lambda: exported("resnet18", resnet, images(2, 96), [0, 2, 3]), images, ((1, 224), (8, 160))),
+    Pretrained(
+        "ResNet-18", lambda: exported("resnet18", resnet, images(2, 96), [0, 2, 3]), images, ((1, 224), (8, 160))
+    ),
     Pretrained("distilgpt2", lambda: exported("distilgpt2", Logits, tokens(2, 9), [0, 1]), tokens, ((1, 16), (4, 128))),
 ]
 
@@ -131,16 +139,16 @@ def compare(program: str, path: Path, inputs: Arrays, folder: Path) -> tuple[flo
 
 def main(models: list[Pretrained]) -> None:
     print(f"Milliseconds on {THREADS} threads, beside ONNX Runtime {onnxruntime.__version__}")
-    print(f"{'':<32}difference   eager compile     jit runtime  runtime over our best")
+    print(f"{'':<32}difference    eager  compile      jit constant  runtime  over jit  over constant")
     passed = True
     for model in models:
         for batch, length in model.sizes:
             with tempfile.TemporaryDirectory() as folder:
                 gap, times = compare(sys.argv[1], model.path(), model.inputs(batch, length), Path(folder))
             passed = passed and gap <= TOLERANCE
-            label, ratio = f"{model.name}, {batch} by {length}", times["runtime"] / min(times["compile"], times["jit"])
-            cells = "".join(f"{each:8.2f}" for each in times.values())
-            print(f"{'pass' if gap <= TOLERANCE else 'FAIL'}  {label:<29}{gap:7.1e}{cells}{ratio:6.2f}", flush=True)
+            label, ratios = f"{model.name}, {batch} by {length}", [times["runtime"] / times[way] for way in WAYS[2:]]
+            cells = "".join(f"{each:9.2f}" for each in (*times.values(), *ratios))
+            print(f"{'pass' if gap <= TOLERANCE else 'FAIL'}  {label:<29}{gap:7.1e}{cells}", flush=True)
     sys.exit(0 if passed else 1)
 
 

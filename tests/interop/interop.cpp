@@ -52,6 +52,30 @@ void exchange(const std::string& prefix, const nn::Layer& model) {
   pb::onnx::write(prefix + ".onnx", std::cref(model), x);
 }
 
+/// Derivatives by x [batch, 2, 4, 6], and the recurrent layers.
+Tensors slopes_and_sequences(const Tensors& inputs) {
+  const pb::Tensor& x = inputs[0];
+  const auto slope = [&](const nn::Activation& f) {
+    return pb::grad([&](const pb::Tensor& at) { return pb::sum(pb::sin(f(at))); })(x);
+  };
+  static pb::Rng rng{2};
+  static const nn::Gru gated(6, 3, rng, {.bidirectional = true});
+  static const nn::Rnn plain(6, 3, rng, {.activation = pb::relu});
+  const pb::Tensor sequence = pb::transpose(pb::sum(x, 1), 0, 1), lengths = pb::argmax(pb::select(sequence, 0, 0), 1);
+  const nn::Unrolled gru =
+      gated(sequence, pb::tanh(pb::slice(pb::slice(sequence, 0, 0, 2), 2, 0, 3)), {}, pb::minimum(lengths, 4));
+  return {slope(nn::MaxPool2d(3, {.stride = 2, .padding = 1})),
+          slope(nn::AvgPool2d(3, {.stride = 2, .padding = 1})),
+          slope([](const pb::Tensor& at) { return pb::slice(at, 3, 1, 6, 2); }),
+          slope([](const pb::Tensor& at) {
+            return pb::take(at, pb::tensor({-1, 0, 3, 0}, {2, 2}), 2);
+          }),
+          slope([](const pb::Tensor& at) { return pb::sort(at, 2); }),
+          gru.output,
+          gru.hidden,
+          plain(sequence).output};
+}
+
 /// The exports that the four models leave out, on x [batch, 2, 4, 6].
 Tensors other_ops(const Tensors& inputs) {
   const pb::Tensor& x = inputs[0];
@@ -111,13 +135,12 @@ Tensors other_ops(const Tensors& inputs) {
           pb::avg_pool2d(x, 3, {.stride = 2, .ceil_mode = true})};
 }
 
-void export_other_ops(const std::string& prefix) {
-  const pb::Tensor x = pb::io::read_npy(prefix + ".input.npy");
-  pb::onnx::write(prefix + ".onnx", other_ops, {x});
+void export_ops(const std::string& prefix, Tensors (*function)(const Tensors&), const pb::Tensor& x) {
+  pb::onnx::write(prefix + ".onnx", function, {x});
   std::map<std::string, pb::Tensor> results;
   for (const int batch : {1, 5}) {
     int number = 0;
-    for (const pb::Tensor& y : other_ops({pb::slice(x, 0, 0, batch)}))
+    for (const pb::Tensor& y : function({pb::slice(x, 0, 0, batch)}))
       results[std::to_string(batch) + '/' + std::to_string(number++)] = y;
   }
   pb::io::write_safetensors(prefix + ".safetensors", results);
@@ -134,7 +157,9 @@ int main(int /*argc*/, char** argv) try {
                                             nn::MaxPool2d(2), nn::flatten, nn::Linear(32 * 7 * 7, 10, rng)});
   exchange(folder + "/lstm", Tagger(rng));
   exchange(folder + "/transformer", Transformer(rng));
-  export_other_ops(folder + "/ops");
+  const pb::Tensor images = pb::io::read_npy(folder + "/ops.input.npy");
+  export_ops(folder + "/ops", other_ops, images);
+  export_ops(folder + "/slopes", slopes_and_sequences, images);
   pb::io::write_safetensors(folder + "/types.read.safetensors",
                             pb::io::read_safetensors(folder + "/types.safetensors"));
 } catch (const pb::Error& error) {

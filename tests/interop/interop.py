@@ -74,15 +74,15 @@ def compare_model(folder: Path, name: str, model: nn.Module, x: Tensor) -> list[
     return rows
 
 
-def compare_ops(folder: Path, x: Tensor) -> Row:
-    expected = load_file(folder / "ops.safetensors")
+def compare_ops(folder: Path, name: str, x: Tensor) -> Row:
+    expected = load_file(folder / f"{name}.safetensors")
     gaps = {
         f"{batch}/{i}": difference(found, expected[f"{batch}/{i}"])
         for batch in (1, 5)
-        for i, found in enumerate(run_onnx(folder / "ops.onnx", x[:batch]))
+        for i, found in enumerate(run_onnx(folder / f"{name}.onnx", x[:batch]))
     }
     worst = max(expected, key=lambda key: np.nan_to_num(gaps[key], nan=np.inf))
-    return f"other ops: ONNX Runtime, worst at batch/output {worst}", gaps[worst]
+    return f"{name}: ONNX Runtime, worst at batch/output {worst}", gaps[worst]
 
 
 def main() -> None:
@@ -110,7 +110,7 @@ def main() -> None:
         subprocess.run([sys.argv[1], folder], check=True)
 
         rows = [row for name, (model, x) in cases.items() for row in compare_model(folder, name, model, x)]
-        rows.append(compare_ops(folder, images))
+        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes")]
         read = load_file(folder / "types.read.safetensors")
         rows.append(("eight dtypes", max(difference(read[name], value.double()) for name, value in types.items())))
     for what, gap in rows:

@@ -100,6 +100,57 @@ TEST(Onnx, NamesItsWeightsAndLetsTheBatchVary) {
   EXPECT_THAT(graph.initializer(), testing::Contains(testing::Property(&::onnx::TensorProto::name, "2.weight")));
 }
 
+std::ptrdiff_t count_of(const std::string& type, const std::string& path) {
+  return std::ranges::count(checked_model(path).graph().node(), type, &::onnx::NodeProto::op_type);
+}
+
+TEST(Onnx, WritesARecurrentLayerAsOneNodeForEachDirection) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  Rng rng{1};
+  const auto check = [&](const nn::Recurrent& layer, const std::string& type, int count, std::int64_t states) {
+    const auto all = [&](const Tensors& x) {
+      const auto [output, hidden, cell] = layer(x[0], x[1], {}, x[2]);
+      const Tensor last = nn::flatten(transpose(cell.defined() ? hidden + 2 * cell : hidden, 0, 1));
+      return Tensors{concat({nn::flatten(transpose(output, 0, 1)), last}, 1)};
+    };
+    onnx::write(path, all, {zeros({4, 1, 2}), zeros({states, 1, 3}), tensor({4})}, {.batch_axes = {1, 1, 0}});
+    EXPECT_EQ(count_of(type, path), count);
+    EXPECT_EQ(count_of("MatMul", path) == 0, count > 0);
+    const Tensors x{randn({4, 3, 2}, rng), randn({states, 3, 3}, rng), tensor({4, 0, 2})};
+    EXPECT_TRUE(near(result_of(onnx::read(path), x), all(x)[0], 1e-5)) << type;
+  };
+  check(nn::Lstm(2, 3, rng, {.layers = 2, .bidirectional = true}), "LSTM", 4, 4);
+  check(nn::Gru(2, 3, rng, {.bidirectional = true}), "GRU", 2, 2);
+  check(nn::Rnn(2, 3, rng, {.bias = false, .activation = relu}), "RNN", 1, 1);
+  check(nn::Rnn(2, 3, rng, {.activation = [](const Tensor& x) { return tanh(x + x); }}), "RNN", 0, 1);
+}
+
+TEST(Onnx, TakesABatchAxisForEachInput) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  const auto scaled = [](const Tensors& x) { return Tensors{mean(x[0] * transpose(x[1]) + x[2], 0)}; };
+  const Tensors examples{ones({5, 2}), ones({2, 5}), ones({2})};
+  onnx::write(path, scaled, examples, {.batch_axes = {0, 1, unbatched}});
+  EXPECT_TRUE(near(result_of(onnx::read(path), {2 * ones({7, 2}), 3 * ones({2, 7}), floats({1, 2})}), {7, 8}));
+  EXPECT_REFUSED(onnx::write(path, scaled, examples, {.batch_axes = {0, 1}}), "2 batch axes were given for 3 inputs");
+  EXPECT_REFUSED(onnx::write(path, scaled, examples, {.batch_axes = {0, 1, 1}}), "there is no batch axis 1");
+  EXPECT_REFUSED(onnx::write(path, scaled, examples, {.fixed_batch = true, .batch_axes = {0, 1, 0}}), "only one");
+}
+
+TEST(Onnx, WritesANetworksDerivativeForAnyBatch) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Sequential image(nn::Conv2d(1, 2, 3, rng, {.padding = 1}), tanh, nn::MaxPool2d(2), nn::AvgPool2d(2));
+  const nn::Lstm lstm(2, 3, rng, {.batch_first = true});
+  const auto total = [&](const Tensor& x) { return sum(lstm(reshape(image(x), {-1, 4, 2})).output); };
+  const auto slope = [&](const Tensor& x) { return grad(total)(x); };
+  onnx::write(folder.path("a.onnx"), slope, zeros({1, 1, 9, 8}));
+  checked_model(folder.path("a.onnx"));
+  const Tensor x = randn({3, 1, 9, 8}, rng);
+  EXPECT_TRUE(near(onnx::read(folder.path("a.onnx"))(x), slope(x), 1e-5));
+}
+
 TEST(Onnx, RefusesWhatItWouldFreeze) {
   const ScratchFolder folder;
   const auto write = [&](const nn::Activation& function) {
