@@ -11,7 +11,12 @@ using ValueId = std::size_t;
 /// Stands for an input or output that a node leaves out. Its value is always a placeholder.
 inline constexpr ValueId no_value = 0;
 
-struct Body;
+struct Step;
+
+struct Body {
+  std::vector<Step> steps;
+  std::vector<ValueId> outputs;
+};
 
 /// One node.
 struct Step {
@@ -21,11 +26,6 @@ struct Step {
   Kernel kernel{};
   std::vector<Body> branches{};     ///< An If's "then" and "else".
   std::vector<ValueId> expiring{};  ///< Values that no later step reads.
-};
-
-struct Body {
-  std::vector<Step> steps;
-  std::vector<ValueId> outputs;
 };
 
 /// A tensor that the file stores for its main graph.

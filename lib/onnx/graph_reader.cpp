@@ -55,8 +55,10 @@ class GraphReader {
 
   Graph read(GraphProto& main) && {
     scopes_.emplace_back();
-    for (::onnx::TensorProto& stored : *main.mutable_initializer())
-      graph_.initializers.push_back({stored.name(), define(stored.name(), tensors_.take(stored))});
+    for (::onnx::TensorProto& stored : *main.mutable_initializer()) {
+      Value value = tensors_.take(stored);
+      graph_.initializers.push_back({stored.name(), define(stored.name(), std::move(value))});
+    }
     const std::size_t stored_count = graph_.values.size();
     for (const ::onnx::ValueInfoProto& input : main.input()) {
       // Older files list their weights as inputs too.

@@ -132,6 +132,7 @@ Kernel bind_split(NodeSettings& a) {
     std::int64_t begin = 0;
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t size = sizes ? sizes->data()[i] : std::min((extent + count - 1) / count, extent - begin);
+      if (size < 0 || size > extent - begin) reject("a piece of ", size, " does not fit in the axis of ", extent);
       pieces.push_back({narrow(x[0], axis, begin, size)});
       begin += size;
     }

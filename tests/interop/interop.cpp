@@ -53,14 +53,10 @@ void exchange(const std::string& prefix, const nn::Layer& model) {
 }
 
 /// Derivatives by x [batch, 2, 4, 6], and the recurrent layers.
-Tensors slopes_and_sequences(const Tensors& inputs) {
-  const pb::Tensor& x = inputs[0];
+Tensors slopes_and_sequences(const nn::Gru& gated, const nn::Rnn& plain, const pb::Tensor& x) {
   const auto slope = [&](const nn::Activation& f) {
     return pb::grad([&](const pb::Tensor& at) { return pb::sum(pb::sin(f(at))); })(x);
   };
-  static pb::Rng rng{2};
-  static const nn::Gru gated(6, 3, rng, {.bidirectional = true});
-  static const nn::Rnn plain(6, 3, rng, {.activation = pb::relu});
   const pb::Tensor sequence = pb::transpose(pb::sum(x, 1), 0, 1), lengths = pb::argmax(pb::select(sequence, 0, 0), 1);
   const nn::Unrolled gru =
       gated(sequence, pb::tanh(pb::slice(pb::slice(sequence, 0, 0, 2), 2, 0, 3)), {}, pb::minimum(lengths, 4));
@@ -135,7 +131,8 @@ Tensors other_ops(const Tensors& inputs) {
           pb::avg_pool2d(x, 3, {.stride = 2, .ceil_mode = true})};
 }
 
-void export_ops(const std::string& prefix, Tensors (*function)(const Tensors&), const pb::Tensor& x) {
+void export_ops(const std::string& prefix, const std::function<Tensors(const Tensors&)>& function,
+                const pb::Tensor& x) {
   pb::onnx::write(prefix + ".onnx", function, {x});
   std::map<std::string, pb::Tensor> results;
   for (const int batch : {1, 5}) {
@@ -159,7 +156,10 @@ int main(int /*argc*/, char** argv) try {
   exchange(folder + "/transformer", Transformer(rng));
   const pb::Tensor images = pb::io::read_npy(folder + "/ops.input.npy");
   export_ops(folder + "/ops", other_ops, images);
-  export_ops(folder + "/slopes", slopes_and_sequences, images);
+  const nn::Gru gated(6, 3, rng, {.bidirectional = true});
+  const nn::Rnn plain(6, 3, rng, {.activation = pb::relu});
+  const auto slopes = [&](const Tensors& x) { return slopes_and_sequences(gated, plain, x[0]); };
+  export_ops(folder + "/slopes", slopes, images);
   pb::io::write_safetensors(folder + "/types.read.safetensors",
                             pb::io::read_safetensors(folder + "/types.safetensors"));
 } catch (const pb::Error& error) {
