@@ -1,4 +1,5 @@
 // Checks a model's message, numbers its values, and binds each node to its row of the table.
+#include <ranges>
 #include <set>
 
 #include "onnx/graph.hpp"
@@ -79,8 +80,8 @@ class GraphReader {
   }
 
   ValueId find(const std::string& name) const {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+    for (const auto& scope : std::views::reverse(scopes_)) {
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
     }
     reject("nothing before its use gives the value ", in_quotes(name));
   }

@@ -1,6 +1,7 @@
 // What is worked out once about a graph that has been read.
 #include <cmath>
 #include <numbers>
+#include <ranges>
 #include <set>
 
 #include "onnx/graph.hpp"
@@ -81,18 +82,18 @@ void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters)
   }
   // What a setting is worked out from is a setting too, unless the model's inputs have a part in it.
   const auto mark = [&](const auto& self, const Body& body) -> void {
-    for (auto step = body.steps.rbegin(); step != body.steps.rend(); ++step) {
-      for (const Body& branch : step->branches) self(self, branch);
-      if (step->row == nullptr || reads_only_shape(*step)) continue;
+    for (const Step& step : std::views::reverse(body.steps)) {
+      for (const Body& branch : step.branches) self(self, branch);
+      if (step.row == nullptr || reads_only_shape(step)) continue;
       const auto gives = [&](const std::vector<bool>& marks) {
-        return std::ranges::any_of(step->outputs, [&](ValueId id) { return id != no_value && marks[id]; }) &&
-               !does_vary(*step);
+        return std::ranges::any_of(step.outputs, [&](ValueId id) { return id != no_value && marks[id]; }) &&
+               !does_vary(step);
       };
       const bool gives_setting = gives(is_setting), gives_statistic = gives(is_statistic);
-      for (std::size_t i = 0; i < step->inputs.size(); ++i) {
+      for (std::size_t i = 0; i < step.inputs.size(); ++i) {
         const unsigned bit = i < 32 ? 1U << i : 0;
-        if (gives_setting || (step->row->constant_inputs & bit) != 0) is_setting[step->inputs[i]] = true;
-        if (gives_statistic || (step->row->statistic_inputs & bit) != 0) is_statistic[step->inputs[i]] = true;
+        if (gives_setting || (step.row->constant_inputs & bit) != 0) is_setting[step.inputs[i]] = true;
+        if (gives_statistic || (step.row->statistic_inputs & bit) != 0) is_statistic[step.inputs[i]] = true;
       }
     }
   };
@@ -141,15 +142,15 @@ void schedule(Graph& graph) {
   std::vector<bool> is_needed(graph.values.size());
   for (const ValueId id : graph.body.outputs) is_needed[id] = true;
   std::vector<Step> kept;
-  for (auto step = graph.body.steps.rbegin(); step != graph.body.steps.rend(); ++step) {
-    if (std::ranges::none_of(step->outputs, [&](ValueId id) { return id != no_value && is_needed[id]; })) continue;
-    std::vector<ValueId> touched = values_read_by(*step);
-    touched.insert(touched.end(), step->outputs.begin(), step->outputs.end());
+  for (Step& step : std::views::reverse(graph.body.steps)) {
+    if (std::ranges::none_of(step.outputs, [&](ValueId id) { return id != no_value && is_needed[id]; })) continue;
+    std::vector<ValueId> touched = values_read_by(step);
+    touched.insert(touched.end(), step.outputs.begin(), step.outputs.end());
     for (const ValueId id : touched) {
-      if (!is_needed[id]) step->expiring.push_back(id);
+      if (!is_needed[id]) step.expiring.push_back(id);
       is_needed[id] = true;
     }
-    kept.push_back(std::move(*step));
+    kept.push_back(std::move(step));
   }
   std::ranges::reverse(kept);
   graph.body.steps = std::move(kept);
