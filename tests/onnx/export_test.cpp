@@ -1,4 +1,5 @@
-// That exports are valid ONNX, and what is refused. ./run interop checks their values in ONNX Runtime.
+// That exports are valid ONNX and can be read back, and what is refused. ./run interop checks their values in ONNX
+// Runtime.
 #include <onnx/checker.h>
 #include <onnx/shape_inference/implementation.h>
 
@@ -20,18 +21,42 @@ namespace {
   return model;
 }
 
-TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
+/// The only output, for inputs in the file's order.
+Tensor result_of(const onnx::Model& model, const Tensors& x) {
+  std::map<std::string, Tensor> named;
+  for (std::size_t i = 0; i < x.size(); ++i) named[model.inputs().at(i).name] = x[i];
+  return model(named).at("output");
+}
+
+void expect_same_once_read(const OpCase& row, const std::string& path) {
+  const Tensors x = variables_of(row.inputs(), f32);
+  const Tensor found = result_of(onnx::read(path), x), expected = row.apply(x);
+  EXPECT_EQ(found.dtype(), expected.dtype());
+  EXPECT_TRUE(near(found, expected, 1e-5));
+  // An input that the result does not depend on gets a gradient of 0.
+  const auto slopes_of = [&](const Tensor& y) {
+    Tensor loss = probe(y);
+    for (const Tensor& input : x) loss += 0 * sum(input);
+    return loss.backward();
+  };
+  const Gradients found_slopes = slopes_of(found), expected_slopes = slopes_of(expected);
+  for (const Tensor& input : x) EXPECT_TRUE(near(found_slopes[input], expected_slopes[input], 1e-5)) << input.name();
+}
+
+TEST_P(EveryOp, ComesBackFromOnnxOrIsNamed) {
   const ScratchFolder folder;
   const std::string error = error_from([&] {
     onnx::write(folder.path("a.onnx"), [](const Tensors& x) { return Tensors{GetParam().apply(x)}; },
                 variables_of(GetParam().inputs(), f32), {.fixed_batch = true});
   });
   const std::string family = GetParam().name.substr(0, GetParam().name.find('_'));
-  std::map<std::string, std::string> without_export{
-      {"index", "add_at"}, {"digamma", "polygamma"},           {"quotient", "floor_divide"},
-      {"inv", "solve"},    {"triangular", "solve_triangular"}, {"meet", "scatter_reduce"}};
-  for (const char* op : {"atan2", "solve", "cholesky", "dropout", "scatter", "hypot", "cbrt", "erfc", "erfinv",
-                         "lgamma", "polygamma", "qr", "lstsq", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
+  std::map<std::string, std::string> without_export{{"digamma", "polygamma"},
+                                                    {"quotient", "floor_divide"},
+                                                    {"inv", "solve"},
+                                                    {"triangular", "solve_triangular"},
+                                                    {"meet", "scatter_reduce"}};
+  for (const char* op : {"atan2", "solve", "cholesky", "dropout", "hypot", "cbrt", "erfc", "erfinv", "lgamma",
+                         "polygamma", "qr", "lstsq", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
     without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
@@ -42,7 +67,26 @@ TEST_P(EveryOp, ExportsValidOnnxOrIsNamed) {
   } else {
     ASSERT_EQ(error, "no error");
     EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().input_size(), GetParam().shapes.size());
+    expect_same_once_read(GetParam(), folder.path("a.onnx"));
   }
+}
+
+TEST_P(EveryOp, ExportsItsDerivativeByAnInput) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  const Tensors x = variables_of(GetParam().inputs(), f32);
+  const auto value = [](const Tensors& at) { return Tensors{GetParam().apply(at)}; };
+  const auto slope = [](const Tensors& at) { return Tensors{grad(probe(GetParam().apply(at)) + sum(at[0]), at[0])}; };
+  if (error_from([&] { onnx::write(path, value, x, {.fixed_batch = true}); }) != "no error") return;
+  const std::string error = error_from([&] { onnx::write(path, slope, x, {.fixed_batch = true}); });
+  for (const std::string name : {"asinh", "hardswish", "det", "logsumexp", "logsumexp_outer_axes"}) {
+    if (GetParam().name != name) continue;
+    EXPECT_THAT(error, HasSubstr("cannot be exported"));
+    return;
+  }
+  ASSERT_EQ(error, "no error");
+  checked_model(path);
+  EXPECT_TRUE(near(result_of(onnx::read(path), x), slope(x)[0], 1e-5));
 }
 
 TEST(Onnx, NamesItsWeightsAndLetsTheBatchVary) {
@@ -54,6 +98,57 @@ TEST(Onnx, NamesItsWeightsAndLetsTheBatchVary) {
   EXPECT_EQ(graph.output(0).name(), "logits");
   EXPECT_EQ(graph.output(0).type().tensor_type().shape().dim(0).dim_param(), "batch");
   EXPECT_THAT(graph.initializer(), testing::Contains(testing::Property(&::onnx::TensorProto::name, "2.weight")));
+}
+
+std::ptrdiff_t count_of(const std::string& type, const std::string& path) {
+  return std::ranges::count(checked_model(path).graph().node(), type, &::onnx::NodeProto::op_type);
+}
+
+TEST(Onnx, WritesARecurrentLayerAsOneNodeForEachDirection) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  Rng rng{1};
+  const auto check = [&](const nn::Recurrent& layer, const std::string& type, int count, std::int64_t states) {
+    const auto all = [&](const Tensors& x) {
+      const auto [output, hidden, cell] = layer(x[0], x[1], {}, x[2]);
+      const Tensor last = nn::flatten(transpose(cell.defined() ? hidden + 2 * cell : hidden, 0, 1));
+      return Tensors{concat({nn::flatten(transpose(output, 0, 1)), last}, 1)};
+    };
+    onnx::write(path, all, {zeros({4, 1, 2}), zeros({states, 1, 3}), tensor({4})}, {.batch_axes = {1, 1, 0}});
+    EXPECT_EQ(count_of(type, path), count);
+    EXPECT_EQ(count_of("MatMul", path) == 0, count > 0);
+    const Tensors x{randn({4, 3, 2}, rng), randn({states, 3, 3}, rng), tensor({4, 0, 2})};
+    EXPECT_TRUE(near(result_of(onnx::read(path), x), all(x)[0], 1e-5)) << type;
+  };
+  check(nn::Lstm(2, 3, rng, {.layers = 2, .bidirectional = true}), "LSTM", 4, 4);
+  check(nn::Gru(2, 3, rng, {.bidirectional = true}), "GRU", 2, 2);
+  check(nn::Rnn(2, 3, rng, {.bias = false, .activation = relu}), "RNN", 1, 1);
+  check(nn::Rnn(2, 3, rng, {.activation = [](const Tensor& x) { return tanh(x + x); }}), "RNN", 0, 1);
+}
+
+TEST(Onnx, TakesABatchAxisForEachInput) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  const auto scaled = [](const Tensors& x) { return Tensors{mean(x[0] * transpose(x[1]) + x[2], 0)}; };
+  const Tensors examples{ones({5, 2}), ones({2, 5}), ones({2})};
+  onnx::write(path, scaled, examples, {.batch_axes = {0, 1, unbatched}});
+  EXPECT_TRUE(near(result_of(onnx::read(path), {2 * ones({7, 2}), 3 * ones({2, 7}), floats({1, 2})}), {7, 8}));
+  EXPECT_REFUSED(onnx::write(path, scaled, examples, {.batch_axes = {0, 1}}), "2 batch axes were given for 3 inputs");
+  EXPECT_REFUSED(onnx::write(path, scaled, examples, {.batch_axes = {0, 1, 1}}), "there is no batch axis 1");
+  EXPECT_REFUSED(onnx::write(path, scaled, examples, {.fixed_batch = true, .batch_axes = {0, 1, 0}}), "only one");
+}
+
+TEST(Onnx, WritesANetworksDerivativeForAnyBatch) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Sequential image(nn::Conv2d(1, 2, 3, rng, {.padding = 1}), tanh, nn::MaxPool2d(2), nn::AvgPool2d(2));
+  const nn::Lstm lstm(2, 3, rng, {.batch_first = true});
+  const auto total = [&](const Tensor& x) { return sum(lstm(reshape(image(x), {-1, 4, 2})).output); };
+  const auto slope = [&](const Tensor& x) { return grad(total)(x); };
+  onnx::write(folder.path("a.onnx"), slope, zeros({1, 1, 9, 8}));
+  checked_model(folder.path("a.onnx"));
+  const Tensor x = randn({3, 1, 9, 8}, rng);
+  EXPECT_TRUE(near(onnx::read(folder.path("a.onnx"))(x), slope(x), 1e-5));
 }
 
 TEST(Onnx, RefusesWhatItWouldFreeze) {
