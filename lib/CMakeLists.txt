@@ -45,14 +45,21 @@ target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)
 # model: with any faster one, a plugin that links this library may fail to load.
 target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition)
 
+function(pullback_optimise level)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release,>:${level}>)
+endfunction()
+
 # Every op passes through these three folders, and gains when they are inlined into one another.
-set(hot "core|ops|autodiff")
+set(hot "ops|core|autodiff")
 if(PULLBACK_QUICK)
-  pullback_compile_by_folder(pullback_objects "${hot};text|io|inspect|nn|optim|train|graph|transform|compile|jit|real" ${sources})
-  set_property(SOURCE ${pullback_per_target} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-  target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC $<$<CONFIG:Release>:-O1>)
+  pullback_compile_by_folder(pullback_objects "${hot};inspect|text|io|nn|optim|train|graph|transform|compile|jit|real" ${sources})
+  target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
+  pullback_optimise(-O1 ${pullback_unit_ops} ${pullback_unit_kernels} ${pullback_unit_eigen})
+  pullback_optimise(-Og ${pullback_unit_inspect})
 else()
-  pullback_compile_by_folder(pullback_objects "${hot};text|inspect;nn|optim|train;graph|transform|compile|jit" ${sources})
+  pullback_compile_by_folder(pullback_objects "${hot};inspect|text;nn|optim|train;compile|graph|transform|jit" ${sources})
+  pullback_optimise(-O1 ${pullback_unit_inspect})
+  pullback_optimise(-O2 ${pullback_unit_io} ${pullback_unit_nn})
 endif()
 # They make a unit so large that GCC would stop inlining part of the way through.
 target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)

@@ -1,37 +1,39 @@
-# Compiles each folder's sources as one file, since most of a build is the parsing of headers. Each of `joined` is a
-# pattern, and the folders that match it make one file together.
+# Compiles each folder's sources as one unit, since most of a build is the parsing of headers. Each of `joined` is a list
+# such as "a|b|c", whose folders make one unit that is named for the first.
 #
-# A folder's Highway sources make another file, which includes itself once for each SIMD target. One that does so by
-# itself stands alone. `pullback_per_target` is set to all the files of either kind.
+# A unit's Highway sources make another, which includes itself once for each SIMD target. A source that does so by itself
+# stands alone. `pullback_per_target` is set to the files of both kinds, and `pullback_unit_NAME` to each other unit.
 function(pullback_compile_by_folder target joined)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
+    cmake_path(GET folder FILENAME name)
     foreach(pattern ${joined})
-      if(group MATCHES "^(${pattern})$")
-        string(REPLACE "|" "_" group ${pattern})
+      if(name MATCHES "^(${pattern})$")
+        string(REGEX MATCH "^[^|]*" name ${pattern})
       endif()
     endforeach()
     file(STRINGS ${source} marker REGEX "HWY_TARGET_INCLUDE|HWY_BEFORE_NAMESPACE" LIMIT_COUNT 1)
     if(marker MATCHES "HWY_TARGET_INCLUDE")
       list(APPEND per_target ${source})
+      continue()
     elseif(marker)
-      set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
-      string(APPEND includes_of_${group} "#include \"${source}\"\n")
-      list(APPEND groups ${group})
-    else()
-      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+      string(APPEND name _simd)
     endif()
+    set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
+    string(APPEND text_of_${name} "#include \"${source}\"\n")
+    list(APPEND names ${name})
   endforeach()
 
-  list(REMOVE_DUPLICATES groups)
-  foreach(group ${groups})
-    set(unit ${CMAKE_CURRENT_BINARY_DIR}/simd_${group}.cpp)
-    file(CONFIGURE OUTPUT ${unit} CONTENT "#undef HWY_TARGET_INCLUDE\n#define HWY_TARGET_INCLUDE \"${unit}\"
-#include <hwy/foreach_target.h>\n${includes_of_${group}}")
+  list(REMOVE_DUPLICATES names)
+  foreach(name ${names})
+    set(unit ${CMAKE_CURRENT_BINARY_DIR}/units/${name}.cpp)
+    if(name MATCHES "_simd$")
+      string(PREPEND text_of_${name} "#undef HWY_TARGET_INCLUDE\n#define HWY_TARGET_INCLUDE \"${unit}\"\n#include <hwy/foreach_target.h>\n")
+      list(APPEND per_target ${unit})
+    endif()
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${text_of_${name}}")
     target_sources(${target} PRIVATE ${unit})
-    list(APPEND per_target ${unit})
+    set(pullback_unit_${name} ${unit} PARENT_SCOPE)
   endforeach()
   set(pullback_per_target ${per_target} PARENT_SCOPE)
 endfunction()
