@@ -27,7 +27,7 @@ struct GradientReport {
     Shape worst{};         ///< The index of the element that differs most.
     double engine = 0;     ///< The engine's value there.
     double reference = 0;  ///< Yours, or that of finite differences.
-    std::string note{};    ///< The slip, where it can be named.
+    std::string note{};    ///< The mistake, where it can be named.
   };
 
   std::vector<Entry> entries;

@@ -18,8 +18,8 @@ struct CompileOptions {
 
 /// What a compiled function has done so far. A call runs one plan, or more if it reads values on the way.
 struct CompileStatistics {
-  std::int64_t hits = 0;    ///< Stretches that found their plan.
-  std::int64_t misses = 0;  ///< Stretches that did not. The second miss of a structure plans it.
+  std::int64_t hits = 0;    ///< Recorded runs of ops that found their plan.
+  std::int64_t misses = 0;  ///< Those that did not. The second miss of a structure plans it.
   std::int64_t plans = 0;   ///< In the cache now.
   std::size_t cache_bytes = 0;
   std::size_t arena_bytes = 0;  ///< The largest of any plan.

@@ -132,7 +132,7 @@ History fit(const Objective& objective, const Dataset& data, optim::Optimizer& o
 ///
 /// `loss_of` takes one batch of each of the dataset's tensors, and returns the batch's mean loss. For
 /// `Dataset::indices` it may instead take one sample's number, and is then called in parallel as by `sum_gradients`.
-/// If it comes from `jit`, each whole step is replayed.
+/// If it comes from `jit`, whole steps are replayed, for a built-in optimizer with dense updates in one process.
 /// If a loss, gradient or parameter stops being finite, `fit` throws. A step that throws changes nothing.
 template <class LossFunction>
 History fit(LossFunction&& loss_of, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options = {}) {

@@ -262,8 +262,7 @@ class Lbfgs : public Optimizer {
 
   void add_group(const Parameters& parameters, const GroupOptions& options = {}) override;
   /// Keeps each element of one of its parameters within bounds, which broadcast to it and may be infinite. The next
-  /// step
-  /// first moves the parameter inside them. They are not part of the state.
+  /// step first moves the parameter inside them. They are not part of the state.
   void bound(const Parameter& parameter, const Operand& low, const Operand& high);
 
   /// Also "steps" and "changes": the remembered changes in the parameters and in the gradient, one in each row.

@@ -16,12 +16,12 @@ constexpr std::size_t most_shown_plans = 8;
 constexpr std::size_t most_shown_steps = 200;
 
 std::string heading_of(const Plan& plan) {
-  return sentence(plan.recorded_ops, " ops (", plan.merged_ops, " merged, ", plan.dead_ops, " dead) in ",
-                  plan.steps.size(), " steps; arena ", with_prefix(static_cast<double>(plan.arena_bytes), "B"),
-                  plan.coded_ops == 0
-                      ? ""
-                      : sentence("; ", plan.coded_ops, " ops as ",
-                                 with_prefix(static_cast<double>(plan.code->bytes()), "B"), " of machine code"));
+  return sentence(
+      plan.recorded_ops, " ops (", plan.merged_ops, " merged, ", plan.dead_ops, " dead) in ", plan.steps.size(),
+      plan.steps.size() == 1 ? " step" : " steps", "; arena ", with_prefix(static_cast<double>(plan.arena_bytes), "B"),
+      plan.coded_ops == 0 ? ""
+                          : sentence("; ", plan.coded_ops, " ops as ",
+                                     with_prefix(static_cast<double>(plan.code->bytes()), "B"), " of machine code"));
 }
 
 std::string steps_text(const Plan& plan) {

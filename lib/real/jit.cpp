@@ -59,8 +59,11 @@ class Replays::Cache {
     if (found == entries_.end()) {
       // Once the cache is full, each new trace waits twice as long, so data that never repeat cost little more than the
       // tape.
-      if (entries_.size() == most_traces && (strangers_ += calls) < patience_) return nullptr;
-      if (entries_.size() == most_traces) strangers_ = 0, patience_ *= 2;
+      if (entries_.size() == most_traces) {
+        strangers_ += calls;
+        if (strangers_ < patience_) return nullptr;
+        strangers_ = 0, patience_ *= 2;
+      }
     } else if (!found->replay->has_code()) {
       return nullptr;
     } else if (found->misses < found->next_look) {
@@ -120,8 +123,8 @@ class Replays::Cache {
   };
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;  // The oldest first.
-  std::int64_t strangers_ = 0, patience_ = 128;
+  std::vector<Entry> entries_;                   // The oldest first.
+  std::int64_t strangers_ = 0, patience_ = 128;  // Calls with no trace, and how many earn one.
   JitStatistics statistics_;
 };
 

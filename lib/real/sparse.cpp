@@ -22,7 +22,7 @@ class Dependence {
     for (std::size_t e = 0; e < edges.size();) {
       const std::size_t first_edge = e, start = used;
       const Place result = edges[e].result;
-      if (lists_.size() < used + 2 * longest) lists_.resize(2 * (used + longest));
+      if (lists_.size() < used + std::size_t{2} * longest) lists_.resize(2 * (used + longest));
       Value sum = values_[edges[e].operand];
       for (++e; e < edges.size() && edges[e].result == result; ++e) sum = joined(sum, values_[edges[e].operand], start);
       if (sum.count <= longest && sum.first == start) used += sum.count;

@@ -26,7 +26,7 @@ TEST_F(Passes, DeadOpsAreDroppedEvenIfTracked) {
     matmul(tanh(v), v);
     return exp(v);
   };
-  EXPECT_THAT(planned(function).text(), HasSubstr("3 ops (0 merged, 2 dead) in 1 steps"));
+  EXPECT_THAT(planned(function).text(), HasSubstr("3 ops (0 merged, 2 dead) in 1 step;"));
 }
 
 TEST_F(Passes, EqualOpsAreMergedButEqualNumbersAreNot) {
@@ -43,7 +43,7 @@ TEST_F(Passes, PointwiseOpsFuseWithSeveralOutputsAndIntoSums) {
     return Tensors{mean(square(inner)), inner + exp(y)};
   };
   EXPECT_THAT(planned(function).text(),
-              AllOf(HasSubstr("in 1 steps; arena 0 B"), HasSubstr("tanh + multiply + square + mean + exp + add")));
+              AllOf(HasSubstr("in 1 step; arena 0 B"), HasSubstr("tanh + multiply + square + mean + exp + add")));
 }
 
 TEST_F(Passes, BiasActivationSlopeAndAccumulationFollowTheirProduct) {

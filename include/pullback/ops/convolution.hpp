@@ -54,8 +54,8 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const PoolOptions& options = {
 Tensor avg_pool1d(const Tensor& x, Size2d kernel, const PoolOptions& options = {});
 Tensor avg_pool2d(const Tensor& x, Size2d kernel, const PoolOptions& options = {});
 
-/// Pools to an output of `size`. Of n windows over m elements, number i covers those from ⌊i m / n⌋ up to ⌈(i + 1) m /
-/// n⌉.
+/// Pools to an output of `size`. Of n windows over m elements, number i covers those from ⌊i m / n⌋ up to
+/// ⌈(i + 1) m / n⌉.
 Tensor adaptive_avg_pool1d(const Tensor& x, Size2d size);
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d size);
 Tensor adaptive_max_pool1d(const Tensor& x, Size2d size);

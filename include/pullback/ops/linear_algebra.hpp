@@ -62,8 +62,8 @@ struct SignedLog {
 };
 SignedLog slogdet(const Tensor& a);
 
-/// What `qr` returns for [..., m, n], with k the lesser: orthonormal columns [..., m, k], and upper triangular [..., k,
-/// n].
+/// What `qr` returns for [..., m, n], with k the lesser: orthonormal columns [..., m, k], and upper triangular
+/// [..., k, n].
 struct Qr {
   Tensor q, r;
 };

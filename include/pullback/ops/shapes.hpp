@@ -121,7 +121,8 @@ enum class Combine { sum, mean, prod, max, min };
 Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values, Combine combine,
                       Flag include_self = true);
 
-/// For axis 0: `x` with values[i] added at [indices[i]]. `indices` is a vector, and one that repeats adds up.
+/// For axis 0: `x` with values[i] added at [indices[i]]. `indices` is a vector. One that repeats adds up, and
+/// a negative one counts from the end.
 Tensor index_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
 
 /// `x` with `values` in place of its slice from `begin` along `axis`. The result has the dtype of `x`.
