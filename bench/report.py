@@ -51,8 +51,8 @@ def peers(by_threads: dict[int, Row]) -> dict[str, float]:
     return {peer: time for peer in PEERS if (time := at_best(by_threads, peer)) is not None}
 
 
-def verdict(ratio: float, target: float | None) -> str:
-    return number(ratio) + ("" if target is None else f" ({target}{'' if ratio >= target else ', missed'})")
+def verdict(ratio: float, target: float) -> str:
+    return f"{number(ratio)} ({target}{'' if ratio >= target else ', missed'})"
 
 
 def tables(results: Results) -> str:
@@ -61,9 +61,11 @@ def tables(results: Results) -> str:
         own, others, widest = ours(by_threads), peers(by_threads), by_threads[max(by_threads)]
         ratios = [next(iter(others.values())) / own[0], min(others.values()) / min(own)]
         times = [*own, *map(others.get, PEERS), at_best(by_threads, "floor")]
-        speed.append([workload, *map(number, times), *map(verdict, ratios, TARGETS[workload])])
+        # The fastest peers of the scalar chain are the scalar tapes, which have a table of their own.
+        leads = ["" if target is None else verdict(ratio, target) for ratio, target in zip(ratios, TARGETS[workload])]
+        speed.append([workload, *map(number, times), *leads])
         alone = [by_threads[1][mode]["microseconds"] for mode in MODES]
-        memory = [f"{widest[who]['peak_MB']:.0f}" if who in widest else "" for who in [*MODES, "libtorch"]]
+        memory = [f"{max(0.0, widest[who]['peak_MB']):.0f}" if who in widest else "" for who in [*MODES, "libtorch"]]
         planning = number(widest["compiled"]["planning_ms"] or None)
         detail.append([workload, *map(number, alone), f"{min(alone) / min(own):.2f}", planning, *memory])
         if "fit/jit" in widest:

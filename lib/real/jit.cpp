@@ -77,14 +77,15 @@ class Replays::Cache {
                    "the function did something else when it was traced again, so earlier results may be stale. "
                    "It reads something that is not among its arguments, such as a global variable");
     } else {
-      // New code pays only if the branches have settled, which two looks in a row must show.
-      next_look = found->next_look = 2 * found->misses;
-      const std::uint64_t seen = found->last_seen;
+      // New code pays only if the branches have settled, which two calls in a row must show.
+      const std::uint64_t seen = std::exchange(found->last_seen, 0);
+      if (seen != 0) next_look = found->next_look = 2 * found->misses;
       std::shared_ptr replay = found->replay;
       lock.unlock();
       const std::uint64_t digest = Replay::digest_at(call, inputs, inputs.row(0));
       lock.lock();
-      if (const auto same = std::ranges::find_if(entries_, fits); same != entries_.end()) same->last_seen = digest;
+      if (const auto same = std::ranges::find_if(entries_, fits); same != entries_.end() && seen == 0)
+        same->last_seen = digest;
       if (digest != seen || digest == replay->digest()) return replay;
     }
     lock.unlock();
@@ -119,7 +120,7 @@ class Replays::Cache {
     std::int64_t next_look;  ///< After this many misses, the function is traced to see where it goes now.
     std::uint64_t uses = 1;
     std::int64_t misses = 0;      ///< Calls since the last that it answered.
-    std::uint64_t last_seen = 0;  ///< The digest that the last look found.
+    std::uint64_t last_seen = 0;  ///< The digest that the first of two looks found, or 0.
   };
 
   std::mutex mutex_;
