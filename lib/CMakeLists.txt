@@ -60,7 +60,7 @@ if(PULLBACK_QUICK)
 else()
   pullback_compile_by_folder(pullback_objects "${hot};inspect|text;nn|optim|train;compile|graph|transform|jit" ${sources})
   pullback_optimise(-O1 ${pullback_unit_inspect})
-  pullback_optimise(-O2 ${pullback_unit_io} ${pullback_unit_nn})
+  pullback_optimise(-O2 ${pullback_unit_nn})
 endif()
 # They make a unit so large that GCC would stop inlining part of the way through.
 target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
