@@ -22,7 +22,7 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${PULLBACK_WERROR
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # GCC 12 reports an overlap in every "text" + std::string.
 endif()
-# With the large files of this build, GCC would spend a tenth of its time on collecting its own garbage.
+# GCC collects no garbage until a file has taken 1.5 GB, which trades memory for time on the large units.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1500000>)
 if(PULLBACK_SANITIZE)
   add_compile_options(-fsanitize=${PULLBACK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
