@@ -65,12 +65,14 @@ Recording::~Recording() { room_ = std::bit_ceil(static_cast<std::size_t>(tape.ne
 void Recording::grow() {
   // If this throws and the user's code goes on, the entry that did not fit is gone with its result.
   Edge* const end = tape.next;
+  const Place places = tape.places--;
   while (tape.next != edges_.data() && tape.next[-1].result == end[-1].result) --tape.next;
   if (edges_.size() + inputs_.size() >= most_edges)
     detail::fail("Real", "one call can record at most ", most_edges, " slopes");
   Block<Edge> larger(2 * edges_.size());
   tape.next = std::copy(edges_.data(), end, larger.data());
   tape.limit = larger.data() + larger.size() - most_terms;
+  tape.places = places;
   std::swap<std::span<Edge>>(edges_, larger);
 }
 
