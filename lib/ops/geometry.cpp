@@ -63,8 +63,8 @@ constexpr Op distance_op{
     // Each point moves by the sum of its differences from the others, each over its distance.
     .derivative =
         [](const RuleInputs& r) {
-          if (!r.kept.defined()) r.kept = chain(r.g, quotient_or_zero(sign(r.y().detach()), r.y()));
-          const Tensor weights = r.wanted == 0 ? r.kept : transpose(r.kept);
+          const Tensor& scaled = r.once([&] { return chain(r.g, quotient_or_zero(sign(r.y().detach()), r.y())); });
+          const Tensor weights = r.wanted == 0 ? scaled : transpose(scaled);
           return chain(sum(weights, -1, true), r.x(r.wanted)) - matmul(weights, r.x(1 - r.wanted));
         },
     .reads = {reads_inputs | reads_result, reads_inputs | reads_result},

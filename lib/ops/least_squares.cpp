@@ -96,13 +96,14 @@ void fit_columns(const OrthogonalFactors& factors, bool is_wide, kernels::Matrix
 Tensor lstsq_rule(const RuleInputs& r) {
   const bool is_wide = r.node.attributes.as<bool>();
   const Tensor &a = r.x(), &factors = r.x(2);
-  if (!r.kept.defined()) r.kept = fitted(transpose(a), r.g, factors, !is_wide);
-  if (r.wanted == 1) return r.kept;
-  Tensor within = matmul(chain_negate(r.kept), transpose(r.y()));
+  const Tensor& by_sides = r.once([&] { return fitted(transpose(a), r.g, factors, !is_wide); });
+  if (r.wanted == 1) return by_sides;
+  Tensor within = matmul(chain_negate(by_sides), transpose(r.y()));
   if (r.shape(0)[-2] == r.shape(0)[-1]) return within;
   if (is_wide)
-    return within + matmul(fitted(transpose(a), r.y(), factors, false), transpose(r.g - matmul(transpose(a), r.kept)));
-  return within + matmul(r.x(1) - matmul(a, r.y()), transpose(fitted(a, r.kept, factors, false)));
+    return within +
+           matmul(fitted(transpose(a), r.y(), factors, false), transpose(r.g - matmul(transpose(a), by_sides)));
+  return within + matmul(r.x(1) - matmul(a, r.y()), transpose(fitted(a, by_sides, factors, false)));
 }
 
 constexpr Op lstsq_op{

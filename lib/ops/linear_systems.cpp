@@ -58,9 +58,9 @@ constexpr Op substitute_op{
     .derivative =
         [](const RuleInputs& r) {
           const auto [is_upper, is_unit] = r.node.attributes.as<TriangleKind>();
-          if (!r.kept.defined()) r.kept = substituted(transpose(r.x()), r.g, !is_upper, is_unit);
-          if (r.wanted == 1) return r.kept;
-          const Tensor whole = matmul(chain_negate(r.kept), transpose(r.y()));
+          const Tensor& by_sides = r.once([&] { return substituted(transpose(r.x()), r.g, !is_upper, is_unit); });
+          if (r.wanted == 1) return by_sides;
+          const Tensor whole = matmul(chain_negate(by_sides), transpose(r.y()));
           const std::int64_t n = r.node.shape[-2];
           const Tensor rows = row_numbers(n) + (!is_unit ? 0 : is_upper ? 1 : -1), columns = arange(n);
           return where(is_upper ? columns >= rows : columns <= rows, whole, selected_zero(r.node.dtype));
@@ -126,8 +126,9 @@ constexpr Op solve_op{
         },
     .derivative =
         [](const RuleInputs& r) {
-          if (!r.kept.defined()) r.kept = solved(transpose(r.x()), r.g, r.x(2), !r.node.attributes.as<bool>());
-          return r.wanted == 1 ? r.kept : matmul(chain_negate(r.kept), transpose(r.y()));
+          const Tensor& by_sides =
+              r.once([&] { return solved(transpose(r.x()), r.g, r.x(2), !r.node.attributes.as<bool>()); });
+          return r.wanted == 1 ? by_sides : matmul(chain_negate(by_sides), transpose(r.y()));
         },
     .reads = {reads_first | reads_third | reads_result, reads_first | reads_third},
     .arithmetic = solving_arithmetic,

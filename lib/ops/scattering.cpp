@@ -92,10 +92,11 @@ Tensor meeting_rule(const RuleInputs& r) {
     return scatter_add(base.defined() ? base : zeros(r.node.shape, r.node.dtype), scattering.axis, indices, terms);
   };
   if (scattering.meeting == Meeting::last) {
-    if (!r.kept.defined()) r.kept = last_writers(indices, r.node.extent(scattering.axis), scattering.axis);
+    const Tensor& writers =
+        r.once([&] { return last_writers(indices, r.node.extent(scattering.axis), scattering.axis); });
     const Tensor none = selected_zero(r.node.dtype);
-    return r.wanted == 0 ? where(own(r.kept) == places_along(indices.shape(), scattering.axis), own(r.g), none)
-                         : where(r.kept < 0, r.g, none);
+    return r.wanted == 0 ? where(own(writers) == places_along(indices.shape(), scattering.axis), own(r.g), none)
+                         : where(writers < 0, r.g, none);
   }
   if (scattering.meeting != Meeting::prod) {
     if (r.shared.empty()) {
