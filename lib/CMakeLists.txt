@@ -34,7 +34,7 @@ set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::m
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  kernels/*.cpp kernels/eigen/*.cpp text/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
+  kernels/*.cpp kernels/eigen/*.cpp text/*.cpp stablehlo/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
   nn/*.cpp optim/*.cpp jit/*.cpp real/*.cpp io/*.cpp train/*.cpp)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
@@ -52,13 +52,13 @@ endfunction()
 # Every op passes through these three folders, and gains when they are inlined into one another.
 set(hot "ops|core|autodiff")
 if(PULLBACK_QUICK)
-  pullback_compile_by_folder(pullback_objects "${hot};inspect|text|io|nn|optim|train|graph|transform|compile|jit|real" ${sources})
+  pullback_compile_by_folder(pullback_objects "${hot};inspect|text|stablehlo|io|nn|optim|train|graph|transform|compile|jit|real" ${sources})
   target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
   pullback_optimise("-O2;-ftree-vectorize" ${pullback_per_target})
   pullback_optimise(-O1 ${pullback_unit_kernels} ${pullback_unit_eigen})
   pullback_optimise(-Og ${pullback_unit_ops} ${pullback_unit_inspect})
 else()
-  pullback_compile_by_folder(pullback_objects "${hot};inspect|text;nn|optim|train;compile|graph|transform|jit" ${sources})
+  pullback_compile_by_folder(pullback_objects "${hot};inspect|text|stablehlo;nn|optim|train;compile|graph|transform|jit" ${sources})
   pullback_optimise(-O1 ${pullback_unit_inspect})
   pullback_optimise(-O2 ${pullback_unit_nn})
 endif()
@@ -111,6 +111,23 @@ if(PULLBACK_MPI)
   include(cmake/mpi_dependencies.cmake)
   pullback_library(pullback_mpi mpi mpi/world.cpp)
   target_link_libraries(pullback_mpi PUBLIC pullback PRIVATE MPI::MPI_CXX $<BUILD_INTERFACE:pullback_private>)
+endif()
+
+if(PULLBACK_DEVICE)
+  # Where ./run installs XLA's CPU plugin, whose package has the header.
+  set(plugins plugins/xla_plugins/xla_cpu_pjrt/include)
+  find_path(PULLBACK_PJRT_INCLUDE pjrt_c_api.h HINTS $ENV{XDG_CACHE_HOME}/pullback/${plugins} $ENV{HOME}/.cache/pullback/${plugins}
+    DOC "The folder that holds pjrt_c_api.h")
+  if(NOT PULLBACK_PJRT_INCLUDE)
+    message(FATAL_ERROR "PULLBACK_DEVICE needs pjrt_c_api.h. Run ./run plugin cpu, or set PULLBACK_PJRT_INCLUDE to its folder")
+  endif()
+  file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
+  pullback_library(pullback_device device ${device_sources})
+  pullback_compile_by_folder(pullback_device device ${device_sources})
+  # PJRT's header names each member of a struct for its own type, which GCC takes for an error.
+  target_compile_options(pullback_device PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-fpermissive>)
+  target_include_directories(pullback_device SYSTEM PRIVATE ${PULLBACK_PJRT_INCLUDE})
+  target_link_libraries(pullback_device PUBLIC pullback PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:pullback_private>)
 endif()
 
 include(cmake/package.cmake)

@@ -88,6 +88,8 @@ struct FitOptions {
   std::vector<Rng*> generators{};  ///< Likewise any of your own that the loss draws from.
   /// Each step is on the mean gradient of this many batches, which go through the loss one at a time.
   std::int64_t accumulate = 1;
+  /// The steps and the validation run there. The loss must not read the elements of a tensor.
+  Device device{};
 };
 
 namespace detail {
@@ -100,6 +102,7 @@ struct Objective {
   /// For a jitted function: its `replay_with`.
   std::function<Tensor(JitArguments&, const std::function<Tensor(const Tensor&)>&, std::span<const Tensor>)>
       replay_with{};
+  std::function<void(JitArguments&)> describe_bound{};
 };
 
 template <class Function, std::size_t... i>
@@ -111,6 +114,7 @@ Objective objective_of(Function& function, std::index_sequence<i...> /*tensors*/
       objective.replay_with = [&function](JitArguments& of_rest, const auto& rest, std::span<const Tensor> batch) {
         return function.replay_with(of_rest, rest, batch[i]...);
       };
+      objective.describe_bound = [&function](JitArguments& described) { function.describe_bound(described); };
     }
     return objective;
   } else if constexpr (count < 8) {

@@ -3,14 +3,16 @@
 #pragma once
 
 #include <pullback/compile.hpp>
+#include <pullback/device/handle.hpp>
 #include <pullback/jit_arguments.hpp>
 
 namespace pullback {
 
-/// Options of `jit`. None of them changes a result.
+/// Options of `jit`. Only the device changes a result.
 struct JitOptions {
   std::size_t cache_bytes = std::size_t{256} << 20;  ///< Past this, the traces that were used longest ago are dropped.
   bool machine_code = true;                          ///< Without it, each small op calls its kernel.
+  Device device{};  ///< Each trace runs there, and what it changes or returns stays there until it is read.
 };
 
 /// What a jitted function has done so far.
@@ -33,6 +35,8 @@ using TracedFunction = std::function<void(const Tensor* stand_ins, JitResults& r
 
 /// False while something must see each op, such as `profile`, `vmap` or another trace.
 bool can_replay();
+
+std::string stablehlo_of(const JitArguments& arguments, const TracedFunction& function);
 
 }  // namespace detail
 
@@ -84,6 +88,22 @@ class Jitted : public Traces {
     return timed;
   }
 
+  /// The call as a module of StableHLO. It changes nothing. See `pullback::stablehlo`.
+  template <class... Arguments>
+  std::string stablehlo(Arguments&&... arguments) const {
+    detail::JitArguments described;
+    const auto take = [](const auto& call_it, detail::JitResults& out) {
+      take_apart<Result<Arguments...>>(call_it, out);
+    };
+    const auto write = [&](const detail::TracedFunction& trace) { return detail::stablehlo_of(described, trace); };
+    return with_traced(described, take, write, passed<Arguments>(arguments)...);
+  }
+
+  /// For `fit`: describes the arguments that are bound.
+  void describe_bound(detail::JitArguments& described) const {
+    with_bound([&](auto&... bound) { (detail::for_each_part(bound, described), ...); });
+  }
+
   /// For `fit`: replays a call and then `rest` of what it returns, as one trace. A placeholder if it cannot.
   template <class... Arguments>
   Tensor replay_with(detail::JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest,
@@ -106,11 +126,19 @@ class Jitted : public Traces {
         bound_);
   }
 
-  /// `take(call_it, results)` calls the function while it is traced, and takes apart what it returns.
   template <class Take, class... Arguments>
   bool replayed(detail::JitArguments& described, const Take& take, detail::JitResults& results, Profile* timed,
                 Arguments&... arguments) const {
-    if (!detail::can_replay()) return false;
+    const auto replay_it = [&](const detail::TracedFunction& trace) {
+      return replay(described, trace, results, timed);
+    };
+    return detail::can_replay() && with_traced(described, take, replay_it, arguments...);
+  }
+
+  /// Describes the arguments, and gives `use` the function in the form in which it is traced. In that form,
+  /// `take(call_it, results)` calls it and takes apart what it returns.
+  template <class Take, class Use, class... Arguments>
+  auto with_traced(detail::JitArguments& described, const Take& take, const Use& use, Arguments&... arguments) const {
     described(reinterpret_cast<std::uintptr_t>(&detail::tag_of<Take, Arguments...>));
     with_bound([&](auto&... all) { (detail::for_each_part(all, described), ...); }, arguments...);
     const auto trace = [&]([[maybe_unused]] const Tensor* next, detail::JitResults& out) {
@@ -121,7 +149,7 @@ class Jitted : public Traces {
       };
       with_bound(on_stand_ins, arguments...);
     };
-    return replay(described, std::cref(trace), results, timed);
+    return use(std::cref(trace));
   }
 
   template <class R, class Call>

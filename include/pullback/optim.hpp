@@ -196,6 +196,7 @@ class SparseAdam : public Optimizer {
  private:
   void update(Slot& slot, const Tensor& gradient) override;
   bool takes_rows(const Slot& slot, bool /*is_held_as_rows*/) const override { return !slot.parameter.shape().empty(); }
+  detail::FusedUpdate fused(const Slot& slot) const override;
   SparseAdamOptions options_;
 };
 

@@ -9,6 +9,7 @@
 #include <pullback/creation.hpp>
 #include <pullback/custom_op.hpp>
 #include <pullback/dataset.hpp>
+#include <pullback/device.hpp>
 #include <pullback/dtype.hpp>
 #include <pullback/error.hpp>
 #include <pullback/explain.hpp>

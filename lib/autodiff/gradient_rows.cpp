@@ -48,6 +48,15 @@ constexpr Op first_places_op{
                                 result.elements<std::int64_t>()[i] = first;
                               });
         },
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const auto extent = op.node.attributes.as<std::int64_t>();
+                        const hlo::Value rows = hlo::from_start(op.x[0], extent);
+                        const hlo::Value unseen = hlo::broadcast(hlo::most_of(rows), {extent});
+                        const hlo::Value firsts =
+                            hlo::scatter("minimum", unseen, rows, hlo::iota(op.function(), op.type(), 0), 0);
+                        return hlo::take(firsts, rows, 0);
+                      }},
 };
 
 }  // namespace

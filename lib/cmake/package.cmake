@@ -2,7 +2,7 @@
 install(DIRECTORY ../include/pullback TYPE INCLUDE)
 configure_package_config_file(cmake/pullback-config.cmake.in pullback-config.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(pullback-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/dependencies.cmake cmake/onnx_dependencies.cmake cmake/mpi_dependencies.cmake
+install(FILES cmake/dependencies.cmake cmake/onnx_dependencies.cmake cmake/mpi_dependencies.cmake cmake/device_dependencies.cmake
   ${CMAKE_CURRENT_BINARY_DIR}/pullback-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/pullback-config-version.cmake
   DESTINATION ${package_dir})
 

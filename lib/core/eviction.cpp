@@ -112,7 +112,7 @@ void restore(const Node& node) {
 }
 
 Tensor call_without_saving(const std::function<Tensor()>& function) {
-  if (!modes.tracking) return function();
+  if (!modes.tracking || (modes.tracing != nullptr && modes.tracing->is_for_device())) return function();
   give_up_any_trace("uses recompute, whose saving a replay would lose");
   Recorder* const recorder = modes.recorder;
   if (recorder != nullptr) recorder->flush();

@@ -73,4 +73,10 @@ kernels::Strided with_axes_last(const Node& node, AxisSet axes) {
   return layout;
 }
 
+bool have_same_elements(const Node& a, const Node& b) {
+  return a.data == b.data || a.size == 0 ||
+         std::memcmp(RowMajor(a).elements<void>(), RowMajor(b).elements<void>(),
+                     static_cast<std::size_t>(a.size * width_of(a.dtype))) == 0;
+}
+
 }  // namespace pullback::detail

@@ -108,4 +108,7 @@ class RowMajor {
   const void* data_;
 };
 
+/// Whether two nodes of one dtype, shape and layout have the same bits.
+bool have_same_elements(const Node& a, const Node& b);
+
 }  // namespace pullback::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/op.hpp"
+#include "core/remote.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -65,6 +66,8 @@ void free_buffer(Node& node) {
   Buffer* buffer = std::exchange(node.buffer, nullptr);
   node.data = nullptr;
   if (buffer->holders.load(std::memory_order_acquire) == 1 || count_down(buffer->holders, 1) == 1) {
+    if (buffer->size_class == remote_size_class) [[unlikely]]
+      return free_remote(buffer);
     kernels::free_block(buffer, buffer->size_class);
   }
 }
@@ -132,6 +135,12 @@ void share_value(Node& view, const Node& base, std::int64_t offset) {
     view.buffer = base.buffer;
   }
   view.data = view.size == 0 ? start : start + offset * width_of(base.dtype);
+}
+
+Tensor sharing(const Node& node) {
+  Tensor copy = node_like(node);
+  share_value(node_of(copy), node, 0);
+  return copy;
 }
 
 Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller) {

@@ -94,10 +94,11 @@ enum class Layout : std::uint8_t {
 /// op.
 enum class ValueState : std::uint8_t {
   ready = 0,
+  remote = 0xFD,    ///< They are on a device. See core/remote.hpp.
   evicted = 0xFE,   ///< They were freed, and can be made again from its inputs.
   symbolic = 0xFF,  ///< It will never have any.
 };
-constexpr bool is_deferred(ValueState state) { return state != ValueState::ready && state < ValueState::evicted; }
+constexpr bool is_deferred(ValueState state) { return state != ValueState::ready && state < ValueState::remote; }
 
 using Strides = std::array<std::int64_t, max_rank>;
 using Inputs = std::span<Node* const>;
@@ -333,6 +334,9 @@ inline void free_value(Node& node) {
 
 /// Points `view` at the elements of `base`, from `offset` elements in.
 void share_value(Node& view, const Node& base, std::int64_t offset);
+
+/// A node of its own for the same elements.
+Tensor sharing(const Node& node);
 
 /// An untracked tensor whose elements the caller must fill in before anything reads them.
 Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller);

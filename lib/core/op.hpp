@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/failure.hpp"
+#include "core/lowered_op.hpp"
 #include "core/modes.hpp"
 #include "core/node.hpp"
 #include "core/notation.hpp"
@@ -128,6 +129,8 @@ struct SeveralResults {
   PoolVector<Shape> (*shapes)(const Attributes& attributes, Inputs inputs);
   /// As `Op::expansion`.
   std::vector<Tensor> (*expansion)(const Attributes& attributes, std::span<const Tensor> operands) = nullptr;
+  /// As `Op::stablehlo`.
+  hlo::Values (*stablehlo)(const LoweredOp& op) = nullptr;
 };
 
 struct BatchedOp;
@@ -198,6 +201,9 @@ struct Op {
   bool (*code)(CodeWriter& w, const Node& result, Inputs inputs) = nullptr;
   /// For a pointwise op: its formula, which `code` applies to each group of vectors.
   kernels::Bundle (*formula)(std::span<const kernels::Bundle> operands, bool is_double) = nullptr;
+
+  /// How a device computes it. That of a check gives flags, which must all hold.
+  StablehloForm stablehlo{};
 };
 
 inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
@@ -206,12 +212,14 @@ inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
 inline bool is_custom(const Node& node) { return node.label != nullptr && node.label->owner != nullptr; }
 
 /// For elements that are not known yet. `check` is given them whenever the program that is being traced runs.
-template <void (*check)(const Node& x, const Attributes& attributes), auto code = nullptr>
+/// On a device, `holds` gives flags which are all set only if `check` would not throw.
+template <void (*check)(const Node& x, const Attributes& attributes), auto holds = nullptr, auto code = nullptr>
 inline constexpr Op check_op{.name = "check",
                              .kernel = [](const Node& result, Inputs inputs) { check(*inputs[0], result.attributes); },
                              .immediate = true,
                              .is_check = true,
-                             .code = code};
+                             .code = code,
+                             .stablehlo = {.write = holds}};
 
 /// What one application of an op costs.
 struct Cost {
@@ -255,11 +263,11 @@ Tensor apply(const Tensor& first, const Tensors&... rest) {
 }
 
 /// Calls `check` on the elements of `x`: now or, if it has none, when it gets them.
-template <void (*check)(const Node& x, const Attributes& attributes), auto code = nullptr>
+template <void (*check)(const Node& x, const Attributes& attributes), auto holds = nullptr, auto code = nullptr>
 void check_elements(Node& x, const Attributes& attributes) {
   if (!is_unknown(x)) return ensure_value(x), check(x, attributes);
   const Shape scalar;
-  run(check_op<check, code>, std::array{&x}, attributes, &scalar);
+  run(check_op<check, holds, code>, std::array{&x}, attributes, &scalar);
 }
 
 /// For an op whose result's shape is the caller's choice.

@@ -2,6 +2,7 @@
 
 #include "core/failure.hpp"
 #include "core/op.hpp"
+#include "core/remote.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -16,6 +17,7 @@ void register_recorder(ValueState number, Recorder& recorder) {
 void supply_value(const Node& node) {
   const ValueState state = node.state.load(std::memory_order_acquire);
   if (state == ValueState::evicted) return restore(node);
+  if (state == ValueState::remote) return fetch_remote(node);
   if (is_deferred(state)) recorders[static_cast<std::size_t>(state)].load(std::memory_order_acquire)->flush();
   if (is_symbolic(node)) refuse_reading(node);
 }

@@ -30,6 +30,9 @@ class Recorder {
   /// Whether it must see every op, so that work which would go to other threads stays on this one.
   virtual bool watches() const { return true; }
 
+  /// Whether a constant that an expansion needs, such as a mask, is better shown to it as the ops that make it.
+  virtual bool prefers_ops_to_constants() const { return false; }
+
  protected:
   ~Recorder() = default;
 };
@@ -52,11 +55,16 @@ void register_recorder(ValueState number, Recorder& recorder);
 /// Computes an evicted node again, with the ancestors that it needs.
 void restore(const Node& node);
 
-/// Gives a deferred or evicted node its value. Throws for a symbolic one.
+/// Gives a deferred, evicted or remote node its value. Throws for a symbolic one.
 void supply_value(const Node& node);
 
 inline void ensure_value(const Node& node) {
   if (!node.is(ValueState::ready)) supply_value(node);
+}
+
+/// The same, but elements that are on a device stay there.
+inline void ensure_value_somewhere(const Node& node) {
+  if (!node.is(ValueState::ready) && !node.is(ValueState::remote)) supply_value(node);
 }
 
 inline bool is_symbolic(const Node& node) { return node.is(ValueState::symbolic); }

@@ -42,6 +42,9 @@ class Tracing {
   /// To return in place of a C++ number that varies. If the function makes use of it, the trace is refused.
   virtual double unknown_number() = 0;
 
+  /// Whether a device will run the trace, and so decide for itself which values to keep.
+  virtual bool is_for_device() const = 0;
+
   /// Ends the trace, before something that a replay could not repeat. The function will be called each time.
   [[noreturn]] virtual void give_up(std::string_view because) = 0;
 

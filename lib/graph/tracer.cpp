@@ -5,9 +5,6 @@
 
 namespace pullback::detail {
 
-namespace {
-
-/// The value of each of the op's results, in simpler ops.
 std::vector<Tensor> expansion_of(const Node& result, Inputs inputs) {
   const NoGrad no_grad;
   std::vector<Tensor> operands;
@@ -20,8 +17,6 @@ std::vector<Tensor> expansion_of(const Node& result, Inputs inputs) {
 bool has_expansion(const Op& op) {
   return op.several != nullptr ? op.several->expansion != nullptr : op.expansion != nullptr;
 }
-
-}  // namespace
 
 Tensor Tracer::argument(const Shape& shape, DType dtype) {
   Tensor made = new_node(nullptr, shape, dtype);

@@ -53,6 +53,10 @@ class Tracer final : private Recorder {
   PoolVector<Node*> unlinked_inputs_;
 };
 
+bool has_expansion(const Op& op);
+/// The value of each of the op's results, in simpler ops.
+std::vector<Tensor> expansion_of(const Node& result, Inputs inputs);
+
 /// The same graph, with the ops that each replayed call stands for. If there are any, no op has elements.
 Tensor with_calls_expanded(const Tensor& root);
 

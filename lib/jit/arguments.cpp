@@ -21,7 +21,7 @@ void JitArguments::operator()(const Tensor& tensor) {
   Node* const node = Access::node(tensor);
   tensors.push_back(node);
   if (node == nullptr) return words.push_back(UINT64_MAX);
-  ensure_value(*node);
+  ensure_value_somewhere(*node);
   describe_form(*this, *node);
   if (node->label != nullptr && !is_parameter(node->identity()))
     words.push_back(std::hash<std::string_view>{}(node->label->name));

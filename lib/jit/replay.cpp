@@ -2,31 +2,14 @@
 
 #include "core/leaf.hpp"
 #include "jit/call.hpp"
+#include "jit/changing_parts.hpp"
+#include "jit/device_program.hpp"
 #include "ops/random_keys.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {
 namespace {
-
-optim::Slot& slot_at(const JitArguments& arguments, std::uint32_t optimizer, std::uint32_t slot) {
-  return OptimizerAccess::slots(*arguments.optimizers.items()[optimizer])[slot];
-}
-
-Tensor& place_of(const Trace::Variable& v, const JitArguments& arguments) {
-  return v.cell != nullptr ? v.cell->value : slot_at(arguments, v.optimizer, v.slot).buffers[v.buffer];
-}
-
-Rng& rng_of(const Trace::Generator& generator, const JitArguments& arguments) {
-  return generator.argument != no_id ? *arguments.generators.items()[generator.argument] : *generator.of_module.lock();
-}
-
-/// A node of its own for the same elements.
-Tensor sharing(const Node& node) {
-  Tensor copy = node_like(node);
-  share_value(node_of(copy), node, 0);
-  return copy;
-}
 
 bool has_signature(const Trace& trace, const JitArguments& arguments) {
   const std::span words = arguments.words.items();
@@ -49,6 +32,31 @@ bool has_generators(const Trace& trace, const JitArguments& arguments) {
   });
 }
 
+/// Gives a result its name and its place in the graph. `source_of` gives the node that a leaf was bound to.
+template <class Source>
+void give_history(const Trace::Result& result, Node& node, Source source_of) {
+  if (result.labelled.defined()) node.label = retain(node_of(result.labelled).label);
+  if (result.call != nullptr) {
+    PoolVector<Node*> inputs(result.call->leaves.size());
+    std::ranges::transform(result.call->leaves, inputs.begin(), source_of);
+    PoolVector<Tensor> detached;
+    for (const std::uint32_t input : result.call->detached_inputs)
+      inputs[input] = &node_of(detached.emplace_back((*Borrowed(inputs[input])).detach()));
+    node.op = result.call.get();
+    node.attributes = {};
+    node.tracked = true;
+    link(node, inputs, reads_inputs);
+    pass_ages_on(node, inputs);
+  } else if (result.released.defined()) {
+    const Node& traced = node_of(result.released);
+    node.op = traced.op;
+    node.attributes = traced.attributes;
+    node.tracked = true;
+    link(node, traced.inputs(), 0);
+    node.readers.store(Node::released, std::memory_order_relaxed);
+  }
+}
+
 }  // namespace
 
 bool matches(const Trace& trace, const JitArguments& arguments) {
@@ -60,7 +68,7 @@ Replayer::Replayer(std::shared_ptr<const Trace> replayed)
     : trace(std::move(replayed)),
       bindings_(trace->variables.size()),
       own_(trace->rooms.size() + trace->rates.size() + 2 * trace->generators.size()) {
-  if (trace->executable != nullptr) frame_.emplace(*trace->executable);
+  if (trace->executable != nullptr && trace->on_device == nullptr) frame_.emplace(*trace->executable);
   loose_.reserve(bindings_.size());
 }
 
@@ -130,18 +138,15 @@ void Replayer::separate_rooms() {
 }
 
 void Replayer::bind(const JitArguments& arguments) {
-  for (const auto& [tensor, leaf] : trace->arguments) frame_->bind(leaf, *arguments.tensors.items()[tensor]);
+  for (const auto& [tensor, leaf] : trace->arguments) {
+    Node& argument = *arguments.tensors.items()[tensor];
+    ensure_value(argument);
+    frame_->bind(leaf, argument);
+  }
   if (!loose_.empty()) bind_variables(arguments);
   for (const std::uint32_t room : trace->passing_rooms) own(room, trace->rooms[room]);
   std::size_t place = trace->rooms.size();
-  for (const auto& [optimizer, slot, steps, leaf] : trace->rates) {
-    const FusedUpdate update =
-        OptimizerAccess::fused_in(*arguments.optimizers.items()[optimizer], slot_at(arguments, optimizer, slot), steps);
-    const Node& rates = own(place++, leaf);
-    with_float_type(rates.dtype, [&]<class T>(T) {
-      std::ranges::transform(update.coefficients, rates.elements<T>(), [](double c) { return static_cast<T>(c); });
-    });
-  }
+  for (const Trace::Rates& rates : trace->rates) write_rates(rates, arguments, own(place++, rates.leaf));
   for (const Trace::Generator& generator : trace->generators) {
     const auto [key, draws] = RngAccess::state(rng_of(generator, arguments));
     *own(place++, generator.key).elements<std::uint64_t>() = key;
@@ -178,27 +183,7 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
     // A small output that the frame keeps has its links from the last call, if no other result is the same node.
     if (result.is_alone && node_of(tensors[i]).op != nullptr) continue;
     if (!result.is_alone) tensors[i] = sharing(node_of(tensors[i]));
-    Node& node = node_of(tensors[i]);
-    if (result.labelled.defined()) node.label = retain(node_of(result.labelled).label);
-    if (result.call != nullptr) {
-      PoolVector<Node*> inputs(result.call->leaves.size());
-      std::ranges::transform(result.call->leaves, inputs.begin(), [&](Id leaf) { return &frame_->source(leaf); });
-      PoolVector<Tensor> detached;
-      for (const std::uint32_t input : result.call->detached_inputs)
-        inputs[input] = &node_of(detached.emplace_back((*Borrowed(inputs[input])).detach()));
-      node.op = result.call.get();
-      node.attributes = {};
-      node.tracked = true;
-      link(node, inputs, reads_inputs);
-      pass_ages_on(node, inputs);
-    } else if (result.released.defined()) {
-      const Node& traced = node_of(result.released);
-      node.op = traced.op;
-      node.attributes = traced.attributes;
-      node.tracked = true;
-      link(node, traced.inputs(), 0);
-      node.readers.store(Node::released, std::memory_order_relaxed);
-    }
+    give_history(result, node_of(tensors[i]), [&](Id leaf) { return &frame_->source(leaf); });
   }
 }
 
@@ -229,19 +214,26 @@ void Replayer::commit(const JitArguments& arguments, const Tensor* assigned) {
     }
     ++variable;
   }
-  for (const auto& [optimizer, slot, count] : trace->steps) slot_at(arguments, optimizer, slot).steps += count;
-  for (const Trace::Generator& generator : trace->generators) {
-    if (generator.drawn == 0) continue;
-    if (generator.argument == no_id && modes.transaction != nullptr)
-      modes.transaction->note(generator.of_module.lock());
-    Rng& rng = rng_of(generator, arguments);
-    const auto [key, draws] = RngAccess::state(rng);
-    rng.load_state({key, draws + generator.drawn});
-  }
+  count_calls(*trace, arguments, 1);
 }
 
-void Replayer::run(const JitArguments& arguments, JitResults& results, Timing timing) {
-  if (modes.saved_state != nullptr) check_changes(arguments);
+bool Replayer::run_on_device(const JitArguments& arguments, JitResults& results) const {
+  LeafValues values(trace->executable->program().size());
+  for (Id id = 0; id < values.size(); ++id) values[id] = trace->executable->constant(id);
+  bind_leaves(*trace, arguments, values);
+  std::optional<PoolVector<Tensor>> made = call_on_device(*trace->on_device, *trace, arguments, values);
+  if (!made) return false;
+  results.tensors = std::move(*made);
+  for (std::size_t i = 0; i < trace->own_results; ++i) {
+    const Trace::Result& result = trace->results[i];
+    if (result.labelled.defined() || result.released.defined())
+      give_history(result, node_of(results.tensors[i]), [&](Id leaf) { return &node_of(values[leaf]); });
+  }
+  return true;
+}
+
+void Replayer::run_on_host(const JitArguments& arguments, JitResults& results, Timing timing) {
+  if (!frame_) frame_.emplace(*trace->executable);
   bind(arguments);
   try {
     const auto separate = [&] { separate_rooms(); };
@@ -252,6 +244,12 @@ void Replayer::run(const JitArguments& arguments, JitResults& results, Timing ti
     throw;
   }
   commit(arguments, results.tensors.data() + trace->results.size());
+}
+
+// If a check fails on the device, the CPU makes the same call, and so throws its usual error.
+void Replayer::run(const JitArguments& arguments, JitResults& results, Timing timing) {
+  if (modes.saved_state != nullptr) check_changes(arguments);
+  if (trace->on_device == nullptr || !run_on_device(arguments, results)) run_on_host(arguments, results, timing);
   const Tensor* next = results.tensors.data() + trace->own_results;
   for (const Trace::LaterStep& later : trace->later_steps) {
     Gradients gradients = later.form;

@@ -38,6 +38,9 @@ class Replayer {
   void commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned);
   void bind(const JitArguments& arguments);
   void take_results(PoolVector<Tensor>& tensors);
+  /// False if a check failed. Then nothing has changed.
+  bool run_on_device(const JitArguments& arguments, JitResults& results) const;
+  void run_on_host(const JitArguments& arguments, JitResults& results, Timing timing);
   void check_changes(const JitArguments& arguments) const;
   void commit(const JitArguments& arguments, const Tensor* assigned);
 

@@ -3,15 +3,10 @@
 
 #include "core/layout.hpp"
 #include "jit/call.hpp"
+#include "jit/device_program.hpp"
 
 namespace pullback::detail {
 namespace {
-
-bool have_same_elements(const Node& a, const Node& b) {
-  return a.data == b.data || a.size == 0 ||
-         std::memcmp(RowMajor(a).elements<void>(), RowMajor(b).elements<void>(),
-                     static_cast<std::size_t>(a.size * width_of(a.dtype))) == 0;
-}
 
 /// What lies under a value, as bits.
 enum Ancestry : std::uint8_t {
@@ -68,6 +63,7 @@ bool are_alike(const Recorded& again, const Trace& trace) {
 
 void compile_trace(Recorded& recorded, const JitOptions& options) {
   Trace& trace = *recorded.trace;
+  if (options.device) check_runs_on_device(trace);
   if (!trace.direct_because.empty()) return;
   const Program& program = recorded.program;
   const std::vector<std::uint8_t> under = ancestries(program, trace);
@@ -89,13 +85,16 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   }
   // Each has a backward pass of its own.
   constexpr std::size_t most_differentiable = 4;
-  if (differentiable.size() > most_differentiable || (!differentiable.empty() && has_long_ops(program)))
+  if (!options.device &&
+      (differentiable.size() > most_differentiable || (!differentiable.empty() && has_long_ops(program))))
     trace.direct_because = "returns a large graph, or several. Call it under NoGrad, or call backward() inside it";
   if (trace.direct_because.empty() && are_linked(program, differentiable))
     trace.direct_because = "returns a tracked result that another one is made from";
+  if (options.device) trace.on_device = std::make_shared<DeviceProgram>(recorded, options.device.backend());
   if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
 
-  trace.executable = std::make_shared<const Executable>(program, recorded.is_constant, options.machine_code);
+  trace.executable =
+      std::make_shared<const Executable>(program, recorded.is_constant, options.machine_code && !options.device);
   for (Trace::Result& result : trace.results)
     result.is_alone = result.released.defined() && trace.executable->has_own_array(result.value);
   for (Trace::Result* result : differentiable) {

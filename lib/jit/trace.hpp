@@ -8,6 +8,7 @@
 namespace pullback::detail {
 
 struct Call;
+class DeviceProgram;
 
 struct Trace {
   struct Argument {
@@ -70,6 +71,7 @@ struct Trace {
   std::vector<std::uint64_t> signature;
   std::string direct_because;  ///< If it is not empty, there is nothing else.
   std::shared_ptr<const Executable> executable;
+  std::shared_ptr<DeviceProgram> on_device;  ///< If there is one, the executable serves only to find a fault.
 
   std::vector<Argument> arguments;
   std::vector<Variable> variables;
@@ -97,10 +99,14 @@ struct Recorded {
   bool gave_unknown_number = false;
 };
 
-/// Calls the function, and undoes all that it changed. With `stands_in` false, it is given no stand-ins, and reads the
-/// tensors of the arguments themselves. `unknown_number` is what it gets for a number that is not known.
-Recorded record_call(const JitArguments& arguments, const TracedFunction& function, bool stands_in,
-                     double unknown_number = 0);
+struct RecordingOptions {
+  bool stands_in = true;       ///< Without stand-ins, the function reads the tensors of the arguments themselves.
+  bool is_for_device = false;  ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
+  double unknown_number = 0;   ///< What the function gets for a number that is not known.
+};
+
+/// Calls the function, and undoes all that it changed.
+Recorded record_call(const JitArguments& arguments, const TracedFunction& function, const RecordingOptions& options);
 
 /// Whether two calls did the same.
 bool are_alike(const Recorded& again, const Trace& trace);

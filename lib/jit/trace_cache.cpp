@@ -14,6 +14,8 @@ constexpr std::size_t most_traces = 1024, most_shown_traces = 8;
 std::size_t bytes_of(const Trace& trace) {
   std::size_t bytes = sizeof(Trace) + trace.signature.size() * sizeof(std::uint64_t);
   if (trace.executable == nullptr) return bytes;
+  // Its arrays are on the device, so only the two copies of its program count.
+  if (trace.on_device != nullptr) return bytes + 2 * sizeof(Node) * trace.executable->program().size();
   for (const Id room : trace.rooms) {
     const Node& node = trace.executable->program().node(room);
     bytes += static_cast<std::size_t>(node.size * width_of(node.dtype));
@@ -23,9 +25,16 @@ std::size_t bytes_of(const Trace& trace) {
 
 }  // namespace
 
+Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function,
+                            double unknown_number) const {
+  return record_call(arguments, function, {policy_.stands_in, static_cast<bool>(options_.device), unknown_number});
+}
+
 bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function, JitResults& results,
                         Profile* profile) {
   const ModeGuard at_once(modes.recorder, nullptr);
+  if (profile != nullptr && options_.device)
+    fail("profile", "it times the CPU's kernels, and this function has a device");
   complete_signature(arguments);
   struct Loan {
     TraceCache& cache;
@@ -65,20 +74,20 @@ TraceCache::Lent TraceCache::replayer_for(const JitArguments& arguments, const T
     entry.idle.pop_back();
     return replayer;
   }
-  if (recordings_ >= policy_.free_traces + (replays_ + statistics_.direct_calls) / policy_.calls_for_a_trace)
+  // A function with a device is never called instead, which would run it on the CPU.
+  if (!options_.device &&
+      recordings_ >= policy_.free_traces + (replays_ + statistics_.direct_calls) / policy_.calls_for_a_trace)
     return ++untraced_calls_, ++statistics_.direct_calls, nullptr;
   lock.unlock();
   const Stopwatch clock;
-  return add(record_call(arguments, function, policy_.stands_in), arguments, function, clock);
+  return add(record(arguments, function), arguments, function, clock);
 }
 
 TraceCache::Lent TraceCache::add(Recorded recorded, const JitArguments& arguments, const TracedFunction& function,
                                  const Stopwatch& clock) {
   compile_trace(recorded, options_);
   const std::shared_ptr<const Trace> trace = recorded.trace;
-  const auto matters = [&](double number) {
-    return !are_alike(record_call(arguments, function, policy_.stands_in, number), *trace);
-  };
+  const auto matters = [&](double number) { return !are_alike(record(arguments, function, number), *trace); };
   if (recorded.gave_unknown_number && trace->executable != nullptr && policy_.audits &&
       std::ranges::any_of(std::array{HUGE_VAL, std::nan(""), 0.3, 3.0, 30.0}, matters))
     fail("jit",
@@ -104,7 +113,7 @@ TraceCache::Lent TraceCache::add(Recorded recorded, const JitArguments& argument
 // A function that could not be traced gets another chance, since the cause may have been a static variable's first use.
 void TraceCache::audit(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
   const Stopwatch clock;
-  Recorded again = record_call(arguments, function, policy_.stands_in);
+  Recorded again = record(arguments, function);
   const std::shared_ptr<const Trace> trace = replayer->trace;
   const bool was_direct = trace->executable == nullptr;
   if (was_direct && (trace->digest != 0 || !again.trace->direct_because.empty())) return;
@@ -172,6 +181,10 @@ std::string TraceCache::text() {
   if (untraced_calls_ > 0) text += sentence(untraced_calls_, " direct calls, since too many signatures were new\n");
   for (std::size_t shown = 0; const Entry& entry : entries_) {
     if (++shown > most_shown_traces) break;
+    if (entry.trace->on_device != nullptr) {
+      text += sentence(entry.calls, " calls on ", options_.device.name(), "\n");
+      continue;
+    }
     text += entry.trace->executable != nullptr
                 ? sentence(entry.calls, " calls of ", text_of(entry.trace->executable->plan()))
                 : sentence(entry.calls, " direct calls, since the function ", entry.trace->direct_because, "\n");

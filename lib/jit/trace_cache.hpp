@@ -17,7 +17,7 @@ struct StaleTrace : Error {
 /// How the library's own uses differ from a user's.
 struct TracePolicy {
   bool audits = true;
-  bool stands_in = true;  ///< See `record_call`.
+  bool stands_in = true;  ///< See `RecordingOptions`.
   /// A trace costs as much as many calls. Past the free ones, each has to be earned.
   std::int64_t free_traces = 64, calls_for_a_trace = 64;
 };
@@ -46,6 +46,7 @@ class TraceCache {
   };
   using Entries = std::list<Entry>;
 
+  Recorded record(const JitArguments& arguments, const TracedFunction& function, double unknown_number = 0) const;
   Lent replayer_for(const JitArguments& arguments, const TracedFunction& function);
   Lent add(Recorded recorded, const JitArguments& arguments, const TracedFunction& function, const Stopwatch& clock);
   void audit(Lent& replayer, const JitArguments& arguments, const TracedFunction& function);

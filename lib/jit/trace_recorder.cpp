@@ -95,7 +95,7 @@ std::size_t TraceRecorder::variable_of(const std::shared_ptr<Part>& part) {
   Cell& cell = static_cast<Cell&>(*part);
   Node& value = node_of(cell.value);
   if (is_symbolic(value)) give_up("makes a parameter or buffer of its own");
-  ensure_value(value);
+  ensure_value_somewhere(value);
   const Tensor first = is_parameter(value.identity()) ? (add(value), cell.value) : new_leaf(value);
   return variables_[&cell] = add_variable({.cell = &cell, .owner = part}, value, first);
 }
@@ -174,7 +174,7 @@ std::vector<Tensor> TraceRecorder::take_arguments(bool stands_in) {
   return stand_ins;
 }
 
-void TraceRecorder::run(const TracedFunction& function, bool stands_in) {
+void TraceRecorder::run(const TracedFunction& function) {
   const SavedState changes{std::bind_front(&TraceRecorder::check_change, this)};
   const ModeScope scope({.tracking = modes.tracking,
                          .evaluating = modes.evaluating,
@@ -184,7 +184,7 @@ void TraceRecorder::run(const TracedFunction& function, bool stands_in) {
                          .tracing = this,
                          .saved_state = &changes});
   const Transaction undone;
-  const std::vector<Tensor> stand_ins = take_arguments(stands_in);
+  const std::vector<Tensor> stand_ins = take_arguments(options_.stands_in);
   // A pass stops at the stand-in for the result of an op, where it would have gone on.
   const PassCheck check([&](Node& root, Walk& walk, bool gives_constants) {
     for (const Tensor& stand_in : stand_ins) {
@@ -261,12 +261,11 @@ void TraceRecorder::note_results(const JitResults& results) {
   trace_.digest = hash_of(words);
 }
 
-Recorded record_call(const JitArguments& arguments, const TracedFunction& function, bool stands_in,
-                     double unknown_number) {
+Recorded record_call(const JitArguments& arguments, const TracedFunction& function, const RecordingOptions& options) {
   Recorded recorded{std::make_shared<Trace>()};
   Trace& trace = *recorded.trace;
   try {
-    TraceRecorder(arguments, recorded, unknown_number).run(function, stands_in);
+    TraceRecorder(arguments, recorded, options).run(function);
     if (trace.has_expired()) trace.direct_because = "makes a parameter or buffer of its own";
   } catch (const TraceRecorder::GivingUp&) {
   }

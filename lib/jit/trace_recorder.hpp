@@ -16,11 +16,11 @@ class TraceRecorder final : public Recorder, public Tracing {
   /// Thrown through the user's function.
   struct GivingUp {};
 
-  TraceRecorder(const JitArguments& arguments, Recorded& recorded, double unknown_number)
-      : arguments_(arguments), recorded_(recorded), trace_(*recorded.trace), unknown_number_(unknown_number) {}
+  TraceRecorder(const JitArguments& arguments, Recorded& recorded, const RecordingOptions& options)
+      : arguments_(arguments), recorded_(recorded), trace_(*recorded.trace), options_(options) {}
   ~TraceRecorder();
 
-  void run(const TracedFunction& function, bool stands_in);
+  void run(const TracedFunction& function);
 
  private:
   /// What the recorder knows of one of the trace's variables.
@@ -48,7 +48,8 @@ class TraceRecorder final : public Recorder, public Tracing {
   void add_stream(std::uint64_t key, Stream stream) override { streams_.emplace(key, std::move(stream)); }
   void uses(const std::shared_ptr<Rng>& generator) override;
   void step(optim::Optimizer& optimizer, const Gradients& gradients) override;
-  double unknown_number() override { return recorded_.gave_unknown_number = true, unknown_number_; }
+  double unknown_number() override { return recorded_.gave_unknown_number = true, options_.unknown_number; }
+  bool is_for_device() const override { return options_.is_for_device; }
   [[noreturn]] void give_up(std::string_view because) override;
 
   Id add(Node& node, std::span<const Id> inputs = {}, bool is_constant = false);
@@ -72,7 +73,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   const JitArguments& arguments_;
   Recorded& recorded_;
   Trace& trace_;
-  double unknown_number_;
+  RecordingOptions options_;
 
   NodeMap ids_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Id> numbers_;  // By kind and bits.

@@ -1,5 +1,8 @@
 // An optimizer's step, while a call is traced.
 #include "jit/trace_recorder.hpp"
+#include "ops/placing.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/unit_axes.hpp"
 #include "ops/views.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_arrays.hpp"
@@ -11,6 +14,15 @@ namespace {
 bool may_take_rows(optim::Optimizer& optimizer, optim::Slot& slot, const GradientTable::Entry& entry) {
   const ModeGuard past_the_first(slot.steps, 1);
   return entry.rows.defined() && OptimizerAccess::updates_rows(optimizer, slot);
+}
+
+/// For `SparseAdam`: the whole gradient, with selected zeros in just the rows that its step leaves alone.
+Tensor with_other_rows_selected(const GradientTable::Entry& entry, const Shape& shape) {
+  const Tensor gradient = with_plain_zeros(entry.gradient);
+  if (entry.rows.defined()) return placed(std::array{Piece{Piece::Kind::indices, gradient, entry.rows}}, shape, true);
+  if (shape.empty()) return gradient;
+  const Tensor is_used = sum_to(gradient != 0, column_of(shape[0], shape.size())) > 0;
+  return where(is_used, gradient, selected_zero(gradient.dtype()));
 }
 
 bool have_same_settings(const optim::Slot& a, const optim::Slot& b) {
@@ -39,8 +51,11 @@ void TraceRecorder::step(optim::Optimizer& optimizer, const Gradients& gradients
   if (number == given.size())
     fail("jit", "the function steps an optimizer that is not among its arguments. Pass it as one, by reference");
   const OptimizerAccess::Updates updates = OptimizerAccess::updates(optimizer, gradients);
-  if (!OptimizerAccess::is_fused(optimizer) ||
-      std::ranges::any_of(updates, [&](const auto& u) { return may_take_rows(optimizer, *u.first, *u.second); })) {
+  const auto takes_rows = [&](const auto& update) { return may_take_rows(optimizer, *update.first, *update.second); };
+  const bool is_made_of_ops = options_.is_for_device
+                                  ? OptimizerAccess::is_fused_on_device(optimizer)
+                                  : OptimizerAccess::is_fused(optimizer) && std::ranges::none_of(updates, takes_rows);
+  if (!is_made_of_ops) {
     Trace::LaterStep later{number, gradients};
     std::erase_if(GradientTable::entries(later.form),
                   [&](const auto& entry) { return !OptimizerAccess::has(optimizer, entry.identity); });
@@ -56,7 +71,10 @@ void TraceRecorder::step(optim::Optimizer& optimizer, const Gradients& gradients
   check_no_custom_step();
 
   std::vector<Tensor> dense;
-  for (const auto& [slot, entry] : updates) dense.push_back(GradientTable::dense(*entry));
+  const bool marks_rows = !OptimizerAccess::is_fused(optimizer);
+  for (const auto& [slot, entry] : updates)
+    dense.push_back(marks_rows ? with_other_rows_selected(*entry, slot->parameter.shape())
+                               : GradientTable::dense(*entry));
   Tensor coefficients;
   for (std::size_t i = 0; i < updates.size(); ++i) {
     optim::Slot& slot = *updates[i].first;

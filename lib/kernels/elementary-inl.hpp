@@ -19,6 +19,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE::simd {
 
+using hlo::lanes::elementary::erf;
+using hlo::lanes::elementary::exp;
+using hlo::lanes::elementary::expm1;
+using hlo::lanes::elementary::log;
+using hlo::lanes::elementary::log1p;
+using hlo::lanes::elementary::tanh;
+
 template <class V>
 inline constexpr bool is_single = std::is_same_v<Lane<V>, float>;
 

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "kernels/written.hpp"
+#include "stablehlo/lanes.hpp"
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled. With a check on each access, that
 // would only lengthen the build.
@@ -30,6 +31,7 @@ namespace pullback::HWY_NAMESPACE {
 namespace hn {
 using namespace hwy::HWY_NAMESPACE;
 using namespace kernels::written;
+using namespace hlo::lanes;
 }  // namespace hn
 
 template <class V>
@@ -38,6 +40,10 @@ struct LaneOf {
 };
 template <class T>
 struct LaneOf<hn::Written<T>> {
+  using Type = T;
+};
+template <class T>
+struct LaneOf<hn::Lowered<T>> {
   using Type = T;
 };
 template <class V>
@@ -78,11 +84,13 @@ HWY_INLINE V shifted_left(V x) {
 }
 
 /// Whether a mask is `expected` in every lane, as it nearly always is. Machine code takes that for granted, and leaves
-/// the other case to the loops.
+/// the other case to the loops. A device works out both cases.
 template <bool expected, class V, class Mask>
 HWY_INLINE bool is_as_usual(Mask mask) {
   if constexpr (kernels::is_written<V>) {
     return kernels::write_guard(mask, expected), true;
+  } else if constexpr (hn::is_lowered<V>) {
+    return false;
   } else {
     return HWY_LIKELY(expected ? hn::AllTrue(hn::DFromV<V>{}, mask) : hn::AllFalse(hn::DFromV<V>{}, mask));
   }

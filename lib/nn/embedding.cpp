@@ -18,6 +18,14 @@ void check_offsets(const Node& offsets, const Attributes& attributes) {
     fail("EmbeddingBag", "the offsets must start at 0, never fall, and not pass the ", count, " indices");
 }
 
+hlo::Value are_offsets(const LoweredOp& op) {
+  const hlo::Value starts = op.x[0];
+  const auto count = static_cast<double>(op.node.attributes.as<std::int64_t>());
+  const std::int64_t bags = starts.extent(0);
+  const hlo::Value bounds = hlo::place(starts, hlo::number(op.function(), hlo::Scalar::i64, count), 0, 0, 1, bags + 1);
+  return hlo::all(starts <= hlo::slice(bounds, 0, 1, bags)) & hlo::equal(hlo::slice(bounds, 0, 0, 1), 0);
+}
+
 }  // namespace
 
 Embedding::Embedding(Index count, Index width, Rng& rng, const EmbeddingOptions& options)
@@ -42,7 +50,7 @@ Tensor EmbeddingBag::operator()(const Tensor& indices, const Tensor& offsets, co
     fail("EmbeddingBag", "needs indices [bags, length], or a vector of them and one of i64 offsets, but got ", node);
   if (weights.defined() && (mode_ != Combine::sum || weights.shape() != node.shape))
     fail("EmbeddingBag", "weights are for a sum, and must have the shape of the indices ", node);
-  if (offsets.defined()) check_elements<check_offsets>(node_of(offsets), Attributes::of(node.size));
+  if (offsets.defined()) check_elements<check_offsets, are_offsets>(node_of(offsets), Attributes::of(node.size));
 
   const std::int64_t count = offsets.defined() ? offsets.size() : node.extent(0), width = weight.shape()[1];
   const Tensor listed = pullback::flatten(indices);

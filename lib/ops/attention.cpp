@@ -86,9 +86,10 @@ double attention_arithmetic(const Node& result, Inputs inputs) {
          static_cast<double>(inputs[key_input]->shape[-1] + inputs[value_input]->shape[-1]);
 }
 
-/// Made outside any recording, so that equations and exports see one constant.
+/// Made outside any recording, so that equations and exports see one constant. A device makes it where it is used.
 Tensor causal_mask(Causal causal, std::int64_t queries, std::int64_t keys) {
-  const ModeScope plain({.tracking = false});
+  const bool is_recorded = modes.recorder != nullptr && modes.recorder->prefers_ops_to_constants();
+  const ModeScope plain({.tracking = false, .recorder = is_recorded ? modes.recorder : nullptr});
   return (reshape(arange(queries), {queries, 1}) + last_key_seen_first(causal, queries, keys) >= arange(keys))
       .named("causal");
 }

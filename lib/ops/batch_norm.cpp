@@ -1,6 +1,7 @@
 #include "core/settings.hpp"
 #include "kernels/standardise.hpp"
 #include "ops/indexing.hpp"
+#include "ops/lowered_moments.hpp"
 #include "ops/normalisation.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/results.hpp"
@@ -75,19 +76,35 @@ void batch_norm_kernel(const Node& result, Inputs inputs) {
   });
 }
 
+template <bool slopes>
+hlo::Values lowered_batch_norm(const LoweredOp& op) {
+  hlo::Dims axes = hlo::counted(1, op.x[0].rank());
+  axes[0] = 0;
+  const LoweredMoments channels(op.x[0], op.x[1], axes, true);
+  if (slopes) {
+    const LoweredMoments::Sums sums = channels.sums_of(op.x[3]);
+    return {channels.gradient(op.x[3], sums, op.x[2]), hlo::plain_zeros(sums.along_y), sums.plain};
+  }
+  return {channels.y * channels.for_each_element(op.x[2]) + channels.for_each_element(op.x[3]),
+          hlo::convert(channels.mean, op.scalar()), hlo::convert(channels.variance, op.scalar())};
+}
+
 PoolVector<Shape> array_and_two_vectors(const Attributes& /*none*/, Inputs x) {
   return {x[0]->shape, x[2]->shape, x[2]->shape};
 }
 
 constexpr SeveralResults slopes_of_batch{
-    .shapes = array_and_two_vectors, .expansion = [](const Attributes&, std::span<const Tensor> x) {
-      const PlainBatch batch(x[0], own_total(x[0]), x[1]);
-      const Tensor& g = x[3];
-      const Tensor of_weight = sum_to(chain(g, batch.y), batch.column), of_bias = sum_to(g, batch.column);
-      const Tensor of_x =
-          chain(g - (of_bias + chain(of_weight, batch.y)) / batch.total.count, batch.in_column(x[2]) / batch.spread);
-      return std::vector{of_x, batch.as_vector(of_weight), batch.as_vector(of_bias)};
-    }};
+    .shapes = array_and_two_vectors,
+    .expansion =
+        [](const Attributes&, std::span<const Tensor> x) {
+          const PlainBatch batch(x[0], own_total(x[0]), x[1]);
+          const Tensor& g = x[3];
+          const Tensor of_weight = sum_to(chain(g, batch.y), batch.column), of_bias = sum_to(g, batch.column);
+          const Tensor of_x = chain(g - (of_bias + chain(of_weight, batch.y)) / batch.total.count,
+                                    batch.in_column(x[2]) / batch.spread);
+          return std::vector{of_x, batch.as_vector(of_weight), batch.as_vector(of_bias)};
+        },
+    .stablehlo = lowered_batch_norm<true>};
 
 constexpr Op batch_norm_slopes_op{
     .name = "batch_norm_slopes",
@@ -98,10 +115,11 @@ constexpr Op batch_norm_slopes_op{
     .reads = {reads_inputs, reads_inputs, reads_inputs},
 };
 
-constexpr SeveralResults batch_and_statistics{.shapes = array_and_two_vectors,
-                                              .expansion = [](const Attributes&, std::span<const Tensor> x) {
-                                                return PlainBatch(x[0], own_total(x[0]), x[1]).results(x[2], x[3]);
-                                              }};
+constexpr SeveralResults batch_and_statistics{
+    .shapes = array_and_two_vectors,
+    .expansion = [](const Attributes&,
+                    std::span<const Tensor> x) { return PlainBatch(x[0], own_total(x[0]), x[1]).results(x[2], x[3]); },
+    .stablehlo = lowered_batch_norm<false>};
 
 // Its last two results, the mean and the variance, are always detached.
 constexpr Op batch_norm_op{

@@ -10,6 +10,15 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
 
+hlo::Value lowered_cast(const LoweredOp& op) {
+  const hlo::Value x = op.x[0];
+  if (op.node.dtype == boolean) return hlo::not_equal(x, 0);
+  // XLA would turn a product with a converted boolean into a select, and so ∞ · 0 into 0.
+  if (op.inputs[0]->dtype == boolean) return hlo::opaque(hlo::convert(x, op.scalar()));
+  const bool narrows = is_float(op.node.dtype) && width_of(op.node.dtype) < width_of(op.inputs[0]->dtype);
+  return narrows ? hlo::round_to(x, op.scalar()) : hlo::convert(x, op.scalar());
+}
+
 template <class To, DType dtype>
 struct Cast : Pointwise<Cast<To, dtype>, 1> {
   static constexpr DType result = dtype;
@@ -17,6 +26,7 @@ struct Cast : Pointwise<Cast<To, dtype>, 1> {
       std::array{"to_f32", "to_f64", "to_i64", "to_boolean", "to_bf16", "to_f16"}[static_cast<std::size_t>(result)];
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.cast(w.x(), result); }};
   static constexpr Notation notation = is_float(result) ? Notation{.form = Form::identity} : Notation{};
+  static constexpr StablehloForm stablehlo{.write = lowered_cast};
   static constexpr bool reads_halves = true;
 
   // Only f32 is made from a half, and a half only from f32 or f64.
@@ -65,6 +75,8 @@ void check_fits_i64(const Node& node, const Attributes& /*none*/) {
   });
 }
 
+hlo::Value fit_i64(const LoweredOp& op) { return (op.x[0] >= -0x1p63) & (op.x[0] < 0x1p63); }
+
 }  // namespace
 
 Tensor Tensor::to(DType dtype) const {
@@ -81,7 +93,7 @@ Tensor Tensor::to(DType dtype) const {
   if (is_half(dtype)) return dtype == bf16 ? apply<to_bf16_op>(*this) : apply<to_f16_op>(*this);
   if (dtype == f64) return apply<to_f64_op>(*this);
   if (dtype == boolean) return apply<to_boolean_op>(*this);
-  if (is_float(own)) check_elements<check_fits_i64>(*node_, {});
+  if (is_float(own)) check_elements<check_fits_i64, fit_i64>(*node_, {});
   return apply<to_i64_op>(*this);
 }
 

@@ -4,6 +4,7 @@
 #include "ops/batching.hpp"
 #include "ops/indexing.hpp"
 #include "ops/losses.hpp"
+#include "ops/lowered_softmax.hpp"
 #include "ops/pointwise.hpp"
 #include "pullback/pullback.hpp"
 
@@ -31,6 +32,16 @@ Tensor batch_rows(const BatchedOp& b) {
   return b.apply(inputs, {}, b.shape());
 }
 
+hlo::Value lowered_cross_entropy_slope(const LoweredOp& op) {
+  const hlo::Value logits = op.x[0];
+  const hlo::Dims last{logits.rank() - 1};
+  const LoweredExponentials sum(logits, last);
+  const hlo::Value divisor = hlo::restored(sum.divisor, logits, last);
+  const hlo::Value slopes = (sum.terms - hlo::select(is_at_label(op.x[1], logits.dims()), divisor, 0)) / divisor;
+  const hlo::Value g = hlo::restored(op.x[2], logits, last);
+  return hlo::select(hlo::is_minus_zero(g), -0.0, hlo::plain_zeros(g * slopes));
+}
+
 constexpr Op cross_entropy_slope_op{
     .name = "cross_entropy_slope",
     .batch = batch_rows,
@@ -43,6 +54,7 @@ constexpr Op cross_entropy_slope_op{
     .kernel = likelihood_kernel,
     .derivative = through_expansion,
     .reads = {reads_inputs, reads_inputs, reads_inputs},
+    .stablehlo = {.write = lowered_cross_entropy_slope},
 };
 
 // −log softmax(logits)[label] for each row.
@@ -61,6 +73,15 @@ constexpr Op cross_entropy_op{
                        {{"axis", -1}});
                    return w.in_own_shape(w.add("Neg", {picked}));
                  }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const hlo::Value logits = op.x[0];
+                        const hlo::Dims last{logits.rank() - 1};
+                        const LoweredExponentials sum(logits, last);
+                        const hlo::Value picked =
+                            hlo::sum(hlo::select(is_at_label(op.x[1], logits.dims()), logits, 0), last);
+                        return (sum.shift - picked) + hlo::log(sum.divisor);
+                      }},
 };
 
 Tensor class_loss(const Tensor& given, const Tensor& targets, const ClassLossOptions& options, bool are_logits) {

@@ -12,6 +12,7 @@ struct Predicate : Pointwise<Definition, arity> {
 
 struct Equal : Predicate<Equal> {
   static constexpr auto name = "equal";
+  static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) { return hlo::equal(op.x[0], op.x[1]); }};
   static constexpr OnnxExport onnx{"Equal"};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 = #1", .latex = "#0 = #1"};
   template <class T>
@@ -22,6 +23,8 @@ struct Equal : Predicate<Equal> {
 
 struct NotEqual : Predicate<NotEqual> {
   static constexpr auto name = "not_equal";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return hlo::not_equal(op.x[0], op.x[1]); }};
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.add("Not", {w.add("Equal", w.inputs())}); }};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 ≠ #1", .latex = "#0 \\ne #1"};
   template <class T>
@@ -32,6 +35,7 @@ struct NotEqual : Predicate<NotEqual> {
 
 struct Greater : Predicate<Greater> {
   static constexpr auto name = "greater";
+  static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) { return op.x[0] > op.x[1]; }};
   static constexpr OnnxExport onnx{.type = "Greater", .needs_numbers = true};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 > #1", .latex = "#0 > #1"};
   template <class T>
@@ -42,6 +46,7 @@ struct Greater : Predicate<Greater> {
 
 struct GreaterEqual : Predicate<GreaterEqual> {
   static constexpr auto name = "greater_equal";
+  static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) { return op.x[0] >= op.x[1]; }};
   static constexpr OnnxExport onnx{.type = "GreaterOrEqual", .needs_numbers = true};
   static constexpr Notation notation{.form = Form::relation, .text = "#0 ≥ #1", .latex = "#0 \\ge #1"};
   template <class T>
@@ -52,6 +57,7 @@ struct GreaterEqual : Predicate<GreaterEqual> {
 
 struct Not : Predicate<Not, 1> {
   static constexpr auto name = "not";
+  static constexpr StablehloForm stablehlo{"not"};
   static constexpr OnnxExport onnx{"Not"};
   template <std::same_as<bool> T>
   static bool element(T x) {

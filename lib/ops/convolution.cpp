@@ -9,6 +9,7 @@
 #include "ops/sliding.hpp"
 #include "pullback/ops/shapes.hpp"
 #include "pullback/pullback.hpp"
+#include "stablehlo/products.hpp"
 
 namespace pullback {
 
@@ -117,6 +118,60 @@ Tensor batch_convolution(const BatchedOp& b) {
   return b.apply_merged(inputs);
 }
 
+// On a device the three ops are one convolution. They differ in which axes play which part, and in what is dilated.
+
+hlo::Dims dims_of_pair(const Sliding::Pair& pair) { return {pair[0], pair[1]}; }
+
+hlo::Value lowered_conv(const LoweredOp& op) {
+  const auto sliding = op.node.attributes.as<Sliding>();
+  const hlo::Convolution convolution{.layout = "[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]",
+                                     .strides = dims_of_pair(sliding.stride),
+                                     .image_dilations = {1, 1},
+                                     .kernel_dilations = dims_of_pair(sliding.dilation),
+                                     .before = dims_of_pair(sliding.padding),
+                                     .feature_groups = sliding.groups};
+  const hlo::Value y = lowered_product(op, [&](hlo::Value x, hlo::Value w) {
+    return hlo::convolve(x, w, op.dims(), convolution, op.context.precision);
+  });
+  return op.x.size() == 3 ? y + hlo::spread(op.x[2], op.dims(), {1}) : y;
+}
+
+hlo::Value lowered_conv_transpose(const LoweredOp& op) {
+  const auto sliding = op.node.attributes.as<Sliding>();
+  const std::int64_t groups = sliding.groups;
+  const auto before = [&](std::size_t i) {
+    return std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) - sliding.padding[i];
+  };
+  const hlo::Convolution convolution{.layout = "[b, f, 0, 1]x[i, o, 0, 1]->[b, f, 0, 1]",
+                                     .strides = {1, 1},
+                                     .image_dilations = dims_of_pair(sliding.stride),
+                                     .kernel_dilations = dims_of_pair(sliding.dilation),
+                                     .before = {before(0), before(1)},
+                                     .feature_groups = groups};
+  return lowered_product(op, [&](hlo::Value y, hlo::Value w) {
+    // The groups move from the first axis of the weights to the second.
+    const std::int64_t outputs = w.extent(0) / groups;
+    const hlo::Value apart = hlo::reshape(w, {groups, outputs, w.extent(1), w.extent(2), w.extent(3)});
+    const hlo::Value regrouped =
+        hlo::reshape(hlo::permute(apart, {1, 0, 2, 3, 4}), {outputs, groups * w.extent(1), w.extent(2), w.extent(3)});
+    return hlo::plain_zeros(
+        hlo::convolve(y, hlo::reverse(regrouped, {2, 3}), op.dims(), convolution, op.context.precision));
+  });
+}
+
+hlo::Value lowered_conv_weight(const LoweredOp& op) {
+  const auto sliding = op.node.attributes.as<Sliding>();
+  const hlo::Convolution convolution{.layout = "[f, b, 0, 1]x[i, o, 0, 1]->[f, b, 0, 1]",
+                                     .strides = dims_of_pair(sliding.dilation),
+                                     .image_dilations = {1, 1},
+                                     .kernel_dilations = dims_of_pair(sliding.stride),
+                                     .before = dims_of_pair(sliding.padding),
+                                     .batch_groups = sliding.groups};
+  return lowered_product(op, [&](hlo::Value y, hlo::Value x) {
+    return hlo::convolve(x, y, op.dims(), convolution, op.context.precision);
+  });
+}
+
 Tensor conv_rule(const RuleInputs& r);
 Tensor conv_transpose_rule(const RuleInputs& r);
 Tensor conv_weight_rule(const RuleInputs& r);
@@ -133,6 +188,7 @@ constexpr Op conv_weight_op{
     .derivative = conv_weight_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(*inputs[0], result); },
+    .stablehlo = {.write = lowered_conv_weight},
 };
 
 constexpr Op conv_transpose_op{
@@ -153,6 +209,7 @@ constexpr Op conv_transpose_op{
                                                                                 w.node().shape[3] - least[3]});
                    return w.add("ConvTranspose", w.inputs(), settings);
                  }},
+    .stablehlo = {.write = lowered_conv_transpose},
 };
 
 constexpr PatchKernel conv_by_images{
@@ -182,6 +239,7 @@ constexpr Op conv_op{
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(result, *inputs[1]); },
     .by_patches = &conv_by_images,
     .onnx = {.write = export_conv},
+    .stablehlo = {.write = lowered_conv},
 };
 
 Tensor conv_rule(const RuleInputs& r) {

@@ -34,8 +34,25 @@ struct Log : Pointwise<Log, 1> {
   static constexpr auto derivative = slopes::of_log<RuleInputs>;
 };
 
+/// A device's own power goes through a logarithm, so it would round the square of a whole number.
+hlo::Value lowered_power(hlo::Value x, hlo::Value p) {
+  const hlo::Value square = x * x;
+  hlo::Value power = hlo::map("power", x, p);
+  power = hlo::select(hlo::equal(p, 1), x, power);
+  power = hlo::select(hlo::equal(p, 2), square, power);
+  power = hlo::select(hlo::equal(p, 3), square * x, power);
+  return hlo::select(hlo::equal(p, 4), square * square, power);
+}
+
+/// In f64, so that an f32 which is a power of the base gives a whole number.
+hlo::Value lowered_logarithm(const LoweredOp& op, double log_of_base) {
+  return hlo::convert(hlo::log(hlo::convert(op.x[0], hlo::Scalar::f64)) / log_of_base, op.scalar());
+}
+
 struct Pow : Pointwise<Pow, 2> {
   static constexpr auto name = "pow";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return lowered_power(op.x[0], op.x[1]); }};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Pow"};
   static constexpr Notation notation{.form = Form::power, .text = "#0^#1", .latex = "{#0}^{#1}"};
@@ -68,6 +85,10 @@ struct Pow : Pointwise<Pow, 2> {
 // xᵖ (log x)ᵏ, the k-th slope of xᵖ by p. Where the power is 0 it outweighs the logarithm. k is always a number.
 struct PowerLog : Pointwise<PowerLog, 3> {
   static constexpr auto name = "power_log";
+  static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) {
+    const hlo::Value power = lowered_power(op.x[0], op.x[1]);
+    return hlo::select(hlo::equal(power, 0), 0, power * lowered_power(hlo::log(op.x[0]), op.x[2]));
+  }};
   static constexpr bool only_loops = true;
   static Tensor expansion(const Node& /*node*/, Operands x) {
     return pow(x[0], x[1]) * (literal_value(node_of(x[2])) == 1 ? log(x[0]) : pow(log(x[0]), x[2]));
@@ -124,6 +145,8 @@ struct Log1p : Pointwise<Log1p, 1> {
 
 struct Log2 : Pointwise<Log2, 1> {
   static constexpr auto name = "log2";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return lowered_logarithm(op, std::numbers::ln2); }};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.add("Div", {w.add("Log", {w.x()}), w.number(std::numbers::ln2)});
@@ -140,6 +163,8 @@ struct Log2 : Pointwise<Log2, 1> {
 
 struct Log10 : Pointwise<Log10, 1> {
   static constexpr auto name = "log10";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return lowered_logarithm(op, std::numbers::ln10); }};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.add("Div", {w.add("Log", {w.x()}), w.number(std::numbers::ln10)});
@@ -156,6 +181,7 @@ struct Log10 : Pointwise<Log10, 1> {
 
 struct Cbrt : Pointwise<Cbrt, 1> {
   static constexpr auto name = "cbrt";
+  static constexpr StablehloForm stablehlo{"cbrt"};
   static constexpr bool only_loops = true;
   static constexpr Notation notation{.latex = "\\sqrt[3]{#0}"};
   static constexpr double cost = 2;

@@ -61,7 +61,24 @@ constexpr Op extreme_op{
         },
     .reads = {reads_first | reads_result},
     .onnx = {.write = export_extreme<kind>, .needs_numbers = true},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const auto extreme = kind == Fold::max ? hlo::largest : hlo::smallest;
+                        return hlo::reshape(extreme(op.x[0], reduced_axes(op.node)), op.dims());
+                      }},
 };
+
+template <Fold kind>
+hlo::Value lowered_position(const LoweredOp& op) {
+  const hlo::Value x = op.x[0];
+  const hlo::Dims axes = reduced_axes(op.node);
+  const hlo::Type type{hlo::Scalar::i64, x.dims()};
+  hlo::Value places = hlo::zeros(op.function(), type);
+  for (const std::int64_t axis : axes)
+    places = places * static_cast<double>(x.extent(axis)) + hlo::iota(op.function(), type, axis);
+  const hlo::Values starts{kind == Fold::max ? hlo::least_of(x) : hlo::most_of(x), hlo::most_of(places)};
+  return hlo::reshape(hlo::reduce({x, places}, starts, axes, hlo::first_extreme(kind == Fold::max))[1], op.dims());
+}
 
 template <Fold kind>
 constexpr Op position_op{
@@ -92,12 +109,13 @@ constexpr Op position_op{
         },
     .onnx = {.write =
                  [](OnnxWriter& w) {
-                   const auto axes = onnx_axes(w);
+                   const auto axes = reduced_axes(w.node());
                    const char* const type = kind == Fold::max ? "ArgMax" : "ArgMin";
                    return w.in_own_shape(axes.size() == 1 ? w.add(type, {w.x()}, {{"axis", axes[0]}})
                                                           : w.add(type, {w.add("Reshape", {w.x(), w.integer(-1)})}));
                  },
              .needs_numbers = true},
+    .stablehlo = {.write = lowered_position<kind>},
 };
 
 template <const Op& op>

@@ -32,6 +32,10 @@ std::string axis_settings(const Node& node) { return sentence("axis ", axis_of(n
 
 OnnxWriter::Settings onnx_axis(const OnnxWriter& w) { return {{"axis", static_cast<std::int64_t>(axis_of(w.node()))}}; }
 
+std::int64_t lowered_axis(const LoweredOp& op) { return static_cast<std::int64_t>(axis_of(op.node)); }
+
+hlo::Value lowered_indices(const LoweredOp& op) { return hlo::from_start(op.x[1], op.x[0].extent(lowered_axis(op))); }
+
 void concat_kernel(const Node& result, Inputs inputs) {
   const Strides strides = strides_of(result);
   const std::size_t axis = axis_of(result);
@@ -109,6 +113,7 @@ constexpr Op concat_op{
         },
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Concat", w.inputs(), onnx_axis(w)); }},
     .code = concat_code,
+    .stablehlo = {.write = [](const LoweredOp& op) { return hlo::concat(op.x, lowered_axis(op)); }},
 };
 
 Tensor batch_take(const BatchedOp& b) {
@@ -172,6 +177,8 @@ constexpr Op take_op{
         },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Gather", w.inputs(), onnx_axis(w)); }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) { return hlo::take(op.x[0], lowered_indices(op), lowered_axis(op)); }},
 };
 
 constexpr Op gather_op{
@@ -190,6 +197,10 @@ constexpr Op gather_op{
         },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("GatherElements", w.inputs(), onnx_axis(w)); }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        return hlo::take_elements(op.x[0], lowered_indices(op), lowered_axis(op));
+                      }},
 };
 
 /// `x` with one piece added.
@@ -225,6 +236,10 @@ constexpr Op one_hot_op{
                                        w.number(1)});
                    return w.cast(w.add("Equal", {w.add("Unsqueeze", {w.x(), w.integer(-1)}), classes}), w.node().dtype);
                  }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        return hlo::opaque(hlo::convert(is_at_label(op.x[0], op.dims()), op.scalar()));
+                      }},
 };
 
 const char* name_of(IndexRole role) {
@@ -247,13 +262,24 @@ void check_range(const Node& node, const Attributes& attributes) {
        i, " is outside [", least, ", ", extent, ")");
 }
 
+hlo::Value are_in_range(const LoweredOp& op) {
+  const auto range = op.node.attributes.as<IndexRange>();
+  const auto extent = static_cast<double>(range.extent);
+  return (op.x[0] >= (range.role == IndexRole::from_either_end ? -extent : 0)) & (op.x[0] < extent);
+}
+
 }  // namespace
+
+hlo::Value detail::is_at_label(hlo::Value labels, const hlo::Dims& dims) {
+  const hlo::Value classes = hlo::iota(*labels.function, {labels.scalar(), dims}, labels.rank());
+  return hlo::equal(classes, hlo::spread(labels, dims, hlo::counted(0, labels.rank())));
+}
 
 void detail::check_indices(const Tensor& indices, std::int64_t extent, IndexRole role, const char* caller) {
   Node& node = node_of(indices, caller);
   if (node.dtype != i64)
     fail(caller, "each ", name_of(role), " must be i64, but ", node, " is ", node.dtype, ". Use .to(i64)");
-  check_elements<check_range>(node, Attributes::of(IndexRange{extent, role, caller}));
+  check_elements<check_range, are_in_range>(node, Attributes::of(IndexRange{extent, role, caller}));
 }
 
 detail::ElementIndices::ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller)

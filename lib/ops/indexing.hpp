@@ -36,6 +36,9 @@ Tensor take_unchecked(const Tensor& x, const Tensor& indices, std::size_t axis);
 /// `gather` for indices that have been checked, and that have the shape of `x` but along `axis`.
 Tensor gather_unchecked(const Tensor& x, const Tensor& indices, std::size_t axis);
 
+/// On a device: flags in the shape of the labels and one more axis, which are set where that axis has the label.
+hlo::Value is_at_label(hlo::Value labels, const hlo::Dims& dims);
+
 /// `one_hot` for labels that have been checked.
 Tensor one_hot_unchecked(const Tensor& labels, std::int64_t classes, DType dtype);
 

@@ -36,6 +36,29 @@ struct TriangleKind {
   bool is_upper, has_unit_diagonal;
 };
 
+/// Each element's row less its column.
+hlo::Value places_below_diagonal(hlo::Value a) {
+  const hlo::Type type{hlo::Scalar::i64, a.dims()};
+  return hlo::iota(*a.function, type, a.rank() - 2) - hlo::iota(*a.function, type, a.rank() - 1);
+}
+
+hlo::Value lowered_diagonal(hlo::Value a) {
+  return hlo::sum(hlo::select(hlo::equal(places_below_diagonal(a), 0), a, 0), {a.rank() - 1});
+}
+
+hlo::Value lowered_substitution(const LoweredOp& op) {
+  const auto kind = op.node.attributes.as<TriangleKind>();
+  const auto text_of = [](bool flag) { return flag ? "true" : "false"; };
+  const hlo::Value b = op.x[1];
+  const hlo::Value x = hlo::apply("triangular_solve", op.x, op.type(),
+                                  sentence("left_side = true, lower = ", text_of(!kind.is_upper),
+                                           ", unit_diagonal = ", text_of(kind.has_unit_diagonal),
+                                           ", transpose_a = #stablehlo<transpose NO_TRANSPOSE>"));
+  const hlo::Dims down{b.rank() - 2};
+  const hlo::Value is_selected = hlo::restored(hlo::smallest(hlo::is_minus_zero(b), down), b, down);
+  return hlo::select(is_selected, -0.0, hlo::plain_zeros(x));
+}
+
 // For X = A⁻¹B: ∂B = A⁻ᵀ G and ∂A = −∂B Xᵀ.
 constexpr Op substitute_op{
     .name = "solve_triangular",
@@ -67,6 +90,7 @@ constexpr Op substitute_op{
         },
     .reads = {reads_first | reads_result, reads_first},
     .arithmetic = solving_arithmetic,
+    .stablehlo = {.write = lowered_substitution},
 };
 
 void check_pivots(const Node& a, const Attributes& attributes) {
@@ -78,6 +102,8 @@ void check_pivots(const Node& a, const Attributes& attributes) {
     return {};
   });
 }
+
+hlo::Value are_pivots(const LoweredOp& op) { return hlo::not_equal(lowered_diagonal(op.x[0]), 0); }
 
 // It has no rule. The ops that read its factors are differentiated by the matrix itself. Its attribute is the caller's
 // name, or null if a singular matrix is let through.
@@ -268,6 +294,19 @@ std::string factorise_into(kernels::Matrix<Work> a, const kernels::Dense<T>& low
   return {};
 }
 
+/// It takes only a clear case. The CPU judges any matrix that is near singular or not quite symmetric.
+hlo::Value lowered_cholesky(const LoweredOp& op) {
+  const hlo::Value a = hlo::widest(op.x[0]);
+  const hlo::Value gaps = hlo::transpose(a) - a;
+  const hlo::Value factor = hlo::apply("cholesky", {a + gaps / 2}, a.type(), "lower = true");
+  const hlo::Value diagonal = lowered_diagonal(a);
+  const hlo::Value pivots = lowered_diagonal(factor);
+  const hlo::Value sizes = hlo::restored(hlo::sqrt(hlo::abs(diagonal)), a, {a.rank() - 1});
+  op.context.require(hlo::abs(gaps) <= 0x1p-10 * sizes * hlo::transpose(sizes));
+  op.context.require(pivots * pivots > diagonal * (op.node.dtype == f32 ? 0x1p-22 : 0x1p-40));
+  return hlo::convert(hlo::select(places_below_diagonal(a) >= 0, factor, 0), op.scalar());
+}
+
 constexpr Op cholesky_op{
     .name = "cholesky",
     .batch = batch_leading_axes,
@@ -287,6 +326,7 @@ constexpr Op cholesky_op{
     .reads = {reads_result},
     .arithmetic = [](const Node& result, Inputs) { return static_cast<double>(result.size * result.shape[-1]) / 3; },
     .immediate = true,
+    .stablehlo = {.write = lowered_cholesky},
 };
 
 Tensor solve_for(const Tensor& a, const Tensor& b, const char* caller) {
@@ -305,7 +345,7 @@ Tensor by_substitution(const Tensor& a, const Tensor& b, bool reads_diagonal, co
   const Promotion dtype = dtype_of_system(a, b, caller);
   return with_right_side(a, b, caller, [&](const Tensor& right) {
     const Tensor left = convert(a, dtype);
-    if (reads_diagonal) check_elements<check_pivots>(node_of(left), Attributes::of(caller));
+    if (reads_diagonal) check_elements<check_pivots, are_pivots>(node_of(left), Attributes::of(caller));
     return solve(batched_like(left, right), convert(right, dtype));
   });
 }

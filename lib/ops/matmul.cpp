@@ -13,6 +13,7 @@
 #include "ops/promotion.hpp"
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
+#include "stablehlo/products.hpp"
 
 namespace pullback {
 
@@ -288,6 +289,10 @@ double matmul_arithmetic(const Node& result, Inputs inputs) {
   return 2 * static_cast<double>(result.size) * static_cast<double>(inputs[0]->shape[-1]);
 }
 
+hlo::Value lowered_matmul(const LoweredOp& op) {
+  return lowered_product(op, [&](hlo::Value a, hlo::Value b) { return hlo::matmul(a, b, op.context.precision); });
+}
+
 constexpr Op matmul_op{
     .name = "matmul",
     .kind = Kind::bilinear,
@@ -309,6 +314,7 @@ constexpr Op matmul_op{
     .needs_no_trap_guard = true,
     .onnx = {"MatMul"},
     .code = matmul_code,
+    .stablehlo = {.write = lowered_matmul},
 };
 
 /// For products with a matrix of this many rows. Without `packed`, it only counts the elements.
@@ -330,6 +336,8 @@ constexpr Op pack_op{
         },
     .kernel = [](const Node& result,
                  Inputs inputs) { pack_for_rows(*inputs[0], result.attributes.as<std::int64_t>(), result.data); },
+    // A device reads the matrix itself, so nothing reads this.
+    .stablehlo = {.write = [](const LoweredOp& op) { return hlo::zeros(op.function(), op.type()); }},
 };
 
 Tensor packed_product(const Tensor& a, const Tensor& b, const Tensor& packed, const Tensor& packed_transposed,
@@ -353,6 +361,7 @@ constexpr Op packed_matmul_op{
     .reads = {reads_second | reads_third | reads_later, reads_first},
     .arithmetic = matmul_arithmetic,
     .needs_no_trap_guard = true,
+    .stablehlo = {.write = lowered_matmul},
 };
 
 Tensor packed_product(const Tensor& a, const Tensor& b, const Tensor& packed, const Tensor& packed_transposed,

@@ -7,6 +7,7 @@
 #include "core/settings.hpp"
 #include "kernels/standardise.hpp"
 #include "ops/batching.hpp"
+#include "ops/lowered_moments.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "ops/reductions.hpp"
@@ -32,6 +33,12 @@ void standardise(const Node& result, Inputs inputs) {
 }
 
 template <bool centres>
+hlo::Value lowered_standardising(const LoweredOp& op) {
+  const LoweredMoments rows(op.x[0], op.x[1], {op.x[0].rank() - 1}, centres);
+  return op.x.size() == 2 ? rows.y : rows.gradient(op.x[2], rows.sums_of(op.x[2]));
+}
+
+template <bool centres>
 constexpr Op standardise_slope_op{
     .name = centres ? "layer_norm_slope" : "rms_norm_slope",
     .batch = batch_leading_axes,
@@ -46,6 +53,7 @@ constexpr Op standardise_slope_op{
     .kernel = standardise<centres>,
     .derivative = through_expansion,
     .reads = {reads_inputs, reads_inputs, reads_inputs},
+    .stablehlo = {.write = lowered_standardising<centres>},
 };
 
 template <bool centres>
@@ -63,6 +71,7 @@ constexpr Op standardise_op{
                    const auto x = centres ? w.add("Sub", {w.x(), mean_of(w.x())}) : w.x();
                    return w.add("Div", {x, w.add("Sqrt", {w.add("Add", {mean_of(w.add("Mul", {x, x})), w.x(1)})})});
                  }},
+    .stablehlo = {.write = lowered_standardising<centres>},
 };
 
 /// The gradients of x, the weight and the bias, from x, eps, the weight and g. The first `batched` axes are not summed.

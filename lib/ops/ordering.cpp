@@ -6,6 +6,7 @@
 #include "ops/indexing.hpp"
 #include "ops/promotion.hpp"
 #include "ops/views.hpp"
+#include "stablehlo/sorting.hpp"
 
 namespace pullback {
 
@@ -81,6 +82,11 @@ constexpr Op top_positions_op{
                    return w.add("TopK", {w.x(), count}, {{"largest", std::int64_t{w.node().attributes.as<bool>()}}});
                  },
              .needs_numbers = true},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const hlo::Value order = hlo::sorting_order(op.x[0], op.node.attributes.as<bool>());
+                        return hlo::slice(order, order.rank() - 1, 0, op.node.shape[-1]);
+                      }},
 };
 
 Tensor top_positions(const Tensor& x, std::optional<std::int64_t> count, Index axis, bool largest, const char* caller) {
@@ -130,6 +136,10 @@ constexpr Op search_op{
                 });
           });
         },
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        return hlo::search_sorted(op.x[1], op.x[0], op.node.attributes.as<bool>());
+                      }},
 };
 
 }  // namespace

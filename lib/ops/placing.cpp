@@ -2,6 +2,7 @@
 
 #include <pullback/ops/pointwise.hpp>
 
+#include <map>
 #include <optional>
 #include "core/code_writer.hpp"
 #include "kernels/scatter.hpp"
@@ -185,6 +186,50 @@ OnnxWriter::Name export_placing(OnnxWriter& w) {
   return w.in_own_shape(w.add("ScatterAdd", {zeros, places, in_shape(w.x())}, {{"axis", 1}}));
 }
 
+/// Slices that lie side by side and fill the axis, as the gradients of a loop's steps do, are just joined. Otherwise an
+/// undefined value.
+hlo::Value joined_slices(const LoweredOp& op) {
+  const auto placing = op.node.attributes.as<Placing>();
+  std::map<std::int64_t, hlo::Value> by_start;
+  for (std::size_t i = 0; i + 1 < op.x.size(); i += 2) {
+    const std::optional<std::int64_t> start = op.context.integer(*op.inputs[i + 1]);
+    if (!start || placing.step != 1 || !by_start.emplace(*start, op.x[i]).second) return {};
+  }
+  hlo::Values parts;
+  std::int64_t end = 0;
+  for (const auto& [start, part] : by_start) {
+    if (start != end) return {};
+    end += parts.emplace_back(part).extent(placing.axis);
+  }
+  return end == op.node.extent(placing.axis) ? hlo::concat(parts, placing.axis) : hlo::Value();
+}
+
+/// `total` with the piece whose values are input `i`.
+hlo::Value with_lowered_piece(const LoweredOp& op, hlo::Value total, std::size_t i) {
+  const auto placing = op.node.attributes.as<Placing>();
+  const std::int64_t extent = op.node.extent(placing.axis);
+  const hlo::Value values = op.x[i];
+  const hlo::Value places = op.x[i + 1];
+  if (placing.kind == Piece::Kind::indices)
+    return hlo::scatter("add", total, hlo::from_start(places, extent), values, placing.axis);
+  if (placing.kind == Piece::Kind::elements)
+    return hlo::scatter_elements("add", total, hlo::from_start(places, extent), values, placing.axis);
+  if (const std::optional<std::int64_t> start = op.context.integer(*op.inputs[i + 1]))
+    return total + hlo::place(values, hlo::hidden(op.number(-0.0)), placing.axis, *start, placing.step, extent);
+  const hlo::Value steps = hlo::iota(op.function(), {hlo::Scalar::i64, {values.extent(placing.axis)}}, 0);
+  return hlo::scatter("add", total, places + steps * static_cast<double>(placing.step), values, placing.axis);
+}
+
+hlo::Value lowered_placing(const LoweredOp& op) {
+  const auto placing = op.node.attributes.as<Placing>();
+  const hlo::Value start = hlo::hidden(op.number(placing.marks != 0 ? -0.0 : 0.0));
+  hlo::Value total = placing.has_base ? op.x.back() : hlo::broadcast(start, op.dims());
+  if (const hlo::Value joined = placing.kind == Piece::Kind::slice ? joined_slices(op) : hlo::Value(); joined.defined())
+    return total + joined;
+  for (std::size_t i = 0; i + 1 < op.x.size(); i += 2) total = with_lowered_piece(op, total, i);
+  return total;
+}
+
 constexpr Op placing_op(std::string_view name, const Notation& notation, Reads reads, bool is_for_many = false) {
   return {.name = name,
           .kind = Kind::joining,
@@ -196,7 +241,8 @@ constexpr Op placing_op(std::string_view name, const Notation& notation, Reads r
           .reads = {reads, reads, reads},
           .needs_no_trap_guard = true,
           .onnx = {.write = is_for_many ? nullptr : export_placing},
-          .code = placing_code};
+          .code = placing_code,
+          .stablehlo = {.write = lowered_placing}};
 }
 
 std::string place_settings(const Node& node) {

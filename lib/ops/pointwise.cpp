@@ -62,4 +62,10 @@ void pointwise_kernel(const Node& result, Inputs inputs) {
   inputs.size() == 3 ? map_operands(result, inputs.first<3>()) : map_operands(result, inputs.first<4>());
 }
 
+hlo::Value lowered_in_f64(const LoweredOp& op, std::string_view name) {
+  hlo::Values wide;
+  for (const hlo::Value x : op.x) wide.push_back(hlo::convert(x, hlo::Scalar::f64));
+  return hlo::convert(hlo::apply(name, wide, wide[0].type()), op.scalar());
+}
+
 }  // namespace pullback::detail

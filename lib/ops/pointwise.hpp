@@ -22,8 +22,8 @@ void pointwise_kernel(const Node& result, Inputs inputs);
 bool pointwise_code(CodeWriter& w, const Node& result, Inputs inputs);
 
 /// Completes the `Op` of a definition, which is a struct with a `name`, and where they apply `notation`, `expansion`,
-/// `reads`, `derivative`, `cost`, `selects`, `onnx` and a `result` dtype. pointwise_definition-inl.hpp adds its
-/// `loops` and `formula`.
+/// `reads`, `derivative`, `cost`, `selects`, `onnx`, `stablehlo` and a `result` dtype. pointwise_definition-inl.hpp
+/// adds its `loops` and `formula`.
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
@@ -41,8 +41,16 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
   if constexpr (requires { Definition::selects; }) op.selects = Definition::selects;
   if constexpr (requires { Definition::needs_no_trap_guard; }) op.needs_no_trap_guard = Definition::needs_no_trap_guard;
   if constexpr (Definition::has_formula()) op.code = pointwise_code, op.formula = Definition::formula;
+  if constexpr (requires { Definition::stablehlo; }) {
+    op.stablehlo = Definition::stablehlo;
+  } else {
+    op.stablehlo = {.write = Definition::lowered_formula};
+  }
   return op;
 }
+
+/// For a function that XLA's own polynomials get wrong in the last digits of an f32: the op `name`, worked out in f64.
+hlo::Value lowered_in_f64(const LoweredOp& op, std::string_view name);
 
 inline constexpr auto zero_derivative = slopes::of_steps<RuleInputs>;
 

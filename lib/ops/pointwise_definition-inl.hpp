@@ -2,6 +2,8 @@
 //
 // A definition computes floats with `static V vector(V...)`, other dtypes with `static R element(T...)`, or both.
 // `vector` also writes the op's machine code, unless the definition has `only_loops`, as it must if it calls SLEEF.
+// It writes the op's StableHLO too, for every dtype, unless the definition has `stablehlo`. Where only the floats can
+// use it, `integer_stablehlo` serves the other dtypes.
 #if defined(PULLBACK_POINTWISE_DEFINITION_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PULLBACK_POINTWISE_DEFINITION_INL
 #undef PULLBACK_POINTWISE_DEFINITION_INL
@@ -39,7 +41,10 @@ HWY_INLINE V vanishing_product(V a, V b) {
 /// `usual`, but what `rare()` gives in the lanes that need it.
 template <class Mask, class V, class Rare>
 HWY_INLINE V unless(Mask is_rare, V usual, Rare rare) {
-  return hn::AllFalse(hn::DFromV<V>{}, is_rare) ? usual : hn::IfThenElse(is_rare, rare(), usual);
+  if constexpr (!hn::is_lowered<V>) {
+    if (hn::AllFalse(hn::DFromV<V>{}, is_rare)) return usual;
+  }
+  return hn::IfThenElse(is_rare, rare(), usual);
 }
 
 /// A function of single elements, on each lane. It is for what `unless` needs rarely.
@@ -92,6 +97,17 @@ struct Pointwise {
     };
     return is_double ? write(double{}, std::make_index_sequence<arity>{})
                      : write(float{}, std::make_index_sequence<arity>{});
+  }
+
+  static hlo::Value lowered_formula(const LoweredOp& op) {
+    if constexpr (requires { Definition::integer_stablehlo; }) {
+      if (!is_float(op.node.dtype)) return Definition::integer_stablehlo(op);
+    }
+    const auto write = [&]<class T, std::size_t... i>(T, std::index_sequence<i...>) -> hlo::Value {
+      return Definition::vector(hn::Lowered<T>{op.x[i]}...);
+    };
+    return op.node.dtype == f64 ? write(double{}, std::make_index_sequence<arity>{})
+                                : write(float{}, std::make_index_sequence<arity>{});
   }
 };
 

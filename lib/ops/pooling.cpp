@@ -3,6 +3,7 @@
 #include "core/layout.hpp"
 #include "kernels/pool.hpp"
 #include "ops/batching.hpp"
+#include "ops/lowered_pooling.hpp"
 #include "ops/promotion.hpp"
 #include "ops/sliding.hpp"
 #include "pullback/ops/reductions.hpp"
@@ -62,7 +63,8 @@ constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(c
           .reads = {reads},
           .by_patches = &pool_by_planes<kind>,
           .selects = kind == Pooling::place || kind == Pooling::spread_mean,
-          .onnx = onnx};
+          .onnx = onnx,
+          .stablehlo = {.write = [](const LoweredOp& op) { return lowered_pooling(kind, op); }}};
 }
 
 OnnxWriter::Settings onnx_pooling(const Node& node, bool grows = false) {

@@ -134,6 +134,38 @@ void product_kernel(const Node& result, Inputs inputs) {
   });
 }
 
+/// A float is kept as a fraction and a power of 2²⁵⁶, so that no partial product overflows or underflows.
+hlo::Value lowered_prod(const LoweredOp& op) {
+  const hlo::Dims axes = reduced_axes(op.node);
+  const hlo::Value x = hlo::widest(op.x[0]);
+  const hlo::Value one = hlo::number(op.function(), x.scalar(), 1);
+  if (!is_float(op.node.dtype))
+    return hlo::reshape(hlo::reduce({x}, {one}, axes, hlo::by_op("multiply"))[0], op.dims());
+
+  const auto rescaled = [](hlo::Value fraction, hlo::Value power) {
+    const hlo::Value is_large = hlo::abs(fraction) > 0x1p256;
+    const hlo::Value is_small = hlo::abs(fraction) < 0x1p-256;
+    return hlo::Values{hlo::select(is_large, fraction * 0x1p-256, hlo::select(is_small, fraction * 0x1p256, fraction)),
+                       hlo::select(is_large, power + 1, hlo::select(is_small, power - 1, power))};
+  };
+  hlo::Values parts{x, hlo::zeros(op.function(), {hlo::Scalar::i64, x.dims()})};
+  for (int round = 0; round < 3; ++round) parts = rescaled(parts[0], parts[1]);
+  parts = hlo::reduce(parts, {one, hlo::number(op.function(), hlo::Scalar::i64, 0)}, axes,
+                      [&](const hlo::Values& pairs) { return rescaled(pairs[0] * pairs[2], pairs[1] + pairs[3]); });
+  hlo::Value product = parts[0];
+  for (int round = 0; round < 6; ++round) {
+    const hlo::Value smaller = hlo::select(parts[1] < -round, product * 0x1p-256, product);
+    product = hlo::select(parts[1] > round, product * 0x1p256, smaller);
+  }
+  return hlo::reshape(hlo::convert(product, op.scalar()), op.dims());
+}
+
+/// For each element, the product of those up to it along the last axis.
+hlo::Value lowered_running_product(hlo::Value x) {
+  const hlo::Value wide = hlo::widest(x);
+  return hlo::cumulative("multiply", wide, hlo::number(*x.function, wide.scalar(), 1), x.rank() - 1);
+}
+
 // Along some axes, none of them empty.
 constexpr Op product_op{
     .name = "prod",
@@ -147,6 +179,7 @@ constexpr Op product_op{
         },
     .reads = {reads_first},
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceProd", w.x()); }},
+    .stablehlo = {.write = lowered_prod},
 };
 
 Tensor product_over(const Tensor& x, const Reduction& reduction) {
@@ -212,6 +245,8 @@ constexpr Op running_product_op{
         },
     .derivative = [](const RuleInputs& r) { return r.node.size == 0 ? r.g : apply<running_slopes_op>(r.x(), r.g); },
     .reads = {reads_first},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) { return hlo::convert(lowered_running_product(op.x[0]), op.scalar()); }},
 };
 
 }  // namespace

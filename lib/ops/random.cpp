@@ -16,6 +16,8 @@
 #include "ops/selected_zeros.hpp"
 #include "ops/views.hpp"
 #include "pullback/pullback.hpp"
+#include "stablehlo/philox.hpp"
+#include "stablehlo/sorting.hpp"
 
 namespace pullback {
 
@@ -42,10 +44,12 @@ struct Draw {
 std::uint64_t key_in(Inputs inputs) { return *inputs[0]->elements<std::uint64_t>(); }
 
 /// Its one input is a key.
-constexpr Op draw_op(std::string_view name, void (*kernel)(const Node&, Inputs)) {
+constexpr Op draw_op(std::string_view name, hlo::Value (*lowered)(const LoweredOp&),
+                     void (*kernel)(const Node&, Inputs)) {
   return {.name = name,
           .shape = [](Node& result, Inputs) { result.dtype = static_cast<DType>(result.attributes.as<Draw>().dtype); },
-          .kernel = kernel};
+          .kernel = kernel,
+          .stablehlo = {.write = lowered}};
 }
 
 /// Unless `jit` is tracing, no recorder sees the op, and the draw is a constant like any other data.
@@ -71,25 +75,62 @@ void fill_by_pairs(const Node& result, std::uint64_t key, Element element_from) 
                         });
 }
 
-constexpr Op rand_op = draw_op("rand", [](const Node& result, Inputs inputs) {
+/// The same on a device: the bits of each element.
+hlo::Value lowered_bits(const LoweredOp& op) {
+  const std::array<hlo::Value, 2> blocks = hlo::random_blocks(op.x[0], (op.node.size + 1) / 2);
+  return hlo::interleaved({blocks[0], blocks[1]}, op.dims());
+}
+
+hlo::Value lowered_rand(const LoweredOp& op) { return hlo::unit(lowered_bits(op), op.scalar()); }
+
+constexpr Op rand_op = draw_op("rand", lowered_rand, [](const Node& result, Inputs inputs) {
   with_float_type(result.dtype, [&]<class T>(T) {
     fill_by_pairs<T>(result, key_in(inputs), [](std::uint64_t bits) { return unit<T>(bits); });
   });
 });
 
-constexpr Op randn_op = draw_op("randn", [](const Node& result, Inputs inputs) {
+hlo::Value lowered_randn(const LoweredOp& op) {
+  const std::array<hlo::Value, 2> blocks = hlo::random_blocks(op.x[0], (op.node.size + 1) / 2);
+  const hlo::Value radius = hlo::sqrt(-2 * hlo::log(1 - hlo::unit(blocks[0], hlo::Scalar::f64)));
+  const hlo::Value angle = 2 * std::numbers::pi * hlo::unit(blocks[1], hlo::Scalar::f64);
+  const hlo::Values pair{radius * hlo::map("cosine", angle), radius * hlo::map("sine", angle)};
+  return hlo::convert(hlo::interleaved(pair, op.dims()), op.scalar());
+}
+
+constexpr Op randn_op = draw_op("randn", lowered_randn, [](const Node& result, Inputs inputs) {
   with_float_type(result.dtype,
                   [&]<class T>(T) { kernels::draw_normal(key_in(inputs), result.size, result.elements<T>()); });
 });
 
-constexpr Op randint_op = draw_op("randint", [](const Node& result, Inputs inputs) {
+hlo::Value lowered_randint(const LoweredOp& op) {
+  const auto range = op.node.attributes.as<Draw>();
+  const hlo::Value first = hlo::from_bits(op.function(), hlo::Scalar::u64, range.first);
+  const hlo::Value bound = hlo::from_bits(op.function(), hlo::Scalar::u64, range.bound);
+  return hlo::bitcast(first + hlo::multiply_high(lowered_bits(op), bound), hlo::Scalar::i64);
+}
+
+constexpr Op randint_op = draw_op("randint", lowered_randint, [](const Node& result, Inputs inputs) {
   const auto range = result.attributes.as<Draw>();
   fill_by_pairs<std::uint64_t>(result, key_in(inputs),
                                [&](std::uint64_t bits) { return range.first + below(range.bound, bits); });
 });
 
+hlo::Value lowered_randperm(const LoweredOp& op) {
+  const auto count = static_cast<double>(op.node.size);
+  const hlo::Value turns = hlo::iota(op.function(), {hlo::Scalar::u64, op.dims()}, 0);
+  const hlo::Value bits = hlo::philox(hlo::bitcast(op.x[0], hlo::Scalar::u64), turns, hlo::filled_like(turns, 0))[0];
+  const hlo::Value places = hlo::convert(hlo::multiply_high(bits, count - turns), hlo::Scalar::i64);
+  const auto swap = [&](hlo::Value turn, const hlo::Values& order) {
+    const hlo::Value last = count - 1 - turn;
+    const hlo::Value other = hlo::row_at(places, turn);
+    const hlo::Value half_done = hlo::with_row_at(order[0], last, hlo::row_at(order[0], other));
+    return hlo::Values{hlo::with_row_at(half_done, other, hlo::row_at(order[0], last))};
+  };
+  return hlo::repeat(op.node.size - 1, {hlo::iota(op.function(), op.type(), 0)}, swap).front();
+}
+
 // Not std::shuffle, whose order differs between standard libraries.
-constexpr Op randperm_op = draw_op("randperm", [](const Node& result, Inputs inputs) {
+constexpr Op randperm_op = draw_op("randperm", lowered_randperm, [](const Node& result, Inputs inputs) {
   auto* order = result.elements<std::int64_t>();
   std::iota(order, order + result.size, 0);
   const auto count = static_cast<std::uint64_t>(result.size), key = key_in(inputs);
@@ -123,6 +164,14 @@ void check_weights(const Node& node, const Attributes& attributes) {
   }
 }
 
+hlo::Value are_weights(const LoweredOp& op) {
+  const auto [count, replacement] = op.node.attributes.as<Choices>();
+  const hlo::Value weights = op.x[0];
+  const hlo::Value positive = hlo::sum(hlo::convert(weights > 0, hlo::Scalar::i64), {weights.rank() - 1});
+  const std::int64_t least = replacement != 0 ? 1 : std::max<std::int64_t>(count, 1);
+  return hlo::all((weights >= 0) & (weights < HUGE_VAL)) & (positive >= static_cast<double>(least));
+}
+
 // The inputs are running sums of the weights, and points on [0, 1).
 constexpr Op multinomial_op{
     .name = "multinomial",
@@ -140,6 +189,12 @@ constexpr Op multinomial_op{
                 }
               });
         },
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const hlo::Value running = op.x[0];
+                        const hlo::Value totals = hlo::slice(running, running.rank() - 1, running.extent(-1) - 1, 1);
+                        return hlo::search_sorted(running, (1 - op.x[1]) * totals, false);
+                      }},
 };
 
 template <class T>
@@ -160,6 +215,20 @@ void drop_elements(const Node& result, Inputs inputs) {
   });
 }
 
+hlo::Value lowered_dropout(const LoweredOp& op) {
+  const hlo::Value p = op.x[1];
+  const hlo::Value threshold = hlo::convert(p * 0x1p32, hlo::Scalar::u64);
+  hlo::Values quarters;
+  for (const hlo::Value word : hlo::random_blocks(op.x[2], (op.node.size + 3) / 4)) {
+    quarters.push_back((word & 0xFFFFFFFF) >= threshold);
+    quarters.push_back((word >> 32) >= threshold);
+  }
+  const hlo::Value is_kept = hlo::interleaved(quarters, op.dims());
+  const hlo::Value gain = hlo::convert(1 / (1 - p), op.scalar());
+  if (op.node.attributes.as<bool>()) return hlo::select(is_kept, op.x[0] * gain, -0.0);
+  return op.x[0] * hlo::select(is_kept, gain, hlo::hidden(op.number(0)));
+}
+
 // The rule draws the same mask again.
 constexpr Op dropout_op{
     .name = "dropout",
@@ -170,6 +239,7 @@ constexpr Op dropout_op{
         },
     .derivative = [](const RuleInputs& r) { return apply_dropout(r.g, r.x(1), r.x(2), true); },
     .reads = {reads_second | reads_third},
+    .stablehlo = {.write = lowered_dropout},
 };
 
 void check_float(DType dtype, std::string_view caller) {
@@ -195,7 +265,7 @@ Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacemen
     fail("multinomial", "needs weights [..., classes] and a count that is not negative, but got ", node, " and ",
          count);
   const Tensor wide = contiguous(weights.detach().to(f64));
-  check_elements<check_weights>(node_of(wide), Attributes::of(Choices{count, replacement ? 1 : 0}));
+  check_elements<check_weights, are_weights>(node_of(wide), Attributes::of(Choices{count, replacement ? 1 : 0}));
   Shape shape = node.shape;
   shape.set(-1, count);
   if (node.size == 0) return zeros(shape, i64);

@@ -4,6 +4,7 @@
 #include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "kernels/philox.hpp"
+#include "stablehlo/philox.hpp"
 
 namespace pullback {
 
@@ -21,6 +22,14 @@ struct KeyPlace {
   }
 };
 
+hlo::Value lowered_key(const LoweredOp& op) {
+  const auto place = op.node.attributes.as<KeyPlace>();
+  const auto word = [&](std::uint64_t bits) { return hlo::from_bits(op.function(), hlo::Scalar::u64, bits); };
+  const hlo::Value key = hlo::bitcast(op.x[0], hlo::Scalar::u64);
+  const hlo::Value draws = hlo::bitcast(op.x[1], hlo::Scalar::u64) + word(place.draws);
+  return hlo::bitcast(hlo::philox(key, draws, word(place.index))[place.word] >> place.dropped_bits, hlo::Scalar::i64);
+}
+
 constexpr Op key_op{
     .name = "random_key",
     .kernel =
@@ -28,6 +37,7 @@ constexpr Op key_op{
           *result.elements<std::uint64_t>() = result.attributes.as<KeyPlace>().bits(
               *inputs[0]->elements<std::uint64_t>(), *inputs[1]->elements<std::uint64_t>());
         },
+    .stablehlo = {.write = lowered_key},
 };
 
 const Tracing::Stream* traced_stream(const Rng& rng) {

@@ -65,6 +65,10 @@ std::optional<AxisFates> summed_axes(const Node& node) {
   return fates;
 }
 
+hlo::Value lowered_sum(const LoweredOp& op) {
+  return hlo::reshape(hlo::sum(op.x[0], reduced_axes(op.node)), op.dims());
+}
+
 constexpr Op sum_op{
     .name = "sum",
     .kind = Kind::linear,
@@ -81,6 +85,7 @@ constexpr Op sum_op{
     .needs_no_trap_guard = true,
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceSum", w.x()); }},
     .code = sum_code,
+    .stablehlo = {.write = lowered_sum},
 };
 
 std::int64_t divisor_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
@@ -128,6 +133,11 @@ constexpr Op mean_op{
         },
     .needs_no_trap_guard = true,
     .code = sum_code,
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        return hlo::opaque(lowered_sum(op) /
+                                           hlo::hidden(op.number(static_cast<double>(divisor_of(op.node)))));
+                      }},
 };
 
 Tensor mean_over(const Tensor& x, Reduction reduction) {
@@ -185,17 +195,17 @@ std::string detail::axis_list(std::string_view word, AxisSet axes) {
   return axes == 0 ? "" : sentence(word, "[", numbers, "]");
 }
 
-OnnxWriter::Integers detail::onnx_axes(const OnnxWriter& w) {
-  OnnxWriter::Integers axes;
+std::vector<std::int64_t> detail::reduced_axes(const Node& node) {
+  std::vector<std::int64_t> axes;
   for (std::size_t axis = 0; axis < max_rank; ++axis) {
-    if (has_axis(w.node().attributes.as<Reduction>().axes, axis)) axes.push_back(static_cast<std::int64_t>(axis));
+    if (has_axis(node.attributes.as<Reduction>().axes, axis)) axes.push_back(static_cast<std::int64_t>(axis));
   }
   return axes;
 }
 
 // To ONNX no axes means all, and only its sum takes them as an input.
 OnnxWriter::Name detail::export_reduction(OnnxWriter& w, std::string_view type, OnnxWriter::Name x) {
-  OnnxWriter::Integers axes = onnx_axes(w);
+  OnnxWriter::Integers axes = reduced_axes(w.node());
   if (axes.empty()) x = w.add("Unsqueeze", {x, w.integer(axes.emplace_back(0))});
   return w.in_own_shape(type == "ReduceSum" ? w.add(type, {x, w.integers([&](const Node&) { return axes; })})
                                             : w.add(type, {x}, {{"axes", axes}}));

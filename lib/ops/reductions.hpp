@@ -45,8 +45,10 @@ void fold_into(kernels::Fold kind, const Node& result, const Node& x);
 void reduction_shape(Node& result, Inputs inputs);
 Tensor batch_reduction(const BatchedOp& b);
 
-/// For the reduction that `w` is writing: its axes, and an ONNX op of `type` on `x` along them.
-OnnxWriter::Integers onnx_axes(const OnnxWriter& w);
+/// The axes of a reduction, as ONNX and StableHLO list them.
+std::vector<std::int64_t> reduced_axes(const Node& node);
+
+/// For the reduction that `w` is writing: an ONNX op of `type` on `x` along its axes.
 OnnxWriter::Name export_reduction(OnnxWriter& w, std::string_view type, OnnxWriter::Name x);
 
 /// The axes in words. For a matrix, "rows" leaves a vector and "columns" a column. All axes need no word. Otherwise

@@ -74,11 +74,36 @@ struct TruncatedLanes {
   hn::Mask<hn::DFromV<V>> is_inexact{}, overshoots{};
 };
 
+/// The same on a device.
+struct LoweredDivision {
+  LoweredDivision(hlo::Value a, hlo::Value b)
+      : rest(hlo::map("remainder", a, b)), overshoots(hlo::not_equal(rest, 0) & hlo::not_equal(rest < 0, b < 0)) {}
+
+  hlo::Value rest, overshoots;
+};
+
+hlo::Value lowered_remainder(const LoweredOp& op) {
+  const LoweredDivision division(op.x[0], op.x[1]);
+  const hlo::Value rest = hlo::select(division.overshoots, division.rest + op.x[1], division.rest);
+  return is_float(op.node.dtype) ? hlo::copysign(rest, op.x[1]) : rest;
+}
+
+hlo::Value lowered_floor_division(const LoweredOp& op) {
+  const hlo::Value a = op.x[0];
+  const hlo::Value b = op.x[1];
+  const LoweredDivision division(a, b);
+  const hlo::Value lower = hlo::convert(division.overshoots, op.scalar());
+  if (!is_float(op.node.dtype)) return a / b - lower;
+  const hlo::Value whole = hlo::copysign(hlo::map("round_nearest_even", (a - division.rest) / b), a / b);
+  return hlo::select(hlo::equal(b, 0), a / b, whole - lower);
+}
+
 template <class T>
 concept Divisible = std::floating_point<T> || std::same_as<T, std::int64_t>;
 
 struct Remainder : Pointwise<Remainder, 2> {
   static constexpr auto name = "remainder";
+  static constexpr StablehloForm stablehlo{.write = lowered_remainder};
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     if (!is_float(w.node().dtype)) return w.add("Mod", w.inputs());
     const auto rest = w.add("Mod", w.inputs(), {{"fmod", 1}});
@@ -106,6 +131,7 @@ struct Remainder : Pointwise<Remainder, 2> {
 
 struct FloorDivide : Pointwise<FloorDivide, 2> {
   static constexpr auto name = "floor_divide";
+  static constexpr StablehloForm stablehlo{.write = lowered_floor_division};
   static constexpr bool only_loops = true;
   static constexpr double cost = 1;
   template <class V>
@@ -155,11 +181,13 @@ void check_divisors(const Node& divisors, const Attributes& /*none*/) {
     fail(op.name, "integers cannot be divided by 0, which ", divisors, " holds");
 }
 
+hlo::Value are_divisors(const LoweredOp& op) { return hlo::not_equal(op.x[0], 0); }
+
 template <const Op& op>
 Tensor divided(const Operand& a, const Operand& b) {
   const Promotion dtype = common_dtype(std::array{&a, &b}, Domain::numbers, op.name);
   const Tensor divisors = convert(b, dtype);
-  if (dtype == i64) check_elements<check_divisors<op>>(node_of(divisors), {});
+  if (dtype == i64) check_elements<check_divisors<op>, are_divisors>(node_of(divisors), {});
   return apply<op>(convert(a, dtype), divisors);
 }
 }  // namespace

@@ -113,6 +113,25 @@ Tensor meeting_rule(const RuleInputs& r) {
   return chain(own(r.g), rest * where(others == 0, 1, where(others == 1, sum, pow(sum, 1.5))));
 }
 
+// StableHLO does not say which of the values that meet comes last, so `last` first finds that one's position.
+hlo::Value lowered_meeting(const LoweredOp& op) {
+  const auto [axis, meeting] = op.node.attributes.as<Scattering>();
+  const hlo::Value values = op.x[0];
+  const hlo::Value indices = op.x[1];
+  const auto start_or = [&](hlo::Value neutral) {
+    return hlo::broadcast(op.x.size() == 3 ? op.x[2] : neutral, op.dims());
+  };
+  if (meeting == Meeting::max)
+    return hlo::scatter_elements("maximum", start_or(hlo::least_of(values)), indices, values, axis);
+  if (meeting == Meeting::min)
+    return hlo::scatter_elements("minimum", start_or(hlo::most_of(values)), indices, values, axis);
+  if (meeting == Meeting::prod) return hlo::scatter_elements("multiply", start_or(op.number(1)), indices, values, axis);
+  const hlo::Value nobody = hlo::broadcast(hlo::number(op.function(), hlo::Scalar::i64, -1), op.dims());
+  const hlo::Value writers =
+      hlo::scatter_elements("maximum", nobody, indices, hlo::iota(op.function(), indices.type(), axis), axis);
+  return hlo::select(writers < 0, start_or(op.number(-1)), hlo::take_elements(values, writers, axis));
+}
+
 constexpr Op meeting_op{
     .name = "scatter_reduce",
     .batch = batch_next_axis<Scattering>,
@@ -136,6 +155,7 @@ constexpr Op meeting_op{
                    const auto start = w.node().input_count == 3 ? w.x(2) : w.add("Expand", {w.number(-1), w.shape()});
                    return w.add("ScatterElements", {start, w.x(1), w.x()}, {{"axis", std::int64_t{axis}}});
                  }},
+    .stablehlo = {.write = lowered_meeting},
 };
 
 Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering,

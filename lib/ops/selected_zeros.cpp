@@ -92,4 +92,24 @@ void heed_selection(const Node& result, Inputs inputs, const Selection& selectio
   with_float_type(result.dtype, [&]<class T>(T) { heed_selection_in<T>(result, inputs, selection, kernel); });
 }
 
+hlo::Value lowered_product(const LoweredOp& op, const std::function<hlo::Value(hlo::Value, hlo::Value)>& product) {
+  const Selection selection = selection_of(op.node);
+  const hlo::Value plain = product(op.x[0], op.x[1]);
+  if (selection.is_plain() || !op.context.heeds_selection()) return plain;
+
+  std::array<hlo::Value, 2> live, finite, faulty;
+  for (std::size_t side = 0; side < 2; ++side) {
+    const hlo::Value x = hlo::convert(op.x[side], op.scalar());
+    live[side] = hlo::filled_like(x, 1);
+    if (selection.stop[side] == Zeros::all) live[side] = hlo::select(hlo::equal(x, 0), 0, live[side]);
+    if (selection.stop[side] == Zeros::selected) live[side] = hlo::select(hlo::is_minus_zero(x), 0, live[side]);
+    finite[side] = hlo::select(hlo::is_finite(x), x, 0);
+    faulty[side] = hlo::convert(!hlo::is_finite(x), op.scalar());
+  }
+  // A convolution may round the counts.
+  const hlo::Value is_clean = product(faulty[0], live[1]) + product(live[0], faulty[1]) < 0.5;
+  const hlo::Value mended = hlo::plain_zeros(hlo::select(is_clean, product(finite[0], finite[1]), plain));
+  return selection.marks == 0 ? mended : hlo::select(product(live[0], live[1]) < 0.5, -0.0, mended);
+}
+
 }  // namespace pullback::detail

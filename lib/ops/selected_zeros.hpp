@@ -84,6 +84,9 @@ bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& sel
 void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
                     void (*kernel)(const Node& result, Inputs inputs));
 
+/// On a device: `product` of the op's first two inputs. If the program heeds selection, it is mended in the same way.
+hlo::Value lowered_product(const LoweredOp& op, const std::function<hlo::Value(hlo::Value, hlo::Value)>& product);
+
 template <class T>
 bool stops(Zeros zeros, T value) {
   return zeros == Zeros::all ? value == 0 : zeros == Zeros::selected && is_selected_zero(value);

@@ -13,6 +13,8 @@ Tensor only_where(const Tensor& condition, const Tensor& g, bool taken = true) {
 
 struct Where : Pointwise<Where, 3> {
   static constexpr auto name = "where";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return hlo::select(op.x[0], op.x[1], op.x[2]); }};
   static constexpr OnnxExport onnx{.type = "Where", .needs_numbers = true};
   // The condition is read as a byte, which compilers vectorise more readily than a bool.
   template <class T>
@@ -52,6 +54,7 @@ struct Share : Pointwise<Share, 3> {
 
 struct Maximum : Pointwise<Maximum, 2> {
   static constexpr auto name = "maximum";
+  static hlo::Value integer_stablehlo(const LoweredOp& op) { return hlo::map("maximum", op.x[0], op.x[1]); }
   static constexpr OnnxExport onnx{
       .write = [](OnnxWriter& w) { return w.add(w.node().dtype == boolean ? "Or" : "Max", w.inputs()); }};
   static constexpr Notation notation{.text = "max(#0, #1)", .latex = "\\max(#0, #1)"};
@@ -69,6 +72,7 @@ struct Maximum : Pointwise<Maximum, 2> {
 
 struct Minimum : Pointwise<Minimum, 2> {
   static constexpr auto name = "minimum";
+  static hlo::Value integer_stablehlo(const LoweredOp& op) { return hlo::map("minimum", op.x[0], op.x[1]); }
   static constexpr OnnxExport onnx{
       .write = [](OnnxWriter& w) { return w.add(w.node().dtype == boolean ? "And" : "Min", w.inputs()); }};
   static constexpr Notation notation{.text = "min(#0, #1)", .latex = "\\min(#0, #1)"};
@@ -102,6 +106,7 @@ struct Abs : Pointwise<Abs, 1> {
 
 struct Sign : Pointwise<Sign, 1> {
   static constexpr auto name = "sign";
+  static hlo::Value integer_stablehlo(const LoweredOp& op) { return hlo::map("sign", op.x[0]); }
   static constexpr OnnxExport onnx{"Sign"};
   template <class V>
   static V vector(V x) {
@@ -117,6 +122,9 @@ struct Sign : Pointwise<Sign, 1> {
 // On a bound the gradient goes to x, so that a value which was clipped can still move.
 struct Clip : Pointwise<Clip, 3> {
   static constexpr auto name = "clip";
+  static hlo::Value integer_stablehlo(const LoweredOp& op) {
+    return hlo::map("minimum", hlo::map("maximum", op.x[0], op.x[1]), op.x[2]);
+  }
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     return w.add("Min", {w.add("Max", {w.x(), w.x(1)}), w.x(2)});
   }};

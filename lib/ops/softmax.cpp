@@ -4,6 +4,7 @@
 #include <cmath>
 #include "core/failure.hpp"
 #include "ops/batching.hpp"
+#include "ops/lowered_softmax.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/reductions.hpp"
 
@@ -45,10 +46,19 @@ std::string softmax_settings(const Node& node) {
 
 /// ONNX gives NaN where the whole axis is −∞.
 OnnxWriter::Name export_softmax(OnnxWriter& w, std::string_view type, double when_masked) {
-  const OnnxWriter::Integers axes = onnx_axes(w);
+  const OnnxWriter::Integers axes = reduced_axes(w.node());
   if (axes.size() != 1) fail("onnx", "a softmax over several axes cannot be exported");
   const auto is_masked = w.add("Equal", {w.add("ReduceMax", {w.x()}, {{"axes", axes}}), w.number(-HUGE_VAL)});
   return w.add("Where", {is_masked, w.number(when_masked), w.add(type, {w.x()}, {{"axis", axes[0]}})});
+}
+
+template <kernels::Normalise kind>
+hlo::Value lowered_normalisation(const LoweredOp& op) {
+  const hlo::Dims axes = reduced_axes(op.node);
+  const LoweredExponentials sum(op.x[0], axes);
+  if (kind == kernels::Normalise::logsumexp) return hlo::reshape(sum.shift + hlo::log(sum.total), op.dims());
+  if (kind == kernels::Normalise::softmax) return hlo::opaque(sum.terms / hlo::restored(sum.divisor, op.x[0], axes));
+  return sum.shifted - hlo::restored(hlo::log(sum.divisor), op.x[0], axes);
 }
 
 /// Sums along the axes of `node`, and keeps them.
@@ -82,6 +92,7 @@ constexpr Op softmax_op{
     .derivative = [](const RuleInputs& r) { return apply<softmax_slope_op>(r.node.attributes, r.y(), r.g); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "Softmax", 0); }},
+    .stablehlo = {.write = lowered_normalisation<kernels::Normalise::softmax>},
 };
 
 constexpr Op log_softmax_op{
@@ -94,6 +105,7 @@ constexpr Op log_softmax_op{
     .derivative = [](const RuleInputs& r) { return apply<log_softmax_slope_op>(r.node.attributes, r.y(), r.g); },
     .reads = {reads_result},
     .onnx = {.write = [](OnnxWriter& w) { return export_softmax(w, "LogSoftmax", -HUGE_VAL); }},
+    .stablehlo = {.write = lowered_normalisation<kernels::Normalise::log_softmax>},
 };
 
 // The slope is softmax(x). As exp(x − y) it would be wrong for large x, where y has rounded.
@@ -110,6 +122,7 @@ constexpr Op logsumexp_op{
         },
     .reads = {reads_first},
     .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceLogSumExp", w.x()); }},
+    .stablehlo = {.write = lowered_normalisation<kernels::Normalise::logsumexp>},
 };
 
 }  // namespace

@@ -23,6 +23,8 @@ struct Erf : Pointwise<Erf, 1> {
 
 struct Lgamma : Pointwise<Lgamma, 1> {
   static constexpr auto name = "lgamma";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return lowered_in_f64(op, "chlo.lgamma"); }};
   static constexpr bool only_loops = true;
   static constexpr Notation notation{.latex = "\\log\\Gamma(#0)"};
   static constexpr double cost = 20;
@@ -34,9 +36,22 @@ struct Lgamma : Pointwise<Lgamma, 1> {
   static constexpr auto derivative = slopes::of_lgamma<RuleInputs>;
 };
 
+/// With the values of `kernels::polygamma` at the poles and at infinity.
+hlo::Value lowered_polygamma(const LoweredOp& op) {
+  const hlo::Value order = op.x[0];
+  const hlo::Value x = op.x[1];
+  const hlo::Value is_odd = hlo::equal(hlo::map("remainder", order, 2), 1);
+  const hlo::Value at_pole = hlo::select(is_odd, HUGE_VAL, hlo::select(hlo::equal(x, 0), -1 / x, NAN));
+  const hlo::Value is_pole = (x <= 0) & hlo::equal(x, hlo::map("floor", x));
+  const hlo::Value finite = hlo::select(is_pole, at_pole, lowered_in_f64(op, "chlo.polygamma"));
+  const hlo::Value at_infinity = hlo::select(hlo::equal(order, 0), x, 0);
+  return hlo::select(hlo::equal(x, HUGE_VAL), at_infinity, hlo::select(x > -HUGE_VAL, finite, NAN));
+}
+
 // The order is always a number.
 struct Polygamma : Pointwise<Polygamma, 2> {
   static constexpr auto name = "polygamma";
+  static constexpr StablehloForm stablehlo{.write = lowered_polygamma};
   static constexpr Notation notation{.latex = "\\psi^{(#0)}(#1)"};
   static constexpr double cost = 20;
   template <std::floating_point T>
@@ -72,6 +87,8 @@ struct Erfc : Pointwise<Erfc, 1> {
 
 struct Erfinv : Pointwise<Erfinv, 1> {
   static constexpr auto name = "erfinv";
+  static constexpr StablehloForm stablehlo{
+      .write = [](const LoweredOp& op) { return lowered_in_f64(op, "chlo.erf_inv"); }};
   static constexpr bool only_loops = true;
   static constexpr double cost = 2;
   template <std::floating_point T>

@@ -5,6 +5,7 @@
 #include "core/failure.hpp"
 #include "core/settings.hpp"
 #include "ops/batching.hpp"
+#include "ops/lowered_moments.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/promotion.hpp"
 #include "ops/reductions.hpp"
@@ -74,6 +75,11 @@ constexpr Op norm_op{
                  [](OnnxWriter& w) {
                    return w.cast(export_reduction(w, "ReduceL2", w.cast(w.x(), f64)), w.node().dtype);
                  }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const hlo::Value length = lowered_length(op.x[0], reduced_axes(op.node));
+                        return hlo::opaque(hlo::reshape(hlo::convert(length, op.scalar()), op.dims()));
+                      }},
 };
 
 /// The mean is taken off first: the mean of the squares less the square of the mean would cancel.
@@ -158,6 +164,13 @@ constexpr Op cumsum_op{
                    return w.add("CumSum", {w.x(), w.add("Squeeze", {w.integer(axis)})},
                                 {{"reverse", std::int64_t{backwards}}});
                  }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const auto [axis, backwards] = op.node.attributes.as<Running>();
+                        const hlo::Value wide = hlo::widest(op.x[0]);
+                        const hlo::Value none = hlo::number(op.function(), wide.scalar(), -0.0);
+                        return hlo::convert(hlo::cumulative("add", wide, none, axis, backwards != 0), op.scalar());
+                      }},
 };
 
 Tensor running_sum(const Tensor& x, Running running) { return apply<cumsum_op>(Attributes::of(running), x); }

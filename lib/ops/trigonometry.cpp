@@ -21,6 +21,7 @@ HWY_INLINE V lane_by_lane(V x, Quick quick, Wide wide) {
 
 struct Sin : Pointwise<Sin, 1> {
   static constexpr auto name = "sin";
+  static constexpr StablehloForm stablehlo{"sine"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Sin"};
   static constexpr Notation notation{.latex = "\\sin(#0)"};
@@ -36,6 +37,7 @@ struct Sin : Pointwise<Sin, 1> {
 
 struct Cos : Pointwise<Cos, 1> {
   static constexpr auto name = "cos";
+  static constexpr StablehloForm stablehlo{"cosine"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Cos"};
   static constexpr Notation notation{.latex = "\\cos(#0)"};
@@ -51,6 +53,7 @@ struct Cos : Pointwise<Cos, 1> {
 
 struct Tan : Pointwise<Tan, 1> {
   static constexpr auto name = "tan";
+  static constexpr StablehloForm stablehlo{"chlo.tan"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Tan"};
   static constexpr double cost = 1.5;
@@ -65,6 +68,7 @@ struct Tan : Pointwise<Tan, 1> {
 
 struct Atan2 : Pointwise<Atan2, 2> {
   static constexpr auto name = "atan2";
+  static constexpr StablehloForm stablehlo{"atan2"};
   static constexpr bool only_loops = true;
   static constexpr double cost = 2.5;
   template <class V>
@@ -77,6 +81,7 @@ struct Atan2 : Pointwise<Atan2, 2> {
 
 struct Hypot : Pointwise<Hypot, 2> {
   static constexpr auto name = "hypot";
+  static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) { return hlo::hypot(op.x[0], op.x[1]); }};
   static constexpr bool only_loops = true;
   static constexpr double cost = 1;
   template <class V>
@@ -89,6 +94,7 @@ struct Hypot : Pointwise<Hypot, 2> {
 
 struct Asin : Pointwise<Asin, 1> {
   static constexpr auto name = "asin";
+  static constexpr StablehloForm stablehlo{"chlo.asin"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Asin"};
   static constexpr Notation notation{.latex = "\\arcsin(#0)"};
@@ -103,6 +109,7 @@ struct Asin : Pointwise<Asin, 1> {
 
 struct Acos : Pointwise<Acos, 1> {
   static constexpr auto name = "acos";
+  static constexpr StablehloForm stablehlo{"chlo.acos"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Acos"};
   static constexpr Notation notation{.latex = "\\arccos(#0)"};
@@ -117,6 +124,7 @@ struct Acos : Pointwise<Acos, 1> {
 
 struct Atan : Pointwise<Atan, 1> {
   static constexpr auto name = "atan";
+  static constexpr StablehloForm stablehlo{"chlo.atan"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Atan"};
   static constexpr Notation notation{.latex = "\\arctan(#0)"};
@@ -140,6 +148,7 @@ HWY_INLINE V up_to_overflow(V x, V usual) {
 
 struct Sinh : Pointwise<Sinh, 1> {
   static constexpr auto name = "sinh";
+  static constexpr StablehloForm stablehlo{"chlo.sinh"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Sinh"};
   static constexpr Notation notation{.latex = "\\sinh(#0)"};
@@ -154,6 +163,7 @@ struct Sinh : Pointwise<Sinh, 1> {
 
 struct Cosh : Pointwise<Cosh, 1> {
   static constexpr auto name = "cosh";
+  static constexpr StablehloForm stablehlo{"chlo.cosh"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Cosh"};
   static constexpr Notation notation{.latex = "\\cosh(#0)"};
@@ -174,6 +184,7 @@ HWY_INLINE V past_squares(V x, V usual) {
 
 struct Asinh : Pointwise<Asinh, 1> {
   static constexpr auto name = "asinh";
+  static constexpr StablehloForm stablehlo{"chlo.asinh"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Asinh"};
   static constexpr double cost = 3;
@@ -187,6 +198,7 @@ struct Asinh : Pointwise<Asinh, 1> {
 
 struct Acosh : Pointwise<Acosh, 1> {
   static constexpr auto name = "acosh";
+  static constexpr StablehloForm stablehlo{"chlo.acosh"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Acosh"};
   static constexpr double cost = 3;
@@ -200,6 +212,7 @@ struct Acosh : Pointwise<Acosh, 1> {
 
 struct Atanh : Pointwise<Atanh, 1> {
   static constexpr auto name = "atanh";
+  static constexpr StablehloForm stablehlo{"chlo.atanh"};
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{"Atanh"};
   static constexpr double cost = 3;

@@ -35,6 +35,7 @@ constexpr Op identity_op{
     .view = same_view,
     .derivative = pass_gradient,
     .onnx = {.write = export_as_input},
+    .stablehlo = {.write = lower_as_input},
 };
 
 constexpr Op depend_op{
@@ -45,6 +46,7 @@ constexpr Op depend_op{
     .view = same_view,
     .derivative = pass_gradient,
     .onnx = {.write = export_as_input},
+    .stablehlo = {.write = lower_as_input},
 };
 
 // It has no rule, so its result is never tracked.
@@ -54,6 +56,7 @@ constexpr Op detach_op{
     .notation = {.form = Form::identity},
     .view = same_view,
     .onnx = {.write = export_as_input},
+    .stablehlo = {.write = lower_as_input},
 };
 
 constexpr Op copy_op{
@@ -67,6 +70,7 @@ constexpr Op copy_op{
     .onnx = {.write = export_as_input},
     .code = [](CodeWriter& w, const Node& result,
                Inputs) { return is_coded(result.dtype) && (w.write(w.read(0, result.shape)), true); },
+    .stablehlo = {.write = lower_as_input},
 };
 
 /// None unless it only adds or drops axes of extent 1.
@@ -112,6 +116,7 @@ constexpr Op reshape_op{
     },
     .derivative = [](const RuleInputs& r) { return reshape(r.g, r.wanted_shape()); },
     .onnx = {.write = [](OnnxWriter& w) { return w.in_own_shape(w.x()); }},
+    .stablehlo = {.write = [](const LoweredOp& op) { return hlo::reshape(op.x[0], op.dims()); }},
 };
 
 constexpr Op broadcast_op{
@@ -131,6 +136,7 @@ constexpr Op broadcast_op{
                  [](OnnxWriter& w) {
                    return w.add("Expand", {w.x(), w.shape()});
                  }},
+    .stablehlo = {.write = [](const LoweredOp& op) { return hlo::broadcast(op.x[0], op.dims()); }},
 };
 
 constexpr Op transpose_op{
@@ -157,6 +163,7 @@ constexpr Op transpose_op{
                    std::iter_swap(order.end() - 1, order.end() - 2);
                    return w.add("Transpose", {w.x()}, {{"perm", order}});
                  }},
+    .stablehlo = {.write = [](const LoweredOp& op) { return hlo::transpose(op.x[0]); }},
 };
 
 using Order = std::array<std::uint8_t, max_rank>;
@@ -215,6 +222,11 @@ constexpr Op permute_op{
                    return w.add("Transpose", {w.x()},
                                 {{"perm", OnnxWriter::Integers(order.begin(), order.begin() + w.node().rank())}});
                  }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const auto order = op.node.attributes.as<Order>();
+                        return hlo::permute(op.x[0], {order.begin(), order.begin() + op.node.rank()});
+                      }},
 };
 
 Tensor permute_by(const Tensor& x, const Order& order) { return apply<permute_op>(Attributes::of(order), x); }
@@ -261,6 +273,11 @@ constexpr Op slice_op{
                    return w.add("Slice", {w.x(), bound(false), bound(true),
                                           w.integer(static_cast<std::int64_t>(part.axis)), w.integer(part.step)});
                  }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const auto [axis, begin, step] = op.node.attributes.as<Slice>();
+                        return hlo::slice(op.x[0], static_cast<std::int64_t>(axis), begin, op.node.extent(axis), step);
+                      }},
 };
 
 /// Works out an extent of −1.

@@ -31,6 +31,11 @@ struct OptimizerAccess {
   /// Whether each of its dense updates is a `FusedUpdate`. A class that is derived from a built-in one may do more.
   static bool is_fused(const optim::Optimizer& optimizer);
 
+  /// On a device `SparseAdam` is too, over whole arrays.
+  static bool is_fused_on_device(const optim::Optimizer& optimizer) {
+    return is_fused(optimizer) || typeid(optimizer) == typeid(optim::SparseAdam);
+  }
+
   /// The update that the slot will have in this many steps.
   static FusedUpdate fused_in(const optim::Optimizer& optimizer, optim::Slot& slot, std::int64_t steps) {
     slot.lr = rate_of(optimizer, slot);

@@ -1,5 +1,6 @@
 // Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019).
 #include "core/settings.hpp"
+#include "kernels/selected_zeros-inl.hpp"
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,6 +16,18 @@ struct AdamRule : UpdateRule<AdamRule, 2> {
     const V root = root_of_squares(mean_square, beta2, square_rate, g, eps);
     const V direction = hn::Div(mean, hn::MulAdd(root, root_correction, held_eps(eps)));
     p = hn::NegMulAdd(step_size, direction, hn::Mul(shrink, p));
+  }
+};
+
+/// The same over a whole array, in which the rows that must be left alone have selected zeros for a gradient.
+struct MarkedRowsRule : UpdateRule<MarkedRowsRule, 2> {
+  template <class V>
+  static HWY_INLINE void update(const CoefficientVectors<V>& c, V g, V& p, V& mean, V& mean_square) {
+    const std::array old{p, mean, mean_square};
+    AdamRule::update(c, g, p, mean, mean_square);
+    p = hn::IfThenElse(is_selected(g), old[0], p);
+    mean = hn::IfThenElse(is_selected(g), old[1], mean);
+    mean_square = hn::IfThenElse(is_selected(g), old[2], mean_square);
   }
 };
 
@@ -75,13 +88,17 @@ std::string SparseAdam::description() const {
   return sentence("SparseAdam(beta1 ", options_.beta1, ", beta2 ", options_.beta2, ", eps ", options_.eps, ")");
 }
 
-// Unlike Adam's, its eps is added before the root is corrected.
 void SparseAdam::update(Slot& slot, const Tensor& gradient) {
+  fused_update({&adam_kernels, SparseAdam::fused(slot).coefficients}, slot, gradient);
+}
+
+// Unlike Adam's, its eps is added before the root is corrected.
+FusedUpdate SparseAdam::fused(const Slot& slot) const {
+  static constexpr UpdateKernels on_marked_rows = PULLBACK_UPDATE_KERNELS(MarkedRowsRule);
   const auto steps = static_cast<double>(slot.steps);
   const double correction = std::sqrt(1 - std::pow(options_.beta2, steps)) / (1 - std::pow(options_.beta1, steps));
-  fused_update({&adam_kernels,
-                {slot.lr * correction, 0, 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2, 1, options_.eps}},
-               slot, gradient);
+  return {&on_marked_rows,
+          {slot.lr * correction, 0, 1, 1 - options_.beta1, options_.beta2, 1 - options_.beta2, 1, options_.eps}};
 }
 
 }  // namespace pullback::optim

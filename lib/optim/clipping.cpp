@@ -2,6 +2,7 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "core/settings.hpp"
+#include "ops/lowered_moments.hpp"
 #include "ops/promotion.hpp"
 #include "pullback/pullback.hpp"
 
@@ -35,9 +36,19 @@ double joint_norm(Inputs parts) {
   return total;
 }
 
-// The 1e-6 is PyTorch's.
+constexpr double clipping_margin = 1e-6;  // PyTorch's.
+
 double clipping_factor(double total, double max_norm) {
-  return !std::isfinite(total) || total + 1e-6 <= max_norm ? 1 : max_norm / (total + 1e-6);
+  return !std::isfinite(total) || total + clipping_margin <= max_norm ? 1 : max_norm / (total + clipping_margin);
+}
+
+hlo::Value lowered_clipping_factor(const LoweredOp& op) {
+  hlo::Values lengths;
+  for (std::size_t i = 0; i < op.x.size(); i += 2)
+    lengths.push_back(hlo::reshape(lowered_length(op.x[i], hlo::counted(0, op.x[i].rank())), {1}));
+  const hlo::Value total = lowered_length(hlo::concat(lengths, 0), {0}) + clipping_margin;
+  const auto max_norm = std::bit_cast<double>(op.node.attributes.as<std::uint64_t>());
+  return hlo::select(hlo::is_finite(total) & (total > max_norm), max_norm / total, 1);
 }
 
 constexpr Op clipping_op{
@@ -48,6 +59,7 @@ constexpr Op clipping_op{
           const auto max_norm = std::bit_cast<double>(result.attributes.as<std::uint64_t>());
           *result.elements<double>() = clipping_factor(joint_norm(inputs), max_norm);
         },
+    .stablehlo = {.write = lowered_clipping_factor},
 };
 
 }  // namespace

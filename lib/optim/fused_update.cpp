@@ -61,7 +61,20 @@ bool update_code(CodeWriter& w, const Node& result, Inputs inputs) {
   return true;
 }
 
-constexpr Op update_op{.name = "update", .kernel = update_kernel, .code = update_code};
+hlo::Value lowered_update(const LoweredOp& op) {
+  const std::size_t count = (op.x.size() - first_array) / 2;
+  hlo::Values operands;
+  for (std::int64_t k = 0; k < op.x[0].extent(0); ++k)
+    operands.push_back(hlo::broadcast(hlo::reshape(hlo::slice(op.x[0], 0, k, 1), {}), op.x[1].dims()));
+  for (std::size_t i = 1; i < first_array + count; ++i) operands.push_back(op.x[i]);
+  op.node.attributes.as<const UpdateKernels*>()->stablehlo(operands, op.node.dtype == f64);
+  for (std::size_t i = 0; i < count; ++i)
+    op.context.fill(*op.inputs[first_array + count + i], std::span(operands).last(count)[i]);
+  return op.number(0);
+}
+
+constexpr Op update_op{
+    .name = "update", .kernel = update_kernel, .code = update_code, .stablehlo = {.write = lowered_update}};
 
 }  // namespace
 

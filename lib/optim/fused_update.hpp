@@ -8,6 +8,7 @@
 
 #include "kernels/simd_target.hpp"
 #include "kernels/written.hpp"
+#include "stablehlo/function.hpp"
 
 namespace pullback::detail {
 
@@ -25,11 +26,12 @@ struct UpdateArrays {
 
 using UpdateLoop = void(const Coefficients&, const UpdateArrays&, DType dtype, std::int64_t begin, std::int64_t end);
 
-/// A rule's loops, and the same arithmetic as machine code: it takes the coefficients, the gradient and then the
-/// arrays.
+/// A rule's loops, and the same arithmetic as machine code and as StableHLO. Those two take the coefficients, the
+/// gradient and then the arrays, which they replace.
 struct UpdateKernels {
   kernels::PerTarget<UpdateLoop> loops;
   void (*formula)(std::span<kernels::Bundle> operands, bool is_double);
+  void (*stablehlo)(std::span<hlo::Value> operands, bool is_double);
 };
 
 /// One update of one parameter.

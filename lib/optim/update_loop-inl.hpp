@@ -13,8 +13,12 @@
 #include "optim/fused_update.hpp"
 
 /// The `UpdateKernels` of a rule in HWY_NAMESPACE.
-#define PULLBACK_UPDATE_KERNELS(Rule) \
-  { PULLBACK_PER_TARGET(Rule::loop), HWY_NAMESPACE::Rule::formula }
+#define PULLBACK_UPDATE_KERNELS(Rule)                                                       \
+  {                                                                                         \
+    PULLBACK_PER_TARGET(Rule::loop),                                                        \
+        HWY_NAMESPACE::Rule::template formula<HWY_NAMESPACE::hn::Written, kernels::Bundle>, \
+        HWY_NAMESPACE::Rule::template formula<HWY_NAMESPACE::hn::Lowered, hlo::Value>       \
+  }
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
@@ -107,13 +111,15 @@ struct UpdateRule {
     update_elements<Rule, double>(coefficients, arrays, begin, end, tensors);
   }
 
-  static void formula(std::span<kernels::Bundle> x, bool is_double) {
+  /// On a stand-in for vectors, which wraps a `Handle`.
+  template <template <class> class Vector, class Handle>
+  static void formula(std::span<Handle> x, bool is_double) {
     const auto write = [&]<class T, std::size_t... i>(T, std::index_sequence<i...>) {
-      CoefficientVectors<hn::Written<T>> c;
+      CoefficientVectors<Vector<T>> c;
       for (std::size_t k = 0; k < c.size(); ++k) c[k] = {x[k]};
       const std::span arrays = x.subspan(c.size() + 1);
-      std::array values{hn::Written<T>{arrays[i]}...};
-      Rule::update(c, hn::Written<T>{x[c.size()]}, values[i]...);
+      std::array values{Vector<T>{arrays[i]}...};
+      Rule::update(c, Vector<T>{x[c.size()]}, values[i]...);
       std::ranges::copy(values, arrays.begin());
     };
     constexpr std::make_index_sequence<1 + buffers> tensors;

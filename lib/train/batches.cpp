@@ -56,11 +56,15 @@ kernels::Interval Batches::place(Batch& batch, std::int64_t index, const Team* t
   return begin == end ? kernels::Interval{first, first + 1} : kernels::Interval{begin, end};
 }
 
+Tensor Batches::rows_at(kernels::Interval positions) const {
+  const auto [begin, end] = positions;
+  return order_.defined() ? slice(order_, 0, begin, end) : arange(begin, end);
+}
+
 // The user's function has the same modes on any thread.
 std::vector<Tensor> Batches::made(kernels::Interval positions, DType default_dtype) const {
   const ModeScope scope({.default_dtype = default_dtype});
-  const auto [begin, end] = positions;
-  return data_.rows(order_.defined() ? slice(order_, 0, begin, end) : arange(begin, end));
+  return data_.rows(rows_at(positions));
 }
 
 void Batches::fill(Batch& batch, std::int64_t index, const Team* team, bool looks_ahead) const {

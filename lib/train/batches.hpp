@@ -36,6 +36,8 @@ class Batches {
 
   /// Sets only the batch's counts, and returns the positions of its rows in the order.
   kernels::Interval place(Batch& batch, std::int64_t index, const Team* team) const;
+  /// The numbers of the rows at those positions.
+  Tensor rows_at(kernels::Interval positions) const;
 
  private:
   std::vector<Tensor> made(kernels::Interval positions, DType default_dtype) const;

@@ -6,6 +6,7 @@
 #include "core/settings.hpp"
 #include "optim/access.hpp"
 #include "pullback/random.hpp"
+#include "train/device_steps.hpp"
 #include "train/guarded_step.hpp"
 #include "train/loss_trend.hpp"
 #include "train/progress.hpp"
@@ -29,6 +30,7 @@ class Training {
                std::min<std::int64_t>(options.epochs, 1 << 20) * Batches(data, options.batching).count()),
         trend_(options),
         progress_(shows_progress() ? stderr : nullptr, options.epochs, Batches(data, options.batching).count()) {
+    if (DeviceSteps::is_possible(loss, optimizer, options)) on_device_.emplace(loss, data, optimizer, options, steps_);
     double replayed_lr = position_.starting_lr;
     for (const Epoch& epoch : position_.epochs) replayed_lr = trend_.add(epoch, replayed_lr);
     if (std::isnan(position_.lr)) position_.lr = sets_rate() ? replayed_lr : position_.applied_lr;
@@ -102,25 +104,53 @@ class Training {
     return randperm(data_.size(), rng);
   }
 
+  void set_rate_for(const Step& step) {
+    const double factor =
+        options_.schedule ? options_.schedule((options_.schedule_by_step ? step.number : step.epoch) - 1) : 1;
+    if (position_.lr * factor != position_.applied_lr) optimizer_.set_lr(position_.applied_lr = position_.lr * factor);
+  }
+
+  void count_in(const Step& step, std::int64_t rows) {
+    OptimizerAccess::epochs(optimizer_) = position_.earlier_epochs + step.epoch;
+    ++position_.steps;
+    ++position_.batches;
+    position_.total += step.loss * static_cast<double>(rows);
+    position_.rows += rows;
+    progress_.show(step);
+  }
+
+  /// Returns the step with its loss.
+  Step take_step(const Batches& batches, Batch& batch, Step step) {
+    set_rate_for(step);
+    batches.fill(batch, position_.batches, loss_.team());
+    step.loss = steps_.take(batch, step);
+    count_in(step, batch.all_rows);
+    return step;
+  }
+
+  /// Takes all the steps up to the next callback or save, and returns the last.
+  Step take_on_device(const Batches& batches, const Step& first) {
+    std::int64_t count = options_.on_step ? 1 : batches.count() - position_.batches;
+    if (const std::int64_t every = options_.checkpoint.every_steps; every > 0)
+      count = std::min(count, every - position_.steps % every);
+    Step last;
+    on_device_->take({.batches = batches,
+                      .first_batch = position_.batches,
+                      .count = count,
+                      .first = first,
+                      .prepare = [this](const Step& step) { set_rate_for(step); },
+                      .count_in = [&](const Step& step, std::int64_t rows) { count_in(last = step, rows); }});
+    return last;
+  }
+
   /// False if a callback stopped it.
   bool run_epoch(bool watches_steps) {
     const std::int64_t epoch = std::ssize(position_.epochs) + 1;
     const Batches batches(data_, options_.batching, order_for(position_.earlier_epochs + epoch));
     Batch batch;
     while (position_.batches < batches.count()) {
-      const double factor =
-          options_.schedule ? options_.schedule(options_.schedule_by_step ? position_.steps : epoch - 1) : 1;
-      if (position_.lr * factor != position_.applied_lr)
-        optimizer_.set_lr(position_.applied_lr = position_.lr * factor);
-      Step step{position_.steps + 1, epoch};
-      batches.fill(batch, position_.batches, loss_.team());
-      step.loss = steps_.take(batch, step);
-      OptimizerAccess::epochs(optimizer_) = position_.earlier_epochs + epoch;
-      ++position_.steps;
-      ++position_.batches;
-      position_.total += step.loss * static_cast<double>(batch.all_rows);
-      position_.rows += batch.all_rows;
-      progress_.show(step);
+      const Step next{position_.steps + 1, epoch};
+      const Step step = on_device_ ? take_on_device(batches, next) : take_step(batches, batch, next);
       if (watches_steps && !tell(options_.on_step, step)) return false;
       if (options_.checkpoint.every_steps > 0 && step.number % options_.checkpoint.every_steps == 0)
         saved_.save(position_);
@@ -158,6 +188,7 @@ class Training {
   SavedRun saved_;
   Position position_;
   GuardedSteps steps_;
+  std::optional<DeviceSteps> on_device_;
   LossTrend trend_;
   Progress progress_;
 };

@@ -94,6 +94,8 @@ void Loss::check_saved(const void* address, SavedState::Kind kind) {
 void Loss::check_fits(const Dataset& data, std::string_view role) const {
   const std::vector<Tensor>& tensors = data.tensors();
   if (data.size() == 0) fail("fit", role, " has no samples");
+  if (objective_.of_sample && options_.device)
+    fail("fit", "a device takes whole batches, but the loss function takes one sample's number");
   if (objective_.of_sample &&
       (data.is_on_demand() || tensors.size() != 1 || tensors[0].dtype() != i64 || tensors[0].rank() != 1)) {
     fail("fit", "the loss function takes a sample's number, so ", role, " must be Dataset::indices");
@@ -111,8 +113,47 @@ std::span<const Tensor> Loss::arguments_from(const Batch& batch) const {
   return batch.tensors;
 }
 
-// Every member of a team makes as many calls, since a layer may meet the others in each.
+std::vector<Rng*> Loss::generators() const {
+  JitArguments bound;
+  if (objective_.describe_bound) objective_.describe_bound(bound);
+  std::vector<Rng*> all = options_.generators;
+  all.insert(all.end(), bound.generators.items().begin(), bound.generators.items().end());
+  return all;
+}
+
+// Where a check fails on the device, the CPU finds the cause.
 Evaluation Loss::evaluate(const Batch& batch) {
+  std::optional<Evaluation> evaluation = uses_device && can_replay() ? evaluate_on_device(batch) : std::nullopt;
+  return evaluation ? std::move(*evaluation) : evaluate_here(batch);
+}
+
+std::optional<Evaluation> Loss::evaluate_on_device(const Batch& batch) {
+  Evaluation evaluation;
+  const auto tensors = on_device_.call(batch.tensors, [&](std::span<const Tensor> given, JitResults& results) {
+    evaluation = evaluate_here({{given.begin(), given.end()}, batch.rows, batch.all_rows});
+    auto take = [&]<class Part>(Part&& part) {
+      if constexpr (std::same_as<Part, Tensor&>) results.tensors.push_back(std::exchange(part, {}));
+    };
+    for_each_part(evaluation, take);
+  });
+  if (!tensors) return std::nullopt;
+  const Tensor* next = tensors->data();
+  replace_tensors(evaluation, next);
+  return evaluation;
+}
+
+std::optional<double> Loss::total_on_device(const Batch& batch) {
+  if (!uses_device || batch.rows == 0) return std::nullopt;
+  const auto tensors = on_device_.call(arguments_from(batch), [&](std::span<const Tensor> given, JitResults& results) {
+    const Scope scope(*this, team(), batch.rows);
+    results.tensors.push_back(checked_loss(objective_.of_batch(given)));
+  });
+  if (!tensors) return std::nullopt;
+  return tensors->front().item() * static_cast<double>(batch.rows);
+}
+
+// Every member of a team makes as many calls, since a layer may meet the others in each.
+Evaluation Loss::evaluate_here(const Batch& batch) {
   const std::int64_t calls = kernels::divide_up(batch.all_rows, std::min(options_.batching.size(), batch.all_rows));
   if (calls == 1) return *evaluate(batch, nullptr);
   const std::int64_t size = team() == nullptr ? options_.batching.size() : kernels::divide_up(batch.rows, calls);
@@ -177,6 +218,10 @@ double Loss::mean_over(const Dataset& data) {
   Batch batch;
   for (std::int64_t i = 0; i < batches.count(); ++i) {
     batches.fill(batch, i, team());
+    if (const std::optional<double> own = total_on_device(batch)) {
+      total += *own;
+      continue;
+    }
     const Scope scope(*this, team(), batch.rows);
     total += total_of(batch);
   }

@@ -8,6 +8,7 @@
 #include "compile/plan_cache.hpp"
 #include "core/cell.hpp"
 #include "train/batches.hpp"
+#include "train/device_calls.hpp"
 
 namespace pullback::detail {
 
@@ -16,7 +17,8 @@ Tensor checked_loss(Tensor loss);
 
 class Loss {
  public:
-  Loss(const Objective& objective, const FitOptions& options) : objective_(objective), options_(options) {}
+  Loss(const Objective& objective, const FitOptions& options)
+      : uses_device(options.device), objective_(objective), options_(options), on_device_(options.device) {}
 
   /// Throws unless the function can take the batches of `data`, which the message calls `role`.
   void check_fits(const Dataset& data, std::string_view role) const;
@@ -40,8 +42,18 @@ class Loss {
   /// Null for a team of one.
   Team* team() const { return options_.team != nullptr && options_.team->size() > 1 ? options_.team : nullptr; }
 
+  /// Those in the options, and those that are bound to a jitted function.
+  std::vector<Rng*> generators() const;
+
+  bool uses_device;  ///< For `evaluate` and `mean_over`.
+
  private:
   class Scope;
+
+  Evaluation evaluate_here(const Batch& batch);
+  /// None if a check failed.
+  std::optional<Evaluation> evaluate_on_device(const Batch& batch);
+  std::optional<double> total_on_device(const Batch& batch);
 
   void check_count(std::size_t tensors, std::string_view role) const;
   std::span<const Tensor> arguments_from(const Batch& batch) const;
@@ -52,6 +64,7 @@ class Loss {
   const Objective& objective_;
   const FitOptions& options_;
   PlanCache plans_{{}};
+  DeviceCalls on_device_;
   std::mutex mutex_;
   std::unordered_set<const void*> saved_;
 };

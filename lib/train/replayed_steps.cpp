@@ -22,7 +22,9 @@ bool check_finite_code(CodeWriter& w, const Node& /*result*/, Inputs inputs) {
   return true;
 }
 
-void require_finite(const Tensor& x) { check_elements<check_finite, check_finite_code>(node_of(x), {}); }
+hlo::Value are_finite(const LoweredOp& op) { return hlo::is_finite(op.x[0]); }
+
+void require_finite(const Tensor& x) { check_elements<check_finite, are_finite, check_finite_code>(node_of(x), {}); }
 
 /// A shorter run would not pay for its trace.
 constexpr std::int64_t least_steps = 256;
@@ -40,7 +42,8 @@ ReplayedSteps::ReplayedSteps(Loss& loss, optim::Optimizer& optimizer, const FitO
     : loss_(loss),
       optimizer_(optimizer),
       options_(options),
-      is_possible_(OptimizerAccess::is_fused(optimizer) && loss.team() == nullptr && options.accumulate == 1),
+      is_possible_(OptimizerAccess::is_fused(optimizer) && loss.team() == nullptr && options.accumulate == 1 &&
+                   !options.device),
       credit_for_graphs_(options.compile && steps >= least_steps ? 64 : 0),
       rest_([this](const Tensor& value) {
         require_finite(checked_loss(value));

@@ -71,6 +71,8 @@ void refuse_if_unequal(const Node& are_unequal, const Attributes& attributes) {
        " must be made from its gradient by ops that are linear in it, with no detach()");
 }
 
+hlo::Value are_equal(const LoweredOp& op) { return !op.x[0]; }
+
 /// A user's rule may clip or detach its gradient. One that is linear has (Jᵀu)·t = u·(J t), and here u is all ones.
 void check_linear(const Node& node, const Tensor& pulled_back, const Tensor& t, const Tensor& pushed) {
   const NoGrad no_grad;
@@ -78,7 +80,7 @@ void check_linear(const Node& node, const Tensor& pulled_back, const Tensor& t, 
   const Tensor rounding = 1e-3 * (sum(abs(left)) + sum(abs(right))) + (node.dtype == f32 ? 1e-5 : 1e-12) * sum(abs(t));
   OpName name{};
   node.op->name.copy(name.data(), name.size() - 1);
-  check_elements<refuse_if_unequal>(node_of(abs(sum(left) - sum(right)) > rounding), Attributes::of(name));
+  check_elements<refuse_if_unequal, are_equal>(node_of(abs(sum(left) - sum(right)) > rounding), Attributes::of(name));
 }
 
 /// The reverse rule gives Jᵀu, which is linear in u. So its derivative by u, seeded with t, is J t wherever u is taken.

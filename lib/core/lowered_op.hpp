@@ -1,0 +1,56 @@
+// What an op is given in order to write itself in StableHLO, which is what a device runs.
+#pragma once
+
+#include <optional>
+#include <pullback/device/handle.hpp>
+
+#include "core/node.hpp"
+#include "stablehlo/arrays.hpp"
+
+namespace pullback::detail {
+
+/// What belongs to the whole program that is being written.
+class LoweringContext {
+ public:
+  /// The value of a leaf that stands for a C++ integer. The program then serves only that value.
+  virtual std::optional<std::int64_t> integer(const Node& leaf) = 0;
+  /// The program fails unless all these flags hold. The CPU then runs it, and finds the cause.
+  virtual void require(hlo::Value flags) = 0;
+  /// For an op that writes into one of its inputs.
+  virtual void fill(const Node& input, hlo::Value value) = 0;
+
+  /// Whether products must heed selected zeros. If not, the op that asks may give NaN where the CPU would not.
+  virtual bool heeds_selection() = 0;
+
+  Precision precision = Precision::full;
+
+ protected:
+  ~LoweringContext() = default;
+};
+
+struct LoweredOp {
+  hlo::Dims dims() const { return {node.shape.begin(), node.shape.end()}; }
+  hlo::Scalar scalar() const { return hlo::scalar_of(node.dtype); }
+  hlo::Type type() const { return {scalar(), dims()}; }
+  hlo::Function& function() const { return *x[0].function; }
+  /// A scalar of the result's dtype.
+  hlo::Value number(double value) const { return hlo::number(function(), scalar(), value); }
+
+  const Node& node;
+  Inputs inputs;
+  hlo::Values x;  ///< Those of a pointwise op have the shape of its result.
+  LoweringContext& context;
+};
+
+/// One op of StableHLO on the same inputs, or a function that writes several. With neither, the op's expansion is used.
+struct StablehloForm {
+  std::string_view name{};
+  hlo::Value (*write)(const LoweredOp& op) = nullptr;
+
+  constexpr bool exists() const { return !name.empty() || write != nullptr; }
+};
+
+/// The form of an op whose result is its first input.
+inline hlo::Value lower_as_input(const LoweredOp& op) { return op.x[0]; }
+
+}  // namespace pullback::detail

@@ -1,0 +1,62 @@
+#include "device/folders.hpp"
+
+#include <glob.h>
+
+#include <cstdlib>
+#include <sstream>
+
+namespace pullback::detail {
+namespace {
+
+/// The parts of a variable such as PATH.
+std::vector<std::string> listed_in(const char* variable) {
+  const char* const value = std::getenv(variable);
+  std::istringstream list(value != nullptr ? value : "");
+  std::vector<std::string> parts;
+  for (std::string part; std::getline(list, part, ':');) {
+    // A relative folder would load code from wherever the program happens to run.
+    if (part.starts_with('/')) parts.push_back(part);
+  }
+  return parts;
+}
+
+/// As a pattern that matches only itself.
+std::string escaped(const std::string& folder) {
+  std::string pattern;
+  for (const char letter : folder) {
+    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter;
+  }
+  return pattern;
+}
+
+std::vector<std::string> package_folder_patterns() {
+  std::vector<std::string> patterns;
+  for (const std::string& folder : listed_in("PULLBACK_PLUGIN_PATH")) patterns.push_back(escaped(folder));
+  if (const std::filesystem::path own = cache_folder(); !own.empty()) patterns.push_back(escaped(own) + "/plugins");
+  // Each Python on the path, which includes a virtual environment that is active, and then the user's own packages.
+  const std::string packages = "/lib/python3*/*-packages";
+  for (const std::string& folder : listed_in("PATH")) patterns.push_back(escaped(folder) + "/.." + packages);
+  for (const std::string& folder : listed_in("HOME")) patterns.push_back(escaped(folder) + "/.local" + packages);
+  return patterns;
+}
+
+}  // namespace
+
+std::filesystem::path cache_folder() {
+  for (const std::filesystem::path folder : listed_in("XDG_CACHE_HOME")) return folder / "pullback";
+  for (const std::filesystem::path folder : listed_in("HOME")) return folder / ".cache" / "pullback";
+  return {};
+}
+
+std::filesystem::path installed_file(const std::string& pattern) {
+  for (const std::string& folder : package_folder_patterns()) {
+    glob_t found{};
+    const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
+    if (glob(std::filesystem::path(folder).append(pattern).c_str(), 0, nullptr, &found) == 0)
+      return found.gl_pathv[found.gl_pathc - 1];
+  }
+  return {};
+}
+
+}  // namespace pullback::detail
