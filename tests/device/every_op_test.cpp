@@ -1,0 +1,118 @@
+// Every row of the op table on a device, against the CPU, which the table's other tests hold to its formulas.
+#include <random>
+#include <set>
+
+#include "core/op.hpp"
+#include "device/test_device.hpp"
+#include "graph/tracer.hpp"
+#include "support/op_table.hpp"
+
+namespace pullback::test {
+namespace {
+
+/// StableHLO has no LU and no SVD, and these all stand on such factors.
+const std::set<std::string_view> only_on_the_cpu{"lu",   "solve", "det", "logabsdet", "det_sign",          "cofactors",
+                                                 "eigh", "svd",   "qr",  "lstsq",     "orthogonal_factors"};
+
+TEST(DeviceOps, EachOpHasAFormOrAnExpansion) {
+  for (const detail::Op* op : detail::all_ops()) {
+    const bool has_form = op->stablehlo.exists() || (op->several != nullptr && op->several->stablehlo != nullptr);
+    EXPECT_NE(has_form || detail::has_expansion(*op), only_on_the_cpu.contains(op->name)) << op->name;
+  }
+}
+
+/// The value, and as many orders of gradient as are asked for.
+Tensors with_gradients(const OpCase& row, const Tensors& given, int orders) {
+  Tensors x;
+  for (const Tensor& input : given) x.push_back(variable(input));
+  Tensors results{row.apply(x)};
+  Tensor loss = probe(results[0].to(is_half(results[0].dtype()) ? f32 : results[0].dtype()));
+  for (int order = 0; order < orders && loss.tracked(); ++order) {
+    const Tensors gradients = grad(loss, x);
+    results.insert(results.end(), gradients.begin(), gradients.end());
+    loss = probe(gradients[0]);
+    for (const Tensor& gradient : std::span(gradients).subspan(1)) loss += probe(gradient);
+  }
+  for (Tensor& result : results) result = result.detach();
+  return results;
+}
+
+Tensors inputs_in(DType dtype, const Arrays& arrays) {
+  Tensors inputs;
+  for (const Array& array : arrays) inputs.push_back(tensor_of(array, dtype));
+  return inputs;
+}
+
+/// A few elements of each input are replaced. A convolution's weights are not: whether the zeros of its padding and
+/// between its strides meet a weight that is not finite depends on the algorithm.
+Arrays with_special_values(const OpCase& row, std::uint64_t seed) {
+  Arrays arrays = row.inputs();
+  const std::array values{0.0, -0.0, 1.0, -1.0, infinity, -infinity, not_a_number};
+  std::mt19937_64 random(seed);
+  for (Array& array : std::span(arrays).first(row.name.starts_with("conv") ? 1 : arrays.size())) {
+    for (std::size_t i = 0; i < 1 + array.values.size() / 16; ++i)
+      array.values[random() % array.values.size()] = values[(seed + i) % values.size()];
+  }
+  return arrays;
+}
+
+class RowOnDevice {
+ public:
+  RowOnDevice(const OpCase& row, int orders)
+      : function_([&row, orders](const Tensors& x) { return with_gradients(row, x, orders); }), on_device_(function_) {}
+
+  /// Both give the same results, or both throw.
+  testing::AssertionResult agrees(const Tensors& inputs) const {
+    Tensors expected;
+    Tensors found;
+    const std::string cpu_error = error_from([&] { expected = function_(inputs); });
+    const std::string device_error = error_from([&] { found = on_device_(inputs); });
+    if ((cpu_error == "no error") != (device_error == "no error"))
+      return testing::AssertionFailure() << "the CPU gives " << cpu_error << ", and the device " << device_error;
+    // Where a gradient sums infinite terms, their order decides between an infinity and NaN.
+    for (std::size_t i = 1; i < found.size(); ++i) {
+      const Tensor may_differ = (isnan(found[i]) & isinf(expected[i])) | (isinf(found[i]) & isnan(expected[i]));
+      found[i] = where(may_differ, expected[i], found[i]);
+    }
+    return agree(found, expected, inputs[0].dtype() == f64 ? 1e-11 : 1e-4);
+  }
+
+ private:
+  Function function_;
+  OnDevice on_device_;
+};
+
+/// Whether it is refused by the name of one of those ops.
+bool is_only_for_the_cpu(const OpCase& row) {
+  const std::string error = error_from(
+      [&] { stablehlo([&](const Tensors& x) { return with_gradients(row, x, 2); }, inputs_in(f64, row.inputs())); });
+  return std::ranges::any_of(only_on_the_cpu, [&](std::string_view name) {
+    return error.find("the op " + std::string(name) + " runs only on the CPU") != std::string::npos;
+  });
+}
+
+// Loading a plugin takes longer than compiling a row, so each test has a share of the rows.
+constexpr std::size_t shares_of_rows = 16;
+class DeviceRows : public testing::TestWithParam<std::size_t> {};
+
+TEST_P(DeviceRows, AgreeWithTheCpu) {
+  for (std::size_t number = GetParam(); number < op_table().size(); number += shares_of_rows) {
+    const OpCase& row = op_table()[number];
+    if (is_only_for_the_cpu(row)) continue;
+    const RowOnDevice first_order(row, 1);
+    EXPECT_TRUE(first_order.agrees(inputs_in(f32, row.inputs()))) << row.name;
+    for (std::uint64_t seed = 0; seed < 14; ++seed) {
+      EXPECT_TRUE(first_order.agrees(inputs_in(f32, with_special_values(row, seed))))
+          << row.name << " at special values, seed " << seed;
+    }
+    EXPECT_TRUE(RowOnDevice(row, 2).agrees(inputs_in(f64, row.inputs()))) << row.name << " in f64";
+    if (row.takes_empty) {
+      EXPECT_TRUE(first_order.agrees(inputs_in(f32, row.inputs(true)))) << row.name << " when empty";
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, DeviceRows, testing::Range(std::size_t{0}, shares_of_rows));
+
+}  // namespace
+}  // namespace pullback::test

@@ -1,0 +1,189 @@
+// State under `jit` on a device, beside the same steps on the CPU.
+#include <random>
+#include <thread>
+
+#include "core/remote.hpp"
+#include "device/test_device.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace pullback::test {
+namespace {
+
+bool is_on_device(const Tensor& tensor) { return detail::remote_array_of(detail::node_of(tensor)) != nullptr; }
+
+Tensors state_of(const nn::Module& model, const optim::Optimizer& optimizer) {
+  Tensors all;
+  for (const auto& entry : model.state()) all.push_back(entry.second);
+  for (const auto& entry : optimizer.state()) all.push_back(entry.second);
+  return all;
+}
+
+nn::Sequential small_network() {
+  const DefaultDType wide(f64);
+  Rng rng{1};
+  return nn::Sequential(nn::Embedding(9, 4, rng), nn::BatchNorm(4), pullback::tanh, nn::Dropout(0.25, rng),
+                        nn::Linear(4, 3, rng));
+}
+
+Tensor take_step(const nn::Sequential& network, optim::Optimizer& optimizer, const Tensor& words,
+                 const Tensor& labels) {
+  const Tensor loss = cross_entropy(network(words), labels);
+  Gradients gradients = loss.backward();
+  optim::clip_grad_norm(gradients, 0.5);
+  optimizer.step(gradients);
+  return loss;
+}
+
+using OptimizerMaker = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
+
+template <class Optimizer, class Options>
+OptimizerMaker maker(const Options& options) {
+  return [=](const Parameters& parameters) { return std::make_unique<Optimizer>(parameters, options); };
+}
+
+TEST(DeviceJit, EveryOptimizerTakesTheCpusSteps) {
+  using namespace optim;
+  for (const OptimizerMaker& make :
+       {maker<Sgd>(SgdOptions{.lr = 0.1}),
+        maker<Sgd>(SgdOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.1, .nesterov = true}),
+        maker<Adam>(AdamOptions{.lr = 0.1}), maker<AdamW>(AdamWOptions{.lr = 0.1}),
+        maker<SparseAdam>(SparseAdamOptions{.lr = 0.1}),
+        maker<RmsProp>(RmsPropOptions{.momentum = 0.5, .centered = true}),
+        maker<Adagrad>(AdagradOptions{.lr_decay = 0.1, .initial_accumulator_value = 0.2})}) {
+    const nn::Sequential here = small_network();
+    const nn::Sequential there = small_network();
+    const auto on_cpu = make(here.parameters());
+    const auto on_device = make(there.parameters());
+    const auto step = jit(take_step, {.device = test_device()}, there, *on_device);
+    Rng rng{2};
+    for (int call = 0; call < 4; ++call) {
+      const Tensor words = randint(0, 9, {6}, rng);
+      const Tensor labels = randint(0, 3, {6}, rng);
+      EXPECT_NEAR(step(words, labels).item(), take_step(here, *on_cpu, words, labels).item(), 1e-11);
+    }
+    EXPECT_TRUE(agree(state_of(there, *on_device), state_of(here, *on_cpu), 1e-9)) << on_cpu->description();
+  }
+}
+
+TEST(DeviceJit, RandomStatefulStepsAgreeWithTheCpu) {
+  struct Side {
+    nn::Sequential network = small_network();
+    optim::Adam adam{network.parameters(), {.lr = 0.05}};
+    Tensors snapshots{};
+  };
+  for (std::uint64_t seed = 0; seed < 2; ++seed) {
+    std::array<Side, 2> sides;
+    const auto on_device = jit(take_step, {.device = test_device()});
+    std::mt19937_64 random(seed);
+    Rng rng{seed};
+    for (int turn = 0; turn < 40; ++turn) {
+      const std::uint64_t action = random() % 10;
+      const std::size_t which = random() % 3;
+      const Tensor words = randint(0, 9, {6}, rng);
+      const Tensor labels = randint(0, 3, {6}, rng);
+      for (Side& side : sides) {
+        const bool has_device = &side == &sides[1];
+        const Parameter chosen = side.network.parameters()[which];
+        if (action == 0) chosen.assign(chosen * 0.5);
+        if (action == 1) side.snapshots.push_back(chosen);
+        if (action == 2) side.adam.set_lr(0.01 * static_cast<double>(which + 1));
+        if (action == 3 && which == 0) chosen.frozen() ? chosen.unfreeze() : chosen.freeze();
+        if (action == 4) take_step(side.network, side.adam, words, labels);
+        if (action == 5 && has_device) {
+          EXPECT_REFUSED(on_device(side.network, side.adam, words, labels + 3), "is outside [0, 3)");
+        }
+        if (action >= 6 && has_device) on_device(side.network, side.adam, words, labels);
+        if (action >= 6 && !has_device) take_step(side.network, side.adam, words, labels);
+      }
+    }
+    EXPECT_TRUE(agree(state_of(sides[1].network, sides[1].adam), state_of(sides[0].network, sides[0].adam), 1e-8));
+    EXPECT_TRUE(agree(sides[1].snapshots, sides[0].snapshots, 1e-8));
+  }
+}
+
+TEST(DeviceJit, StateStaysThereUntilItIsRead) {
+  const nn::Sequential network = small_network();
+  optim::Adam adam(network.parameters());
+  const auto step = jit(take_step, {.device = test_device()}, network, adam);
+  const Parameter weight = network.parameters()[0];
+  for (int call = 0; call < 4; ++call) {
+    EXPECT_TRUE(is_on_device(step(tensor({1, 2}), tensor({0, 1}))));
+    EXPECT_TRUE(is_on_device(weight));
+  }
+  EXPECT_THAT(step.text(), HasSubstr("4 calls on " + test_device().name()));
+  const ScratchFolder folder;
+  io::write_safetensors(folder.path("weights.safetensors"), network.state());
+  EXPECT_FALSE(is_on_device(weight));
+  const nn::Sequential loaded = small_network();
+  loaded.load_state(io::read_safetensors(folder.path("weights.safetensors")));
+  EXPECT_TRUE(same_bits(values_of(loaded.parameters()), values_of(network.parameters())));
+}
+
+TEST(DeviceJit, SeesEachChangeThatTheCpuMakesInPlace) {
+  const Parameter w = parameter(ones({100}));
+  optim::Sgd sgd({w}, {.lr = 1});
+  const auto total = jit([](const Parameter& p) { return sum(p).detach(); }, {.device = test_device()}, w);
+  for (const double expected : {100, 0, -100}) {
+    EXPECT_EQ(total().item(), expected);
+    sgd.step(sum(w).backward());
+  }
+}
+
+TEST(DeviceJit, ResultsServeTheCpusOwnJitAndCompile) {
+  const auto doubled = jit([](const Tensor& x) { return 2 * x; }, {.device = test_device()});
+  const auto plus_one = [](const Tensor& x) { return x + 1; };
+  const auto jitted = jit(plus_one);
+  for (int call = 0; call < 3; ++call) {
+    EXPECT_TRUE(near(jitted(doubled(doubled(full({20}, call)))), Values(20, 4 * call + 1)));
+    EXPECT_TRUE(near(compile(plus_one)(doubled(full({20'000}, call))), Values(20'000, 2 * call + 1)));
+  }
+}
+
+TEST(DeviceJit, AResultCanBeDifferentiatedOutside) {
+  Rng rng{1};
+  const nn::Mlp network(3, {5, 2}, rng, {.activation = pullback::tanh});
+  const auto forward = jit([](const nn::Mlp& f, const Tensor& x) { return f(x); }, {.device = test_device()}, network);
+  const Tensor x = randn({4, 3}, rng);
+  const Gradients found = sum(square(forward(x))).backward();
+  const Gradients expected = sum(square(network(x))).backward();
+  for (const Parameter& p : network.parameters()) EXPECT_TRUE(near(found[p], expected[p], 1e-5));
+}
+
+TEST(DeviceJit, RunsRecurrentLayersAttentionAndRecompute) {
+  const DefaultDType wide(f64);
+  Rng rng{1};
+  const nn::Lstm lstm(4, 8, rng);
+  const nn::TransformerBlock block(8, 2, rng, {.feed_forward = 16, .dropout = 0, .causal = true});
+  const Function gradients = [&](const Tensors& x) {
+    const Tensor hidden = lstm(x[0], {}, {}, x[1]).output;
+    const Gradients all = sum(sin(recompute([&](const Tensor& h) { return block(h); })(hidden))).backward();
+    return Tensors{all[lstm.parameters()[0]], all[lstm.parameters()[1]], all[block.parameters()[0]]};
+  };
+  const Tensors inputs{randn({5, 3, 4}, rng), tensor({5, 2, 4})};
+  EXPECT_TRUE(agree(OnDevice(gradients)(inputs), gradients(inputs), 1e-10));
+}
+
+TEST(DeviceJit, ThreadsCallOneFunctionAndReadOneResult) {
+  const auto scaled = jit([](const Tensor& x) { return 3 * x; }, {.device = test_device()});
+  const Tensor shared = scaled(ones({50}));
+  std::vector<std::jthread> threads;
+  for (int t = 0; t < 4; ++t) {
+    threads.emplace_back([&, t] {
+      for (int call = 0; call < 20; ++call)
+        EXPECT_EQ(sum(scaled(full({50}, t)) + scaled(shared) + shared).item(), 150 * t + 600);
+    });
+  }
+}
+
+TEST(DeviceJit, RefusesWhatWouldRunOnTheCpu) {
+  const JitOptions options{.device = test_device()};
+  EXPECT_REFUSED(jit([](const Tensor& a) { return det(a); }, options)(eye(2)), "the op lu runs only on the CPU");
+  const Parameter w = parameter(ones({2}));
+  optim::Lbfgs lbfgs({w});
+  const auto search = [](optim::Lbfgs& optimizer, const Parameter& p) { optimizer.step([&] { return sum(p * p); }); };
+  EXPECT_REFUSED(jit(search, options)(lbfgs, w), "cannot run on a device, since it gives a closure");
+  EXPECT_REFUSED(jit([](const Tensor& x) { return -x; }, options).profile(ones({2})), "has a device");
+}
+
+}  // namespace
+}  // namespace pullback::test
