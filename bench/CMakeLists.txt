@@ -9,6 +9,12 @@ add_executable(pullback_survey EXCLUDE_FROM_ALL survey/main.cpp survey/model_job
 target_link_libraries(pullback_survey PRIVATE pullback_survey_cases)
 target_compile_options(pullback_survey PRIVATE -O1)
 
+if(PULLBACK_DEVICE)
+  add_executable(pullback_device_bench EXCLUDE_FROM_ALL device/main.cpp device/workloads.cpp)
+  target_link_libraries(pullback_device_bench PRIVATE pullback::device)
+  target_compile_options(pullback_device_bench PRIVATE -O1)
+endif()
+
 find_package(benchmark QUIET)
 if(NOT benchmark_FOUND)
   message(STATUS "Google Benchmark was not found, so the benchmarks are left out")

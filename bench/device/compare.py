@@ -1,0 +1,49 @@
+"""Times training steps on a GPU beside JAX and PyTorch, each in a process of its own, and prints a table."""
+
+import argparse
+import json
+import pathlib
+import subprocess
+import sys
+
+from sizes import LARGE, ROWS
+
+HERE = pathlib.Path(__file__).parent
+COLUMNS = ["fit", "fit, not jitted", "jit", "JAX", "PyTorch's graph"]
+SMALL_TARGETS = ("fashion", "rnn", "conv")
+
+
+def measured(command: list[str]) -> dict[str, float]:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def verdict(name: str, times: dict[str, float]) -> str:
+    """The peer's time over that of fit, with the target for it."""
+    if name in LARGE:
+        return f"{times['JAX'] / times['fit']:.2f} (0.95)"
+    ratio = min(times["JAX"], times["PyTorch's graph"]) / times["fit"]
+    return f"{ratio:.2f} (1.5)" if name in SMALL_TARGETS else f"{ratio:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", help="pullback_device_bench")
+    parser.add_argument("workloads", nargs="*", default=list(ROWS))
+    parser.add_argument("--precision", choices=["full", "tf32"], default="full", help="only full is repeatable")
+    options = parser.parse_intermixed_args()
+    print(f"| Microseconds a step, {options.precision} | {' | '.join(COLUMNS)} | Speed against the peer (target) |")
+    print("| --- |" + " ---: |" * (len(COLUMNS) + 1))
+    for name in options.workloads:
+        times = measured([options.program, "cuda", name, options.precision])
+        for script in ("jax_steps.py", "pytorch_steps.py"):
+            times |= measured([sys.executable, str(HERE / script), name, options.precision])
+        cells = [name, *(f"{times[column]:,.0f}" for column in COLUMNS), verdict(name, times)]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"\nOn {times['device']}.")
+
+
+if __name__ == "__main__":
+    main()
