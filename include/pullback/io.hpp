@@ -62,22 +62,26 @@ struct ReadOptions {
 };
 
 /// Reads NumPy's .npy, versions 1 to 3, in either byte order and either memory order. Integers become i64 and f16
-/// becomes f32. Objects, text, complex numbers and records are refused. A file may hold 8 GiB.
+/// becomes f32. Objects, text, complex numbers and records are refused.
 Tensor read_npy(const std::string& path, const ReadOptions& options = {});
-/// Reads the arrays of `numpy.savez` or `savez_compressed`, each as `read_npy` would. They may unpack to 8 GiB.
+/// Reads the arrays of `numpy.savez` or `savez_compressed`, each as `read_npy` would. An entry that no tensor
+/// can hold, such as text, is left out, and `TensorFile::unreadable` says why. Throws if that leaves nothing.
 std::map<std::string, Tensor> read_npz(const std::string& path, const ReadOptions& options = {});
 
-/// Like every writer here, it ends as `std::ofstream` would, but replaces a plain file only once the new one is whole.
+/// Writes NumPy's .npy, version 1. Like every writer here, it replaces a plain file only once the new one is whole.
 void write_npy(const std::string& path, const Tensor& tensor);
 
-/// Integers become i64, and f16 and bf16 become f32. A file may hold 8 GiB, and its header 100,000,000 bytes.
-/// A path that ends in ".json" is the index of a sharded model, whose files lie beside it.
+/// Integers become i64, and f16 and bf16 become f32. The header may hold 100,000,000 bytes. An entry that no tensor
+/// can hold, such as one of 8-bit floats, is left out, and `TensorFile::unreadable` says why. Throws if that leaves
+/// nothing. A path that ends in ".json" is the index of a sharded model, whose files lie beside it.
 std::map<std::string, Tensor> read_safetensors(const std::string& path, const ReadOptions& options = {});
+/// Writes each tensor in its own dtype, without a copy of it in memory.
 void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors,
                        const std::map<std::string, std::string>& metadata = {});
 
 /// An open safetensors file, index of shards, or .npz. Only its headers are read until a tensor is asked for.
-/// `Module::load_state` takes one, and then needs no second copy of the weights.
+/// `Module::load_state` takes one, and then needs no second copy of the weights. If the file is overwritten while it is
+/// open, reading throws.
 class TensorFile {
  public:
   /// What `read` would give.
@@ -88,7 +92,10 @@ class TensorFile {
 
   explicit TensorFile(const std::string& path, const ReadOptions& options = {});
 
+  /// The tensors that can be read.
   const std::map<std::string, Entry>& entries() const { return entries_; }
+  /// The other entries, such as text or 8-bit floats, each with the error that `read` gives for it.
+  const std::map<std::string, std::string>& unreadable() const;
   const std::map<std::string, std::string>& metadata() const;
   /// Throws if there is no tensor of that name.
   Tensor read(const std::string& name) const;

@@ -1,6 +1,8 @@
 // The bytes of a file, read where they are wanted.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <optional>
 #include <string>
 
@@ -11,7 +13,7 @@ namespace pullback::detail {
 
 class ByteSource {
  public:
-  /// A pipe is read whole. Throws past `most_file_bytes`.
+  /// A pipe is read whole, as by `read_file`. Any other file stays open, and a read throws if it has changed.
   explicit ByteSource(const FileContext& file);
   /// Of bytes that outlive it.
   ByteSource(const FileContext& file, std::string_view bytes)
@@ -29,12 +31,18 @@ class ByteSource {
   /// As much of the range as there is.
   std::string text(std::uint64_t offset, std::uint64_t count) const;
 
+  /// Throws if the file has been written to since it was opened. One that was renamed, replaced or deleted is intact.
+  void check_unchanged() const;
+  /// A file's times go by a coarse clock, so two writes within one tick look like one. This waits out that tick.
+  void wait_until_changes_show() const;
+
  private:
   void read(std::uint64_t offset, std::uint64_t count, void* to) const;
 
   std::string path_;
   std::string_view caller_;
   std::optional<Descriptor> descriptor_;
+  struct stat opened_ {};
   std::string piped_;
   std::string_view bytes_;
   std::uint64_t size_ = 0;

@@ -31,6 +31,7 @@ class HeaderSearch {
   std::optional<CsvRow> find(const FileContext& file, bool is_promised) const {
     std::size_t first = 0;
     for (; first < rows_.size(); ++first) {
+      if (has_default_names(first)) return rows_[first];
       if (auto marked = as_marked(first, is_promised)) return marked;
       if (!is_title(rows_[first])) break;
     }
@@ -51,8 +52,10 @@ class HeaderSearch {
     }
     if (is_promised)
       return rows_[first < rows_.size() && (first == 0 || rows_[first - 1].is_comment()) ? first : first - 1];
-    if (first < rows_.size() && may_hold_names(first))
-      file.refuse("line ", rows_[first].line, " could be a header or data. Set .header to true or false");
+    for (std::size_t r = 0; r <= first && r < rows_.size(); ++r) {
+      if (may_stand_over_index(r) || (r == first && may_hold_names(r)))
+        file.refuse("line ", rows_[r].line, " could be a header or data. Set .header to true or false");
+    }
     return std::nullopt;
   }
 
@@ -82,6 +85,45 @@ class HeaderSearch {
     if (row.is_comment() && below.size() > 8 && below[below.size() - 4] == 'e' && is_number(below))
       row.cells[0].erase(0, row.cells[0].find_first_not_of("# "));
     return row;
+  }
+
+  /// The cells after the empty ones that a row starts with, if it has both kinds and no other gap. pandas leaves such a
+  /// cell above each level of its index.
+  std::vector<std::string> names_beside_index(std::size_t r) const {
+    const std::vector<std::string>& cells = rows_[r].cells;
+    if (r + 1 == rows_.size() || cells.size() != width_ || !cells[0].empty()) return {};
+    const auto first_name = std::ranges::find_if_not(cells, &std::string::empty);
+    const bool ends_in_separator = cells.back().empty() && !used_.back();
+    const auto end = cells.end() - (ends_in_separator ? 1 : 0);
+    if (first_name >= end || std::any_of(first_name, end, is_missing)) return {};
+    return {first_name, end};
+  }
+
+  /// Whether it is what pandas writes for columns with no names, as ",0,1", over an index in any order.
+  bool has_default_names(std::size_t r) const {
+    const std::vector<std::string> names = names_beside_index(r);
+    if (names.empty() || rows_[r].cells[1].empty() || !counts_from(0, names)) return false;
+    if (std::ranges::any_of(column(0, r + 1), is_missing)) return false;
+    const bool has_numbers = std::ranges::count(numeric_, true) > 0;
+    if (has_numbers && rows_[r + 1].cells.size() == width_ && holds_names(r + 1, rows_[r + 1])) return false;
+    // A row of data whose first value is missing looks the same, if its columns hold such numbers.
+    for (std::size_t c = 1; c <= names.size(); ++c) {
+      if (std::ranges::count(column(c, r + 1), names[c - 1]) == 0) return true;
+    }
+    return false;
+  }
+
+  /// Whether its first cells may be empty because an index lies below them, and not because their values are missing.
+  bool may_stand_over_index(std::size_t r) const {
+    const std::vector<std::string> names = names_beside_index(r);
+    if (names.empty() || !used_[0]) return false;
+    if (counts_from(0, names)) return true;
+    const std::vector<std::string> index = column(0, r + 1);
+    if (std::ranges::any_of(index, is_missing)) return false;
+    const auto is_label = [](const std::string& cell) {
+      return !is_number(cell) || std::trunc(value_in(cell)) == value_in(cell);
+    };
+    return std::ranges::all_of(index, is_label) || std::ranges::all_of(names, is_label);
   }
 
   /// A header that pandas or R has marked as one, whatever its names look like.

@@ -77,7 +77,7 @@ void StoredArray::read_into(const FileContext& file, const NextBytes& next, cons
   }
   if (type.kind == 'u' && std::any_of(node.elements<std::int64_t>(), node.elements<std::int64_t>() + node.size,
                                       [](std::int64_t value) { return value < 0; }))
-    file.refuse(what, " holds a number that is too large for i64");
+    throw file.unsupported(what, " holds a number that is too large for i64");
 }
 
 Tensor StoredArray::read(const FileContext& file, const NextBytes& next, bool keep_half) const {
@@ -87,15 +87,6 @@ Tensor StoredArray::read(const FileContext& file, const NextBytes& next, bool ke
   read_into(file, next, node_of(stored));
   for (std::int64_t axis = stored.rank(); axis-- > 0;) reversed.push_back(axis);
   return is_column_major ? contiguous(permute(stored, reversed)) : stored;
-}
-
-void append_elements(const Tensor& tensor, std::string& bytes, std::string_view caller) {
-  static_assert(std::endian::native == std::endian::little);
-  const Node& node = value_of(tensor, caller);
-  const auto size = static_cast<std::size_t>(node.size * width_of(node.dtype));
-  if (bytes.size() + size > most_file_bytes) fail(caller, "the file would be larger than the limit of 8 GiB");
-  bytes.resize(bytes.size() + size);
-  if (size > 0) kernels::gather_all(source_of(node, node.shape), bytes.data() + bytes.size() - size);
 }
 
 }  // namespace pullback::detail

@@ -59,7 +59,4 @@ struct StoredArray {
   bool is_column_major = false;
 };
 
-/// Adds the elements to `bytes`: row-major and little-endian.
-void append_elements(const Tensor& tensor, std::string& bytes, std::string_view caller);
-
 }  // namespace pullback::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,7 +14,14 @@ struct gzFile_s;
 
 namespace pullback::detail {
 
-inline constexpr std::uint64_t most_file_bytes = std::uint64_t{8} << 30;
+/// The limit on a pipe, which may never end, and on the formats that are held in memory whole while they are parsed.
+inline constexpr std::uint64_t most_buffered_bytes = std::uint64_t{8} << 30;
+
+/// The error for an array that is not damaged, but that no tensor can hold. The rest of its file is still good.
+class UnsupportedArray : public Error {
+ public:
+  using Error::Error;
+};
 
 /// A file and the public function that is working on it, which every error names.
 struct FileContext {
@@ -25,11 +33,16 @@ struct FileContext {
     fail(caller, path, ": ", parts...);
   }
 
+  template <class... Parts>
+  UnsupportedArray unsupported(const Parts&... parts) const {
+    return UnsupportedArray(sentence(caller, ": ", path, ": ", parts...));
+  }
+
   /// With the system's reason for the call that has just failed.
   [[noreturn]] void refuse_to(std::string_view action) const;
 };
 
-/// Throws past `most_file_bytes`.
+/// Throws if a pipe gives more than `most_buffered_bytes`.
 std::string read_file(const FileContext& file);
 
 /// Reads a file whether or not it is gzipped.
@@ -40,7 +53,7 @@ class UnpackedFile {
   /// Memory grows only as bytes arrive, so a header cannot claim more than the file holds.
   std::string read_up_to(std::size_t count);
 
-  /// Throws past `most_file_bytes`.
+  /// Throws past `most_buffered_bytes`.
   std::string read_all();
 
  private:
@@ -52,10 +65,22 @@ class UnpackedFile {
 /// Throws unless `write_file` could begin.
 void check_writable(const FileContext& file);
 
-/// Ends as `std::ofstream` would, but wherever a new file can take the old one's place unseen, a failure or a kill
-/// leaves the old one whole.
+/// Takes the next bytes of a file, which last only for the call.
+using ByteSink = std::function<void(std::string_view bytes)>;
+
+/// The bytes of a file, which need never be in memory all at once.
+struct FileContents {
+  std::uint64_t size;
+  /// Gives them all in order. It may be called more than once.
+  std::function<void(const ByteSink& sink)> write_to;
+};
+
+/// Wherever a new file can take the old one's place, a failure or a kill leaves the old one whole. Other hard links to
+/// the old file keep it.
+void write_file(const FileContext& file, const FileContents& contents);
+
 void write_file(const FileContext& file, std::span<const std::string_view> pieces);
 
-inline void write_file(const FileContext& file, std::string_view bytes) { write_file(file, {&bytes, 1}); }
+inline void write_file(const FileContext& file, std::string_view bytes) { write_file(file, std::span(&bytes, 1)); }
 
 }  // namespace pullback::detail

@@ -22,7 +22,7 @@ template <class Stored>
 Tensor read_elements(UnpackedFile& stream, const FileContext& file, const Shape& shape, std::optional<DType> dtype) {
   const auto bytes =
       static_cast<std::uint64_t>(checked_size(shape, sentence(file.caller, ": ", file.path))) * sizeof(Stored);
-  if (bytes > most_file_bytes) file.refuse("the shape ", shape, " is larger than the limit of 8 GiB");
+  if (bytes > most_buffered_bytes) file.refuse("the shape ", shape, " is larger than the limit of 8 GiB");
   const std::string data = read_exactly(stream, file, bytes, sentence("the shape ", shape));
   if (!stream.read_up_to(1).empty()) file.refuse("there is more data than the shape ", shape, " holds");
   const auto as = [&]<class Held>(Held) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "io/byte_source.hpp"
+#include "io/encode.hpp"
 #include "pullback/pullback.hpp"
 #include "text/escape.hpp"
 
@@ -23,7 +24,7 @@ class NpyHeader {
       const std::string_view key = quoted();
       expect(":");
       if (key == "descr") {
-        if (eat("[")) file.refuse("it holds records with named fields, not plain numbers");
+        if (eat("[")) throw file.unsupported("it holds records with named fields. Save each field as an array");
         descr = quoted();
       } else if (key == "fortran_order") {
         fortran_order = eat("True");
@@ -71,7 +72,7 @@ class NpyHeader {
       std::int64_t extent = 0;
       const auto [end, error] = std::from_chars(text_.begin(), text_.end(), extent);
       if (error != std::errc{}) refuse("an extent");
-      if (shape->size() == max_rank) file_.refuse("it has more than the limit of ", max_rank, " axes");
+      if (shape->size() == max_rank) throw file_.unsupported("it has more than the limit of ", max_rank, " axes");
       shape->push_back(extent);
       text_ = {end, text_.end()};
       eat("L");  // As Python 2 wrote long integers.
@@ -108,11 +109,11 @@ StoredArray detail::read_npy_header(const FileContext& file, const NextBytes& ne
 
   const std::string_view descr = *header.descr;
   if (descr.find('O') == 1)
-    file.refuse("it holds Python objects, which only pickle can read. Save an array of numbers");
+    throw file.unsupported("it holds Python objects, which only pickle can read. Save an array of numbers");
   const StoredType type =
       descr.size() == 3 ? StoredType{descr[1], static_cast<std::size_t>(descr[2] - '0')} : StoredType{};
   if (!type.is_known() || type.kind == 'B' || descr.find_first_of("<>|=") != 0)
-    file.refuse("its elements are ", shortened(descr, 20), ", not floats, integers or booleans");
+    throw file.unsupported("its elements are ", shortened(descr, 20), ". Save it as floats, integers or booleans");
   StoredArray array{"the array", type, *header.shape, descr[0] == '>' ? std::endian::big : std::endian::little,
                     *header.fortran_order};
   array.check_bytes(file, size - start - length);
@@ -134,11 +135,10 @@ void io::write_npy(const std::string& path, const Tensor& tensor) {
   for (std::size_t axis = 0; axis < node.rank(); ++axis) header += sentence(axis == 0 ? "" : ", ", node.extent(axis));
   header += node.rank() == 1 ? ",), }" : "), }";
   header += std::string(63 - (header.size() + 10) % 64, ' ') + '\n';  // The elements start at a multiple of 64.
-  std::string bytes =
-      std::string(npy_magic) +
-      std::string{1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)} + header;
-  append_elements(tensor, bytes, "write_npy");
-  write_file({"write_npy", path}, bytes);
+  const std::string version_and_length{1, 0, static_cast<char>(header.size() % 256),
+                                       static_cast<char>(header.size() / 256)};
+  header.insert(0, std::string(npy_magic) + version_and_length);
+  write_file({"write_npy", path}, header_and_elements(header, {tensor}, "write_npy"));
 }
 
 }  // namespace pullback

@@ -6,6 +6,7 @@
 namespace pullback::detail {
 
 /// Reads the header of a file of `size` bytes, and checks that the elements fill the rest.
+/// Throws `UnsupportedArray` for text, objects and the like.
 StoredArray read_npy_header(const FileContext& file, const NextBytes& next, std::uint64_t size);
 
 }  // namespace pullback::detail

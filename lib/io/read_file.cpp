@@ -20,10 +20,11 @@ std::string read_file(const FileContext& file) {
   if (descriptor < 0 || fstat(descriptor, &status) != 0) file.refuse_to("open");
   std::string bytes;
   // One byte more than the size shows the end at once. A pipe has no size, and grows as it is read.
-  for (std::size_t filled = 0, expected = static_cast<std::size_t>(status.st_size);;) {
-    if (std::max(filled, expected) > most_file_bytes) file.refuse("the file is larger than the limit of 8 GiB");
-    if (filled == bytes.size())
-      bytes.resize(std::min(std::max({expected, 2 * filled, std::size_t{4096}}), most_file_bytes) + 1);
+  const auto expected = static_cast<std::size_t>(status.st_size);
+  const std::size_t limit = std::max(expected, most_buffered_bytes);
+  for (std::size_t filled = 0;;) {
+    if (filled > limit) file.refuse("it gave more than the limit of 8 GiB for a pipe. Save it to a file first");
+    if (filled == bytes.size()) bytes.resize(std::min(std::max({expected, 2 * filled, std::size_t{4096}}), limit) + 1);
     const ssize_t count = read(descriptor, bytes.data() + filled, bytes.size() - filled);
     if (count < 0 && errno != EINTR) file.refuse_to("read");
     if (count > 0) filled += static_cast<std::size_t>(count);
@@ -60,8 +61,8 @@ std::string UnpackedFile::read_up_to(std::size_t count) {
 }
 
 std::string UnpackedFile::read_all() {
-  std::string bytes = stored_bytes_ > most_file_bytes ? "" : read_up_to(most_file_bytes + 1);
-  if (std::max(stored_bytes_, bytes.size()) > most_file_bytes)
+  std::string bytes = stored_bytes_ > most_buffered_bytes ? "" : read_up_to(most_buffered_bytes + 1);
+  if (std::max(stored_bytes_, bytes.size()) > most_buffered_bytes)
     file_.refuse("the file is larger than the limit of 8 GiB");
   return bytes;
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
+#include "io/encode.hpp"
 #include "io/stored_tensors.hpp"
 #include "text/escape.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::uint64_t most_header_bytes = 100'000'000;
+constexpr std::size_t most_listed_axes = 64;  // As in NumPy and PyTorch.
 constexpr std::string_view metadata_key = "__metadata__";
 
 /// "F32", "I64", "BOOL" and so on.
@@ -73,7 +75,7 @@ class HeaderSurvey : public Json::json_sax_t {
 
   bool value() {
     if (depth_ == 0) file_.refuse("the header is not a table of tensors");
-    if (depth_ == 3 && ++length_ > max_rank) file_.refuse("a tensor has more than the limit of ", max_rank, " axes");
+    if (depth_ == 3 && ++length_ > most_listed_axes) file_.refuse("a tensor has more than ", most_listed_axes, " axes");
     return true;
   }
 
@@ -84,9 +86,8 @@ class HeaderSurvey : public Json::json_sax_t {
 
 struct StoredTensor {
   std::uint64_t begin, end;
-  std::string name;
-  StoredType type;
-  Shape shape;
+  std::string name, dtype;
+  std::vector<std::uint64_t> extents;
 };
 
 StoredTensor stored_tensor(const FileContext& file, const std::string& name, const Json& entry) {
@@ -103,11 +104,20 @@ StoredTensor stored_tensor(const FileContext& file, const std::string& name, con
   const std::vector<std::uint64_t> offsets = numbers("data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     file.refuse(shortened(name, 100), " has offsets that are not a range");
-  const std::string dtype =
-      entry.contains("dtype") && entry["dtype"].is_string() ? entry["dtype"].get<std::string>() : "none";
-  const std::optional<StoredType> type = type_named(dtype);
-  if (!type) file.refuse(shortened(name, 100), " has a dtype that cannot be read: ", shortened(dtype, 20));
-  return {offsets[0], offsets[1], name, *type, numbers("shape")};
+  if (!entry.contains("dtype") || !entry["dtype"].is_string()) file.refuse(shortened(name, 100), " has no \"dtype\"");
+  return {offsets[0], offsets[1], name, entry["dtype"].get<std::string>(), numbers("shape")};
+}
+
+StoredArray array_of(const FileContext& file, const StoredTensor& stored) {
+  const std::string what = shortened(stored.name, 100);
+  const std::optional<StoredType> type = type_named(stored.dtype);
+  if (!type)
+    throw file.unsupported(what, " has a dtype that cannot be read: ", shortened(stored.dtype, 20),
+                           ". Save it as BF16, F16 or F32");
+  if (stored.extents.size() > max_rank) throw file.unsupported(what, " has more than the limit of ", max_rank, " axes");
+  StoredArray array{what, *type, stored.extents};
+  array.check_bytes(file, stored.end - stored.begin);
+  return array;
 }
 
 /// Before anything is allocated, so that entries cannot claim the same bytes many times over.
@@ -156,11 +166,15 @@ StoredTensors open_safetensors(const std::shared_ptr<const ByteSource>& source) 
     }
   }
   check_tiling(file, stored, source->size() - 8 - length);
-  for (const auto& [begin, end, name, type, shape] : stored) {
-    const StoredArray array{shortened(name, 100), type, shape};
-    array.check_bytes(file, end - begin);
-    contents.entries.emplace(name, StoredTensors::Entry{array, source, 8 + length + begin});
+  for (const StoredTensor& tensor : stored) {
+    try {
+      contents.entries.emplace(tensor.name,
+                               StoredTensors::Entry{array_of(file, tensor), source, 8 + length + tensor.begin});
+    } catch (const UnsupportedArray& error) {
+      contents.unreadable.emplace(tensor.name, error.what());
+    }
   }
+  contents.sources = {source};
   return contents;
 }
 
@@ -183,9 +197,11 @@ StoredTensors open_shards(const ByteSource& index) {
       const std::string path = std::filesystem::path(file.path).replace_filename(shard);
       shards[shard] = open_safetensors(std::make_shared<const ByteSource>(FileContext{file.caller, path}));
       contents.metadata.merge(shards[shard].metadata);
+      contents.sources.push_back(shards[shard].sources.front());
     }
-    if (!contents.entries.insert(shards[shard].entries.extract(name)).inserted)
-      file.refuse(shortened(name, 100), " is not in ", shortened(shard, 100));
+    const bool is_found = contents.entries.insert(shards[shard].entries.extract(name)).inserted ||
+                          contents.unreadable.insert(shards[shard].unreadable.extract(name)).inserted;
+    if (!is_found) file.refuse(shortened(name, 100), " is not in ", shortened(shard, 100));
   }
   for (const auto& [shard, rest] : shards) {
     if (!rest.entries.empty())
@@ -200,7 +216,7 @@ Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
   return {stored.read_all(true), stored.metadata};
 }
 
-std::string encode_safetensors(const FileContext& file, const Safetensors& contents) {
+FileContents stream_safetensors(const FileContext& file, const Safetensors& contents) {
   // The widest elements go first, so that each tensor is aligned.
   std::vector<std::pair<std::string, Tensor>> ordered(contents.tensors.begin(), contents.tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
@@ -210,14 +226,14 @@ std::string encode_safetensors(const FileContext& file, const Safetensors& conte
     file.refuse("the metadata must be valid UTF-8");
   std::string header = contents.metadata.empty() ? "" : sentence(",\"", metadata_key, "\":", metadata.dump());
   std::int64_t offset = 0;
+  std::vector<Tensor> tensors;
   for (const auto& [name, tensor] : ordered) {
     const Node& node = node_of(tensor, file.caller);
     const std::string quoted = Json(name).dump(-1, ' ', false, Json::error_handler_t::replace);
     if (name == metadata_key || Json::parse(quoted) != name)
       file.refuse("a name must be valid UTF-8, and not ", metadata_key, ", but one is ", quoted);
     const std::int64_t begin = std::exchange(offset, offset + node.size * width_of(node.dtype));
-    if (static_cast<std::uint64_t>(offset) > most_file_bytes)
-      file.refuse("the file would be larger than the limit of 8 GiB");
+    tensors.push_back(tensor);
     header += sentence(",", quoted, ":{\"dtype\":\"", name_of(stored_type_of(node.dtype)), "\",\"shape\":", node.shape,
                        ",\"data_offsets\":[", begin, ",", offset, "]}");
   }
@@ -226,9 +242,15 @@ std::string encode_safetensors(const FileContext& file, const Safetensors& conte
   if (header.size() > most_header_bytes)
     file.refuse("the header would be larger than the limit of ", most_header_bytes, " bytes");
   const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
-  std::string bytes = std::string(length.begin(), length.end()) + header;
-  bytes.reserve(bytes.size() + static_cast<std::size_t>(offset));
-  for (const auto& entry : ordered) append_elements(entry.second, bytes, file.caller);
+  header.insert(0, length.data(), length.size());
+  return header_and_elements(std::move(header), std::move(tensors), file.caller);
+}
+
+std::string encode_safetensors(const FileContext& file, const Safetensors& contents) {
+  const FileContents stream = stream_safetensors(file, contents);
+  std::string bytes;
+  bytes.reserve(stream.size);
+  stream.write_to([&](std::string_view piece) { bytes += piece; });
   return bytes;
 }
 

@@ -13,7 +13,10 @@ struct Safetensors {
 
 Safetensors parse_safetensors(const FileContext& file, std::string_view bytes);
 
-/// The metadata comes first in the header.
+/// The file, to be written with no copy of the tensors. The metadata comes first in the header.
+FileContents stream_safetensors(const FileContext& file, const Safetensors& contents);
+
+/// The same bytes, all in memory.
 std::string encode_safetensors(const FileContext& file, const Safetensors& contents);
 
 }  // namespace pullback::detail

@@ -19,20 +19,22 @@ struct StoredTensors {
     std::function<Tensor(bool keep_half)> unpack{};
   };
 
-  static const StoredTensors& of(const io::TensorFile& file) { return *file.stored_; }
+  /// Throws if any of its files has changed, so that a load fails before it has overwritten anything.
+  static const StoredTensors& of(const io::TensorFile& file);
 
   static Tensor read(const Entry& entry, bool keep_half) {
     return entry.unpack ? entry.unpack(keep_half)
                         : entry.array.read(entry.source->file(), entry.source->from(entry.offset), keep_half);
   }
-  NamedTensors read_all(bool keep_half) const {
-    NamedTensors all;
-    for (const auto& [name, entry] : entries) all.emplace_hint(all.end(), name, read(entry, keep_half));
-    return all;
-  }
+  /// Leaves out those that no tensor can hold, but throws if there are no others.
+  NamedTensors read_all(bool keep_half) const;
 
   std::map<std::string, Entry> entries;
+  std::map<std::string, std::string> unreadable{};  ///< The error for each of the entries that no tensor can hold.
   std::map<std::string, std::string> metadata{};
+  std::vector<std::shared_ptr<const ByteSource>> sources{};
+  /// Throws if an unreadable entry fails its checksum, since damage may be all that made it so.
+  std::function<void()> verify_unreadable{};
 };
 
 /// These check all that headers can show.

@@ -24,13 +24,17 @@ TensorFile::TensorFile(const std::string& path, const ReadOptions& options) : pa
   const std::string start = source->text(0, 4);
   stored_ = std::make_shared<const StoredTensors>(
       start == "PK\x03\x04" || start == "PK\x05\x06" ? open_npz(source) : open_whole_or_shards(source));
+  for (const auto& each : stored_->sources) each->wait_until_changes_show();
   for (const auto& [name, entry] : stored_->entries)
     entries_.emplace_hint(entries_.end(), name, Entry{entry.array.shape, entry.array.type.dtype(options.keep_half)});
 }
 
 const std::map<std::string, std::string>& TensorFile::metadata() const { return stored_->metadata; }
 
+const std::map<std::string, std::string>& TensorFile::unreadable() const { return stored_->unreadable; }
+
 Tensor TensorFile::read(const std::string& name) const {
+  if (unreadable().contains(name)) throw Error(unreadable().at(name));
   const auto found = stored_->entries.find(name);
   if (found == stored_->entries.end()) fail("TensorFile", path_, ": there is no tensor named ", shortened(name, 100));
   return StoredTensors::read(found->second, options_.keep_half);
@@ -47,7 +51,7 @@ std::map<std::string, Tensor> read_npz(const std::string& path, const ReadOption
 void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors,
                        const std::map<std::string, std::string>& metadata) {
   const FileContext file{"write_safetensors", path};
-  write_file(file, encode_safetensors(file, {tensors, metadata}));
+  write_file(file, stream_safetensors(file, {tensors, metadata}));
 }
 
 }  // namespace pullback::io

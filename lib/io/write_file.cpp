@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -17,16 +18,15 @@ namespace pullback::detail {
 namespace {
 
 using Path = std::filesystem::path;
-using Pieces = std::span<const std::string_view>;
 
-void write_all(const FileContext& file, int descriptor, Pieces pieces) {
-  for (std::string_view bytes : pieces) {
+void write_all(const FileContext& file, int descriptor, const FileContents& contents) {
+  contents.write_to([&](std::string_view bytes) {
     while (!bytes.empty()) {
       const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) file.refuse_to("write");
       if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
     }
-  }
+  });
 }
 
 Path folder_of(const Path& path) { return path.parent_path() / "."; }
@@ -67,8 +67,20 @@ Path temporary_in(const Path& folder, int entries) {
   return folder / sentence(".pullback-", getpid(), "-", serial++, ".tmp");
 }
 
-/// Makes a new file and then gives it the name. False if it could not be told from the `old` one, and nothing was done.
-bool replace(const FileContext& file, const Path& target, const struct stat* old, Pieces pieces) {
+/// Gives a new file the old one's owner, group and mode, as far as this process may.
+void copy_permissions(int descriptor, const struct stat& old) {
+  constexpr auto same_owner = static_cast<uid_t>(-1);
+  const bool has_group =
+      fchown(descriptor, old.st_uid, old.st_gid) == 0 || fchown(descriptor, same_owner, old.st_gid) == 0;
+  mode_t mode = old.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO);
+  if (!has_group) {  // The members of another group must gain nothing, so they get the rights of any other user.
+    mode = (mode & (S_IRWXU | S_IRWXO)) | (mode & S_IRWXO) << 3U;
+  }
+  fchmod(descriptor, mode);
+}
+
+/// Makes a new file and then gives it the name. False if the `old` one cannot be replaced, and nothing was done.
+bool replace(const FileContext& file, const Path& target, const struct stat* old, const FileContents& contents) {
   // It has no name until it is whole, so a kill leaves nothing behind. Some file systems cannot do that.
   const Path folder = folder_of(target);
   const Descriptor nameless(folder, O_WRONLY | O_TMPFILE);
@@ -81,14 +93,8 @@ bool replace(const FileContext& file, const Path& target, const struct stat* old
   if (descriptor < 0 && old != nullptr && (errno == EACCES || errno == EPERM || errno == EROFS)) return false;
   if (descriptor < 0) file.refuse_to("create");
   const std::unique_ptr<const char, int (*)(const char*)> tidy(temporary.c_str(), unlink);
-  struct stat fresh {};
-  fstat(descriptor, &fresh);
-  if (old != nullptr) {
-    const bool has_owner = fresh.st_uid == old->st_uid && fresh.st_gid == old->st_gid;
-    if (!has_owner && fchown(descriptor, old->st_uid, old->st_gid) != 0) return false;
-    fchmod(descriptor, old->st_mode & 07777U);
-  }
-  write_all(file, descriptor, pieces);
+  if (old != nullptr) copy_permissions(descriptor, *old);
+  write_all(file, descriptor, contents);
   if (fsync(descriptor) != 0) file.refuse_to("write");
   const auto name_it = [&](const Path& name) {
     return linkat(AT_FDCWD, link.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
@@ -97,7 +103,9 @@ bool replace(const FileContext& file, const Path& target, const struct stat* old
     if (is_nameless) unlink(temporary.c_str());
     if (is_nameless && !name_it(temporary)) file.refuse_to("create");
     if (rename(temporary.c_str(), target.c_str()) != 0) {
-      if (old != nullptr && (errno == EBUSY || errno == EXDEV)) return false;  // It is mounted by itself.
+      const bool is_mounted_alone = errno == EBUSY || errno == EXDEV;
+      const bool is_in_sticky_folder = errno == EPERM;  // Such as /tmp, where only its owner may replace a file.
+      if (old != nullptr && (is_mounted_alone || is_in_sticky_folder)) return false;
       file.refuse_to("replace");
     }
   }
@@ -114,28 +122,33 @@ void check_writable(const FileContext& file) {
   if (faccessat(AT_FDCWD, folder_of(target).c_str(), W_OK | X_OK, AT_EACCESS) != 0) file.refuse_to("create");
 }
 
-void write_file(const FileContext& file, Pieces pieces) {
+void write_file(const FileContext& file, const FileContents& contents) {
   const Path target = target_of(file);
   if (const int stream = own_stream(target); stream >= 0) {
     std::cout.flush();
     std::fflush(nullptr);
-    return write_all(file, stream, pieces);
+    return write_all(file, stream, contents);
   }
   check_writable(file);
   struct stat old {};
   const bool exists = stat(target.c_str(), &old) == 0;
-  const bool is_plain = !is_in_proc(target) && (!exists || (S_ISREG(old.st_mode) && old.st_nlink == 1));
-  if (is_plain && replace(file, target, exists ? &old : nullptr, pieces)) return;
+  const bool is_plain = !is_in_proc(target) && (!exists || S_ISREG(old.st_mode));
+  if (is_plain && replace(file, target, exists ? &old : nullptr, contents)) return;
   const Descriptor descriptor(target, O_WRONLY);
   if (descriptor < 0) file.refuse_to("open");
-  if (!S_ISREG(old.st_mode)) return write_all(file, descriptor, pieces);
+  if (!S_ISREG(old.st_mode)) return write_all(file, descriptor, contents);
   // The room is claimed first, so that a full disk leaves the old bytes.
-  off_t size = 0;
-  for (const std::string_view piece : pieces) size += static_cast<off_t>(piece.size());
+  const auto size = static_cast<off_t>(contents.size);
   if (size > 0 && fallocate(descriptor, FALLOC_FL_KEEP_SIZE, 0, size) != 0 && errno != EOPNOTSUPP)
     file.refuse_to("write");
-  write_all(file, descriptor, pieces);
+  write_all(file, descriptor, contents);
   if (ftruncate(descriptor, size) != 0 || fsync(descriptor) != 0) file.refuse_to("write");
+}
+
+void write_file(const FileContext& file, std::span<const std::string_view> pieces) {
+  std::uint64_t size = 0;
+  for (const std::string_view piece : pieces) size += piece.size();
+  write_file(file, FileContents{size, [&](const ByteSink& sink) { std::ranges::for_each(pieces, sink); }});
 }
 
 }  // namespace pullback::detail

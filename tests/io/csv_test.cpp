@@ -111,6 +111,30 @@ TEST_F(Csv, AFirstRowThatMayBeAHeaderIsAskedAboutAndEitherAnswerWorks) {
     EXPECT_EQ(read(text, {.columns = {"0"}}).values.shape()[0], 3) << text;
 }
 
+TEST_F(Csv, ReadsPandasDefaultNamesOverAnyIndex) {
+  for (const char* text :
+       {",0\n17,1.5\n4,2.5\n", ",0\n4,1.5\n4,2.5\n", ",0\n0.25,1.5\n-3.0,2.5\n", ",0\nb,1.5\na,2.5\n",
+        ",0,\n17,1.5,\n4,2.5,\n", ";0\n17;1,5\n4;2,5\n", ",0\n2024-01-02,1.5\n2024-01-01,2.5\n"}) {
+    SCOPED_TRACE(text);
+    EXPECT_TRUE(same_bits(read(text, {.missing = 9}).values, tensor({1.5, 2.5}, {2, 1})));
+    EXPECT_THAT(read(text).columns, ElementsAre("0"));
+  }
+  EXPECT_TRUE(near(read(",0,1\n17,0,6\n4,,8\n", {.missing = 9}).values, {0, 6, 9, 8}));
+  EXPECT_TRUE(near(read(",0\nb,dog\na,cat\nc,dog\n", {.labels = {"0"}}).values, {1, 0, 1}));
+}
+
+TEST_F(Csv, AnEmptyCornerThatMayBeAMissingValueIsAskedAbout) {
+  for (const char* text : {",0\n17,1\n4,0\n", ",3,7\n17,1,2\n4,3,9\n", ",0.5\n17,0.7\n4,0.1\n",
+                           ",0.0\n2.0,0.7\n4.0,0.1\n", ",,0\n1,7,1.5\n1,4,2.5\n"}) {
+    SCOPED_TRACE(text);
+    EXPECT_REFUSED(read(text, {.missing = 9}), "line 1 could be a header or data");
+    EXPECT_EQ(read(text, {.missing = 9, .header = true}).values.shape()[0], 2);
+    EXPECT_EQ(read(text, {.missing = 9, .header = false}).values.shape()[0], 3);
+  }
+  EXPECT_TRUE(near(read(",0.5\n1.5,0.7\n2.5,0.1\n", {.missing = 9}).column("0"), {9, 1.5, 2.5}));
+  EXPECT_TRUE(near(read(",5\n3,7\n,6\n4,5\n", {.missing = 9}).column("0"), {9, 3, 9, 4}));
+}
+
 TEST_F(Csv, ReadsRsRowNamesUnderNumbersAsNames) {
   const io::Table table = read("\"\",\"1940\",\"1945\"\n\"1\",22.2,44.5\n\"2\",10.5,15.5\n", {.missing = 0});
   EXPECT_THAT(table.columns, ElementsAre("1940", "1945"));

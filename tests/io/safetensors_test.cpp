@@ -1,5 +1,8 @@
 #include <bit>
+
+#include "io/safetensors.hpp"
 #include "support/expectations.hpp"
+#include "support/machine.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace pullback::test {
@@ -14,8 +17,8 @@ class SafetensorsFile : public testing::Test {
     return std::string(length.begin(), length.end()) + header + data;
   }
 
-  static std::string entry(const std::string& name, const std::string& dtype, const std::string& shape, int begin,
-                           int end) {
+  static std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
+                           std::int64_t begin, std::int64_t end) {
     return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":[)" +
            std::to_string(begin) + ',' + std::to_string(end) + "]}";
   }
@@ -49,6 +52,70 @@ TEST_F(SafetensorsFile, KeepsEveryNameAndSavesViewsInLogicalOrder) {
   EXPECT_REFUSED(io::write_safetensors(folder.path("b"), {{"__metadata__", scalar(1)}}), "not __metadata__");
   io::write_safetensors(folder.path("b"), {});
   EXPECT_TRUE(io::read_safetensors(folder.path("b")).empty());
+}
+
+TEST_F(SafetensorsFile, OpensBesideEntriesThatNoTensorCanHold) {
+  const std::string path =
+      folder.write("a.safetensors",
+                   file_of('{' + entry("weight", "F8_E4M3", "[1,2]", 0, 2) + ',' + entry("packed", "F4", "[2]", 2, 3) +
+                               ',' + entry("deep", "U8", "[1,1,1,1,1,1,1,1,1,1,1,1]", 3, 4) + ',' +
+                               entry("hash", "U64", "[]", 4, 12) + ',' + entry("bias", "F32", "[1]", 12, 16) + '}',
+                           "1234" + std::string(8, '\xFF') + "\0\0\xC0\xBF"s));
+  const std::string index =
+      folder.write("a.json", R"({"weight_map": {"weight": "a.safetensors", "packed": "a.safetensors",
+      "deep": "a.safetensors", "hash": "a.safetensors", "bias": "a.safetensors"}})");
+  for (const std::string& name : {path, index}) {
+    const auto found = io::read_safetensors(name);
+    EXPECT_EQ(found.size(), 1);
+    EXPECT_TRUE(same_bits(found.at("bias"), floats({-1.5})));
+    const io::TensorFile file(name);
+    EXPECT_EQ(file.unreadable().size(), 3);
+    EXPECT_REFUSED(file.read("weight"), "weight has a dtype that cannot be read: F8_E4M3");
+    EXPECT_REFUSED(file.read("deep"), "axes");
+    EXPECT_REFUSED(file.read("hash"), "too large for i64");
+  }
+  Rng rng{1};
+  EXPECT_REFUSED(nn::Linear(2, 1, rng).load_state(io::TensorFile(path), {.partial = true}), "F8_E4M3");
+}
+
+TEST_F(SafetensorsFile, ReadsAFewBytesOfAHugeShard) {
+  for (const std::int64_t huge : {10'000'000'000, 50'000'000'000}) {
+    const std::string start = file_of('{' + entry("huge", "U8", '[' + std::to_string(huge) + ']', 0, huge) + ',' +
+                                          entry("small", "U8", "[48]", huge, huge + 48) + '}',
+                                      "");
+    const std::string path = folder.write("shard.safetensors", start);
+    std::filesystem::resize_file(path, start.size() + static_cast<std::uint64_t>(huge));  // A hole takes no space.
+    std::ofstream(path, std::ios::app) << std::string(48, '\7');
+    EXPECT_TRUE(same_bits(io::TensorFile(path).read("small"), full({48}, 7, i64)));
+  }
+}
+
+TEST_F(SafetensorsFile, IsWrittenWithNoCopyOfTheTensors) {
+  const Tensor matrix = reshape(arange(1'001'000, f32), {1000, 1001});
+  const std::map<std::string, Tensor> tensors{{"a", matrix}, {"b", transpose(matrix)}, {"c", floats({1, 2})}};
+  const std::string path = folder.path("a");
+  std::size_t longest_copy = 0;
+  const auto note = [&](std::string_view piece) {
+    if (piece.data() != detail::node_of(matrix).elements<char>()) longest_copy = std::max(longest_copy, piece.size());
+  };
+  detail::stream_safetensors({"test", path}, {tensors}).write_to(note);
+  EXPECT_LT(longest_copy, 1'000'000);
+  EXPECT_LT(peak_bytes_of([&] { io::write_safetensors(path, tensors); }), 1'000'000);
+  const auto found = io::read_safetensors(path);
+  for (const auto& [name, value] : tensors) EXPECT_TRUE(same_bits(found.at(name), value));
+}
+
+TEST_F(SafetensorsFile, MayBeWrittenPastEightGibibytes) {
+  const Tensor one = zeros({1 << 20});
+  std::map<std::string, Tensor> tensors;
+  for (int i = 0; i < 2100; ++i) tensors[std::to_string(i)] = one;
+  io::write_safetensors("/dev/null", tensors);
+  std::uint64_t bytes = 0;
+  const std::string path = "counted";
+  detail::stream_safetensors({"test", path}, {tensors}).write_to([&](std::string_view piece) {
+    bytes += piece.size();
+  });
+  EXPECT_EQ(bytes >> 22U, 2100);
 }
 
 TEST_F(SafetensorsFile, RefusesWithThePathAndTheCause) {

@@ -7,40 +7,6 @@
 namespace pullback::test {
 namespace {
 
-std::string fixture(const std::string& name) { return PULLBACK_SOURCE_DIR "/tests/data/" + name; }
-
-TEST(Npz, ReadsWhatNumPyWrote) {
-  for (const char* name : {"plain.npz", "packed.npz"}) {
-    const auto arrays = io::read_npz(fixture(name));
-    EXPECT_TRUE(same_bits(arrays.at("weight"), reshape(floats({0, 0.25, 0.5, 0.75, 1, 1.25}), {2, 3})));
-    EXPECT_TRUE(same_bits(arrays.at("half"), floats({1.5, -infinity})));
-    EXPECT_TRUE(same_bits(arrays.at("count"), tensor({7}, {})));
-    EXPECT_EQ(io::TensorFile(fixture(name), {.keep_half = true}).read("half").dtype(), f16);
-  }
-  EXPECT_EQ(io::TensorFile(fixture("packed.npz")).read("long").at({32'767}), 32'767 % 3);
-}
-
-TEST(Npz, ReadsNoTruncationOrDamageAsOtherNumbers) {
-  const ScratchFolder folder;
-  const std::string whole = contents_of(fixture("plain.npz"));
-  const auto expected = io::read_npz(fixture("plain.npz"));
-  const auto is_refused = [&](const std::string& bytes) {
-    return error_from([&] {
-             const auto arrays = io::read_npz(folder.write("a.npz", bytes));
-             EXPECT_EQ(arrays.size(), expected.size());
-             for (const auto& [name, value] : arrays)
-               EXPECT_TRUE(expected.contains(name) && same_bits(value, expected.at(name)));
-           }) != "no error";
-  };
-  for (std::size_t i = 0; i < whole.size(); ++i) {
-    SCOPED_TRACE(i);
-    EXPECT_TRUE(is_refused(whole.substr(0, i)) || i + 4 >= whole.size());  // It ends in four zeros.
-    std::string damaged = whole;
-    damaged[i] = static_cast<char>(damaged[i] ^ 4);
-    is_refused(damaged);
-  }
-}
-
 TEST(TensorFile, ListsAndReadsSingleTensorsAndMetadata) {
   const ScratchFolder folder;
   const std::string path = folder.path("a.safetensors");
@@ -55,6 +21,44 @@ TEST(TensorFile, ListsAndReadsSingleTensorsAndMetadata) {
   EXPECT_REFUSED(file.read("w"), "truncated");
   EXPECT_REFUSED(io::write_safetensors(path, {}, {{"\xFF", ""}}), "valid UTF-8");
   EXPECT_REFUSED(io::write_npy(path, ones({1}, bf16)), "NumPy has no bf16");
+}
+
+TEST(TensorFile, RefusesAFileThatWasOverwrittenWhileOpen) {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Linear layer(3, 4, rng), other(3, 4, rng);
+  const Tensor before = layer.weight + 0;
+  const std::string path = folder.path("a");
+  io::write_safetensors(folder.path("other"), other.state());
+  for (const bool keeps_time : {false, true}) {
+    io::write_safetensors(path, layer.state());
+    const io::TensorFile file(path);
+    const auto time = fs::last_write_time(path);
+    fs::copy_file(folder.path("other"), path, fs::copy_options::overwrite_existing);
+    if (keeps_time) fs::last_write_time(path, time);
+    EXPECT_REFUSED(file.read("weight"), "overwritten or truncated after it was opened");
+    EXPECT_REFUSED(layer.load_state(file), "overwritten");
+    EXPECT_TRUE(same_bits(layer.weight, before));
+  }
+}
+
+TEST(TensorFile, GoesOnReadingAFileThatOnlyChangedItsNamesOrRights) {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  const std::string path = folder.path("a");
+  const std::vector<std::function<void()>> changes{[&] {
+                                                     io::write_safetensors(path, {{"w", floats({2})}});
+                                                   },
+                                                   [&] { fs::rename(path, folder.path("moved")); },
+                                                   [&] { fs::create_hard_link(path, folder.path("link")); },
+                                                   [&] { fs::permissions(path, fs::perms(0400)); }};
+  for (const auto& change : changes) {
+    io::write_safetensors(path, {{"w", floats({1})}});
+    const io::TensorFile file(path);
+    change();
+    EXPECT_TRUE(same_bits(file.read("w"), floats({1})));
+  }
 }
 
 TEST(TensorFile, FollowsAnIndexOnlyWithinItsFolder) {

@@ -1,5 +1,6 @@
 // Where a writer's bytes go, and what it leaves behind.
 #include <fcntl.h>
+#include <grp.h>
 #include <sys/stat.h>
 
 #include "support/child_process.hpp"
@@ -63,11 +64,47 @@ TEST_F(Writers, KeepLinksModesAndLongNames) {
   fs::permissions(folder.path("target"), fs::perms(0640));
   history.write_svg(folder.path("target"));
   EXPECT_EQ(fs::status(folder.path("target")).permissions(), fs::perms(0640));
-  fs::create_hard_link(folder.path("target"), folder.path("hard"));
-  history.write_csv(folder.path("hard"));
-  EXPECT_EQ(contents_of(folder.path("target")), history.csv());
   for (const std::size_t length : {250U, 255U, 255U}) history.write_csv(folder.path(std::string(length, 'n')));
-  EXPECT_EQ(files(), 6);
+  EXPECT_EQ(files(), 5);
+}
+
+TEST_F(Writers, LeaveAnotherHardLinkAsItWas) {
+  const std::string path = folder.write("run", "old");
+  fs::create_hard_link(path, folder.path("backup"));
+  const Tensor values = ones({1000});
+  EXPECT_TRUE(WIFSIGNALED(in_child([&] {
+    limit_file_size(2000);
+    Rng rng{1};
+    const nn::Linear layer(40, 40, rng);
+    save_checkpoint(path, {.model = &layer});
+  })));
+  EXPECT_EQ(contents_of(path), "old");
+  io::write_npy(path, values);
+  EXPECT_TRUE(same_bits(io::read_npy(path), values));
+  EXPECT_EQ(contents_of(folder.path("backup")), "old");
+}
+
+TEST_F(Writers, ReplaceAnotherOwnersFileAndGiveNoOneNewRights) {
+  if (geteuid() != 0) GTEST_SKIP() << "It takes root to make a file of another owner";
+  const std::string path = folder.write("shared", "old");
+  fs::permissions(path, fs::perms(0676));
+  const auto as_a_user = [&](std::size_t most_bytes) {
+    return in_child([&] {
+      if (setgroups(0, nullptr) != 0 || setgid(65534) != 0 || setuid(65534) != 0) _exit(2);
+      limit_file_size(most_bytes);
+      history.write_csv(path);
+    });
+  };
+  fs::permissions(folder.path(""), fs::perms(01777));  // Here only the owner may replace it.
+  EXPECT_EQ(as_a_user(1000), 0);
+  EXPECT_EQ(contents_of(path), history.csv());
+  folder.write("shared", "old");
+  fs::permissions(folder.path(""), fs::perms(0777));
+  EXPECT_TRUE(WIFSIGNALED(as_a_user(5)));
+  EXPECT_EQ(contents_of(path), "old");
+  EXPECT_EQ(as_a_user(1000), 0);
+  EXPECT_EQ(contents_of(path), history.csv());
+  EXPECT_EQ(fs::status(path).permissions(), fs::perms(0666));
 }
 
 TEST_F(Writers, ClearAwayWhatAKillLeftJustBeforeItsRename) {
