@@ -129,6 +129,11 @@ LoadReport Module::load_state(const State& state, const LoadOptions& options) co
 LoadReport Module::load_state(const io::TensorFile& file, const LoadOptions& options) const {
   NamedTensors given;
   for (const auto& [name, entry] : file.entries()) given[name] = Matching::stand_in(entry.shape, entry.dtype);
+  const State own = file.unreadable().empty() ? State() : state();
+  for (const auto& [name, reason] : file.unreadable()) {
+    if (name.starts_with(options.prefix) && own.contains(name.substr(options.prefix.size()))) throw Error(reason);
+    given[name] = zeros({});  // It is then an extra entry like any other.
+  }
   const Matching matching(*this, given, options);
   const auto& stored = StoredTensors::of(file).entries;
   std::vector<Matching::Match> replaced, overwritten;
