@@ -8,7 +8,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
-find_path(PULLBACK_MINIZIP_INCLUDE minizip/unzip.h REQUIRED)
+find_path(PULLBACK_ZIP_INCLUDE zip.h REQUIRED)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   find_path(PULLBACK_XBYAK_INCLUDE xbyak/xbyak.h REQUIRED)
 endif()
@@ -17,7 +17,7 @@ endif()
 add_library(pullback_private INTERFACE)
 target_include_directories(pullback_private INTERFACE . ../include)
 target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE}
-  ${PULLBACK_MINIZIP_INCLUDE} ${PULLBACK_XBYAK_INCLUDE})
+  ${PULLBACK_ZIP_INCLUDE} ${PULLBACK_XBYAK_INCLUDE})
 # These come after a parent project's flags, and undo -ffast-math and each of its parts: the kernels rely on NaN, infinity
 # and the sign of zero. Fused multiply-adds are written out, so that the bits do not depend on what a compiler fuses.
 # To clang, one of GCC's flags means strict exceptions, under which it vectorises nothing.
@@ -30,7 +30,7 @@ target_compile_definitions(pullback_private INTERFACE
 if(PULLBACK_SANITIZE MATCHES address)
   target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
 endif()
-set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::minizip)
+set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::zip)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS
