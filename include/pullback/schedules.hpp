@@ -21,6 +21,7 @@ Schedule inverse_time_decay(double decay);
 Schedule step_decay(std::int64_t period, double gamma = 0.1);
 
 /// Falls from 1 to `last` along half a cosine over `length`, and stays there. `last` is a factor, not a rate.
+/// The length may be 0, as when a warm-up takes the whole run. The factor is then `last` from the start.
 Schedule cosine_decay(std::int64_t length, double last = 0);
 
 /// Rises in a line from `first` to 1 over `length`. Then it follows `after` from that one's start, or stays at 1.

@@ -35,14 +35,14 @@ Schedule step_decay(std::int64_t period, double gamma) {
 
 // Loshchilov and Hutter, 2017.
 Schedule cosine_decay(std::int64_t length, double last) {
-  check_positive("cosine_decay", "length", length);
+  check_not_negative("cosine_decay", "length", static_cast<double>(length));
   check_not_negative("cosine_decay", "last", last);
   return [=](std::int64_t t) { return along_cosine(1, last, static_cast<double>(t), static_cast<double>(length)); };
 }
 
 // Smith and Topin, 2018.
 Schedule one_cycle(std::int64_t length, const OneCycleOptions& options) {
-  check_positive("one_cycle", "length", length);
+  check_not_negative("one_cycle", "length", static_cast<double>(length));
   check_share("one_cycle", "rise", options.rise);
   check_not_negative("one_cycle", "first", options.first);
   check_not_negative("one_cycle", "last", options.last);
