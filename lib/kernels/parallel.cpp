@@ -21,6 +21,7 @@
 #include <utility>
 
 #include "kernels/processors.hpp"
+#include "kernels/worker_threads.hpp"
 
 namespace pullback {
 namespace {
@@ -29,7 +30,8 @@ constexpr int most_threads = 1024;
 
 struct Workers {
   explicit Workers(int size) : threads(size), arena(size) {}
-  int threads;
+  std::atomic<int> threads;  ///< It falls when they are started, if the system has too few to give.
+  std::once_flag started;
   tbb::task_arena arena;
 };
 
@@ -45,13 +47,15 @@ std::size_t stack_bytes() {
   return std::clamp<std::size_t>(limit.rlim_cur, std::size_t{8} << 20, std::size_t{256} << 20);
 }
 
-/// Called before any work goes to another thread.
-void prepare_workers() {
+/// Called before any work goes to another thread. False if there is no other.
+bool prepare(Workers& workers) {
   // Kept in memory, where a leak checker can find it.
   [[gnu::used]] static const tbb::global_control* const stack_size = [] {
     pthread_atfork(nullptr, nullptr, [] { workers_are_lost = true; });
     return new tbb::global_control(tbb::global_control::thread_stack_size, stack_bytes());
   }();
+  std::call_once(workers.started, [&] { workers.threads = 1 + kernels::start_worker_threads(workers.arena); });
+  return workers.threads > 1;
 }
 
 int default_threads() {
@@ -97,7 +101,7 @@ void set_threads(int count) {
   current_workers.store(&roster.by_count.try_emplace(count, count).first->second, std::memory_order_release);
 }
 
-int threads() { return workers_are_lost.load(std::memory_order_relaxed) ? 1 : workers().threads; }
+int threads() { return workers_are_lost.load(std::memory_order_relaxed) ? 1 : workers().threads.load(); }
 
 std::int64_t kernels::parts_for(double nanoseconds) {
   const double affordable = 2 * nanoseconds / least_parallel_nanoseconds;
@@ -114,13 +118,14 @@ std::int64_t kernels::splits_for(std::int64_t tasks, double nanoseconds) {
 void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body) {
   parts = std::min(parts, count);
   if (parts <= 1 || threads() == 1) return body(0, count);
-  prepare_workers();
+  Workers& team = workers();
+  if (!prepare(team)) return body(0, count);
 
   // Captured out here because entering an arena replaces the caller's rounding and flush-to-zero modes.
   tbb::task_group_context context(tbb::task_group_context::isolated);
   context.capture_fp_settings();
   const auto run_part = [&](std::int64_t part) { body(count * part / parts, count * (part + 1) / parts); };
-  workers().arena.execute([&] {
+  team.arena.execute([&] {
     // Isolated, so that a waiting thread never starts someone else's task under its own thread-local modes.
     tbb::this_task_arena::isolate(
         [&] { tbb::parallel_for(std::int64_t{0}, parts, run_part, tbb::simple_partitioner{}, context); });
@@ -146,8 +151,8 @@ struct kernels::Background::Task {
 kernels::Background::Background(std::function<void()> work) : task_(std::make_shared<Task>()) {
   task_->work = std::move(work);
   if (threads() == 1) return;
-  prepare_workers();
-  workers().arena.enqueue([task = task_] { task->run(); });
+  Workers& team = workers();
+  if (prepare(team)) team.arena.enqueue([task = task_] { task->run(); });
 }
 
 kernels::Background::~Background() {
