@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "core/failure.hpp"
+#include "real/pattern.hpp"
 #include "real/replay.hpp"
 #include "real/rows.hpp"
 
@@ -45,9 +46,10 @@ void add_all(Inputs& inputs, std::span<const double> x, const JitCall& call) {
 
 class Replays::Cache {
  public:
-  /// Null if the tape should answer. A batch is many `calls`.
+  /// If it is null or has no code, the tape should answer. A batch is many `calls`.
   std::shared_ptr<const Replay> find(JitCall& call, const Inputs& inputs, Wanted wanted, std::int64_t calls) {
-    if (kernels::matched_vector_bytes() == 0) return nullptr;
+    const bool has_pattern = wanted == Wanted::jacobian || wanted == Wanted::hessian;
+    if (call.has_hidden_data || (kernels::matched_vector_bytes() == 0 && !has_pattern)) return nullptr;
     call.describe(wanted);
     inputs.describe(call);
     std::unique_lock lock(mutex_);
@@ -65,7 +67,7 @@ class Replays::Cache {
         strangers_ = 0, patience_ *= 2;
       }
     } else if (!found->replay->has_code()) {
-      return nullptr;
+      return found->replay;
     } else if (found->misses < found->next_look) {
       std::shared_ptr replay = found->replay;
       if (!std::has_single_bit(++found->uses)) return replay;
@@ -91,20 +93,35 @@ class Replays::Cache {
     lock.unlock();
     auto made = std::make_shared<const Replay>(call, inputs, wanted);
     lock.lock();
+    const auto old = std::ranges::find_if(entries_, fits);
+    std::shared_ptr pattern = old != entries_.end() ? old->pattern : made->pattern;
     std::erase_if(entries_, fits);
     if (entries_.size() == most_traces) entries_.erase(entries_.begin());
     ++statistics_.traces;
-    return entries_.emplace_back(Entry{std::move(made), next_look}).replay;
+    return entries_.emplace_back(Entry{std::move(made), std::move(pattern), next_look}).replay;
+  }
+
+  /// Every entry that matrices for this trace's data have had, if any is known.
+  std::shared_ptr<const SparseMatrix> pattern_for(const Replay* replay) {
+    const std::scoped_lock lock(mutex_);
+    const Entry* const entry = entry_of(replay);
+    return entry != nullptr ? entry->pattern : nullptr;
+  }
+
+  void add_to_pattern(const Replay* replay, const SparseMatrix& matrix) {
+    const std::scoped_lock lock(mutex_);
+    Entry* const entry = entry_of(replay);
+    if (entry == nullptr) return;
+    const bool has_same_rows = entry->pattern != nullptr && entry->pattern->rows == matrix.rows;
+    entry->pattern =
+        std::make_shared<const SparseMatrix>(has_same_rows ? with_entries_of(matrix, *entry->pattern) : matrix);
   }
 
   void count(const Replay* replay, std::int64_t replayed, std::int64_t taped) {
     const std::scoped_lock lock(mutex_);
     statistics_.replays += replayed;
     statistics_.taped += taped;
-    for (Entry& entry : entries_) {
-      if (entry.replay.get() != replay) continue;
-      entry.misses = replayed > taped / 8 ? 0 : entry.misses + taped;
-    }
+    if (Entry* const entry = entry_of(replay)) entry->misses = replayed > taped / 8 ? 0 : entry->misses + taped;
   }
 
   JitStatistics statistics() {
@@ -117,11 +134,17 @@ class Replays::Cache {
 
   struct Entry {
     std::shared_ptr<const Replay> replay;
+    std::shared_ptr<const SparseMatrix> pattern;  ///< It only grows, and passes to a trace that takes this one's place.
     std::int64_t next_look;  ///< After this many misses, the function is traced to see where it goes now.
     std::uint64_t uses = 1;
     std::int64_t misses = 0;      ///< Calls since the last that it answered.
     std::uint64_t last_seen = 0;  ///< The digest that the first of two looks found, or 0.
   };
+
+  Entry* entry_of(const Replay* replay) {
+    const auto found = std::ranges::find(entries_, replay, [](const Entry& entry) { return entry.replay.get(); });
+    return found != entries_.end() ? &*found : nullptr;
+  }
 
   std::mutex mutex_;
   std::vector<Entry> entries_;                   // The oldest first.
@@ -145,15 +168,30 @@ double Replays::run(JitCall& call, std::span<const double> x, const std::span<do
   return is_replayed ? value : gradient_by_tape(call, inputs, 0, wanted);
 }
 
-SparseMatrix Replays::matrix(JitCall& call, std::span<const double> x, Wanted wanted) const {
+SparseMatrix Replays::matrix(JitCall& call, std::span<const double> x, Wanted wanted, Pattern pattern) const {
   Inputs inputs;
   add_all(inputs, x, call);
   const std::shared_ptr replay = cache_->find(call, inputs, wanted, 1);
-  SparseMatrix result = replay != nullptr ? replay->pattern : SparseMatrix();
+  const bool has_code = replay != nullptr && replay->has_code();
+  SparseMatrix result = has_code ? *replay->pattern : SparseMatrix();
   double unused = 0;
-  const bool is_replayed = replay != nullptr && replay->run<1>(inputs, 0, &unused, result.values);
+  const bool is_replayed = has_code && replay->run<1>(inputs, 0, &unused, result.values);
   cache_->count(replay.get(), is_replayed ? 1 : 0, is_replayed ? 0 : 1);
   if (!is_replayed) result = matrix_by_tape(call, inputs, wanted);
+  if (pattern == Pattern::any) return result;
+
+  // A solver is told the pattern once, but the tape gives only the entries of this point.
+  const std::shared_ptr known = cache_->pattern_for(replay.get());
+  if (is_replayed && known == replay->pattern) return result;
+  if (known != nullptr && known->rows == result.rows) {
+    result = with_entries_of(result, *known);
+    if (result.column_indices.size() == known->column_indices.size()) return result;
+  }
+  if (!is_replayed) {
+    const SparseMatrix traced = Replay::pattern_at(call, inputs, wanted);
+    if (traced.rows == result.rows) result = with_entries_of(result, traced);
+  }
+  cache_->add_to_pattern(replay.get(), result);
   return result;
 }
 

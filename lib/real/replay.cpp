@@ -46,6 +46,15 @@ std::uint64_t Replay::digest_at(const JitCall& call, const Inputs& inputs, std::
   return digest_of(trace, call_in(trace, call, inputs));
 }
 
+SparseMatrix Replay::pattern_at(const JitCall& call, const Inputs& inputs, Wanted wanted) {
+  Trace trace(inputs.row(0));
+  const std::vector<Traced> y = call_in(trace, call, inputs);
+  if (wanted == Wanted::jacobian) return trace.jacobian_pattern(y, inputs.point_size());
+  std::vector<Traced> slopes;
+  trace.differentiate(only(y), 0, inputs.point_size(), slopes);
+  return trace.jacobian_pattern(slopes, inputs.point_size());
+}
+
 Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
     : signature(call.words.items().begin(), call.words.items().end()), traced_at_(inputs.row(0)) {
   Trace trace(traced_at_);
@@ -62,8 +71,8 @@ Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
     std::optional<SparseMatrix> found =
         is_wide ? by_rows(trace, y, columns, results) : trace.differentiate_forward(y, columns, most_steps, results);
     if (!found) return;
-    pattern = std::move(*found);
-    pattern.values.resize(pattern.column_indices.size());
+    found->values.resize(found->column_indices.size());
+    pattern = std::make_shared<const SparseMatrix>(std::move(*found));
   }
   narrow_ = Routine::of(trace, results, first_of_slopes, Routine::narrow);
   if (wanted == Wanted::batch) wide_ = Routine::of(trace, results, first_of_slopes, Routine::wide);

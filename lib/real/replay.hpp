@@ -22,6 +22,8 @@ class Replay {
 
   /// Of all that the function does on these numbers.
   static std::uint64_t digest_at(const JitCall& call, const Inputs& inputs, std::span<const double> numbers);
+  /// The pattern of a Jacobian or Hessian, for the branches that the function takes in this call.
+  static SparseMatrix pattern_at(const JitCall& call, const Inputs& inputs, Wanted wanted);
   bool is_still_true(const JitCall& call, const Inputs& inputs) const {
     return digest_at(call, inputs, traced_at_) == digest_;
   }
@@ -49,7 +51,8 @@ class Replay {
   }
 
   std::vector<std::uint64_t> signature;
-  SparseMatrix pattern;  ///< Of a Jacobian or Hessian, whose entries are the slopes.
+  /// Of a Jacobian or Hessian, whose entries are the slopes. Null if they are too many for code.
+  std::shared_ptr<const SparseMatrix> pattern;
 
  private:
   PoolVector<double> traced_at_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/node.hpp"
+#include "real/pattern.hpp"
 #include "real/sweeps.hpp"
 
 namespace pullback::real {
@@ -11,75 +12,6 @@ namespace inner {
 namespace {
 
 using detail::PoolVector;
-
-/// The inputs that each value depends on. Only short lists are kept, or a running sum would take quadratic memory.
-class Dependence {
- public:
-  Dependence(std::span<const Edge> edges, std::size_t inputs) : edges_(edges), values_(tape.places), lists_(inputs) {
-    std::iota(lists_.begin(), lists_.end(), 0U);
-    for (std::size_t j = 0; j < inputs; ++j) values_[place_of_input(j)] = {j, 1};
-    std::size_t used = inputs;
-    for (std::size_t e = 0; e < edges.size();) {
-      const std::size_t first_edge = e, start = used;
-      const Place result = edges[e].result;
-      if (lists_.size() < used + std::size_t{2} * longest) lists_.resize(2 * (used + longest));
-      Value sum = values_[edges[e].operand];
-      for (++e; e < edges.size() && edges[e].result == result; ++e) sum = joined(sum, values_[edges[e].operand], start);
-      if (sum.count <= longest && sum.first == start) used += sum.count;
-      values_[result] = sum.count <= longest ? sum : Value{first_edge, longest + 1};
-    }
-  }
-
-  /// Appends those of one value, in order.
-  void append(Place place, std::vector<std::int64_t>& columns) {
-    const std::ptrdiff_t start = std::ssize(columns);
-    if (values_[place].count <= longest) return append_list(values_[place], columns);
-    ++search_;
-    for (PoolVector<Place> waiting{place}; !waiting.empty();) {
-      const Place next = waiting.back();
-      waiting.pop_back();
-      Value& value = values_[next];
-      if (std::exchange(value.seen_by, search_) == search_) continue;
-      if (value.count <= longest) append_list(value, columns);
-      for (std::size_t e = value.first; value.count > longest && e < edges_.size() && edges_[e].result == next; ++e)
-        waiting.push_back(edges_[e].operand);
-    }
-    std::sort(columns.begin() + start, columns.end());
-    columns.erase(std::unique(columns.begin() + start, columns.end()), columns.end());
-  }
-
- private:
-  static constexpr std::uint32_t longest = 32;
-
-  struct Value {
-    std::size_t first = 0;  ///< In `lists_`. If there are too many to list, its first edge.
-    std::uint32_t count = 0, seen_by = 0;
-  };
-
-  std::span<const std::uint32_t> list_of(const Value& value) const {
-    return {lists_.data() + value.first, value.count};
-  }
-  void append_list(const Value& value, std::vector<std::int64_t>& columns) const {
-    for (const std::uint32_t column : list_of(value)) columns.push_back(column);
-  }
-
-  /// A union that is neither of the two is written at `room`.
-  Value joined(const Value& a, const Value& b, std::size_t room) {
-    if (a.count > longest || b.count == 0 || (a.first == b.first && a.count == b.count)) return a;
-    if (b.count > longest) return b;
-    std::array<std::uint32_t, std::size_t{2} * longest> both;
-    const auto count =
-        static_cast<std::uint32_t>(std::ranges::set_union(list_of(a), list_of(b), both.data()).out - both.data());
-    if (count == a.count || count == b.count) return count == a.count ? a : b;
-    std::copy_n(both.begin(), count, &lists_[room]);
-    return {room, count};
-  }
-
-  std::span<const Edge> edges_;
-  PoolVector<Value> values_;
-  PoolVector<std::uint32_t> lists_;
-  std::uint32_t search_ = 0;
-};
 
 std::size_t length_of(const SparseMatrix& matrix, std::size_t row) {
   return static_cast<std::size_t>(matrix.row_starts[row + 1] - matrix.row_starts[row]);
@@ -93,15 +25,28 @@ void for_each_entry(const SparseMatrix& matrix, std::size_t row, const auto& vis
 }
 
 /// A Boost graph of the columns, in which two are neighbours if one of `rows` has both. Its edges are never stored.
+/// A column that is common has none, since it gets a colour of its own.
 class SharedRows {
  public:
   SharedRows(const SparseMatrix& pattern, std::span<const std::size_t> rows)
-      : pattern_(pattern), starts_(num_vertices(*this) + 2), rows_(pattern.column_indices.size()) {
+      : pattern_(pattern),
+        row_count_(rows.size()),
+        starts_(num_vertices(*this) + 2),
+        rows_(pattern.column_indices.size()) {
     for (const std::size_t row : rows)
       for_each_entry(pattern, row, [&](std::size_t j, std::size_t /*entry*/) { ++starts_[j + 2]; });
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     for (const std::size_t row : rows)
       for_each_entry(pattern, row, [&](std::size_t j, std::size_t /*entry*/) { rows_[starts_[j + 1]++] = row; });
+  }
+
+  std::size_t rows_with(std::size_t column) const { return starts_[column + 1] - starts_[column]; }
+
+  /// Any two columns that are in most rows share one, so each needs another colour. To list their neighbours would
+  /// read most of the matrix again for each.
+  bool is_common(std::size_t column) const {
+    constexpr std::size_t few_rows = 64;
+    return rows_with(column) > std::max(few_rows, row_count_ / 2);
   }
 
   using vertex_descriptor = std::size_t;
@@ -121,13 +66,15 @@ class SharedRows {
   friend std::pair<adjacency_iterator, adjacency_iterator> adjacent_vertices(std::size_t column,
                                                                              const SharedRows& graph) {
     PoolVector<std::size_t>& all = graph.neighbours_;
+    if (graph.is_common(column)) return {};
     std::size_t count = 0;
     for (std::size_t k = graph.starts_[column]; k < graph.starts_[column + 1]; ++k) {
       const std::size_t row = graph.rows_[k], needed = count + length_of(graph.pattern_, row);
       if (all.size() < needed) all.resize(2 * needed);
       // Columns are coloured in order, so the later ones have no colour yet.
       for_each_entry(graph.pattern_, row, [&](std::size_t other, std::size_t /*entry*/) {
-        all[count] = other, count += other < column ? 1 : 0;
+        all[count] = other;
+        count += other < column && !graph.is_common(other) ? 1 : 0;
       });
     }
     return {all.data(), all.data() + count};
@@ -135,6 +82,7 @@ class SharedRows {
 
  private:
   const SparseMatrix& pattern_;
+  std::size_t row_count_;
   PoolVector<std::size_t> starts_, rows_;  // The pattern by columns.
   mutable PoolVector<std::size_t> neighbours_;
 };
@@ -167,12 +115,26 @@ void fill_by_rows(SparseMatrix& matrix, std::span<const std::size_t> rows, std::
   });
 }
 
+/// Gives the columns colours such that none of `rows` has one twice, and returns how many there are.
+std::size_t colour_columns(const SparseMatrix& pattern, std::span<const std::size_t> rows,
+                           std::span<std::size_t> colours) {
+  const SharedRows graph(pattern, rows);
+  boost::sequential_vertex_coloring(graph, boost::typed_identity_property_map<std::size_t>(), colours.data());
+  std::size_t count = 0;
+  for (std::size_t j = 0; j < colours.size(); ++j) {
+    if (graph.rows_with(j) > 0 && !graph.is_common(j)) count = std::max(count, colours[j] + 1);
+  }
+  for (std::size_t j = 0; j < colours.size(); ++j) {
+    if (graph.is_common(j)) colours[j] = count++;
+  }
+  return count;
+}
+
 void fill_by_colours(SparseMatrix& matrix, std::span<const std::size_t> rows, std::span<const Edge> edges,
                      std::span<const Real> y) {
   if (rows.empty()) return;
   PoolVector<std::size_t> colours(static_cast<std::size_t>(matrix.columns));
-  const std::size_t count = boost::sequential_vertex_coloring(
-      SharedRows(matrix, rows), boost::typed_identity_property_map<std::size_t>(), colours.data());
+  const std::size_t count = colour_columns(matrix, rows, colours);
   matrix.passes += static_cast<std::int64_t>(count);
   const auto seed = [&](std::size_t first, std::size_t end, const auto& set) {
     for (std::size_t j = 0; j < colours.size(); ++j) {
@@ -192,14 +154,9 @@ void fill_by_colours(SparseMatrix& matrix, std::span<const std::size_t> rows, st
 
 SparseMatrix Recording::sparse_jacobian(std::span<const Real> y) const {
   const std::span<const Edge> edges = edges_to(y);
-  SparseMatrix matrix{std::ssize(y), std::ssize(inputs_), {0}, {}, {}};
-  matrix.row_starts.reserve(y.size() + 1);
-  matrix.column_indices.reserve(4 * y.size());
-  for (Dependence dependence(edges, inputs_.size()); const Real& output : y) {
-    dependence.append(output.place, matrix.column_indices);
-    matrix.row_starts.push_back(std::ssize(matrix.column_indices));
-  }
-  matrix.values.resize(matrix.column_indices.size());
+  PoolVector<Place> outputs(y.size());
+  std::ranges::transform(y, outputs.begin(), &Real::place);
+  SparseMatrix matrix = find_pattern(edges, tape.places, inputs_.size(), outputs);
   const std::size_t longest = longest_to_colour(matrix);
   PoolVector<std::size_t> short_rows, long_rows;
   short_rows.reserve(y.size());

@@ -45,7 +45,10 @@ void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
   }
 }
 
-template <Way way, std::size_t width>
+/// How a slope of 0 is read: as +0, or as −0 where nothing has reached it.
+enum class Zeros : std::uint8_t { alike, told_apart };
+
+template <Way way, Zeros kinds, std::size_t width>
 void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& seed, const auto& read) {
   const std::size_t places = tape.places;
   const kernels::Scratch<std::array<double, width>> values(static_cast<std::int64_t>(places));
@@ -62,23 +65,27 @@ void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& se
       read(first, end, [&](std::size_t k, Place at) {
         const double slope = values[at][width == 1 ? 0 : k - first];
         has_nan |= std::isnan(slope);
-        return slope + 0.0;
+        return kinds == Zeros::told_apart ? slope : slope + 0.0;
       });
       return has_nan;
     };
-    if (gives_nan.template operator()<false>()) gives_nan.template operator()<true>();
+    if (kinds == Zeros::told_apart || gives_nan.template operator()<false>()) gives_nan.template operator()<true>();
   }
 }
 
 /// Differentiates this thread's tape in `count` directions, a few at a time. For those in [first, end),
 /// `seed(first, end, set)` calls `set(k, place)` on each place that starts at 1 in direction k, and
 /// `read(first, end, slope_at)` takes the results from `slope_at(k, place)`. Either may be called twice.
-template <Way way>
+template <Way way, Zeros kinds = Zeros::alike>
 void sweep_all(std::span<const Edge> edges, std::size_t count, const auto& seed, const auto& read) {
   const kernels::NoFloatTraps masked;
-  count <= 1   ? sweep_groups<way, 1>(edges, count, seed, read)
-  : count <= 4 ? sweep_groups<way, 4>(edges, count, seed, read)
-               : sweep_groups<way, 8>(edges, count, seed, read);
+  if (count <= 1) {
+    sweep_groups<way, kinds, 1>(edges, count, seed, read);
+  } else if (count <= 4) {
+    sweep_groups<way, kinds, 4>(edges, count, seed, read);
+  } else {
+    sweep_groups<way, kinds, 8>(edges, count, seed, read);
+  }
 }
 
 /// The inputs follow the place of the constants.

@@ -76,6 +76,19 @@ void Recording::grow() {
   std::swap<std::span<Edge>>(edges_, larger);
 }
 
+std::uint64_t Recording::digest(std::span<const Real> y) const {
+  std::uint64_t hash = 0;
+  const auto mix = [&](double number, Place place) {
+    // Two NaNs may differ in their bits for the same calculation.
+    const std::uint64_t bits = std::isnan(number) ? UINT64_MAX : std::bit_cast<std::uint64_t>(number);
+    const std::uint64_t word = bits + place * 0xD6E8FEB86659FD93U;
+    hash = std::rotl((hash ^ word) * 0x9E3779B97F4A7C15U, 29);
+  };
+  for (const Edge& edge : edges_to(y)) mix(edge.slope, edge.operand);
+  for (const Real& output : y) mix(output.number, output.place);
+  return hash;
+}
+
 std::span<const Edge> Recording::edges_to(std::span<const Real> y) const {
   for (const Real& output : y) {
     if (output.stamp != 0 && output.stamp != tape.stamp) refuse_stale_value();

@@ -6,6 +6,7 @@
 #include "core/op.hpp"
 #include "kernels/float_traps.hpp"
 #include "ops/pointwise.hpp"
+#include "real/pattern.hpp"
 
 namespace pullback::real {
 namespace inner {
@@ -109,6 +110,24 @@ std::optional<SparseMatrix> Trace::differentiate_forward(std::span<const Traced>
     pattern.row_starts.push_back(std::ssize(pattern.column_indices));
   }
   return pattern;
+}
+
+SparseMatrix Trace::jacobian_pattern(std::span<const Traced> y, std::size_t count) {
+  const kernels::NoFloatTraps masked;
+  detail::PoolVector<Place> outputs;
+  for (const Traced& output : y) outputs.push_back(place_of(output));
+  const detail::PoolVector<std::uint8_t> uses = uses_for(outputs);
+  // A tape keeps place 0 for constants, so its places are one higher.
+  detail::PoolVector<Edge> edges;
+  for (Place place = 0; place < uses.size(); ++place) {
+    if (uses[place] == 0) continue;
+    for_each_slope(place, [&](Place operand, const auto& pull) {
+      if (!is_unreached(pull(1))) edges.push_back({0, operand + 1, place + 1});
+    });
+    steps.resize(uses.size());  // The slopes themselves are not wanted.
+  }
+  for (Place& output : outputs) ++output;
+  return find_pattern(edges, uses.size() + 1, count, outputs);
 }
 
 void Trace::differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients) {

@@ -62,6 +62,9 @@ class Trace {
   std::optional<SparseMatrix> differentiate_forward(std::span<const Traced> y, std::size_t count, std::size_t most,
                                                     std::vector<Traced>& entries);
 
+  /// The entries of the Jacobian by the first `count` inputs, at any point where the guards hold. It has no values.
+  SparseMatrix jacobian_pattern(std::span<const Traced> y, std::size_t count);
+
   /// Does again each step that `results` need. `make(step, operands)` gives its value as a T.
   template <class T>
   std::vector<T> evaluate(std::span<const Traced> results, const auto& make) {

@@ -1,3 +1,4 @@
+#include <numeric>
 #include <pullback/real.hpp>
 #include <random>
 
@@ -92,6 +93,31 @@ TEST(RealSparseJacobian, KeepsAnEntryThatOnlyHappensToBeZero) {
   EXPECT_THAT(sparse.row_starts, testing::ElementsAre(0, 2, 3));
   EXPECT_THAT(sparse.column_indices, testing::ElementsAre(0, 1, 2));
   EXPECT_THAT(sparse.values, testing::ElementsAre(0, 2, 1));
+}
+
+TEST(RealSparseJacobian, IsRightWhereAllRowsShareALongCalculation) {
+  for (const std::size_t shared : {40U, 150U}) {
+    // yᵢ = xᵢ s for each input past the shared ones, where s counts each shared one 7 times.
+    const auto g = [&](std::span<const Real> x) {
+      Real total = 0;
+      for (std::size_t k = 0; k < 7 * shared; ++k) total += x[k % shared];
+      std::vector<Real> y;
+      for (const Real& own : x.subspan(shared)) y.emplace_back(own * total);
+      return y;
+    };
+    const Values x = counting(shared + 400);
+    const real::SparseMatrix sparse = real::sparse_jacobian(g, x);
+    Values expected;
+    std::vector<std::int64_t> columns;
+    for (std::size_t own = shared; own < x.size(); ++own) {
+      expected.insert(expected.end(), shared, 7 * x[own]);
+      expected.push_back(7 * std::accumulate(x.data(), x.data() + shared, 0.0));
+      for (std::size_t j = 0; j <= shared; ++j) columns.push_back(static_cast<std::int64_t>(j < shared ? j : own));
+    }
+    EXPECT_EQ(sparse.column_indices, columns);
+    EXPECT_TRUE(near(tensor(sparse.values), expected, 1e-13));
+    EXPECT_EQ(sparse.passes, shared + 1);
+  }
 }
 
 TEST(RealSparseJacobian, AgreesWithForwardModeOnRandomPatterns) {

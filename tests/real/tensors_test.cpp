@@ -39,6 +39,56 @@ TEST(RealOp, WorksUnderTheTransformsAndJit) {
   EXPECT_EQ(fast.statistics().direct_calls, 0);
 }
 
+TEST(RealOp, HasTheSlopeOfTheForwardPassThoughWhatItCapturedIsGone) {
+  for (const double start : {1.0, 0.0}) {  // At 0, every t gives the same value.
+    const Tensor x = variable(tensor({start}));
+    Tensor y = x;
+    for (int t = 1; t <= 3; ++t) y = real::op("scale", [&](auto row) { return t * row[0]; })(y);
+    EXPECT_EQ(y.backward()[x].item(), 6);
+  }
+}
+
+TEST(RealOp, FollowsWhatChangesBetweenUsesOfOneOp) {
+  Values weights;
+  const real::RowOp dot = real::op("dot", [&](auto row) { return weights.at(0) * row[0] + weights.at(1) * row[1]; });
+  const Tensor x = variable(ones({3, 2}));
+  weights = {1, 2};
+  const Tensor first = dot(x);
+  weights = {10, 30};
+  const Tensor second = vmap([&](const Tensor& row) { return dot(row); })(x);
+  weights.clear();
+  EXPECT_TRUE(near(sum(first + second).backward()[x], {11, 32, 11, 32, 11, 32}));
+}
+
+TEST(RealOp, RefusesAChangeWhereItMustCallTheFunctionAgain) {
+  double factor = 2;
+  const auto squares = [&]<class T>(std::span<const T> row) {
+    std::vector<T> y;
+    for (const T& element : row) y.push_back(factor * element * element);
+    return y;
+  };
+  const Tensor wide = variable(full({2, 17}, 3, f64)), thin = variable(tensor({3.0}));
+  EXPECT_TRUE(near(grad(sum(real::op("squares", squares, 17)(wide)), wide), Values(34, 12)));
+  const Tensor total = sum(real::op("squares", squares, 17)(wide));
+  const Tensor slope = grad(sum(real::op("squares", squares, 1)(thin)), thin);
+  EXPECT_TRUE(near(grad(sum(slope), thin), {4}));
+  factor = 5;
+  EXPECT_REFUSED(total.backward(), "squares: its function does something else now than in the forward pass");
+  EXPECT_REFUSED(sum(slope).backward(), "Capture that by value");
+}
+
+TEST(RealOp, KeepsAnInfiniteGradientFromInputsThatDoNotReachIt) {
+  const real::RowOp both = real::op(
+      "both",
+      []<class T>(std::span<const T> x) {
+        return std::vector<T>{x[0], 2 * x[1]};
+      },
+      2);
+  EXPECT_TRUE(near(slope_of([&](const Tensor& x) { return sqrt(both(x)); }, tensor({0.0, 2.0})), {infinity, 0.5}));
+  EXPECT_EQ(both(variable(ones({2}))).dtype(), f32);
+  EXPECT_TRUE(near(jvp([&](const Tensor& x) { return both(x); }, ones({2}), floats({1, 3})).second, {1, 6}));
+}
+
 TEST(RealOp, NamesWhatIsWrong) {
   EXPECT_REFUSED(real::op("polar", polar, 3)(ones({2})),
                  "polar: its function gave 2 outputs, but the op was made for 3");

@@ -67,6 +67,10 @@ class Recording : Call {
   double gradient(const Real& y, std::span<double> slope) const;
   Tensor jacobian(std::span<const Real> y) const;
   SparseMatrix sparse_jacobian(std::span<const Real> y) const;
+  /// The Jacobian by rows, with −0 where an output does not depend on an input.
+  void write_slopes(std::span<const Real> y, std::span<double> rows) const;
+  /// A hash of the outputs and of every partial derivative on the tape.
+  std::uint64_t digest(std::span<const Real> y) const;
 
   void grow();
 

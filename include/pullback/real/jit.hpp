@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <pullback/known_containers.hpp>
 #include <pullback/real/derivatives.hpp>
 #include <pullback/signatures.hpp>
 
@@ -27,11 +28,26 @@ namespace inner {
 template <class T>
 using WithData = std::function<std::vector<T>(std::span<const T> x, const std::span<const T>* tensors)>;
 
-/// Its elements are all that it holds, which need not be so of a user's class with a `begin`.
 template <class T>
-concept StandardContainer = detail::Iterable<const T> &&
+concept Container = detail::Iterable<const T> &&
     (std::is_array_v<T> || detail::TupleLike<T> || std::ranges::borrowed_range<T> ||
      requires { typename T::allocator_type; });
+
+template <class T>
+concept EigenMatrix = requires(const T& matrix) {
+  matrix.rows();
+  matrix.cols();
+  matrix.coeff(0, 0);
+};
+
+template <class T>
+concept EigenSparseMatrix = EigenMatrix<T> && requires(const T& matrix) {
+  matrix.toDense();
+  typename T::InnerIterator;
+};
+
+/// Whether the entries of a sparse matrix may differ from call to call.
+enum class Pattern : std::uint8_t { any, fixed };
 
 enum class Wanted : std::uint8_t { value, gradient, batch, jacobian, hessian };
 
@@ -42,12 +58,11 @@ struct JitCall {
       words.push_back(std::bit_cast<std::uint64_t>(static_cast<double>(data)));
     } else if constexpr (std::integral<T> || std::is_enum_v<T>) {
       words.push_back(static_cast<std::uint64_t>(data));
-    } else if constexpr (requires { data.rows(), data.cols(), data.coeff(0, 0); }) {
-      describe(data.rows()), describe(data.cols());
-      for (std::ptrdiff_t j = 0; j < data.cols(); ++j) {
-        for (std::ptrdiff_t i = 0; i < data.rows(); ++i) describe(data.coeff(i, j));
-      }
-    } else if constexpr (StandardContainer<T>) {
+    } else if constexpr ((EigenMatrix<T> || Container<T> || detail::TupleLike<T>)&&!detail::KnownContainer<T>) {
+      has_hidden_data = true;
+    } else if constexpr (EigenMatrix<T>) {
+      describe_matrix(data);
+    } else if constexpr (Container<T>) {
       describe(std::distance(std::begin(data), std::end(data)));
       for (const auto& part : data) describe(part);
     } else if constexpr (!std::is_empty_v<T>) {
@@ -58,7 +73,27 @@ struct JitCall {
     }
   }
 
+  template <class T>
+  void describe_matrix(const T& matrix) {
+    describe(matrix.rows());
+    describe(matrix.cols());
+    if constexpr (EigenSparseMatrix<T>) {
+      for (std::ptrdiff_t outer = 0; outer < matrix.outerSize(); ++outer) {
+        for (typename T::InnerIterator entry(matrix, outer); entry; ++entry) {
+          describe(entry.index());
+          describe(entry.value());
+        }
+        describe(-1);  // No index is negative, so this ends the row or column.
+      }
+    } else {
+      for (std::ptrdiff_t j = 0; j < matrix.cols(); ++j) {
+        for (std::ptrdiff_t i = 0; i < matrix.rows(); ++i) describe(matrix.coeff(i, j));
+      }
+    }
+  }
+
   detail::ShortList<std::uint64_t, 64> words;
+  bool has_hidden_data = false;  ///< The words do not show all that the data hold, so no trace can be used again.
   detail::ShortList<const Tensor*, 4> tensors;
   WithData<Real> on_tape;
   WithData<Traced> traced;
@@ -74,7 +109,7 @@ class Replays {
   /// Without a slope, it gives only the value.
   double run(JitCall& call, std::span<const double> x, const std::span<double>* slope) const;
   Batch run(JitCall& call, const Tensor& points) const;
-  SparseMatrix matrix(JitCall& call, std::span<const double> x, Wanted wanted) const;
+  SparseMatrix matrix(JitCall& call, std::span<const double> x, Wanted wanted, Pattern pattern) const;
 
  private:
   class Cache;
@@ -87,6 +122,7 @@ class Replays {
 ///
 /// The `data` are the function's further arguments. A `Tensor` among them is read afresh by each replay, and reaches
 /// the function as a `std::span<const T>`. Any other is passed as it is, and a trace holds only for the same contents.
+/// A container or matrix of your own class may hold more than its elements, so the tape answers for it.
 template <class Function>
 class Jitted : public inner::Replays {
  public:
@@ -111,25 +147,38 @@ class Jitted : public inner::Replays {
     return with_call([&](inner::JitCall& call) { return run(call, points); }, data...);
   }
 
-  /// These are as the functions of the same names. The pattern has every entry that a replay could need.
+  /// The Jacobian in compressed rows. For the same data, the pattern is the same at every point, with a stored 0 where
+  /// `max` or the like passes an input over. Only a branch that is taken for the first time can add entries to it.
   template <class... Data>
   SparseMatrix sparse_jacobian(std::span<const double> x, const Data&... data) const {
-    return with_call([&](inner::JitCall& call) { return matrix(call, x, inner::Wanted::jacobian); }, data...);
+    return matrix_of(x, inner::Wanted::jacobian, inner::Pattern::fixed, data...);
   }
+
+  /// Both triangles of the Hessian in compressed rows, with a pattern that holds as that of `sparse_jacobian` does.
   template <class... Data>
   SparseMatrix sparse_hessian(std::span<const double> x, const Data&... data) const {
-    return with_call([&](inner::JitCall& call) { return matrix(call, x, inner::Wanted::hessian); }, data...);
+    return matrix_of(x, inner::Wanted::hessian, inner::Pattern::fixed, data...);
   }
+
+  /// The matrix [outputs, inputs] of slopes.
   template <class... Data>
   Tensor jacobian(std::span<const double> x, const Data&... data) const {
-    return sparse_jacobian(x, data...).dense();
+    return matrix_of(x, inner::Wanted::jacobian, inner::Pattern::any, data...).dense();
   }
+
+  /// The matrix of second derivatives.
   template <class... Data>
   Tensor hessian(std::span<const double> x, const Data&... data) const {
-    return sparse_hessian(x, data...).dense();
+    return matrix_of(x, inner::Wanted::hessian, inner::Pattern::any, data...).dense();
   }
 
  private:
+  template <class... Data>
+  SparseMatrix matrix_of(std::span<const double> x, inner::Wanted wanted, inner::Pattern pattern,
+                         const Data&... data) const {
+    return with_call([&](inner::JitCall& call) { return matrix(call, x, wanted, pattern); }, data...);
+  }
+
   template <class T, class Data>
   static decltype(auto) passed(const Data& data, [[maybe_unused]] const std::span<const T>*& next) {
     if constexpr (std::same_as<Data, Tensor>) {

@@ -7,6 +7,7 @@
 #include <iosfwd>
 #include <limits>
 #include <pullback/real/functions.hpp>
+#include <pullback/real/std_overloads.hpp>
 
 namespace pullback::real {
 
@@ -148,36 +149,28 @@ double value_of(const T& x) {
 }
 
 /// @cond
-// Overloads for the standard library, whose own want arguments of one type, which `a - b` and `T(0)` do not have. Its
-// branches would also be guards. They are not found by their arguments, so they never hide a user's own.
 namespace for_std {
 
-PULLBACK_BINARY inner::Common<A, B> max(const A& a, const B& b) {
+template <class... T>
+requires inner::Operands<T...>
+struct Chosen<T...> {
+  using type = inner::Common<T...>;
+};
+
+template <class A, class B>
+PULLBACK_INLINE typename Chosen<A, B>::type max(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
   return inner::if_less(first, second, second, first);
 }
-PULLBACK_BINARY inner::Common<A, B> min(const A& a, const B& b) {
+template <class A, class B>
+PULLBACK_INLINE typename Chosen<A, B>::type min(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
   return inner::if_less(second, first, second, first);
 }
 template <class A, class B, class C>
-requires inner::Operands<A, B, C> inner::Common<A, B, C> clamp(const A& x, const B& low, const C& high) {
+inline typename Chosen<A, B, C>::type clamp(const A& x, const B& low, const C& high) {
   return for_std::min(for_std::max(inner::Common<A, B, C>(x), low), high);
 }
-
-template <class T>
-requires std::same_as<T, Traced>
-const T& max(const T& a, const T& b) {
-  return (a.stamp | b.stamp) != 0 ? inner::kept(inner::if_less(a, b, b, a)) : a < b ? b : a;
-}
-template <class T>
-requires std::same_as<T, Traced>
-const T& min(const T& a, const T& b) {
-  return (a.stamp | b.stamp) != 0 ? inner::kept(inner::if_less(b, a, b, a)) : b < a ? b : a;
-}
-template <class T>
-requires std::same_as<T, Traced>
-const T& clamp(const T& x, const T& low, const T& high) { return for_std::min(for_std::max(x, low), high); }
 
 }  // namespace for_std
 
@@ -227,8 +220,25 @@ std::basic_istream<Char, Traits>& operator>>(std::basic_istream<Char, Traits>& s
 /// @cond
 namespace std {
 
-// NOLINTNEXTLINE(misc-unused-using-decls)
-using pullback::real::for_std::clamp, pullback::real::for_std::max, pullback::real::for_std::min;
+// The standard library's branches would be guards in a trace. Unlike an overload, a specialisation also serves the
+// templates that were written before it.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+template <>
+inline const pullback::real::Traced& max(const pullback::real::Traced& a, const pullback::real::Traced& b) {
+  if (a.stamp == 0 && b.stamp == 0) return a < b ? b : a;
+  return pullback::real::inner::kept(pullback::real::for_std::max(a, b));
+}
+template <>
+inline const pullback::real::Traced& min(const pullback::real::Traced& a, const pullback::real::Traced& b) {
+  if (a.stamp == 0 && b.stamp == 0) return b < a ? b : a;
+  return pullback::real::inner::kept(pullback::real::for_std::min(a, b));
+}
+template <>
+inline const pullback::real::Traced& clamp(const pullback::real::Traced& x, const pullback::real::Traced& low,
+                                           const pullback::real::Traced& high) {
+  return std::min(std::max(x, low), high);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 template <pullback::real::Scalar T>
 struct numeric_limits<T> : numeric_limits<double> {

@@ -29,17 +29,21 @@ class RowOp {
 
  private:
   std::string name_;
-  CustomOp op_;
+  std::function<Tensor(const Tensor& rows)> apply_;
   bool has_output_axis_;
 };
 
-/// An op from a function that returns one scalar. It keeps a copy of `f`, and calls it again in the backward pass.
+/// An op from a function that returns one scalar. It keeps a copy of `f`. The forward pass saves the slopes, so
+/// `backward()` does not call `f`. Higher derivatives and forward mode do, and throw if its values or slopes have
+/// changed.
 template <class Function>
 RowOp op(const std::string& name, const Function& f) {
   return {name, inner::on<Real>(f), inner::on<Traced>(f), std::nullopt};
 }
 
-/// Likewise, from one that returns `outputs` of them.
+/// An op from a function that returns `outputs` scalars. It keeps a copy of `g`. With more than 16 inputs and more than
+/// 16 outputs, `backward()` calls `g` again, as higher derivatives always do. That throws if its values or slopes have
+/// changed.
 template <class Function>
 RowOp op(const std::string& name, const Function& g, Index outputs) {
   return {name, inner::on<Real>(g), inner::on<Traced>(g), outputs};
