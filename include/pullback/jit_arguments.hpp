@@ -7,6 +7,7 @@
 #include <bit>
 #include <functional>
 #include <pullback/gradients.hpp>
+#include <pullback/known_containers.hpp>
 #include <pullback/nn/activation.hpp>
 #include <pullback/ops/convolution.hpp>
 #include <pullback/optim.hpp>
@@ -46,6 +47,9 @@ struct JitResults {
 
 void for_each_part_of(const Gradients& gradients, const std::function<void(std::uint64_t)>& word,
                       const std::function<void(Tensor&)>& tensor);
+
+template <class T, class... Types>
+concept OneOf = (std::same_as<T, Types> || ...);
 
 /// Its identity counts, and a trace is given the thing itself.
 template <class T>
@@ -88,11 +92,28 @@ constexpr bool holds_tensors() {
   }
 }
 
+/// Whether a class is taken apart as one that we know, but may have members beyond that one's.
+template <class T>
+constexpr bool may_hide_members() {
+  if constexpr (DerivedFromAny<T, nn::Module, optim::Optimizer> || !std::is_class_v<T> || std::is_empty_v<T>) {
+    return false;
+  } else if constexpr (JitHandle<T> || DerivedFromAny<T, Tensor, Gradients, Shape, Axes>) {
+    return !OneOf<T, Tensor, Parameter, nn::Buffer, nn::Generator, nn::Activation, Rng, Gradients, Evaluation, Shape,
+                  Axes>;
+  } else {
+    return (Iterable<T> || Nullable<T> || TupleLike<T>)&&!KnownContainer<T>;
+  }
+}
+
+/// Ends any trace, so that the function is called each time and sees those members as they are.
+void give_up_on_hidden_members();
+
 /// Shows `visit` each tensor and handle in `value`, and as words all else that it holds.
 template <class T, class Visit>
 void for_each_part(T& value, Visit& visit) {
   using Plain = std::remove_const_t<T>;
   const auto word = [&](auto number) { visit(static_cast<std::uint64_t>(number)); };
+  if constexpr (may_hide_members<Plain>()) give_up_on_hidden_members();
   if constexpr (std::same_as<Plain, Tensor> || JitHandle<Plain>) {
     visit(value);
   } else if constexpr (std::derived_from<Plain, Gradients>) {
@@ -153,6 +174,8 @@ template <class T>
 auto with_stand_ins(T& argument, const Tensor*& next) {
   using Plain = std::remove_const_t<T>;
   if constexpr (!holds_tensors<Plain>()) {
+    const auto ignore = [](const auto& /*part*/) {};
+    for_each_part(argument, ignore);  // For the trace to meet any part that hides members.
     return std::ref(argument);
   } else {
     auto copy = [&] {
