@@ -15,12 +15,12 @@ if(NOT benchmark_FOUND)
   return()
 endif()
 
+find_package(Eigen3 REQUIRED NO_MODULE)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pullback_bench EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(pullback_bench PRIVATE pullback::pullback benchmark::benchmark)
+target_link_libraries(pullback_bench PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
 
 # At the optimisation that users most often have, since their code holds the tape's.
-find_package(Eigen3 REQUIRED NO_MODULE)
 add_executable(pullback_scalars EXCLUDE_FROM_ALL scalars/pullback.cpp)
 target_link_libraries(pullback_scalars PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
 target_compile_options(pullback_scalars PRIVATE -O2)
