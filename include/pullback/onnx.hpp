@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <pullback/nn/module.hpp>
+#include <pullback/pool_allocator.hpp>
 #include <pullback/tensor.hpp>
 #include <string>
 #include <vector>
@@ -56,7 +57,7 @@ class Model : public nn::Layer {
   friend void write(const std::string& path, const Model& model);
 
   explicit Model(detail::importing::Graph graph);
-  std::vector<detail::importing::Value> stored_values() const;
+  detail::PoolVector<detail::importing::Value> stored_values() const;
 
   std::shared_ptr<const detail::importing::Graph> graph_;
   std::vector<Parameter> parameters_;

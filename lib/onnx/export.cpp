@@ -12,9 +12,9 @@
 #include <set>
 
 #include "onnx/batch_trials.hpp"
-#include "onnx/element_type.hpp"
 #include "onnx/export_trace.hpp"
 #include "onnx/model_file.hpp"
+#include "onnx/runtime/element_type.hpp"
 #include "text/escape.hpp"
 
 namespace pullback {

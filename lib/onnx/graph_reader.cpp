@@ -2,8 +2,8 @@
 #include <ranges>
 #include <set>
 
-#include "onnx/graph.hpp"
 #include "onnx/model_file.hpp"
+#include "onnx/runtime/graph.hpp"
 #include "onnx/tensor_reader.hpp"
 #include "text/escape.hpp"
 
@@ -108,7 +108,7 @@ class GraphReader {
       try {
         Step step = read_step(node);
         if (step.type == "Constant") {
-          graph_.values[step.outputs[0]] = step.kernel({}).values[0];
+          graph_.values[step.outputs[0]] = step.kernel({}).first;
         } else {
           body.steps.push_back(std::move(step));
         }
@@ -204,7 +204,7 @@ Graph read_graph(const FileContext& file) {
   return graph;
 }
 
-void write_graph(const FileContext& file, const Graph& graph, const std::vector<Value>& values) {
+void write_graph(const FileContext& file, const Graph& graph, std::span<const Value> values) {
   ::onnx::ModelProto model;
   model.ParseFromString(graph.outline);
   std::vector<Tensor> constants;

@@ -8,7 +8,7 @@
 #include "core/layout.hpp"
 #include "core/recorder.hpp"
 #include "io/byte_source.hpp"
-#include "onnx/element_type.hpp"
+#include "onnx/runtime/element_type.hpp"
 
 namespace pullback::detail {
 

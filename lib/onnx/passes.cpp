@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include "onnx/graph.hpp"
-#include "onnx/packed_weight.hpp"
+#include "onnx/runtime/graph.hpp"
+#include "onnx/runtime/packed_weight.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail::importing {
@@ -112,9 +112,9 @@ void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters)
 }
 
 void pack_constant_weights(Graph& graph) {
-  const auto offer = [](Value& value) {
+  const auto offer = [&](Value& value) {
     if (value.tensor.rank() == 2 && is_float(value.tensor.dtype()))
-      value.packed = std::make_shared<PackedWeight>(value.tensor);
+      value.packed = graph.packed_weights.emplace_back(std::make_shared<PackedWeight>(value.tensor)).get();
   };
   for (const Initializer& stored : graph.initializers) offer(graph.values[stored.id]);
   // A table of embeddings often serves as the last layer too, through a Transpose.

@@ -4,7 +4,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "io/byte_source.hpp"
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 namespace pullback::detail::importing {
 

@@ -7,7 +7,7 @@
 #include <pullback/pullback.hpp>
 #include <variant>
 
-#include "onnx/element_type.hpp"
+#include "onnx/runtime/element_type.hpp"
 
 namespace pullback::detail::importing {
 
@@ -19,16 +19,22 @@ class PackedWeight;
 struct Value {
   Tensor tensor;
   ElementType type = ElementType::undefined;
-  std::shared_ptr<PackedWeight> packed{};  ///< Only for a stored matrix of a model whose weights are constant.
+  PackedWeight* packed = nullptr;  ///< Only for a stored matrix of a model whose weights are constant.
 };
+
+using ValueId = std::size_t;
+/// Stands for an input or output that a node leaves out. Its value is always a placeholder.
+inline constexpr ValueId no_value = 0;
 
 inline Value as_int64(Tensor tensor) { return {std::move(tensor), ElementType::int64}; }
 
 /// A node's inputs in one call. One that was left out is a placeholder.
 struct Call {
-  const Tensor& operator[](std::size_t i) const;
+  const Value& value(std::size_t i) const { return values[i < ids.size() ? ids[i] : no_value]; }
+  const Tensor& operator[](std::size_t i) const { return value(i).tensor; }
+  std::size_t size() const { return ids.size(); }
   bool has(std::size_t i) const { return (*this)[i].defined(); }
-  ElementType type(std::size_t i) const { return inputs[i].type; }
+  ElementType type(std::size_t i) const { return value(i).type; }
   std::vector<Tensor> all() const;
 
   /// These read the elements of an input.
@@ -38,15 +44,20 @@ struct Call {
   /// An axis of the first input, counted from the start.
   std::int64_t axis(std::int64_t given) const;
 
-  std::vector<Value> inputs;
+  std::span<const ValueId> ids;
+  std::span<const Value> values;  ///< All those of the graph, by number.
 };
 
+/// A node's outputs. Most have one, which then takes no allocation.
 struct Results {
-  Results(Tensor one) : values{{std::move(one)}} {}
-  Results(Value one) : values{std::move(one)} {}
-  Results(std::vector<Value> several) : values(std::move(several)) {}
+  Results(Tensor one) : first{std::move(one)} {}
+  Results(Value one) : first(std::move(one)) {}
+  Results(const std::vector<Value>& several) : first(several.at(0)), rest(several.begin() + 1, several.end()) {}
 
-  std::vector<Value> values;
+  Value& operator[](std::size_t i) { return i == 0 ? first : rest[i - 1]; }
+
+  Value first;
+  std::vector<Value> rest;
 };
 
 using Kernel = std::function<Results(const Call&)>;
@@ -138,6 +149,8 @@ std::int64_t size_between(const Tensor& x, std::int64_t begin, std::int64_t end 
 Tensor as_matrix(const Tensor& x, std::int64_t axis);
 /// With `widths` zeros or `fill`s before each axis and then after each. A negative width cuts elements off.
 Tensor padded_or_cut(const Tensor& x, const Integers& widths, Number fill = 0);
+/// The one element of a tensor that counts something, as an integer. `what` names it in an error.
+std::int64_t count_in(const Tensor& x, std::string_view what);
 /// The one element of a tensor that will have it in every replay, and that has no gradient.
 std::optional<double> fixed_number(const Tensor& x);
 

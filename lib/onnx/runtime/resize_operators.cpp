@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/layout.hpp"
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 #include "ops/unit_axes.hpp"
 
 namespace pullback::detail::importing {

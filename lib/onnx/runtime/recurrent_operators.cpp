@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM, unrolled to the length of each call's sequence.
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 #include "ops/indexing.hpp"
 #include "text/escape.hpp"
 

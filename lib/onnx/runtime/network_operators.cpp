@@ -1,7 +1,7 @@
 // Products, normalisations and losses.
 #include "core/layout.hpp"
-#include "onnx/operators.hpp"
-#include "onnx/packed_weight.hpp"
+#include "onnx/runtime/operators.hpp"
+#include "onnx/runtime/packed_weight.hpp"
 
 namespace pullback::detail::importing {
 
@@ -12,7 +12,7 @@ Tensor times(const Tensor& a, const Value& b, bool is_transposed) {
   return matmul(a, is_transposed ? transpose(b.tensor) : b.tensor);
 }
 
-Results matrix_product(const Call& x) { return times(x[0], x.inputs[1], false); }
+Results matrix_product(const Call& x) { return times(x[0], x.value(1), false); }
 Results determinant(const Call& x) { return det(x[0]); }
 
 Kernel bind_gemm(NodeSettings& a) {
@@ -21,7 +21,7 @@ Kernel bind_gemm(NodeSettings& a) {
     if (x[0].rank() != 2 || x[1].rank() != 2)
       reject("it needs two matrices, but got ", x[0].shape(), " and ", x[1].shape());
     const auto scaled = [](double factor, const Tensor& term) { return factor == 1 ? term : factor * term; };
-    Tensor product = scaled(alpha, times(turns_a ? transpose(x[0]) : x[0], x.inputs[1], turns_b));
+    Tensor product = scaled(alpha, times(turns_a ? transpose(x[0]) : x[0], x.value(1), turns_b));
     if (!x.has(2) || beta == 0) return product;
     if (!broadcasts_to(x[2].shape(), product.shape())) reject(x[2].shape(), " does not broadcast to ", product.shape());
     return product + scaled(beta, x[2]);

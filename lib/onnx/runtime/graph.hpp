@@ -3,13 +3,9 @@
 
 #include <pullback/onnx.hpp>
 
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 namespace pullback::detail::importing {
-
-using ValueId = std::size_t;
-/// Stands for an input or output that a node leaves out. Its value is always a placeholder.
-inline constexpr ValueId no_value = 0;
 
 struct Step;
 
@@ -42,6 +38,7 @@ struct Graph {
   Body body;
   std::vector<Value> values;  ///< By number. Inputs have only their types here, and the results of steps nothing.
   std::vector<Initializer> initializers;
+  std::vector<std::shared_ptr<PackedWeight>> packed_weights;  ///< Those that the values point to.
   std::vector<onnx::Input> inputs;
   std::vector<ValueId> input_ids;
   std::vector<std::string> output_names;
@@ -52,7 +49,7 @@ struct Graph {
 Graph read_graph(const FileContext& file);
 
 /// Writes the outline with the initializers' elements, which are among `values`.
-void write_graph(const FileContext& file, const Graph& graph, const std::vector<Value>& values);
+void write_graph(const FileContext& file, const Graph& graph, std::span<const Value> values);
 
 /// Decides which initializers are weights.
 void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters);
@@ -67,7 +64,18 @@ void fuse_gelus(Graph& graph);
 void schedule(Graph& graph);
 
 /// Fills in the values that the steps give.
-void run_steps(const Body& body, std::vector<Value>& values);
+void run_steps(const Body& body, std::span<Value> values);
+
+/// Runs `work`, and adds the caller and the file to any error that does not begin with them.
+template <class Work>
+auto naming_file(const FileContext& file, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(sentence(file.caller, ": ", file.path))) throw;
+    file.refuse(error.what());
+  }
+}
 
 /// As errors call a node.
 std::string describe_node(std::string_view type, std::string_view name);

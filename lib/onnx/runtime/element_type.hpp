@@ -42,6 +42,11 @@ void check_fits(const Tensor& x, ElementType type);
 /// As ONNX's Cast: floats are truncated, and integers wrap around.
 Tensor cast_to(const Tensor& x, ElementType type);
 
+/// Whether a result of this dtype needs no `as_result`, as nearly all do not. It is quick enough to ask of each.
+inline bool holds_as_it_is(DType dtype, ElementType type) {
+  return (type == ElementType::float32 && dtype == f32) || (type == ElementType::int64 && dtype == i64);
+}
+
 /// The result of an operator whose type is `type`, from what our ops gave. A float keeps the width that they chose.
 Tensor as_result(const Tensor& x, ElementType type);
 

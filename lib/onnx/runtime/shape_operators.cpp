@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "core/layout.hpp"
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 namespace pullback::detail::importing {
 
@@ -34,7 +34,7 @@ Kernel bind_constant_of_shape(NodeSettings& a) {
 Results counted_range(const Call& x) {
   if (x[0].dtype() == i64) return arange(x.integer(0), x.integer(1), x.integer(2));
   // The count is rounded as in the operator's own type.
-  const std::int64_t count = Call{{{maximum(ceil((x[1] - x[0]) / x[2]), 0).to(i64)}}}.integer(0);
+  const std::int64_t count = count_in(maximum(ceil((x[1] - x[0]) / x[2]), 0), "the length");
   return x[0] + arange(count) * x[2];
 }
 
@@ -98,10 +98,12 @@ Kernel bind_unsqueeze(NodeSettings& a) {
 }
 
 Kernel bind_transpose(NodeSettings& a) {
-  return [order = a.take<Integers>("perm")](const Call& x) {
+  if (const std::optional<Integers> given = a.take<Integers>("perm"))
+    return [order = Axes(*given)](const Call& x) { return permute(x[0], order); };
+  return [](const Call& x) {
     Integers reversed(x[0].shape().size());
     std::iota(reversed.rbegin(), reversed.rend(), 0);
-    return permute(x[0], order.value_or(reversed));
+    return permute(x[0], reversed);
   };
 }
 

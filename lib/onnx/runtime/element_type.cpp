@@ -1,4 +1,4 @@
-#include "onnx/element_type.hpp"
+#include "onnx/runtime/element_type.hpp"
 
 #include <pullback/ops/pointwise.hpp>
 

@@ -1,4 +1,4 @@
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 #include "core/layout.hpp"
 #include "core/recorder.hpp"
@@ -6,14 +6,9 @@
 
 namespace pullback::detail::importing {
 
-const Tensor& Call::operator[](std::size_t i) const {
-  static const Tensor left_out;
-  return i < inputs.size() ? inputs[i].tensor : left_out;
-}
-
 std::vector<Tensor> Call::all() const {
   std::vector<Tensor> tensors;
-  for (const Value& input : inputs) tensors.push_back(input.tensor);
+  for (const ValueId id : ids) tensors.push_back(values[id].tensor);
   return tensors;
 }
 
@@ -98,6 +93,11 @@ Tensor padded_or_cut(const Tensor& x, const Integers& widths, Number fill) {
       kept = slice(kept, axis, -std::min<std::int64_t>(before, 0), extent + std::min<std::int64_t>(after, 0));
   }
   return pad(kept, margins, fill);
+}
+
+std::int64_t count_in(const Tensor& x, std::string_view what) {
+  if (x.size() != 1) reject(what, " must be one number, but is ", x.shape());
+  return x.to_vector<std::int64_t>()[0];
 }
 
 std::optional<double> fixed_number(const Tensor& x) {

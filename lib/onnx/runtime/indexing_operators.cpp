@@ -1,5 +1,5 @@
 // Operators that pick or place elements by index.
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 #include "ops/indexing.hpp"
 #include "ops/unit_axes.hpp"
 
@@ -83,7 +83,7 @@ Kernel bind_scatter_nd(NodeSettings& a) {
 Kernel bind_one_hot(NodeSettings& a) {
   return [axis = a.integer("axis", -1)](const Call& x) {
     if (x[2].shape() != Shape{2}) reject("it needs two values, but got ", x[2].shape());
-    const std::int64_t depth = Call{{{x[1].to(i64)}}}.integer(0);
+    const std::int64_t depth = count_in(x[1], "the depth");
     if (depth < 1) reject("the depth must be positive, but is ", depth);
     const Tensor labels = unsqueeze(x[0].to(i64), axis);
     const Tensor classes = positions_along(depth, axis < 0 ? axis + labels.rank() : axis, labels.rank());

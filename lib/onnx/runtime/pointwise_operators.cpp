@@ -2,7 +2,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 namespace pullback::detail::importing {
 
@@ -20,8 +20,9 @@ constexpr Operator unary(std::string_view name) {
 
 template <class Argument, Tensor (*function)(const Argument&, const Argument&)>
 Results folded(const Call& x) {
-  Tensor total = x[0];
-  for (std::size_t i = 1; i < x.inputs.size(); ++i) total = function(total, x[i]);
+  if (x.size() == 1) return x[0];
+  Tensor total = function(x[0], x[1]);
+  for (std::size_t i = 2; i < x.size(); ++i) total = function(total, x[i]);
   return total;
 }
 
@@ -51,7 +52,7 @@ Results raised(const Call& x) {
   return pow(x[0], x[1].to(widened(x[0].dtype())));
 }
 
-Results average(const Call& x) { return folded < Operand, operator+>(x).values[0].tensor / x.inputs.size(); }
+Results average(const Call& x) { return folded < Operand, operator+>(x).first.tensor / x.size(); }
 Results chosen(const Call& x) { return Value{where(x[0], x[1], x[2]), x.type(1)}; }
 Results leaky_by_channel(const Call& x) { return where(x[0] > 0, x[0], x[0] * x[1]); }
 

@@ -1,7 +1,7 @@
 // Operators that work along axes.
 #include <numeric>
 
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 namespace pullback::detail::importing {
 

@@ -1,7 +1,7 @@
 // Convolution and pooling. Our ops pad both sides alike, so any other padding is added to the input first.
 #include <cmath>
 
-#include "onnx/operators.hpp"
+#include "onnx/runtime/operators.hpp"
 
 namespace pullback::detail::importing {
 

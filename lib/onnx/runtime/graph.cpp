@@ -1,0 +1,52 @@
+#include "onnx/runtime/graph.hpp"
+
+#include "text/escape.hpp"
+
+namespace pullback::detail::importing {
+
+namespace {
+
+void run_branch(const Step& step, std::span<Value> values) {
+  const bool condition = values[step.inputs[0]].tensor.item() != 0;
+  const Body& branch = step.branches[condition ? 0 : 1];
+  run_steps(branch, values);
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    if (step.outputs[i] != no_value) values[step.outputs[i]] = values[branch.outputs[i]];
+  }
+}
+
+void run_operator(const Step& step, std::span<Value> values) {
+  const Call call{step.inputs, values};
+  Results results = step.kernel(call);
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    if (step.outputs[i] == no_value) continue;
+    Value& result = results[i];
+    const DType dtype = node_of(result.tensor).dtype;
+    if (result.type == ElementType::undefined) result.type = dtype == boolean ? ElementType::boolean : call.type(0);
+    if (!holds_as_it_is(dtype, result.type)) result.tensor = as_result(result.tensor, result.type);
+    values[step.outputs[i]] = std::move(result);
+  }
+}
+
+}  // namespace
+
+std::string describe_node(std::string_view type, std::string_view name) {
+  return name.empty() ? std::string(type) : sentence(type, " \"", shortened(name, 200), "\"");
+}
+
+void run_steps(const Body& body, std::span<Value> values) {
+  for (const Step& step : body.steps) {
+    try {
+      if (step.row != nullptr) {
+        run_operator(step, values);
+      } else {
+        run_branch(step, values);
+      }
+    } catch (const Error& error) {
+      reject(describe_node(step.type, step.name), ": ", error.what());
+    }
+    for (const ValueId id : step.expiring) values[id] = {};
+  }
+}
+
+}  // namespace pullback::detail::importing
