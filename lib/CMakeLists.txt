@@ -99,11 +99,12 @@ endif()
 
 if(PULLBACK_ONNX)
   include(cmake/onnx_dependencies.cmake)
-  file(GLOB onnx_sources CONFIGURE_DEPENDS onnx/*.cpp)
+  file(GLOB onnx_sources CONFIGURE_DEPENDS onnx/*.cpp onnx/runtime/*.cpp)
   pullback_library(pullback_onnx onnx ${onnx_sources})
-  # The library's kernels do all the heavy work, so this code is not worth the optimiser's time.
+  # Only what runs in each call of a model is worth the optimiser's time. More than -O1 gains it nothing.
   pullback_compile_by_folder(pullback_onnx onnx ${onnx_sources})
   target_compile_options(pullback_onnx PRIVATE -O0)
+  set_property(SOURCE ${pullback_unit_runtime} APPEND PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug,Sanitize>>:-O1>")
   target_link_libraries(pullback_onnx PUBLIC pullback PRIVATE ONNX::onnx_proto $<BUILD_INTERFACE:pullback_private>)
 endif()
 
