@@ -40,17 +40,6 @@ constexpr std::array<TypeRow, 24> type_rows{{{"UNDEFINED"},
                                              {"INT4"},
                                              {"FLOAT4E2M1"}}};
 
-struct Bounds {
-  std::int64_t least, most;
-};
-
-Bounds bounds_of(ElementType type) {
-  const auto [kind, width] = stored_type_of(type);
-  if (width == 8) return {kind == 'u' ? 0 : INT64_MIN, INT64_MAX};
-  const std::int64_t count = std::int64_t{1} << (8 * width);
-  return kind == 'u' ? Bounds{0, count - 1} : Bounds{-count / 2, count / 2 - 1};
-}
-
 void check_bounds(const Node& x, const Attributes& attributes) {
   const auto [least, most] = attributes.as<Bounds>();
   const RowMajor values(x);
@@ -58,6 +47,18 @@ void check_bounds(const Node& x, const Attributes& attributes) {
     if (value < least || value > most)
       reject("the integer ", value, " is outside the supported range, from ", least, " to ", most);
   }
+}
+
+/// ONNX leaves the cast of a NaN, or of a float that is out of range, undefined. It is no error, since models cast
+/// such values on the side of a Where that is not taken. They give what x86 gives: the least integer of the width in
+/// which it converts.
+Tensor truncated(const Tensor& x, ElementType type) {
+  const bool is_wide = type == ElementType::int64 || type == ElementType::uint32 || type == ElementType::uint64;
+  const double limit = is_wide ? 0x1p63 : 0x1p31;
+  const Tensor values = x.detach();
+  // No i64 holds the upper half of uint64, so a value there goes on to be refused.
+  if (type == ElementType::uint64) return where((values > 0) & (values < 2 * limit), values, 0).to(i64);
+  return where(abs(values) < limit, values, -limit).to(i64);
 }
 
 }  // namespace
@@ -79,14 +80,26 @@ ElementType element_type_of(DType dtype) {
 
 StoredType stored_type_of(ElementType type) { return type_rows[static_cast<std::size_t>(type)].stored; }
 
+Bounds bounds_of(ElementType type) {
+  const auto [kind, width] = stored_type_of(type);
+  if (width == 8) return {kind == 'u' ? 0 : INT64_MIN, INT64_MAX};
+  const std::int64_t count = std::int64_t{1} << (8 * width);
+  return kind == 'u' ? Bounds{0, count - 1} : Bounds{-count / 2, count / 2 - 1};
+}
+
 void check_fits(const Tensor& x, ElementType type) {
   if (x.dtype() == i64 && type != ElementType::int64)
     check_elements<check_bounds>(node_of(x), Attributes::of(bounds_of(type)));
 }
 
 Tensor cast_to(const Tensor& x, ElementType type) {
-  Tensor held = x.to(held_as(type));
-  if (held.dtype() != i64 || stored_type_of(type).width == 8) return check_fits(held, type), held;
+  const DType dtype = held_as(type);
+  if (dtype != i64) return x.to(dtype);
+  Tensor held = is_float(x.dtype()) ? truncated(x, type) : x.to(i64);
+  if (stored_type_of(type).width == 8) {
+    check_fits(held, type);
+    return held;
+  }
   const auto [least, most] = bounds_of(type);
   return remainder(held - least, most - least + 1) + least;
 }

@@ -36,10 +36,17 @@ ElementType element_type_of(DType dtype);
 StoredType stored_type_of(ElementType type);
 inline DType held_as(ElementType type) { return stored_type_of(type).dtype(true); }
 
+struct Bounds {
+  std::int64_t least, most;
+};
+
+/// The range of an integer type, as far as i64 holds it.
+Bounds bounds_of(ElementType type);
+
 /// Throws if an i64 element lies outside the range of `type`.
 void check_fits(const Tensor& x, ElementType type);
 
-/// As ONNX's Cast: floats are truncated, and integers wrap around.
+/// As ONNX's Cast: floats are truncated, and integers wrap around. A NaN or an infinity is no error.
 Tensor cast_to(const Tensor& x, ElementType type);
 
 /// Whether a result of this dtype needs no `as_result`, as nearly all do not. It is quick enough to ask of each.

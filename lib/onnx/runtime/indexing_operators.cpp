@@ -85,7 +85,7 @@ Kernel bind_one_hot(NodeSettings& a) {
     if (x[2].shape() != Shape{2}) reject("it needs two values, but got ", x[2].shape());
     const std::int64_t depth = count_in(x[1], "the depth");
     if (depth < 1) reject("the depth must be positive, but is ", depth);
-    const Tensor labels = unsqueeze(x[0].to(i64), axis);
+    const Tensor labels = unsqueeze(cast_to(x[0], ElementType::int64), axis);
     const Tensor classes = positions_along(depth, axis < 0 ? axis + labels.rank() : axis, labels.rank());
     return Value{where(where(labels < 0, labels + depth, labels) == classes, x[2][1], x[2][0]), x.type(2)};
   };

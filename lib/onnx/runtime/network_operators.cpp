@@ -12,7 +12,35 @@ Tensor times(const Tensor& a, const Value& b, bool is_transposed) {
   return matmul(a, is_transposed ? transpose(b.tensor) : b.tensor);
 }
 
-Results matrix_product(const Call& x) { return times(x[0], x.value(1), false); }
+/// Our products are of floats, which would lose the low bits of large integers. So each is split into four digits of 16
+/// bits, whose products f64 sums exactly. The total wraps around as ONNX's integers do.
+template <class Product>
+Tensor integer_product(const Tensor& a, const Tensor& b, const Product& product) {
+  constexpr std::int64_t radix = 1 << 16;
+  constexpr std::size_t places = 4;
+  const auto digits_of = [](Tensor rest) {
+    std::array<Tensor, places> digits;
+    for (Tensor& digit : digits) {
+      digit = remainder(rest, radix).to(f64);
+      rest = floor_divide(rest, radix);
+    }
+    return digits;
+  };
+  const std::array<Tensor, places> left = digits_of(a);
+  const std::array<Tensor, places> right = digits_of(b);
+  Tensor total = zeros({}, i64);
+  for (std::size_t place = places; place-- > 0;) {
+    total = total * radix;
+    for (std::size_t i = 0; i <= place; ++i) total = total + product(left[i], right[place - i]).to(i64);
+  }
+  return total;
+}
+
+Results matrix_product(const Call& x) {
+  if (x[0].dtype() != i64 || x[1].dtype() != i64) return times(x[0], x.value(1), false);
+  return integer_product(x[0], x[1], [](const Tensor& a, const Tensor& b) { return matmul(a, b); });
+}
+
 Results determinant(const Call& x) { return det(x[0]); }
 
 Kernel bind_gemm(NodeSettings& a) {
@@ -28,8 +56,57 @@ Kernel bind_gemm(NodeSettings& a) {
   };
 }
 
+/// Calls `visit` with the letter and the position of each axis that one operand's `term` names.
+template <class Visit>
+void for_each_letter(std::string_view term, std::int64_t rank, const Visit& visit) {
+  const std::size_t dots = term.find("...");
+  const std::string_view leading = term.substr(0, dots);
+  const std::string_view trailing = dots == std::string_view::npos ? "" : term.substr(dots + 3);
+  if (std::ssize(leading) + std::ssize(trailing) > rank) return;  // `einsum` will say so.
+  for (std::size_t i = 0; i < leading.size(); ++i) visit(leading[i], static_cast<std::int64_t>(i));
+  for (std::size_t i = 0; i < trailing.size(); ++i)
+    visit(trailing[i], rank - static_cast<std::int64_t>(trailing.size() - i));
+}
+
+/// ONNX stretches an extent of 1 to the one that its letter has in another operand. Our `einsum` does so only for
+/// "...".
+std::vector<Tensor> broadcast_by_letter(const std::vector<std::string>& terms, std::vector<Tensor> operands) {
+  if (terms.size() != operands.size()) return operands;
+  std::map<char, std::int64_t> extents;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const Shape shape = operands[i].shape();
+    for_each_letter(terms[i], operands[i].rank(), [&](char letter, std::int64_t axis) {
+      if (shape[axis] != 1) extents[letter] = shape[axis];
+    });
+  }
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    Shape shape = operands[i].shape();
+    for_each_letter(terms[i], operands[i].rank(), [&](char letter, std::int64_t axis) {
+      if (shape[axis] == 1 && extents.contains(letter)) shape.set(axis, extents.at(letter));
+    });
+    if (shape != operands[i].shape()) operands[i] = broadcast_to(operands[i], shape);
+  }
+  return operands;
+}
+
 Kernel bind_einsum(NodeSettings& a) {
-  return [equation = a.required<std::string>("equation")](const Call& x) { return einsum(equation, x.all()); };
+  const auto equation = a.required<std::string>("equation");
+  std::vector<std::string> terms(1);
+  for (const char symbol : equation.substr(0, equation.find("->"))) {
+    if (symbol == ',') {
+      terms.emplace_back();
+    } else if (symbol != ' ') {
+      terms.back() += symbol;
+    }
+  }
+  return [equation, terms](const Call& x) {
+    const std::vector<Tensor> operands = broadcast_by_letter(terms, x.all());
+    const bool is_of_two_integers = x.size() == 2 && x[0].dtype() == i64 && x[1].dtype() == i64;
+    if (!is_of_two_integers) return einsum(equation, operands);
+    return integer_product(operands[0], operands[1], [&](const Tensor& left, const Tensor& right) {
+      return einsum(equation, {left, right});
+    });
+  };
 }
 
 double epsilon_of(NodeSettings& a) {

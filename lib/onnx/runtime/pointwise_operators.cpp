@@ -32,6 +32,7 @@ constexpr Operator binary(std::string_view name) {
 }
 
 Tensor reciprocal(const Tensor& x) { return 1 / x; }
+Tensor rectified(const Tensor& x) { return node_of(x).dtype == i64 ? maximum(x, 0) : relu(x); }
 Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
 
 /// With the sign of `a`, as in C.
@@ -41,10 +42,26 @@ Results quotient(const Call& x) {
   return is_float(x[0].dtype()) ? x[0] / x[1] : floor_divide(x[0] - truncated_remainder(x[0], x[1]), x[1]);
 }
 
+/// By repeated squaring, since f64 holds integers only up to 2⁵³. It wraps around as a product does.
+Tensor integer_power(const Tensor& base, const Tensor& exponent) {
+  // From 64 on, every base but 0, 1 and −1 overflows. For those three only the exponent's parity counts.
+  constexpr int exponent_bits = 7;
+  Tensor rest = where((exponent < 0) | (exponent > 64), 64 + remainder(exponent, 2), exponent);
+  Tensor factor = base;
+  Tensor power = ones({}, i64);
+  for (int bit = 0; bit < exponent_bits; ++bit) {
+    power = where(remainder(rest, 2) == 1, power * factor, power);
+    factor = factor * factor;
+    rest = floor_divide(rest, 2);
+  }
+  const Tensor is_fraction = (exponent < 0) & (abs(base) != 1);
+  return where(is_fraction, 0, power);
+}
+
 Results raised(const Call& x) {
   if (!is_float(x[0].dtype())) {
-    const Tensor power = pow(x[0].to(f64), x[1].to(f64));
-    return is_float(x[1].dtype()) ? power : round(power);
+    if (!is_float(x[1].dtype())) return integer_power(x[0], x[1]);
+    return cast_to(pow(x[0].to(f64), x[1].to(f64)), x.type(0));
   }
   const std::optional<double> exponent = x[1].rank() <= x[0].rank() ? fixed_number(x[1]) : std::nullopt;
   if (exponent == 2) return square(x[0]);
@@ -66,12 +83,13 @@ Kernel bind_clip(NodeSettings& a) {
   if (a.opset < 11) {
     return [low = a.number("min", -FLT_MAX), high = a.number("max", FLT_MAX)](const Call& x) {
       if (x.has(1) || x.has(2)) reject("before opset 11, the bounds are attributes");
-      return clip(x[0], low, high);
+      return low <= high ? clip(x[0], low, high) : minimum(maximum(x[0], low), high);
     };
   }
   return [](const Call& x) {
     if (x.has(1) && x.has(2)) return clip(x[0], x[1], x[2]);
-    return x.has(1) ? maximum(x[0], x[1]) : x.has(2) ? minimum(x[0], x[2]) : x[0];
+    if (x.has(1)) return maximum(x[0], x[1]);
+    return x.has(2) ? minimum(x[0], x[2]) : x[0];
   };
 }
 
@@ -177,7 +195,7 @@ Operators pointwise_operators() {
       unary<(operator-)>("Neg"),
       unary<(operator!)>("Not"),
       unary<reciprocal>("Reciprocal"),
-      unary<relu>("Relu"),
+      unary<rectified>("Relu"),
       unary<round>("Round"),
       unary<sigmoid>("Sigmoid"),
       unary<sign>("Sign"),

@@ -1,4 +1,5 @@
 // Operators that work along axes.
+#include <cmath>
 #include <numeric>
 
 #include "onnx/runtime/operators.hpp"
@@ -15,17 +16,44 @@ Integers axes_from(std::int64_t first, const Tensor& x) {
   return axes;
 }
 
-Kernel reducing(NodeSettings& a, Reduction reduce) {
+/// `reduce` is given the first input with its type, the axes, and whether to keep them.
+template <class Reduce>
+Kernel reducing(NodeSettings& a, Reduce reduce) {
   return [reduce, listed = a.moved("axes", 1), keeps = a.flag("keepdims", true),
           none_means_none = a.flag("noop_with_empty_axes")](const Call& x) {
     const Integers axes = listed(x).value_or(Integers{});
-    return reduce(x[0], axes.empty() && !none_means_none ? axes_from(0, x[0]) : axes, keeps);
+    return reduce(x.value(0), axes.empty() && !none_means_none ? axes_from(0, x[0]) : axes, keeps);
   };
+}
+
+Kernel bind_reduction(NodeSettings& a, Reduction reduce) {
+  return reducing(a, [reduce](const Value& x, const Axes& axes, bool keeps) {
+    const Tensor result = reduce(x.tensor, axes, keeps);
+    // The mean of no integers is NaN, and the logarithm of a sum may be −∞. As in a Cast, that is no error.
+    const bool went_through_floats = !is_float(x.tensor.dtype()) && is_float(result.dtype());
+    return went_through_floats ? where(isfinite(result), result, 0) : result;
+  });
+}
+
+/// The maximum of no elements is the least value of their type, and the minimum is the greatest.
+template <bool is_maximum>
+Tensor extreme(const Value& x, const Axes& axes, bool keeps) {
+  if (x.tensor.size() > 0) return is_maximum ? max(x.tensor, axes, keeps) : min(x.tensor, axes, keeps);
+  const Tensor nothing = sum(x.tensor, axes, keeps);
+  if (is_float(nothing.dtype())) return nothing + (is_maximum ? -HUGE_VAL : HUGE_VAL);
+  if (x.type == ElementType::boolean) return full(nothing.shape(), !is_maximum, boolean);
+  const Bounds bounds = bounds_of(x.type);
+  return nothing + (is_maximum ? bounds.least : bounds.most);
+}
+
+template <bool is_maximum>
+Kernel bind_extreme(NodeSettings& a) {
+  return reducing(a, extreme<is_maximum>);
 }
 
 template <Reduction reduce>
 constexpr Operator reduction(std::string_view name) {
-  return {name, 1, 2, [](NodeSettings& a) { return reducing(a, reduce); }};
+  return {name, 1, 2, [](NodeSettings& a) { return bind_reduction(a, reduce); }};
 }
 
 Tensor sum_of_sizes(const Tensor& x, const Axes& axes, Flag keeps) { return sum(abs(x), axes, keeps); }
@@ -61,6 +89,7 @@ Kernel bind_cumsum(NodeSettings& a) {
 }
 
 Tensor hardmax(const Tensor& x, Index axis) {
+  if (x.size() == 0) return x;
   const Tensor rows = transpose(x, axis, -1);
   return transpose(one_hot(argmax(rows, -1), rows.shape()[-1], x.dtype()), axis, -1);
 }
@@ -99,9 +128,9 @@ Operators reduction_operators() {
       reduction<norm>("ReduceL2"),
       reduction<log_of_sum>("ReduceLogSum"),
       reduction<logsumexp>("ReduceLogSumExp"),
-      reduction<max>("ReduceMax"),
+      {"ReduceMax", 1, 2, bind_extreme<true>},
       reduction<mean>("ReduceMean"),
-      reduction<min>("ReduceMin"),
+      {"ReduceMin", 1, 2, bind_extreme<false>},
       reduction<prod>("ReduceProd"),
       reduction<sum>("ReduceSum"),
       reduction<sum_of_squares>("ReduceSumSquare"),

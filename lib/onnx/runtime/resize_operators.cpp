@@ -41,6 +41,10 @@ class Resizer {
       // A scale is an f32, so 10 · 0.7 must be rounded as one to give 7.
       const double size = !has_scales || !(std::abs(to) <= INT32_MAX) ? to : std::floor(static_cast<float>(to));
       if (to == from) continue;
+      if (size == 0) {
+        y = slice(y, axes[i], 0, 0);
+        continue;
+      }
       if (!(size >= 1 && size <= INT32_MAX) || from == 0) reject("an axis of ", from, " cannot be resized to ", size);
       // ONNX's own releases differ on where the last corner then lies.
       if (placement_ == Placement::corners && size != static_cast<float>(to))

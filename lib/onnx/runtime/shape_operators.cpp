@@ -33,8 +33,10 @@ Kernel bind_constant_of_shape(NodeSettings& a) {
 
 Results counted_range(const Call& x) {
   if (x[0].dtype() == i64) return arange(x.integer(0), x.integer(1), x.integer(2));
-  // The count is rounded as in the operator's own type.
-  const std::int64_t count = count_in(maximum(ceil((x[1] - x[0]) / x[2]), 0), "the length");
+  // As in ONNX Runtime, the span has the operator's own type and the quotient is an f64. In f32 it could round down
+  // to a whole number, which would lose the last element.
+  const Tensor steps = (x[1] - x[0]).to(f64) / x[2].to(f64);
+  const std::int64_t count = count_in(maximum(ceil(steps), 0), "the length");
   return x[0] + arange(count) * x[2];
 }
 
@@ -192,12 +194,13 @@ Kernel bind_pad(NodeSettings& a) {
       const Tensor is_inside = padded_or_cut(broadcast_to(ones({}, boolean), x[0].shape()), widths, false);
       return where(is_inside, padded_or_cut(x[0], widths), reshape(x[2], {}));
     }
-    if (std::ranges::any_of(widths, [](std::int64_t width) { return width < 0; }))
-      reject("negative pads are not supported in the modes reflect and edge");
+    // Negative pads cut first, and what is left is then reflected or repeated.
     std::vector<std::pair<Index, Index>> margins;
     for (std::size_t axis = 0, rank = widths.size() / 2; axis < rank; ++axis)
-      margins.emplace_back(widths[axis], widths[rank + axis]);
-    return pad(x[0], margins, mode == Mode::edge ? PadMode::edge : PadMode::reflect);
+      margins.emplace_back(std::max<std::int64_t>(widths[axis], 0), std::max<std::int64_t>(widths[rank + axis], 0));
+    for (std::int64_t& width : widths) width = std::min<std::int64_t>(width, 0);
+    const Tensor kept = widths == Integers(widths.size()) ? x[0] : padded_or_cut(x[0], widths);
+    return pad(kept, margins, mode == Mode::edge ? PadMode::edge : PadMode::reflect);
   };
 }
 

@@ -12,6 +12,8 @@ enum class AutoPad { not_set, valid, same_upper, same_lower };
 /// A window's settings along one axis.
 struct WindowAxis {
   std::int64_t span() const { return dilation * (kernel - 1) + 1; }
+  /// In all, for one window to each stride of the input.
+  std::int64_t padding_to_keep_size() const { return (extent - 1) / stride * stride + span() - extent; }
   void share_padding(std::int64_t total, bool has_more_after) {
     const std::int64_t less = total >> 1;
     before = has_more_after ? less : total - less;
@@ -60,6 +62,19 @@ struct WindowSettings {
 
   bool keeps_size() const { return auto_pad >= AutoPad::same_upper; }
 
+  /// A stride that is longer than the window can leave elements to spare, so that "SAME" padding is negative. ONNX
+  /// Runtime's pooling then drops half of them from the start, rounded towards 0. A convolution starts at the first.
+  Window pooling_over(const Tensor& x) const {
+    Window window = over(x, kernel);
+    for (WindowAxis& axis : window.axes) {
+      const std::int64_t total = axis.padding_to_keep_size();
+      if (!keeps_size() || total >= 0) continue;
+      axis.before = (auto_pad == AutoPad::same_upper ? total : total + 1) / 2;
+      axis.after = total - axis.before;
+    }
+    return window;
+  }
+
   Window over(const Tensor& x, const Integers& kernel_extents) const {
     if (x.rank() > 4) reject("windows of more than two axes are not supported");
     if (x.rank() < 3 || std::ssize(kernel_extents) != x.rank() - 2 || (!kernel.empty() && kernel != kernel_extents))
@@ -75,10 +90,8 @@ struct WindowSettings {
               window.listed({pads.begin(), middle}, i, 0),
               window.listed({middle, pads.end()}, i, 0)};
       if (std::max(axis.extent, axis.kernel) > INT32_MAX) reject("an axis is longer than the limit of 2^31 - 1");
-      const std::int64_t last_start = (axis.extent - 1) / axis.stride * axis.stride;
       if (keeps_size())
-        axis.share_padding(std::max<std::int64_t>(last_start + axis.span() - axis.extent, 0),
-                           auto_pad == AutoPad::same_upper);
+        axis.share_padding(std::max<std::int64_t>(axis.padding_to_keep_size(), 0), auto_pad == AutoPad::same_upper);
     }
     return window;
   }
@@ -151,7 +164,9 @@ bool rounds_up_in(NodeSettings& a, const WindowSettings& settings) {
 Tensor pooled(decltype(max_pool2d) pool, const Tensor& image, const Window& window, double fill) {
   PoolOptions options{.stride = window.each(&WindowAxis::stride), .dilation = window.each(&WindowAxis::dilation)};
   const Size2d kernel = window.each(&WindowAxis::kernel);
-  const auto is_slight = [](const WindowAxis& axis) { return 2 * axis.before <= axis.kernel && axis.dilation == 1; };
+  const auto is_slight = [](const WindowAxis& axis) {
+    return axis.before >= 0 && 2 * axis.before <= axis.kernel && axis.dilation == 1;
+  };
   if (!window.is_padded_evenly() || !std::ranges::all_of(window.axes, is_slight))
     return pool(padded_or_cut(image, window.widths(), fill), kernel, options);
   options.padding = window.each(&WindowAxis::before);
@@ -180,7 +195,7 @@ Kernel bind_max_pool(NodeSettings& a) {
   if (a.flag("storage_order") && wants_places) reject("storage_order = 1 is not supported");
   const WindowSettings settings(a);
   return [wants_places, settings, rounds_up = rounds_up_in(a, settings)](const Call& x) -> Results {
-    Window window = settings.over(x[0], settings.kernel);
+    Window window = settings.pooling_over(x[0]);
     const Tensor image = window.as_image(is_float(x[0].dtype()) ? x[0] : x[0].to(f64));
     if (rounds_up) window = rounded_up(window);
     const Tensor maxima = pooled(max_pool2d, image, window, -HUGE_VAL);
@@ -195,7 +210,7 @@ Kernel bind_average_pool(NodeSettings& a) {
   if (settings.dilations != Integers(settings.dilations.size(), 1)) reject("dilations are not supported");
   return
       [settings, rounds_up = rounds_up_in(a, settings), counts_padding = a.flag("count_include_pad")](const Call& x) {
-        const Window given = settings.over(x[0], settings.kernel);
+        const Window given = settings.pooling_over(x[0]);
         Window window = rounds_up ? rounded_up(given) : given;
         const Tensor means = pooled(avg_pool2d, window.as_image(x[0]), window, 0);
         // What is left as padding here does not count, so each mean is divided by the share of its window that does.
