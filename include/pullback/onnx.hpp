@@ -39,15 +39,18 @@ struct ReadOptions {
 /// A model that was read from a file. Its weights are parameters, under the names that the file gives them.
 class Model : public nn::Layer {
  public:
-  /// Takes every input by name, and gives every output. Throws if one is missing, unknown or of the wrong form.
+  /// Takes the inputs by name, and gives every output. Throws if one is missing, unknown or of the wrong form.
   std::map<std::string, Tensor> operator()(const std::map<std::string, Tensor>& inputs) const;
 
   /// For a model with one input and one output.
   Tensor forward(const Tensor& x) const override;
   using Layer::operator();
 
-  /// In the file's order.
+  /// The inputs that each call must give, in the file's order.
   const std::vector<Input>& inputs() const;
+  /// The inputs for which the file stores a default. A call may give these too.
+  const std::vector<Input>& optional_inputs() const;
+  /// The names of the outputs, in the file's order.
   const std::vector<std::string>& output_names() const;
 
   [[nodiscard]] Model clone() const { return nn::clone(*this); }

@@ -2,7 +2,9 @@
 #include <ranges>
 #include <set>
 
+#include "onnx/functions.hpp"
 #include "onnx/model_file.hpp"
+#include "onnx/node_order.hpp"
 #include "onnx/runtime/graph.hpp"
 #include "onnx/tensor_reader.hpp"
 #include "text/escape.hpp"
@@ -22,7 +24,9 @@ bool is_standard(const std::string& domain) { return domain.empty() || domain ==
 std::string in_quotes(const std::string& name) { return sentence("\"", shortened(name, 200), "\""); }
 
 void find_unsupported(const GraphProto& graph, std::int64_t opset, std::set<std::string>& names) {
+  const NeededValues needed(graph);
   for (const NodeProto& node : graph.node()) {
+    if (!needed.includes(node)) continue;
     const Operator* const row = find_operator(node.op_type());
     if (!is_standard(node.domain())) {
       names.insert(shortened(node.domain() + "." + node.op_type(), 80));
@@ -33,7 +37,7 @@ void find_unsupported(const GraphProto& graph, std::int64_t opset, std::set<std:
   }
 }
 
-/// The model's opset, once every operator is known to have a row.
+/// The model's opset, once every operator that an output needs is known to have a row.
 std::int64_t checked_opset(const ::onnx::ModelProto& model) {
   std::int64_t opset = 0;
   for (const auto& imported : model.opset_import()) opset = is_standard(imported.domain()) ? imported.version() : opset;
@@ -56,15 +60,25 @@ class GraphReader {
 
   Graph read(GraphProto& main) && {
     scopes_.emplace_back();
+    const NeededValues needed(main);
+    std::set<std::string> unread;
     for (::onnx::TensorProto& stored : *main.mutable_initializer()) {
+      if (!needed.includes(stored.name()) && !is_supported(stored)) {
+        unread.insert(stored.name());
+        continue;
+      }
       Value value = tensors_.take(stored);
       graph_.initializers.push_back({stored.name(), define(stored.name(), std::move(value))});
     }
     const std::size_t stored_count = graph_.values.size();
     for (const ::onnx::ValueInfoProto& input : main.input()) {
-      // Older files list their weights as inputs too.
       const auto known = scopes_[0].find(input.name());
-      if (known == scopes_[0].end() || known->second >= stored_count) add_input(input);
+      if (known != scopes_[0].end() && known->second < stored_count) {
+        graph_.optional_inputs.push_back(with_default(input, known->second));
+        graph_.optional_input_ids.push_back(known->second);
+      } else if (!unread.contains(input.name())) {
+        add_input(input);
+      }
     }
     graph_.body = read_body(main);
     for (const ::onnx::ValueInfoProto& output : main.output()) graph_.output_names.push_back(output.name());
@@ -83,10 +97,10 @@ class GraphReader {
     for (const auto& scope : std::views::reverse(scopes_)) {
       if (const auto found = scope.find(name); found != scope.end()) return found->second;
     }
-    reject("nothing before its use gives the value ", in_quotes(name));
+    reject("nothing before its use gives the value ", in_quotes(name), ": it is missing, or it depends on itself");
   }
 
-  void add_input(const ::onnx::ValueInfoProto& info) {
+  static onnx::Input declared_input(const ::onnx::ValueInfoProto& info) {
     if (!info.type().has_tensor_type())
       reject("the input ", in_quotes(info.name()), " is no tensor. Sequences, maps and optionals are not supported");
     const auto& declared = info.type().tensor_type();
@@ -96,15 +110,32 @@ class GraphReader {
     Integers shape;
     for (const auto& axis : declared.shape().dim())
       shape.push_back(axis.has_dim_value() && axis.dim_value() >= 0 ? axis.dim_value() : -1);
-    graph_.inputs.push_back({info.name(), held_as(type), declared.has_shape() ? std::optional(shape) : std::nullopt});
+    return {info.name(), held_as(type), declared.has_shape() ? std::optional(shape) : std::nullopt};
+  }
+
+  /// Older files list all their weights as inputs, and may declare no type for them.
+  onnx::Input with_default(const ::onnx::ValueInfoProto& info, ValueId stored) const {
+    const ElementType type = graph_.values[stored].type;
+    const bool is_declared = info.type().tensor_type().elem_type() == static_cast<std::int32_t>(type);
+    return is_declared ? declared_input(info) : onnx::Input{info.name(), held_as(type), std::nullopt};
+  }
+
+  void add_input(const ::onnx::ValueInfoProto& info) {
+    graph_.inputs.push_back(declared_input(info));
+    const ElementType type = element_type_numbered(info.type().tensor_type().elem_type());
     graph_.input_ids.push_back(define(info.name(), {{}, type}));
   }
 
   Body read_body(GraphProto& graph) {
     if (graph.sparse_initializer_size() > 0) reject("sparse initializers are not supported");
     if (graph.output().empty()) reject("a graph has no outputs");
+    const NeededValues needed(graph);
+    const std::size_t depth = scopes_.size();
     Body body;
     for (NodeProto& node : *graph.mutable_node()) {
+      // The main graph keeps the other nodes that it can read, since they too show what a stored tensor is for.
+      const bool is_needed = needed.includes(node);
+      if (!is_needed && (depth > 1 || !is_standard(node.domain()))) continue;
       try {
         Step step = read_step(node);
         if (step.type == "Constant") {
@@ -113,7 +144,8 @@ class GraphReader {
           body.steps.push_back(std::move(step));
         }
       } catch (const Error& error) {
-        reject(describe_node(node.op_type(), node.name()), ": ", error.what());
+        if (is_needed) reject(describe_node(node.op_type(), node.name()), ": ", error.what());
+        scopes_.resize(depth);
       }
     }
     for (const ::onnx::ValueInfoProto& output : graph.output()) body.outputs.push_back(find(output.name()));
@@ -171,6 +203,7 @@ class GraphReader {
 
   Step read_step(NodeProto& node) {
     Step step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
+    if (step.row == nullptr && step.type != "If") reject("it is not supported");
     for (const std::string& name : node.input()) step.inputs.push_back(name.empty() ? no_value : find(name));
     const std::size_t least = step.row != nullptr ? step.row->least_inputs : 1, count = step.inputs.size();
     const std::size_t most = step.row != nullptr ? step.row->most_inputs : 1;
@@ -199,6 +232,8 @@ class GraphReader {
 
 Graph read_graph(const FileContext& file) {
   ::onnx::ModelProto model = read_model(file);
+  inline_functions(model);
+  sort_nodes(*model.mutable_graph());
   Graph graph = GraphReader(file, checked_opset(model)).read(*model.mutable_graph());
   graph.outline = model.SerializeAsString();
   return graph;
@@ -208,8 +243,13 @@ void write_graph(const FileContext& file, const Graph& graph, std::span<const Va
   ::onnx::ModelProto model;
   model.ParseFromString(graph.outline);
   std::vector<Tensor> constants;
-  for (const Initializer& stored : graph.initializers)
-    constants.push_back(values[stored.id].tensor.to(held_as(values[stored.id].type)));
+  auto read = graph.initializers.begin();
+  for (const ::onnx::TensorProto& stored : model.graph().initializer()) {
+    Tensor& elements = constants.emplace_back();
+    if (read == graph.initializers.end() || read->name != stored.name()) continue;
+    elements = values[read->id].tensor.to(held_as(values[read->id].type));
+    ++read;
+  }
   write_model(file, std::move(model), constants);
 }
 

@@ -50,10 +50,15 @@ void write_model(const FileContext& file, ::onnx::ModelProto model, const std::v
   std::deque<RowMajor> elements;
   std::deque<std::string> heads, narrowed;
   std::vector<std::string_view> pieces(1);
+  google::protobuf::RepeatedPtrField<::onnx::TensorProto> whole;
   std::size_t graph_size = 0;
   for (std::size_t i = 0; i < constants.size(); ++i) {
-    const Node& node = value_of(constants[i], file.caller);
     const ::onnx::TensorProto& stored = model.graph().initializer(static_cast<int>(i));
+    if (!constants[i].defined()) {
+      *whole.Add() = stored;
+      continue;
+    }
+    const Node& node = value_of(constants[i], file.caller);
     const std::size_t width = stored_type_of(element_type_numbered(stored.data_type())).width;
     const std::size_t size = static_cast<std::size_t>(node.size) * width;
     std::string_view bytes(elements.emplace_back(node).elements<char>(),
@@ -65,7 +70,7 @@ void write_model(const FileContext& file, ::onnx::ModelProto model, const std::v
     pieces.push_back(bytes);
     graph_size += heads.back().size() + size;
   }
-  model.mutable_graph()->clear_initializer();
+  model.mutable_graph()->mutable_initializer()->Swap(&whole);
   const std::string graph = model.graph().SerializeAsString();
   model.clear_graph();
   const std::string start =

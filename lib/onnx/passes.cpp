@@ -28,6 +28,7 @@ bool reads_only_shape(const Step& step) { return step.type == "Shape" || step.ty
 class GeluFinder {
  public:
   explicit GeluFinder(const Graph& graph) : values_(graph.values), makers_(values_.size()) {
+    for (const ValueId id : graph.optional_input_ids) values_[id] = {};  // A call may give another number.
     for (const Step& step : graph.body.steps) makers_[step.outputs[0]] = &step;
   }
 
@@ -64,7 +65,7 @@ class GeluFinder {
     return scaled != nullptr && scaled->inputs[0] == x && is_number(scaled->inputs[1], std::numbers::sqrt2);
   }
 
-  const std::vector<Value>& values_;
+  std::vector<Value> values_;
   std::vector<const Step*> makers_;
 };
 
@@ -121,6 +122,7 @@ void pack_constant_weights(Graph& graph) {
   std::erase_if(graph.body.steps, [&](const Step& step) {
     if ((step.type != "Transpose" && step.type != "Identity") || graph.values[step.inputs[0]].packed == nullptr)
       return false;
+    if (std::ranges::count(graph.optional_input_ids, step.inputs[0]) > 0) return false;
     run_steps({{step}, {}}, graph.values);
     offer(graph.values[step.outputs[0]]);
     return true;

@@ -49,6 +49,15 @@ bool lies_within(const fs::path& path, const fs::path& folder) {
 
 }  // namespace
 
+bool is_supported(const TensorProto& stored) {
+  try {
+    array_of(stored);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 // If the model is a link, as in a download cache, the folder that it leads to counts as its own too.
 const ByteSource& TensorReader::open(const std::string& location) {
   if (source_ && location == location_) return *source_;
@@ -100,6 +109,7 @@ Value TensorReader::take(TensorProto& stored) {
   Value value = read(stored);
   TensorProto bare;
   bare.set_name(stored.name());
+  if (stored.has_doc_string()) bare.set_doc_string(stored.doc_string());
   bare.set_data_type(stored.data_type());
   *bare.mutable_dims() = stored.dims();
   stored.Swap(&bare);

@@ -8,11 +8,14 @@
 
 namespace pullback::detail::importing {
 
+/// Whether a tensor can hold its type and its axes.
+bool is_supported(const ::onnx::TensorProto& stored);
+
 class TensorReader {
  public:
   explicit TensorReader(const FileContext& file) : file_(file) {}
 
-  /// Leaves the message with only its name, type and shape.
+  /// Leaves the message with only its name, description, type and shape.
   Value take(::onnx::TensorProto& stored);
   /// Leaves it with its elements, which are brought in if they were in another file.
   Value copy(::onnx::TensorProto& stored);

@@ -134,7 +134,8 @@ TEST_F(OnnxImport, IntegersKeepToTheirTypes) {
   EXPECT_TRUE(same_bits(y.at("ratio"), tensor({-33, -3})));
   EXPECT_TRUE(same_bits(y.at("cast"), tensor({100, 249})));
   EXPECT_REFUSED(model({{"a", tensor({128, 0})}, {"b", tensor({1, 1})}}), "128 is outside");
-  EXPECT_REFUSED(read("(int64[1] x) => (int64[1] y) { y = Pow(x, x) }")(tensor({15})), "outside the supported range");
+  EXPECT_REFUSED(read("(int64[1] x) => (int64[1] y) { y = ReduceMean(x) }")(tensor({std::int64_t{1} << 60})),
+                 "outside the supported range");
 }
 
 TEST_F(OnnxImport, FollowsTheOpsetOfTheFile) {

@@ -41,6 +41,8 @@ struct Graph {
   std::vector<std::shared_ptr<PackedWeight>> packed_weights;  ///< Those that the values point to.
   std::vector<onnx::Input> inputs;
   std::vector<ValueId> input_ids;
+  std::vector<onnx::Input> optional_inputs;  ///< Those that are initializers too, which are their defaults.
+  std::vector<ValueId> optional_input_ids;
   std::vector<std::string> output_names;
   std::string outline;  ///< The file's message, without the elements of its initializers.
 };

@@ -64,16 +64,20 @@ PoolVector<Value> Model::stored_values() const {
 }
 
 const std::vector<Input>& Model::inputs() const { return graph_->inputs; }
+const std::vector<Input>& Model::optional_inputs() const { return graph_->optional_inputs; }
 const std::vector<std::string>& Model::output_names() const { return graph_->output_names; }
 
 std::map<std::string, Tensor> Model::operator()(const std::map<std::string, Tensor>& inputs) const {
   const Graph& graph = *graph_;
   return naming_file({"onnx", graph.path}, [&] {
-    for (const auto& given : inputs) {
-      if (std::ranges::count(graph.inputs, given.first, &Input::name) == 0)
-        reject("there is no input \"", printable(given.first), "\". The inputs are ", names_of(graph.inputs));
-    }
     PoolVector<Value> values = stored_values();
+    for (const auto& [name, given] : inputs) {
+      if (std::ranges::count(graph.inputs, name, &Input::name) > 0) continue;
+      const auto optional = std::ranges::find(graph.optional_inputs, name, &Input::name);
+      if (optional == graph.optional_inputs.end())
+        reject("there is no input \"", printable(name), "\". The inputs are ", names_of(graph.inputs));
+      bind_input(*optional, given, values[graph.optional_input_ids[optional - graph.optional_inputs.begin()]]);
+    }
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
       const auto given = inputs.find(graph.inputs[i].name);
       if (given == inputs.end()) reject_input(graph.inputs[i], "is missing");
