@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <iosfwd>
 #include <map>
 #include <memory>
 #include <optional>
@@ -29,14 +30,19 @@ struct Input {
 
 /// Options of `read`.
 struct ReadOptions {
-  /// Stored floats that become parameters though they look like constants, such as a learned scalar.
+  /// Stored floats to train as they stand, whatever the file says of them or does with them, such as a learned scalar.
+  /// Each is named as in the file or, for PyTorch's exports, as in the original model.
   std::vector<std::string> also_parameters{};
   /// For a model that will not be trained. It has no parameters, and keeps a second copy of each matrix in the order
   /// that products read it. The results have the same bits, and come sooner.
   bool constant_weights = false;
 };
 
-/// A model that was read from a file. Its weights are parameters, under the names that the file gives them.
+/// A model that was read from a file. Its stored arrays are parameters, under the names that the file gives them.
+///
+/// Only those that were learned are trained. The others, such as masks and the copies of a tied weight, start frozen
+/// and get no gradient. A backward pass throws if it reaches a weight that the exporter has merged with another or
+/// changed.
 class Model : public nn::Layer {
  public:
   /// Takes the inputs by name, and gives every output. Throws if one is missing, unknown or of the wrong form.
@@ -58,6 +64,7 @@ class Model : public nn::Layer {
  private:
   friend Model read(const std::string& path, const ReadOptions& options);
   friend void write(const std::string& path, const Model& model);
+  friend std::ostream& operator<<(std::ostream& stream, const Model& model);
 
   explicit Model(detail::importing::Graph graph);
   detail::PoolVector<detail::importing::Value> stored_values() const;
@@ -66,6 +73,9 @@ class Model : public nn::Layer {
   std::vector<Parameter> parameters_;
   std::vector<nn::Buffer> buffers_;
 };
+
+/// Lists each tensor that the model's file stores, with its role in training.
+std::ostream& operator<<(std::ostream& stream, const Model& model);
 
 /// Reads a model of up to 2 GiB, and any weights that it keeps in other files within its own folder.
 /// Throws if a file is damaged, or names the operators, the attribute or the type that is not supported.

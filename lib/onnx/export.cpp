@@ -106,7 +106,7 @@ class Exporter final : public OnnxWriter {
       describe_value(*graph().add_output(), output_names[i]);
     }
     graph().set_name("pullback");
-    model_.set_producer_name("pullback");
+    model_.set_producer_name(std::string(own_producer));
     model_.set_ir_version(8);
     model_.add_opset_import()->set_version(17);
     write_model(file_, std::move(model_), constants_);
@@ -255,6 +255,8 @@ class Exporter final : public OnnxWriter {
     ::onnx::TensorProto& stored = *graph().add_initializer();
     stored.set_name(claim(value.name().empty() ? "constant" : value.name()));
     stored.set_data_type(onnx_type(value.dtype()));
+    const bool is_learned = value.tracked() || is_parameter(node_of(value).identity());
+    if (is_float(value.dtype())) stored.set_doc_string(std::string(is_learned ? learned_mark : fixed_mark));
     for (const std::int64_t extent : value.shape()) stored.add_dims(extent);
     constants_.push_back(value);
     return stored.name();

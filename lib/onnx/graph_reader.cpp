@@ -1,11 +1,12 @@
 // Checks a model's message, numbers its values, and binds each node to its row of the table.
+#include "onnx/graph_reader.hpp"
+
 #include <ranges>
 #include <set>
 
 #include "onnx/functions.hpp"
 #include "onnx/model_file.hpp"
 #include "onnx/node_order.hpp"
-#include "onnx/runtime/graph.hpp"
 #include "onnx/tensor_reader.hpp"
 #include "text/escape.hpp"
 
@@ -56,9 +57,10 @@ class GraphReader {
   GraphReader(const FileContext& file, std::int64_t opset) : tensors_(file), opset_(opset) {
     graph_.path = file.path;
     graph_.values.emplace_back();
+    provenance_.names.emplace_back();
   }
 
-  Graph read(GraphProto& main) && {
+  ReadGraph read(GraphProto& main) && {
     scopes_.emplace_back();
     const NeededValues needed(main);
     std::set<std::string> unread;
@@ -69,6 +71,7 @@ class GraphReader {
       }
       Value value = tensors_.take(stored);
       graph_.initializers.push_back({stored.name(), define(stored.name(), std::move(value))});
+      provenance_.descriptions[graph_.initializers.back().id] = stored.doc_string();
     }
     const std::size_t stored_count = graph_.values.size();
     for (const ::onnx::ValueInfoProto& input : main.input()) {
@@ -82,14 +85,27 @@ class GraphReader {
     }
     graph_.body = read_body(main);
     for (const ::onnx::ValueInfoProto& output : main.output()) graph_.output_names.push_back(output.name());
-    return std::move(graph_);
+    note_metadata(main);
+    return {std::move(graph_), std::move(provenance_)};
   }
 
  private:
+  void note_metadata(const GraphProto& main) {
+    provenance_.of_graph = metadata_of(main);
+    for (const auto* values : {&main.input(), &main.value_info()}) {
+      for (const ::onnx::ValueInfoProto& info : *values) {
+        const auto known = scopes_[0].find(info.name());
+        if (known != scopes_[0].end() && provenance_.descriptions.contains(known->second))
+          provenance_.of_initializers[known->second].merge(metadata_of(info));
+      }
+    }
+  }
+
   ValueId define(const std::string& name, Value value = {}) {
     if (name.empty()) reject("a value has no name");
     if (!scopes_.back().emplace(name, graph_.values.size()).second) reject("two values are named ", in_quotes(name));
     graph_.values.push_back(std::move(value));
+    provenance_.names.push_back(name);
     return graph_.values.size() - 1;
   }
 
@@ -141,6 +157,7 @@ class GraphReader {
         if (step.type == "Constant") {
           graph_.values[step.outputs[0]] = step.kernel({}).first;
         } else {
+          provenance_.of_nodes[step.outputs[0]] = metadata_of(node);
           body.steps.push_back(std::move(step));
         }
       } catch (const Error& error) {
@@ -225,23 +242,25 @@ class GraphReader {
   TensorReader tensors_;
   std::int64_t opset_;
   Graph graph_;
+  Provenance provenance_;
   std::vector<std::map<std::string, ValueId>> scopes_;
 };
 
 }  // namespace
 
-Graph read_graph(const FileContext& file) {
+ReadGraph read_graph(const FileContext& file) {
   ::onnx::ModelProto model = read_model(file);
   inline_functions(model);
   sort_nodes(*model.mutable_graph());
-  Graph graph = GraphReader(file, checked_opset(model)).read(*model.mutable_graph());
-  graph.outline = model.SerializeAsString();
-  return graph;
+  ReadGraph read = GraphReader(file, checked_opset(model)).read(*model.mutable_graph());
+  read.graph.outline = model.SerializeAsString();
+  read.provenance.producer = model.producer_name();
+  return read;
 }
 
 void write_graph(const FileContext& file, const Graph& graph, std::span<const Value> values) {
   ::onnx::ModelProto model;
-  model.ParseFromString(graph.outline);
+  if (!model.ParseFromString(graph.outline)) file.refuse("its graphs lie too deep within one another to be written");
   std::vector<Tensor> constants;
   auto read = graph.initializers.begin();
   for (const ::onnx::TensorProto& stored : model.graph().initializer()) {

@@ -10,6 +10,12 @@ namespace pullback::detail {
 /// ONNX has no operator that stops a gradient. An Identity with this as its description does, once it is read back.
 inline constexpr std::string_view detach_mark = "pullback.detach";
 
+inline constexpr std::string_view own_producer = "pullback";
+
+/// Nor does it say which initializers were learned. In our own files, their descriptions do.
+inline constexpr std::string_view learned_mark = "pullback.learned";
+inline constexpr std::string_view fixed_mark = "pullback.fixed";
+
 /// Throws unless the file is a whole message with a graph.
 ::onnx::ModelProto read_model(const FileContext& file);
 

@@ -1,28 +1,14 @@
-// What is worked out once about a graph that has been read.
-#include <cmath>
+#include "onnx/passes.hpp"
+
 #include <numbers>
 #include <ranges>
-#include <set>
 
-#include "onnx/runtime/graph.hpp"
+#include "onnx/data_flow.hpp"
 #include "onnx/runtime/packed_weight.hpp"
-#include "text/escape.hpp"
 
 namespace pullback::detail::importing {
 
 namespace {
-
-/// Its inputs, and all that its branches read.
-std::vector<ValueId> values_read_by(const Step& step) {
-  std::vector<ValueId> read = step.inputs;
-  for (const Body& branch : step.branches) {
-    read.insert(read.end(), branch.outputs.begin(), branch.outputs.end());
-    for (const Step& inner : branch.steps) std::ranges::copy(values_read_by(inner), std::back_inserter(read));
-  }
-  return read;
-}
-
-bool reads_only_shape(const Step& step) { return step.type == "Shape" || step.type == "Size"; }
 
 /// Finds x · (erf(x / √2) + 1) · ½, with its factors in any order.
 class GeluFinder {
@@ -70,47 +56,6 @@ class GeluFinder {
 };
 
 }  // namespace
-
-void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters) {
-  std::vector<bool> varies(graph.values.size()), is_setting(varies), is_statistic(varies);
-  for (const ValueId id : graph.input_ids) varies[id] = true;
-  const auto does_vary = [&](const Step& step) {
-    return !reads_only_shape(step) && std::ranges::any_of(values_read_by(step), [&](ValueId id) { return varies[id]; });
-  };
-  for (const Step& step : graph.body.steps) {
-    if (!does_vary(step)) continue;
-    for (const ValueId id : step.outputs) varies[id] = id != no_value;
-  }
-  // What a setting is worked out from is a setting too, unless the model's inputs have a part in it.
-  const auto mark = [&](const auto& self, const Body& body) -> void {
-    for (const Step& step : std::views::reverse(body.steps)) {
-      for (const Body& branch : step.branches) self(self, branch);
-      if (step.row == nullptr || reads_only_shape(step)) continue;
-      const auto gives = [&](const std::vector<bool>& marks) {
-        return std::ranges::any_of(step.outputs, [&](ValueId id) { return id != no_value && marks[id]; }) &&
-               !does_vary(step);
-      };
-      const bool gives_setting = gives(is_setting), gives_statistic = gives(is_statistic);
-      for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-        const unsigned bit = i < 32 ? 1U << i : 0;
-        if (gives_setting || (step.row->constant_inputs & bit) != 0) is_setting[step.inputs[i]] = true;
-        if (gives_statistic || (step.row->statistic_inputs & bit) != 0) is_statistic[step.inputs[i]] = true;
-      }
-    }
-  };
-  mark(mark, graph.body);
-
-  std::set<std::string> wanted(also_parameters.begin(), also_parameters.end());
-  for (auto& [name, id, role] : graph.initializers) {
-    const Tensor& value = graph.values[id].tensor;
-    if (!is_float(value.dtype())) continue;
-    // Exporters store the numbers in formulas as scalars, and masks with infinities.
-    if (value.rank() > 0 && value.size() > 0 && !is_setting[id] && all(isfinite(value)).item() != 0)
-      role = is_statistic[id] ? Initializer::Role::buffer : Initializer::Role::parameter;
-    if (wanted.erase(name) > 0) role = Initializer::Role::parameter;
-  }
-  if (!wanted.empty()) reject("no stored tensor of floats is named \"", printable(*wanted.begin()), "\"");
-}
 
 void pack_constant_weights(Graph& graph) {
   const auto offer = [&](Value& value) {

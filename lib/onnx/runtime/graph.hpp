@@ -1,6 +1,7 @@
 // An imported model: its nodes in order, each bound to a row of the table, over numbered values.
 #pragma once
 
+#include <pullback/custom_op.hpp>
 #include <pullback/onnx.hpp>
 
 #include "onnx/runtime/operators.hpp"
@@ -24,13 +25,41 @@ struct Step {
   std::vector<ValueId> expiring{};  ///< Values that no later step reads.
 };
 
+/// How a stored copy of a weight is made from that weight.
+struct Tie {
+  Tensor copy_of(const Tensor& weight, const Shape& shape) const {
+    return reshape(is_transposed ? transpose(weight) : weight, shape);
+  }
+
+  std::size_t owner;  ///< Among the initializers.
+  bool is_transposed;
+  Shape probe{};  ///< The index of the element of the copy that is largest in the file.
+};
+
 /// A tensor that the file stores for its main graph.
+///
+/// Saved weights and checkpoints list a module's parameters and buffers, and load only where the same are found. So
+/// every array that could be a weight is a parameter, and its role says whether gradients reach it.
 struct Initializer {
-  enum class Role { constant, parameter, buffer };
+  enum class Role {
+    constant,  ///< No part of the module's state.
+    buffer,
+    weight,
+    fixed,  ///< A parameter that was not learned, such as a mask.
+    copy,   ///< A parameter that holds zeros, since its `tie` gives its value.
+  };
+
+  bool is_parameter() const { return role != Role::constant && role != Role::buffer; }
 
   std::string name;
   ValueId id;
   Role role = Role::constant;
+  std::string original_name{};  ///< That of the one parameter which PyTorch made it from, if it is another.
+  std::string remark{};         ///< For the listing.
+  std::optional<Tie> tie{};
+  /// Passes a weight on, and throws if it is asked for the gradient. A weight that could not be trained as in the
+  /// original model has one. A copy has one for its owner, in case it is given values of its own.
+  std::optional<CustomOp> refusal{};
 };
 
 struct Graph {
@@ -46,24 +75,6 @@ struct Graph {
   std::vector<std::string> output_names;
   std::string outline;  ///< The file's message, without the elements of its initializers.
 };
-
-/// Checks the whole file, and reads its tensors.
-Graph read_graph(const FileContext& file);
-
-/// Writes the outline with the initializers' elements, which are among `values`.
-void write_graph(const FileContext& file, const Graph& graph, std::span<const Value> values);
-
-/// Decides which initializers are weights.
-void assign_roles(Graph& graph, const std::vector<std::string>& also_parameters);
-
-/// For a graph with no parameters: lets its products keep their matrices packed.
-void pack_constant_weights(Graph& graph);
-
-/// Before opset 20, a GELU is written as five nodes. Our one op is quicker, and saves less for its gradient.
-void fuse_gelus(Graph& graph);
-
-/// Drops the steps that no output needs, and notes where each value is read for the last time.
-void schedule(Graph& graph);
 
 /// Fills in the values that the steps give.
 void run_steps(const Body& body, std::span<Value> values);

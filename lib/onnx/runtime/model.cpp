@@ -1,5 +1,5 @@
-// The module that `read` gives.
-#include "core/modes.hpp"
+// A call of the module that `read` gives.
+#include "core/op.hpp"
 #include "onnx/runtime/graph.hpp"
 #include "text/escape.hpp"
 
@@ -40,25 +40,64 @@ Tensor as_output(const Value& value) {
   return is_narrow ? cast_to(value.tensor, value.type) : value.tensor;
 }
 
-}  // namespace
+bool wants_gradient(const Tensor& weight) { return modes.tracking && weight.tracked(); }
 
-Model::Model(Graph graph) {
-  for (const auto& [name, id, role] : graph.initializers) {
-    if (role == Initializer::Role::constant) continue;
-    const Tensor value = std::exchange(graph.values[id].tensor, {});
-    role == Initializer::Role::parameter ? parameters_.push_back(add_parameter(name, value))
-                                         : buffers_.push_back(add_buffer(name, value));
-  }
-  graph_ = std::make_shared<const Graph>(std::move(graph));
+/// What the graph reads for a parameter that is not a copy.
+Tensor value_for(const Initializer& stored, const Tensor& parameter) {
+  // `unfreeze` reaches every parameter, so being frozen is not enough to keep one fixed. An export must see that too.
+  if (stored.role == Initializer::Role::fixed && (parameter.tracked() || is_watched())) return parameter.detach();
+  if (stored.role == Initializer::Role::weight && stored.refusal && wants_gradient(parameter))
+    return (*stored.refusal)(parameter);
+  return parameter;
 }
 
+void check_tie_is_unchanged(const Node& is_untied, const Attributes& when_traced) {
+  if (*is_untied.elements<bool>() != when_traced.as<bool>())
+    fail("onnx",
+         "a tied weight was untied, or tied again, after jit had traced the model. Load the weights before the first "
+         "call");
+}
+
+/// A copy holds zeros unless it was given values, as by loading weights that were trained apart. One element tells.
+bool is_untied(const Tensor& copy, const Tie& tie) {
+  if (is_symbolic(node_of(copy))) return true;  // A trace has stepped it, so it had a gradient.
+  bool has_values = false;
+  {
+    const ModeScope outside_any_trace({.tracking = false});
+    has_values = copy.at(tie.probe) != 0;
+  }
+  if (modes.tracing != nullptr) {
+    Tensor element = copy.detach();
+    for (const std::int64_t index : tie.probe) element = element[index];
+    const Tensor is_nonzero = element != 0;
+    check_elements<check_tie_is_unchanged>(node_of(is_nonzero), Attributes::of(has_values));
+  }
+  return has_values;
+}
+
+void resolve_tie(const Graph& graph, const Initializer& stored, std::span<Value> values) {
+  Tensor& copy = values[stored.id].tensor;
+  Tensor& owner = values[graph.initializers[stored.tie->owner].id].tensor;
+  if (!is_untied(copy, *stored.tie)) {
+    copy = stored.tie->copy_of(owner, copy.shape());
+  } else if (wants_gradient(owner) && !copy.tracked()) {
+    owner = (*stored.refusal)(owner);  // Or the copy would silently be left behind.
+  }
+}
+
+}  // namespace
+
 PoolVector<Value> Model::stored_values() const {
-  PoolVector<Value> values(graph_->values.begin(), graph_->values.end());
+  const Graph& graph = *graph_;
+  PoolVector<Value> values(graph.values.begin(), graph.values.end());
   auto parameter = parameters_.begin();
   auto buffer = buffers_.begin();
-  for (const auto& [name, id, role] : graph_->initializers) {
-    if (role == Initializer::Role::parameter) values[id].tensor = *parameter++;
-    if (role == Initializer::Role::buffer) values[id].tensor = *buffer++;
+  for (const Initializer& stored : graph.initializers) {
+    if (stored.is_parameter()) values[stored.id].tensor = value_for(stored, Access::value(*parameter++));
+    if (stored.role == Initializer::Role::buffer) values[stored.id].tensor = *buffer++;
+  }
+  for (const Initializer& stored : graph.initializers) {
+    if (stored.tie) resolve_tie(graph, stored, values);
   }
   return values;
 }

@@ -1,0 +1,38 @@
+#include "onnx/data_flow.hpp"
+
+namespace pullback::detail::importing {
+
+namespace {
+
+void list_steps(const Body& body, std::vector<const Step*>& steps) {
+  for (const Step& step : body.steps) {
+    for (const Body& branch : step.branches) list_steps(branch, steps);
+    steps.push_back(&step);
+  }
+}
+
+}  // namespace
+
+std::vector<ValueId> values_read_by(const Step& step) {
+  std::vector<ValueId> read = step.inputs;
+  for (const Body& branch : step.branches) {
+    read.insert(read.end(), branch.outputs.begin(), branch.outputs.end());
+    for (const Step& inner : branch.steps) std::ranges::copy(values_read_by(inner), std::back_inserter(read));
+  }
+  return read;
+}
+
+DataFlow::DataFlow(const Graph& graph) : readers(graph.values.size()), varies(graph.values.size()) {
+  list_steps(graph.body, steps);
+  for (const ValueId id : graph.input_ids) varies[id] = true;
+  for (const Step* step : steps) {
+    if (reads_only_shape(*step)) continue;
+    for (const ValueId id : step->inputs) {
+      if (id != no_value) readers[id].push_back(step);
+    }
+    if (std::ranges::none_of(values_read_by(*step), [&](ValueId id) { return varies[id]; })) continue;
+    for (const ValueId id : step->outputs) varies[id] = id != no_value;
+  }
+}
+
+}  // namespace pullback::detail::importing

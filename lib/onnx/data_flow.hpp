@@ -1,0 +1,28 @@
+// Which steps of a graph read each value, and which values follow the model's inputs.
+#pragma once
+
+#include "onnx/runtime/graph.hpp"
+
+namespace pullback::detail::importing {
+
+/// Its inputs, and all that its branches read.
+std::vector<ValueId> values_read_by(const Step& step);
+
+inline bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+inline bool reads_only_shape(const Step& step) { return is_any_of(step.type, {"Shape", "Size"}); }
+
+/// It points into the graph, whose steps must outlast it.
+struct DataFlow {
+  explicit DataFlow(const Graph& graph);
+
+  std::vector<const Step*> steps;  ///< In order, with those of an If's branches before the If.
+  /// By value, the steps that read its elements. A step is listed once for each of its inputs that is the value.
+  std::vector<std::vector<const Step*>> readers;
+  /// By value, whether it depends on the elements of an input. To depend on a shape does not count.
+  std::vector<bool> varies;
+};
+
+}  // namespace pullback::detail::importing
