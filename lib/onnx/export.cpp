@@ -12,6 +12,7 @@
 #include <set>
 
 #include "onnx/batch_trials.hpp"
+#include "onnx/export_adjustments.hpp"
 #include "onnx/export_trace.hpp"
 #include "onnx/model_file.hpp"
 #include "onnx/runtime/element_type.hpp"
@@ -25,17 +26,47 @@ namespace {
 
 std::int32_t onnx_type(DType dtype) { return static_cast<std::int32_t>(element_type_of(dtype)); }
 
-/// A leaf is written as it is, and so is the result of an op that has no export, if no input reaches it.
-bool is_constant(const Program& program, Program::Id id) {
-  const Node& node = program.node(id);
-  return program.is_leaf(id) || (!program.is_expanded(id) && !has_export(*node.op) && !is_symbolic(node));
+/// Whether a value that no input reaches has the same elements at every batch size.
+bool is_same_in_all(const std::deque<ExportTrace>& traces, std::size_t id) {
+  const Tensor value = *Borrowed(&traces.front().node(id));
+  return std::ranges::all_of(traces, [&](const Program& trace) {
+    const Tensor other = *Borrowed(&trace.node(id));
+    if (Access::node(other) == Access::node(value)) return true;
+    return other.shape() == value.shape() && sum((other != value) & (value == value)).item() == 0;
+  });
 }
 
-std::vector<bool> needed_values(const ExportTrace& trace) {
+/// Which values are stored, and not computed by the file. A leaf is, and so is the result of an op that has no export,
+/// if no input reaches it. So too is f64 arithmetic on constants, which is what `arange(n) * 0.5` is even in an f32
+/// model, since runtimes lack many operators in f64.
+std::vector<bool> stored_values(const std::deque<ExportTrace>& traces) {
+  const ExportTrace& trace = traces.front();
+  std::vector<bool> is_stored(trace.size());
+  std::vector<bool> is_from_constants(trace.size());
+  for (Program::Id id = 0; id < trace.size(); ++id) {
+    const Node& node = trace.node(id);
+    const bool is_known = !is_symbolic(node);
+    is_from_constants[id] =
+        is_known && !node.tracked && node.identity() == 0 &&
+        std::ranges::all_of(trace.inputs(id), [&](Program::Id input) { return is_from_constants[input]; });
+    if (trace.is_leaf(id)) {
+      is_stored[id] = true;
+      continue;
+    }
+    const bool lacks_export = !trace.is_expanded(id) && !has_export(*node.op);
+    // A view could be far larger than what it shows.
+    const bool is_folded =
+        is_from_constants[id] && node.dtype == f64 && node.op->view == nullptr && is_same_in_all(traces, id);
+    is_stored[id] = (is_known && lacks_export) || is_folded;
+  }
+  return is_stored;
+}
+
+std::vector<bool> needed_values(const ExportTrace& trace, const std::vector<bool>& is_stored) {
   std::vector<bool> needed(trace.size());
   for (const Program::Id output : trace.outputs) needed[output] = true;
   for (Program::Id id = trace.size(); id-- > 0;) {
-    if (!needed[id] || is_constant(trace, id)) continue;
+    if (!needed[id] || is_stored[id]) continue;
     const RecurrentNode* const whole = trace.node_that_gives(id);
     for (const Program::Id input : whole != nullptr ? std::span(whole->inputs) : trace.inputs(id)) {
       if (input != Program::absent) needed[input] = true;
@@ -49,7 +80,7 @@ struct Line {
   std::int64_t slope, offset;
 };
 
-class Exporter final : public OnnxWriter {
+class Exporter final : public NodeWriter {
  public:
   Exporter(const FileContext& file, const TensorFunction& function, const std::vector<Tensor>& examples,
            const onnx::Options& options)
@@ -94,10 +125,11 @@ class Exporter final : public OnnxWriter {
     const ExportTrace& trace = traces_.front();
     const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
     const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
+    is_stored_ = stored_values(traces_);
     names_ = input_names;
     names_.resize(trace.size());
     for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), names_[current_]);
-    for (const std::vector<bool> needed = needed_values(trace); current_ < names_.size(); ++current_) {
+    for (const std::vector<bool> needed = needed_values(trace, is_stored_); current_ < names_.size(); ++current_) {
       if (needed[current_] && names_[current_].empty()) names_[current_] = write_value();
     }
     for (std::size_t i = 0; i < output_names.size(); ++i) {
@@ -116,11 +148,17 @@ class Exporter final : public OnnxWriter {
   const std::vector<Name>& inputs() const override { return inputs_; }
 
   Name add(std::string_view type, const std::vector<Name>& inputs, const Settings& settings = {}) override {
+    if (needs_stand_in_for_f64(node(), type)) return stand_in_for_f64(*this, type, inputs, settings);
+    if (is_pooling_that_rounds_up(type, settings)) return pooling_that_rounds_up(*this, type, inputs[0], settings);
+    return add_as_it_is(type, inputs, settings);
+  }
+
+  Name add_as_it_is(std::string_view type, const std::vector<Name>& inputs, const Settings& settings) override {
     ::onnx::NodeProto& added = *graph().add_node();
     // Two of these names are not ONNX's own, but stand for a mode or for a second result.
-    added.set_op_type(std::string(type == "ScatterAdd"         ? "ScatterElements"
-                                  : type == "MaxPoolPositions" ? "MaxPool"
-                                                               : type));
+    added.set_op_type(std::string(type));
+    if (type == "ScatterAdd") added.set_op_type("ScatterElements");
+    if (type == "MaxPoolPositions") added.set_op_type("MaxPool");
     for (const Name& input : inputs) added.add_input(input);
     added.add_output(claim(type));
     if (type == "TopK" || type == "MaxPoolPositions") added.add_output(claim("Positions"));
@@ -192,8 +230,11 @@ class Exporter final : public OnnxWriter {
   Name write_value() {
     const ExportTrace& trace = traces_.front();
     const auto id = static_cast<Program::Id>(current_);
-    if (is_constant(trace, id)) return write_constant(*Borrowed(&trace.node(id)));
-    if (const RecurrentNode* const whole = trace.node_that_gives(id)) return write_recurrent(*whole), names_[id];
+    if (is_stored_[id]) return write_constant(*Borrowed(&trace.node(id)));
+    if (const RecurrentNode* const whole = trace.node_that_gives(id)) {
+      write_recurrent(*whole);
+      return names_[id];
+    }
     inputs_.clear();
     for (const Program::Id input : trace.inputs(id)) inputs_.push_back(names_[input]);
     if (trace.is_expanded(id)) return x();
@@ -227,7 +268,9 @@ class Exporter final : public OnnxWriter {
     for (std::size_t i = 0; op.kind == Kind::bilinear && i < inputs_.size(); ++i) {
       if (is_half(node().inputs()[i]->dtype)) inputs_[i] = cast(inputs_[i], node().dtype);
     }
-    const auto written = [&] { return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_); };
+    const auto written = [&] {
+      return with_selected_zeros(*this, op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_));
+    };
     if (!op.onnx.needs_numbers || node().inputs().back()->dtype != boolean) return written();
     // The first of three is a condition.
     for (std::size_t i = inputs_.size() == 3 ? 1 : 0; i < inputs_.size(); ++i) inputs_[i] = cast(inputs_[i], f32);
@@ -235,12 +278,7 @@ class Exporter final : public OnnxWriter {
   }
 
   Name write_constant(const Tensor& value) {
-    const auto is_same = [&](const Program& trace) {
-      const Tensor other = *Borrowed(&trace.node(current_));
-      return Access::node(other) == &node() ||
-             (other.shape() == value.shape() && sum((other != value) & (value == value)).item() == 0);
-    };
-    if (std::ranges::all_of(traces_, is_same)) return constant(value);
+    if (is_same_in_all(traces_, current_)) return constant(value);
     if (!node().literal) refuse_batch(file_, "the constant ", node(), " is random or follows the batch");
     const auto count = [&](const Node& trial) {
       const double number = literal_value(trial);
@@ -302,6 +340,7 @@ class Exporter final : public OnnxWriter {
   std::deque<ExportTrace> traces_;
   ::onnx::ModelProto model_;
   std::vector<Tensor> constants_;  ///< The elements of each initializer.
+  std::vector<bool> is_stored_;
   std::vector<Name> names_;
   std::size_t current_ = 0;
   std::vector<Name> inputs_;

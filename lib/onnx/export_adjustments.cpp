@@ -1,0 +1,95 @@
+#include "onnx/export_adjustments.hpp"
+
+#include <algorithm>
+#include <numbers>
+
+#include "core/op.hpp"
+#include "ops/sliding.hpp"
+
+namespace pullback::detail {
+
+namespace {
+
+using Setting = OnnxWriter::Settings::value_type;
+
+OnnxWriter::Integers& list_named(OnnxWriter::Settings& settings, const std::string& name) {
+  return std::get<OnnxWriter::Integers>(std::ranges::find(settings, name, &Setting::first)->second);
+}
+
+/// Positions that count `kept` elements to each run, as positions that count all `whole` of them.
+OnnxWriter::Name with_gaps(OnnxWriter& w, const OnnxWriter::Name& positions, std::int64_t kept, std::int64_t whole) {
+  if (kept == whole) return positions;
+  const OnnxWriter::Name runs = w.add("Div", {positions, w.integer(kept)});
+  return w.add("Add", {positions, w.add("Mul", {runs, w.integer(whole - kept)})});
+}
+
+}  // namespace
+
+bool needs_stand_in_for_f64(const Node& op, std::string_view type) {
+  constexpr std::array<std::string_view, 16> lacking{"Acos",      "Acosh", "Asin",     "Asinh", "Atan", "Atanh",
+                                                     "Cos",       "Cosh",  "Det",      "Elu",   "Erf",  "HardSigmoid",
+                                                     "HardSwish", "Sinh",  "Softplus", "Tan"};
+  return op.dtype == f64 && op.has(trait::weak) && std::ranges::count(lacking, type) > 0;
+}
+
+OnnxWriter::Name stand_in_for_f64(NodeWriter& w, std::string_view type, const std::vector<OnnxWriter::Name>& inputs,
+                                  const OnnxWriter::Settings& settings) {
+  // An angle may be a large position, which f32 would round by too much. Sin is there in f64.
+  const auto cosine = [&] { return w.add("Sin", {w.add("Add", {inputs[0], w.number(std::numbers::pi / 2)})}); };
+  if (type == "Cos") return cosine();
+  if (type == "Tan") return w.add("Div", {w.add("Sin", inputs), cosine()});
+  return w.cast(w.add_as_it_is(type, {w.cast(inputs[0], f32)}, settings), f64);
+}
+
+bool is_pooling_that_rounds_up(std::string_view type, const OnnxWriter::Settings& settings) {
+  return type.find("Pool") != std::string_view::npos && std::ranges::count(settings, "ceil_mode", &Setting::first) > 0;
+}
+
+// Runtimes leave out a last window that would start past the input, but the shape rule of opset 17 counts it. Along an
+// axis that would have one, the padded input is therefore made to end where the last real window does.
+OnnxWriter::Name pooling_that_rounds_up(NodeWriter& w, std::string_view type, OnnxWriter::Name image,
+                                        OnnxWriter::Settings settings) {
+  // The positions of the maxima serve the derivative, whose result has the image's shape.
+  const bool gives_positions = type == "MaxPoolPositions";
+  const Node& op = w.node();
+  const Shape& first = op.inputs()[0]->shape;
+  const auto sliding = op.attributes.as<Sliding>();
+  const kernels::Windows windows = gives_positions ? sliding.over(op.shape, first) : sliding.over(first, op.shape);
+  const std::array slides{windows.down, windows.across};
+  std::array kept{windows.down.input, windows.across.input};
+  for (std::int64_t i = 0; i < 2; ++i) {
+    const kernels::Slide& slide = slides[i];
+    const std::int64_t end = slide.reach({0, slide.output}).end;
+    const bool counts_one_more = end < slide.input + slide.padding;
+    if (!counts_one_more) continue;
+    list_named(settings, "pads")[2 + i] = std::max<std::int64_t>(end - slide.input, 0);
+    if (end >= slide.input) continue;
+    image = w.add("Slice", {image, w.integer(0), w.integer(end), w.integer(2 + i)});
+    kept[i] = end;
+  }
+  OnnxWriter::Name result = w.add_as_it_is(type, {image}, settings);
+  if (!gives_positions) return result;
+  const std::int64_t width = windows.across.input;
+  result = with_gaps(w, result, kept[1], width);
+  return with_gaps(w, result, kept[0] * width, windows.down.input * width);
+}
+
+// A selected zero is −0, but runtimes do not keep the sign of a zero, so here every zero of such a gradient counts as
+// one.
+OnnxWriter::Name with_selected_zeros(OnnxWriter& w, const OnnxWriter::Name& result) {
+  const Node& op = w.node();
+  const Form form = op.op->notation.form;
+  if (!is_pointwise(*op.op) || (form != Form::product && form != Form::quotient)) return result;
+  OnnxWriter::Name is_stopped;
+  for (std::size_t i = 0; i < (form == Form::product ? 2 : 1); ++i) {
+    const bool is_constant_factor = i == 1 && op.op->selects;
+    if (!op.inputs()[i]->has(trait::selective) && !is_constant_factor) continue;
+    const OnnxWriter::Name is_zero = w.add("Equal", {w.x(i), w.number(0)});
+    is_stopped = is_stopped.empty() ? is_zero : w.add("Or", {is_stopped, is_zero});
+  }
+  if (is_stopped.empty()) return result;
+  // Only a NaN is replaced, so that the result keeps its own derivative at a zero.
+  return w.add("Where", {w.add("And", {is_stopped, w.add("IsNaN", {result})}), w.number(0), result});
+}
+
+}  // namespace pullback::detail
