@@ -50,6 +50,17 @@ class Logits(nn.Module):
         return self.model(input_ids, attention_mask=attention_mask, use_cache=False).logits
 
 
+class Encoder(nn.Module):
+    def __init__(self) -> None:
+        from transformers import T5EncoderModel
+
+        super().__init__()
+        self.model = T5EncoderModel.from_pretrained("google-t5/t5-small")
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.model(input_ids, attention_mask=attention_mask).last_hidden_state
+
+
 def resnet() -> nn.Module:
     model = ResNet()
     model.load_state_dict(safetensors.torch.load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
@@ -101,6 +112,9 @@ MODELS = [
         "ResNet-18", lambda: exported("resnet18", resnet, images(2, 96), [0, 2, 3]), images, ((1, 224), (8, 160))
     ),
     Pretrained("distilgpt2", lambda: exported("distilgpt2", Logits, tokens(2, 9), [0, 1]), tokens, ((1, 16), (4, 128))),
+    Pretrained(
+        "T5-small encoder", lambda: exported("t5-encoder", Encoder, tokens(2, 9), [0, 1]), tokens, ((1, 16), (4, 128))
+    ),
 ]
 
 

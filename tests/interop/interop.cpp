@@ -1,5 +1,7 @@
 // Pullback's half of interop.py: interop FOLDER
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <pullback/onnx.hpp>
 #include <pullback/pullback.hpp>
@@ -131,6 +133,37 @@ Tensors other_ops(const Tensors& inputs) {
           pb::avg_pool2d(x, 3, {.stride = 2, .ceil_mode = true})};
 }
 
+/// Exports that need more than the op's own node, on x [batch, 2, 4, 6].
+Tensors corners(const Tensors& inputs) {
+  const pb::Tensor& x = inputs[0];
+  const auto slope = [&](const nn::Activation& f) {
+    return pb::grad([&](const pb::Tensor& at) { return pb::sum(f(at)); })(x);
+  };
+  const nn::MaxPool2d sparse_pool(2, {.stride = 3, .ceil_mode = true});
+  return {slope([](const pb::Tensor& at) { return pb::where(at > 0, pb::sqrt(at), 0); }),
+          slope([](const pb::Tensor& at) { return pb::sqrt(pb::maximum(at, 0)); }),
+          x * pb::cos(pb::arange(6) * 0.5),
+          x * pb::cos(pb::argmax(x, 3, true) * 1000.5) * pb::erf(pb::argmin(x, 3, true) / 3),
+          sparse_pool(x),
+          slope(sparse_pool),
+          pb::avg_pool2d(x, 2, {.stride = 3, .ceil_mode = true})};
+}
+
+/// One SGD step on a model that PyTorch exported. Writes the new output and the new model, or else the error.
+void fine_tune(const std::string& prefix) {
+  const pb::onnx::Model model = pb::onnx::read(prefix + ".onnx");
+  const auto example = pb::io::read_safetensors(prefix + ".safetensors");
+  const pb::Tensor loss = pb::mse_loss(model(example.at("input")), example.at("target"));
+  try {
+    pb::optim::Sgd(model.parameters(), {.lr = 0.5}).step(loss.backward());
+  } catch (const pb::Error& error) {
+    std::ofstream(prefix + ".refusal") << error.what();
+    return;
+  }
+  pb::io::write_npy(prefix + ".after.npy", model(example.at("input")));
+  pb::onnx::write(prefix + ".tuned.onnx", model);
+}
+
 void export_ops(const std::string& prefix, const std::function<Tensors(const Tensors&)>& function,
                 const pb::Tensor& x) {
   pb::onnx::write(prefix + ".onnx", function, {x});
@@ -160,6 +193,9 @@ int main(int /*argc*/, char** argv) try {
   const nn::Rnn plain(6, 3, rng, {.activation = pb::relu});
   const auto slopes = [&](const Tensors& x) { return slopes_and_sequences(gated, plain, x[0]); };
   export_ops(folder + "/slopes", slopes, images);
+  export_ops(folder + "/corners", corners, images);
+  for (int i = 0; std::filesystem::exists(folder + "/tune" + std::to_string(i) + ".onnx"); ++i)
+    fine_tune(folder + "/tune" + std::to_string(i));
   pb::io::write_safetensors(folder + "/types.read.safetensors",
                             pb::io::read_safetensors(folder + "/types.safetensors"));
 } catch (const pb::Error& error) {

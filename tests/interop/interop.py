@@ -1,4 +1,7 @@
-"""Moves four models from PyTorch to Pullback and back, and runs their exports in ONNX Runtime: interop.py PROGRAM"""
+"""Checks Pullback against PyTorch and ONNX Runtime: interop.py PROGRAM
+
+It moves four models from PyTorch to Pullback and back, runs their exports, and fine-tunes PyTorch's exports.
+"""
 
 import subprocess
 import sys
@@ -7,10 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+import onnx
 import onnxruntime
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+
+from finetuning import CASES, Case, export_and_step
 
 TOLERANCE = 1e-5
 Row = tuple[str, float]
@@ -60,6 +66,7 @@ def difference(found: npt.ArrayLike, expected: npt.ArrayLike) -> float:
 
 
 def run_onnx(path: Path, x: Tensor) -> list[npt.NDArray[np.generic]]:
+    onnx.checker.check_model(path, full_check=True)
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"input": x.numpy()})
 
 
@@ -85,6 +92,18 @@ def compare_ops(folder: Path, name: str, x: Tensor) -> Row:
     return f"{name}: ONNX Runtime, worst at batch/output {worst}", gaps[worst]
 
 
+def compare_step(prefix: Path, case: Case, expected: Tensor) -> Row:
+    refusal = Path(f"{prefix}.refusal")
+    if case.refusal or refusal.exists():
+        error = refusal.read_text() if refusal.exists() else ""
+        if case.refusal and case.refusal in error:
+            return f"{case.name}: training is refused", 0
+        return f"{case.name}: {error or 'training was not refused'}", np.inf
+    written = run_onnx(Path(f"{prefix}.tuned.onnx"), load_file(f"{prefix}.safetensors")["input"])[0]
+    gaps = [difference(found, expected) for found in (np.load(f"{prefix}.after.npy"), written)]
+    return f"{case.name}: PyTorch's SGD step, and written back", float(np.max(gaps))
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
@@ -107,10 +126,12 @@ def main() -> None:
             np.save(folder / f"{name}.input.npy", np.asfortranarray(x.numpy()))
         np.save(folder / "ops.input.npy", images.numpy().astype(">f4"))
         save_file(types, folder / "types.safetensors")
+        stepped = [export_and_step(case, folder / f"tune{i}") for i, case in enumerate(CASES)]
         subprocess.run([sys.argv[1], folder], check=True)
 
         rows = [row for name, (model, x) in cases.items() for row in compare_model(folder, name, model, x)]
-        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes")]
+        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes", "corners")]
+        rows += [compare_step(folder / f"tune{i}", case, stepped[i]) for i, case in enumerate(CASES)]
         read = load_file(folder / "types.read.safetensors")
         rows.append(("eight dtypes", max(difference(read[name], value.double()) for name, value in types.items())))
     for what, gap in rows:
