@@ -26,6 +26,11 @@ namespace {
 
 std::int32_t onnx_type(DType dtype) { return static_cast<std::int32_t>(element_type_of(dtype)); }
 
+std::string_view mark_of(const Node& stored) {
+  if (stored.tracked) return learned_mark;
+  return is_parameter(stored.identity()) ? frozen_mark : fixed_mark;
+}
+
 /// Whether a value that no input reaches has the same elements at every batch size.
 bool is_same_in_all(const std::deque<ExportTrace>& traces, std::size_t id) {
   const Tensor value = *Borrowed(&traces.front().node(id));
@@ -293,8 +298,7 @@ class Exporter final : public NodeWriter {
     ::onnx::TensorProto& stored = *graph().add_initializer();
     stored.set_name(claim(value.name().empty() ? "constant" : value.name()));
     stored.set_data_type(onnx_type(value.dtype()));
-    const bool is_learned = value.tracked() || is_parameter(node_of(value).identity());
-    if (is_float(value.dtype())) stored.set_doc_string(std::string(is_learned ? learned_mark : fixed_mark));
+    if (is_float(value.dtype())) stored.set_doc_string(std::string(mark_of(node_of(value))));
     for (const std::int64_t extent : value.shape()) stored.add_dims(extent);
     constants_.push_back(value);
     return stored.name();

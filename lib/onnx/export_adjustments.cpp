@@ -74,8 +74,8 @@ OnnxWriter::Name pooling_that_rounds_up(NodeWriter& w, std::string_view type, On
   return with_gaps(w, result, kept[0] * width, windows.down.input * width);
 }
 
-// A selected zero is −0, but runtimes do not keep the sign of a zero, so here every zero of such a gradient counts as
-// one.
+// A selected zero is −0, but a runtime need not keep the sign of a zero, so here every zero of such a gradient counts
+// as one.
 OnnxWriter::Name with_selected_zeros(OnnxWriter& w, const OnnxWriter::Name& result) {
   const Node& op = w.node();
   const Form form = op.op->notation.form;

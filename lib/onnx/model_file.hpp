@@ -15,6 +15,8 @@ inline constexpr std::string_view own_producer = "pullback";
 /// Nor does it say which initializers were learned. In our own files, their descriptions do.
 inline constexpr std::string_view learned_mark = "pullback.learned";
 inline constexpr std::string_view fixed_mark = "pullback.fixed";
+/// A frozen parameter may be a weight or a mask.
+inline constexpr std::string_view frozen_mark = "pullback.frozen";
 
 /// Throws unless the file is a whole message with a graph.
 ::onnx::ModelProto read_model(const FileContext& file);

@@ -51,6 +51,7 @@ void choose_state(Graph& graph, const DataFlow& flow) {
 std::optional<bool> was_learned(const Initializer& stored, const Provenance& provenance, const PyTorchRecord& record) {
   const std::string& description = provenance.descriptions.at(stored.id);
   if (description == learned_mark || description == fixed_mark) return description == learned_mark;
+  if (description == frozen_mark) return std::nullopt;
   if (const PyTorchRecord::Origin* origin = record.origin_of(stored.id)) return !origin->parameters.empty();
   // Before there were marks, our own files gave a name only to a tensor that had one, as parameters do.
   if (provenance.producer == own_producer && !stored.name.starts_with("constant")) return true;

@@ -3,6 +3,7 @@
 #include <onnx/checker.h>
 #include <onnx/shape_inference/implementation.h>
 
+#include <cmath>
 #include <pullback/onnx.hpp>
 
 #include "support/machine.hpp"
@@ -149,6 +150,55 @@ TEST(Onnx, WritesANetworksDerivativeForAnyBatch) {
   checked_model(folder.path("a.onnx"));
   const Tensor x = randn({3, 1, 9, 8}, rng);
   EXPECT_TRUE(near(onnx::read(folder.path("a.onnx"))(x), slope(x), 1e-5));
+}
+
+TEST(Onnx, WritesADerivativeThatKeepsItsSelectedZeros) {
+  const ScratchFolder folder;
+  const auto exported_slope = [&](const nn::Activation& function) {
+    const Tensor x = floats({-1, 0, 4});
+    onnx::write(
+        folder.path("a.onnx"), [&](const Tensor& at) { return grad(sum(function(at)), at); }, x);
+    checked_model(folder.path("a.onnx"));
+    return onnx::read(folder.path("a.onnx"))(x);
+  };
+  EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return where(x > 0, sqrt(x), 0); }), {0, 0, 0.25}));
+  EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return where(x != 0, 1 / x, x); }), {-1, 1, -0.0625}));
+  EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return sqrt(maximum(x, 1e-30) * (x > 1)); }), {0, 0, 0.25}));
+  EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return square(sqrt(x)); }), {not_a_number, not_a_number, 1}));
+}
+
+TEST(Onnx, LeavesNoOperatorThatRuntimesLackInF64) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  onnx::write(
+      path, [](const Tensor& x) { return x * cos(arange(3) * 0.5); }, ones({1, 3}));
+  EXPECT_EQ(count_of("Cos", path), 0);
+  EXPECT_TRUE(near(onnx::read(path)(ones({1, 3})), {1, std::cos(0.5), std::cos(1)}, 1e-7));
+
+  onnx::write(
+      path, [](const Tensor& ids) { return ones({1}) * cos(ids * 1000.1) * erf(ids / 2); }, tensor({1}));
+  EXPECT_EQ(count_of("Cos", path), 0);
+  EXPECT_TRUE(near(onnx::read(path)(tensor({3})), {std::cos(3000.3) * std::erf(1.5)}, 1e-6));
+  const ::onnx::GraphProto graph = checked_model(path).graph();
+  const auto error_function = std::ranges::find(graph.node(), "Erf", &::onnx::NodeProto::op_type);
+  EXPECT_EQ(std::prev(error_function)->attribute(0).i(), ::onnx::TensorProto::FLOAT);
+}
+
+// Down, the second window hangs over the edge. Across, a third would start past it.
+TEST(Onnx, WritesPoolingThatRoundsUpWithTheRightShape) {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.onnx");
+  const Tensor x = reshape(arange(24).to(f32), {1, 1, 4, 6});
+  const auto exported = [&](const nn::Activation& function) {
+    onnx::write(path, function, x);
+    checked_model(path);
+    return onnx::read(path)(x);
+  };
+  const nn::MaxPool2d pool(2, {.stride = 3, .ceil_mode = true});
+  EXPECT_TRUE(near(exported(pool), {7, 10, 19, 22}));
+  EXPECT_TRUE(near(exported(nn::AvgPool2d(2, {.stride = 3, .ceil_mode = true})), {3.5, 6.5, 18.5, 21.5}));
+  const Tensor slope = exported([&](const Tensor& at) { return grad(sum(pool(at)), at); });
+  EXPECT_TRUE(near(nonzero(flatten(slope))[0], {7, 10, 19, 22}));
 }
 
 TEST(Onnx, RefusesWhatItWouldFreeze) {

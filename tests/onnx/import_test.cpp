@@ -1,34 +1,17 @@
 // What a model that was read can do, and which files are refused. The models are written in ONNX's text form.
 #include <onnx/checker.h>
-#include <onnx/defs/parser.h>
 
+#include <chrono>
 #include <cmath>
-#include <pullback/onnx.hpp>
 
-#include "support/expectations.hpp"
 #include "support/machine.hpp"
-#include "support/scratch_folder.hpp"
+#include "text_models.hpp"
 
 namespace pullback::test {
 namespace {
 
-using Named = std::map<std::string, Tensor>;
-
-::onnx::ModelProto parsed(const std::string& graph, int opset = 17) {
-  const std::string text = "<ir_version: 8, opset_import: [\"\" : " + std::to_string(opset) + "]> model " + graph;
-  ::onnx::ModelProto message;
-  const auto status = ::onnx::OnnxParser::Parse(message, text.c_str());
-  EXPECT_TRUE(status.IsOK()) << status.ErrorMessage();
-  return message;
-}
-
-class OnnxImport : public testing::Test {
+class OnnxImport : public ReadsTextModels {
  protected:
-  onnx::Model read(const ::onnx::ModelProto& message, const onnx::ReadOptions& options = {}) const {
-    return onnx::read(folder.write("a.onnx", message.SerializeAsString()), options);
-  }
-  onnx::Model read(const std::string& graph, int opset = 17) const { return read(parsed(graph, opset)); }
-
   /// y = 2 (x w + b), for each of the last vectors of x. The shapes are worked out as exporters do it.
   const ::onnx::ModelProto affine = parsed(R"((float[batch, length, 2] x) => (float[batch, length] y)
       <float[2, 1] w = {3, 4}, float[1] b = {5}, float two = {2}, int32[2] axes = {0, 1}> {
@@ -40,7 +23,6 @@ class OnnxImport : public testing::Test {
         y = Mul(shifted, two)
       })");
   const Tensor x = tensor({1.F, 0.F, 0.F, 1.F, 1.F, 1.F}, {1, 3, 2});
-  const ScratchFolder folder;
 };
 
 std::vector<std::string> names_in(const nn::State& state) {
@@ -107,6 +89,29 @@ TEST_F(OnnxImport, ConstantWeightsGiveTheSameBits) {
     EXPECT_TRUE(near(slope_of(constant, input), slope_of(mlp, input), 1e-6)) << rows;
   }
   EXPECT_THAT(jitted.text(), HasSubstr("packed_matmul"));
+}
+
+TEST_F(OnnxImport, CallsASmallNetworkNearlyAsSoonAsOurOwn) {
+#ifndef NDEBUG
+  GTEST_SKIP() << "Only an optimised build is timed.";
+#endif
+  Rng rng{1};
+  for (const std::vector<std::int64_t>& widths : {std::vector<std::int64_t>{32, 32, 1}, {4, 4, 4, 4, 4, 4}}) {
+    const nn::Mlp own(13, widths, rng);
+    const Tensor row = randn({1, 13}, rng);
+    onnx::write(folder.path("a.onnx"), own, row);
+    const onnx::Model imported = onnx::read(folder.path("a.onnx"));
+    // The sides take turns, and only the best turn of each counts, so other work on the machine does not.
+    const std::array<const nn::Layer*, 2> sides{&own, &imported};
+    std::array best{infinity, infinity};
+    for (std::size_t turn = 0; turn < 400; ++turn) {
+      const auto start = std::chrono::steady_clock::now();
+      for (int call = 0; call < 20; ++call) sides[turn % 2]->forward(row);
+      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+      best[turn % 2] = std::min(best[turn % 2], taken.count());
+    }
+    EXPECT_LT(best[1], 3 * best[0]);
+  }
 }
 
 TEST_F(OnnxImport, FusesOnlyATrueGelu) {

@@ -44,8 +44,8 @@ bool wants_gradient(const Tensor& weight) { return modes.tracking && weight.trac
 
 /// What the graph reads for a parameter that is not a copy.
 Tensor value_for(const Initializer& stored, const Tensor& parameter) {
-  // `unfreeze` reaches every parameter, so being frozen is not enough to keep one fixed. An export must see that too.
-  if (stored.role == Initializer::Role::fixed && (parameter.tracked() || is_watched())) return parameter.detach();
+  // `unfreeze` reaches every parameter, so being frozen is not enough to keep one fixed.
+  if (stored.role == Initializer::Role::fixed) return parameter.detach();
   if (stored.role == Initializer::Role::weight && stored.refusal && wants_gradient(parameter))
     return (*stored.refusal)(parameter);
   return parameter;
