@@ -65,7 +65,7 @@ int main(int argc, char** argv) try {
                                  {"terrible", "poor", "dull"});
   report("Before:", encoder, unseen);
 
-  // The file's weights are parameters like any others.
+  // The file's weights are parameters like any others. `std::cout << encoder` lists which stored tensors those are.
   pb::optim::Adam adam(encoder.parameters(), {.lr = 1e-4});
   for (int step = 0; step < 20; ++step) {
     const pb::Tensor cosines = similarities(encoder, training);
