@@ -84,6 +84,8 @@ endfunction()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
 target_link_libraries(pullback PRIVATE ${links})
+# A template sees only the overloads of std::max that were declared before it.
+target_compile_options(pullback INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-includepullback/real/std_overloads.hpp>)
 
 # See kernels/wide_call.hpp.
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -48,6 +48,10 @@ add_executable(warm_step warm_step.cpp)
 target_link_libraries(warm_step PRIVATE pullback::pullback)
 add_test(NAME Memory.AWarmStepCallsNoAllocator COMMAND warm_step)
 
+add_executable(early_template early_template.cpp)
+target_link_libraries(early_template PRIVATE pullback::pullback)
+add_test(NAME Real.StdMaxServesATemplateThatComesFirst COMMAND early_template)
+
 add_library(plugin MODULE plugin.cpp)
 target_link_libraries(plugin PRIVATE pullback::pullback)
 add_executable(plugin_host plugin_host.cpp)
