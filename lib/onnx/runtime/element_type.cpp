@@ -49,6 +49,14 @@ void check_bounds(const Node& x, const Attributes& attributes) {
   }
 }
 
+hlo::Value are_in_bounds(const LoweredOp& op) {
+  const auto bound = [&](std::int64_t value) {
+    return hlo::from_bits(op.function(), hlo::Scalar::i64, static_cast<std::uint64_t>(value));
+  };
+  const auto bounds = op.node.attributes.as<Bounds>();
+  return (op.x[0] >= bound(bounds.least)) & (op.x[0] <= bound(bounds.most));
+}
+
 /// ONNX leaves the cast of a NaN, or of a float that is out of range, undefined. It is no error, since models cast
 /// such values on the side of a Where that is not taken. They give what x86 gives: the least integer of the width in
 /// which it converts.
@@ -89,7 +97,7 @@ Bounds bounds_of(ElementType type) {
 
 void check_fits(const Tensor& x, ElementType type) {
   if (x.dtype() == i64 && type != ElementType::int64)
-    check_elements<check_bounds>(node_of(x), Attributes::of(bounds_of(type)));
+    check_elements<check_bounds, are_in_bounds>(node_of(x), Attributes::of(bounds_of(type)));
 }
 
 Tensor cast_to(const Tensor& x, ElementType type) {
@@ -112,7 +120,7 @@ Tensor as_result(const Tensor& x, ElementType type) {
   // Integers that went through f64 are exact only so far.
   constexpr std::int64_t exact = (std::int64_t{1} << 53) - 1;
   const Tensor whole = x.to(i64);
-  check_elements<check_bounds>(node_of(whole), Attributes::of(Bounds{-exact, exact}));
+  check_elements<check_bounds, are_in_bounds>(node_of(whole), Attributes::of(Bounds{-exact, exact}));
   return cast_to(whole, type);
 }
 

@@ -58,6 +58,8 @@ void check_tie_is_unchanged(const Node& is_untied, const Attributes& when_traced
          "call");
 }
 
+hlo::Value is_tie_unchanged(const LoweredOp& op) { return op.node.attributes.as<bool>() ? op.x[0] : !op.x[0]; }
+
 /// A copy holds zeros unless it was given values, as by loading weights that were trained apart. One element tells.
 bool is_untied(const Tensor& copy, const Tie& tie) {
   if (is_symbolic(node_of(copy))) return true;  // A trace has stepped it, so it had a gradient.
@@ -70,7 +72,7 @@ bool is_untied(const Tensor& copy, const Tie& tie) {
     Tensor element = copy.detach();
     for (const std::int64_t index : tie.probe) element = element[index];
     const Tensor is_nonzero = element != 0;
-    check_elements<check_tie_is_unchanged>(node_of(is_nonzero), Attributes::of(has_values));
+    check_elements<check_tie_is_unchanged, is_tie_unchanged>(node_of(is_nonzero), Attributes::of(has_values));
   }
   return has_values;
 }
