@@ -124,13 +124,16 @@ if(PULLBACK_DEVICE)
   if(NOT PULLBACK_PJRT_INCLUDE)
     message(FATAL_ERROR "PULLBACK_DEVICE needs pjrt_c_api.h. Run ./run plugin cpu, or set PULLBACK_PJRT_INCLUDE to its folder")
   endif()
+  add_library(pullback_pjrt INTERFACE)
+  target_include_directories(pullback_pjrt SYSTEM INTERFACE ${PULLBACK_PJRT_INCLUDE})
+  # The header names each member of a struct for its own type, which GCC takes for an error.
+  target_compile_options(pullback_pjrt INTERFACE $<$<CXX_COMPILER_ID:GNU>:-fpermissive>)
   file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
   pullback_library(pullback_device device ${device_sources})
   pullback_compile_by_folder(pullback_device device ${device_sources})
-  # PJRT's header names each member of a struct for its own type, which GCC takes for an error.
-  target_compile_options(pullback_device PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-fpermissive>)
-  target_include_directories(pullback_device SYSTEM PRIVATE ${PULLBACK_PJRT_INCLUDE})
-  target_link_libraries(pullback_device PUBLIC pullback PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:pullback_private>)
+  target_compile_options(pullback_device PRIVATE -O1)
+  target_link_libraries(pullback_device PUBLIC pullback PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:pullback_private>
+    $<BUILD_INTERFACE:pullback_pjrt>)
 endif()
 
 include(cmake/package.cmake)

@@ -1,12 +1,17 @@
 // Classifies Fashion-MNIST with two convolutions and a linear layer.
 //
-//   fashion_conv [FOLDER]    the folder of the four IDX files; by default, where dataset-fashion-mnist installs them
+//   fashion_conv [FOLDER] [--device cuda]
+//
+// FOLDER has the four IDX files. By default it is where dataset-fashion-mnist installs them.
+#include "device_flag.hpp"
 #include "fashion_data.hpp"
 
 namespace nn = pb::nn;
 
 int main(int argc, char** argv) try {
-  const std::string folder = argc > 1 ? argv[1] : fashion_folder;
+  std::vector<std::string> words(argv + 1, argv + argc);
+  const pb::Device device = take_device_flag(words);
+  const std::string folder = words.empty() ? fashion_folder : words[0];
   const pb::Dataset training = read_fashion(folder + "/train");
 
   pb::Rng rng{1};
@@ -23,7 +28,7 @@ int main(int argc, char** argv) try {
   const auto loss_of = [&](const pb::Tensor& images, const pb::Tensor& labels) {
     return pb::cross_entropy(network(images), labels);
   };
-  const pb::History history = pb::fit(loss_of, training, adam, {.batching = pb::Batching::mini_batch(64), .epochs = 3});
+  const pb::History history = pb::fit(loss_of, training, adam, {.batching = pb::Batching::mini_batch(64), .epochs = 3, .device = device});
 
   std::printf("trained in %.1f s\n", history.epochs.back().seconds);
   print_accuracy(network, read_fashion(folder + "/t10k"));

@@ -1,12 +1,14 @@
 // A pretrained GPT-2 goes on from some tokens, and learns to by LoRA.
 //
 //   ./run gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER]
+//   ./run gpt2 finetune --device cuda
 #include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <iostream>
 
+#include "device_flag.hpp"
 #include "gpt2_model.hpp"
 #include "pretrained.hpp"
 
@@ -35,7 +37,7 @@ void generate(const Gpt2& model, const pb::Tensor& prompt, bool samples) {
 }
 
 /// Teaches it to give the rest of the tokens after the first two.
-void learn_by_heart(Gpt2& model, const pb::Tensor& tokens) {
+void learn_by_heart(Gpt2& model, const pb::Tensor& tokens, const pb::Device& device) {
   if (tokens.size() < 3) throw pb::Error("finetune needs at least three tokens");
   const auto recite = [&](const char* title) {
     print(title, model.generate(pb::slice(tokens, 0, 0, 2), tokens.size() - 2, likeliest));
@@ -45,10 +47,11 @@ void learn_by_heart(Gpt2& model, const pb::Tensor& tokens) {
   pb::Rng rng{1};
   model.add_lora(8, rng);
   pb::optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
-  for (int step = 0; step <= 40; ++step) {
-    const pb::Tensor loss = optimizer.step([&] { return model.loss(pb::reshape(tokens, {1, -1})); });
-    if (step % 10 == 0) std::printf("step %2d, loss %.3f\n", step, loss.item());
-  }
+  const auto report = [](const pb::Step& step) {
+    if (step.number % 10 == 1) std::printf("step %2d, loss %.3f\n", static_cast<int>(step.number), step.loss);
+  };
+  pb::fit([&](const pb::Tensor& text) { return model.loss(text); }, {pb::reshape(tokens, {1, -1})}, optimizer,
+          {.epochs = 41, .on_step = report, .progress = false, .device = device});
   recite("after");
 }
 
@@ -58,23 +61,26 @@ int main(int argc, char** argv) try {
   std::string task = "generate", name = "distilbert/distilgpt2";
   pb::DType dtype = pb::f32;
   std::vector<std::int64_t> tokens;
-  for (int i = 1; i < argc; ++i) {
-    const std::string_view word = argv[i];
+  std::vector<std::string> words(argv + 1, argv + argc);
+  const pb::Device device = take_device_flag(words);
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string_view word = words[i];
     if (word == "generate" || word == "sample" || word == "finetune") {
       task = word;
     } else if (word == "--bf16") {
       dtype = pb::bf16;
-    } else if (word == "--model" && i + 1 < argc) {
-      name = argv[++i];
+    } else if (word == "--model" && i + 1 < words.size()) {
+      name = words[++i];
     } else if (std::from_chars(word.begin(), word.end(), tokens.emplace_back(-1)).ptr != word.end()) {
-      throw pb::Error("usage: gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER]");
+      throw pb::Error("usage: gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER] [--device KIND]");
     }
   }
+  if (device && task != "finetune") throw pb::Error("--device is for finetune: each new token would need a new program");
   if (tokens.empty())
     tokens = {464, 2068, 7586, 21831, 18045, 625, 262, 16931, 3290};  // The quick brown fox jumps over the lazy dog
 
   Gpt2 model(pb::io::TensorFile(pretrained_file(name)), dtype);
-  task == "finetune" ? learn_by_heart(model, pb::tensor(tokens))
+  task == "finetune" ? learn_by_heart(model, pb::tensor(tokens), device)
                      : generate(model, pb::tensor(tokens), task == "sample");
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

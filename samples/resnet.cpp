@@ -1,7 +1,7 @@
 // A pretrained ResNet-18 classifies pictures, and learns a new head.
 //
 //   ./run resnet classify PICTURE... [--model NAME_OR_FOLDER]
-//   ./run resnet [finetune] [--model NAME_OR_FOLDER]
+//   ./run resnet [finetune] [--model NAME_OR_FOLDER] [--device cuda]
 #define STB_IMAGE_IMPLEMENTATION
 #define STBI_ONLY_JPEG
 #define STBI_ONLY_PNG
@@ -14,6 +14,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "device_flag.hpp"
 #include "fashion_data.hpp"
 #include "pretrained.hpp"
 #include "resnet_model.hpp"
@@ -64,7 +65,7 @@ void classify(const ResNet& model, const std::vector<std::string>& paths) {
 }
 
 /// The body is frozen, and stays in eval mode so that its running statistics do too.
-void learn_new_head(ResNet& model, pb::Rng& rng) {
+void learn_new_head(ResNet& model, pb::Rng& rng, const pb::Device& device) {
   const auto some_of = [](const std::string& set, int count) {
     const std::vector<pb::Tensor> all = read_fashion(std::string(fashion_folder) + set).tensors();
     return pb::Dataset{pb::slice(all[0], 0, 0, count), pb::slice(all[1], 0, 0, count)};
@@ -76,7 +77,7 @@ void learn_new_head(ResNet& model, pb::Rng& rng) {
 
   pb::optim::Adam adam(model.head.parameters(), {.lr = 3e-3});
   pb::fit([&](const pb::Tensor& images, const pb::Tensor& labels) { return pb::cross_entropy(scores(images), labels); },
-          train, adam, {.batching = pb::Batching::mini_batch(20), .epochs = 2});
+          train, adam, {.batching = pb::Batching::mini_batch(20), .epochs = 2, .device = device});
 
   const pb::NoGrad guard;
   std::vector<pb::Tensor> guesses;
@@ -88,20 +89,22 @@ void learn_new_head(ResNet& model, pb::Rng& rng) {
 
 int main(int argc, char** argv) try {
   std::vector<std::string> words(argv + 1, argv + argc);
+  const pb::Device device = take_device_flag(words);
   std::string name = "timm/resnet18.a1_in1k";
   if (const auto flag = std::ranges::find(words, "--model"); words.end() - flag >= 2) {
     name = flag[1];
     words.erase(flag, flag + 2);
   }
   const bool classifies = words.size() > 1 && words[0] == "classify";
-  if (!classifies && !words.empty() && words != std::vector<std::string>{"finetune"})
-    throw pb::Error("usage: resnet (classify PICTURE... | finetune) [--model NAME_OR_FOLDER]");
+  const bool finetunes = words.empty() || words == std::vector<std::string>{"finetune"};
+  if (!finetunes && (!classifies || device))
+    throw pb::Error("usage: resnet (classify PICTURE... | finetune [--device KIND]) [--model NAME_OR_FOLDER]");
 
   pb::Rng rng{1};
   ResNet model(rng);
   model.load_state(pb::io::TensorFile(pretrained_file(name)));
   model.eval();
-  classifies ? classify(model, {words.begin() + 1, words.end()}) : learn_new_head(model, rng);
+  classifies ? classify(model, {words.begin() + 1, words.end()}) : learn_new_head(model, rng, device);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import pathlib
 import subprocess
 import sys
@@ -13,8 +14,9 @@ COLUMNS = ["fit", "fit, not jitted", "jit", "JAX", "PyTorch's graph"]
 SMALL_TARGETS = ("fashion", "rnn", "conv")
 
 
-def measured(command: list[str]) -> dict[str, float]:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def measured(command: list[str], packages: str | None = None) -> dict[str, float]:
+    environment = os.environ | ({"PYTHONPATH": packages} if packages else {})
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if done.returncode != 0:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -33,13 +35,14 @@ def main() -> None:
     parser.add_argument("program", help="pullback_device_bench")
     parser.add_argument("workloads", nargs="*", default=list(ROWS))
     parser.add_argument("--precision", choices=["full", "tf32"], default="full", help="only full is repeatable")
+    parser.add_argument("--pytorch", help="the folder that it is installed in, if this Python does not have it")
     options = parser.parse_intermixed_args()
     print(f"| Microseconds a step, {options.precision} | {' | '.join(COLUMNS)} | Speed against the peer (target) |")
     print("| --- |" + " ---: |" * (len(COLUMNS) + 1))
     for name in options.workloads:
         times = measured([options.program, "cuda", name, options.precision])
-        for script in ("jax_steps.py", "pytorch_steps.py"):
-            times |= measured([sys.executable, str(HERE / script), name, options.precision])
+        for script, packages in (("jax_steps.py", None), ("pytorch_steps.py", options.pytorch)):
+            times |= measured([sys.executable, str(HERE / script), name, options.precision], packages)
         cells = [name, *(f"{times[column]:,.0f}" for column in COLUMNS), verdict(name, times)]
         print(f"| {' | '.join(cells)} |", flush=True)
     print(f"\nOn {times['device']}.")

@@ -1,4 +1,7 @@
-"""Times one workload's jitted step in JAX, with its state donated: jax_steps.py WORKLOAD full|tf32"""
+"""Times one workload's jitted step in JAX, with its state donated, or prints its StableHLO for a GPU.
+
+Usage: jax_steps.py WORKLOAD full|tf32 [text]
+"""
 
 import functools
 import json
@@ -155,7 +158,7 @@ def updated(name: str, weights: Tree, slots: Tree, gradients: Tree, count: Array
     return each(lambda w, m, s: w - rate * m / (jnp.sqrt(s * correction) + 1e-8), weights, mean, square), [mean, square]
 
 
-def main(name: str) -> None:
+def main(name: str, prints_text: bool) -> None:
     weights, loss, x, y = model_for(name)
 
     @functools.partial(jax.jit, donate_argnums=0)
@@ -168,6 +171,9 @@ def main(name: str) -> None:
     slots = [jax.tree.map(jnp.zeros_like, weights) for _ in range({"rnn": 0, "resnet18": 1}.get(name, 2))]
     running = jax.tree.map(lambda like: jnp.zeros(like.shape), jax.eval_shape(loss, weights, x, y)[1])
     state = (weights, slots, running, jnp.zeros(()))
+    if prints_text:
+        print(take_step.trace(state, x, y).lower(lowering_platforms=("cuda",)).as_text())
+        return
 
     def step() -> None:
         nonlocal state
@@ -177,4 +183,4 @@ def main(name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], sys.argv[3:] == ["text"])

@@ -2,8 +2,11 @@
 
 #include <glob.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
+
+#include "core/failure.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -41,14 +44,7 @@ std::vector<std::string> package_folder_patterns() {
   return patterns;
 }
 
-}  // namespace
-
-std::filesystem::path cache_folder() {
-  for (const std::filesystem::path folder : listed_in("XDG_CACHE_HOME")) return folder / "pullback";
-  for (const std::filesystem::path folder : listed_in("HOME")) return folder / ".cache" / "pullback";
-  return {};
-}
-
+/// The first that matches. Empty if there is none.
 std::filesystem::path installed_file(const std::string& pattern) {
   for (const std::string& folder : package_folder_patterns()) {
     glob_t found{};
@@ -57,6 +53,40 @@ std::filesystem::path installed_file(const std::string& pattern) {
       return found.gl_pathv[found.gl_pathc - 1];
   }
   return {};
+}
+
+struct PluginKind {
+  std::string_view name;
+  std::string_view pattern;
+  std::string_view remedy;
+};
+
+constexpr std::array plugin_kinds{
+    PluginKind{"cuda", "jax_plugins/xla_cuda*/xla_cuda_plugin.so", "pip install \"jax[cuda13]\""},
+    PluginKind{"rocm", "jax_plugins/xla_rocm*/xla_rocm_plugin.so", "pip install jax-rocm7-pjrt"},
+    PluginKind{"cpu", "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so", "pip install xla-cpu-pjrt==0.0.1"},
+};
+
+}  // namespace
+
+std::filesystem::path cache_folder() {
+  if (const auto cache = listed_in("XDG_CACHE_HOME"); !cache.empty()) return cache[0] + "/pullback";
+  if (const auto home = listed_in("HOME"); !home.empty()) return home[0] + "/.cache/pullback";
+  return {};
+}
+
+std::filesystem::path installed_plugin(const std::string& kind) {
+  const auto* const known = std::ranges::find(plugin_kinds, kind, &PluginKind::name);
+  if (known == plugin_kinds.end()) {
+    fail("Device::find", "the kind must be \"cuda\", \"rocm\" or \"cpu\", but is \"", kind,
+         "\". For any other plugin, use Device::load");
+  }
+  std::filesystem::path plugin = installed_file(std::string(known->pattern));
+  if (plugin.empty()) {
+    fail("Device::find", "no plugin for \"", kind, "\" is installed. Run: ", known->remedy,
+         ". If that Python is not on the PATH, set PULLBACK_PLUGIN_PATH to its site-packages folder");
+  }
+  return plugin;
 }
 
 }  // namespace pullback::detail

@@ -7,7 +7,7 @@ foreach(page ${pages})
   file(STRINGS ${page} has_code REGEX "^```cpp" LIMIT_COUNT 1)
   cmake_path(GET page STEM name)
   # A page that is named for an optional component needs it.
-  if(NOT has_code OR (name MATCHES "^(onnx|mpi)$" AND NOT TARGET pullback::${name}))
+  if(NOT has_code OR (name MATCHES "^(onnx|mpi|device)$" AND NOT TARGET pullback::${name}))
     continue()
   endif()
   add_custom_command(OUTPUT ${name}.cpp DEPENDS ${page} extract_code.awk VERBATIM
