@@ -39,6 +39,8 @@ class Backend {
   /// Of each device.
   virtual std::int64_t memory_bytes() const = 0;
 
+  virtual bool has_cudnn_attention() const { return false; }
+
   /// `elements` are in row-major order, and may change once it returns.
   virtual std::shared_ptr<const DeviceArray> send(const void* elements, DType dtype, const Shape& shape) const = 0;
   /// Whether its code can read the array.

@@ -1,7 +1,6 @@
 // What an op is given in order to write itself in StableHLO, which is what a device runs.
 #pragma once
 
-#include <optional>
 #include <pullback/device/handle.hpp>
 
 #include "core/node.hpp"
@@ -12,8 +11,8 @@ namespace pullback::detail {
 /// What belongs to the whole program that is being written.
 class LoweringContext {
  public:
-  /// The value of a leaf that stands for a C++ integer. The program then serves only that value.
-  virtual std::optional<std::int64_t> integer(const Node& leaf) = 0;
+  /// Whether the input stands for a C++ number, whose element may then be read. The program serves only that value.
+  virtual bool fixes(const Node& input) = 0;
   /// The program fails unless all these flags hold. The CPU then runs it, and finds the cause.
   virtual void require(hlo::Value flags) = 0;
   /// For an op that writes into one of its inputs.
@@ -23,6 +22,7 @@ class LoweringContext {
   virtual bool heeds_selection() = 0;
 
   Precision precision = Precision::full;
+  bool has_cudnn_attention = false;
 
  protected:
   ~LoweringContext() = default;
@@ -42,7 +42,8 @@ struct LoweredOp {
   LoweringContext& context;
 };
 
-/// One op of StableHLO on the same inputs, or a function that writes several. With neither, the op's expansion is used.
+/// One op of StableHLO on the same inputs, or a function that writes several. With neither, the op's expansion is used,
+/// as it is where the function gives no value.
 struct StablehloForm {
   std::string_view name{};
   hlo::Value (*write)(const LoweredOp& op) = nullptr;

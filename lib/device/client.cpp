@@ -1,5 +1,8 @@
 #include "device/client.hpp"
 
+#include <charconv>
+#include <span>
+
 #include "core/failure.hpp"
 
 namespace pullback::detail {
@@ -46,12 +49,16 @@ std::int64_t memory_of(const pjrt::Api& api, PJRT_Device* device) {
   }
 }
 
-std::string kind_of(const pjrt::Api& api, PJRT_Device* device) {
-  const auto described =
-      api.call(&PJRT_Api::PJRT_Device_GetDescription, [&](auto& arguments) { arguments.device = device; });
-  const auto kind = api.call(&PJRT_Api::PJRT_DeviceDescription_Kind,
-                             [&](auto& arguments) { arguments.device_description = described.device_description; });
-  return {kind.device_kind, kind.device_kind_size};
+int compute_capability_of(const pjrt::Api& api, PJRT_DeviceDescription* description) {
+  const auto found = api.call(&PJRT_Api::PJRT_DeviceDescription_Attributes,
+                              [&](auto& arguments) { arguments.device_description = description; });
+  int major = 0;
+  for (const PJRT_NamedValue& attribute : std::span(found.attributes, found.num_attributes)) {
+    if (std::string_view(attribute.name, attribute.name_size) == "compute_capability" &&
+        attribute.type == PJRT_NamedValue_kString)
+      std::from_chars(attribute.string_value, attribute.string_value + attribute.value_size, major);
+  }
+  return major;
 }
 
 }  // namespace
@@ -64,7 +71,13 @@ PjrtClient::PjrtClient(const pjrt::Api& loaded, const std::filesystem::path& plu
   if (devices.empty()) fail("device", plugin.string(), " found no device");
   const auto name = api.call(&PJRT_Api::PJRT_Client_PlatformName, of_client);
   platform.assign(name.platform_name, name.platform_name_size);
-  device_name = kind_of(api, devices[0]);
+  PJRT_DeviceDescription* const description =
+      api.call(&PJRT_Api::PJRT_Device_GetDescription, [&](auto& arguments) { arguments.device = devices[0]; })
+          .device_description;
+  const auto kind = api.call(&PJRT_Api::PJRT_DeviceDescription_Kind,
+                             [&](auto& arguments) { arguments.device_description = description; });
+  device_name.assign(kind.device_kind, kind.device_kind_size);
+  if (platform == "cuda") compute_capability = compute_capability_of(api, description);
   memory_bytes = memory_of(api, devices[0]);
 
   const auto version = api.call(&PJRT_Api::PJRT_Client_PlatformVersion, of_client);

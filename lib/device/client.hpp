@@ -18,6 +18,7 @@ struct PjrtClient {
   std::vector<PJRT_Device*> devices;
   std::string platform;  ///< Such as "cuda".
   std::string device_name;
+  int compute_capability = 0;     ///< Its major number, for an NVIDIA GPU.
   std::int64_t memory_bytes = 0;  ///< Of each device.
   std::filesystem::path path;
   /// Tells apart the plugins and devices whose executables may differ.

@@ -148,6 +148,9 @@ class PjrtBackend final : public Backend {
 
   std::int64_t memory_bytes() const override { return client_.memory_bytes; }
 
+  // XLA cannot split that call among devices.
+  bool has_cudnn_attention() const override { return client_.compute_capability >= 8 && devices_ == 1; }
+
   std::shared_ptr<const DeviceArray> send(const void* elements, DType dtype, const Shape& shape) const override {
     const auto array = std::make_shared<PjrtArray>(client_);
     for (PJRT_Device* const device : std::span(client_.devices).first(devices_)) {

@@ -12,11 +12,19 @@
 namespace pullback::detail {
 namespace {
 
+/// Whether the op compares this input, so that a NaN in it need not show in the result.
+bool may_hide_nan(const Node& node, std::size_t input) {
+  const Op& op = *node.op;
+  return !is_float(node.dtype) || op.is_check || (is_pointwise(op) && op.derivative == nullptr) ||
+         (op.selects && input > 0);
+}
+
 class Lowering final : public Recorder, public LoweringContext {
  public:
   Lowering(hlo::Function& function, const LoweringOptions& options)
       : function_(function), is_careful_(options.is_careful) {
     precision = options.precision;
+    has_cudnn_attention = options.has_cudnn_attention;
   }
 
   /// A C++ number keeps its node, since an expansion may look at it.
@@ -53,10 +61,12 @@ class Lowering final : public Recorder, public LoweringContext {
 
   bool prefers_ops_to_constants() const override { return true; }
 
-  std::optional<std::int64_t> integer(const Node& leaf) override {
-    if (!leaf.literal || leaf.dtype != i64) return std::nullopt;
-    fix(leaf);
-    return *leaf.elements<std::int64_t>();
+  bool fixes(const Node& input) override {
+    if (const auto number = numbers_.find(&input); number != numbers_.end()) {
+      result_.fixed_leaves.push_back(number->second);
+      numbers_.erase(number);
+    }
+    return input.literal;
   }
 
   void require(hlo::Value flags) override { result_.failures.push_back(!hlo::all(flags)); }
@@ -66,13 +76,6 @@ class Lowering final : public Recorder, public LoweringContext {
   bool heeds_selection() override {
     if (!is_careful_) is_spoilt_ = result_.has_plain_products = true;
     return is_careful_;
-  }
-
-  void fix(const Node& leaf) {
-    const auto number = numbers_.find(&leaf);
-    if (number == numbers_.end()) return;
-    result_.fixed_leaves.push_back(number->second);
-    numbers_.erase(number);
   }
 
   /// A node that has not been met is a constant that an expansion made.
@@ -101,7 +104,9 @@ class Lowering final : public Recorder, public LoweringContext {
     }
     if (node.size == 0 && op.several == nullptr) return {{hlo::zeros(function_, lowered_type(node))}};
     const bool has_form = op.several != nullptr ? op.several->stablehlo != nullptr : op.stablehlo.exists();
-    return has_form ? written(node, inputs) : expanded(node, inputs);
+    if (!has_form) return expanded(node, inputs);
+    const Entry entry = written(node, inputs);
+    return entry.results.front().defined() ? entry : expanded(node, inputs);
   }
 
   Entry written(const Node& node, Inputs inputs) {
@@ -113,7 +118,7 @@ class Lowering final : public Recorder, public LoweringContext {
       given.x.push_back(is_pointwise(op) ? hlo::broadcast(x, given.dims()) : x);
       if (!entry_of(*input).may_be_spoilt) continue;
       is_spoilt_ = true;
-      if (!is_float(node.dtype) || op.is_check) result_.doubts.push_back(hlo::any(hlo::is_nan(x)));
+      if (may_hide_nan(node, given.x.size() - 1)) result_.doubts.push_back(hlo::any(hlo::is_nan(x)));
     }
     if (op.several != nullptr) return {op.several->stablehlo(given), is_spoilt_};
     const hlo::Value value = op.stablehlo.write != nullptr ? op.stablehlo.write(given)
@@ -130,7 +135,7 @@ class Lowering final : public Recorder, public LoweringContext {
     }
     // An integer is an index or a random key, which no expansion looks at.
     for (const Node* input : inputs) {
-      if (input->dtype != i64) fix(*input);
+      if (input->dtype != i64) fixes(*input);
     }
     Entry entry;
     for (const Tensor& part : expansion_of(node, inputs)) {

@@ -67,7 +67,11 @@ std::shared_ptr<const DeviceArray> DeviceInput::array_for(const Backend& backend
   }
   ensure_value(node);
   static SharedCopies& shared = *new SharedCopies;
-  if (last_ == nullptr || !have_same_elements(node_of(last_->original), node)) last_ = shared.copy_of(backend, node);
+  if (last_ == nullptr || !have_same_elements(node_of(last_->original), node)) {
+    last_ = shared.copy_of(backend, node);
+  } else if (node.buffer != nullptr && node.data != node_of(last_->original).data) {
+    last_ = std::make_shared<const Copy>(Copy{sharing(node), last_->array});  // So that they are compared only once.
+  }
   return last_->array;
 }
 

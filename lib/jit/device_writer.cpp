@@ -59,7 +59,8 @@ void DeviceProgram::Writer::write_call(const hlo::Values& changing, hlo::Value r
   for (const Id id : owner_.role_.batch_leaves) {
     if (leaves[id].defined()) leaves[id] = split_among_devices(leaves[id]);
   }
-  lowered = lower(program, leaves, function_, {owner_.backend_->options.precision, form_.is_careful});
+  lowered = lower(program, leaves, function_,
+                  {owner_.backend_->options.precision, owner_.backend_->has_cudnn_attention(), form_.is_careful});
 }
 
 hlo::Value DeviceProgram::Writer::output(Id id) const {

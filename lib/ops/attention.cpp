@@ -13,6 +13,7 @@
 #include "ops/promotion.hpp"
 #include "ops/results.hpp"
 #include "pullback/pullback.hpp"
+#include "stablehlo/cudnn_attention.hpp"
 
 namespace pullback {
 
@@ -142,6 +143,30 @@ class PlainAttention {
   Tensor visible_, weights_;
 };
 
+/// None unless the program rounds its products to bf16, and cuDNN has a kernel for this case. Like any plain product,
+/// that lets a hidden value which is not finite through.
+std::optional<hlo::CudnnAttention> in_cudnn(const LoweredOp& op) {
+  const AttentionSettings settings = settings_of(op.node);
+  const Node& scale = *op.inputs[scale_input];
+  const bool is_plain = !settings.drops && op.inputs[mask_input]->literal;
+  if (!op.context.has_cudnn_attention || op.context.precision != Precision::bf16 || !is_plain ||
+      !op.context.fixes(scale))
+    return std::nullopt;
+  const hlo::CudnnAttention fused{op.x[query_input], op.x[key_input], op.x[value_input], literal_value(scale),
+                                  settings.causal != Causal::no};
+  return fused.applies() && !op.context.heeds_selection() ? std::optional(fused) : std::nullopt;
+}
+
+hlo::Value lowered_attention(const LoweredOp& op) {
+  const std::optional<hlo::CudnnAttention> fused = in_cudnn(op);
+  return fused ? fused->result() : hlo::Value();
+}
+
+hlo::Values lowered_attention_slopes(const LoweredOp& op) {
+  const std::optional<hlo::CudnnAttention> fused = in_cudnn(op);
+  return fused ? fused->gradients(op.x.back()) : hlo::Values(3);
+}
+
 // With dropout, every sample must meet the same mask.
 Tensor batch_attention_slopes(const BatchedOp& b) {
   if (settings_of(b.node).drops) return batch_one_by_one(b);
@@ -159,7 +184,8 @@ constexpr SeveralResults three_slopes{
     .expansion =
         [](const Attributes& attributes, std::span<const Tensor> x) {
           return PlainAttention(attributes.as<AttentionSettings>(), x).gradients(x.back());
-        }};
+        },
+    .stablehlo = lowered_attention_slopes};
 
 // The gradients of q, k and v, which share nearly all their work.
 constexpr Op attention_slopes_op{
@@ -226,6 +252,7 @@ constexpr Op attention_op{
         },
     .reads = {reads_inputs, reads_inputs, reads_inputs},
     .arithmetic = attention_arithmetic,
+    .stablehlo = {.write = lowered_attention},
 };
 
 double scale_for(const Tensor& q, const AttentionOptions& options) {

@@ -192,8 +192,8 @@ hlo::Value joined_slices(const LoweredOp& op) {
   const auto placing = op.node.attributes.as<Placing>();
   std::map<std::int64_t, hlo::Value> by_start;
   for (std::size_t i = 0; i + 1 < op.x.size(); i += 2) {
-    const std::optional<std::int64_t> start = op.context.integer(*op.inputs[i + 1]);
-    if (!start || placing.step != 1 || !by_start.emplace(*start, op.x[i]).second) return {};
+    if (!op.context.fixes(*op.inputs[i + 1]) || placing.step != 1) return {};
+    if (!by_start.emplace(start_of(*op.inputs[i + 1]), op.x[i]).second) return {};
   }
   hlo::Values parts;
   std::int64_t end = 0;
@@ -214,8 +214,9 @@ hlo::Value with_lowered_piece(const LoweredOp& op, hlo::Value total, std::size_t
     return hlo::scatter("add", total, hlo::from_start(places, extent), values, placing.axis);
   if (placing.kind == Piece::Kind::elements)
     return hlo::scatter_elements("add", total, hlo::from_start(places, extent), values, placing.axis);
-  if (const std::optional<std::int64_t> start = op.context.integer(*op.inputs[i + 1]))
-    return total + hlo::place(values, hlo::hidden(op.number(-0.0)), placing.axis, *start, placing.step, extent);
+  if (const Node& start = *op.inputs[i + 1]; op.context.fixes(start))
+    return total +
+           hlo::place(values, hlo::hidden(op.number(-0.0)), placing.axis, start_of(start), placing.step, extent);
   const hlo::Value steps = hlo::iota(op.function(), {hlo::Scalar::i64, {values.extent(placing.axis)}}, 0);
   return hlo::scatter("add", total, places + steps * static_cast<double>(placing.step), values, placing.axis);
 }

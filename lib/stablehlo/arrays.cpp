@@ -60,6 +60,11 @@ Value flat_indices(Value x, Value indices, std::int64_t axis) {
   return places;
 }
 
+/// A GPU works out addresses faster in 32 bits, and sorts such indices faster.
+Value narrowed(Value indices, Value x) {
+  return size_of(x.dims()) <= INT32_MAX ? convert(indices, Scalar::i32) : indices;
+}
+
 Value flattened(Value x) { return reshape(x, {size_of(x.dims())}); }
 
 Value fold(std::string_view name, Value x, Value start, const Dims& axes) {
@@ -227,7 +232,7 @@ Value take(Value x, Value indices, std::int64_t axis) {
   dims.insert(dims.erase(dims.begin() + axis), indices.dims().begin(), indices.dims().end());
   if (x.extent(axis) == 0) return zeros(*x.function, {x.scalar(), dims});
   const std::string along = std::to_string(axis);
-  return apply("gather", {x, indices}, {x.scalar(), dims},
+  return apply("gather", {x, narrowed(indices, x)}, {x.scalar(), dims},
                "dimension_numbers = #stablehlo.gather<offset_dims = [" + listed(window_axes(x.rank(), indices, axis)) +
                    "], collapsed_slice_dims = [" + along + "], start_index_map = [" + along +
                    "], index_vector_dim = " + std::to_string(indices.rank()) + ">, " +
@@ -241,7 +246,7 @@ Value take_elements(Value x, Value indices, std::int64_t axis) {
 Value scatter(std::string_view name, Value base, Value indices, Value values, std::int64_t axis) {
   if (size_of(values.dims()) == 0) return base;
   const std::string along = std::to_string(axis);
-  return apply("scatter", {base, indices, values}, base.type(),
+  return apply("scatter", {base, narrowed(indices, base), values}, base.type(),
                "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [" +
                    listed(window_axes(base.rank(), indices, axis)) + "], inserted_window_dims = [" + along +
                    "], scatter_dims_to_operand_dims = [" + along +

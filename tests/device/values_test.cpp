@@ -74,7 +74,7 @@ TEST(DeviceValues, BooleansAndHalvesKeepTheirDtypes) {
                        !p,
                        p == q,
                        p > q,
-                       any(p, 1),
+                       pullback::any(p, 1),
                        all(q, 0),
                        max(p, 1),
                        argmax(p, 1),
@@ -163,6 +163,27 @@ TEST(DeviceValues, LargeAndUnevenWindowsAgree) {
       {randn({2, 2, 13, 11}, rng)}, 1e-6);
 }
 
+// On an NVIDIA GPU this is cuDNN's kernel, but for the call in which a hidden value is NaN.
+TEST(DeviceValues, AttentionInBf16IsNearTheCpus) {
+  Rng rng{1};
+  for (const auto& [keys, causal] : {std::pair{40, true}, {40, false}, {23, false}}) {
+    const Function function = [causal = causal](const Tensors& given) {
+      const Tensors x{variable(given[0]), variable(given[1]), variable(given[2])};
+      const Tensor y = attention(x[0], x[1], x[2], {.causal = causal});
+      Tensors all = grad(sum(narrow(y * x[0].detach(), 2, 0, 39)), x);
+      all.push_back(narrow(y, 2, 0, 39));
+      for (Tensor& result : all) result = result.detach();
+      return all;
+    };
+    const OnDevice rounding(function, test_device().with({.precision = Precision::bf16}));
+    Tensors inputs{randn({2, 3, 40, 16}, rng), randn({2, 3, keys, 16}, rng), randn({2, 3, keys, 16}, rng)};
+    EXPECT_TRUE(agree(rounding(inputs), function(inputs), 0.03)) << keys << " keys";
+    if (!causal) continue;
+    inputs[2] = where(reshape(arange(40), {40, 1}) == 39, not_a_number, inputs[2]);
+    EXPECT_TRUE(near(rounding(inputs).back(), function(inputs).back(), 0.03));
+  }
+}
+
 TEST(DeviceTraps, WeightsAreNotKeptFromAnEarlierCall) {
   const Parameter w = parameter(ones({784, 256}));
   const auto step = jit(
@@ -214,6 +235,15 @@ TEST(DeviceTraps, ASelectedZeroStopsANaNInAProduct) {
         slope_of([&](const Tensor& v) { return where(isfinite(sum(rows, 1, true)), matmul(rows, v), 0); }, w));
   };
   EXPECT_TRUE(near(on_device(is_finite, ones({2, 1})), {1, 1}));
+}
+
+TEST(DeviceTraps, AHiddenNaNDoesNotChooseABranch) {
+  // The first query sees only the first value, which is negative, so relu stops its gradient.
+  const auto slope_by_bias = [](const Tensor& values) {
+    const Tensor seen = attention(ones({2, 1}), ones({2, 1}), values, {.causal = true});
+    return slope_of([&](const Tensor& bias) { return relu(narrow(seen, 0, 0, 1) + bias); }, zeros({1}));
+  };
+  EXPECT_TRUE(near(on_device(slope_by_bias, reshape(floats({-1, not_a_number}), {2, 1})), {0}));
 }
 
 TEST(DeviceTraps, ArithmeticIsNotRearranged) {
