@@ -1,7 +1,8 @@
 // What can be learned of a step on a machine with no GPU.
 //
 //   pullback_without_card text WORKLOAD                       Prints the StableHLO of one step of fit.
-//   pullback_without_card compile CARD.txtpb STEP.mlir FOLDER    Compiles it for that card, with XLA's dumps in the folder,
+//   pullback_without_card compile CARD.txtpb STEP.mlir FOLDER    Compiles it for that card, with XLA's dumps in the
+//   folder,
 //                                                             and prints the bytes that it needs as JSON.
 #include <iostream>
 
@@ -28,11 +29,15 @@ class TextOnly final : public Backend {
   std::shared_ptr<const Backend> with(const DeviceOptions& /*other*/) const override { return nullptr; }
   std::string name() const override { return "text"; }
   std::int64_t memory_bytes() const override { return std::int64_t{80} << 30; }
-  std::shared_ptr<const DeviceArray> send(const void* /*elements*/, DType /*dtype*/, const Shape& /*shape*/) const override {
+  std::shared_ptr<const DeviceArray> send(const void* /*elements*/, DType /*dtype*/,
+                                          const Shape& /*shape*/) const override {
     return nullptr;
   }
   bool holds(const DeviceArray& /*array*/) const override { return true; }
-  std::shared_ptr<const DeviceCode> compile(const std::string& stablehlo) const override { throw StepText{stablehlo}; }
+  std::shared_ptr<const DeviceCode> compile(const std::string& stablehlo,
+                                            const CompileHints& /*hints*/) const override {
+    throw StepText{stablehlo};
+  }
 };
 
 void print_step(const std::string& name) {

@@ -28,6 +28,13 @@ class DeviceCode {
   virtual DeviceArrays run(const DeviceArrays& arguments) const = 0;
 };
 
+/// What is known of a program, from which a backend may choose how to compile it.
+struct CompileHints {
+  double arithmetic = 0;    ///< Floating-point operations in one call or step.
+  bool is_short = false;    ///< A GPU would spend much of that call starting its kernels.
+  bool is_awaited = false;  ///< The host waits for each call before it makes the next.
+};
+
 /// A device with its options. With several devices, each holds the whole of every array.
 class Backend {
  public:
@@ -45,7 +52,7 @@ class Backend {
   virtual std::shared_ptr<const DeviceArray> send(const void* elements, DType dtype, const Shape& shape) const = 0;
   /// Whether its code can read the array.
   virtual bool holds(const DeviceArray& array) const = 0;
-  virtual std::shared_ptr<const DeviceCode> compile(const std::string& stablehlo) const = 0;
+  virtual std::shared_ptr<const DeviceCode> compile(const std::string& stablehlo, const CompileHints& hints) const = 0;
 
   const DeviceOptions options;
 };

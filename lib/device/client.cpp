@@ -98,4 +98,17 @@ pjrt::Settings compiler_flags(std::string_view platform, const std::filesystem::
   return flags;
 }
 
+pjrt::Settings tuning_flags(std::string_view platform, const DeviceOptions& options, const CompileHints& hints) {
+  if (platform != "cuda" || options.count > 1) return {};
+  pjrt::Settings flags;
+  // Kernels that do not depend on one another run side by side.
+  if (hints.is_short) flags.push_back({"xla_gpu_command_buffer_scheduling_mode", std::string("CONCURRENT")});
+  // Small products fuse with their neighbours, in place of a call to cuBLAS.
+  if (hints.is_short && hints.arithmetic < 3e8 && options.precision != Precision::bf16)
+    flags.push_back({"xla_gpu_gemm_rewrite_size_threshold", std::int64_t{20'000}});
+  // A CUDA graph is given each call's addresses before any of it starts, while single kernels start as they are sent.
+  if (!hints.is_short && hints.is_awaited) flags.push_back({"xla_gpu_graph_min_graph_size", std::int64_t{INT32_MAX}});
+  return flags;
+}
+
 }  // namespace pullback::detail

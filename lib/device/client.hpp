@@ -2,8 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <pullback/device/handle.hpp>
 
+#include "core/backend.hpp"
 #include "device/pjrt.hpp"
 
 namespace pullback::detail {
@@ -28,5 +28,8 @@ struct PjrtClient {
 /// XLA's flags for programs on that platform. They keep results right, and repeatable if the options ask for it.
 pjrt::Settings compiler_flags(std::string_view platform, const std::filesystem::path& plugin,
                               const DeviceOptions& options);
+
+/// Further flags, which only make a program faster.
+pjrt::Settings tuning_flags(std::string_view platform, const DeviceOptions& options, const CompileHints& hints);
 
 }  // namespace pullback::detail

@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "core/failure.hpp"
+#include "core/stopwatch.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail::pjrt {
@@ -123,7 +125,13 @@ void Api::throw_if(PJRT_Error* error) const {
 
 void Api::await(PJRT_Event* event) const {
   const Owned<PJRT_Event> owner(event, {this});
-  call(&PJRT_Api::PJRT_Event_Await, [&](auto& arguments) { arguments.event = event; });
+  const auto of_event = [&](auto& arguments) { arguments.event = event; };
+  // Waking a thread that has gone to sleep takes as long as a short program runs.
+  constexpr double most_polling_seconds = 1e-3;
+  const Stopwatch clock;
+  while (!call(&PJRT_Api::PJRT_Event_IsReady, of_event).is_ready && clock.seconds() < most_polling_seconds)
+    std::this_thread::yield();
+  call(&PJRT_Api::PJRT_Event_Await, of_event);
 }
 
 template <class Arguments, class Handle>

@@ -38,6 +38,15 @@ class PjrtArray final : public DeviceArray {
     const pjrt::Api& api = client.api;
     PJRT_Buffer* const buffer = buffers[0].get();
     const auto shape = api.call(&PJRT_Api::PJRT_Buffer_Dimensions, [&](auto& arguments) { arguments.buffer = buffer; });
+    // A vector has only one layout, and CUDA's plugin copies plain bytes in less time. The CPU's refuses to.
+    if (shape.num_dims <= 1 && client.platform == "cuda") {
+      const auto copying = api.call(&PJRT_Api::PJRT_Buffer_CopyRawToHost, [&](auto& arguments) {
+        arguments.buffer = buffer;
+        arguments.dst = bytes.data();
+        arguments.transfer_size = std::ssize(bytes);
+      });
+      return api.await(copying.event);
+    }
     std::vector<std::int64_t> fastest_first;
     for (auto axis = static_cast<std::int64_t>(shape.num_dims); axis-- > 0;) fastest_first.push_back(axis);
     PJRT_Buffer_MemoryLayout row_major{};
@@ -136,7 +145,7 @@ class PjrtBackend final : public Backend {
       : Backend(chosen),
         client_(client),
         devices_(static_cast<std::size_t>(chosen.count)),
-        compile_options_(pjrt::compile_options(compiler_flags(client.platform, client.path, chosen), chosen.count)) {}
+        flags_(compiler_flags(client.platform, client.path, chosen)) {}
 
   std::shared_ptr<const Backend> with(const DeviceOptions& other) const override {
     return pjrt_backend(client_, other);
@@ -174,18 +183,32 @@ class PjrtBackend final : public Backend {
     return own != nullptr && &own->client == &client_ && own->buffers.size() >= devices_;
   }
 
-  std::shared_ptr<const DeviceCode> compile(const std::string& stablehlo) const override {
+  std::shared_ptr<const DeviceCode> compile(const std::string& stablehlo, const CompileHints& hints) const override {
+    pjrt::Settings tuned = tuning_flags(client_.platform, options, hints);
+    if (tuned.empty()) return compile_with(flags_, stablehlo);
+    tuned.insert(tuned.end(), flags_.begin(), flags_.end());
+    try {
+      return compile_with(tuned, stablehlo);
+    } catch (const Error&) {
+      // XLA's flags come and go from version to version, and one that it does not know is an error.
+      return compile_with(flags_, stablehlo);
+    }
+  }
+
+ private:
+  std::shared_ptr<const DeviceCode> compile_with(const pjrt::Settings& flags, const std::string& stablehlo) const {
+    const std::string compile_options = pjrt::compile_options(flags, options.count);
     const kernels::NoFloatTraps quiet;
     const char* const users_flags = std::getenv("XLA_FLAGS");
     const std::string key =
-        sentence(client_.identity, "\n", users_flags != nullptr ? users_flags : "", "\n", compile_options_, stablehlo);
+        sentence(client_.identity, "\n", users_flags != nullptr ? users_flags : "", "\n", compile_options, stablehlo);
     if (auto known = from_cache(key)) return known;
     const PJRT_Program program = pjrt::program_of(stablehlo);
     const auto compiled = client_.api.call(&PJRT_Api::PJRT_Client_Compile, [&](auto& arguments) {
       arguments.client = client_.handle;
       arguments.program = &program;
-      arguments.compile_options = compile_options_.data();
-      arguments.compile_options_size = compile_options_.size();
+      arguments.compile_options = compile_options.data();
+      arguments.compile_options_size = compile_options.size();
     });
     const auto code = std::make_shared<const PjrtCode>(client_, compiled.executable, devices_);
     try {
@@ -196,7 +219,6 @@ class PjrtBackend final : public Backend {
     return code;
   }
 
- private:
   /// Null if there is none that the plugin takes.
   std::shared_ptr<const DeviceCode> from_cache(const std::string& key) const {
     const std::optional<std::string> bytes = cached_executable(key);
@@ -215,7 +237,7 @@ class PjrtBackend final : public Backend {
 
   const PjrtClient& client_;
   std::size_t devices_;
-  std::string compile_options_;
+  pjrt::Settings flags_;
 };
 
 }  // namespace

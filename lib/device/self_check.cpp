@@ -122,8 +122,8 @@ Tensor special_values() {
 
 void detail::check_known_traps(const Device& device) {
   const ModeScope plain({});
-  // Each product is exact in f32, and would lose its last term in TF32.
-  const Tensor matrix = where(eye(64) > 0, 1 + 0x1p-14, zeros({}));
+  // Each product is exact in f32, and would lose its last term in TF32. A smaller one would not reach cuBLAS.
+  const Tensor matrix = where(eye(128) > 0, 1 + 0x1p-14, zeros({}));
   compare(device, known_traps, {{special_values(), matrix}, {special_values(), 2 * matrix}}, 1e-6, 0);
 }
 

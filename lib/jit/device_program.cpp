@@ -29,6 +29,21 @@ void append_words(const Node& node, std::int64_t count, std::vector<std::uint64_
     std::memcpy(&words.emplace_back(), elements + i * width, static_cast<std::size_t>(width));
 }
 
+CompileHints hints_for(const Program& program, bool is_awaited) {
+  // Roughly those of an H100, whose compiler fuses away much of the traffic.
+  constexpr double operations_a_second = 3e13;
+  constexpr double bytes_a_second = 5e12;
+  Cost total;
+  for (Id id = 0; id < program.size(); ++id) {
+    if (program.is_leaf(id)) continue;
+    const Cost cost = cost_of(program.node(id), program.operands(id));
+    total.arithmetic += cost.arithmetic;
+    total.bytes += cost.bytes;
+  }
+  const double seconds = total.arithmetic / operations_a_second + total.bytes / bytes_a_second;
+  return {.arithmetic = total.arithmetic, .is_short = seconds < 2e-3, .is_awaited = is_awaited};
+}
+
 }  // namespace
 
 void check_runs_on_device(const Trace& trace) {
@@ -64,6 +79,7 @@ DeviceProgram::DeviceProgram(const Recorded& recorded, std::shared_ptr<const Bac
   check_runs_on_device(*recorded.trace);
   copy_program(recorded);
   sort_leaves(*recorded.trace);
+  hints_ = hints_for(program_, role_.is_awaited);
   const Writer plain(*this, {1, false});
   fixed_leaves_ = plain.lowered.fixed_leaves;
   has_plain_products_ = plain.lowered.has_plain_products;
@@ -138,7 +154,7 @@ DeviceProgram::Feed DeviceProgram::feed_of(const LeafValues& values) {
 const DeviceProgram::Code& DeviceProgram::code_for(const Form& form) {
   if (const auto known = codes_.find(form); known != codes_.end()) return known->second;
   const Writer writer(*this, form);
-  return codes_.emplace(form, Code{backend_->compile(writer.text), writer.has_status}).first->second;
+  return codes_.emplace(form, Code{backend_->compile(writer.text, hints_), writer.has_status}).first->second;
 }
 
 std::shared_ptr<const DeviceArray> DeviceProgram::table_of(std::span<const Feed* const> feeds) {

@@ -24,6 +24,8 @@ void bind_leaves(const Trace& trace, const JitArguments& arguments, LeafValues& 
 struct DeviceRole {
   /// It is a step of training, whose one result is the loss. The status has that, and says if the step diverged.
   bool is_step = false;
+  /// The host waits for each call before it makes the next.
+  bool is_awaited = true;
   /// The arguments that hold a batch, which several devices split along the first axis.
   std::vector<Id> batch_leaves{};
   /// An argument that goes in the table, whatever its size.
@@ -75,6 +77,7 @@ class DeviceProgram {
   void commit(const Trace& trace, const JitArguments& arguments, const Launch& launch) const;
 
   const Program& program() const { return program_; }
+  const CompileHints& hints() const { return hints_; }
   /// The size of the variables that change.
   std::int64_t changing_bytes() const;
 
@@ -107,6 +110,7 @@ class DeviceProgram {
   std::uint64_t digest_;
   std::vector<Tensor> nodes_;  // The program's own, which hold no elements but C++ numbers.
   Program program_;
+  CompileHints hints_;
 
   std::vector<Variable> variables_;
   std::vector<std::pair<Id, DeviceInput>> arrays_;

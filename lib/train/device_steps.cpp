@@ -6,7 +6,7 @@
 namespace pullback::detail {
 namespace {
 
-constexpr std::int64_t longest_run = 128;
+constexpr std::int64_t most_steps_in_run = 128;
 
 bool fits_on_device(const Dataset& data, const Backend& backend) {
   std::int64_t bytes = 0;
@@ -17,22 +17,12 @@ bool fits_on_device(const Dataset& data, const Backend& backend) {
   return !data.is_on_demand() && bytes <= backend.memory_bytes() / 8;
 }
 
-/// Whether a GPU would take so little time over it that launching each step alone would count.
-bool is_short(const Program& program) {
-  double seconds = 0;
-  for (Id id = 0; id < program.size(); ++id) {
-    if (program.is_leaf(id)) continue;
-    const Cost cost = cost_of(program.node(id), program.operands(id));
-    seconds += cost.arithmetic / 3e13 + cost.bytes / 5e12;
-  }
-  return seconds < 2e-3;
-}
-
-/// Of the lengths up to `longest_run`, the one that takes `steps` in the fewest launches, with the rest taken singly.
+/// Of the lengths up to `most_steps_in_run`, the one that takes `steps` in the fewest launches, with the rest taken
+/// singly.
 std::int64_t best_run_length(std::int64_t steps) {
   const auto launches = [&](std::int64_t length) { return steps / length + steps % length; };
   std::int64_t best = 1;
-  for (std::int64_t length = 2; length <= longest_run; ++length) {
+  for (std::int64_t length = 2; length <= most_steps_in_run; ++length) {
     if (launches(length) < launches(best)) best = length;
   }
   return best;
@@ -81,10 +71,11 @@ void DeviceSteps::trace_step(std::span<const Tensor> given, JitResults& results)
 std::shared_ptr<const DeviceTrace> DeviceSteps::traced_step(const JitArguments& arguments, std::int64_t index) {
   const bool has_trace = reuses_traces_ && last_trace_ != nullptr &&
                          std::ranges::equal(arguments.words.items(), last_trace_->trace->signature);
-  if (has_trace && uses_of_last_trace_++ % longest_run != 1) return last_trace_;
+  if (has_trace && uses_of_last_trace_++ % most_steps_in_run != 1) return last_trace_;
 
   const std::size_t count = arguments.tensors.items().size();
-  DeviceRole role{.is_step = true, .listed_leaf = holds_data_ ? 0 : no_id};
+  DeviceRole role{
+      .is_step = true, .is_awaited = static_cast<bool>(options_.on_step), .listed_leaf = holds_data_ ? 0 : no_id};
   for (Id id = 0; id < (holds_data_ ? 1 : count); ++id) role.batch_leaves.push_back(id);
   const auto step = [&](const Tensor* stand_ins, JitResults& results) { trace_step({stand_ins, count}, results); };
   auto traced = std::make_shared<const DeviceTrace>(calls_.trace(arguments, step, role));
@@ -93,7 +84,7 @@ std::shared_ptr<const DeviceTrace> DeviceSteps::traced_step(const JitArguments& 
   } else if (!traced->is_like(*last_trace_)) {
     if (uses_of_last_trace_ > 2) {
       fail("fit", "at step ", step_at(index).number, " the jitted loss does not do what it did when it was traced, so ",
-           "up to ", longest_run,
+           "up to ", most_steps_in_run,
            " steps may have used an old value. Pass what changes as an argument, or do not jit it");
     }
     reuses_traces_ = false;
@@ -125,7 +116,7 @@ std::size_t DeviceSteps::run_length(const DeviceProgram& program) const {
   constexpr std::int64_t fewest_steps = 8;
   std::int64_t steps = data_.size() / std::min(options_.batching.size(), data_.size());
   if (options_.checkpoint.every_steps > 0) steps = std::min(steps, options_.checkpoint.every_steps);
-  if (!holds_data_ || options_.on_step || steps < fewest_steps || !is_short(program.program())) return 1;
+  if (!holds_data_ || options_.on_step || steps < fewest_steps || !program.hints().is_short) return 1;
   return static_cast<std::size_t>(best_run_length(steps));
 }
 

@@ -43,13 +43,12 @@ Tensors inputs_in(DType dtype, const Arrays& arrays) {
   return inputs;
 }
 
-/// A few elements of each input are replaced. A convolution's weights are not: whether the zeros of its padding and
-/// between its strides meet a weight that is not finite depends on the algorithm.
+/// A few elements of each input are replaced.
 Arrays with_special_values(const OpCase& row, std::uint64_t seed) {
   Arrays arrays = row.inputs();
   const std::array values{0.0, -0.0, 1.0, -1.0, infinity, -infinity, not_a_number};
   std::mt19937_64 random(seed);
-  for (Array& array : std::span(arrays).first(row.name.starts_with("conv") ? 1 : arrays.size())) {
+  for (Array& array : arrays) {
     for (std::size_t i = 0; i < 1 + array.values.size() / 16; ++i)
       array.values[random() % array.values.size()] = values[(seed + i) % values.size()];
   }
@@ -59,7 +58,9 @@ Arrays with_special_values(const OpCase& row, std::uint64_t seed) {
 class RowOnDevice {
  public:
   RowOnDevice(const OpCase& row, int orders)
-      : function_([&row, orders](const Tensors& x) { return with_gradients(row, x, orders); }), on_device_(function_) {}
+      : function_([&row, orders](const Tensors& x) { return with_gradients(row, x, orders); }),
+        on_device_(function_),
+        is_convolution_(row.name.starts_with("conv")) {}
 
   /// Both give the same results, or both throw.
   testing::AssertionResult agrees(const Tensors& inputs) const {
@@ -74,12 +75,18 @@ class RowOnDevice {
       const Tensor may_differ = (isnan(found[i]) & isinf(expected[i])) | (isinf(found[i]) & isnan(expected[i]));
       found[i] = where(may_differ, expected[i], found[i]);
     }
+    // Whether an element that is not finite meets the zeros of padding, strides and dilation depends on the algorithm.
+    const bool may_spread_nan =
+        is_convolution_ && std::ranges::any_of(inputs, [](const Tensor& x) { return all(isfinite(x)).item() == 0; });
+    for (std::size_t i = 0; may_spread_nan && i < found.size(); ++i)
+      found[i] = where(isnan(found[i]) | isnan(expected[i]), expected[i], found[i]);
     return agree(found, expected, inputs[0].dtype() == f64 ? 1e-11 : 1e-4);
   }
 
  private:
   Function function_;
   OnDevice on_device_;
+  bool is_convolution_;
 };
 
 /// Whether it is refused by the name of one of those ops.

@@ -112,7 +112,7 @@ TEST(Stablehlo, IsAModuleThatAPluginRuns) {
   const std::array<std::int64_t, 2> rows{2, 0};
   const float calls = 4;
   const detail::DeviceArrays arrays =
-      backend->compile(text)->run({backend->send(rows.data(), i64, {2}), backend->send(&calls, f32, {})});
+      backend->compile(text, {})->run({backend->send(rows.data(), i64, {2}), backend->send(&calls, f32, {})});
   const Tensors expected{full({}, 5), floats({6, 2}), zeros({}, boolean)};
   ASSERT_EQ(arrays.size(), expected.size());
   for (std::size_t i = 0; i < arrays.size(); ++i)

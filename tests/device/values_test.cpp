@@ -262,9 +262,9 @@ TEST(DeviceTraps, NarrowingRounds) {
 
 TEST(DeviceTraps, ProductsHaveTheChosenPrecision) {
   const double element = 1 + 0x1p-14;
-  const Tensor x = where(eye(64) > 0, element, zeros({}));
+  const Tensor x = where(eye(256) > 0, element, zeros({}));
   const Function products = [](const Tensors& in) {
-    const Tensor convolved = conv2d(reshape(in[0], {1, 64, 8, 8}), reshape(in[0], {64, 64, 1, 1}));
+    const Tensor convolved = conv2d(reshape(in[0], {1, 256, 16, 16}), reshape(in[0], {256, 256, 1, 1}));
     return Tensors{max(matmul(in[0], in[0])), max(convolved)};
   };
   for (const Tensor& product : OnDevice(products)({x})) EXPECT_NEAR(product.item(), element * element, 1e-6);
