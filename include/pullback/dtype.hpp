@@ -23,10 +23,41 @@ inline constexpr DType boolean = DType::boolean;  ///< `bool`
 inline constexpr DType bf16 = DType::bf16;
 inline constexpr DType f16 = DType::f16;  ///< See `bf16`.
 
+// A dtype that is added later must be named in each of these, or they do not compile.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
+
 /// True for bf16 and f16.
-constexpr bool is_half(DType dtype) { return dtype >= bf16; }
+constexpr bool is_half(DType dtype) {
+  switch (dtype) {
+    case DType::bf16:
+    case DType::f16:
+      return true;
+    case DType::f32:
+    case DType::f64:
+    case DType::i64:
+    case DType::boolean:
+      break;
+  }
+  return false;
+}
+
 /// True for f32, f64, bf16 and f16.
-constexpr bool is_float(DType dtype) { return dtype != i64 && dtype != boolean; }
+constexpr bool is_float(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+    case DType::f64:
+    case DType::bf16:
+    case DType::f16:
+      return true;
+    case DType::i64:
+    case DType::boolean:
+      break;
+  }
+  return false;
+}
+
+#pragma GCC diagnostic pop
 
 /// "f32", "boolean" and so on.
 std::string to_string(DType dtype);
