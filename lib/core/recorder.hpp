@@ -33,12 +33,21 @@ class Recorder {
   /// Whether a constant that an expansion needs, such as a mask, is better shown to it as the ops that make it.
   virtual bool prefers_ops_to_constants() const { return false; }
 
+  /// Whether it only measures ops as they run. It is then shown those that would run without it: every short cut is
+  /// still taken, and a random draw is an op like any other.
+  virtual bool only_measures() const { return false; }
+
  protected:
   ~Recorder() = default;
 };
 
 /// Whether something on this thread must be shown each op as it is written.
-inline bool is_watched() { return modes.recorder != nullptr && modes.recorder->watches(); }
+inline bool is_watched() {
+  return modes.recorder != nullptr && modes.recorder->watches() && !modes.recorder->only_measures();
+}
+
+/// Whether a recorder may keep the nodes that it is shown, or put their ops off.
+inline bool is_recorded() { return modes.recorder != nullptr && !modes.recorder->only_measures(); }
 
 /// Runs an op now, after any that its inputs wait for.
 void evaluate(Node& result, Inputs inputs);

@@ -27,6 +27,7 @@ class Profiler final : public Recorder {
   }
 
   void differentiating(const Node* node, const Node* /*gradient*/) override { backward_ = node != nullptr; }
+  bool only_measures() const override { return true; }
 
   Profile finish(std::int64_t calls) {
     profile_.calls = calls;

@@ -212,7 +212,7 @@ Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection
   const auto product = [&](const Tensor& view) {
     return flipped == 0 ? chain_matmul(view, b, selection) : chain_matmul(a, view, selection);
   };
-  if (modes.tracking || modes.recorder != nullptr || !x.is(ValueState::ready)) return product(transpose(given));
+  if (modes.tracking || is_recorded() || !x.is(ValueState::ready)) return product(transpose(given));
   Node view(nullptr, x.shape, x.dtype);
   view.shape.set(-1, x.shape[-2]);
   view.shape.set(-2, x.shape[-1]);
