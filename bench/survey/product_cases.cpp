@@ -119,6 +119,13 @@ void add_product_cases(Cases& cases) {
                    }});
   add_attention(cases, "attention", "F.scaled_dot_product_attention(a, b, c)", false, 1e9);
   add_attention(cases, "causal", "F.scaled_dot_product_attention(a, b, c, is_causal=True)", true, 1e9);
+  cases.push_back({"attention", "grouped_one_query", [](Draw& d) {
+                     const std::int64_t heads = d.size(2, 8);
+                     const pb::Shape cache{1, heads, d.size(1000, 4096), 8 * d.size(8, 16)};
+                     return Work{{d.normal({1, 4 * heads, 1, cache[-1]}), d.normal(cache), d.normal(cache)},
+                                 "F.scaled_dot_product_attention(a, b, c, enable_gqa=True)",
+                                 [](X x) { return pb::attention(x[0], x[1], x[2], {.grouped = true}); }};
+                   }});
   add_attention(cases, "one_query", "F.scaled_dot_product_attention(a, b, c)", false, 1);
   add_systems(cases);
 }

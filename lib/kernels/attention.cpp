@@ -29,7 +29,7 @@ void weigh(T* scores, std::int64_t keys, std::int64_t queries, std::int64_t stri
       hn::Store(score, d, top + key * stride);
       largest = hn::Max(largest, score);  // A NaN may be lost here, but not from the total.
     }
-    const auto shift = hn::IfThenZeroElse(hn::Eq(largest, hidden), largest);
+    const auto shift = hn::IfThenElseZero(hn::IsFinite(largest), largest);
     auto total = hn::Zero(d);
     for (std::int64_t chunk = 0; chunk < seen; chunk += 256) {
       auto sum = hn::Zero(d);
@@ -167,13 +167,17 @@ class BackwardPass {
     block.drop_from(slopes);
     for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, block.stride,
                                 head_.scale);
-    block.drop_from(block.weights);
+    // A weight falls to 0 faster than its key or query grows, so it stops an infinite one.
+    const auto has_slope = [&](std::int64_t i, std::int64_t key) {
+      return counts(first + i, key) && block.weights[key * block.stride + i] != 0;
+    };
     accumulate({block.queries, head_.width, block.keys, block.matrix(slopes).transposed(), head_.k,
                 of_q + first * head_.width, head_.width},
-               true, [&](std::int64_t i, std::int64_t key, std::int64_t) { return counts(first + i, key); });
+               true, [&](std::int64_t i, std::int64_t key, std::int64_t) { return has_slope(i, key); });
     accumulate(
         {block.keys, head_.width, block.queries, block.matrix(slopes), head_.q.from(first, 0), of_k, head_.width},
-        first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t) { return counts(first + i, key); });
+        first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t) { return has_slope(i, key); });
+    block.drop_from(block.weights);
     accumulate({block.keys, head_.outputs, block.queries, block.matrix(block.weights), g, of_v, head_.outputs},
                first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t output) {
                  return counts(first + i, key) && !is_selected(first + i, output);
@@ -216,7 +220,7 @@ class BackwardPass {
     const Scratch<T> part(is_first ? 0 : product.rows * product.columns);
     T* const total = is_first ? nullptr : std::exchange(product.c, part.data());
     multiply(product);
-    if (selective_ || head_.hides_any()) mend(product, term_counts);
+    mend(product, term_counts);
     for (std::int64_t i = 0; !is_first && i < product.rows * product.columns; ++i) total[i] += part[i];
   }
 

@@ -2,6 +2,7 @@
 #include "ops/attention.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/failure.hpp"
 #include "core/layout.hpp"
@@ -88,8 +89,8 @@ double attention_arithmetic(const Node& result, Inputs inputs) {
 
 /// Made outside any recording, so that equations and exports see one constant. A device makes it where it is used.
 Tensor causal_mask(Causal causal, std::int64_t queries, std::int64_t keys) {
-  const bool is_recorded = modes.recorder != nullptr && modes.recorder->prefers_ops_to_constants();
-  const ModeScope plain({.tracking = false, .recorder = is_recorded ? modes.recorder : nullptr});
+  const bool is_shown = modes.recorder != nullptr && modes.recorder->prefers_ops_to_constants();
+  const ModeScope plain({.tracking = false, .recorder = is_shown ? modes.recorder : nullptr});
   return (reshape(arange(queries), {queries, 1}) + last_key_seen_first(causal, queries, keys) >= arange(keys))
       .named("causal");
 }
@@ -111,15 +112,15 @@ class PlainAttention {
     weights_ = shown(softmax(shown(scores, -HUGE_VAL), -1), -0.0);
   }
 
-  Tensor result() const { return product(dropped(weights_), x_[value_input]); }
+  Tensor result() const { return product(dropped(weights_), x_[value_input], false); }
 
-  /// Of q, k and v.
+  /// Of q, k and v. A score whose weight is 0 has no slope, whatever meets it.
   std::vector<Tensor> gradients(const Tensor& g) const {
-    const Tensor of_weights = shown(dropped(matmul(g, transpose(x_[value_input]))), 0);
-    const Tensor of_scores =
-        shown(x_[scale_input] * (of_weights - sum(of_weights * weights_, -1, true)) * weights_, -0.0);
-    return {product(of_scores, x_[key_input]), product(transpose(of_scores), x_[query_input]),
-            product(transpose(dropped(weights_)), g)};
+    const Tensor of_weights = dropped(matmul(g, transpose(x_[value_input])));
+    const Tensor centred = of_weights - sum(chain_constant(of_weights, weights_), -1, true);
+    const Tensor of_scores = chain_constant(x_[scale_input] * centred, weights_);
+    return {matmul(of_scores, x_[key_input]), matmul(transpose(of_scores), x_[query_input]),
+            product(transpose(dropped(weights_)), g, true)};
   }
 
  private:
@@ -132,9 +133,10 @@ class PlainAttention {
                            : scores;
   }
 
-  Tensor product(const Tensor& scores, const Tensor& other) const {
+  Tensor product(const Tensor& scores, const Tensor& other, bool is_gradient) const {
     if (!visible_.defined()) return matmul(scores, other);
-    return chain_matmul(scores, other, {{Zeros::selected, is_selective(other) ? Zeros::selected : Zeros::none}});
+    const Zeros of_other = is_selective(other) ? Zeros::selected : Zeros::none;
+    return chain_matmul(scores, other, {{Zeros::selected, of_other}, is_gradient});
   }
 
   AttentionSettings settings_;
@@ -232,18 +234,127 @@ double scale_for(const Tensor& q, const AttentionOptions& options) {
   return options.scale.value_or(1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(q.shape()[-1], 1))));
 }
 
-/// Keys or values, with a head for each of the queries'.
-Tensor for_heads_of(const Tensor& q, const Tensor& x, const AttentionOptions& options) {
-  if (!options.grouped) return x;
-  if (q.rank() < 3 || x.rank() < 3 || x.shape()[-3] == 0 || q.shape()[-3] % x.shape()[-3] != 0)
-    fail("attention", "the heads of ", node_of(x), " must divide those of the queries ", node_of(q));
-  return x.shape()[-3] == 1 ? x : repeat(x, q.shape()[-3] / x.shape()[-3], -3);
-}
-
 Shape with_matrix(Shape shape, std::int64_t rows, std::int64_t columns) {
   shape.set(-2, rows);
   shape.set(-1, columns);
   return shape;
+}
+
+/// The operands of attention, with one dtype. The mask is added to the scores, and may be undefined.
+struct AttentionCall {
+  Tensor q, k, v, mask;
+  Causal causal;
+  double scale;
+  double p;
+  Rng* rng;
+
+  /// `leading` is the shape of the scores, with any two last extents.
+  Tensor result(const Shape& leading) const {
+    PoolVector<Tensor> operands;
+    operands.reserve(dropout_input + 2);
+    for (const Tensor* x : {&q, &k, &v})
+      operands.push_back(stretched(*x, with_matrix(leading, x->shape()[-2], x->shape()[-1])));
+    operands.push_back(literal(scale, q.dtype()));
+    const Shape scores = with_matrix(leading, q.shape()[-2], k.shape()[-2]);
+    operands.push_back(mask.defined() ? stretched(mask, scores) : literal(0, q.dtype()));
+    if (p > 0) std::ranges::copy(dropout_operands(p, *rng), std::back_inserter(operands));
+    const AttentionSettings settings{causal, p > 0};
+    if (mask.defined() && mask.tracked()) return PlainAttention(settings, operands).result();
+    PoolVector<Node*> nodes;
+    for (const Tensor& operand : operands) nodes.push_back(&node_of(operand));
+    return run(use<attention_op>(), nodes, Attributes::of(settings));
+  }
+};
+
+/// How many heads of keys and values there are, of which each serves an equal group of the queries' heads.
+std::int64_t shared_heads(const Tensor& q, const Tensor& k, const Tensor& v) {
+  for (const Tensor* x : {&k, &v}) {
+    if (q.rank() < 3 || x->rank() < 3 || x->shape()[-3] == 0 || q.shape()[-3] % x->shape()[-3] != 0)
+      fail("attention", "the heads of ", node_of(*x), " must divide those of the queries ", node_of(q));
+  }
+  return std::lcm(k.shape()[-3], v.shape()[-3]);
+}
+
+/// Only keys and values that differ from each other in their number of heads are copied.
+Tensor with_heads(const Tensor& x, std::int64_t heads) {
+  const std::int64_t own = x.shape()[-3];
+  return own == 1 || own == heads ? x : repeat(x, heads / own, -3);
+}
+
+/// The extent of an axis from the end, which is 1 where there is no such axis.
+std::int64_t extent_from_end(const Shape& shape, std::int64_t axis) {
+  return -axis <= std::ssize(shape) ? shape[axis] : 1;
+}
+
+/// `shape` with these extents in place of its last three, or of all that it has.
+Shape with_last_axes(const Shape& shape, std::initializer_list<std::int64_t> last) {
+  Shape result;
+  for (std::size_t axis = 0; axis + 3 < shape.size(); ++axis) result.push_back(shape[axis]);
+  for (const std::int64_t extent : last) result.push_back(extent);
+  return result;
+}
+
+/// The queries of a group of heads become those of one head, which reads its keys and values once for all of them.
+Tensor attend_with_groups_folded(AttentionCall call, const Shape& scores, std::int64_t heads) {
+  const std::int64_t group = scores[-3] / heads;
+  const std::int64_t queries = scores[-2];
+  if (call.causal == Causal::from_end && queries > 1) {
+    const Tensor visible = causal_mask(call.causal, queries, scores[-1]);
+    call.mask = where(visible, call.mask.defined() ? call.mask : literal(0, call.q.dtype()), -HUGE_VAL);
+  }
+  call.causal = Causal::no;
+  if (call.mask.defined()) {
+    const Shape own = call.mask.shape();
+    const std::int64_t mask_heads = extent_from_end(own, -3) == 1 ? 1 : heads;
+    const std::int64_t keys = extent_from_end(own, -1);
+    if (extent_from_end(own, -3) != 1 || extent_from_end(own, -2) != 1) {
+      const Tensor whole = stretched(call.mask, with_last_axes(own, {mask_heads * group, queries, keys}));
+      call.mask = reshape(whole, with_last_axes(own, {mask_heads, group * queries, keys}));
+    }
+  }
+  call.q = reshape(call.q, with_last_axes(call.q.shape(), {heads, group * queries, call.q.shape()[-1]}));
+  const Tensor result = call.result(with_last_axes(scores, {heads, 1, 1}));
+  return reshape(result, with_matrix(scores, queries, call.v.shape()[-1]));
+}
+
+/// The heads of a group get an axis of their own, along which the keys and values are broadcast.
+Tensor attend_with_groups_apart(AttentionCall call, const Shape& scores, std::int64_t heads) {
+  const std::int64_t group = scores[-3] / heads;
+  const auto grouped = [&](const Tensor& x) {
+    const Shape own = x.shape();
+    if (own.size() < 3) return x;
+    if (own[-3] == scores[-3]) return reshape(x, with_last_axes(own, {heads, group, own[-2], own[-1]}));
+    // Unlike `unsqueeze`, this never copies.
+    Shape with_front{1};
+    for (const std::int64_t extent : own) with_front.push_back(extent);
+    return moved_axis(broadcast_to(x, with_front), 0, own.size() - 2);
+  };
+  for (Tensor* x : {&call.q, &call.k, &call.v, &call.mask}) {
+    if (x->defined()) *x = grouped(*x);
+  }
+  const Tensor result = call.result(with_last_axes(scores, {heads, group, 1, 1}));
+  return reshape(result, with_matrix(scores, scores[-2], call.v.shape()[-1]));
+}
+
+Tensor attend_in_groups(AttentionCall call, const Shape& scores, std::int64_t heads) {
+  call.k = with_heads(call.k, heads);
+  call.v = with_heads(call.v, heads);
+  if (heads == scores[-3]) return call.result(scores);
+  // Folding copies a mask that differs between queries, and hides from the kernel which keys it could skip. That is
+  // worth it only for less than a block of queries.
+  const Shape mask = call.mask.defined() ? call.mask.shape() : Shape{};
+  const bool differs_by_query = call.causal != Causal::no || extent_from_end(mask, -2) * extent_from_end(mask, -3) > 1;
+  const bool folds = !differs_by_query || (call.causal != Causal::from_start && scores[-2] < kernels::attention_block);
+  if (folds) return attend_with_groups_folded(std::move(call), scores, heads);
+  if (scores.size() < max_rank) return attend_with_groups_apart(std::move(call), scores, heads);
+  call.k = with_heads(call.k, scores[-3]);
+  call.v = with_heads(call.v, scores[-3]);
+  return call.result(scores);
+}
+
+Causal causal_of(const AttentionOptions& options) {
+  if (options.causal_from_end) return Causal::from_end;
+  return options.causal ? Causal::from_start : Causal::no;
 }
 
 }  // namespace
@@ -254,33 +365,32 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
 
 Tensor detail::attention_with_dropout(const Tensor& q, const Tensor& k, const Tensor& v,
                                       const AttentionOptions& options, double p, Rng* rng) {
-  const std::array parts{q, for_heads_of(q, k, options), for_heads_of(q, v, options)};
+  const std::int64_t heads = options.grouped ? shared_heads(q, k, v) : 0;
+  const std::array parts{q, k, v};
   const DType dtype = common_dtype(parts, Domain::floats, "attention");
   Shape leading;
   bool fits = true;
-  for (const Tensor& part : parts)
-    fits = fits && part.rank() >= 2 && broadcast_into(leading, with_matrix(part.shape(), 1, 1));
+  for (const Tensor& part : parts) {
+    fits = fits && part.rank() >= 2;
+    if (!fits) break;
+    Shape own = with_matrix(part.shape(), 1, 1);
+    if (options.grouped) own.set(-3, q.shape()[-3]);
+    fits = broadcast_into(leading, own);
+  }
   if (!fits || q.shape()[-1] != k.shape()[-1] || k.shape()[-2] != v.shape()[-2]) {
     fail("attention", "needs q [..., queries, width], k [..., keys, width] and v [..., keys, outputs], but got ",
          node_of(q), ", ", node_of(k), " and ", node_of(v));
   }
   const Shape scores = with_matrix(leading, q.shape()[-2], k.shape()[-2]);
-  const Tensor mask = additive_mask(options, scores, dtype);
-  PoolVector<Tensor> operands;
-  operands.reserve(dropout_input + 2);
-  for (const Tensor& x : parts)
-    operands.push_back(stretched(convert(x, dtype), with_matrix(leading, x.shape()[-2], x.shape()[-1])));
-  operands.push_back(literal(scale_for(q, options), dtype));
-  operands.push_back(mask.defined() ? stretched(mask, scores) : literal(0, dtype));
-  if (p > 0) std::ranges::copy(dropout_operands(p, *rng), std::back_inserter(operands));
-  const AttentionSettings settings{options.causal_from_end ? Causal::from_end
-                                   : options.causal        ? Causal::from_start
-                                                           : Causal::no,
-                                   p > 0};
-  if (mask.defined() && mask.tracked()) return PlainAttention(settings, operands).result();
-  PoolVector<Node*> nodes;
-  for (const Tensor& operand : operands) nodes.push_back(&node_of(operand));
-  return run(use<attention_op>(), nodes, Attributes::of(settings));
+  AttentionCall call{.q = convert(q, dtype),
+                     .k = convert(k, dtype),
+                     .v = convert(v, dtype),
+                     .mask = additive_mask(options, scores, dtype),
+                     .causal = causal_of(options),
+                     .scale = scale_for(q, options),
+                     .p = p,
+                     .rng = rng};
+  return options.grouped ? attend_in_groups(std::move(call), scores, heads) : call.result(scores);
 }
 
 }  // namespace pullback
