@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "kernels/factorise.hpp"
 
@@ -19,6 +20,17 @@ struct PivotedFactors {
   static PivotedFactors of_transpose(const Dense<T>& all) {
     factorise_pivoted(all.block(0, 0, all.columns, all.columns), &all(all.columns, 0));
     return {all.data, all.columns};
+  }
+
+  /// The largest pivot over the smallest.
+  double spread() const {
+    double least = HUGE_VAL;
+    double most = 0;
+    for (std::int64_t i = 0; i < n; ++i) {
+      least = std::min<double>(least, std::abs(upper.diagonal(i)));
+      most = std::max<double>(most, std::abs(upper.diagonal(i)));
+    }
+    return most / least;
   }
 
   std::int64_t pivots_up_to(T size) const {
@@ -55,6 +67,35 @@ struct PivotedFactors {
   const T* swaps;
   std::int64_t n;
 };
+
+/// A pivot is the largest element in its column, which says nothing if its row is large throughout: subtracting that
+/// row would wipe the others out. So rows of unlike sizes are brought to one size by powers of 2, which are afterwards
+/// taken out of the factors again without rounding. The first n rows of `all` hold the matrix's transpose.
+template <class T>
+PivotedFactors<T> factorise_evenly(const Dense<T>& all) {
+  const std::int64_t n = all.columns;
+  const OwnDense<T> scales(n, 1);
+  T* const scale = scales.data;
+  std::fill_n(scale, n, T{0});
+  for (std::int64_t j = 0; j < n; ++j) {
+    const T* const column = &all(j, 0);
+    for (std::int64_t i = 0; i < n; ++i) scale[i] = std::max(scale[i], std::abs(column[i]));
+  }
+  const auto [least, most] = std::minmax_element(scale, scale + n);
+  if (*most <= 16 * *least) return PivotedFactors<T>::of_transpose(all);
+
+  for (T& size : std::span(scale, scale + n)) size = std::isnormal(size) ? std::ldexp(T{1}, std::ilogb(size)) : 1;
+  for (std::int64_t j = 0; j < n; ++j) {
+    for (std::int64_t i = 0; i < n; ++i) all(j, i) /= scale[i];
+  }
+  const auto factors = PivotedFactors<T>::of_transpose(all);
+  swap_rows(scales, factors.swaps, false);
+  for (std::int64_t j = 0; j < n; ++j) {
+    for (std::int64_t i = 0; i <= j; ++i) all(j, i) *= scale[i];
+    for (std::int64_t i = j + 1; i < n; ++i) all(j, i) *= scale[i] / scale[j];
+  }
+  return factors;
+}
 
 /// a[i, j] = b[i, j] · 2^(rows[i] + columns[j]), where the largest of each row and column of b is near 1.
 struct Balanced {
@@ -126,6 +167,89 @@ bool is_singular(const Balanced& matrix, bool is_single) {
          (is_single && sensitivity.of_matrix(matrix.b.view(), matrix.factors.swaps).to_elements > 0x1p24);
 }
 
+/// Pivots or unknowns whose sizes differ by more than this may hide a small term beside a large one.
+constexpr double wide_spread = 0x1p12;
+
+template <class T>
+bool has_wide_column(const Dense<T>& x) {
+  for (std::int64_t j = 0; j < x.columns; ++j) {
+    double least = HUGE_VAL;
+    double most = 0;
+    for (std::int64_t i = 0; i < x.rows; ++i) {
+      least = std::min<double>(least, std::abs(x(i, j)));
+      most = std::max<double>(most, std::abs(x(i, j)));
+    }
+    if (most > wide_spread * least) return true;
+  }
+  return false;
+}
+
+template <class T>
+void copy_magnitudes(Matrix<T> from, const Dense<T>& to) {
+  copy(from, to);
+  for (T& element : std::span(to.data, to.data + to.rows * to.columns)) element = std::abs(element);
+}
+
+/// Corrects each column of `x` until every equation of a x = b holds to the rounding of its own terms, or until that no
+/// longer helps (Skeel, 1980). No scaling of rows or columns changes that test. `solve` works in place.
+template <class T, class Solve>
+void refine(Matrix<T> a, Matrix<T> b, const Dense<T>& x, const Solve& solve) {
+  const std::int64_t n = x.rows;
+  const double tolerance = (4 + std::sqrt(n)) * std::numeric_limits<T>::epsilon();
+  const OwnDense<T> sizes_of_a(n, n), sizes_of_x(n, x.columns), terms(n, x.columns), residuals(n, x.columns);
+  copy_magnitudes(a, sizes_of_a);
+  const Scratch<double> last_errors(x.columns);  // 0 for a column that is done.
+  std::fill_n(last_errors.data(), x.columns, HUGE_VAL);
+  for (int round = 0; round < 5; ++round) {
+    copy(b, residuals);
+    subtract_product(residuals, a, x.view(), n);
+    copy_magnitudes(x.view(), sizes_of_x);
+    set_product(terms, sizes_of_a.view(), sizes_of_x.view(), n);
+    bool corrects_any = false;
+    for (std::int64_t j = 0; j < x.columns; ++j) {
+      double error = 0;
+      bool is_finite = true;
+      for (std::int64_t i = 0; i < n; ++i) {
+        const double miss = std::abs(residuals(i, j));
+        is_finite = is_finite && std::isfinite(miss);
+        if (miss > 0) error = std::max(error, miss / (double{terms(i, j)} + std::abs(*b.from(i, j).data)));
+      }
+      const bool corrects = is_finite && error > tolerance && error < last_errors[j] / 2;
+      last_errors[j] = corrects ? error : 0;
+      corrects_any = corrects_any || corrects;
+    }
+    if (!corrects_any) return;
+    solve(residuals);
+    for (std::int64_t i = 0; i < n; ++i) {
+      for (std::int64_t j = 0; j < x.columns; ++j) {
+        if (last_errors[j] > 0) x(i, j) += residuals(i, j);
+      }
+    }
+  }
+}
+
+template <class T>
+void solve_by(const PivotedFactors<T>& factors, Matrix<T> left, Matrix<T> b, const Dense<T>& x, bool is_transposed) {
+  const auto in_place = [&](const Dense<T>& sides) { factors.solve(sides, is_transposed); };
+  in_place(x);
+  // Among many columns, one has a small element by chance, and to check them all would take as long as to solve them.
+  if (factors.spread() > wide_spread || (x.columns <= 4 && has_wide_column(x))) refine(left, b, x, in_place);
+}
+
+template <class T>
+void solve_by(const Balanced& matrix, Matrix<T> left, Matrix<T> b, const Dense<T>& x, bool is_transposed) {
+  const OwnDense<double> wide(x.rows, x.columns);
+  const auto in_place = [&](const Dense<T>& sides) {
+    copy(sides.view(), wide);
+    divide_by_powers(wide, (is_transposed ? matrix.columns : matrix.rows).data());
+    matrix.factors.solve(wide, is_transposed);
+    divide_by_powers(wide, (is_transposed ? matrix.rows : matrix.columns).data());
+    copy(wide.view(), sides);
+  };
+  in_place(x);
+  refine(left, b, x, in_place);
+}
+
 /// Unfit factors have no first swap.
 template <class T>
 bool are_fit(const T* factors, std::int64_t n) {
@@ -141,7 +265,7 @@ bool SquareSystem<T>::factorise(Matrix<T> a, const Dense<T>& factors, bool judge
   const std::int64_t n = factors.columns;
   if (n == 0) return true;
   copy(a.transposed(), factors.block(0, 0, n, n));
-  const auto own = PivotedFactors<T>::of_transpose(factors);
+  const auto own = factorise_evenly(factors);
   if (own.is_in_range()) {
     if (!judges || is_clearly_regular(own, a)) return true;
     if (std::is_same_v<T, double>) return false;
@@ -152,15 +276,10 @@ bool SquareSystem<T>::factorise(Matrix<T> a, const Dense<T>& factors, bool judge
 }
 
 template <class T>
-void SquareSystem<T>::solve(const Dense<T>& x, bool is_transposed) const {
-  if (are_fit(factors, n)) return PivotedFactors(factors, n).solve(x, is_transposed);
-  const Balanced matrix(a, n);
-  const OwnDense<double> wide(n, x.columns);
-  copy(x.view(), wide);
-  divide_by_powers(wide, (is_transposed ? matrix.columns : matrix.rows).data());
-  matrix.factors.solve(wide, is_transposed);
-  divide_by_powers(wide, (is_transposed ? matrix.rows : matrix.columns).data());
-  copy(wide.view(), x);
+void SquareSystem<T>::solve(Matrix<T> b, const Dense<T>& x, bool is_transposed) const {
+  const Matrix<T> left = is_transposed ? a.transposed() : a;
+  if (are_fit(factors, n)) return solve_by(PivotedFactors(factors, n), left, b, x, is_transposed);
+  solve_by(Balanced(a, n), left, b, x, is_transposed);
 }
 
 template <class T>
@@ -174,7 +293,7 @@ template <class T>
 void SquareSystem<T>::cofactors(const Dense<T>& result) const {
   if (are_fit(factors, n)) {
     fill_diagonal(result, 1);
-    solve(result, true);
+    PivotedFactors(factors, n).solve(result, true);
     const WideNumber whole = determinant();
     const double scale = whole.value();
     const bool is_normal = std::isnormal(scale);

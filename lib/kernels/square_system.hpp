@@ -20,8 +20,8 @@ struct SquareSystem {
   /// Fills `factors` [n + 1, n]. With `judges`, it returns false if `a` is singular to the precision of T.
   static bool factorise(Matrix<T> a, const Dense<T>& factors, bool judges);
 
-  /// x ← a⁻¹ x, or a⁻ᵀ x.
-  void solve(const Dense<T>& x, bool is_transposed) const;
+  /// x ← a⁻¹ b, or a⁻ᵀ b. It starts as a copy of `b`.
+  void solve(Matrix<T> b, const Dense<T>& x, bool is_transposed) const;
   WideNumber determinant() const;
   /// The slopes of the determinant, which a singular matrix has too.
   void cofactors(const Dense<T>& result) const;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/cofactor_slopes.hpp"
 #include "kernels/factorise.hpp"
 #include "kernels/square_system.hpp"
 #include "ops/batching.hpp"
@@ -146,7 +147,8 @@ constexpr Op solve_op{
           const bool is_transposed = result.attributes.as<bool>();
           for_each_matrix(*inputs[2], "solve", [&]<class T>(T, std::int64_t i) {
             return solve_columns<T>(result, *inputs[1], i, [&](const kernels::Dense<T>& x) {
-              system_in<T>(*inputs[0], *inputs[2], i, is_transposed).solve(x, is_transposed);
+              system_in<T>(*inputs[0], *inputs[2], i, is_transposed)
+                  .solve(matrix_in<T>(*inputs[1], i), x, is_transposed);
             });
           });
         },
@@ -169,7 +171,59 @@ Tensor transposed_inverse(const RuleInputs& r) {
   return solved(transpose(r.x()), stretched(eye(r.shape(0)[-1], r.node.dtype), r.shape(0)), r.x(1), true);
 }
 
-// For C = det(A) A⁻ᵀ: ∂A = (⟨G, C⟩ − C Gᵀ) A⁻ᵀ.
+template <class T>
+bool is_all_selected(kernels::Matrix<T> g, std::int64_t n) {
+  for (std::int64_t i = 0; i < n * n; ++i) {
+    if (!is_selected_zero(*g.from(i / n, i % n).data)) return false;
+  }
+  return true;
+}
+
+template <class T>
+void find_cofactor_slopes(const Node& result, Inputs inputs, std::int64_t index) {
+  const kernels::Dense<T> slopes = dense_in<T>(result, index);
+  std::vector<kernels::Matrix<T>> directions;
+  for (const Node* input : inputs.subspan(1)) {
+    directions.push_back(matrix_in<T>(*input, index));
+    if (!is_all_selected(directions.back(), slopes.rows)) continue;
+    std::fill_n(slopes.data, slopes.rows * slopes.rows, -T{0});
+    return;
+  }
+  kernels::cofactor_slopes<T>(matrix_in<T>(*inputs[0], index), directions, slopes);
+}
+
+Tensor cofactor_slopes_of(Inputs matrix_and_directions);
+
+// The inputs are a matrix and some directions. A mixed derivative of det is the same in any order of its directions. So
+// the gradient is one more direction for the matrix, and takes the place of any other input.
+constexpr Op cofactor_slopes_op{
+    .name = "cofactor_slopes",
+    .batch = batch_leading_axes,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          for_each_matrix(*inputs[0], "det", [&]<class T>(T, std::int64_t i) {
+            find_cofactor_slopes<T>(result, inputs, i);
+            return "";
+          });
+        },
+    .derivative =
+        [](const RuleInputs& r) {
+          PoolVector<Node*> inputs(r.node.inputs().begin(), r.node.inputs().end());
+          if (r.wanted == 0) {
+            inputs.push_back(&node_of(r.g));
+          } else {
+            inputs[r.wanted] = &node_of(r.g);
+          }
+          return cofactor_slopes_of(inputs);
+        },
+    .reads = {reads_inputs, reads_inputs, reads_inputs},
+};
+
+Tensor cofactor_slopes_of(Inputs matrix_and_directions) {
+  return run(use<cofactor_slopes_op>(), matrix_and_directions, {});
+}
+
+// The inputs are the matrix and its factors.
 constexpr Op cofactors_op{
     .name = "cofactors",
     .batch = batch_leading_axes,
@@ -180,13 +234,8 @@ constexpr Op cofactors_op{
             return system_in<T>(*inputs[0], *inputs[1], i).cofactors(dense_in<T>(result, i)), "";
           });
         },
-    .derivative =
-        [](const RuleInputs& r) {
-          const Tensor inverse = transposed_inverse(r);
-          return chain(sum(chain(r.g, r.y()), {-2, -1}, true), inverse) -
-                 matmul(matmul(r.y(), transpose(r.g)), inverse);
-        },
-    .reads = {reads_inputs | reads_result},
+    .derivative = [](const RuleInputs& r) { return apply<cofactor_slopes_op>(r.x(), r.g); },
+    .reads = {reads_first},
 };
 
 enum class OfDeterminant { value, log, sign };
