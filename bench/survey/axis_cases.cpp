@@ -122,6 +122,11 @@ void add_lookups(Cases& cases, int axis) {
                 text("a.scatter_reduce(", axis, ", b, c, 'amax')"),
                 [=](X x) { return pb::scatter_reduce(x[0], axis, x[1], x[2], pb::Combine::max); }};
   });
+  add("scatter_prod", [=](Draw& d, const pb::Shape& s) {
+    return Work{{d.positive(s), d.below(s[axis], s), d.positive(s)},
+                text("a.scatter_reduce(", axis, ", b, c, 'prod')"),
+                [=](X x) { return pb::scatter_reduce(x[0], axis, x[1], x[2], pb::Combine::prod); }};
+  });
   add("index_add", [=](Draw& d, const pb::Shape& s) {
     return Work{{d.normal(s), d.below(s[axis], {s[axis]}), d.normal(s)},
                 text("a.index_add(", axis, ", b, c)"),

@@ -31,7 +31,10 @@ Tensor resized_along(const Tensor& x, std::size_t axis, std::int64_t size, const
       indices.push_back(static_cast<std::int64_t>(std::clamp(index_for(place), 0.0, from - 1)));
     return take_unchecked(x, tensor(indices), axis);
   };
-  if (options.mode == Interpolation::nearest) return looked_up(source);
+  if (options.mode == Interpolation::nearest) {
+    // A scale such as 1.1 is rounded, so a quotient that is whole on paper, as 33 / 1.1 is, may fall just short.
+    return looked_up([&](double place) { return source(place) * (1 + 0x1p-50); });
+  }
 
   const bool is_cubic = options.mode == Interpolation::cubic;
   const auto centre = [&](double place) {

@@ -6,6 +6,7 @@
 #include <pullback/ops/shapes.hpp>
 
 #include "core/code_writer.hpp"
+#include "core/finite.hpp"
 #include "core/leaf.hpp"
 #include "kernels/ordered_code.hpp"
 #include "kernels/reduce.hpp"
@@ -140,6 +141,37 @@ constexpr Op mean_op{
                       }},
 };
 
+/// Where a sum has overflowed, its terms are divided first.
+template <class T>
+void mend_overflowed_means(const Node& result, const Node& x) {
+  const auto divisor = static_cast<double>(divisor_of(result));
+  for_each_row<T>(result, x, [&](std::int64_t i, const T* row, std::int64_t length) {
+    if (length == 0 || std::isfinite(result.elements<T>()[i])) return;
+    double total = 0;
+    for (const T term : std::span(row, row + length)) total += term / divisor;
+    result.elements<T>()[i] = static_cast<T>(total);
+  });
+}
+
+// The same mean, but finite wherever its terms are. It may read them twice, so it cannot be fused with their making.
+constexpr Op centre_op = [] {
+  Op op = mean_op;
+  op.kernel = [](const Node& result, Inputs inputs) {
+    mean_op.kernel(result, inputs);
+    if (all_finite(result)) return;
+    with_float_type(result.dtype, [&]<class T>(T) { mend_overflowed_means<T>(result, *inputs[0]); });
+  };
+  op.from_block_sums = nullptr;
+  op.needs_no_trap_guard = false;
+  op.code = nullptr;
+  op.stablehlo.write = [](const LoweredOp& lowered) {
+    const hlo::Value shares = hlo::widest(lowered.x[0]) / static_cast<double>(divisor_of(lowered.node));
+    const hlo::Value means = hlo::convert(hlo::sum(shares, reduced_axes(lowered.node)), lowered.scalar());
+    return hlo::opaque(hlo::reshape(means, lowered.dims()));
+  };
+  return op;
+}();
+
 Tensor mean_over(const Tensor& x, Reduction reduction) {
   reduction.divisor = reduced_count(node_of(x), reduction.axes);
   return apply<mean_op>(Attributes::of(reduction), promote(x, Domain::floats, "mean"));
@@ -211,6 +243,12 @@ OnnxWriter::Name detail::export_reduction(OnnxWriter& w, std::string_view type, 
                                             : w.add(type, {x}, {{"axes", axes}}));
 }
 
+OnnxWriter::Name detail::with_nans_kept(OnnxWriter& w, const OnnxWriter::Name& reduced) {
+  if (!is_float(w.node().dtype)) return reduced;
+  const auto nans = w.add("Where", {w.add("Equal", {w.x(), w.x()}), w.number(0), w.x()});
+  return w.add("Add", {reduced, export_reduction(w, "ReduceSum", nans)});
+}
+
 Tensor detail::aligned(const Tensor& reduced, const Node& node) {
   const auto reduction = node.attributes.as<Reduction>();
   const AxisSet dropped = reduction.axes & ~reduction.kept;
@@ -228,8 +266,9 @@ Tensor detail::sum_over(const Tensor& x, const Reduction& reduction) {
 
 // The mean is rounded, so the mean of what is left is taken off too. Then equal values give exactly 0.
 Tensor detail::centred(const Tensor& x, AxisSet axes) {
-  const Tensor rough = x - mean_over(x.detach(), {axes, axes});
-  return rough - mean_over(rough, {axes, axes});
+  const Attributes reduction = Attributes::of(Reduction{axes, axes, reduced_count(node_of(x), axes)});
+  const Tensor rough = x - apply_promoted<centre_op>(reduction, x.detach());
+  return rough - apply_promoted<centre_op>(reduction, rough);
 }
 
 Tensor detail::sum_divided(const Tensor& x, std::int64_t divisor) {

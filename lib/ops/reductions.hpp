@@ -51,6 +51,9 @@ std::vector<std::int64_t> reduced_axes(const Node& node);
 /// For the reduction that `w` is writing: an ONNX op of `type` on `x` along its axes.
 OnnxWriter::Name export_reduction(OnnxWriter& w, std::string_view type, OnnxWriter::Name x);
 
+/// The result of such an op, with NaN wherever one went into it, since a runtime's maximum may drop those.
+OnnxWriter::Name with_nans_kept(OnnxWriter& w, const OnnxWriter::Name& reduced);
+
 /// The axes in words. For a matrix, "rows" leaves a vector and "columns" a column. All axes need no word. Otherwise
 /// their numbers are listed: "axes[0]kept[2]".
 std::string reduction_settings(const Node& node);

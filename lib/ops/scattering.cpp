@@ -1,9 +1,11 @@
 // Writing values to indexed places, where several may meet.
 #include <limits>
 
+#include "core/finite.hpp"
 #include "ops/batching.hpp"
 #include "ops/indexing.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/scattered_products.hpp"
 #include "ops/unit_axes.hpp"
 #include "pullback/pullback.hpp"
 
@@ -65,9 +67,23 @@ void meet_all(const Node& result, Inputs inputs, T neutral, Meet meet) {
 }
 
 template <class T>
+void meet_by_product(const Node& result, Inputs inputs) {
+  if constexpr (std::is_integral_v<T>) {
+    meet_all(result, inputs, T{1}, [](T a, T b) { return static_cast<T>(static_cast<std::uint64_t>(a) * b); });
+  } else {
+    // A partial product that underflows leaves a NaN. Then, as after an overflow, all is done again with more range.
+    meet_all(result, inputs, T{1}, [](T a, T b) {
+      const bool underflows = std::abs(a * b) < std::numeric_limits<T>::min() && a != 0 && b != 0;
+      return underflows ? std::numeric_limits<T>::quiet_NaN() : a * b;
+    });
+    if (!all_finite(result))
+      multiply_at_places(result, *inputs[0], *inputs[1], result.attributes.as<Scattering>().axis);
+  }
+}
+
+template <class T>
 void meet_as(const Node& result, Inputs inputs) {
   using Limits = std::numeric_limits<T>;
-  using Wrapping = std::conditional_t<Limits::is_integer, std::uint64_t, T>;
   const T most = Limits::is_integer ? Limits::max() : Limits::infinity();
   switch (result.attributes.as<Scattering>().meeting) {
     case Meeting::last:
@@ -78,12 +94,10 @@ void meet_as(const Node& result, Inputs inputs) {
     case Meeting::min:
       return meet_all(result, inputs, most, [](T a, T b) { return __builtin_expect(b != b, 0) ? b : std::min(a, b); });
     case Meeting::prod:
-      return meet_all(result, inputs, T{1}, [](T a, T b) { return static_cast<T>(static_cast<Wrapping>(a) * b); });
+      return meet_by_product<T>(result, inputs);
   }
 }
 
-// A product's other factors are those that are not 0, times the zeros. The zeros stay in the formula, so that they have
-// their own slopes. Past two of them, a power stands in that has no finite curvature, where a wrong one would be 0.
 Tensor meeting_rule(const RuleInputs& r) {
   const auto scattering = r.node.attributes.as<Scattering>();
   const Tensor &values = r.x(0), &indices = r.x(1);
@@ -106,11 +120,7 @@ Tensor meeting_rule(const RuleInputs& r) {
     }
     return chain_constant(r.wanted == 0 ? own(r.shared[1]) : r.shared[1], r.shared[r.wanted]);
   }
-  const auto total = [&](const Tensor& terms) { return own(total_on({}, terms)); };
-  const Tensor is_zero = values == 0, flags = is_zero.to(r.node.dtype), others = total(flags) - flags;
-  const Tensor factors = where(is_zero, 1, values), nulls = where(is_zero, values, 0), sum = total(nulls) - nulls;
-  const Tensor rest = own(met(factors, indices, r.node.extent(scattering.axis), scattering)) / factors;
-  return chain(own(r.g), rest * where(others == 0, 1, where(others == 1, sum, pow(sum, 1.5))));
+  return chain(own(r.g), product_of_others_at(values, indices, scattering.axis, r.node.extent(scattering.axis)));
 }
 
 // StableHLO does not say which of the values that meet comes last, so `last` first finds that one's position.
@@ -125,7 +135,10 @@ hlo::Value lowered_meeting(const LoweredOp& op) {
     return hlo::scatter_elements("maximum", start_or(hlo::least_of(values)), indices, values, axis);
   if (meeting == Meeting::min)
     return hlo::scatter_elements("minimum", start_or(hlo::most_of(values)), indices, values, axis);
-  if (meeting == Meeting::prod) return hlo::scatter_elements("multiply", start_or(op.number(1)), indices, values, axis);
+  if (meeting == Meeting::prod) {
+    const hlo::Value start = hlo::widest(start_or(op.number(1)));
+    return hlo::convert(hlo::scatter_elements("multiply", start, indices, hlo::widest(values), axis), op.scalar());
+  }
   const hlo::Value nobody = hlo::broadcast(hlo::number(op.function(), hlo::Scalar::i64, -1), op.dims());
   const hlo::Value writers =
       hlo::scatter_elements("maximum", nobody, indices, hlo::iota(op.function(), indices.type(), axis), axis);

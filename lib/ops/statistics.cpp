@@ -32,13 +32,19 @@ double sum_of_squares(const T* row, std::int64_t length, double scale) {
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-/// Squares that overflow or underflow are summed again at another scale.
+/// √(Σx² / divisor). Squares that overflow or underflow are summed again at another scale.
 template <class T>
-T length_of(const T* row, std::int64_t length) {
+double length_of(const T* row, std::int64_t length, double divisor = 1) {
   const double squares = sum_of_squares(row, length, 1);
-  if (squares >= 0x1p-900 && !std::isinf(squares)) return static_cast<T>(std::sqrt(squares));
+  if (squares >= 0x1p-900 && !std::isinf(squares)) return std::sqrt(squares / divisor);
   const double scale = std::isinf(squares) ? 0x1p-600 : 0x1p600;
-  return static_cast<T>(std::sqrt(sum_of_squares(row, length, scale)) / scale);
+  return std::sqrt(sum_of_squares(row, length, scale) / divisor) / scale;
+}
+
+/// Whether a sum of squares has lost nothing to the ends of its range.
+template <class T>
+bool is_safe_sum(T squares) {
+  return squares > T{0x1p40} * std::numeric_limits<T>::min() && squares <= std::numeric_limits<T>::max();
 }
 
 // The slope is x / ‖x‖, and at 0 it is 0: the smallest subgradient.
@@ -52,16 +58,13 @@ constexpr Op norm_op{
           fold_into(kernels::Fold::squares, result, *inputs[0]);
           with_float_type(result.dtype, [&]<class T>(T) {
             const std::span lengths(result.elements<T>(), static_cast<std::size_t>(result.size));
-            const auto is_safe = [](T squares) {
-              return squares > T{0x1p40} * std::numeric_limits<T>::min() && squares <= std::numeric_limits<T>::max();
-            };
-            if (std::ranges::all_of(lengths, is_safe)) {
+            if (std::ranges::all_of(lengths, is_safe_sum<T>)) {
               for (T& squares : lengths) squares = std::sqrt(squares);
               return;
             }
             for_each_row<T>(result, *inputs[0], [&](std::int64_t i, const T* row, std::int64_t length) {
               T& own = lengths.data()[i];
-              own = is_safe(own) ? std::sqrt(own) : length_of(row, length);
+              own = is_safe_sum(own) ? std::sqrt(own) : static_cast<T>(length_of(row, length));
             });
           });
         },
@@ -82,14 +85,79 @@ constexpr Op norm_op{
                       }},
 };
 
+std::int64_t freedom_of(const Node& node) { return node.attributes.as<Reduction>().divisor; }
+
+/// A sum of squares may leave the range where their mean does not. Such a row is summed again from its length.
+template <class T, bool root>
+void find_mean_squares(const Node& result, const Node& x) {
+  fold_into(kernels::Fold::squares, result, x);
+  const auto freedom = static_cast<double>(freedom_of(result));
+  const std::span totals(result.elements<T>(), static_cast<std::size_t>(result.size));
+  const auto finished = [&](T squares) {
+    return static_cast<T>(root ? std::sqrt(squares / freedom) : squares / freedom);
+  };
+  if (std::ranges::all_of(totals, is_safe_sum<T>)) {
+    for (T& squares : totals) squares = finished(squares);
+    return;
+  }
+  for_each_row<T>(result, x, [&](std::int64_t i, const T* row, std::int64_t length) {
+    T& own = totals.data()[i];
+    if (is_safe_sum(own)) {
+      own = finished(own);
+      return;
+    }
+    const double typical = length_of(row, length, freedom);
+    own = static_cast<T>(root ? typical : typical * typical);
+  });
+}
+
+// Σx² over the reduction's divisor, or the root of that. At 0 the root's slope is 0, as the norm's is.
+template <bool root>
+constexpr Op mean_square_op{
+    .name = root ? "root_mean_square" : "mean_square",
+    .batch = batch_reduction,
+    .expansion =
+        [](const Node& node, std::span<const Tensor> x) {
+          const auto [axes, kept, freedom] = node.attributes.as<Reduction>();
+          if (root) return apply<norm_op>(Attributes::of(Reduction{axes, kept}), x[0]) / std::sqrt(freedom);
+          return sum_over(square(x[0]), {axes, kept}) / freedom;
+        },
+    .shape = reduction_shape,
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          with_float_type(result.dtype, [&]<class T>(T) { find_mean_squares<T, root>(result, *inputs[0]); });
+        },
+    .derivative =
+        [](const RuleInputs& r) {
+          const Tensor share = aligned(r.g, r.node) / freedom_of(r.node);
+          return root ? chain(share, quotient_or_zero(r.x(), aligned(r.y(), r.node))) : square_chain(share, r.x());
+        },
+    .reads = {root ? reads_first | reads_result : reads_first},
+    // In f64, where the squares of an f32 cannot overflow.
+    .onnx = {.write =
+                 [](OnnxWriter& w) {
+                   const auto wide = w.cast(w.x(), f64);
+                   const auto squares = export_reduction(w, "ReduceSum", w.add("Mul", {wide, wide}));
+                   const auto freedom = w.integers([](const Node& op) { return OnnxWriter::Integers{freedom_of(op)}; });
+                   const auto mean = w.add("Div", {squares, w.cast(w.add("Squeeze", {freedom}), f64)});
+                   return w.cast(root ? w.add("Sqrt", {mean}) : mean, w.node().dtype);
+                 }},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) {
+                        const hlo::Value length = lowered_length(op.x[0], reduced_axes(op.node));
+                        const hlo::Value share = length / static_cast<double>(freedom_of(op.node));
+                        const hlo::Value own = root ? length / std::sqrt(freedom_of(op.node)) : share * length;
+                        return hlo::opaque(hlo::reshape(hlo::convert(own, op.scalar()), op.dims()));
+                      }},
+};
+
 /// The mean is taken off first: the mean of the squares less the square of the mean would cancel.
-Tensor spread(const Tensor& x, const Reduction& reduction, Ddof ddof, bool root) {
+Tensor spread(const Tensor& x, Reduction reduction, Ddof ddof, bool root) {
   check_not_negative(root ? "std" : "var", "ddof", static_cast<double>(ddof.count));
-  const std::int64_t count = reduced_count(node_of(x), reduction.axes);
-  const auto freedom = static_cast<double>(std::max<std::int64_t>(count - ddof.count, 0));
+  reduction.divisor = std::max<std::int64_t>(reduced_count(node_of(x), reduction.axes) - ddof.count, 0);
   const Tensor deviations = centred(promote(x, Domain::floats, root ? "std" : "var"), reduction.axes);
-  return root ? apply<norm_op>(Attributes::of(reduction), deviations) / std::sqrt(freedom)
-              : sum_over(square(deviations), reduction) / freedom;
+  if (root) return apply<mean_square_op<true>>(Attributes::of(reduction), deviations);
+  return apply<mean_square_op<false>>(Attributes::of(reduction), deviations);
 }
 
 struct Running {
