@@ -160,6 +160,11 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
   return true;
 }
 
+template <class T>
+bool is_minus_zero(T g) {
+  return g == 0 && std::signbit(g);
+}
+
 template <class Visit>
 void for_each_element(const Line line, Visit visit) {
   for (std::int64_t i = 0; i < line.size(); ++i) visit(i / line.length * line.stride + i % line.length, i);
@@ -180,9 +185,19 @@ HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const Line line) 
     x[i] = is_constant ? 0 : std::ldexp(a.x[at], -exponent);
     if (a.g != nullptr) g[i] = a.g[at];
   });
-  standardise_line<by_column, T>({x.data(), a.weight, a.bias, std::ldexp(a.eps, -2 * exponent), a.centres,
-                                  results.data(), g.data(), a.first_sums, a.second_sums, a.is_by_run},
-                                 a.is_by_run ? line : Line{1, line.size(), 0}, true);
+  // A weight that is not finite must not reach the rest of the line through selected zeros.
+  const std::int64_t weight_count = by_column ? line.size() : line.runs;
+  const bool hides_weights = a.g != nullptr && a.weight != nullptr && (by_column || a.is_by_run);
+  const Scratch<T> weights(hides_weights ? weight_count : 0);
+  for (std::int64_t i = 0; hides_weights && i < weight_count; ++i) {
+    const std::int64_t share = line.size() / weight_count;
+    const T* const own = g.data() + i * share;
+    weights[i] = std::all_of(own, own + share, is_minus_zero<T>) ? 0 : a.weight[i];
+  }
+  standardise_line<by_column, T>(
+      {x.data(), hides_weights ? weights.data() : a.weight, a.bias, std::ldexp(a.eps, -2 * exponent), a.centres,
+       results.data(), g.data(), a.first_sums, a.second_sums, a.is_by_run},
+      a.is_by_run ? line : Line{1, line.size(), 0}, true);
   for_each_element(line, [&](std::int64_t at, std::int64_t i) {
     a.results[at] = a.g != nullptr ? std::ldexp(results[i], -exponent) + 0 : results[i];
   });
@@ -198,8 +213,7 @@ void standardise_lines(Standardising<T> a, std::int64_t count, std::int64_t hop,
   const Line line{runs, length, stride};
   const auto is_idle = [&] {
     for (std::int64_t run = 0; run < runs; ++run) {
-      if (!std::all_of(a.g + run * stride, a.g + run * stride + length, [](T g) { return g == 0 && std::signbit(g); }))
-        return false;
+      if (!std::all_of(a.g + run * stride, a.g + run * stride + length, is_minus_zero<T>)) return false;
     }
     return true;
   };

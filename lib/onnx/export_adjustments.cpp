@@ -4,7 +4,9 @@
 #include <numbers>
 
 #include "core/op.hpp"
+#include "ops/selected_zeros.hpp"
 #include "ops/sliding.hpp"
+#include "pullback/pullback.hpp"
 
 namespace pullback::detail {
 
@@ -21,6 +23,20 @@ OnnxWriter::Name with_gaps(OnnxWriter& w, const OnnxWriter::Name& positions, std
   if (kept == whole) return positions;
   const OnnxWriter::Name runs = w.add("Div", {positions, w.integer(kept)});
   return w.add("Add", {positions, w.add("Mul", {runs, w.integer(whole - kept)})});
+}
+
+/// Whether `test` may hold for an element: only a value that no input reaches is known.
+bool may_hold(Node& x, Tensor (*test)(const Tensor&)) {
+  const ModeScope plain({.tracking = false});
+  return is_symbolic(x) || any(test(*Borrowed(&x))).item() != 0;
+}
+
+bool may_hold_zero(Node& x) {
+  return may_hold(x, [](const Tensor& values) { return values == 0; });
+}
+
+bool may_hold_fault(Node& x) {
+  return may_hold(x, [](const Tensor& values) { return isnan(values) | isinf(values); });
 }
 
 }  // namespace
@@ -90,6 +106,39 @@ OnnxWriter::Name with_selected_zeros(OnnxWriter& w, const OnnxWriter::Name& resu
   if (is_stopped.empty()) return result;
   // Only a NaN is replaced, so that the result keeps its own derivative at a zero.
   return w.add("Where", {w.add("And", {is_stopped, w.add("IsNaN", {result})}), w.number(0), result});
+}
+
+// As `heed_selection` does, it multiplies the finite elements alone, and counts the other terms that nothing stopped.
+OnnxWriter::Name product_with_selected_zeros(OnnxWriter& w, const ProductWriter& product) {
+  const Node& op = w.node();
+  const std::vector<OnnxWriter::Name> given = w.inputs();
+  OnnxWriter::Name plain = product(given);
+  const Selection selection = selection_of(op);
+  const auto stops_other = [&](std::size_t side) {
+    return selection.stop[side] != Zeros::none && may_hold_zero(*op.inputs()[side]) &&
+           may_hold_fault(*op.inputs()[1 - side]);
+  };
+  const std::array stops{stops_other(0), stops_other(1)};
+  if (!stops[0] && !stops[1]) return plain;
+
+  const OnnxWriter::Name zero = w.cast(w.number(0), op.dtype);
+  const OnnxWriter::Name infinity = w.cast(w.number(HUGE_VAL), op.dtype);
+  std::vector<OnnxWriter::Name> finite = given;
+  OnnxWriter::Name faults;
+  for (std::size_t side = 0; side < 2; ++side) {
+    if (!stops[side]) continue;
+    const std::size_t other = 1 - side;
+    const OnnxWriter::Name is_finite = w.add("Less", {w.add("Abs", {given[other]}), infinity});
+    finite[other] = w.add("Where", {is_finite, given[other], zero});
+    std::vector<OnnxWriter::Name> flags = given;
+    flags[side] = w.cast(w.add("Not", {w.add("Equal", {given[side], zero})}), op.dtype);
+    flags[other] = w.cast(w.add("Not", {is_finite}), op.dtype);
+    const OnnxWriter::Name count = product(flags);
+    faults = faults.empty() ? count : w.add("Add", {faults, count});
+  }
+  // A convolution may round the counts.
+  const OnnxWriter::Name is_clean = w.add("Less", {faults, w.cast(w.number(0.5), op.dtype)});
+  return w.add("Where", {is_clean, product(finite), plain});
 }
 
 }  // namespace pullback::detail

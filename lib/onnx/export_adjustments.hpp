@@ -29,4 +29,10 @@ OnnxWriter::Name pooling_that_rounds_up(NodeWriter& w, std::string_view type, On
 /// NaN. For any other op, `result` itself.
 OnnxWriter::Name with_selected_zeros(OnnxWriter& w, const OnnxWriter::Name& result);
 
+/// Writes the current op on other inputs.
+using ProductWriter = std::function<OnnxWriter::Name(std::vector<OnnxWriter::Name>)>;
+
+/// The current op, which is a matrix product or a convolution, with the terms left out that a selected zero stops.
+OnnxWriter::Name product_with_selected_zeros(OnnxWriter& w, const ProductWriter& product);
+
 }  // namespace pullback::detail

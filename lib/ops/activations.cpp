@@ -59,7 +59,8 @@ struct Softplus : Pointwise<Softplus, 1> {
 struct Step : Pointwise<Step, 1> {
   static constexpr auto name = "step";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    return w.cast(w.add("GreaterOrEqual", {w.x(), w.number(0)}), w.node().dtype);
+    const auto step = w.cast(w.add("GreaterOrEqual", {w.x(), w.number(0)}), w.node().dtype);
+    return w.add("Where", {w.add("IsNaN", {w.x()}), w.number(std::nan("")), step});
   }};
   template <class V>
   static V vector(V x) {
@@ -71,7 +72,8 @@ struct Step : Pointwise<Step, 1> {
 struct Silu : Pointwise<Silu, 1> {
   static constexpr auto name = "silu";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    return w.add("Mul", {w.x(), w.add("Sigmoid", {w.x()})});
+    const auto x = bounded_below(w);
+    return w.add("Mul", {x, w.add("Sigmoid", {x})});
   }};
   static constexpr double cost = 0.6;
   template <class V>
@@ -86,7 +88,7 @@ struct SiluChain : Pointwise<SiluChain, 2> {
   static constexpr auto name = "silu_chain";
   static Tensor expansion(const Node& /*node*/, Operands x) {
     const Tensor s = sigmoid(x[1]);
-    return chain(x[0], s + set_selective(chain_constant(x[1], s * (1 - s)), false));  // 0 · ∞ is 0 at either end.
+    return chain(x[0], s + times_vanishing(x[1], s * (1 - s)));
   }
   static constexpr double cost = 0.6;
   template <class V>
@@ -102,6 +104,7 @@ struct SiluChain : Pointwise<SiluChain, 2> {
 struct LeakyRelu : Pointwise<LeakyRelu, 2> {
   static constexpr auto name = "leaky_relu";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    if (literal_value(*w.node().inputs()[1]) == 0) return w.add("Relu", {w.x()});
     return w.add("Where", {w.add("Greater", {w.x(), w.number(0)}), w.x(), w.add("Mul", w.inputs())});
   }};
   template <class V>
@@ -160,7 +163,11 @@ struct EluChain : Pointwise<EluChain, 3> {
 // The same function as leaky_relu, for a slope that is learned.
 struct Prelu : Pointwise<Prelu, 2> {
   static constexpr auto name = "prelu";
-  static constexpr OnnxExport onnx{"PRelu"};
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    // A slope of 0 stops −∞.
+    const auto floor = w.add("Where", {w.add("Equal", {w.x(1), w.number(0)}), w.number(-1e30), w.number(-HUGE_VAL)});
+    return w.add("PRelu", {w.add("Max", {w.x(), floor}), w.x(1)});
+  }};
   template <class V>
   static V vector(V x, V slope) {
     return LeakyRelu::vector(x, slope);
@@ -174,7 +181,7 @@ struct Prelu : Pointwise<Prelu, 2> {
 struct Hardswish : Pointwise<Hardswish, 1> {
   static constexpr auto name = "hardswish";
   static constexpr bool only_loops = true;
-  static constexpr OnnxExport onnx{"HardSwish"};
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.add("HardSwish", {bounded_below(w)}); }};
   template <class V>
   static V vector(V x) {
     const V gate = simd::size_up_to(Relu::vector(hn::Add(x, splat(x, 3))), 6);
@@ -201,7 +208,8 @@ struct Mish : Pointwise<Mish, 1> {
   static constexpr auto name = "mish";
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    return w.add("Mul", {w.x(), w.add("Tanh", {w.add("Softplus", {w.x()})})});
+    const auto x = bounded_below(w);
+    return w.add("Mul", {x, w.add("Tanh", {w.add("Softplus", {x})})});
   }};
   static constexpr double cost = 1;
   template <class V>
@@ -213,7 +221,7 @@ struct Mish : Pointwise<Mish, 1> {
   static constexpr ReadsByInput reads{reads_first};
   static Tensor derivative(const RuleInputs& r) {
     const Tensor gate = tanh(softplus(r.x()));
-    return chain(r.g, gate + set_selective(chain_constant(r.x(), sigmoid(r.x()) * (1 - square(gate))), false));
+    return chain(r.g, gate + times_vanishing(r.x(), sigmoid(r.x()) * (1 - square(gate))));
   }
 };
 

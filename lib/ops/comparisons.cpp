@@ -55,6 +55,17 @@ struct GreaterEqual : Predicate<GreaterEqual> {
   }
 };
 
+// It is only ever part of an expansion. Equations are about real numbers, for which it is the same as `greater`.
+struct GreaterOrNan : Predicate<GreaterOrNan> {
+  static constexpr auto name = "greater_or_nan";
+  static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) { return !(op.x[1] >= op.x[0]); }};
+  static constexpr Notation notation = Greater::notation;
+  template <std::floating_point T>
+  static bool element(T a, T b) {
+    return !(a <= b);
+  }
+};
+
 struct Not : Predicate<Not, 1> {
   static constexpr auto name = "not";
   static constexpr StablehloForm stablehlo{"not"};
@@ -79,6 +90,7 @@ PULLBACK_POINTWISE_OP(equal_op, Equal);
 PULLBACK_POINTWISE_OP(not_equal_op, NotEqual);
 PULLBACK_POINTWISE_OP(greater_op, Greater);
 PULLBACK_POINTWISE_OP(greater_equal_op, GreaterEqual);
+PULLBACK_POINTWISE_OP(greater_or_nan_op, GreaterOrNan);
 PULLBACK_POINTWISE_OP(not_op, Not);
 
 const Tensor& checked_boolean(const Tensor& x, std::string_view caller) {
@@ -96,6 +108,10 @@ Tensor operator>=(const Operand& a, const Operand& b) {
 }
 Tensor operator<(const Operand& a, const Operand& b) { return b > a; }
 Tensor operator<=(const Operand& a, const Operand& b) { return b >= a; }
+
+Tensor detail::greater_or_nan(const Operand& a, const Operand& b) {
+  return apply_promoted<greater_or_nan_op>({}, a, b);
+}
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 Tensor isinf(const Tensor& x) { return abs(promote(x.detach(), Domain::floats, "isinf")) == HUGE_VAL; }

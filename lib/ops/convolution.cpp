@@ -172,6 +172,32 @@ hlo::Value lowered_conv_weight(const LoweredOp& op) {
   });
 }
 
+/// ONNX Runtime refuses an `output_padding` that is not below the stride. Such a one is taken off the padding at the
+/// end, and what is left of it is zeros.
+OnnxWriter::Name export_conv_transpose(OnnxWriter& w) {
+  const auto sliding = w.node().attributes.as<Sliding>();
+  const Shape least = transposed_extents(w.node().inputs()[0]->shape, sliding, {}, "onnx");
+  OnnxWriter::Settings settings = onnx_window(w.node(), true);
+  auto& pads = std::get<OnnxWriter::Integers>(
+      std::ranges::find(settings, "pads", &OnnxWriter::Settings::value_type::first)->second);
+  OnnxWriter::Integers output_padding(2);
+  OnnxWriter::Integers zeros(8);
+  for (std::size_t i = 0; i < 2; ++i) {
+    const std::int64_t extra = w.node().shape[2 + i] - least[2 + i];
+    if (extra < sliding.stride[i]) {
+      output_padding[i] = extra;
+      continue;
+    }
+    const std::int64_t uncropped = std::min(extra, pads[2 + i]);
+    pads[2 + i] -= uncropped;
+    zeros[6 + i] = extra - uncropped;
+  }
+  settings.emplace_back("output_padding", output_padding);
+  OnnxWriter::Name result = w.add("ConvTranspose", w.inputs(), settings);
+  if (zeros[6] == 0 && zeros[7] == 0) return result;
+  return w.add("Pad", {result, w.integers([&](const Node&) { return zeros; })});
+}
+
 Tensor conv_rule(const RuleInputs& r);
 Tensor conv_transpose_rule(const RuleInputs& r);
 Tensor conv_weight_rule(const RuleInputs& r);
@@ -200,15 +226,7 @@ constexpr Op conv_transpose_op{
     .derivative = conv_transpose_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node&, Inputs inputs) { return convolution_arithmetic(*inputs[0], *inputs[1]); },
-    .onnx = {.write =
-                 [](OnnxWriter& w) {
-                   const Shape least =
-                       transposed_extents(w.node().inputs()[0]->shape, w.node().attributes.as<Sliding>(), {}, "onnx");
-                   OnnxWriter::Settings settings = onnx_window(w.node(), true);
-                   settings.emplace_back("output_padding", OnnxWriter::Integers{w.node().shape[2] - least[2],
-                                                                                w.node().shape[3] - least[3]});
-                   return w.add("ConvTranspose", w.inputs(), settings);
-                 }},
+    .onnx = {.write = export_conv_transpose},
     .stablehlo = {.write = lowered_conv_transpose},
 };
 

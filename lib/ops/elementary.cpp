@@ -91,7 +91,8 @@ struct PowerLog : Pointwise<PowerLog, 3> {
   }};
   static constexpr bool only_loops = true;
   static Tensor expansion(const Node& /*node*/, Operands x) {
-    return pow(x[0], x[1]) * (literal_value(node_of(x[2])) == 1 ? log(x[0]) : pow(log(x[0]), x[2]));
+    const Tensor logarithms = literal_value(node_of(x[2])) == 1 ? log(x[0]) : pow(log(x[0]), x[2]);
+    return times_vanishing(logarithms, pow(x[0], x[1]));
   }
   static constexpr double cost = 6;
   template <class V>

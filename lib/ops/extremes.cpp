@@ -26,13 +26,24 @@ const T* extreme_integer(const T* row, std::int64_t length) {
   return kind == Fold::max ? std::max_element(row, row + length) : std::min_element(row, row + length);
 }
 
-/// ONNX's own may drop a NaN, so the sum of the NaNs alone is added.
 template <Fold kind>
 OnnxWriter::Name export_extreme(OnnxWriter& w) {
-  auto extreme = export_reduction(w, kind == Fold::max ? "ReduceMax" : "ReduceMin", w.x());
-  if (!is_float(w.node().dtype)) return extreme;
-  const auto nans = w.add("Where", {w.add("Equal", {w.x(), w.x()}), w.number(0), w.x()});
-  return w.add("Add", {extreme, export_reduction(w, "ReduceSum", nans)});
+  return with_nans_kept(w, export_reduction(w, kind == Fold::max ? "ReduceMax" : "ReduceMin", w.x()));
+}
+
+/// ONNX's own may pass over a NaN, so the first of those is looked for too.
+template <Fold kind>
+OnnxWriter::Name export_position(OnnxWriter& w) {
+  const auto axes = reduced_axes(w.node());
+  const auto position_of = [&](std::string_view type, const OnnxWriter::Name& x) {
+    if (axes.size() == 1) return w.in_own_shape(w.add(type, {x}, {{"axis", axes[0]}}));
+    return w.in_own_shape(w.add(type, {w.add("Reshape", {x, w.integer(-1)})}));
+  };
+  auto position = position_of(kind == Fold::max ? "ArgMax" : "ArgMin", w.x());
+  if (!is_float(w.node().inputs()[0]->dtype)) return position;
+  const auto nans = w.cast(w.add("IsNaN", {w.x()}), f32);
+  const auto has_nan = w.cast(export_reduction(w, "ReduceMax", nans), boolean);
+  return w.add("Where", {has_nan, position_of("ArgMax", nans), position});
 }
 
 template <Fold kind>
@@ -107,14 +118,7 @@ constexpr Op position_op{
             }
           });
         },
-    .onnx = {.write =
-                 [](OnnxWriter& w) {
-                   const auto axes = reduced_axes(w.node());
-                   const char* const type = kind == Fold::max ? "ArgMax" : "ArgMin";
-                   return w.in_own_shape(axes.size() == 1 ? w.add(type, {w.x()}, {{"axis", axes[0]}})
-                                                          : w.add(type, {w.add("Reshape", {w.x(), w.integer(-1)})}));
-                 },
-             .needs_numbers = true},
+    .onnx = {.write = export_position<kind>, .needs_numbers = true},
     .stablehlo = {.write = lowered_position<kind>},
 };
 

@@ -25,8 +25,9 @@ HWY_INLINE V distribution(V x, V height) {
 struct Gelu : Pointwise<Gelu, 1> {
   static constexpr auto name = "gelu";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    const auto odd_part = w.add("Erf", {w.add("Div", {w.x(), w.number(std::numbers::sqrt2)})});
-    return w.add("Mul", {w.add("Mul", {w.x(), w.add("Add", {odd_part, w.number(1)})}), w.number(0.5)});
+    const auto x = bounded_below(w);
+    const auto odd_part = w.add("Erf", {w.add("Div", {x, w.number(std::numbers::sqrt2)})});
+    return w.add("Mul", {w.add("Mul", {x, w.add("Add", {odd_part, w.number(1)})}), w.number(0.5)});
   }};
   static constexpr double cost = 0.8;
   template <class V>
@@ -40,7 +41,8 @@ struct Gelu : Pointwise<Gelu, 1> {
 struct GeluChain : Pointwise<GeluChain, 2> {
   static constexpr auto name = "gelu_chain";
   static Tensor expansion(const Node& /*node*/, Operands x) {
-    return chain(x[0], (1 + erf(x[1] / std::numbers::sqrt2)) / 2 + peak_density * x[1] * exp(-square(x[1]) / 2));
+    return chain(
+        x[0], (1 + erf(x[1] / std::numbers::sqrt2)) / 2 + times_vanishing(peak_density * x[1], exp(-square(x[1]) / 2)));
   }
   static constexpr double cost = 0.8;
   template <class V>
@@ -65,7 +67,9 @@ Tensor approximate_distribution(const Tensor& x) { return sigmoid(x * (first + t
 
 struct GeluTanh : Pointwise<GeluTanh, 1> {
   static constexpr auto name = "gelu_tanh";
-  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * approximate_distribution(x[0]); }
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    return times_vanishing(x[0], approximate_distribution(x[0]));
+  }
   static constexpr double cost = 0.5;
   template <class V>
   static V vector(V x) {
@@ -79,7 +83,7 @@ struct GeluTanhChain : Pointwise<GeluTanhChain, 2> {
   static constexpr auto name = "gelu_tanh_chain";
   static Tensor expansion(const Node& /*node*/, Operands x) {
     const Tensor s = approximate_distribution(x[1]);
-    return chain(x[0], s + s * (1 - s) * x[1] * (first + 3 * third * square(x[1])));
+    return chain(x[0], s + times_vanishing(x[1] * (first + 3 * third * square(x[1])), s * (1 - s)));
   }
   static constexpr double cost = 0.6;
   template <class V>

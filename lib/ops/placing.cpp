@@ -154,7 +154,8 @@ Tensor placed_one_by_one(const Node& node, std::span<const Tensor> x) {
   const auto [axis, marks, kind, has_base, step] = node.attributes.as<Placing>();
   Tensor total = has_base ? x.back() : Tensor();
   for (std::size_t i = 0; i + 1 < x.size(); i += 2) {
-    const Tensor one = placed(std::array{Piece{kind, x[i], x[i + 1], axis, step}}, node.shape, marks != 0);
+    // Only −0 leaves a base as it is.
+    const Tensor one = placed(std::array{Piece{kind, x[i], x[i + 1], axis, step}}, node.shape, marks != 0 || has_base);
     total = total.defined() ? total + one : one;
   }
   return total;

@@ -70,6 +70,18 @@ Tensor leaky_relu_chain(const Tensor& g, const Tensor& x, const Tensor& slope);
 /// The slope of clip(x, low, high) by `x`, times g.
 Tensor within_bounds(const Tensor& g, const Tensor& x, const Tensor& low, const Tensor& high);
 
+/// !(a ≤ b)
+Tensor greater_or_nan(const Operand& a, const Operand& b);
+
+/// For expansions: x · factor, where the factor falls to 0 faster than `x` grows, so that 0 · ∞ is 0.
+inline Tensor times_vanishing(const Tensor& x, const Tensor& factor) {
+  return set_selective(chain_constant(x, factor), false);
+}
+
+/// For the export of a function x · gate(x) that is 0 far to the left: its input, with a finite number for −∞. The
+/// nodes that follow keep the pattern that runtimes fuse.
+inline OnnxWriter::Name bounded_below(OnnxWriter& w) { return w.add("Max", {w.x(), w.number(-1e30)}); }
+
 /// (a == b) as floats.
 Tensor indicator_of_equal(const Tensor& a, const Tensor& b);
 

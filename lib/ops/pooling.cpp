@@ -1,4 +1,6 @@
 // Max and average pooling. The backward pass finds each maximum again, so no indices are stored.
+#include <cmath>
+
 #include "core/failure.hpp"
 #include "core/layout.hpp"
 #include "kernels/pool.hpp"
@@ -77,7 +79,12 @@ OnnxWriter::Settings onnx_pooling(const Node& node, bool grows = false) {
   return settings;
 }
 
-OnnxWriter::Name export_max_pool(OnnxWriter& w) { return w.add("MaxPool", {w.x()}, onnx_pooling(w.node())); }
+/// ONNX's own may drop a NaN, so their places are pooled too.
+OnnxWriter::Name export_max_pool(OnnxWriter& w) {
+  const auto pooled = [&](const OnnxWriter::Name& x) { return w.add("MaxPool", {x}, onnx_pooling(w.node())); };
+  const auto has_nan = w.cast(pooled(w.cast(w.add("IsNaN", {w.x()}), f32)), boolean);
+  return w.add("Where", {has_nan, w.number(std::nan("")), pooled(w.x())});
+}
 
 OnnxWriter::Name export_avg_pool(OnnxWriter& w) {
   OnnxWriter::Settings settings = onnx_pooling(w.node());

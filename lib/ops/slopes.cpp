@@ -9,9 +9,23 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
 
+/// The exporter knows from their trait which gradients may hold selected zeros. The file's own inputs have no trait, so
+/// there the sign must tell, for the first `gradients` operands.
+OnnxWriter::Name export_chain(OnnxWriter& w, std::string_view type, std::size_t gradients) {
+  OnnxWriter::Name result = w.add(type, w.inputs());
+  for (std::size_t i = 0; i < gradients; ++i) {
+    const Node& operand = *w.node().inputs()[i];
+    if (operand.op != nullptr || !is_symbolic(operand)) continue;
+    const auto is_negative = w.add("Less", {w.add("Reciprocal", {w.x(i)}), w.number(0)});
+    const auto is_selected = w.add("And", {w.add("Equal", {w.x(i), w.number(0)}), is_negative});
+    result = w.add("Where", {is_selected, w.number(0), result});
+  }
+  return result;
+}
+
 struct Chain : Pointwise<Chain, 2> {
   static constexpr auto name = "chain";
-  static constexpr OnnxExport onnx{"Mul"};
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return export_chain(w, "Mul", 1); }};
   static constexpr Notation notation{.form = Form::product};
   template <class V>
   static V vector(V g, V slope) {
@@ -58,7 +72,7 @@ struct PlainZeros : Pointwise<PlainZeros, 1> {
 
 struct ChainBoth : Pointwise<ChainBoth, 2> {
   static constexpr auto name = "chain_both";
-  static constexpr OnnxExport onnx{"Mul"};
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return export_chain(w, "Mul", 2); }};
   static constexpr Notation notation{.form = Form::product};
   template <class V>
   static V vector(V a, V b) {
@@ -70,7 +84,7 @@ struct ChainBoth : Pointwise<ChainBoth, 2> {
 
 struct ChainDivide : Pointwise<ChainDivide, 2> {
   static constexpr auto name = "chain_divide";
-  static constexpr OnnxExport onnx{"Div"};
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return export_chain(w, "Div", 1); }};
   static constexpr Notation notation{.form = Form::quotient};
   static constexpr double cost = 0.2;
   template <class V>
@@ -124,7 +138,10 @@ struct TanhChain : Pointwise<TanhChain, 2> {
 
 struct ReluChain : Pointwise<ReluChain, 2> {
   static constexpr auto name = "relu_chain";
-  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] * (x[1] > 0); }
+  static Tensor expansion(const Node& /*node*/, Operands x) { return chain_constant(x[0], greater_or_nan(x[1], 0)); }
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    return w.add("Where", {w.add("LessOrEqual", {w.x(1), w.number(0)}), w.number(0), w.x()});
+  }};
   static constexpr bool selects = true;
   template <class V>
   static V vector(V g, V y) {

@@ -121,7 +121,7 @@ constexpr Op logsumexp_op{
           return chain(aligned(r.g, r.node), apply<softmax_op>(Attributes::of(Reduction{axes, axes}), r.x()));
         },
     .reads = {reads_first},
-    .onnx = {.write = [](OnnxWriter& w) { return export_reduction(w, "ReduceLogSumExp", w.x()); }},
+    .onnx = {.write = [](OnnxWriter& w) { return with_nans_kept(w, export_reduction(w, "ReduceLogSumExp", w.x())); }},
     .stablehlo = {.write = lowered_normalisation<kernels::Normalise::logsumexp>},
 };
 

@@ -196,7 +196,7 @@ struct MillsExcess : Pointwise<MillsExcess, 1> {
 struct Gap : Pointwise<Gap, 2> {
   static constexpr auto name = "gap";
   static constexpr bool only_loops = true;
-  static Tensor expansion(const Node& /*node*/, Operands x) { return x[0] - x[1]; }
+  static Tensor expansion(const Node& /*node*/, Operands x) { return where(x[0] == x[1], 0, x[0] - x[1]); }
   template <class V>
   static V vector(V a, V b) {
     return hn::IfThenZeroElse(hn::Eq(a, b), hn::Sub(a, b));
@@ -224,8 +224,8 @@ struct Xlogy : Pointwise<Xlogy, 2> {
   static constexpr auto name = "xlogy";
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    return w.add("Where",
-                 {w.add("Equal", {w.x(), w.number(0)}), w.number(0), w.add("Mul", {w.x(), w.add("Log", {w.x(1)})})});
+    const auto is_zero = w.add("And", {w.add("Equal", {w.x(), w.number(0)}), w.add("Not", {w.add("IsNaN", {w.x(1)})})});
+    return w.add("Where", {is_zero, w.number(0), w.add("Mul", {w.x(), w.add("Log", {w.x(1)})})});
   }};
   static constexpr double cost = 1;
   template <class V>

@@ -165,6 +165,36 @@ TEST(Onnx, WritesADerivativeThatKeepsItsSelectedZeros) {
   EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return where(x != 0, 1 / x, x); }), {-1, 1, -0.0625}));
   EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return sqrt(maximum(x, 1e-30) * (x > 1)); }), {0, 0, 0.25}));
   EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return square(sqrt(x)); }), {not_a_number, not_a_number, 1}));
+  EXPECT_TRUE(near(exported_slope([](const Tensor& x) { return sqrt(relu(x)); }), {0, 0, 0.25}));
+  // Only the last row of the product is used, and 1 / x is infinite in another.
+  const auto last_row = [](const Tensor& x) { return matmul(unsqueeze(1 / x, 1), reshape(sum(x), {1, 1})); };
+  EXPECT_TRUE(near(exported_slope([&](const Tensor& x) { return where(unsqueeze(x, 1) > 0, last_row(x), 0); }),
+                   {0.25, 0.25, 0.0625}));
+}
+
+TEST(Onnx, WritesOneProductWhereAStoredWeightIsFinite) {
+  const ScratchFolder folder;
+  Rng rng{1};
+  const nn::Sequential net(nn::Linear(3, 4, rng), relu, nn::Linear(4, 1, rng));
+  onnx::write(
+      folder.path("a.onnx"), [&](const Tensor& x) { return grad(sum(net(x)), x); }, ones({1, 3}));
+  EXPECT_EQ(count_of("MatMul", folder.path("a.onnx")), 4);  // One for each layer in each pass.
+  EXPECT_EQ(count_of("Abs", folder.path("a.onnx")), 0);
+}
+
+// ONNX Runtime refuses any other.
+TEST(Onnx, KeepsOutputPaddingBelowTheStride) {
+  const ScratchFolder folder;
+  const auto function = [](const Tensor& x) {
+    return conv_transpose1d(x, ones({1, 1, 2}), {}, {.padding = 1, .dilation = 3, .output_padding = 2});
+  };
+  const Tensor x = reshape(floats({1, 2, 3}), {1, 1, 3});
+  onnx::write(folder.path("a.onnx"), function, x);
+  const ::onnx::GraphProto graph = checked_model(folder.path("a.onnx")).graph();
+  const auto node = std::ranges::find(graph.node(), "ConvTranspose", &::onnx::NodeProto::op_type);
+  const auto padding = std::ranges::find(node->attribute(), "output_padding", &::onnx::AttributeProto::name);
+  EXPECT_THAT(padding->ints(), testing::Each(0));
+  EXPECT_TRUE(near(onnx::read(folder.path("a.onnx"))(x), {2, 3, 1, 2, 3, 0}));
 }
 
 TEST(Onnx, LeavesNoOperatorThatRuntimesLackInF64) {
