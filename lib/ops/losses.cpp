@@ -40,7 +40,9 @@ struct BinaryCrossEntropy : Pointwise<BinaryCrossEntropy, 2> {
   static constexpr auto name = "binary_cross_entropy";
   static constexpr bool only_loops = true;
   static constexpr Notation notation{.compares = true};
-  static Tensor expansion(const Node& /*node*/, Operands x) { return softplus(x[0]) - x[1] * x[0]; }
+  static Tensor expansion(const Node& /*node*/, Operands x) {
+    return times_vanishing(softplus(x[0]), 1 - x[1]) + times_vanishing(softplus(-x[0]), x[1]);
+  }
   static constexpr double cost = 2;
   template <class V>
   static V vector(V x, V t) {
