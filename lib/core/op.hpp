@@ -267,7 +267,7 @@ template <void (*check)(const Node& x, const Attributes& attributes), auto holds
 void check_elements(Node& x, const Attributes& attributes) {
   if (!is_unknown(x)) return ensure_value(x), check(x, attributes);
   const Shape scalar;
-  run(check_op<check, holds, code>, std::array{&x}, attributes, &scalar);
+  run(use<check_op<check, holds, code>>(), std::array{&x}, attributes, &scalar);
 }
 
 /// For an op whose result's shape is the caller's choice.

@@ -72,7 +72,8 @@ double clip_grad_norm(Gradients& gradients, double max_norm) {
     parts.insert(parts.end(), {&node_of(*gradient), &node_of(norms.emplace_back(norm(*gradient)))});
   if (modes.tracing != nullptr && !chosen.empty()) {
     const Shape scalar;
-    const Tensor factor = run(clipping_op, parts, Attributes::of(std::bit_cast<std::uint64_t>(max_norm)), &scalar);
+    const Tensor factor =
+        run(use<clipping_op>(), parts, Attributes::of(std::bit_cast<std::uint64_t>(max_norm)), &scalar);
     for (Tensor* gradient : chosen) *gradient *= convert(factor, gradient->dtype());
     return modes.tracing->unknown_number();
   }

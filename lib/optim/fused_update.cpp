@@ -99,7 +99,7 @@ Tensor update_as_op(const UpdateKernels& kernels, const Tensor& coefficients, co
   for (const Tensor& array : arrays) check_fits(node_of(gradient), *inputs.emplace_back(&node_of(array)));
   for (const Tensor& room : rooms) inputs.push_back(&node_of(room));
   const Shape scalar;
-  return run(update_op, inputs, Attributes::of(&kernels), &scalar);
+  return run(use<update_op>(), inputs, Attributes::of(&kernels), &scalar);
 }
 
 }  // namespace pullback::detail
