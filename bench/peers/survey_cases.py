@@ -50,6 +50,15 @@ def stepped(optimizer: torch.optim.Optimizer) -> Tensor:
     return optimizer.param_groups[0]["params"][0]
 
 
+def noisy_step(optimizer: torch.optim.Optimizer, rows: Tensor) -> Tensor:
+    table = optimizer.param_groups[0]["params"][0]
+    with torch.enable_grad():
+        (table.grad,) = torch.autograd.grad(table[rows].sum(), table)
+    nn.utils.clip_grad_norm_(table, 1)
+    optimizer.step()
+    return torch.rand(rows.shape, dtype=table.dtype)
+
+
 def minimised(start: Tensor, weights: Tensor) -> Tensor:
     point = nn.Parameter(start.clone())
     optimizer = torch.optim.LBFGS([point], 1, 8, 100, 0, 0, line_search_fn="strong_wolfe")
@@ -70,7 +79,7 @@ def job_of(name: str, description: dict[str, str], inputs: Named) -> Job:
     if path.endswith("npz"):
         numpy.savez(path + ".npz", numpy.load(path))
     scope = {"torch": torch, "nn": nn, "F": nn.functional, "numpy": numpy, "safetensors": safetensors, "path": path}
-    scope |= {function.__name__: function for function in (with_gradient, stepped, minimised)} | leaves
+    scope |= {function.__name__: function for function in (with_gradient, stepped, noisy_step, minimised)} | leaves
     learners = {key: x.requires_grad_() for key, x in leaves.items() if x.is_floating_point() and sort != "effect"}
     if description["module"]:
         module = scope["m"] = eval(description["module"], scope)

@@ -39,6 +39,24 @@ class Draw {
   bool is_large_;
 };
 
+/// A step with the ops that are no function of tensors. Eagerly it merges repeated rows of a gradient, and under `jit`
+/// it has a generator's key, a check, a clipping factor and an update.
+struct NoisyStep {
+  explicit NoisyStep(const pb::Tensor& start) : table(pb::parameter(start)), sgd({table}, {.lr = 0.1}) {}
+
+  /// Descends the sum of some rows of the table, with the gradient clipped to 1. Returns a uniform draw for each.
+  static pb::Tensor take(const pb::Parameter& table, pb::optim::Sgd& sgd, pb::Rng& rng, const pb::Tensor& rows) {
+    pb::Gradients gradients = pb::sum(pb::take(table, rows, 0)).backward();
+    pb::optim::clip_grad_norm(gradients, 1);
+    sgd.step(gradients);
+    return pb::rand(rows.shape(), rng, table.value().dtype());
+  }
+
+  pb::Parameter table;
+  pb::optim::Sgd sgd;
+  pb::Rng rng{1};
+};
+
 /// In Python, the inputs are a, b, c and so on, `m` is the module, and `path` the file.
 struct Work {
   Tensors inputs;
@@ -47,6 +65,7 @@ struct Work {
   std::string torch_module{};  ///< An expression for `m`, which is given the state of `module`.
   std::shared_ptr<const nn::Module> module{};
   std::string path{};
+  std::shared_ptr<NoisyStep> jitted_step{};  ///< If that is what `apply` replays, on its last input.
 };
 
 /// How the two sides are compared, and what is timed.

@@ -23,6 +23,27 @@ void add_optimizer(Cases& cases, const char* name, const char* torch, const Opti
                    Sort::effect});
 }
 
+void add_noisy_step(Cases& cases, const char* name, bool is_jitted) {
+  const auto make = [=](Draw& d) {
+    const pb::Tensor start = d.normal(d.matrix());
+    const auto step = std::make_shared<NoisyStep>(start);
+    const auto take = [](const pb::Parameter& table, pb::optim::Sgd& sgd, pb::Rng& rng, const pb::Tensor& rows) {
+      return NoisyStep::take(table, sgd, rng, rows);
+    };
+    const auto jitted = std::make_shared<decltype(pb::jit(take))>(pb::jit(take));
+    const auto apply = [=](X x) {
+      if (is_jitted) return (*jitted)(step->table, step->sgd, step->rng, x[1]);
+      return take(step->table, step->sgd, step->rng, x[1]);
+    };
+    return Work{.inputs = {start, d.below(start.shape()[0], {d.size(100, 400)})},
+                .torch = "noisy_step(m, b)",
+                .apply = apply,
+                .torch_module = "torch.optim.SGD(with_gradient(a, None), 0.1, fused=True)",
+                .jitted_step = is_jitted ? step : nullptr};
+  };
+  cases.push_back({"random", name, make, Sort::random});
+}
+
 void add_reader(Cases& cases, const char* name, const char* torch, double elements,
                 void (*write)(const std::string&, const pb::Tensor&), pb::Tensor (*read)(const std::string&)) {
   cases.push_back({"file", name,
@@ -90,6 +111,8 @@ void add_effect_cases(Cases& cases) {
   add_random("randperm", "torch.randperm(a.numel())", [](T x, pb::Rng& rng) { return pb::randperm(x.size(), rng); });
   add_random("multinomial", "a.multinomial(1)", [](T x, pb::Rng& rng) { return pb::multinomial(x, 1, rng); });
   add_random("dropout", "F.dropout(a, 0.2)", [](T x, pb::Rng& rng) { return pb::dropout(x, 0.2, rng); });
+  add_noisy_step(cases, "clipped_step", false);
+  add_noisy_step(cases, "jitted_step", true);
 
   using Path = const std::string&;
   add_reader(cases, "npy", "torch.from_numpy(numpy.load(path))", 4e6, pb::io::write_npy,

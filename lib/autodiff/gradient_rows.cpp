@@ -63,7 +63,7 @@ constexpr Op first_places_op{
 
 Tensor GradientTable::with_repeats_merged(const Entry& entry) {
   if (!entry.rows.defined()) return entry.gradient;
-  const Tensor places = run(first_places_op, std::array{&node_of(entry.rows)}, Attributes::of(entry.extent));
+  const Tensor places = run(use<first_places_op>(), std::array{&node_of(entry.rows)}, Attributes::of(entry.extent));
   return rows_placed(entry.gradient, places, places.size());
 }
 

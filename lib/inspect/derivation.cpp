@@ -39,7 +39,7 @@ constexpr Op left_out_op{
 };
 
 Tensor stand_in(Inputs inputs, const Shape& shape, DType dtype) {
-  return run(left_out_op, inputs, Attributes::of(dtype), &shape);
+  return run(use<left_out_op>(), inputs, Attributes::of(dtype), &shape);
 }
 
 /// Applies the ops of a graph again, to leaves that have no elements.

@@ -52,12 +52,12 @@ constexpr Op draw_op(std::string_view name, hlo::Value (*lowered)(const LoweredO
           .stablehlo = {.write = lowered}};
 }
 
-/// Unless `jit` is tracing, no recorder sees the op, and the draw is a constant like any other data.
+/// Unless `jit` is tracing, only a profile sees the op, and the draw is a constant like any other data.
 Tensor drawn(const Op& op, const Shape& shape, Rng& rng, DType dtype, std::uint64_t first = 0,
              std::uint64_t bound = 0) {
   checked_size(shape, op.name);
   const Tensor key = RngAccess::key(rng);
-  const ModeGuard unseen(modes.recorder, is_symbolic(node_of(key)) ? modes.recorder : nullptr);
+  const ModeGuard unseen(modes.recorder, is_symbolic(node_of(key)) || !is_recorded() ? modes.recorder : nullptr);
   return run(op, std::array{&node_of(key)}, Attributes::of(Draw{static_cast<std::uint64_t>(dtype), first, bound}),
              &shape);
 }
@@ -250,13 +250,13 @@ void check_float(DType dtype, std::string_view caller) {
 
 Tensor rand(const Shape& shape, Rng& rng, DType dtype) {
   check_float(dtype, "rand");
-  return drawn(rand_op, shape, rng, dtype);
+  return drawn(use<rand_op>(), shape, rng, dtype);
 }
 
 Tensor randn(const Shape& shape, Rng& rng, DType dtype) {
   if (is_half(dtype)) return randn(shape, rng, f32).to(dtype);
   check_float(dtype, "randn");
-  return drawn(randn_op, shape, rng, dtype);
+  return drawn(use<randn_op>(), shape, rng, dtype);
 }
 
 Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacement) {
@@ -273,16 +273,16 @@ Tensor multinomial(const Tensor& weights, Index count, Rng& rng, Flag replacemen
   if (!replacement && count > 1)
     return topk(where(wide > 0, log(wide) - log(-log1p(-rand(node.shape, rng, f64))), -HUGE_VAL), count).indices;
   const Tensor running = cumsum(wide / max(wide, -1, true), -1), points = rand(shape, rng, f64);
-  return run(multinomial_op, std::array{&node_of(running), &node_of(points)}, {}, &shape);
+  return run(use<multinomial_op>(), std::array{&node_of(running), &node_of(points)}, {}, &shape);
 }
 
 Tensor randint(Index low, Index high, const Shape& shape, Rng& rng) {
   if (low >= high) fail("randint", "the range [", low, ", ", high, ") is empty");
   const auto first = static_cast<std::uint64_t>(low.value);
-  return drawn(randint_op, shape, rng, i64, first, static_cast<std::uint64_t>(high.value) - first);
+  return drawn(use<randint_op>(), shape, rng, i64, first, static_cast<std::uint64_t>(high.value) - first);
 }
 
-Tensor randperm(Index count, Rng& rng) { return drawn(randperm_op, {count}, rng, i64); }
+Tensor randperm(Index count, Rng& rng) { return drawn(use<randperm_op>(), {count}, rng, i64); }
 
 std::array<Tensor, 2> detail::dropout_operands(double p, Rng& rng) {
   // 53 bits, so that equations, which hold numbers as doubles, keep the key whole.

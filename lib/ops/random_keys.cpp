@@ -45,7 +45,7 @@ const Tracing::Stream* traced_stream(const Rng& rng) {
 }
 
 Tensor traced_bits(const Tracing::Stream& stream, const KeyPlace& place) {
-  return run(key_op, std::array{&node_of(stream.key), &node_of(stream.draws)}, Attributes::of(place));
+  return run(use<key_op>(), std::array{&node_of(stream.key), &node_of(stream.draws)}, Attributes::of(place));
 }
 
 Rng seeded_from(const Rng& rng, const KeyPlace& place) {

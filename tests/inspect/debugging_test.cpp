@@ -55,6 +55,28 @@ TEST(Profile, CountsEachOpOfBothPasses) {
   EXPECT_THAT(found.text(), AllOf(HasSubstr("[10, 20], W [20, 30]"), HasSubstr("GFLOP/s")));
 }
 
+std::ptrdiff_t count_of(const Profile& found, const std::string& op) {
+  return std::ranges::count(found.events, op, &Profile::Event::op);
+}
+
+// A weight that the steps of a loop share gets its gradient from a few deep products, and needs no sum for each step.
+TEST(Profile, ShowsTheOpsThatRunWithoutIt) {
+  Rng rng{1};
+  const nn::Linear layer(64, 64, rng, {.bias = false});
+  const auto step = [&] {
+    Tensor h = ones({1, 64});
+    for (int use = 0; use < 50; ++use) h = layer(h);
+    return sum(h).backward();
+  };
+  const Profile found = profile(step, 1);
+  EXPECT_LT(count_of(found, "matmul"), 105);
+  EXPECT_LT(count_of(found, "add"), 5);
+
+  const nn::Rnn recurrent(64, 64, rng);
+  EXPECT_GT(count_of(profile([&] { recurrent(ones({9, 16, 64})); }, 1), "packed_matmul"), 0);
+  EXPECT_EQ(count_of(profile([&] { randn({5}, rng); }, 1), "randn"), 1);
+}
+
 TEST(TimeByThreads, TriesEachCountAndPutsItBack) {
   const int usual = threads();
   std::set<int> seen;

@@ -1,12 +1,7 @@
 // Values and derivatives of every row of the op table.
 #include "support/op_table.hpp"
 
-#include <set>
-
-#include "core/op.hpp"
 #include "support/machine.hpp"
-#include "support/scratch_folder.hpp"
-#include "survey/cases.hpp"
 
 namespace pullback::test {
 namespace {
@@ -137,58 +132,6 @@ TEST_P(EveryOp, TakesHalvesAsTheirValuesInF32) {
     EXPECT_EQ(slopes.dtype(), f32);
     EXPECT_TRUE(near(slopes, engine_gradient(GetParam(), wide), rounding_of(f32)));
   }
-}
-
-class OpsSeen final : public detail::Recorder {
- public:
-  void record(detail::Node& result, detail::Inputs inputs) override {
-    ops_.insert(result.op);
-    detail::evaluate(result, inputs);
-  }
-  bool watches() const override { return false; }
-
-  /// Notes the ops of the function and of two of its derivatives.
-  void note(const std::function<Tensor(const Tensors&)>& function, const Tensors& x) {
-    const detail::ModeGuard scope(detail::modes.recorder, this);
-    const Tensor result = function(x);
-    Tensors tracked = x;
-    std::erase_if(tracked, [](const Tensor& input) { return !input.tracked(); });
-    if (result.tracked() && !tracked.empty()) grad(probe(joined(grad(result, tracked, result))), tracked);
-  }
-  void expect_all(const char* lack) const {
-    ASSERT_GT(detail::all_ops().size(), 50);
-    for (const detail::Op* op : detail::all_ops()) EXPECT_TRUE(ops_.contains(op)) << op->name << lack;
-  }
-
- private:
-  std::set<const detail::Op*> ops_;
-};
-
-// The tests above run each of these ops.
-TEST(OpTable, CoversEveryOp) {
-  OpsSeen seen;
-  for (const OpCase& row : op_table()) {
-    for (const DType dtype : {f32, f64}) seen.note(row.apply, variables_of(row.inputs(), dtype, true));
-  }
-  seen.expect_all(" has no case");
-}
-
-TEST(Survey, TimesEveryOp) {
-  const ScratchFolder folder;
-  OpsSeen seen;
-  for (const survey::Case& row : survey::all_cases()) {
-    if (row.sort == survey::Sort::effect) continue;
-    for (const DType dtype : {f32, f64}) {
-      const DefaultDType scope(dtype);
-      survey::Draw draw(Rng(1), false, folder.path(""));
-      survey::Work work = row.make(draw);
-      for (Tensor& input : work.inputs) input = is_float(input.dtype()) ? variable(input) : input;
-      for (const Parameter& parameter : work.module != nullptr ? work.module->parameters() : Parameters())
-        work.inputs.push_back(parameter);
-      seen.note(work.apply, work.inputs);
-    }
-  }
-  seen.expect_all(" has no timing case in bench/survey");
 }
 
 }  // namespace
