@@ -11,11 +11,13 @@ namespace pullback::test {
 namespace {
 
 /// StableHLO has no LU and no SVD, and these all stand on such factors.
-const std::set<std::string_view> only_on_the_cpu{"lu",   "solve", "det", "logabsdet", "det_sign",          "cofactors",
-                                                 "eigh", "svd",   "qr",  "lstsq",     "orthogonal_factors"};
+const std::set<std::string_view> only_on_the_cpu{
+    "lu",   "solve", "det", "logabsdet", "det_sign",           "cofactors",
+    "eigh", "svd",   "qr",  "lstsq",     "orthogonal_factors", "cofactor_slopes"};
 
 TEST(DeviceOps, EachOpHasAFormOrAnExpansion) {
   for (const detail::Op* op : detail::all_ops()) {
+    if (op->kernel == nullptr && op->view == nullptr) continue;  // It only stands for ops in an equation.
     const bool has_form = op->stablehlo.exists() || (op->several != nullptr && op->several->stablehlo != nullptr);
     EXPECT_NE(has_form || detail::has_expansion(*op), only_on_the_cpu.contains(op->name)) << op->name;
   }
