@@ -10,6 +10,7 @@
 #include <cmath>
 #include <deque>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "kernels/square_system.hpp"
@@ -97,16 +98,25 @@ struct DiagonalForm {
   bool is_finite = true;
 };
 
-/// The product of the pivots that have not been taken out.
+/// A product of pivots, from which any can be taken out again.
 struct PivotProduct {
-  /// With `times` of 1 it puts a pivot in, and with −1 takes it out.
-  PivotProduct with(double pivot, int times) const {
-    if (pivot == 0) return {nonzero, zeros + times};
-    int own = 0;
-    int joint = 0;
-    const double fraction = std::frexp(pivot, &own);
-    const double product = std::frexp(times > 0 ? nonzero.fraction * fraction : nonzero.fraction / fraction, &joint);
-    return {{product, nonzero.power + times * own + joint}, zeros};
+  static PivotProduct of(double pivot) {
+    if (pivot == 0) return {{1, 0}, 1};
+    int power = 0;
+    const double fraction = std::frexp(pivot, &power);
+    return {{fraction, static_cast<double>(power)}, 0};
+  }
+
+  PivotProduct times(const PivotProduct& other) const {
+    PivotProduct product = of(nonzero.fraction * other.nonzero.fraction);
+    product.nonzero.power += nonzero.power + other.nonzero.power;
+    product.zeros = zeros + other.zeros;
+    return product;
+  }
+
+  /// Only a few are taken out, so the fraction stays in range.
+  PivotProduct without(const PivotProduct& other) const {
+    return {{nonzero.fraction / other.nonzero.fraction, nonzero.power - other.nonzero.power}, zeros - other.zeros};
   }
 
   WideNumber nonzero{1, 0};
@@ -117,39 +127,49 @@ struct PivotProduct {
 class SlopesAtDiagonal {
  public:
   SlopesAtDiagonal(const DiagonalForm& form, const std::deque<OwnDense<double>>& directions, const Dense<double>& sums)
-      : form_(form), directions_(directions), sums_(sums) {}
+      : directions_(directions.begin(), directions.end()), sums_(sums), rows_(directions.size() + 1), columns_(rows_) {
+    for (std::int64_t i = 0; i < form.n; ++i) pivots_.push_back(PivotProduct::of(form.factors(i, i)));
+  }
 
-  void choose_rows(const PivotProduct& left) {
-    const std::int64_t to_choose = std::ssize(directions_) + 1 - std::ssize(rows_);
-    if (left.zeros > to_choose) return;
-    if (to_choose == 0) return choose_columns(0, left.nonzero);
-    for (std::int64_t row = 0; row < form_.n; ++row) {
-      if (std::ranges::find(rows_, row) != rows_.end()) continue;
-      rows_.push_back(row);
-      columns_.push_back(row);
-      choose_rows(left.with(form_.factors(row, row), -1));
-      rows_.pop_back();
-      columns_.pop_back();
-    }
+  void add_all() {
+    PivotProduct all;
+    for (const PivotProduct& pivot : pivots_) all = all.times(pivot);
+    choose_rows(0, all);
   }
 
  private:
+  void choose_rows(std::size_t place, const PivotProduct& left) {
+    const auto earlier = std::span(rows_).first(place);
+    const std::size_t later = rows_.size() - place - 1;
+    for (std::int64_t row = 0; row < sums_.rows; ++row) {
+      const PivotProduct rest = left.without(pivots_[static_cast<std::size_t>(row)]);
+      if (std::cmp_greater(rest.zeros, later) || std::ranges::find(earlier, row) != earlier.end()) continue;
+      rows_[place] = row;
+      columns_[place] = row;
+      if (later == 0) {
+        choose_columns(0, rest.nonzero.value());
+      } else {
+        choose_rows(place + 1, rest);
+      }
+    }
+  }
+
   /// Goes through each order of the columns from number `place` on. Each swap changes the sign.
-  void choose_columns(std::size_t place, WideNumber term) {
+  void choose_columns(std::size_t place, double term) {
     if (place == directions_.size()) {
-      sums_(rows_[place], columns_[place]) += term.value();
+      sums_(rows_[place], columns_[place]) += term;
       return;
     }
     for (std::size_t other = place; other < columns_.size(); ++other) {
       std::swap(columns_[place], columns_[other]);
       const double factor = directions_[place](rows_[place], columns_[place]);
-      choose_columns(place + 1, {term.fraction * (other == place ? factor : -factor), term.power});
+      choose_columns(place + 1, term * (other == place ? factor : -factor));
       std::swap(columns_[place], columns_[other]);
     }
   }
 
-  const DiagonalForm& form_;
-  const std::deque<OwnDense<double>>& directions_;
+  std::vector<PivotProduct> pivots_;
+  std::vector<Dense<double>> directions_;
   Dense<double> sums_;
   std::vector<std::int64_t> rows_, columns_;
 };
@@ -167,11 +187,9 @@ void cofactor_slopes(Matrix<T> a, std::span<const Matrix<T>> directions, const D
   }
   std::deque<OwnDense<double>> carried;
   for (const Matrix<T>& direction : directions) form.carry_in(direction, carried.emplace_back(n, n));
-  PivotProduct all;
-  for (std::int64_t i = 0; i < n; ++i) all = all.with(form.factors(i, i), 1);
   const OwnDense<double> sums(n, n);
   fill_diagonal(sums, 0);
-  SlopesAtDiagonal(form, carried, sums).choose_rows(all);
+  SlopesAtDiagonal(form, carried, sums).add_all();
   form.carry_out(sums, result);
 }
 
