@@ -27,9 +27,7 @@ void for_each_band(const Node& result, double nanoseconds, Visit visit) {
 }
 
 /// The elements of points [..., n, d] as [..., d, n].
-RowMajor by_coordinate(const Node& points) {
-  return RowMajor(points, with_axes_last(points, 1U << (points.rank() - 2)));
-}
+RowMajor by_coordinate(const Node& points) { return {points, with_axes_last(points, 1U << (points.rank() - 2))}; }
 
 /// [..., m, n, d]
 Tensor differences_of(const Tensor& a, const Tensor& b) { return unsqueeze(a, -2) - unsqueeze(b, -3); }
