@@ -246,8 +246,40 @@ void Replayer::run_on_host(const JitArguments& arguments, JitResults& results, T
   commit(arguments, results.tensors.data() + trace->results.size());
 }
 
-// If a check fails on the device, the CPU makes the same call, and so throws its usual error.
+// A custom optimizer steps after the program has committed, and may throw. So the old values are held until it is done.
 void Replayer::run(const JitArguments& arguments, JitResults& results, Timing timing) {
+  const std::span optimizers = arguments.optimizers.items();
+  const auto is_custom = [&](const Trace::LaterStep& later) {
+    return !OptimizerAccess::is_fused_on_device(*optimizers[later.optimizer]);
+  };
+  if (trace->later_steps.empty() || std::ranges::none_of(trace->later_steps, is_custom))
+    return run_and_step(arguments, results, timing);
+
+  Transaction transaction;
+  const std::span generators = arguments.generators.items();
+  transaction.note(std::vector<Rng*>(generators.begin(), generators.end()));
+  std::vector<std::pair<optim::Slot*, optim::Slot>> old_slots;
+  for (optim::Optimizer* optimizer : optimizers) {
+    for (optim::Slot& slot : OptimizerAccess::slots(*optimizer)) {
+      transaction.note(std::static_pointer_cast<Cell>(Access::member(slot.parameter).part()));
+      old_slots.emplace_back(&slot, slot);
+    }
+  }
+  serves(arguments);  // Again, since what is held now cannot be updated in place.
+  try {
+    run_and_step(arguments, results, timing);
+  } catch (...) {
+    for (auto& [slot, old] : old_slots) {
+      slot->steps = old.steps;
+      std::ranges::move(old.buffers, slot->buffers.begin());
+    }
+    throw;
+  }
+  transaction.commit();
+}
+
+// If a check fails on the device, the CPU makes the same call, and so throws its usual error.
+void Replayer::run_and_step(const JitArguments& arguments, JitResults& results, Timing timing) {
   if (modes.saved_state != nullptr) check_changes(arguments);
   if (trace->on_device == nullptr || !run_on_device(arguments, results)) run_on_host(arguments, results, timing);
   const Tensor* next = results.tensors.data() + trace->own_results;

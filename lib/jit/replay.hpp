@@ -40,6 +40,7 @@ class Replayer {
   void take_results(PoolVector<Tensor>& tensors);
   /// False if a check failed. Then nothing has changed.
   bool run_on_device(const JitArguments& arguments, JitResults& results) const;
+  void run_and_step(const JitArguments& arguments, JitResults& results, Timing timing);
   void run_on_host(const JitArguments& arguments, JitResults& results, Timing timing);
   void check_changes(const JitArguments& arguments) const;
   void commit(const JitArguments& arguments, const Tensor* assigned);
