@@ -54,6 +54,7 @@ class Optimizer {
 
   /// Updates each parameter that has a gradient and is not frozen. The others, and their state, are left alone.
   /// Throws if there is no such parameter, or a gradient came through an outdated snapshot. Updates are never tracked.
+  /// A step that throws leaves every parameter and its `Slot` as they were.
   void step(const Gradients& gradients);
 
   /// Takes one step on the loss that `closure` computes, and returns the loss from before the step.
@@ -70,7 +71,8 @@ class Optimizer {
   void set_lr(double lr);
 
   /// "lr", "peak_lr" and "epochs". For parameter i, "i.steps", "i.<buffer name>", the settings of its group, and
-  /// "place/<its name>", which holds i. Later steps do not change the result.
+  /// "place/<its name>", which holds i. A frozen parameter that was never updated has no buffers in it. Later steps do
+  /// not change the result.
   virtual State state() const;
 
   /// Parameters are matched by name, and those of one name by the order in which they were made. Throws, and changes
@@ -100,7 +102,6 @@ class Optimizer {
 
   /// Whether `update` is shown only some rows: those of a gradient that `is_held_as_rows`, or else those not all 0.
   virtual bool takes_rows(const Slot& /*slot*/, bool /*is_held_as_rows*/) const { return false; }
-  void update_rows(Slot& slot, const Tensor& rows, const Tensor& gradient);
   /// What the `update` of a built-in rule does.
   virtual detail::FusedUpdate fused(const Slot& slot) const;
 

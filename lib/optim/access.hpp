@@ -6,6 +6,7 @@
 #include "autodiff/gradient_table.hpp"
 #include "core/cell.hpp"
 #include "optim/fused_update.hpp"
+#include "optim/slot_rows.hpp"
 
 namespace pullback::detail {
 
@@ -21,6 +22,12 @@ struct OptimizerAccess {
   /// The slots that a step updates, with their gradients. Throws if the step must be refused.
   using Updates = PoolVector<std::pair<optim::Slot*, const GradientTable::Entry*>>;
   static Updates updates(optim::Optimizer& optimizer, const Gradients& gradients);
+
+  /// Makes them all or, if it throws, none.
+  static void apply(optim::Optimizer& optimizer, const Updates& updates);
+
+  /// The next values of some rows of a slot, which itself stays as it is.
+  static SlotRows updated_rows(optim::Optimizer& optimizer, const optim::Slot& slot, const GradientTable::Entry& entry);
 
   static double rate_of(const optim::Optimizer& optimizer, const optim::Slot& slot) {
     return !slot.group_lr           ? optimizer.lr_
@@ -66,6 +73,9 @@ struct OptimizerAccess {
     optimizer.serial_ = new_serial();
   }
 };
+
+/// Zeros like it, which take no memory until the parameter is first updated.
+Tensor first_buffer_for(const Parameter& parameter);
 
 /// Each one's own name, or "unnamed". Those that were made after another of that name get "#2", "#3" and so on, so the
 /// result does not depend on the order of the list.

@@ -2,6 +2,7 @@
 
 #include "core/code_writer.hpp"
 #include "core/layout.hpp"
+#include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "kernels/parallel.hpp"
 #include "optim/slot_arrays.hpp"
@@ -78,19 +79,27 @@ constexpr Op update_op{
 
 }  // namespace
 
-void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient) {
-  const Node& slopes = value_of(gradient, "step");
-  const RowMajor adjacent_gradient(slopes);
-  UpdateArrays arrays{.gradient = adjacent_gradient.elements<void>(), .before = {}, .after = {}};
-  const std::size_t count = 1 + slot.buffers.size();
-  SlotArrays next(slot);
+PreparedUpdate::PreparedUpdate(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient)
+    : update_(update), slot_(slot), gradient_(&value_of(gradient, "step")), next_(slot) {
+  for (std::size_t i = 0; i <= slot.buffers.size(); ++i) check_fits(*gradient_, node_of(array_of(slot, i)));
+  if (gradient_->layout == Layout::contiguous) return;
+  row_major_ = leaf(gradient, nullptr, false);
+  gradient_ = &node_of(row_major_);
+}
+
+void PreparedUpdate::apply() {
+  UpdateArrays arrays{.gradient = gradient_->data, .before = {}, .after = {}};
+  const std::size_t count = 1 + slot_.buffers.size();
   for (std::size_t i = 0; i < count; ++i) {
-    check_fits(slopes, node_of(array_of(slot, i)));
-    arrays.before[i] = node_of(array_of(slot, i)).data;
-    arrays.after[i] = next.after(i);
+    arrays.before[i] = node_of(array_of(slot_, i)).data;
+    arrays.after[i] = next_.after(i);
   }
-  update_arrays(update, arrays, count, slopes);
-  next.commit();
+  update_arrays(update_, arrays, count, *gradient_);
+  next_.commit();
+}
+
+void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient) {
+  PreparedUpdate(update, slot, gradient).apply();
 }
 
 Tensor update_as_op(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,

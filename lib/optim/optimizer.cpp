@@ -11,29 +11,11 @@
 #include "kernels/float_traps.hpp"
 #include "ops/views.hpp"
 #include "optim/access.hpp"
-#include "optim/slot_rows.hpp"
 #include "text/type_name.hpp"
 
 namespace pullback::optim {
 
 using namespace detail;
-
-namespace {
-
-GradientTable::Entry with_nonzero_rows(const GradientTable::Entry& entry) {
-  const std::int64_t extent = entry.gradient.shape()[0];
-  const Tensor flags =
-      reshape(entry.gradient != 0, {extent, entry.gradient.size() / std::max<std::int64_t>(extent, 1)});
-  const auto counts = sum(flags, 1).to_vector<std::int64_t>();
-  std::vector<std::int64_t> rows;
-  for (std::size_t row = 0; row < counts.size(); ++row) {
-    if (counts[row] > 0) rows.push_back(static_cast<std::int64_t>(row));
-  }
-  const Tensor indices = tensor(rows);
-  return {entry.identity, take(entry.gradient, indices, 0), false, indices, extent, true};
-}
-
-}  // namespace
 
 Optimizer::Optimizer(const Parameters& parameters, double lr, std::vector<std::string> buffer_names)
     : buffer_names_(std::move(buffer_names)) {
@@ -54,8 +36,7 @@ void Optimizer::add_group(const Parameters& parameters, const GroupOptions& opti
     if (is_new) {
       // A handle of its own, which takes no part in what a module lists.
       parameters_.push_back(Access::handle<Parameter>(Access::member(parameter).part()));
-      // A broadcast zero takes no memory until the parameter is first updated.
-      const Tensor zero = broadcast_to(zeros({}, parameter.dtype()), parameter.shape());
+      const Tensor zero = first_buffer_for(parameter);
       slots_.push_back({.parameter = parameters_.back(), .buffers = std::vector(buffer_names_.size(), zero)});
     }
     Slot& slot = slots_[place->second];
@@ -88,35 +69,7 @@ void Optimizer::step(const Gradients& gradients) {
   const ModeGuard at_once(modes.recorder, defers ? nullptr : modes.recorder);
   const kernels::NoFloatTraps quiet;
 
-  for (const auto& [slot, entry] : OptimizerAccess::updates(*this, gradients)) {
-    slot->lr = OptimizerAccess::rate_of(*this, *slot);
-    const bool is_held = entry->rows.defined(), by_rows = takes_rows(*slot, is_held);
-    ++slot->steps;
-    try {
-      if (by_rows) {
-        const auto own = is_held ? GradientTable::with_distinct_rows(*entry) : with_nonzero_rows(*entry);
-        update_rows(*slot, own.rows, own.gradient);
-      } else {
-        is_held ? update(*slot, GradientTable::dense(*entry)) : update(*slot, entry->gradient);
-      }
-    } catch (...) {
-      --slot->steps;
-      throw;
-    }
-  }
-}
-
-void Optimizer::update_rows(Slot& slot, const Tensor& rows, const Tensor& gradient) {
-  SlotRows part(slot, rows);
-  const Parameter own = rows_.parameter.defined() ? rows_.parameter : parameter(part.values[0]);
-  rows_ = slot;
-  rows_.parameter = own;
-  put(cell_of(own), leaf(std::exchange(part.values[0], {}), retain(node_of(Access::value(own)).label), true));
-  std::ranges::move(std::span(part.values).subspan(1), rows_.buffers.begin());
-  update(rows_, gradient);
-  part.values[0] = own;
-  std::ranges::move(rows_.buffers, part.values.begin() + 1);
-  part.write_to(slot);
+  OptimizerAccess::apply(*this, OptimizerAccess::updates(*this, gradients));
 }
 
 FusedUpdate Optimizer::fused(const Slot& /*slot*/) const { return {}; }
@@ -138,6 +91,10 @@ std::string Optimizer::description() const { return type_name(typeid(*this)); }
 }  // namespace pullback::optim
 
 namespace pullback::detail {
+
+Tensor first_buffer_for(const Parameter& parameter) {
+  return broadcast_to(zeros({}, parameter.dtype()), parameter.shape());
+}
 
 // Whatever can be refused, or needs memory for good, comes before the first update.
 OptimizerAccess::Updates OptimizerAccess::updates(optim::Optimizer& optimizer, const Gradients& gradients) {

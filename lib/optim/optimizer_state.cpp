@@ -7,6 +7,9 @@
 #include "io/named_tensors.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
+#include "pullback/ops/pointwise.hpp"
+#include "pullback/ops/reductions.hpp"
+#include "pullback/ops/shapes.hpp"
 #include "text/escape.hpp"
 
 namespace pullback {
@@ -30,6 +33,21 @@ std::vector<std::string> detail::distinct_names(const Parameters& parameters) {
 }
 
 namespace optim {
+namespace {
+
+bool holds_only_zeros(const Tensor& buffer) {
+  if (buffer.size() == 0) return true;
+  Tensor elements = buffer;
+  while (node_of(elements).layout == Layout::uniform && elements.rank() > 0) elements = elements[0];
+  return any(elements != 0).item() == 0;
+}
+
+/// Whether its buffers are as they were made, and will stay so.
+bool is_idle(const Slot& slot) {
+  return slot.steps == 0 && slot.parameter.frozen() && std::ranges::all_of(slot.buffers, holds_only_zeros);
+}
+
+}  // namespace
 
 State Optimizer::state() const {
   give_up_any_trace("reads or loads an optimizer's state");
@@ -42,6 +60,7 @@ State Optimizer::state() const {
     if (slot.group_lr) state[sentence(i, ".reference_lr")] = scalar(slot.reference_lr);
     if (slot.weight_decay) state[sentence(i, ".weight_decay")] = scalar(*slot.weight_decay);
     state[sentence(i, ".steps")] = full({}, slot.steps, i64);
+    if (is_idle(slot)) continue;
     for (std::size_t b = 0; b < buffer_names_.size(); ++b) {
       const bool lags = is_float(slot.buffers[b].dtype()) && slot.buffers[b].dtype() != slot.parameter.dtype();
       state[sentence(i, ".", buffer_names_[b])] = lags ? slot.buffers[b].to(slot.parameter.dtype()) : slot.buffers[b];
@@ -89,11 +108,19 @@ void Optimizer::load_state(const State& state) {
   };
   std::erase_if(expected, is_optional);
   std::erase_if(given, is_optional);
-  std::vector<std::string> parts = buffer_names_;
-  parts.emplace_back("steps");
   const State own = expected;
   for (std::size_t i = 0; i < places.size(); ++i) {
-    for (const std::string& part : parts) expected[sentence(places[i], ".", part)] = own.at(sentence(i, ".", part));
+    for (const std::string& name : buffer_names_) expected.erase(sentence(i, ".", name));
+  }
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    const auto steps = given.find(sentence(places[i], ".steps"));
+    const bool has_no_steps = steps != given.end() && steps->second.size() == 1 && steps->second.item() == 0;
+    for (const std::string& name : buffer_names_) {
+      const std::string key = sentence(places[i], ".", name);
+      if (has_no_steps && !given.contains(key)) continue;
+      const auto present = own.find(sentence(i, ".", name));
+      expected[key] = present != own.end() ? present->second : first_buffer_for(slots_[i].parameter);
+    }
   }
   check_same_entries(expected, given, "load_state");
 
@@ -106,8 +133,12 @@ void Optimizer::load_state(const State& state) {
     }
     if (state.contains(key("weight_decay"))) loaded[i].weight_decay = rate(key("weight_decay"));
     loaded[i].steps = count(key("steps"));
-    for (std::size_t b = 0; b < buffer_names_.size(); ++b)
-      loaded[i].buffers[b] = state.at(key(buffer_names_[b])).detach();
+    for (std::size_t b = 0; b < buffer_names_.size(); ++b) {
+      const auto saved = state.find(key(buffer_names_[b]));
+      const bool is_new = saved == state.end() ||
+                          (loaded[i].steps == 0 && is_float(saved->second.dtype()) && holds_only_zeros(saved->second));
+      loaded[i].buffers[b] = is_new ? first_buffer_for(loaded[i].parameter) : saved->second.detach();
+    }
   }
   const double lr = rate("lr"), peak = state.contains("peak_lr") ? rate("peak_lr") : peak_lr_;
   if (state.contains("epochs") && state.at("epochs").size() == 1) epochs_ = count("epochs");

@@ -33,6 +33,20 @@ class SlotArrays {
   std::array<Tensor, most_updated> replacements_;
 };
 
+/// An update that has all the memory it needs, and has changed nothing yet. `gradient` must outlive it.
+class PreparedUpdate {
+ public:
+  PreparedUpdate(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient);
+  void apply();
+
+ private:
+  FusedUpdate update_;
+  optim::Slot& slot_;
+  const Node* gradient_;
+  Tensor row_major_;  // A copy of a gradient that is not.
+  SlotArrays next_;
+};
+
 [[gnu::always_inline]] inline SlotArrays::SlotArrays(optim::Slot& slot) : slot_(slot) {
   for (std::size_t i = 0; i <= slot.buffers.size(); ++i) {
     const Node& node = value_of(array_of(slot, i), "step");

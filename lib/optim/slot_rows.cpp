@@ -4,18 +4,23 @@
 
 #include "core/layout.hpp"
 #include "ops/indexing.hpp"
+#include "ops/views.hpp"
 #include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {
 
-SlotRows::SlotRows(const optim::Slot& slot, Tensor indices) : rows(std::move(indices)) {
+SlotRows::SlotRows(const optim::Slot& slot, const Tensor& indices) : rows(contiguous(indices)) {
   const NoGrad no_grad;
   for (std::size_t i = 0; i <= slot.buffers.size(); ++i) values.push_back(take_unchecked(array_of(slot, i), rows, 0));
 }
 
 void SlotRows::write_to(optim::Slot& slot) const {
-  const RowMajor indices(value_of(rows, "step"));
   SlotArrays arrays(slot);
+  write_to(slot, arrays);
+}
+
+void SlotRows::write_to(optim::Slot& slot, SlotArrays& arrays) const {
+  const Node& indices = value_of(rows, "step");
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Node& whole = node_of(array_of(slot, i));
     auto* const table = static_cast<std::byte*>(arrays.after(i));
