@@ -125,7 +125,9 @@ Tensor class_loss(const Tensor& given, const Tensor& targets, const ClassLossOpt
   if (counts.defined()) losses = where(counts, losses, 0);
   if (options.reduction != Reduce::mean || (!counts.defined() && !shares.defined()))
     return reduced_loss(losses, options.reduction);
-  return sum(losses) / sum(!shares.defined() ? counts : counts.defined() ? where(counts, shares, 0) : shares);
+  Tensor weights = shares.defined() ? shares : counts;
+  if (shares.defined() && counts.defined()) weights = where(counts, shares, 0);
+  return loss_total(losses) / loss_total(weights);
 }
 
 }  // namespace

@@ -121,10 +121,18 @@ Tensor detail::huber_chain(const Tensor& g, const Tensor& a, const Tensor& b, co
   return apply<huber_chain_op>(g, a, b, delta);
 }
 
+// The mark is a divisor of 1, where other sums have none. It changes no value, and a trace keeps it.
+Tensor detail::loss_total(const Tensor& terms) {
+  return sum_over(terms, {.axes = all_axes(node_of(terms).rank()), .kept = 0, .divisor = 1});
+}
+
+bool detail::is_loss_total(const Node& sum) { return sum.attributes.as<Reduction>().divisor == 1; }
+
 Tensor detail::reduced_loss(const Tensor& losses, Reduce reduction) {
   const Node& node = node_of(losses);
   if (reduction == Reduce::batch_mean) return sum_divided(losses, node.rank() == 0 ? 1 : node.extent(0));
-  return reduction == Reduce::mean ? mean(losses) : reduction == Reduce::sum ? sum(losses) : losses;
+  if (reduction == Reduce::sum) return loss_total(losses);
+  return reduction == Reduce::mean ? mean(losses) : losses;
 }
 
 Tensor detail::weighted(const Tensor& weight, const Tensor& loss) {

@@ -3,7 +3,14 @@
 
 #include <pullback/ops/losses.hpp>
 
+#include "core/node.hpp"
+
 namespace pullback::detail {
+
+/// The sum of all elements, marked as one of a loss's terms or weights. `fit` adds such sums over the parts of a batch.
+Tensor loss_total(const Tensor& terms);
+/// Whether the result of a sum op has that mark.
+bool is_loss_total(const Node& sum);
 
 Tensor reduced_loss(const Tensor& losses, Reduce reduction);
 
