@@ -19,6 +19,8 @@ void save_checkpoint(const std::string& path, const TrainingState& state);
 
 /// Reads the parts that are given, from `save_checkpoint`'s file or `fit`'s. Throws, and changes nothing, if the file
 /// is damaged or does not match them. Parameters are matched by name, and the optimizer by its `description()`.
+/// Large arrays are replaced in place after all checks, so only a failure to read or to allocate can leave a part
+/// loaded.
 void load_checkpoint(const std::string& path, const TrainingState& state);
 
 }  // namespace pullback

@@ -52,7 +52,8 @@ class Callback {
 /// Where and when `fit` saves.
 struct CheckpointOptions {
   /// If this file exists, training goes on from it, or throws if it is another run's. It is saved after each epoch, and
-  /// when a callback stops training. To know the run again, each save also calls the loss on the first batch of rows.
+  /// when a callback stops training. To know the run again, the start and each save also call the loss on the first
+  /// rows.
   std::string path{};
   std::int64_t every_steps = 0;  ///< If positive, it is also saved after every so many steps.
 };
@@ -86,7 +87,7 @@ struct FitOptions {
   /// that it lacks, `fit` throws.
   const nn::Module* model = nullptr;
   std::vector<Rng*> generators{};  ///< Likewise any of your own that the loss draws from.
-  /// Each step is on the mean gradient of this many batches, which go through the loss one at a time.
+  /// Each step is on this many batches as if they were one, but they go through the loss one at a time.
   std::int64_t accumulate = 1;
   /// The steps and the validation run there. The loss must not read the elements of a tensor.
   Device device{};
@@ -136,8 +137,10 @@ History fit(const Objective& objective, const Dataset& data, optim::Optimizer& o
 ///
 /// `loss_of` takes one batch of each of the dataset's tensors, and returns the batch's mean loss. For
 /// `Dataset::indices` it may instead take one sample's number, and is then called in parallel as by `sum_gradients`.
-/// If it comes from `jit`, whole steps are replayed, for a built-in optimizer with dense updates in one process.
-/// If a loss, gradient or parameter stops being finite, `fit` throws. A step that throws changes nothing.
+/// Where `accumulate`, validation or a team splits a batch, a loss that is any formula of sums and means over the rows,
+/// such as a mean over tokens, gives what one call on all rows would. Any other is taken for a mean, or is refused.
+/// If the function comes from `jit`, whole steps are replayed, for a built-in optimizer with dense updates in one
+/// process. If a loss, gradient or parameter stops being finite, `fit` throws. A step that throws changes nothing.
 template <class LossFunction>
 History fit(LossFunction&& loss_of, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options = {}) {
   return detail::fit(detail::objective_of(loss_of, std::make_index_sequence<1>{}), data, optimizer, options);

@@ -1,11 +1,9 @@
-// Checkpoints as named tensors and as bytes. docs/files.md gives the format.
+// The state of training as named tensors, and back.
 #pragma once
 
 #include <functional>
 
-#include "io/file.hpp"
-#include "io/named_tensors.hpp"
-#include "pullback/checkpoint.hpp"
+#include "train/checkpoint_file.hpp"
 
 namespace pullback::detail {
 
@@ -14,20 +12,18 @@ namespace pullback::detail {
 nn::Module::Named<std::shared_ptr<Part>> named_cells(const nn::Module* model, const Parameters& parameters);
 nn::Module::Named<std::shared_ptr<Part>> named_cells(const TrainingState& state);
 
+/// The user's generators, as "random/NUMBER", then the model's, as "model_random/NAME".
+nn::Module::Named<Rng*> named_generators(const TrainingState& state);
+
 /// The weights, the optimizer's state and the generators.
 NamedTensors entries_of(const TrainingState& state);
 
 /// Entries for parts that `state` lacks are passed over. `verify` is called once all but the optimizer is loaded. If
-/// anything throws, no value has changed.
-void load_entries(const FileContext& file, const TrainingState& state, const NamedTensors& entries,
+/// it throws, or the entries do not fit, no value has changed.
+void load_entries(const FileContext& file, const TrainingState& state, const CheckpointFile& checkpoint,
                   const std::function<void()>& verify = {});
 
-std::string encode_checkpoint(const FileContext& file, const NamedTensors& entries);
-
-/// In the current version. An older file is brought to it, which may take the names that `state` has.
-NamedTensors parse_checkpoint(const FileContext& file, std::string bytes, const TrainingState& state);
-
-/// Version 1 knew parameters by their places, and nothing of a run's data or loss.
-NamedTensors from_version_1(NamedTensors entries, const TrainingState& state);
+/// `entry` in the dtype of `value` if that loses nothing, as from bf16 to f32. Otherwise as it is.
+Tensor widened_for(const Tensor& value, const Tensor& entry);
 
 }  // namespace pullback::detail

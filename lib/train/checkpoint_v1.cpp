@@ -1,4 +1,4 @@
-// Brings a checkpoint of format version 1 to version 2.
+// Brings a checkpoint of format version 1 to the current version.
 #include <cmath>
 #include <unordered_map>
 

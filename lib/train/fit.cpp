@@ -30,6 +30,7 @@ class Training {
                std::min<std::int64_t>(options.epochs, 1 << 20) * Batches(data, options.batching).count()),
         trend_(options),
         progress_(shows_progress() ? stderr : nullptr, options.epochs, Batches(data, options.batching).count()) {
+    if (options.device) loss.measure_growth_if_split();
     if (DeviceSteps::is_possible(loss, optimizer, options)) on_device_.emplace(loss, data, optimizer, options, steps_);
     double replayed_lr = position_.starting_lr;
     for (const Epoch& epoch : position_.epochs) replayed_lr = trend_.add(epoch, replayed_lr);
@@ -162,7 +163,7 @@ class Training {
     Epoch epoch{.number = std::ssize(position_.epochs) + 1,
                 .loss = position_.total / static_cast<double>(position_.rows),
                 .lr = optimizer_.lr()};
-    if (!options_.validation.tensors().empty()) epoch.validation_loss = loss_.mean_over(options_.validation);
+    if (!options_.validation.tensors().empty()) epoch.validation_loss = loss_.value_on(options_.validation);
     if (!std::isfinite(epoch.validation_loss.value_or(0))) {
       fail("fit", "the validation loss is ", *epoch.validation_loss, " after epoch ", epoch.number,
            ". The parameters are ", options_.keep_best && !position_.best.empty() ? "the best so far" : "the latest",
@@ -195,7 +196,7 @@ class Training {
 
 History checked_fit(const Objective& objective, const Dataset& data, optim::Optimizer& optimizer,
                     const FitOptions& options) {
-  Loss loss(objective, options);
+  Loss loss(objective, data, optimizer, options);
   loss.check_fits(data, "the dataset");
   if (!options.validation.tensors().empty()) loss.check_fits(options.validation, "the validation set");
   check_not_negative("fit", "epochs", static_cast<double>(options.epochs));

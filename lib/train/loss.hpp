@@ -7,8 +7,11 @@
 
 #include "compile/plan_cache.hpp"
 #include "core/cell.hpp"
+#include "nn/team_share.hpp"
 #include "train/batches.hpp"
 #include "train/device_calls.hpp"
+#include "train/loss_formula.hpp"
+#include "train/replaced_layers.hpp"
 
 namespace pullback::detail {
 
@@ -17,27 +20,36 @@ Tensor checked_loss(Tensor loss);
 
 class Loss {
  public:
-  Loss(const Objective& objective, const FitOptions& options)
-      : uses_device(options.device), objective_(objective), options_(options), on_device_(options.device) {}
+  /// `data` is the training set.
+  Loss(const Objective& objective, const Dataset& data, const optim::Optimizer& optimizer, const FitOptions& options)
+      : uses_device(options.device),
+        objective_(objective),
+        data_(data),
+        options_(options),
+        on_device_(options.device),
+        replaced_layers_(optimizer, options.model) {}
 
   /// Throws unless the function can take the batches of `data`, which the message calls `role`.
   void check_fits(const Dataset& data, std::string_view role) const;
 
-  /// This process's term of the whole batch's mean loss, and its gradients.
+  /// This process's term of the whole batch's loss, and its gradients.
   Evaluation evaluate(const Batch& batch);
-  /// Likewise in one call of the function, unless `takes_over` returns true for the loss, which comes before the
+  /// Likewise for a batch that is not split, unless `takes_over` returns true for the loss, which comes before the
   /// backward pass.
   std::optional<Evaluation> evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over);
 
   bool is_jitted() const { return static_cast<bool>(objective_.replay_with); }
   Tensor replay_with(JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest, const Batch& batch);
 
-  /// Over all of `data`, as after `eval()`, with batches weighted by size.
-  double mean_over(const Dataset& data);
+  /// What one call on all of `data` would give, as after `eval()`.
+  double value_on(const Dataset& data);
 
-  /// On the first `rows` of `data`, in this process alone, and with every change undone. NaN if the function refuses.
-  /// The parameters that it reads are added to `read`, if that is given.
-  double probe(const Dataset& data, std::int64_t rows, Parameters* read = nullptr);
+  /// On the first `rows` of the training set, in this process alone, and with every change undone. NaN if the function
+  /// refuses. `watcher` sees each op, if it is given.
+  double probe(std::int64_t rows, Recorder* watcher = nullptr);
+
+  /// A trace has no values to measure, so a run on a device calls this before its first.
+  void measure_growth_if_split();
 
   /// Null for a team of one.
   Team* team() const { return options_.team != nullptr && options_.team->size() > 1 ? options_.team : nullptr; }
@@ -45,28 +57,77 @@ class Loss {
   /// Those in the options, and those that are bound to a jitted function.
   std::vector<Rng*> generators() const;
 
-  bool uses_device;  ///< For `evaluate` and `mean_over`.
+  /// The most rows in one call of the function, by all members of a team together.
+  std::int64_t batch_size() const { return std::min(options_.batching.size(), data_.size()); }
+
+  bool uses_device;  ///< For `evaluate` and `value_on`.
 
  private:
   class Scope;
+  /// What one call gives, and what has been gathered from several.
+  struct Terms {
+    LossFormula formula{};
+    PoolVector<Tensor> values{};
+  };
+  struct Gathered {
+    std::optional<LossFormula> formula{};
+    PoolVector<Tensor> totals{};
+    Gradients gradients{};
+  };
 
-  Evaluation evaluate_here(const Batch& batch);
-  /// None if a check failed.
-  std::optional<Evaluation> evaluate_on_device(const Batch& batch);
-  std::optional<double> total_on_device(const Batch& batch);
+  /// Runs `compute` on the device if one is in use. Where a check fails there, the CPU finds the cause.
+  template <class Compute>
+  Gathered gather(const Batch& batch, const Compute& compute);
+  /// Runs `body` in the modes of one call.
+  template <class Body>
+  void in_call(std::int64_t rows, const Body& body);
+
+  Evaluation evaluate_split(const Batch& batch);
+  PoolVector<Batch> parts_of(const Batch& batch) const;
+  Terms terms_of(const Batch& part);
+  void add_terms(Gathered& gathered, const Terms& terms, std::int64_t rows) const;
+  /// The gradient of Σ slope × weight × term. With no `slopes`, each is 1.
+  static Gradients gradients_of(const Terms& terms, const Batch& part, std::span<const Tensor> slopes);
+  void check_team_agrees(const LossFormula& formula) const;
+  void add_over_team(PoolVector<Tensor>& totals) const;
+  void measure_growth();
 
   void check_count(std::size_t tensors, std::string_view role) const;
   std::span<const Tensor> arguments_from(const Batch& batch) const;
-  /// The sum of the rows' losses.
+  Tensor call(const Batch& batch) const { return checked_loss(objective_.of_batch(arguments_from(batch))); }
+  Evaluation evaluate_samples(const Batch& batch);
+  /// The sum of the rows' losses, if the loss is a mean.
   double total_of(const Batch& batch) const;
   void check_saved(const void* address, SavedState::Kind kind);
 
   const Objective& objective_;
+  const Dataset& data_;
   const FitOptions& options_;
   PlanCache plans_{{}};
   DeviceCalls on_device_;
+  ReplacedLayers replaced_layers_;
+  KnownCalls mean_calls_;
+  std::map<std::uint64_t, PoolVector<Growth>> growth_;  ///< By the form of the tail. Empty where it is not known.
   std::mutex mutex_;
   std::unordered_set<const void*> saved_;
+};
+
+/// The modes of one call. In a team, each member draws from its own split of the user's generators, which then all
+/// advance alike.
+class Loss::Scope {
+ public:
+  Scope(Loss& loss, Team* team, std::int64_t rows);
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+
+ private:
+  const ModeGuard<TeamShare*> outer_share_{modes.share, nullptr};
+  const ModeGuard<const SavedState*> outer_saved_{modes.saved_state, nullptr};
+  const std::vector<Rng*>& generators_;
+  std::vector<Rng> own_;
+  std::optional<TeamShare> share_;
+  std::optional<SavedState> saved_;
 };
 
 }  // namespace pullback::detail

@@ -1,16 +1,14 @@
 #include "train/saved_run.hpp"
 
-#include <zlib.h>
-
 #include <cmath>
 #include <filesystem>
 
-#include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
 #include "text/escape.hpp"
+#include "train/loss_fingerprint.hpp"
 
 namespace pullback::detail {
 
@@ -18,20 +16,6 @@ namespace {
 
 constexpr const char* start_again =
     ". Delete it to start again. To start from its weights, use load_checkpoint and another path";
-
-std::int64_t fingerprint_of(const Dataset& data) {
-  uLong crc = 0;
-  const auto add = [&](const void* bytes, std::size_t size) {
-    if (size > 0) crc = crc32_z(crc, static_cast<const Bytef*>(bytes), size);
-  };
-  for (const Tensor& tensor : data.tensors()) {
-    const Node& node = value_of(tensor, "fit");
-    const std::string type = sentence(node.dtype, node.shape);
-    add(type.data(), type.size());
-    add(RowMajor(node).elements<void>(), static_cast<std::size_t>(node.size * width_of(node.dtype)));
-  }
-  return static_cast<std::int64_t>(crc);
-}
 
 std::int64_t rows_in_first_call(const Loss& loss, const Dataset& data, const FitOptions& options) {
   Batch first;
@@ -65,18 +49,30 @@ Position SavedRun::begin() {
     fingerprints_ = tensor({fingerprint_of(data_), fingerprint_of(options_.validation)});
     std::error_code unreadable;  // Reading the file then says why.
     const bool resumes = std::filesystem::exists(options_.checkpoint.path, unreadable) || unreadable;
-    // A path that cannot be written should not cost an epoch to find.
-    if (!resumes) check_writable(file());
-    if (!resumes) check_no_layer_is_left_out();
-    if (resumes) position = load(parse_checkpoint(file(), read_file(file()), state_), true);
+    if (resumes) {
+      position = load(CheckpointFile(std::make_shared<const ByteSource>(file()), state_), true);
+    } else {
+      check_writable(file());  // A path that cannot be written should not cost an epoch to find.
+      const LossFingerprint fingerprint = fingerprint_of(loss_, probe_rows_, state_);
+      check_no_layer_is_left_out(fingerprint.outside);
+      loss_digest_ = fingerprint.digest;
+    }
   }
-  if (Team* const team = loss_.team(); team != nullptr) {
-    std::string bytes = team->rank() == 0 ? encode_checkpoint(file(), entries(position)) : "";
-    team->broadcast(bytes);
-    if (team->rank() != 0) position = load(parse_checkpoint(file(), std::move(bytes), state_), false);
-  }
+  if (Team* const team = loss_.team(); team != nullptr) position = load_from_rank_0(*team, position);
   saved_lr_ = optimizer_.lr();
   return position;
+}
+
+Position SavedRun::load_from_rank_0(Team& team, const Position& own) {
+  std::string bytes;
+  if (team.rank() == 0) {
+    const FileContents contents = checkpoint_contents(file(), entries(own));
+    bytes.reserve(contents.size);
+    contents.write_to([&](std::string_view piece) { bytes += piece; });
+  }
+  team.broadcast(bytes);
+  if (team.rank() == 0) return own;
+  return load(CheckpointFile(std::make_shared<const ByteSource>(file(), bytes), state_), false);
 }
 
 NamedTensors SavedRun::entries(const Position& position) const {
@@ -96,12 +92,15 @@ void SavedRun::save(const Position& position) {
   if (!is_kept_here()) return;
   NamedTensors all = entries(position);
   all["run/data"] = fingerprints_;
-  all["run/loss"] = tensor({static_cast<double>(probe_rows_), loss_.probe(data_, probe_rows_)});
-  write_file(file(), encode_checkpoint(file(), all));
+  all["run/batch"] = full({}, loss_.batch_size(), i64);
+  if (loss_digest_ && *loss_digest_ != fingerprint_of(loss_, probe_rows_, state_).digest) loss_digest_.reset();
+  if (loss_digest_) all["run/loss"] = tensor({static_cast<double>(probe_rows_), loss_.probe(probe_rows_)});
+  write_file(file(), checkpoint_contents(file(), all));
   saved_lr_ = optimizer_.lr();
 }
 
-Position SavedRun::load(const NamedTensors& entries, bool is_own) {
+Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
+  const NamedTensors& entries = checkpoint.entries();
   Position position = position_in(file(), entries, order_);
   const NamedTensors best = under(entries, "best/");
   if (options_.keep_best && best.empty() && !position.epochs.empty())
@@ -110,26 +109,31 @@ Position SavedRun::load(const NamedTensors& entries, bool is_own) {
     file().refuse("it holds generators, but .generators is empty");
   if (state_.model == nullptr && !under(entries, "model/").empty())
     file().refuse("it holds a module, but .model is not given");
+  if (is_own) check_same_batches(entries);
   if (is_own) check_same_data(entries);
 
   const Setup given(state_);
   const double given_lr = optimizer_.lr();
-  const std::vector<optim::Slot> given_slots = OptimizerAccess::slots(optimizer_);
-  const std::size_t given_count = given_slots.size();
+  std::vector<double> given_reference_rates;
+  for (const optim::Slot& slot : OptimizerAccess::slots(optimizer_)) given_reference_rates.push_back(slot.reference_lr);
+  const std::size_t given_count = given_reference_rates.size();
+  const bool checks_loss = is_own && has_loss_to_check(entries);
   Setup setup;
   try {
     add_late_parameters(entries);
     for (const auto& [name, cell] : named_cells(state_)) {
       if (!best.contains(name)) continue;
-      check_same_entries({{name, value_in(cell)}}, {{name, best.at(name)}}, "fit: " + file().path);
-      position.best[cell] = best.at(name);
+      const Tensor value = widened_for(value_in(cell), checkpoint.read(best.at(name)));
+      check_same_entries({{name, value_in(cell)}}, {{name, value}}, "fit: " + file().path);
+      position.best[cell] = value;
     }
     setup = Setup(state_, under(entries, "setup/"));
     start_ = Setup(state_, under(entries, "start/"));
-    load_entries(file(), state_, entries, [&] {
+    const std::function<void()> check_loss = [&] {
       setup.apply_to_model(state_);
-      if (is_own) check_same_loss(entries, position);
-    });
+      check_same_loss(entries, position);
+    };
+    load_entries(file(), state_, checkpoint, checks_loss ? check_loss : nullptr);
   } catch (...) {
     OptimizerAccess::truncate(optimizer_, given_count);
     given.apply_to_model(state_);
@@ -139,14 +143,34 @@ Position SavedRun::load(const NamedTensors& entries, bool is_own) {
   if (is_own && given_lr != position.starting_lr && given_lr != position.applied_lr) {
     // The groups that the program has set up go by its new rate, as they would in a new run.
     for (std::size_t i = 0; i < given_count; ++i)
-      OptimizerAccess::slots(optimizer_)[i].reference_lr = given_slots[i].reference_lr;
+      OptimizerAccess::slots(optimizer_)[i].reference_lr = given_reference_rates[i];
     position.starting_lr = position.lr = position.applied_lr = given_lr;
   }
   setup.apply_to_model(state_);
 
   optimizer_.set_lr(position.applied_lr);
   setup.apply_to_optimizer(optimizer_, position.starting_lr);
+  if (checks_loss) loss_digest_ = fingerprint_of(loss_, probe_rows_, state_).digest;
   return position;
+}
+
+// The number of rows in a step is part of the batches' order. This is the number in one call, which layers can see.
+void SavedRun::check_same_batches(const NamedTensors& entries) const {
+  if (!entries.contains("run/batch")) return;
+  const Tensor own = full({}, loss_.batch_size(), i64);
+  check_same_entries({{"run/batch", own}}, {{"run/batch", entries.at("run/batch")}}, "fit: " + file().path);
+  const std::int64_t saved = entries.at("run/batch").to_vector<std::int64_t>()[0];
+  if (saved == loss_.batch_size()) return;
+  file().refuse("it was saved with batches of ", saved, " in each step of ", order_.batch_size,
+                " rows, but this run has batches of ", loss_.batch_size(),
+                ". Set .batching and .accumulate as before. To start from its weights, use load_checkpoint and another "
+                "path");
+}
+
+// Version 2, which has no run/batch, saved the loss whatever the callbacks had done to it.
+bool SavedRun::has_loss_to_check(const NamedTensors& entries) const {
+  const bool has_callbacks = options_.on_step || options_.on_epoch;
+  return entries.contains("run/loss") && (entries.contains("run/batch") || !has_callbacks);
 }
 
 void SavedRun::check_same_data(const NamedTensors& entries) const {
@@ -158,11 +182,12 @@ void SavedRun::check_same_data(const NamedTensors& entries) const {
 }
 
 void SavedRun::check_same_loss(const NamedTensors& entries, const Position& position) {
-  if (!entries.contains("run/loss")) return;
   const std::vector<double> saved = entries.at("run/loss").to_vector<double>();
   if (saved.size() != 2 || !(saved[0] >= 1 && saved[0] <= static_cast<double>(order_.samples)))
     file().refuse("its run/loss is damaged");
-  const double then = saved[1], now = loss_.probe(data_, static_cast<std::int64_t>(saved[0]));
+  const auto rows = static_cast<std::int64_t>(saved[0]);
+  const double then = saved[1];
+  const double now = loss_.probe(rows);
   // Another processor may round differently. A loss near 0 is what is left of larger terms, and has their rounding.
   const double first = position.epochs.empty() ? 0 : std::abs(position.epochs[0].loss);
   const bool is_wide = std::ranges::count(optimizer_.parameters(), f32, &Parameter::dtype) == 0 &&
@@ -170,23 +195,21 @@ void SavedRun::check_same_loss(const NamedTensors& entries, const Position& posi
   const double allowed = (is_wide ? 1e-10 : 2e-5) * std::max(std::abs(then), std::sqrt(std::abs(then) * first));
   if (then == now || (std::isnan(then) && std::isnan(now)) || (std::isfinite(then) && std::abs(now - then) <= allowed))
     return;
+  // A loss that draws from a generator of its own may have repeated by chance while it was saved.
+  constexpr int most_repeats = 64;
+  for (int repeat = 0; repeat < most_repeats; ++repeat) {
+    const double again = loss_.probe(rows);
+    if (again != now && !(std::isnan(again) && std::isnan(now))) return;
+  }
   file().refuse("it was saved with another loss function. On the first rows and the saved weights, that gave ",
                 to_text(then, 7), " and this gives ", to_text(now, 7),
-                ". The model or the loss has changed, or reads a changing value that is not in a buffer", start_again);
+                ". Put the model and the loss back as they were, or start from its weights with load_checkpoint and "
+                "another path");
 }
 
-Parameters SavedRun::parameters_outside() {
-  Parameters read;
-  loss_.probe(data_, probe_rows_, &read);
-  std::unordered_set<const Part*> saved;
-  for (const auto& entry : named_cells(state_)) saved.insert(entry.second.get());
-  std::erase_if(read, [&](const Parameter& parameter) { return saved.contains(&cell_of(parameter)); });
-  return read;
-}
-
-void SavedRun::check_no_layer_is_left_out() {
+void SavedRun::check_no_layer_is_left_out(const Parameters& outside) const {
   if (state_.model == nullptr) return;
-  for (const Parameter& parameter : parameters_outside()) {
+  for (const Parameter& parameter : outside) {
     if (!cell_of(parameter).is_in_module || parameter.frozen()) continue;
     fail("fit", "the loss uses a layer with ", node_of(Access::value(parameter)),
          " that neither .model nor the optimizer has, so it would not be saved. If a lambda holds it, add it as a "
@@ -204,7 +227,7 @@ void SavedRun::add_late_parameters(const NamedTensors& entries) {
   const NamedTensors start = under(entries, "start/"), loose = under(entries, "parameter/");
   std::erase_if(names, [&](const std::string& name) { return Setup::lists(start, name); });
   Parameters candidates = optimizer_.parameters();
-  for (const Parameter& parameter : loose.empty() ? Parameters{} : parameters_outside()) {
+  for (const Parameter& parameter : loose.empty() ? Parameters{} : fingerprint_of(loss_, probe_rows_, state_).outside) {
     const std::string own = distinct_names({parameter})[0];
     const auto may_be = [&](const std::string& name) {
       return (name == "parameter/" + own || name.starts_with("parameter/" + own + '#')) && entries.contains(name) &&

@@ -28,12 +28,15 @@ class SavedRun {
 
   NamedTensors entries(const Position& position) const;
   /// With `is_own`, the entries are from this program's file, and not from rank 0.
-  Position load(const NamedTensors& entries, bool is_own);
+  Position load(const CheckpointFile& checkpoint, bool is_own);
+  Position load_from_rank_0(Team& team, const Position& own);
+  void check_same_batches(const NamedTensors& entries) const;
+  /// Whether the file has a value of the loss that this run must give too.
+  bool has_loss_to_check(const NamedTensors& entries) const;
   void check_same_data(const NamedTensors& entries) const;
   void check_same_loss(const NamedTensors& entries, const Position& position);
-  void check_no_layer_is_left_out();
+  void check_no_layer_is_left_out(const Parameters& outside) const;
   void add_late_parameters(const NamedTensors& entries);
-  Parameters parameters_outside();
 
   const std::string team_state_ = "rank 0's state";
   Loss& loss_;
@@ -44,6 +47,8 @@ class SavedRun {
   BatchOrder order_;
   std::int64_t probe_rows_;
   Tensor fingerprints_;
+  /// The loss's when this process began the run. None once it has been seen to change, or had in an earlier process.
+  std::optional<std::uint64_t> loss_digest_;
   Setup start_;
   double saved_lr_;
 };

@@ -5,6 +5,8 @@
 #include <pullback/pullback.hpp>
 #include <set>
 
+#include "../train/split_cases.hpp"
+
 namespace pb = pullback;
 
 namespace {
@@ -56,7 +58,7 @@ bool repeats_noise(pb::Team& team) {
   std::vector<double> drawn(2 * static_cast<std::size_t>(team.size()));
   auto next = drawn.begin() + 2L * team.rank();
   const auto loss_of = [&](const pb::Tensor& x) {
-    return pb::sum(x * p * (*next++ = pb::rand({}, noise, pb::f64).item()));
+    return pb::mean(x * p * (*next++ = pb::rand({}, noise, pb::f64).item()));
   };
   pb::FitOptions options{.epochs = 2, .progress = false, .team = &team};
   options.generators = {&noise};
@@ -105,6 +107,11 @@ int main(int /*argc*/, char** argv) {
   expect(!pb::describe_difference(weight, train_on_demand(nullptr, 15, 1).first, 1e-12),
          "accumulated shares are one batch");
   expect(made <= 2 * (15.0 / world.size() + 1), "a rank makes only its own rows");
+
+  for (const pb::test::SplitCase& each : pb::test::mixed_cases()) {
+    const pb::Tensor shared = pb::test::split_result(each, 1, 4, {.team = &world});
+    expect(!pb::describe_difference(shared, pb::test::whole_batch_result(each, 1), 1e-10), each.name.c_str());
+  }
 
   // Each rank names a file of its own, and only rank 0 asks to stop.
   const std::string path = "rank" + std::to_string(world.rank()) + ".safetensors";

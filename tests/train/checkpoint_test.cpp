@@ -120,7 +120,7 @@ TEST_F(Checkpoint, ADamagedOrMismatchedFileChangesNothing) {
   const nn::Linear smaller(3, 4, other.rng);
   EXPECT_REFUSED(load_checkpoint(path, {&smaller, &other.adam}), "missing: model/bias");
   std::string newer = good;
-  EXPECT_REFUSED(load(newer.replace(newer.find(R"("version":"2")"), 13, R"("version":"3")")), "of version 3");
+  EXPECT_REFUSED(load(newer.replace(newer.find(R"("version":"3")"), 13, R"("version":"4")")), "of version 4");
   EXPECT_REFUSED(
       fit([&](const Tensor& x) { return sum(x * other.scale); }, {ones({7})}, other.adam, {.checkpoint = {path}}),
       "saved with 18 samples in batches of 4, shuffled with seed 0, but this run has 7 samples");
@@ -172,6 +172,91 @@ Session portable_session(std::uint64_t seed) {
   return session;
 }
 
+/// Its arrays are large enough to stay in the file until the rest has been checked.
+struct LargeSession {
+  explicit LargeSession(std::uint64_t seed) : rng(seed) { model[0].as<nn::Module>().freeze(); }
+
+  void train(const std::string& path, std::int64_t epochs, double scale = 1) {
+    const Dataset data{ones({2, 80})};
+    fit([&](const Tensor& x) { return scale * mean(square(model(x))); }, data, adam,
+        {.epochs = epochs,
+         .validation = data,
+         .progress = false,
+         .checkpoint = {path},
+         .keep_best = true,
+         .model = &model});
+  }
+
+  Tensors everything() const {
+    Tensors all;
+    for (const auto& state : {model.state(), adam.state()}) {
+      for (const auto& entry : state) all.push_back(entry.second * 1);
+    }
+    return all;
+  }
+
+  Rng rng;
+  nn::Sequential model{nn::Linear(80, 80, rng), nn::Linear(80, 80, rng)};
+  optim::AdamW adam{model.parameters()};
+};
+
+TEST_F(Checkpoint, LargeArraysLoadWholeOrNotAtAll) {
+  LargeSession whole(1), resumed(2), loaded(3);
+  whole.train("", 4);
+  LargeSession(1).train(path, 2);
+  const Tensors before = resumed.everything();
+  EXPECT_REFUSED(resumed.train(path, 4, 2), "another loss function");
+  optim::Sgd other(resumed.model.parameters());
+  EXPECT_REFUSED(load_checkpoint(path, {&resumed.model, &other}), "saved with the optimizer AdamW");
+  EXPECT_TRUE(same_bits(resumed.everything(), before));
+  resumed.train(path, 4);
+  EXPECT_TRUE(same_bits(resumed.everything(), whole.everything()));
+
+  save_checkpoint(path, {&whole.model, &whole.adam});
+  const Tensor snapshot = loaded.model.parameters()[0];
+  const Tensor copy = snapshot.detach() * 1;
+  load_checkpoint(path, {&loaded.model, &loaded.adam});
+  EXPECT_TRUE(same_bits(loaded.everything(), whole.everything()));
+  EXPECT_TRUE(same_bits(snapshot, copy));
+}
+
+TEST_F(Checkpoint, NeedsNoSecondCopyOfTheState) {
+  if (!can_limit_memory) GTEST_SKIP();
+  const int status = in_child([&] {
+    set_threads(1);
+    const Parameter weight = parameter(zeros({1 << 24}));  // 64 MiB, and so is its momentum.
+    optim::Sgd sgd({weight}, {.lr = 1, .momentum = 0.5});
+    sgd.step(sum(weight).backward());
+    save_checkpoint(path, {.optimizer = &sgd});
+    sgd.step(sum(weight).backward());
+    limit_new_memory(32 << 20);
+    load_checkpoint(path, {.optimizer = &sgd});
+    save_checkpoint(path, {.optimizer = &sgd});
+    if (weight.value().at({7}) != -1 || sgd.state().at("0.momentum_buffer").at({7}) != 1) throw Error("not loaded");
+  });
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(Checkpoint, HoldsNoMomentsOfFrozenParameters) {
+  LargeSession saved(1), loaded(2);
+  saved.adam.step(sum(saved.model(ones({1, 80}))).backward());
+  save_checkpoint(path, {&saved.model, &saved.adam});
+  constexpr std::size_t layer_bytes = sizeof(float) * 81 * 80;
+  EXPECT_LT(std::filesystem::file_size(path), 4 * layer_bytes + 4096);
+
+  // They start from zeros if they are unfrozen later, whatever the optimizer held.
+  loaded.model.unfreeze();
+  loaded.adam.step(sum(loaded.model(ones({1, 80}))).backward());
+  load_checkpoint(path, {&loaded.model, &loaded.adam});
+  saved.model.unfreeze();
+  for (LargeSession* session : {&saved, &loaded}) session->adam.step(sum(session->model(ones({1, 80}))).backward());
+  EXPECT_TRUE(same_bits(loaded.everything(), saved.everything()));
+
+  // One that was trained before it was frozen keeps them.
+  saved.model.freeze();
+  EXPECT_TRUE(saved.adam.state().contains("0.exp_avg"));
+}
+
 // These files must open, whole, in every later release. They are never written again.
 TEST_F(Checkpoint, StoredFilesOfEachVersionOpenAndGoOn) {
   struct Stored {
@@ -180,7 +265,7 @@ TEST_F(Checkpoint, StoredFilesOfEachVersionOpenAndGoOn) {
   };
   for (const auto& [file, loose, make] :
        {Stored{"v1", "6", [](std::uint64_t seed) { return Session(seed); }}, Stored{"v1_best", "6", portable_session},
-        Stored{"v2", "unnamed", portable_session}}) {
+        Stored{"v2", "unnamed", portable_session}, Stored{"v3", "unnamed", portable_session}}) {
     SCOPED_TRACE(file);
     std::filesystem::remove(path);
     std::filesystem::copy(PULLBACK_SOURCE_DIR "/tests/data/checkpoint_" + file + ".safetensors", path);

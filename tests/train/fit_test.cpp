@@ -243,5 +243,53 @@ TEST(Scaler, StandardisesInvertsAndSparesConstantColumns) {
   EXPECT_REFUSED(scaler.apply(zeros({2, 3})), "rows of shape [2]");
 }
 
+TEST(FitLayers, RefusesAnOptimizerFromBeforeALayerWasReplaced) {
+  Rng rng{1};
+  const auto loss_of = [](const nn::Sequential& net, const Tensor& x) { return mean(square(net(x))); };
+  const Dataset data{ones({4, 2})};
+  for (int way = 0; way < 5; ++way) {
+    SCOPED_TRACE(way);
+    const nn::Linear spare(2, 3, rng);
+    nn::Sequential net(nn::Linear(2, 2, rng), nn::Linear(2, 1, rng));
+    optim::Sgd sgd(net.parameters());
+    FitOptions options{.batching = Batching::mini_batch(2), .progress = false, .accumulate = way == 4 ? 2 : 1};
+    const Parameters held = way == 1 ? net.parameters() : Parameters();
+    const auto replace = [&] { net[-1] = way == 2 ? spare : nn::Linear(2, 3, rng); };
+    if (way == 3) {
+      options.on_epoch = [&](const Epoch&) { replace(); };
+    } else {
+      replace();
+    }
+    const auto plain = [&](const Tensor& x) { return loss_of(net, x); };
+    EXPECT_REFUSED(fit(plain, data, sgd, options), "If a layer was replaced");
+    EXPECT_REFUSED(fit(jit(loss_of, net), data, sgd, options), "If a layer was replaced");
+    sgd.add_group(net.parameters());
+    fit(plain, data, sgd, {.progress = false});
+  }
+}
+
+TEST(FitLayers, RefusesAnOptimizerFromBeforeTheModelGrew) {
+  Rng rng{1};
+  nn::Sequential net(nn::Linear(2, 2, rng), tanh);
+  optim::Sgd sgd(net.parameters());
+  net.append(nn::Linear(2, 1, rng));
+  const auto train = [&] {
+    fit([&](const Tensor& x) { return mean(net(x)); }, {ones({4, 2})}, sgd, {.progress = false, .model = &net});
+  };
+  EXPECT_REFUSED(train(), "is newer than the optimizer");
+  net[-1].as<nn::Module>().freeze();
+  train();
+}
+
+TEST(FitLayers, TrainsSomeLayersOfAModelAndLeavesOthersUnused) {
+  Rng rng{1};
+  const nn::Linear head(2, 1, rng), unused_head(2, 1, rng), body(2, 2, rng);
+  optim::Sgd sgd({head.weight, unused_head.weight});
+  fit([&](const Tensor& x) { return mean(head(body(x))); }, {ones({4, 2})}, sgd, {.progress = false});
+  optim::Sgd of_generator(body.parameters());
+  const nn::Linear critic(2, 1, rng);
+  fit([&](const Tensor& x) { return mean(critic(body(x))); }, {ones({4, 2})}, of_generator, {.progress = false});
+}
+
 }  // namespace
 }  // namespace pullback::test

@@ -223,11 +223,6 @@ TEST_F(Resume, RefusesRandomNumbersThatItCannotRestore) {
     Rng own = outside.split(3);
     return randn({1}, own);
   });
-  std::filesystem::remove(path);
-  std::mt19937 unseen(1);
-  const auto from_unseen = [&] { return full({1}, unseen() % 1000); };
-  train(from_unseen);
-  EXPECT_REFUSED(train(from_unseen), "another loss function");
 }
 
 TEST_F(Resume, RefusesALayerThatOnlyALambdaHolds) {
@@ -243,6 +238,98 @@ TEST_F(Resume, RefusesALayerThatOnlyALambdaHolds) {
   sgd.add_group(hidden.parameters());
   train();
   EXPECT_TRUE(same_bits(io::read_safetensors(path).at("parameter/weight"), hidden.weight));
+}
+
+/// A loss whose C++ state starts afresh with each process, as this object's does.
+struct ChangingRun {
+  History train(const std::string& file, FitOptions options) {
+    const auto maker = [this](std::span<const std::int64_t> samples) {
+      const bool flips = flip_share > 0 && std::bernoulli_distribution(flip_share)(unseen);
+      return Tensors{full({std::ssize(samples)}, flips ? -1 : 1)};
+    };
+    const auto loss_of = [this](const Tensor& x) {
+      const double warm_up = counts_calls ? std::min(1.0, ++calls / 3) : 1;
+      return warm_up * number * held * mean(square(p - x));
+    };
+    options.progress = false;
+    options.checkpoint.path = file;
+    return fit(loss_of, Dataset::on_demand(4, maker), sgd, options);
+  }
+
+  Parameter p = parameter(floats({3}));
+  optim::Sgd sgd{{p}, {.lr = 0.01}};
+  double number = 1;
+  Tensor held = ones({});
+  bool counts_calls = false;
+  double calls = 0;
+  double flip_share = 0;
+  std::mt19937 unseen{1};
+};
+
+TEST_F(Resume, TakesDataThatAreAugmentedAtRandom) {
+  for (unsigned seed = 0; seed < 16; ++seed) {
+    std::filesystem::remove(path);
+    for (unsigned epochs = 1; epochs <= 3; ++epochs) {
+      ChangingRun run;
+      run.flip_share = 0.5;
+      run.unseen.seed(3 * seed + epochs);
+      EXPECT_EQ(run.train(path, {.epochs = epochs}).epochs.size(), epochs);
+    }
+  }
+}
+
+TEST_F(Resume, TakesALossThatCallbacksOrItsOwnCallsChange) {
+  for (int way = 0; way < 3; ++way) {
+    std::filesystem::remove(path);
+    for (const std::int64_t epochs : {2, 4, 5}) {
+      ChangingRun run;
+      FitOptions options{.epochs = epochs};
+      if (way == 0)
+        options.on_epoch = [&](const Epoch& epoch) { run.number = 1.0 / static_cast<double>(epoch.number); };
+      if (way == 1) options.on_step = [&](const Step&) { run.held = run.held * 0.5; };
+      run.counts_calls = way == 2;
+      EXPECT_EQ(run.train(path, options).epochs.size(), epochs);
+    }
+  }
+}
+
+TEST_F(Resume, StillKnowsAnotherLossIfCallbacksLeaveItAlone) {
+  for (const std::int64_t epochs : {1, 2}) {
+    ChangingRun run;
+    const FitOptions options{.epochs = epochs, .on_epoch = [&](const Epoch&) { run.p.assign(run.p / 2); }};
+    run.train(path, options);
+    ChangingRun other;
+    other.number = 2;
+    EXPECT_REFUSED(other.train(path, options), "another loss function");
+  }
+}
+
+TEST_F(Resume, RefusesTheSameStepsInOtherBatches) {
+  ChangingRun().train(path, {.batching = Batching::mini_batch(2), .epochs = 1, .accumulate = 2});
+  EXPECT_REFUSED(ChangingRun().train(path, {.batching = Batching::mini_batch(4)}),
+                 "with batches of 2 in each step of 4");
+  EXPECT_REFUSED(ChangingRun().train(path, {.batching = Batching::stochastic(), .accumulate = 4}), "has batches of 1");
+  ChangingRun().train(path, {.batching = Batching::mini_batch(2), .epochs = 2, .accumulate = 2});
+}
+
+TEST_F(Resume, NeverSwapsParametersOfOneName) {
+  Rng rng{1};
+  const nn::Linear encoder(2, 2, rng), decoder(2, 2, rng);
+  optim::Sgd saved({encoder.weight, decoder.weight});
+  save_checkpoint(path, {.optimizer = &saved});
+  const nn::Linear made_first(2, 2, rng), made_second(2, 2, rng);
+  optim::Sgd swapped({made_second.weight, made_first.weight}), same({made_first.weight, made_second.weight});
+  EXPECT_REFUSED(load_checkpoint(path, {.optimizer = &swapped}), "could be swapped");
+  load_checkpoint(path, {.optimizer = &same});
+  EXPECT_TRUE(same_bits(values_of(same.parameters()), values_of(saved.parameters())));
+
+  Parameters unnamed{parameter(ones({1})), parameter(ones({1})), parameter(ones({1}))};
+  optim::Sgd first(unnamed);
+  std::filesystem::remove(path);
+  descend(unnamed, first, {});
+  std::swap(unnamed[1], unnamed[2]);
+  optim::Sgd second(unnamed);
+  EXPECT_REFUSED(descend(unnamed, second, {}), "could be swapped");
 }
 
 }  // namespace
