@@ -1,6 +1,7 @@
 #include "pullback/nn/average.hpp"
 
 #include "core/cell.hpp"
+#include "core/leaf.hpp"
 #include "core/settings.hpp"
 #include "pullback/pullback.hpp"
 
@@ -16,6 +17,13 @@ void check_alike(const nn::Module::Named<Part>& own, const nn::Module::Named<Par
 
 }  // namespace
 
+void prepare_average(const nn::Module& average) {
+  average.freeze();
+  for (const Parameter& own : average.parameters()) {
+    if (is_half(own.dtype())) give_value(Access::member(own).part(), own.value().to(f32));
+  }
+}
+
 void update_average(const nn::Module& average, const nn::Module& latest, const nn::Buffer& count,
                     std::optional<double> decay) {
   check_share("Averaged", "decay", decay.value_or(0));
@@ -26,6 +34,8 @@ void update_average(const nn::Module& average, const nn::Module& latest, const n
   // All are made before any is assigned, since a tied parameter is listed twice.
   std::vector<Tensor> blended;
   for (auto next = latest.named_parameters().begin(); const auto& [name, own] : average.named_parameters()) {
+    if (is_half(own.dtype()))
+      fail("Averaged", name, " was converted to ", own.dtype(), ", which rounds updates away. Keep the average in f32");
     const Tensor given = (next++)->second;
     blended.push_back(where(seen == 0, given, own + share * (given - own)).to(own.dtype()));
   }

@@ -1,5 +1,6 @@
 // Batches that are made on demand or accumulated, and averages of the weights that they train.
 #include <atomic>
+#include <cmath>
 
 #include "support/expectations.hpp"
 #include "support/scratch_folder.hpp"
@@ -95,6 +96,31 @@ TEST(Averaged, IsEvenOrDecays) {
   EXPECT_TRUE(near(decaying.model.running_mean, {24}));
   EXPECT_FALSE(model.weight.frozen());
   EXPECT_REFUSED(even.update(nn::BatchNorm(2)), "no longer has the parts");
+}
+
+TEST(Averaged, KeepsSmallSharesOfHalfWidthWeights) {
+  const ScratchFolder folder;
+  for (const DType dtype : {bf16, f16}) {
+    const nn::BatchNorm model(1);
+    model.to(dtype);
+    const nn::Averaged even(model), decaying(model, 0.999);
+    even.update(model);
+    decaying.update(model);
+    save_checkpoint(folder.path("half"), {&model});
+    model.weight.assign(full({1}, 2, dtype));
+    for (int update = 0; update < 500; ++update) {
+      even.update(model);
+      decaying.update(model);
+    }
+    EXPECT_TRUE(near(decaying.model.weight, {2 - std::pow(0.999, 500)}, 1e-5));
+    EXPECT_TRUE(near(even.model.weight, {1001.0 / 501}, 1e-5));
+
+    // Older checkpoints hold an average in the model's dtype.
+    load_checkpoint(folder.path("half"), {&even.model});
+    EXPECT_TRUE(same_bits(even.model.weight, ones({1})));
+    even.to(dtype);
+    EXPECT_REFUSED(even.update(model), "Keep the average in f32");
+  }
 }
 
 TEST(Lbfgs, TakesInfiniteSlopesOnItsBounds) {

@@ -6,6 +6,8 @@
 #include <pullback/nn/module.hpp>
 
 namespace pullback::detail {
+/// Freezes a new copy, and widens its bf16 and f16 weights.
+void prepare_average(const nn::Module& average);
 void update_average(const nn::Module& average, const nn::Module& latest, const nn::Buffer& count,
                     std::optional<double> decay);
 }  // namespace pullback::detail
@@ -14,6 +16,7 @@ namespace pullback::nn {
 
 /// A frozen copy of a model, whose weights are an average of those that `update` has seen: an even one, or with a
 /// `decay` one in which each update multiplies the older shares by that. Its buffers are the latest model's.
+/// It holds bf16 and f16 weights as f32, since a small share of a change would otherwise be rounded away.
 template <std::derived_from<Module> Model>
 class Averaged : public Module {
  public:
@@ -21,7 +24,7 @@ class Averaged : public Module {
       : model(add_module("module", nn::clone(original))),
         count(add_buffer("n_averaged", zeros({}, i64))),
         decay_(decay) {
-    model.freeze();
+    detail::prepare_average(model);
     model.eval();
   }
 
