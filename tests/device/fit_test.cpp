@@ -1,6 +1,9 @@
 // `fit` on a device, beside the same run on the CPU.
+#include <set>
+
 #include "device/test_device.hpp"
 #include "support/scratch_folder.hpp"
+#include "train/split_cases.hpp"
 
 namespace pullback::test {
 namespace {
@@ -77,6 +80,15 @@ TEST(DeviceFit, TakesTheCpusStepsWithEveryOption) {
   for (const bool is_jitted : {false, true}) expect_the_cpus_run(options, is_jitted);
   expect_the_cpus_run({.batching = Batching::mini_batch(5), .epochs = 2, .accumulate = 3}, false);
   expect_the_cpus_run({.batching = Batching::full(), .epochs = 3}, true);
+}
+
+TEST(DeviceFit, ASplitBatchGivesTheWholeBatch) {
+  const std::set<std::string> chosen{"scaled", "with a mean", "scaled sum", "sum over rows", "dice"};
+  for (const SplitCase& each : mixed_cases()) {
+    if (!chosen.contains(each.name)) continue;
+    EXPECT_TRUE(near(split_result(each, 1, 4, {.device = test_device()}), whole_batch_result(each, 1), 1e-10))
+        << each.name;
+  }
 }
 
 TEST(DeviceFit, SeveralDevicesMatchOne) {
