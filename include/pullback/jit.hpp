@@ -54,6 +54,9 @@ class Traces {
   bool replay(detail::JitArguments& arguments, const detail::TracedFunction& function, detail::JitResults& results,
               Profile* timed) const;
 
+  /// A direct call has changed a module's members, so the next one must not be traced.
+  void note_changed_members() const;
+
  private:
   std::shared_ptr<detail::TraceCache> cache_;
 };
@@ -126,6 +129,34 @@ class Jitted : public Traces {
         bound_);
   }
 
+  template <class... Arguments>
+  void describe_modules(detail::JitArguments& described, Arguments&... arguments) const {
+    with_bound([&](auto&... all) { detail::describe_modules(described, all...); }, arguments...);
+  }
+
+  /// Whether the modules are no longer as `describe_modules` found them.
+  template <class... Arguments>
+  bool have_changed(const detail::JitArguments& before, Arguments&... arguments) const {
+    detail::JitArguments after;
+    describe_modules(after, arguments...);
+    return !after.has_same_words(before);
+  }
+
+  /// Calls the function itself, and finds out whether it changes a module's members.
+  template <class R, class... Arguments>
+  R watched_call(Arguments&... arguments) const {
+    detail::JitArguments before;
+    describe_modules(before, arguments...);
+    if constexpr (std::is_void_v<R>) {
+      with_bound(direct_, arguments...);
+      if (have_changed(before, arguments...)) note_changed_members();
+    } else {
+      R result = with_bound(direct_, arguments...);
+      if (have_changed(before, arguments...)) note_changed_members();
+      return result;
+    }
+  }
+
   template <class Take, class... Arguments>
   bool replayed(detail::JitArguments& described, const Take& take, detail::JitResults& results, Profile* timed,
                 Arguments&... arguments) const {
@@ -147,7 +178,10 @@ class Jitted : public Traces {
             detail::with_stand_ins(all, next)...};
         take([&]() -> decltype(auto) { return std::apply(function_, given); }, out);
       };
+      detail::JitArguments before;
+      describe_modules(before, arguments...);
       with_bound(on_stand_ins, arguments...);
+      out.changed_members = have_changed(before, arguments...);
     };
     return use(std::cref(trace));
   }
@@ -177,6 +211,7 @@ class Jitted : public Traces {
     detail::JitResults results;
     const auto take = [](const auto& call_it, detail::JitResults& out) { take_apart<R>(call_it, out); };
     if (!replayed(described, take, results, timed, arguments...)) {
+      if (timed == nullptr && described.has_users_module) return watched_call<R>(arguments...);
       if (timed == nullptr) return with_bound(direct_, arguments...);
       *timed = with_bound([&](auto&... all) { return direct_.profile(all...); }, arguments...);
       return R();
@@ -196,11 +231,12 @@ class Jitted : public Traces {
   mutable std::tuple<Bound...> bound_;
 };
 
-/// A function that gives the bits which `function` would, by replaying its ops. `function` itself runs only to be
-/// traced: once for each signature of its arguments, and again on calls 2, 4, 8 and so on, to find any difference.
+/// A function that gives the bits which `function` would, by replaying its ops. It traces `function` for each signature
+/// of its arguments, which includes the C++ members of modules, and spends about 2% of its time tracing again, to find
+/// any other change. Where a replay could be wrong or a trace would not pay, it calls `function` as `compile` does.
 ///
-/// It must capture nothing, and must not read the elements of a tensor. If an op throws, nothing has changed. `bound`
-/// are its first arguments. Those that are variables are kept by reference, and must outlive the result.
+/// It must capture nothing, and must not read the elements of a tensor. If a replay throws, nothing has changed.
+/// `bound` are its first arguments. Those that are variables are kept by reference, and must outlive the result.
 template <class Function, class... Bound>
 Jitted<Function, Bound...> jit(Function function, const JitOptions& options, Bound&&... bound) {
   static_assert(detail::captures_nothing<Function>(),

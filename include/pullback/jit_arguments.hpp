@@ -25,17 +25,29 @@ struct JitArguments {
   void operator()(const Parameter& parameter);
   void operator()(const nn::Buffer& buffer);
   void operator()(const nn::Generator& generator);
-  void operator()(const nn::Module& module);
+  template <std::derived_from<nn::Module> Kind>
+  void operator()(const Kind& module) {
+    describe(module, declared_class<Kind>);
+  }
   void operator()(const nn::Activation& activation);
   void operator()(const optim::Optimizer& optimizer);
   void operator()(optim::Optimizer& optimizer);
   void operator()(const Rng& rng);
   void operator()(Rng& rng);
 
+  /// Adds a module's parts and modes, and the bytes of its C++ object and of its descendants'.
+  void describe(const nn::Module& module, const DeclaredClass& declared);
+  bool has_same_words(const JitArguments& other) const {
+    return std::ranges::equal(words.items(), other.words.items());
+  }
+
   ShortList<std::uint64_t, 256> words;
   ShortList<Node*, 32> tensors;  ///< Null for a placeholder.
   ShortList<optim::Optimizer*, 2> optimizers;
   ShortList<Rng*, 2> generators;
+  bool has_users_module = false;  ///< A call may change its members.
+  /// If the words leave out something that the function can reach, this says what. It follows "since the function".
+  const char* incomplete_because = nullptr;
 };
 
 /// What a traced call returned. `form` is the whole of it, with placeholders for `tensors`.
@@ -43,6 +55,7 @@ struct JitResults {
   PoolVector<Tensor> tensors;
   PoolVector<std::uint64_t> words;
   std::shared_ptr<const void> form;
+  bool changed_members = false;  ///< Of a module among the arguments.
 };
 
 void for_each_part_of(const Gradients& gradients, const std::function<void(std::uint64_t)>& word,
@@ -147,6 +160,15 @@ void for_each_part(T& value, Visit& visit) {
   } else {
     std::apply([&](auto&... members) { (for_each_part(members, visit), ...); }, members_of(value));
   }
+}
+
+/// Describes only the modules among some arguments.
+template <class... Arguments>
+void describe_modules(JitArguments& described, Arguments&... arguments) {
+  [[maybe_unused]] auto visit = [&]<class Part>(const Part& part) {
+    if constexpr (DerivedFromAny<Part, nn::Module, nn::Activation>) described(part);
+  };
+  (for_each_part(arguments, visit), ...);
 }
 
 /// Gives each tensor in `value` the next of a list.

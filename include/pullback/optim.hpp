@@ -286,9 +286,23 @@ class Lbfgs : public Optimizer {
   std::map<std::uint64_t, std::pair<Tensor, Tensor>> bounds_;  // By the parameter's identity.
 };
 
+/// The norm that `clip_grad_norm` found. It converts to a `double`.
+class GradientNorm {
+ public:
+  /// One that is not known, since it was made while a function was traced.
+  GradientNorm() = default;
+  explicit GradientNorm(double value) : value_(value) {}
+
+  /// Throws if it is not known: a replay would go on using the first call's number.
+  operator double() const;
+
+ private:
+  std::optional<double> value_;
+};
+
 /// Scales the parameters' gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
 /// If that is not finite, they are left as they are. Those of variables are passed over, unless there are no others.
-double clip_grad_norm(Gradients& gradients, double max_norm);
+GradientNorm clip_grad_norm(Gradients& gradients, double max_norm);
 
 /// Clips each element of the same gradients to ±`limit`.
 void clip_grad_value(Gradients& gradients, double limit);

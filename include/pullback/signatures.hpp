@@ -41,13 +41,18 @@ class ShortList {
       grow();
     *next_++ = item;
   }
+  /// Adds `count` items, for the caller to write.
+  T* extend(std::size_t count) {
+    while (static_cast<std::size_t>(end_ - next_) < count) [[unlikely]] grow();
+    return std::exchange(next_, next_ + count);
+  }
   std::span<const T> items() const { return {begin_, next_}; }
 
  private:
   void give_back() { PoolAllocator<T>().deallocate(begin_, static_cast<std::size_t>(end_ - begin_)); }
 
   [[gnu::noinline]] void grow() {
-    const std::size_t larger = 4 * items().size();
+    const std::size_t larger = 4 * static_cast<std::size_t>(end_ - begin_);
     T* const copy = PoolAllocator<T>().allocate(larger);
     next_ = std::copy(begin_, next_, copy);
     if (begin_ != first_.data()) give_back();

@@ -92,9 +92,12 @@ bool Executable::has_own_array(Id output) const {
          std::ranges::count(program().outputs, output, [&](Id other) { return homes_[other].within; }) == 1;
 }
 
+std::size_t Executable::frame_bytes() const {
+  return static_cast<std::size_t>(plan_.arena_bytes) + program().size() * (sizeof(Node) + 64);
+}
+
 std::size_t Executable::bytes() const {
-  std::size_t bytes = bytes_of(plan_) + static_cast<std::size_t>(plan_.arena_bytes) +
-                      program().size() * (sizeof(Node) + sizeof(Placement) + 64);
+  std::size_t bytes = bytes_of(plan_) + frame_bytes() + program().size() * sizeof(Placement);
   for (const Tensor& constant : constants_) {
     if (constant.defined()) bytes += static_cast<std::size_t>(constant.size() * width_of(constant.dtype()));
   }

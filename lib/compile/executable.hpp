@@ -20,6 +20,8 @@ class Executable {
   const Tensor& constant(Id id) const { return constants_[id]; }
   /// With one frame.
   std::size_t bytes() const;
+  /// What each further frame takes.
+  std::size_t frame_bytes() const;
 
   /// Whether `op` may write over the array of `leaf`: nothing reads that afterwards, and nothing can refuse the run.
   enum class Overwriting { never, by_kernel, only_by_code };

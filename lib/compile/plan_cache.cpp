@@ -8,6 +8,12 @@ namespace {
 constexpr std::int64_t patience = 32;
 constexpr std::int64_t longest_rest = 64;
 
+// Estimates in nanoseconds.
+constexpr double recording_a_program = 1000;
+constexpr double recording_an_op = 150;
+constexpr double planning_a_program = 20'000;
+constexpr double planning_an_op = 3000;
+
 }  // namespace
 
 void PlanCache::run(const Program& program, const Signature& signature, Timing timing) {
@@ -23,6 +29,22 @@ void PlanCache::note_call(bool put_ops_off) {
   const std::int64_t calls = put_ops_off ? 0 : small_calls_.load(std::memory_order_relaxed) + 1;
   small_calls_.store(calls, std::memory_order_relaxed);
   if (calls > 0 && calls % patience == 0) rest_.store(std::min(2 * calls, 8 * patience), std::memory_order_relaxed);
+  if (!put_ops_off) return;
+
+  const std::lock_guard lock(mutex_);
+  const double nanoseconds = std::exchange(call_nanoseconds_, 0);
+  if (std::exchange(has_lost_time_, false) && budget_.is_overdrawn())
+    rest_.fetch_add(budget_.skip_calls(nanoseconds), std::memory_order_relaxed);
+}
+
+// A user who asks for every op to be deferred is not second-guessed.
+void PlanCache::account_for(const Work& work, bool has_plan) {
+  if (options.least_elements == 0) return;
+  const double saved = has_plan ? work.planned_saving : 0;
+  const double lost = has_plan ? recording_an_op * work.small_ops : recording_a_program + recording_an_op * work.ops;
+  budget_.count_calls(1, work.eager_nanoseconds(), saved - lost);
+  call_nanoseconds_ += work.eager_nanoseconds();
+  has_lost_time_ |= lost > saved;
 }
 
 std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Signature& signature,
@@ -36,11 +58,16 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
       entries_.splice(entries_.begin(), entries_, found->second);
       ++statistics_.hits;
       strangers_ = 0;
+      account_for(entries_.front().work, true);
       return entries_.front().plan;
     }
     drop(found->second);
   }
   ++statistics_.misses;
+  const Work work = work_of(program, options.least_elements);
+  const bool could_pay = recording_an_op * work.small_ops <= work.planned_saving;
+  const bool can_afford = !budget_.is_overdrawn() || statistics_.misses <= 2;
+  account_for(work, false);
   // A structure is forgotten once planned, so one whose plan is dropped has to earn the next.
   std::uint64_t& seen = seen_once_[hash % seen_once_.size()];
   if (std::exchange(seen, seen == hash ? 0 : hash) != hash && !at_first_sight) {
@@ -48,10 +75,12 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
       rest_.store(std::min(strangers_, longest_rest * patience), std::memory_order_relaxed);
     return nullptr;
   }
+  if (!(could_pay && can_afford) && !at_first_sight) return nullptr;
 
+  if (options.least_elements != 0) budget_.spend(planning_a_program + planning_an_op * work.ops);
   const Stopwatch clock;
   auto plan = std::make_shared<const Plan>(make_plan(program));
-  entries_.push_front({hash, signature, plan, bytes_of(*plan) + signature.size() * sizeof(signature[0])});
+  entries_.push_front({hash, signature, plan, bytes_of(*plan) + signature.size() * sizeof(signature[0]), work});
   by_hash_[hash] = entries_.begin();
   statistics_.cache_bytes += entries_.front().bytes;
   statistics_.arena_bytes = std::max(statistics_.arena_bytes, static_cast<std::size_t>(plan->arena_bytes));

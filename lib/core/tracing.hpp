@@ -39,8 +39,8 @@ class Tracing {
 
   virtual void step(optim::Optimizer& optimizer, const Gradients& gradients) = 0;
 
-  /// To return in place of a C++ number that varies. If the function makes use of it, the trace is refused.
-  virtual double unknown_number() = 0;
+  /// The function or layer that an `Activation` holds is about to be called.
+  virtual void calls(const std::shared_ptr<Part>& stage) = 0;
 
   /// Whether a device will run the trace, and so decide for itself which values to keep.
   virtual bool is_for_device() const = 0;
@@ -60,5 +60,9 @@ inline void give_up_any_trace(std::string_view because) {
 
 /// Rises whenever a module may have changed its parts, its mode, or what is frozen.
 inline constinit std::atomic<std::uint64_t> module_changes{1};
+
+/// Rises when `fit` starts and after each callback, where users change what a loss depends on. A trace from before
+/// then is not replayed until the function has been traced again.
+inline constinit std::atomic<std::uint64_t> callbacks_run{0};
 
 }  // namespace pullback::detail

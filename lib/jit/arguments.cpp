@@ -52,14 +52,29 @@ std::uint64_t serial_of(const Handle& handle) {
 void JitArguments::operator()(const nn::Buffer& buffer) { words.push_back(serial_of(buffer)); }
 void JitArguments::operator()(const nn::Generator& generator) { words.push_back(serial_of(generator)); }
 
-void JitArguments::operator()(const nn::Module& module) {
-  for (const std::uint64_t word : ModuleTree::of(module).digest()) words.push_back(word);
+// Padding is copied too. If that changes, the function is only traced once more.
+void JitArguments::describe(const nn::Module& module, const DeclaredClass& declared) {
+  const auto add_bytes = [&](const void* address, std::size_t size) {
+    std::memcpy(words.extend(size / sizeof(std::uint64_t)), address, size);
+  };
+  const ModuleSummary& summary = ModuleTree::of(module).summary();
+  for (const std::uint64_t word : summary.digest) words.push_back(word);
+  const bool has_size = typeid(module) == *declared.type;
+  if (has_size) add_bytes(dynamic_cast<const void*>(&module), declared.size);
+  for (const auto& [address, size] : summary.descendants) add_bytes(address, size);
+
+  has_users_module |= summary.has_users_class;
+  if (summary.has_capturing_stage) incomplete_because = has_capturing_stage;
+  if (summary.has_unknown_size || (summary.is_users_class && !has_size))
+    incomplete_because = "takes a module as one of its base classes, which hides its members. Pass it as its own class";
 }
 
 void JitArguments::operator()(const nn::Activation& activation) {
   words.push_back(serial_of(activation));
   if (!activation) return;
-  if (const nn::Module* layer = static_cast<AnyFunction&>(*Access::member(activation).part()).module()) (*this)(*layer);
+  auto& stage = static_cast<AnyFunction&>(*Access::member(activation).part());
+  if (stage.captures()) incomplete_because = has_capturing_stage;
+  if (const nn::Module* layer = stage.module()) describe(*layer, stage.module_class());
 }
 
 void JitArguments::operator()(const optim::Optimizer& optimizer) {

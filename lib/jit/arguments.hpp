@@ -7,6 +7,8 @@
 
 namespace pullback::detail {
 
+inline constexpr const char* has_capturing_stage = "uses a stage or activation that captures something";
+
 /// Adds a node's dtype, shape, layout and traits.
 inline void describe_form(JitArguments& arguments, const Node& node) {
   arguments(kind_word(node));

@@ -31,15 +31,7 @@ std::vector<std::uint8_t> ancestries(const Program& program, const Trace& trace)
 }
 
 /// Whether its ops take so long that running them again for the backward pass would cost more than a replay saves.
-bool has_long_ops(const Program& program) {
-  double nanoseconds = 0;
-  for (Id id = 0; id < program.size(); ++id) {
-    if (program.is_leaf(id)) continue;
-    const Cost cost = cost_of(program.node(id), program.operands(id));
-    nanoseconds += (cost.arithmetic + cost.bytes) / 100 - 500;
-  }
-  return nanoseconds > 0;
-}
+bool has_long_ops(const Work& work) { return work.kernel_nanoseconds > 500 * work.ops; }
 
 /// Each result becomes one op on the leaves, so a backward pass from one could not stop at another.
 bool are_linked(const Program& program, std::span<Trace::Result* const> results) {
@@ -63,9 +55,9 @@ bool are_alike(const Recorded& again, const Trace& trace) {
 
 void compile_trace(Recorded& recorded, const JitOptions& options) {
   Trace& trace = *recorded.trace;
-  if (options.device) check_runs_on_device(trace);
   if (!trace.direct_because.empty()) return;
   const Program& program = recorded.program;
+  trace.work = work_of(program);
   const std::vector<std::uint8_t> under = ancestries(program, trace);
   std::vector<Trace::Result*> differentiable;
   for (Trace::Result& result : std::span(trace.results).first(trace.own_results)) {
@@ -86,11 +78,11 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   // Each has a backward pass of its own.
   constexpr std::size_t most_differentiable = 4;
   if (!options.device &&
-      (differentiable.size() > most_differentiable || (!differentiable.empty() && has_long_ops(program))))
+      (differentiable.size() > most_differentiable || (!differentiable.empty() && has_long_ops(trace.work))))
     trace.direct_because = "returns a large graph, or several. Call it under NoGrad, or call backward() inside it";
   if (trace.direct_because.empty() && are_linked(program, differentiable))
     trace.direct_because = "returns a tracked result that another one is made from";
-  if (options.device) trace.on_device = std::make_shared<DeviceProgram>(recorded, options.device.backend());
+  if (options.device) check_runs_on_device(trace);
   if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
 
   trace.executable =

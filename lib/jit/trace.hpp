@@ -4,6 +4,8 @@
 #include <pullback/jit.hpp>
 
 #include "compile/executable.hpp"
+#include "compile/time_budget.hpp"
+#include "jit/audit_schedule.hpp"
 
 namespace pullback::detail {
 
@@ -69,6 +71,7 @@ struct Trace {
   }
 
   std::vector<std::uint64_t> signature;
+  std::uint64_t hash = 0;      ///< Of the signature.
   std::string direct_because;  ///< If it is not empty, there is nothing else.
   std::shared_ptr<const Executable> executable;
   std::shared_ptr<DeviceProgram> on_device;  ///< If there is one, the executable serves only to find a fault.
@@ -86,6 +89,15 @@ struct Trace {
   std::size_t own_results = 0;  ///< Those that the function returned.
   std::shared_ptr<const void> form;
 
+  /// If it is not null, the trace is good only for the call that made it. It follows "since the function".
+  const char* single_use_because = nullptr;
+  /// The tensors and stages whose addresses are in the signature, as members of a module. While they are kept, nothing
+  /// else can take those addresses.
+  std::vector<std::shared_ptr<Node>> member_nodes;
+  std::vector<std::weak_ptr<Part>> member_stages;
+
+  Work work;
+  mutable AuditRecord audits;
   std::uint64_t digest = 0;  ///< Of all that an audit compares but the constants.
   mutable std::atomic<bool> is_dropped{false};
 };
@@ -96,13 +108,11 @@ struct Recorded {
   Program program{};
   std::vector<bool> is_constant{};
   PoolVector<Tensor> nodes{};  ///< Keeps those of the program.
-  bool gave_unknown_number = false;
 };
 
 struct RecordingOptions {
   bool stands_in = true;       ///< Without stand-ins, the function reads the tensors of the arguments themselves.
   bool is_for_device = false;  ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
-  double unknown_number = 0;   ///< What the function gets for a number that is not known.
 };
 
 /// Calls the function, and undoes all that it changed.

@@ -1,6 +1,5 @@
 #include "jit/trace_cache.hpp"
 
-#include <cmath>
 #include <ostream>
 
 #include "jit/arguments.hpp"
@@ -9,32 +8,68 @@
 namespace pullback::detail {
 namespace {
 
-constexpr std::size_t most_traces = 1024, most_shown_traces = 8;
+constexpr std::size_t most_traces = 1024;
+constexpr std::size_t most_untraced = 4096;
+constexpr std::size_t most_shown_traces = 8;
 
-std::size_t bytes_of(const Trace& trace) {
-  std::size_t bytes = sizeof(Trace) + trace.signature.size() * sizeof(std::uint64_t);
-  if (trace.executable == nullptr) return bytes;
-  // Its arrays are on the device, so only the two copies of its program count.
-  if (trace.on_device != nullptr) return bytes + 2 * sizeof(Node) * trace.executable->program().size();
+/// Past so many, a signature is traced only once it has come back.
+constexpr std::int64_t traces_at_first_sight = 16;
+
+/// A signature is frequent if it has so many calls among so many direct ones. Its trace will soon be repaid, so a few
+/// of those are made even when the budget is spent.
+constexpr std::int64_t frequent_calls = 8;
+constexpr std::int64_t frequency_window = 64;
+constexpr std::int64_t most_traces_on_credit = 8;
+
+/// The arrays that a replayer keeps for updates.
+std::size_t room_bytes(const Trace& trace) {
+  std::size_t bytes = 0;
   for (const Id room : trace.rooms) {
     const Node& node = trace.executable->program().node(room);
     bytes += static_cast<std::size_t>(node.size * width_of(node.dtype));
   }
-  return bytes + trace.executable->bytes();
+  return bytes;
 }
+
+/// Each thread that has replayed it at the same time as another has left a replayer of its own.
+std::size_t bytes_of(const Trace& trace, std::size_t replayers) {
+  const std::size_t bytes = sizeof(Trace) + trace.signature.size() * sizeof(std::uint64_t);
+  if (trace.executable == nullptr) return bytes;
+  // Its arrays are on the device, so only the two copies of its program count.
+  if (trace.on_device != nullptr) return bytes + 2 * sizeof(Node) * trace.executable->program().size();
+  return bytes + trace.executable->bytes() + replayers * room_bytes(trace) +
+         (replayers - 1) * trace.executable->frame_bytes();
+}
+
+/// An estimate of the time that it took to make.
+double tracing_nanoseconds(const Trace& trace) {
+  constexpr double for_a_trace = 100'000;
+  constexpr double for_an_op = 3000;
+  constexpr double for_a_byte_of_code = 40;
+  const kernels::MachineCode* const code = trace.executable != nullptr ? trace.executable->plan().code.get() : nullptr;
+  const double code_bytes = code != nullptr ? static_cast<double>(code->bytes()) : 0;
+  return for_a_trace + for_an_op * trace.work.ops + for_a_byte_of_code * code_bytes;
+}
+
+/// Whether its ops take so long on the CPU that tracing them on every call adds only a few percent.
+bool gains_little(const Work& work) { return work.kernel_nanoseconds > 8000 * work.ops; }
 
 }  // namespace
 
-Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function,
-                            double unknown_number) const {
-  return record_call(arguments, function, {policy_.stands_in, static_cast<bool>(options_.device), unknown_number});
+Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function) const {
+  return record_call(arguments, function, {policy_.stands_in, static_cast<bool>(options_.device)});
 }
 
 bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function, JitResults& results,
                         Profile* profile) {
   const ModeGuard at_once(modes.recorder, nullptr);
-  if (profile != nullptr && options_.device)
+  if (!options_.device) {
+    if (arguments.incomplete_because != nullptr) return call_directly(arguments.incomplete_because);
+    if (has_unseen_input_.load(std::memory_order_relaxed))
+      return call_directly("depends on something that is not an argument");
+  } else if (profile != nullptr) {
     fail("profile", "it times the CPU's kernels, and this function has a device");
+  }
   complete_signature(arguments);
   struct Loan {
     TraceCache& cache;
@@ -44,19 +79,15 @@ bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function,
     }
   } loan{*this, Lent(swap_in(latest_, nullptr))};
   Lent& replayer = loan.replayer;
-  if (replayer == nullptr || replayer->trace->is_dropped.load(std::memory_order_relaxed) ||
-      !replayer->serves(arguments)) {
-    shelve(std::move(replayer));
-    replayer = replayer_for(arguments, function);
-    if (replayer == nullptr || !replayer->serves(arguments)) return false;
+  const bool is_like_the_last = replayer != nullptr && !replayer->trace->is_dropped.load(std::memory_order_relaxed) &&
+                                replayer->serves(arguments);
+  if (!(is_like_the_last ? confirm(replayer, arguments, function) : find_or_trace(replayer, arguments, function)))
+    return false;
+  ++replayer->calls;
+  if (profile == nullptr) {
+    replayer->run(arguments, results, {});
+    return true;
   }
-  const auto call = static_cast<std::uint64_t>(++replayer->calls);
-  if ((call & (call - 1)) == 0 && call > 1 && policy_.audits) {
-    audit(replayer, arguments, function);
-    if (!replayer->serves(arguments)) return false;
-  }
-  if (replayer->trace->executable == nullptr) return false;
-  if (profile == nullptr) return replayer->run(arguments, results, {}), true;
   const Stopwatch clock;
   replayer->run(arguments, results, {profile, &clock});
   profile->calls = 1;
@@ -64,98 +95,238 @@ bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function,
   return true;
 }
 
-TraceCache::Lent TraceCache::replayer_for(const JitArguments& arguments, const TracedFunction& function) {
+bool TraceCache::find_or_trace(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
+  shelve(std::move(replayer));
+  const std::uint64_t hash = hash_of(arguments.words.items());
   std::unique_lock lock(mutex_);
-  for (auto [found, end] = by_hash_.equal_range(hash_of(arguments.words.items())); found != end; ++found) {
-    Entry& entry = *found->second;
-    if (!matches(*entry.trace, arguments)) continue;
-    if (entry.idle.empty()) return std::make_unique<Replayer>(entry.trace);
-    Lent replayer = std::move(entry.idle.back());
-    entry.idle.pop_back();
-    return replayer;
+  for (auto [found, end] = by_hash_.equal_range(hash); found != end; ++found) {
+    if (!matches(*found->second->trace, arguments)) continue;
+    replayer = lend(*found->second);
+    lock.unlock();
+    return replayer->serves(arguments) && confirm(replayer, arguments, function);
   }
-  // A function with a device is never called instead, which would run it on the CPU.
-  if (!options_.device &&
-      recordings_ >= policy_.free_traces + (replays_ + statistics_.direct_calls) / policy_.calls_for_a_trace)
-    return ++untraced_calls_, ++statistics_.direct_calls, nullptr;
+  if (const char* const because = reason_not_to_trace(arguments, hash)) {
+    count_direct_call(because);
+    return false;
+  }
   lock.unlock();
   const Stopwatch clock;
-  return add(record(arguments, function), arguments, function, clock);
+  return add(replayer, record(arguments, function), arguments, clock);
 }
 
-TraceCache::Lent TraceCache::add(Recorded recorded, const JitArguments& arguments, const TracedFunction& function,
-                                 const Stopwatch& clock) {
+// A trace would leave tensors with no elements in any members that the function assigns to. So with a module of the
+// user's, a direct call comes first, and shows whether it does.
+const char* TraceCache::reason_not_to_trace(const JitArguments& arguments, std::uint64_t hash) {
+  if (options_.device) return nullptr;
+  if (untraced_.size() == most_untraced) untraced_.clear();
+  const std::int64_t call = statistics_.direct_calls;
+  const auto [known, is_new] = untraced_.try_emplace(hash, Sightings{call});
+  Sightings& sightings = known->second;
+  if (call - sightings.first_call >= frequency_window) sightings = {call};
+  ++sightings.count;
+
+  if (is_new && arguments.has_users_module) return "had a module whose members were new, or had changed";
+  const bool is_affordable = !budget_.is_overdrawn() && (!is_new || recordings_ < traces_at_first_sight);
+  if (!is_affordable) {
+    if (sightings.count < frequent_calls || traces_on_credit_ == most_traces_on_credit)
+      return "was not traced while too many signatures were new";
+    ++traces_on_credit_;
+  }
+  untraced_.erase(known);
+  return nullptr;
+}
+
+void TraceCache::forget_untraced_signatures() {
+  const std::lock_guard lock(mutex_);
+  untraced_.clear();
+}
+
+// Reading the clock takes 2% of the quickest replays, so those look at it only now and then.
+bool TraceCache::is_audit_due(const Replayer& replayer) const {
+  constexpr std::int64_t quick_calls_for_a_look = 8;
+  constexpr std::int64_t longest_gap = 8192;  // Other traces may keep taking the clock's turns.
+  const Trace& trace = *replayer.trace;
+  if (!trace.audits.was_ever_audited() || (replayer.calls + 1) % longest_gap == 0) return true;
+  const bool is_quick = !options_.device && trace.work.eager_nanoseconds() < 50'000;
+  return (!is_quick || replayer.calls % quick_calls_for_a_look == 0) && audit_clock_.is_due();
+}
+
+bool TraceCache::confirm(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
+  const Trace& trace = *replayer->trace;
+  if (trace.executable == nullptr) return retry(replayer, arguments, function);
+  if (!policy_.audits) return true;
+  if (options_.device) {
+    if (trace.single_use_because != nullptr || has_unseen_input_.load(std::memory_order_relaxed) ||
+        trace.audits.has_missed_callback() || is_audit_due(*replayer))
+      return audit(replayer, arguments, function);
+  } else if (trace.single_use_because != nullptr) {
+    return call_directly(trace.single_use_because);
+  } else if (gains_little(trace.work)) {
+    return audit(replayer, arguments, function);
+  } else if (trace.audits.has_missed_callback()) {
+    // An audit costs more than a call, so it waits for a sign that not every call follows a callback.
+    if (trace.audits.is_first_since_callback()) return call_directly("may have been changed by a callback of fit");
+    return audit(replayer, arguments, function);
+  } else if (is_audit_due(*replayer)) {
+    return audit(replayer, arguments, function);
+  }
+  trace.audits.note_gap();
+  return true;
+}
+
+bool TraceCache::audit(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
+  const std::shared_ptr<const Trace> trace = replayer->trace;
+  const bool follows_callback = trace->audits.has_missed_callback();
+  const std::uint64_t callbacks = callbacks_run.load(std::memory_order_relaxed);
+  const Stopwatch clock;
+  Recorded again = record(arguments, function);
+  if (are_alike(again, *trace) && again.trace->single_use_because == trace->single_use_because) {
+    again = {};  // It holds the parameters, which would then not be updated in place.
+    audit_clock_.note_audit(trace->audits.note_audit(callbacks, clock.seconds()));
+    const std::lock_guard lock(mutex_);
+    ++statistics_.audits;
+    return replayer->serves(arguments);
+  }
+
+  const std::int64_t call = replayer->calls + 1;
+  discard(replayer);
+  if (follows_callback && !options_.device) {
+    const std::lock_guard lock(mutex_);
+    if (budget_.is_overdrawn()) {
+      count_direct_call("may have been changed by a callback of fit");
+      return false;
+    }
+  }
+  if (!follows_callback && trace->single_use_because == nullptr) has_unseen_input_ = true;
+  if (follows_callback || !trace->audits.has_gap()) return add(replayer, std::move(again), arguments, clock);
+  throw StaleTrace(sentence(
+      "jit: on call ", call, " the function does not do what it did when it was traced, and the calls before it may ",
+      "have used an old value. It depends on something that jit cannot see, such as a global, or what a module holds ",
+      "through a pointer or in a container. Pass that as an argument, or use compile"));
+}
+
+// A function that could not be traced gets another chance, since the cause may have been a static variable's first use.
+bool TraceCache::retry(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
+  if (replayer->calls == 1 && replayer->trace->digest == 0 && policy_.audits) {
+    const Stopwatch clock;
+    Recorded again = record(arguments, function);
+    if (again.trace->direct_because.empty()) {
+      discard(replayer);
+      return add(replayer, std::move(again), arguments, clock);
+    }
+  }
+  ++replayer->calls;
+  return false;
+}
+
+bool TraceCache::add(Lent& replayer, Recorded recorded, const JitArguments& arguments, const Stopwatch& clock) {
+  if (options_.device) recorded.trace->on_device = device_program_for(recorded);
   compile_trace(recorded, options_);
   const std::shared_ptr<const Trace> trace = recorded.trace;
-  const auto matters = [&](double number) { return !are_alike(record(arguments, function, number), *trace); };
-  if (recorded.gave_unknown_number && trace->executable != nullptr && policy_.audits &&
-      std::ranges::any_of(std::array{HUGE_VAL, std::nan(""), 0.3, 3.0, 30.0}, matters))
-    fail("jit",
-         "the function uses the number that clip_grad_norm returns, which a replay could not do. Leave it unused, or "
-         "use compile");
   recorded = {};
-  Lent replayer = std::make_unique<Replayer>(trace);
+  replayer = std::make_unique<Replayer>(trace);
+  if (trace->executable == nullptr) ++replayer->calls;
+
   const std::lock_guard lock(mutex_);
-  entries_.push_front({trace, bytes_of(*trace)});
-  by_hash_.emplace(hash_of(trace->signature), entries_.begin());
+  entries_.push_front({trace, 0});
+  by_hash_.emplace(trace->hash, entries_.begin());
+  resize(entries_.front());
   ++recordings_;
+  budget_.spend(tracing_nanoseconds(*trace));
+  call_nanoseconds_ = std::max(trace->work.eager_nanoseconds(), 1000.0);
   statistics_.traces += trace->executable != nullptr ? 1 : 0;
-  statistics_.cache_bytes += entries_.front().bytes;
   statistics_.compiling_seconds += clock.seconds();
   for (auto entry = std::next(entries_.begin()); entry != entries_.end();) {
     if (const auto each = entry++; each->trace->has_expired()) drop(each);
   }
-  while (entries_.size() > 1 && (statistics_.cache_bytes > options_.cache_bytes || entries_.size() > most_traces))
-    drop(std::prev(entries_.end()));
+  trim();
+  return trace->executable != nullptr && replayer->serves(arguments);
+}
+
+// The constants are fed at each call, so one program serves traces that differ only in those.
+std::shared_ptr<DeviceProgram> TraceCache::device_program_for(const Recorded& recorded) {
+  const std::lock_guard lock(mutex_);
+  return device_programs_.serving(recorded, options_.device.backend(), {});
+}
+
+bool TraceCache::call_directly(const char* because) {
+  const std::lock_guard lock(mutex_);
+  count_direct_call(because);
+  return false;
+}
+
+void TraceCache::count_direct_call(const char* because) {
+  ++statistics_.direct_calls;
+  budget_.count_calls(1, call_nanoseconds_, 0);
+  for (auto& [reason, calls] : untraced_calls_) {
+    if (reason != because && std::string_view(reason) != because) continue;
+    ++calls;
+    return;
+  }
+  untraced_calls_.emplace_back(because, 1);
+}
+
+TraceCache::Lent TraceCache::lend(Entry& entry) {
+  if (entry.idle.empty()) return std::make_unique<Replayer>(entry.trace);
+  Lent replayer = std::move(entry.idle.back());
+  entry.idle.pop_back();
+  if (!entry.idle.empty()) resize(entry);
   return replayer;
 }
 
-// A function that could not be traced gets another chance, since the cause may have been a static variable's first use.
-void TraceCache::audit(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
-  const Stopwatch clock;
-  Recorded again = record(arguments, function);
+void TraceCache::discard(Lent& replayer) {
   const std::shared_ptr<const Trace> trace = replayer->trace;
-  const bool was_direct = trace->executable == nullptr;
-  if (was_direct && (trace->digest != 0 || !again.trace->direct_because.empty())) return;
-  const bool holds = !was_direct && are_alike(again, *trace);
-  const std::int64_t call = replayer->calls;
-  if (!holds) --replayer->calls, shelve(std::move(replayer));
-  {
-    const std::lock_guard lock(mutex_);
-    statistics_.audits += holds ? 1 : 0;
-    if (const auto entry = entry_of(*trace); !holds && entry != entries_.end()) drop(entry);
-  }
-  if (was_direct) (replayer = add(std::move(again), arguments, function, clock))->calls = 1;
-  if (holds || was_direct) return;
-  throw StaleTrace(sentence(
-      "jit: on call ", call,
-      " the function does not do what it did when it was traced. It depends on something that is not an ",
-      "argument, such as a global or a module's C++ member, and ",
-      call > 2 ? sentence("calls since number ", call / 2) : "it",
-      call > 2 ? " may have used the old value" : " has changed", ". Pass that as an argument, or use compile"));
+  shelve(std::move(replayer));
+  const std::lock_guard lock(mutex_);
+  if (const auto entry = entry_of(*trace); entry != entries_.end()) drop(entry);
 }
 
 void TraceCache::shelve(Lent replayer) {
   if (replayer == nullptr) return;
+  const Trace& trace = *replayer->trace;
+  const bool is_replayed = trace.executable != nullptr;
   const std::lock_guard lock(mutex_);
   const std::int64_t calls = replayer->calls - std::exchange(replayer->counted_calls, replayer->calls);
-  (replayer->trace->executable != nullptr ? replays_ : statistics_.direct_calls) += calls;
-  const auto entry = entry_of(*replayer->trace);
+  (is_replayed ? replays_ : statistics_.direct_calls) += calls;
+  const double saved = is_replayed && !gains_little(trace.work) ? trace.work.node_nanoseconds() / 2 : 0;
+  budget_.count_calls(calls, trace.work.eager_nanoseconds(), saved);
+  const auto entry = entry_of(trace);
   if (entry == entries_.end()) return;
   entry->calls += calls;
   entry->idle.push_back(std::move(replayer));
   entries_.splice(entries_.begin(), entries_, entry);
+  if (entry->idle.size() == 1) return;
+  resize(*entry);
+  trim();
+}
+
+void TraceCache::resize(Entry& entry) {
+  statistics_.cache_bytes -= entry.bytes;
+  entry.bytes = bytes_of(*entry.trace, std::max<std::size_t>(entry.idle.size(), 1));
+  statistics_.cache_bytes += entry.bytes;
+}
+
+// A replayer is much quicker to make again than a trace, so the spare ones go first.
+void TraceCache::trim() {
+  const auto is_full = [&] { return statistics_.cache_bytes > options_.cache_bytes; };
+  for (auto entry = entries_.rbegin(); is_full() && entry != entries_.rend(); ++entry) {
+    while (is_full() && entry->idle.size() > 1) {
+      entry->idle.pop_back();
+      resize(*entry);
+    }
+  }
+  while (entries_.size() > 1 && (is_full() || entries_.size() > most_traces)) drop(std::prev(entries_.end()));
 }
 
 TraceCache::Entries::iterator TraceCache::entry_of(const Trace& trace) {
-  for (auto [found, end] = by_hash_.equal_range(hash_of(trace.signature)); found != end; ++found) {
+  for (auto [found, end] = by_hash_.equal_range(trace.hash); found != end; ++found) {
     if (found->second->trace.get() == &trace) return found->second;
   }
   return entries_.end();
 }
 
 void TraceCache::drop(Entries::iterator entry) {
-  auto found = by_hash_.equal_range(hash_of(entry->trace->signature)).first;
+  auto found = by_hash_.equal_range(entry->trace->hash).first;
   while (found->second != entry) ++found;
   by_hash_.erase(found);
   entry->trace->is_dropped = true;
@@ -178,7 +349,8 @@ std::string TraceCache::text() {
                               now.direct_calls, " (", with_prefix(static_cast<double>(now.cache_bytes), "B"),
                               ", made in ", with_prefix(now.compiling_seconds, "s"), ")\n");
   const std::lock_guard lock(mutex_);
-  if (untraced_calls_ > 0) text += sentence(untraced_calls_, " direct calls, since too many signatures were new\n");
+  for (const auto& [because, calls] : untraced_calls_)
+    text += sentence(calls, " direct calls, since the function ", because, "\n");
   for (std::size_t shown = 0; const Entry& entry : entries_) {
     if (++shown > most_shown_traces) break;
     if (entry.trace->on_device != nullptr) {
@@ -201,6 +373,8 @@ Traces::Traces(const JitOptions& options)
 
 JitStatistics Traces::statistics() const { return cache_->statistics(); }
 std::string Traces::text() const { return cache_->text(); }
+
+void Traces::note_changed_members() const { cache_->forget_untraced_signatures(); }
 
 bool Traces::replay(detail::JitArguments& arguments, const detail::TracedFunction& function,
                     detail::JitResults& results, Profile* timed) const {

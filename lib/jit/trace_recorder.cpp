@@ -1,12 +1,22 @@
 #include "jit/trace_recorder.hpp"
 
 #include "autodiff/backward.hpp"
+#include "jit/arguments.hpp"
 #include "kernels/philox.hpp"
 #include "ops/random_keys.hpp"
 #include "ops/views.hpp"
 #include "optim/access.hpp"
 
 namespace pullback::detail {
+
+TraceRecorder::TraceRecorder(const JitArguments& arguments, Recorded& recorded, const RecordingOptions& options)
+    : arguments_(arguments), recorded_(recorded), trace_(*recorded.trace), options_(options) {
+  trace_.single_use_because = arguments.incomplete_because;
+  if (!arguments.has_users_module) return;
+  const std::span words = arguments.words.items();
+  sorted_words_.assign(words.begin(), words.end());
+  std::ranges::sort(sorted_words_);
+}
 
 TraceRecorder::~TraceRecorder() {
   const ModeGuard unchecked(modes.saved_state, nullptr);
@@ -38,13 +48,33 @@ Tensor TraceRecorder::new_leaf(const Shape& shape, DType dtype) {
   return new_leaf(like);
 }
 
+bool TraceRecorder::is_member(const void* address) const {
+  return std::ranges::binary_search(sorted_words_, reinterpret_cast<std::uintptr_t>(address));
+}
+
+// Only its structure is kept, so its elements are freed when the user lets go of them.
+void TraceRecorder::keep_if_member(const Node& node) const {
+  if (!is_member(&node) || std::ranges::count(trace_.member_nodes, &node, &std::shared_ptr<Node>::get) > 0) return;
+  Node& kept = const_cast<Node&>(node);
+  retain_structure(kept);
+  trace_.member_nodes.push_back(std::shared_ptr<Node>(&kept, [](Node* last) { release_structure(last); }));
+}
+
+void TraceRecorder::calls(const std::shared_ptr<Part>& stage) {
+  if (static_cast<const AnyFunction&>(*stage).captures()) trace_.single_use_because = has_capturing_stage;
+  if (is_member(stage.get())) trace_.member_stages.push_back(stage);
+}
+
+// It is asked this of every tensor whose elements are used, even by an op that runs at once.
 bool TraceRecorder::varies(const Node& node) const {
+  keep_if_member(node);
   if (is_parameter(node.identity())) return true;
   const Id id = ids_.find(&node);
   return id != no_id && !recorded_.is_constant[id];
 }
 
 Id TraceRecorder::id_of(Node& node) {
+  keep_if_member(node);
   if (is_parameter(node.identity())) {
     check_is_stepped(node);
     const std::shared_ptr<Cell> cell = node.label->cell.lock();
@@ -201,6 +231,7 @@ void TraceRecorder::run(const TracedFunction& function) {
   JitResults results;
   function(stand_ins.data(), results);
   if (!trace_.direct_because.empty()) throw GivingUp{};  // The function caught the first one.
+  if (results.changed_members) trace_.single_use_because = "changes a member of a module";
   note_changes();
   note_results(results);
 }
@@ -275,6 +306,7 @@ Recorded record_call(const JitArguments& arguments, const TracedFunction& functi
   }
   const std::span words = arguments.words.items();
   recorded.trace->signature.assign(words.begin(), words.end());
+  recorded.trace->hash = hash_of(words);
   return recorded;
 }
 

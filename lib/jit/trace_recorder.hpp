@@ -16,8 +16,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   /// Thrown through the user's function.
   struct GivingUp {};
 
-  TraceRecorder(const JitArguments& arguments, Recorded& recorded, const RecordingOptions& options)
-      : arguments_(arguments), recorded_(recorded), trace_(*recorded.trace), options_(options) {}
+  TraceRecorder(const JitArguments& arguments, Recorded& recorded, const RecordingOptions& options);
   ~TraceRecorder();
 
   void run(const TracedFunction& function);
@@ -48,9 +47,13 @@ class TraceRecorder final : public Recorder, public Tracing {
   void add_stream(std::uint64_t key, Stream stream) override { streams_.emplace(key, std::move(stream)); }
   void uses(const std::shared_ptr<Rng>& generator) override;
   void step(optim::Optimizer& optimizer, const Gradients& gradients) override;
-  double unknown_number() override { return recorded_.gave_unknown_number = true, options_.unknown_number; }
+  void calls(const std::shared_ptr<Part>& stage) override;
   bool is_for_device() const override { return options_.is_for_device; }
   [[noreturn]] void give_up(std::string_view because) override;
+
+  /// Whether a module among the arguments has a member that points there.
+  bool is_member(const void* address) const;
+  void keep_if_member(const Node& node) const;
 
   Id add(Node& node, std::span<const Id> inputs = {}, bool is_constant = false);
   Id id_of(Node& node);
@@ -75,6 +78,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   Trace& trace_;
   RecordingOptions options_;
 
+  std::vector<std::uint64_t> sorted_words_;  // Of the signature, if it has a module of the user's.
   NodeMap ids_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Id> numbers_;  // By kind and bits.
   std::vector<Id> inputs_;

@@ -47,9 +47,12 @@ void prefix_names(const Module& child, const std::string& name) {
 
 Module::Module() : member_(std::make_shared<ModuleTree>()) {
   ModuleTree::of(*this).mode = Member(std::make_shared<ModuleTree::Mode>());
+  ModuleTree::of(*this).object = this;
 }
 
-Module::Module(const Module& other) : member_(other.member_, ModuleTree::of(other).duplicate()) {}
+Module::Module(const Module& other) : member_(other.member_, ModuleTree::of(other).duplicate()) {
+  ModuleTree::of(*this).object = this;
+}
 
 Module& Module::operator=(const Module& other) {
   if (&other == this) return *this;
@@ -138,8 +141,9 @@ Generator Module::add_generator(const std::string& name, Rng& seed) {
   return own;
 }
 
-void Module::adopt(const std::string& name, const Module& child, const Module* given) {
+void Module::adopt(const std::string& name, const Module& child, const Module* given, const DeclaredClass& declared) {
   enter(name, EntryKind::module, child.member_, given != nullptr ? &given->member_ : nullptr);
+  ModuleTree::of(*this).entries.back().declared = declared;
   prefix_names(child, name);
 }
 
@@ -165,6 +169,12 @@ void Module::check_shares_nothing_with(const Module& original) const {
       fail("clone", "copying the module does not copy \"", name,
            "\". Hold it in a member by value, not through a pointer or a reference");
   });
+}
+
+Tensor Activation::operator()(const Tensor& x) const {
+  AnyFunction& function = held();
+  if (modes.tracing != nullptr) modes.tracing->calls(member_.part());
+  return function.call(x);
 }
 
 void Activation::refuse_empty() { fail("Activation", "it holds no function"); }

@@ -4,6 +4,25 @@
 #include "core/tracing.hpp"
 
 namespace pullback::detail {
+namespace {
+
+/// By the name that g++ and clang give its class, which is much quicker to read than the one that users see.
+bool is_users_class(const nn::Module& module) {
+  const std::string_view name = typeid(module).name();
+  return !name.starts_with("N8pullback2nn") && !name.starts_with("N8pullback4onnx");
+}
+
+void add_object(ModuleSummary& summary, const nn::Module& module, const DeclaredClass& declared) {
+  const bool is_users = is_users_class(module);
+  summary.has_users_class |= is_users;
+  if (typeid(module) == *declared.type) {
+    summary.descendants.push_back({dynamic_cast<const void*>(&module), declared.size});
+  } else {
+    summary.has_unknown_size |= is_users;
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<Part> ModuleTree::duplicate() const {
   auto copy = std::make_shared<ModuleTree>();
@@ -22,7 +41,7 @@ void ModuleTree::inherit(const ModuleTree& other) {
 }
 
 void ModuleTree::walk(const Visit& visit, const std::string& prefix) const {
-  for (const auto& [name, kind, place] : entries) {
+  for (const auto& [name, kind, place, declared] : entries) {
     std::shared_ptr<Part> part = place->part();
     if (part != nullptr && kind == EntryKind::activation) {
       const nn::Module* layer = static_cast<AnyFunction&>(*part).module();
@@ -35,29 +54,41 @@ void ModuleTree::walk(const Visit& visit, const std::string& prefix) const {
   }
 }
 
-void ModuleTree::digest_into(kernels::RandomBits& sum) const {
+void ModuleTree::add_to(ModuleSummary& summary) const {
+  kernels::RandomBits& sum = summary.digest;
   const auto add = [&](std::uint64_t word) { sum = kernels::philox(word, sum[0], sum[1]); };
   add(serial << 1 | (is_training() ? 1 : 0));
-  for (const auto& [name, kind, place] : entries) {
+  for (const auto& [name, kind, place, declared] : entries) {
     const std::shared_ptr<Part> part = place->part();
     add(part == nullptr ? 0 : part->serial);
     if (part == nullptr) continue;
     if (kind == EntryKind::parameter) add(kind_word(node_of(static_cast<const Cell&>(*part).value)));
-    if (kind == EntryKind::module) static_cast<const ModuleTree&>(*part).digest_into(sum);
-    const nn::Module* layer = kind == EntryKind::activation ? static_cast<AnyFunction&>(*part).module() : nullptr;
-    if (layer != nullptr) of(*layer).digest_into(sum);
+    if (kind == EntryKind::module) {
+      const auto& child = static_cast<const ModuleTree&>(*part);
+      if (place->has_member()) add_object(summary, *child.object, declared);
+      child.add_to(summary);
+    }
+    if (kind == EntryKind::activation) {
+      auto& stage = static_cast<AnyFunction&>(*part);
+      summary.has_capturing_stage |= stage.captures();
+      if (const nn::Module* layer = stage.module()) {
+        add_object(summary, *layer, stage.module_class());
+        of(*layer).add_to(summary);
+      }
+    }
   }
 }
 
-kernels::RandomBits ModuleTree::digest() const {
+// Other threads may be reading the summary if it was another module that changed. It is then not written.
+void ModuleTree::summarise() const {
   const std::uint64_t now = module_changes.load(std::memory_order_acquire);
-  if (digested_at_.load(std::memory_order_acquire) != now) {
-    kernels::RandomBits sum{};
-    digest_into(sum);
-    for (const std::size_t i : {0U, 1U}) digest_[i].store(sum[i], std::memory_order_relaxed);
-    digested_at_.store(now, std::memory_order_release);
-  }
-  return {digest_[0].load(std::memory_order_relaxed), digest_[1].load(std::memory_order_relaxed)};
+  ModuleSummary fresh;
+  fresh.is_users_class = is_users_class(*object);
+  fresh.has_users_class = fresh.is_users_class;
+  add_to(fresh);
+  const std::lock_guard lock(summary_mutex_);
+  if (fresh != summary_) summary_ = std::move(fresh);
+  summarised_at_.store(now, std::memory_order_release);
 }
 
 nn::Module::Named<std::shared_ptr<Part>> ModuleTree::named_cells() const {

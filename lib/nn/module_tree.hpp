@@ -3,13 +3,34 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <pullback/nn/activation.hpp>
 #include <unordered_set>
 
+#include "core/tracing.hpp"
 #include "kernels/philox.hpp"
 #include "nn/place.hpp"
 
 namespace pullback::detail {
+
+/// What `jit` must know of a module and its descendants. It stays true until one of them changes its parts or mode.
+struct ModuleSummary {
+  /// The bytes of a C++ object.
+  struct Object {
+    const void* address;
+    std::size_t size;
+    bool operator==(const Object&) const = default;
+  };
+
+  bool operator==(const ModuleSummary&) const = default;
+
+  kernels::RandomBits digest{};  ///< Stands for which parts they have, their modes, and what is frozen.
+  std::vector<Object> descendants;
+  bool is_users_class = false;    ///< The library's own layers never change their members in a call.
+  bool has_users_class = false;   ///< It or any descendant.
+  bool has_unknown_size = false;  ///< A descendant of the user's is of another class than it was declared as.
+  bool has_capturing_stage = false;
+};
 
 /// A module's own part. Each C++ object has one for life, and only the mode is shared with its copies.
 struct ModuleTree final : Part {
@@ -22,6 +43,7 @@ struct ModuleTree final : Part {
     std::string name;
     EntryKind kind;
     std::shared_ptr<Place> place;
+    DeclaredClass declared{};  ///< For a module.
   };
 
   /// Is shown each part with its dotted name. A child comes before its own entries.
@@ -43,9 +65,13 @@ struct ModuleTree final : Part {
   /// The mode of the module, under "", and those of its descendants.
   nn::Module::Named<bool*> named_modes() const;
 
-  /// 128 bits that stand for which parts it and its descendants have, their modes, and what is frozen.
-  kernels::RandomBits digest() const;
+  /// The object must be alive. It is worked out again only after some module has changed.
+  const ModuleSummary& summary() const {
+    if (summarised_at_.load(std::memory_order_acquire) != module_changes.load(std::memory_order_acquire)) summarise();
+    return summary_;
+  }
 
+  const nn::Module* object = nullptr;  ///< A place may keep the tree after this has gone.
   std::vector<Entry> entries;
   std::unordered_set<std::string> names;
   Member mode;
@@ -54,11 +80,12 @@ struct ModuleTree final : Part {
   std::tuple<nn::Module::Named<Parameter>, nn::Module::Named<nn::Buffer>, nn::Module::Named<nn::Generator>> lists;
 
  private:
-  void digest_into(kernels::RandomBits& sum) const;
+  void summarise() const;
+  void add_to(ModuleSummary& summary) const;
 
-  // Threads that find it out of date all write the same.
-  mutable std::array<std::atomic<std::uint64_t>, 2> digest_{};
-  mutable std::atomic<std::uint64_t> digested_at_{0};
+  mutable std::mutex summary_mutex_;
+  mutable ModuleSummary summary_;
+  mutable std::atomic<std::uint64_t> summarised_at_{0};
 };
 
 }  // namespace pullback::detail

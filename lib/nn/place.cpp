@@ -107,6 +107,11 @@ std::shared_ptr<Part> Place::part() const {
   return members_.empty() ? last_ : members_.front()->part_;
 }
 
+bool Place::has_member() const {
+  const std::lock_guard lock(places_mutex());
+  return original_ != nullptr ? original_->has_member() : !members_.empty();
+}
+
 void Place::enrol(const Member& member, Members::iterator before, bool was_given) {
   auto link =
       std::make_unique<Member::Link>(Member::Link{shared_from_this(), members_.insert(before, &member), was_given});

@@ -22,6 +22,8 @@ class Place : public std::enable_shared_from_this<Place> {
   std::shared_ptr<Place> heir_for(const void* owner);
 
   std::shared_ptr<Part> part() const;
+  /// Whether a member that holds the part is alive.
+  bool has_member() const;
 
  private:
   friend class Member;

@@ -14,11 +14,13 @@ class RecomputedFunction final : public detail::AnyFunction {
   Tensor call(const Tensor& x) override {
     return detail::call_without_saving([&] { return inner_(x); });
   }
-  nn::Module* module() override {
-    return inner_ ? static_cast<AnyFunction&>(*detail::Access::member(inner_).part()).module() : nullptr;
-  }
+  nn::Module* module() override { return inner_ ? held().module() : nullptr; }
+  detail::DeclaredClass module_class() const override { return held().module_class(); }
+  bool captures() const override { return inner_ && held().captures(); }
 
  private:
+  AnyFunction& held() const { return static_cast<AnyFunction&>(*detail::Access::member(inner_).part()); }
+
   nn::Activation inner_;
 };
 

@@ -64,7 +64,15 @@ constexpr Op clipping_op{
 
 }  // namespace
 
-double clip_grad_norm(Gradients& gradients, double max_norm) {
+GradientNorm::operator double() const {
+  if (!value_) {
+    fail("jit", "the function uses the number that clip_grad_norm returns, which a replay could not do. Leave it ",
+         "unused, or use compile");
+  }
+  return *value_;
+}
+
+GradientNorm clip_grad_norm(Gradients& gradients, double max_norm) {
   const PoolVector<Tensor*> chosen = to_clip(gradients, "clip_grad_norm", "max_norm", max_norm);
   PoolVector<Tensor> norms;
   PoolVector<Node*> parts;
@@ -74,11 +82,11 @@ double clip_grad_norm(Gradients& gradients, double max_norm) {
     const Shape scalar;
     const Tensor factor = run(clipping_op, parts, Attributes::of(std::bit_cast<std::uint64_t>(max_norm)), &scalar);
     for (Tensor* gradient : chosen) *gradient *= convert(factor, gradient->dtype());
-    return modes.tracing->unknown_number();
+    return {};
   }
   const double total = joint_norm(parts), factor = clipping_factor(total, max_norm);
   for (std::size_t i = 0; factor != 1 && i < chosen.size(); ++i) *chosen[i] *= factor;
-  return total;
+  return GradientNorm(total);
 }
 
 void clip_grad_value(Gradients& gradients, double limit) {

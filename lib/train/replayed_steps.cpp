@@ -44,13 +44,13 @@ ReplayedSteps::ReplayedSteps(Loss& loss, optim::Optimizer& optimizer, const FitO
       options_(options),
       is_possible_(OptimizerAccess::is_fused(optimizer) && loss.team() == nullptr && options.accumulate == 1 &&
                    !options.device),
-      credit_for_graphs_(options.compile && steps >= least_steps ? 64 : 0),
+      credit_for_graphs_(options.compile && steps >= least_steps ? 128 : 0),
       rest_([this](const Tensor& value) {
         require_finite(checked_loss(value));
         finish_step(value, false);
         return value.detach();
       }),
-      graphs_({}, {.audits = false, .stands_in = false, .free_traces = 3, .calls_for_a_trace = least_steps}) {}
+      graphs_({}, {.audits = false, .stands_in = false, .free_nanoseconds = -1}) {}
 
 void ReplayedSteps::describe_step(JitArguments& arguments) const {
   arguments(optimizer_);
@@ -75,8 +75,8 @@ std::optional<double> ReplayedSteps::take_whole(const Batch& batch) {
   } catch (const StaleTrace&) {
     throw;
   } catch (const Error&) {
+    --credit_for_whole_;
   }
-  --credit_for_whole_;
   return {};
 }
 

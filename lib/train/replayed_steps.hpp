@@ -29,8 +29,9 @@ class ReplayedSteps {
   optim::Optimizer& optimizer_;
   const FitOptions& options_;
   bool is_possible_;
-  // Each falls when a step is declined, and at 0 no more are tried.
-  std::int64_t credit_for_whole_ = 64, credit_for_graphs_;
+  // At 0, no more steps are tried in that way.
+  std::int64_t credit_for_whole_ = 64;  // Falls when a step throws.
+  std::int64_t credit_for_graphs_;      // Falls when a step is declined.
   std::function<Tensor(const Tensor&)> rest_;
   TraceCache graphs_;
   std::vector<Node*> nodes_;

@@ -249,6 +249,22 @@ TEST(Compile, StopsRecordingWhileEveryOpIsSmallAndStartsAgain) {
   EXPECT_GT(step.statistics().hits, 0);
 }
 
+TEST(Compile, MakesNoPlansForLongRunsOfSmallOps) {
+  Rng rng{1};
+  const nn::Lstm lstm(32, 32, rng);
+  const auto compiled = compile([&](const Tensor& x) { return sum(lstm(x).output).backward(); });
+  for (int call = 0; call < 60; ++call) compiled(ones({70 + call % 3, 1, 32}));
+  EXPECT_EQ(compiled.statistics().plans, 0);
+  EXPECT_LT(compiled.statistics().misses, 30);
+}
+
+TEST(Compile, PlansOnlyAsManyShapesAsTheCallsPayFor) {
+  const auto compiled = compile([](int size) { return slope_of(tanh, ones({size})); });
+  for (int call = 0; call < 2000; ++call) compiled(10'000 + call / 2);
+  EXPECT_GT(compiled.statistics().plans, 0);
+  EXPECT_LT(compiled.statistics().plans, 100);
+}
+
 TEST(Compile, RunningOutOfMemoryIsAnErrorAndLeavesNoWrongValue) {
   Tensor escaped;
   const auto compiled = compile([&] { escaped = exp(broadcast_to(ones({1}), {std::int64_t{1} << 50})); });

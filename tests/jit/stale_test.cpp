@@ -1,5 +1,8 @@
 // Each way in which a trace could go out of date gives the eager result or an error.
+#include <thread>
+
 #include "support/jit_checks.hpp"
+#include "support/machine.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace pullback::test {
@@ -35,7 +38,7 @@ struct Training {
   double weight = 1;
 };
 
-// The change comes after call 8, so no audit can be what finds it.
+// An audit that found the change would throw.
 void expect_seen(const std::function<void(Training&)>& change) {
   const auto jitted = jit(descend);
   Training eager, replayed;
@@ -46,7 +49,11 @@ void expect_seen(const std::function<void(Training&)>& change) {
         << call;
   }
   EXPECT_TRUE(same_bits(values_of(replayed.net.parameters()), values_of(eager.net.parameters())));
-  EXPECT_EQ(jitted.statistics().direct_calls, 0);
+  EXPECT_LE(jitted.statistics().direct_calls, 3);  // One before each trace.
+}
+
+TEST(JitSees, AChangedMember) {
+  expect_seen([](Training& t) { t.net.scale = 2; });
 }
 
 TEST(JitSees, AChangedNumber) {
@@ -145,37 +152,46 @@ TEST(JitSees, TheValuesOfGlobalParametersAndBuffers) {
   EXPECT_EQ(total.value().item(), 15);
 }
 
-TEST(JitAudit, FindsAChangedGlobalByTheNextPowerOfTwo) {
+/// Calls it until an audit has found a change, and returns what that threw.
+std::string error_of_audit(const std::function<void()>& call) {
+  return error_from([&] {
+    for (int calls = 0; calls < 10'000'000; ++calls) call();
+  });
+}
+
+// The change comes after call 2, which is audited, and call 3, which is not.
+TEST(JitAudit, FindsAChangedGlobalAndThenCallsTheFunction) {
   static double factor;
   static Tensor table;
   for (const bool changes_table : {false, true}) {
-    factor = 2, table = ones({1000});
+    factor = 2;
+    table = ones({1000});
     const auto scaled = jit([](const Tensor& x) { return sum(x * table) * factor; });
-    for (int call = 1; call <= 7; ++call) EXPECT_EQ(scaled(ones({})).item(), 2000);
+    for (int call = 1; call <= 3; ++call) EXPECT_EQ(scaled(ones({})).item(), 2000);
     changes_table ? void(table = table * 2) : void(factor = 4);
-    EXPECT_REFUSED(scaled(ones({})), "on call 8 the function does not do what it did");
-    EXPECT_EQ(scaled(ones({})).item(), 4000);
+    EXPECT_THAT(error_of_audit([&] { scaled(ones({})); }), HasSubstr("the function does not do what it did"));
+    for (const double value : {1, 1, 1, 1, 2}) {
+      factor = value;
+      table = ones({1000});
+      EXPECT_EQ(scaled(ones({})).item(), 1000 * value);
+    }
   }
 }
 
-TEST(JitAudit, FindsAChangedMemberAndChangesNothing) {
+TEST(JitAudit, ChangesNothingWhenItThrows) {
+  static double weight;
+  weight = 1;
   Training t;
-  const auto step = jit(descend, t.net, t.adam, t.x, 1.0);
-  step();
-  t.net.scale = 2;
-  const Tensor before = t.net.first.weight.value() * 1;
-  EXPECT_REFUSED(step(), "a module's C++ member");
+  const auto step = jit([](const Scaled& net, optim::Adam& adam, const Tensor& x) { descend(net, adam, x, weight); });
+  for (int call = 0; call < 5; ++call) step(t.net, t.adam, t.x);
+  weight = 2;
+  Tensor before;
+  const auto call = [&] {
+    before = t.net.first.weight.value().detach() * 1;
+    step(t.net, t.adam, t.x);
+  };
+  EXPECT_THAT(error_of_audit(call), HasSubstr("such as a global"));
   EXPECT_TRUE(same_bits(t.net.first.weight, before));
-}
-
-TEST(JitAudit, StopsAFit) {
-  static double target;
-  target = 1;
-  const Parameter w = parameter(zeros({1}));
-  optim::Sgd sgd({w});
-  EXPECT_REFUSED(fit(jit([](const Parameter& p, const Tensor& x) { return sum(square(p * x - target)); }, w),
-                     {ones({1})}, sgd, {.on_epoch = [](const Epoch&) { ++target; }, .progress = false}),
-                 "on call 2");
 }
 
 TEST(JitRefuses, ToReadWhatVaries) {
@@ -225,7 +241,7 @@ TEST(JitCallsTheFunctionItself, IfAReplayCouldNotRepeatIt) {
     EXPECT_TRUE(same_bits(first(replayed.net, replayed.adam, replayed.x), scheduled(eager.net, eager.adam, eager.x)));
     EXPECT_TRUE(same_bits(second(replayed.net, replayed.x), both_modes(eager.net, eager.x)));
   }
-  EXPECT_THAT(first.text(), HasSubstr("5 direct calls, since the function reads an optimizer's rate"));
+  EXPECT_THAT(first.text(), HasSubstr("4 direct calls, since the function reads an optimizer's rate"));
   EXPECT_THAT(second.text(), HasSubstr("changes a module's mode"));
 }
 
@@ -309,9 +325,16 @@ TEST(Jit, RefusesATestOfTheClippedNorm) {
     if (!std::isnan(optim::clip_grad_norm(gradients, 1))) optimizer.step(gradients);
   });
   EXPECT_REFUSED(step(w, sgd), "clip_grad_norm");
+  const auto skipping = jit([](const Parameter& p, optim::Sgd& optimizer) {
+    Gradients gradients = square(p).backward();
+    const auto norm = optim::clip_grad_norm(gradients, 1);
+    if (std::isfinite(norm) && norm > 100) return;
+    optimizer.step(gradients);
+  });
+  EXPECT_REFUSED(skipping(w, sgd), "clip_grad_norm");
+  EXPECT_EQ(w.value().item(), 1);
 }
 
-// Each change comes after call 4, so no audit can be what finds it.
 TEST(Jit, SeesAllOfEachArgument) {
   struct Scaling {
     Tensor x;
@@ -359,6 +382,28 @@ TEST(JitCache, IsBoundedAndStopsTracingWhatNeverRepeats) {
   EXPECT_LE(scaled.statistics().cache_bytes, 50'000);
   EXPECT_LT(scaled.statistics().traces, 80);
   EXPECT_THAT(scaled.text(), HasSubstr("too many signatures were new"));
+}
+
+TEST(JitCache, CountsWhatEachThreadKeeps) {
+  const ThreadCount one(1);
+  constexpr std::size_t limit = 10 << 20;
+  const auto layered = [](const Tensor& x) { return sum(cumsum(cumsum(exp(x), 0), 0)); };
+  const auto jitted = jit(layered, {.cache_bytes = limit});
+  const Tensor x = zeros({512, 1024}) + linspace(0, 1, 1024).to(f32);
+  release_cached_memory();
+  const std::size_t before = kernels::pool_usage().reserved_bytes;
+  jitted(x);
+  {
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < 8; ++thread) {
+      threads.emplace_back([&] {
+        for (int call = 0; call < 12; ++call) jitted(x);
+      });
+    }
+  }
+  EXPECT_LE(jitted.statistics().cache_bytes, limit);
+  release_cached_memory();
+  EXPECT_LE(kernels::pool_usage().reserved_bytes, before + limit + limit / 4);
 }
 
 TEST(Jit, TakesAndReturnsContainersAndStructs) {

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <pullback/nn/module.hpp>
+#include <pullback/signatures.hpp>
 
 namespace pullback::detail {
 
@@ -12,19 +13,29 @@ struct AnyFunction : Part {
   virtual Tensor call(const Tensor& x) = 0;
   /// Null for a plain function.
   virtual nn::Module* module() = 0;
+  /// That of `module()`.
+  virtual DeclaredClass module_class() const = 0;
+  /// Whether it is a function with data of its own, which may lead to anything.
+  virtual bool captures() const = 0;
 };
 
 template <class Function>
 struct HeldFunction final : AnyFunction {
+  using Held = std::remove_cvref_t<std::unwrap_reference_t<Function>>;
+
   explicit HeldFunction(Function given) : function(std::move(given)) {}
 
   std::shared_ptr<Part> duplicate() const override { return std::make_shared<HeldFunction>(function); }
   Tensor call(const Tensor& x) override { return function(x); }
   nn::Module* module() override {
-    using Held = std::remove_cvref_t<std::unwrap_reference_t<Function>>;
     if constexpr (std::derived_from<Held, nn::Module>) return &const_cast<Held&>(static_cast<const Held&>(function));
     return nullptr;
   }
+  DeclaredClass module_class() const override {
+    if constexpr (std::derived_from<Held, nn::Module>) return declared_class<Held>;
+    return {};
+  }
+  bool captures() const override { return !std::derived_from<Held, nn::Module> && !captures_nothing<Function>(); }
 
   Function function;
 };
@@ -54,7 +65,7 @@ class Activation {
   }
 
   explicit operator bool() const { return member_.part() != nullptr; }
-  Tensor operator()(const Tensor& x) const { return held().call(x); }
+  Tensor operator()(const Tensor& x) const;
 
   /// The layer that it holds. Throws if it holds a function, or a layer of another class.
   template <std::derived_from<Module> Kind>

@@ -14,6 +14,15 @@
 namespace pullback::detail {
 struct ModuleTree;
 enum class EntryKind : std::uint8_t { parameter, buffer, generator, module, activation };
+
+/// The class that a module was declared as. If the object is of just that class, this says how many bytes it has.
+struct DeclaredClass {
+  const std::type_info* type = nullptr;
+  std::size_t size = 0;
+};
+
+template <class Kind>
+inline constexpr DeclaredClass declared_class{&typeid(Kind), sizeof(Kind)};
 }  // namespace pullback::detail
 
 namespace pullback::io {
@@ -172,7 +181,11 @@ class Module {
                                                                                              Child&& child) {
     const Kind* given = std::is_lvalue_reference_v<Child> ? &child : nullptr;
     Kind own(std::forward<Child>(child));
-    adopt(name, own, given);
+    if constexpr (std::derived_from<Kind, Module>) {
+      adopt(name, own, given, detail::declared_class<Kind>);
+    } else {
+      adopt(name, own, given);
+    }
     return own;
   }
 
@@ -194,7 +207,7 @@ class Module {
 
   void check_is(const std::type_info& kind) const;
   void check_shares_nothing_with(const Module& original) const;
-  void adopt(const std::string& name, const Module& child, const Module* given);
+  void adopt(const std::string& name, const Module& child, const Module* given, const detail::DeclaredClass& declared);
   void adopt(const std::string& name, const Activation& child, const Activation* given);
   void enter(const std::string& name, detail::EntryKind kind, const detail::Member& member,
              const detail::Member* given);
