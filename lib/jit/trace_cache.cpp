@@ -17,8 +17,8 @@ constexpr std::int64_t traces_at_first_sight = 16;
 
 /// A signature is frequent if it has so many calls among so many direct ones. Its trace will soon be repaid, so a few
 /// of those are made even when the budget is spent.
-constexpr std::int64_t frequent_calls = 8;
-constexpr std::int64_t frequency_window = 64;
+constexpr std::int64_t frequent_calls = 12;
+constexpr std::int64_t frequency_window = 96;
 constexpr std::int64_t most_traces_on_credit = 8;
 
 /// The arrays that a replayer keeps for updates.
@@ -288,7 +288,8 @@ void TraceCache::shelve(Lent replayer) {
   const std::lock_guard lock(mutex_);
   const std::int64_t calls = replayer->calls - std::exchange(replayer->counted_calls, replayer->calls);
   (is_replayed ? replays_ : statistics_.direct_calls) += calls;
-  const double saved = is_replayed && !gains_little(trace.work) ? trace.work.node_nanoseconds() / 2 : 0;
+  // Only part of what a replay saves may be spent, so that the rest makes up for the calls that miss.
+  const double saved = is_replayed && !gains_little(trace.work) ? trace.work.node_nanoseconds() / 4 : 0;
   budget_.count_calls(calls, trace.work.eager_nanoseconds(), saved);
   const auto entry = entry_of(trace);
   if (entry == entries_.end()) return;

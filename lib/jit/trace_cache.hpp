@@ -26,7 +26,7 @@ struct TracePolicy {
   bool stands_in = true;  ///< See `RecordingOptions`.
   /// A trace costs as much as many calls. Once this time is spent, each has to be earned. If it is negative, even the
   /// first waits for a signature that is frequent.
-  double free_nanoseconds = 8e6;
+  double free_nanoseconds = 5e6;
 };
 
 class TraceCache {
