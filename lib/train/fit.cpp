@@ -84,6 +84,7 @@ class Training {
   bool tell(const Callback<Event>& callback, const Event& event) {
     const std::size_t count = optimizer_.parameters().size();
     const bool goes_on = callback(event);
+    if (callback) ++callbacks_run;
     if (const double lr = optimizer_.lr(); lr != position_.applied_lr) {
       const bool is_scaled = position_.applied_lr != position_.lr && position_.applied_lr != 0;
       position_.lr = is_scaled ? position_.lr * (lr / position_.applied_lr) : lr;
@@ -195,6 +196,7 @@ class Training {
 
 History checked_fit(const Objective& objective, const Dataset& data, optim::Optimizer& optimizer,
                     const FitOptions& options) {
+  ++callbacks_run;
   Loss loss(objective, options);
   loss.check_fits(data, "the dataset");
   if (!options.validation.tensors().empty()) loss.check_fits(options.validation, "the validation set");
