@@ -18,22 +18,14 @@ bool DeviceTrace::is_like(const DeviceTrace& other) const {
 }
 
 DeviceTrace DeviceCalls::trace(const JitArguments& arguments, const TracedFunction& function, const DeviceRole& role) {
-  constexpr std::size_t most_programs = 256;
   const Recorded recorded = record_call(arguments, function, {.is_for_device = true});
-  check_runs_on_device(*recorded.trace);
-  const auto known = std::ranges::find_if(programs_, [&](const auto& program) { return program->serves(recorded); });
-  if (known != programs_.end()) {
-    programs_.splice(programs_.begin(), programs_, known);
-  } else {
-    programs_.push_front(std::make_shared<DeviceProgram>(recorded, backend_, role));
-    if (programs_.size() > most_programs) programs_.pop_back();
-  }
+  std::shared_ptr<DeviceProgram> program = programs_.serving(recorded, backend_, role);
 
   LeafValues constants(recorded.program.size());
   for (Id id = 0; id < recorded.program.size(); ++id) {
     if (recorded.is_constant[id]) constants[id] = *Borrowed(&recorded.program.node(id));
   }
-  return {recorded.trace, std::move(constants), programs_.front()};
+  return {recorded.trace, std::move(constants), std::move(program)};
 }
 
 std::optional<PoolVector<Tensor>> DeviceCalls::call(std::span<const Tensor> batch, const OfBatch& function) {

@@ -1,9 +1,7 @@
 // Runs a function on a device that may do something else each time, and so is traced at each call.
 #pragma once
 
-#include <list>
-
-#include "jit/device_program.hpp"
+#include "jit/program_reuse.hpp"
 
 namespace pullback::detail {
 
@@ -30,7 +28,7 @@ class DeviceCalls {
 
  private:
   std::shared_ptr<const Backend> backend_;
-  std::list<std::shared_ptr<DeviceProgram>> programs_;  // The one that was used last comes first.
+  DevicePrograms programs_;
 };
 
 }  // namespace pullback::detail
