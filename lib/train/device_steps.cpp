@@ -87,7 +87,14 @@ std::shared_ptr<const DeviceTrace> DeviceSteps::traced_step(const JitArguments& 
   DeviceRole role{.is_step = true, .listed_leaf = holds_data_ ? 0 : no_id};
   for (Id id = 0; id < (holds_data_ ? 1 : count); ++id) role.batch_leaves.push_back(id);
   const auto step = [&](const Tensor* stand_ins, JitResults& results) { trace_step({stand_ins, count}, results); };
+  JitArguments before;
+  loss_.describe_bound(before);
   auto traced = std::make_shared<const DeviceTrace>(calls_.trace(arguments, step, role));
+  JitArguments after;
+  loss_.describe_bound(after);
+  if (before.incomplete_because != nullptr || traced->trace->single_use_because != nullptr ||
+      !after.has_same_words(before))
+    reuses_traces_ = false;
   if (!has_trace) {
     uses_of_last_trace_ = 1;
   } else if (!traced->is_like(*last_trace_)) {

@@ -30,6 +30,10 @@ class Loss {
   std::optional<Evaluation> evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over);
 
   bool is_jitted() const { return static_cast<bool>(objective_.replay_with); }
+  /// Describes the arguments that are bound to a jitted function.
+  void describe_bound(JitArguments& described) const {
+    if (objective_.describe_bound) objective_.describe_bound(described);
+  }
   Tensor replay_with(JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest, const Batch& batch);
 
   /// Over all of `data`, as after `eval()`, with batches weighted by size.

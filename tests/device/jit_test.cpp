@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "core/backend.hpp"
 #include "core/remote.hpp"
 #include "device/test_device.hpp"
 #include "support/scratch_folder.hpp"
@@ -173,6 +174,62 @@ TEST(DeviceJit, ThreadsCallOneFunctionAndReadOneResult) {
         EXPECT_EQ(sum(scaled(full({50}, t)) + scaled(shared) + shared).item(), 150 * t + 600);
     });
   }
+}
+
+/// The test device, with a count of the programs that it compiles.
+struct CountingBackend : detail::Backend {
+  CountingBackend() : Backend({}) {}
+  std::shared_ptr<const Backend> with(const DeviceOptions& other) const override { return inner->with(other); }
+  std::string name() const override { return inner->name(); }
+  std::int64_t memory_bytes() const override { return inner->memory_bytes(); }
+  std::shared_ptr<const detail::DeviceArray> send(const void* elements, DType dtype,
+                                                  const Shape& shape) const override {
+    return inner->send(elements, dtype, shape);
+  }
+  bool holds(const detail::DeviceArray& array) const override { return inner->holds(array); }
+  std::shared_ptr<const detail::DeviceCode> compile(const std::string& stablehlo) const override {
+    ++compiled;
+    return inner->compile(stablehlo);
+  }
+
+  std::shared_ptr<const Backend> inner = test_device().backend();
+  mutable int compiled = 0;
+};
+
+struct CountingLayer : nn::Layer {
+  Tensor forward(const Tensor& x) const override { return x + (scale + (is_counting ? ++calls : 0)); }
+  double scale = 10;
+  bool is_counting = false;
+  mutable int calls = 0;
+};
+
+TEST(DeviceJit, SeesMembersAndCapturesChangeWithOneProgram) {
+  const auto backend = std::make_shared<CountingBackend>();
+  const auto jitted = jit([](const auto& layer, const Tensor& x) { return layer(x); }, {.device = Device(backend)});
+  CountingLayer layer;
+  double captured = 0;
+  const nn::Sequential capturing([&](const Tensor& x) { return x + captured; });
+  for (int call = 0; call < 12; ++call) {
+    layer.scale = call < 4 ? 10 : 20;
+    layer.is_counting = call >= 8;
+    captured = call < 6 ? 5 : call;
+    EXPECT_TRUE(near(jitted(layer, ones({2})), Values(2, 1 + layer.scale + std::max(call - 7, 0))));
+    EXPECT_TRUE(near(jitted(capturing, ones({2})), Values(2, 1 + captured)));
+  }
+  EXPECT_EQ(jitted.statistics().direct_calls, 0);
+  EXPECT_EQ(backend->compiled, 1);
+}
+
+TEST(DeviceJit, FitSeesALossChangeItsModule) {
+  struct Switching : nn::Module {
+    Parameter w = add_parameter("w", zeros({1}));
+    mutable int calls = 0;
+  } net;
+  const auto loss = [](const Switching& n, const Tensor& x) { return sum(square(n.w * x - (++n.calls > 10 ? 3 : 2))); };
+  optim::Sgd sgd(net.parameters(), {.lr = 0.5});  // Each step reaches the target.
+  fit(jit(loss, net), {ones({20})}, sgd,
+      {.batching = Batching::stochastic(), .epochs = 1, .progress = false, .device = test_device()});
+  EXPECT_EQ(net.w.value().item(), 3);
 }
 
 TEST(DeviceJit, RefusesWhatWouldRunOnTheCpu) {
