@@ -1,5 +1,6 @@
 #include "jit/trace_cache.hpp"
 
+#include <cstring>
 #include <ostream>
 
 #include "jit/arguments.hpp"
@@ -54,6 +55,14 @@ double tracing_nanoseconds(const Trace& trace) {
 /// Whether its ops take so long on the CPU that tracing them on every call adds only a few percent.
 bool gains_little(const Work& work) { return work.kernel_nanoseconds > 8000 * work.ops; }
 
+/// What each of so many replays in a row earns for more traces. It is only part of what they save, so that the rest
+/// makes up for the calls that miss. The first finds its code outside the processor's caches.
+double spendable_saving(const Trace& trace, std::int64_t calls) {
+  constexpr double cold_start = 2000;
+  if (trace.executable == nullptr || gains_little(trace.work) || calls == 0) return 0;
+  return std::max(trace.work.node_nanoseconds() / 4 - cold_start / static_cast<double>(calls), 0.0);
+}
+
 }  // namespace
 
 Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function) const {
@@ -97,7 +106,7 @@ bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function,
 
 bool TraceCache::find_or_trace(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
   shelve(std::move(replayer));
-  const std::uint64_t hash = hash_of(arguments.words.items());
+  const std::uint64_t hash = lookup_hash(arguments);
   std::unique_lock lock(mutex_);
   for (auto [found, end] = by_hash_.equal_range(hash); found != end; ++found) {
     if (!matches(*found->second->trace, arguments)) continue;
@@ -259,7 +268,7 @@ void TraceCache::count_direct_call(const char* because) {
   ++statistics_.direct_calls;
   budget_.count_calls(1, call_nanoseconds_, 0);
   for (auto& [reason, calls] : untraced_calls_) {
-    if (reason != because && std::string_view(reason) != because) continue;
+    if (reason != because && std::strcmp(reason, because) != 0) continue;
     ++calls;
     return;
   }
@@ -288,9 +297,7 @@ void TraceCache::shelve(Lent replayer) {
   const std::lock_guard lock(mutex_);
   const std::int64_t calls = replayer->calls - std::exchange(replayer->counted_calls, replayer->calls);
   (is_replayed ? replays_ : statistics_.direct_calls) += calls;
-  // Only part of what a replay saves may be spent, so that the rest makes up for the calls that miss.
-  const double saved = is_replayed && !gains_little(trace.work) ? trace.work.node_nanoseconds() / 4 : 0;
-  budget_.count_calls(calls, trace.work.eager_nanoseconds(), saved);
+  budget_.count_calls(calls, trace.work.eager_nanoseconds(), spendable_saving(trace, calls));
   const auto entry = entry_of(trace);
   if (entry == entries_.end()) return;
   entry->calls += calls;

@@ -306,7 +306,7 @@ Recorded record_call(const JitArguments& arguments, const TracedFunction& functi
   }
   const std::span words = arguments.words.items();
   recorded.trace->signature.assign(words.begin(), words.end());
-  recorded.trace->hash = hash_of(words);
+  recorded.trace->hash = lookup_hash(arguments);
   return recorded;
 }
 
