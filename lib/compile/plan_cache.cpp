@@ -14,6 +14,16 @@ constexpr double recording_an_op = 150;
 constexpr double planning_a_program = 20'000;
 constexpr double planning_an_op = 3000;
 
+/// Whether a plan would save more than it costs to record the small ops.
+bool could_pay(const Work& work) { return recording_an_op * work.small_ops <= work.planned_saving; }
+
+/// A long run of small ops is slower still for being deferred, since no weight stays packed and no node stays warm.
+double time_lost(const Work& work, bool has_plan) {
+  if (has_plan) return recording_an_op * work.small_ops;
+  const double recording = recording_a_program + recording_an_op * work.ops;
+  return could_pay(work) ? recording : recording + work.kernel_nanoseconds / 2;
+}
+
 }  // namespace
 
 void PlanCache::run(const Program& program, const Signature& signature, Timing timing) {
@@ -41,7 +51,7 @@ void PlanCache::note_call(bool put_ops_off) {
 void PlanCache::account_for(const Work& work, bool has_plan) {
   if (options.least_elements == 0) return;
   const double saved = has_plan ? work.planned_saving : 0;
-  const double lost = has_plan ? recording_an_op * work.small_ops : recording_a_program + recording_an_op * work.ops;
+  const double lost = time_lost(work, has_plan);
   budget_.count_calls(1, work.eager_nanoseconds(), saved - lost);
   call_nanoseconds_ += work.eager_nanoseconds();
   has_lost_time_ |= lost > saved;
@@ -65,7 +75,6 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
   }
   ++statistics_.misses;
   const Work work = work_of(program, options.least_elements);
-  const bool could_pay = recording_an_op * work.small_ops <= work.planned_saving;
   const bool can_afford = !budget_.is_overdrawn() || statistics_.misses <= 2;
   account_for(work, false);
   // A structure is forgotten once planned, so one whose plan is dropped has to earn the next.
@@ -75,7 +84,7 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
       rest_.store(std::min(strangers_, longest_rest * patience), std::memory_order_relaxed);
     return nullptr;
   }
-  if (!(could_pay && can_afford) && !at_first_sight) return nullptr;
+  if (!(could_pay(work) && can_afford) && !at_first_sight) return nullptr;
 
   if (options.least_elements != 0) budget_.spend(planning_a_program + planning_an_op * work.ops);
   const Stopwatch clock;

@@ -164,21 +164,16 @@ bool TraceCache::confirm(Lent& replayer, const JitArguments& arguments, const Tr
   const Trace& trace = *replayer->trace;
   if (trace.executable == nullptr) return retry(replayer, arguments, function);
   if (!policy_.audits) return true;
-  if (options_.device) {
-    if (trace.single_use_because != nullptr || has_unseen_input_.load(std::memory_order_relaxed) ||
-        trace.audits.has_missed_callback() || is_audit_due(*replayer))
-      return audit(replayer, arguments, function);
-  } else if (trace.single_use_because != nullptr) {
-    return call_directly(trace.single_use_because);
-  } else if (gains_little(trace.work)) {
-    return audit(replayer, arguments, function);
-  } else if (trace.audits.has_missed_callback()) {
+  const bool has_missed_callback = trace.audits.has_missed_callback();
+  if (!options_.device) {
+    if (trace.single_use_because != nullptr) return call_directly(trace.single_use_because);
+    if (gains_little(trace.work)) return audit(replayer, arguments, function);
     // An audit costs more than a call, so it waits for a sign that not every call follows a callback.
-    if (trace.audits.is_first_since_callback()) return call_directly("may have been changed by a callback of fit");
-    return audit(replayer, arguments, function);
-  } else if (is_audit_due(*replayer)) {
-    return audit(replayer, arguments, function);
+    if (has_missed_callback && trace.audits.is_first_since_callback())
+      return call_directly("may have been changed by a callback of fit");
   }
+  const bool is_unsure = trace.single_use_because != nullptr || has_unseen_input_.load(std::memory_order_relaxed);
+  if (is_unsure || has_missed_callback || is_audit_due(*replayer)) return audit(replayer, arguments, function);
   trace.audits.note_gap();
   return true;
 }

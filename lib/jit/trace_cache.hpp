@@ -31,8 +31,8 @@ struct TracePolicy {
 
 class TraceCache {
  public:
-  TraceCache(const JitOptions& options, const TracePolicy& policy)
-      : options_(options), policy_(policy), budget_(policy.free_nanoseconds) {}
+  TraceCache(JitOptions options, const TracePolicy& policy)
+      : options_(std::move(options)), policy_(policy), budget_(policy.free_nanoseconds) {}
   TraceCache(const TraceCache&) = delete;
   TraceCache& operator=(const TraceCache&) = delete;
   ~TraceCache() { delete latest_.load(); }
