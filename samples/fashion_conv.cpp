@@ -28,7 +28,8 @@ int main(int argc, char** argv) try {
   const auto loss_of = [&](const pb::Tensor& images, const pb::Tensor& labels) {
     return pb::cross_entropy(network(images), labels);
   };
-  const pb::History history = pb::fit(loss_of, training, adam, {.batching = pb::Batching::mini_batch(64), .epochs = 3, .device = device});
+  const pb::History history =
+      pb::fit(loss_of, training, adam, {.batching = pb::Batching::mini_batch(64), .epochs = 3, .device = device});
 
   std::printf("trained in %.1f s\n", history.epochs.back().seconds);
   print_accuracy(network, read_fashion(folder + "/t10k"));

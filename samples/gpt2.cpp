@@ -72,10 +72,12 @@ int main(int argc, char** argv) try {
     } else if (word == "--model" && i + 1 < words.size()) {
       name = words[++i];
     } else if (std::from_chars(word.begin(), word.end(), tokens.emplace_back(-1)).ptr != word.end()) {
-      throw pb::Error("usage: gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER] [--device KIND]");
+      throw pb::Error(
+          "usage: gpt2 [generate | sample | finetune] [TOKEN...] [--bf16] [--model NAME_OR_FOLDER] [--device KIND]");
     }
   }
-  if (device && task != "finetune") throw pb::Error("--device is for finetune: each new token would need a new program");
+  if (device && task != "finetune")
+    throw pb::Error("--device is for finetune: each new token would need a new program");
   if (tokens.empty())
     tokens = {464, 2068, 7586, 21831, 18045, 625, 262, 16931, 3290};  // The quick brown fox jumps over the lazy dog
 

@@ -28,7 +28,7 @@ nn::Sequential small_network() {
 
 Tensor take_step(const nn::Sequential& network, optim::Optimizer& optimizer, const Tensor& words,
                  const Tensor& labels) {
-  const Tensor loss = cross_entropy(network(words), labels);
+  Tensor loss = cross_entropy(network(words), labels);
   Gradients gradients = loss.backward();
   optim::clip_grad_norm(gradients, 0.5);
   optimizer.step(gradients);
@@ -187,9 +187,10 @@ struct CountingBackend : detail::Backend {
     return inner->send(elements, dtype, shape);
   }
   bool holds(const detail::DeviceArray& array) const override { return inner->holds(array); }
-  std::shared_ptr<const detail::DeviceCode> compile(const std::string& stablehlo) const override {
+  std::shared_ptr<const detail::DeviceCode> compile(const std::string& stablehlo,
+                                                    const detail::CompileHints& hints) const override {
     ++compiled;
-    return inner->compile(stablehlo);
+    return inner->compile(stablehlo, hints);
   }
 
   std::shared_ptr<const Backend> inner = test_device().backend();
