@@ -30,7 +30,6 @@ class Training {
                std::min<std::int64_t>(options.epochs, 1 << 20) * Batches(data, options.batching).count()),
         trend_(options),
         progress_(shows_progress() ? stderr : nullptr, options.epochs, Batches(data, options.batching).count()) {
-    if (options.device) loss.measure_growth_if_split();
     if (DeviceSteps::is_possible(loss, optimizer, options)) on_device_.emplace(loss, data, optimizer, options, steps_);
     double replayed_lr = position_.starting_lr;
     for (const Epoch& epoch : position_.epochs) replayed_lr = trend_.add(epoch, replayed_lr);

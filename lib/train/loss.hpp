@@ -52,8 +52,18 @@ class Loss {
   /// refuses. `watcher` sees each op, if it is given.
   double probe(std::int64_t rows, Recorder* watcher = nullptr);
 
-  /// A trace has no values to measure, so a run on a device calls this before its first.
-  void measure_growth_if_split();
+  /// Calls `trace`, which traces the loss for a device. A trace has no values, so if it meets a loss whose growth is
+  /// not known, that is measured on the CPU, and it starts again.
+  template <class Trace>
+  auto traced(const Trace& trace) {
+    while (true) {
+      try {
+        return trace();
+      } catch (const Unmeasured& loss) {
+        measure_growth(loss.form, loss.is_evaluating);
+      }
+    }
+  }
 
   /// Null for a team of one.
   Team* team() const { return options_.team != nullptr && options_.team->size() > 1 ? options_.team : nullptr; }
@@ -68,6 +78,10 @@ class Loss {
 
  private:
   class Scope;
+  struct Unmeasured {
+    TailForm form;
+    bool is_evaluating;
+  };
   /// What one call gives, and what has been gathered from several.
   struct Terms {
     LossFormula formula{};
@@ -94,7 +108,10 @@ class Loss {
   static Gradients gradients_of(const Terms& terms, const Batch& part, std::span<const Tensor> slopes);
   void check_team_agrees(const LossFormula& formula) const;
   void add_over_team(PoolVector<Tensor>& totals) const;
-  void measure_growth();
+  /// Of the loss of that form, which was seen in that mode.
+  void measure_growth(TailForm form, bool is_evaluating);
+  /// Nothing if these rows give another form, or the function refuses them.
+  std::optional<std::pair<Sighting, Sighting>> sightings_on(Batch batch, TailForm form);
 
   void check_count(std::size_t tensors, std::string_view role) const;
   std::span<const Tensor> arguments_from(const Batch& batch) const;
@@ -111,7 +128,7 @@ class Loss {
   DeviceCalls on_device_;
   ReplacedLayers replaced_layers_;
   KnownCalls mean_calls_;
-  std::map<std::uint64_t, PoolVector<Growth>> growth_;  ///< By the form of the tail. Empty where it is not known.
+  std::map<TailForm, PoolVector<Growth>> growth_;  ///< Empty where it is not known.
   std::mutex mutex_;
   std::unordered_set<const void*> saved_;
 };

@@ -1,6 +1,5 @@
 #include "train/loss_formula.hpp"
 
-#include <cmath>
 #include <pullback/autodiff.hpp>
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
@@ -21,13 +20,6 @@ enum class Combination : std::uint8_t {
   reciprocal,  ///< One over a total.
   formula,     ///< Only by its op, from the whole batch's values of its inputs.
 };
-
-void mix_into(std::uint64_t& digest, std::uint64_t word) { digest = (digest ^ word) * 0x9E3779B97F4A7C15U + 1; }
-
-// By its name, since the members of a team compare digests.
-void mix_into(std::uint64_t& digest, const Op& op) {
-  for (const char letter : op.name) mix_into(digest, static_cast<std::uint64_t>(letter));
-}
 
 /// Whether the op is linear in its inputs that are not `constant`, taken together.
 bool is_linear_in_the_rest(const Node& node, const Node& first, std::span<const Combination> inputs) {
@@ -153,34 +145,7 @@ class Combinations {
   PoolVector<bool> has_loss_total_;
 };
 
-Growth growth_between(double once, double twice) {
-  const auto is_near = [&](double factor) { return std::abs(twice / once - factor) < 1e-3; };
-  if (is_near(1)) return Growth::same;
-  if (is_near(2)) return Growth::doubles;
-  return is_near(0.5) ? Growth::halves : Growth::unknown;
-}
-
 }  // namespace
-
-PoolVector<Growth> growth_between(const Tail& once, const Tail& twice) {
-  PoolVector<Growth> growth(once.size());
-  for (std::size_t i = 0; i < once.size(); ++i) {
-    const bool is_wanted = once[i].source == TailSource::constant || once[i].source == TailSource::sum;
-    if (is_wanted && once[i].value.size() == 1 && twice[i].value.size() == 1)
-      growth[i] = growth_between(once[i].value.item(), twice[i].value.item());
-  }
-  return growth;
-}
-
-std::uint64_t form_of(const Tail& tail) {
-  std::uint64_t digest = 0;
-  for (const TailValue& value : tail) {
-    mix_into(digest, static_cast<std::uint64_t>(value.source));
-    if (value.source == TailSource::op) mix_into(digest, *node_of(value.value).op);
-    for (const std::uint32_t input : value.inputs) mix_into(digest, input);
-  }
-  return digest;
-}
 
 bool depends_on_growth(const Tail& tail, std::int64_t batch_size) {
   return Combinations(tail, {}, batch_size).depend_on_growth;

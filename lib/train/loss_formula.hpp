@@ -4,18 +4,9 @@
 // loss is F(t₁, t₂, ...), where each t is a weighted sum over the parts. Its gradient is then that of Σ (∂F/∂t) t.
 #pragma once
 
-#include "train/loss_watcher.hpp"
+#include "train/loss_growth.hpp"
 
 namespace pullback::detail {
-
-/// How a value changes when each row of a batch is given twice.
-enum class Growth : std::uint8_t { unknown, same, doubles, halves };
-
-/// For each value of two tails of one form, where the second had the rows of the first twice.
-PoolVector<Growth> growth_between(const Tail& once, const Tail& twice);
-
-/// A digest of the ops and the sources.
-std::uint64_t form_of(const Tail& tail);
 
 /// Whether the tail's formula could be another if the growth were known.
 bool depends_on_growth(const Tail& tail, std::int64_t batch_size);

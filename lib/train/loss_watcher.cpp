@@ -133,7 +133,17 @@ LossWatcher::Origin LossWatcher::origin_of_result(Node& result, Inputs inputs) {
     }
   }
   if (origin.statistic != no_statistic) origin.is_selection = false;
+  if (origin.statistic == no_statistic && scaling_ != nullptr) note_scaling(result, inputs);
   return origin;
+}
+
+void LossWatcher::note_scaling(const Node& result, Inputs inputs) {
+  if (result.op->name == "mean") scaling_->numbers.push_back(result.attributes.as<Reduction>().divisor);
+  for (const Node* input : inputs) {
+    const Origin origin = origin_of(*input);
+    scaling_->has_statistic |= origin.statistic != no_statistic || is_scalar_call(*input);
+    if (input->literal) scaling_->numbers.push_back(literal_value(*input));
+  }
 }
 
 Tensor LossWatcher::expanded(const Tensor& value) {

@@ -31,6 +31,12 @@ struct TailValue {
 /// Each value follows its inputs, and the loss is the last.
 using Tail = PoolVector<TailValue>;
 
+/// What may have divided the terms of a sum by the number of rows, on their way from the batch.
+struct RowScaling {
+  PoolVector<double> numbers{};  ///< The C++ numbers that ops applied to the rows, and the divisors of partial means.
+  bool has_statistic = false;    ///< One went back into the rows.
+};
+
 /// The ops of jitted calls that need not be looked into. One that has expired may have left its address to another.
 using KnownCalls = std::map<const Op*, std::weak_ptr<const void>>;
 
@@ -44,6 +50,9 @@ class LossWatcher final : public Recorder {
 
   /// The calls whose ops `tail_of` has applied again, to see them.
   const KnownCalls& expanded_calls() const { return expanded_calls_; }
+
+  /// From now on, adds to `scaling`, which must outlive this.
+  void gather_into(RowScaling& scaling) { scaling_ = &scaling; }
 
   void record(Node& result, Inputs inputs) override;
   void differentiating(const Node* node, const Node* gradient) override;
@@ -71,6 +80,7 @@ class LossWatcher final : public Recorder {
   Origin origin_of_leaf(const Node& node) const;
   void set_origin(const Node& node, Origin origin);
   Origin origin_of_result(Node& result, Inputs inputs);
+  void note_scaling(const Node& result, Inputs inputs);
   std::uint32_t add_statistic(TailValue::Source source, Node& result, Inputs operands);
 
   /// The same value, from ops that show its sums.
@@ -84,6 +94,7 @@ class LossWatcher final : public Recorder {
   NodeMap places_;                ///< In `origins_`. An op's result overwrites the entry of any that had its address.
   PoolVector<Origin> origins_;
   PoolVector<Statistic> statistics_;
+  RowScaling* scaling_ = nullptr;
   Recorder* inner_ = modes.recorder;
   ModeGuard<Recorder*> watching_{modes.recorder, this};
 };

@@ -37,8 +37,11 @@ void ReplacedLayers::check(const Tensor& loss) {
   for (const Parameter& parameter : newest_outsider != nullptr ? optimizer_.parameters() : Parameters()) {
     const Cell& cell = cell_of(parameter);
     const Node& value = node_of(cell.value);
-    if (!cell.is_in_module || !value.tracked || used.contains(value.identity())) continue;
-    if (newest_outsider->serial < optimizer_serial_ && !left_behind_.contains(&cell)) continue;
+    if (!cell.is_in_module || used.contains(value.identity())) continue;
+    const bool is_newer = newest_outsider->serial >= optimizer_serial_;
+    const bool is_left_behind = left_behind_.contains(&cell);
+    // The graph does not show whether a frozen one is used, so that needs both signs.
+    if (value.tracked ? !is_newer && !is_left_behind : !is_newer || !is_left_behind) continue;
     fail("fit", "the loss uses ", node_of(newest_outsider->value), ", which the optimizer lacks, and does not use ",
          value,
          ", which it has. If a layer was replaced, make the optimizer afterwards, or give it the new layer with ",

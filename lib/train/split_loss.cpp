@@ -24,14 +24,15 @@ template <class Compute>
 Loss::Gathered Loss::gather(const Batch& batch, const Compute& compute) {
   if (!uses_device || !can_replay()) return compute(batch);
   Gathered gathered;
-  const auto tensors = on_device_.call(arguments_from(batch), [&](std::span<const Tensor> given, JitResults& results) {
+  const auto on_stand_ins = [&](std::span<const Tensor> given, JitResults& results) {
     gathered = compute(Batch{{given.begin(), given.end()}, batch.rows, batch.all_rows});
     auto take = [&]<class Part>(Part&& part) {
       if constexpr (std::same_as<Part, Tensor&>) results.tensors.push_back(std::exchange(part, {}));
     };
     for_each_part(gathered.totals, take);
     for_each_part(gathered.gradients, take);
-  });
+  };
+  const auto tensors = traced([&] { return on_device_.call(arguments_from(batch), on_stand_ins); });
   if (!tensors) return compute(batch);
   const Tensor* next = tensors->data();
   replace_tensors(gathered.totals, next);
@@ -63,53 +64,49 @@ PoolVector<Batch> Loss::parts_of(const Batch& batch) const {
   return parts;
 }
 
-// No op shows whether a C++ number counts the rows, or whether the terms of a sum were divided by them. So the function
-// is given a few rows, and then each of those twice.
-void Loss::measure_growth() {
-  const std::int64_t rows = std::clamp<std::int64_t>(batch_size() / 2, 1, 16);
-  const ModeScope plain({.evaluating = true, .default_dtype = modes.default_dtype});
-  const auto tail_on = [&](const Batch& batch) {
+std::optional<std::pair<Sighting, Sighting>> Loss::sightings_on(Batch batch, TailForm form) {
+  const auto sighting = [&] {
     Transaction undone;
     undone.note(generators());
     const Scope scope(*this, nullptr, batch.rows);
+    Sighting seen;
     LossWatcher watcher(batch.tensors, mean_calls_);
-    return watcher.tail_of(call(batch));
+    watcher.gather_into(seen.scaling);
+    seen.tail = watcher.tail_of(call(batch));
+    return seen;
   };
   try {
-    Batch batch = Batches(data_, Batching::mini_batch(rows)).at(0);
-    const Tail once = tail_on(batch);
+    Sighting once = sighting();
+    if (form_of(once.tail).ops != form.ops) return std::nullopt;
     for (Tensor& tensor : batch.tensors) tensor = concat({tensor, tensor}, 0);
-    batch.rows = batch.all_rows = 2 * rows;
-    const Tail twice = tail_on(batch);
-    if (form_of(once) == form_of(twice)) growth_.try_emplace(form_of(once), growth_between(once, twice));
+    batch.rows = batch.all_rows = 2 * batch.rows;
+    Sighting twice = sighting();
+    if (form_of(twice.tail).ops != form.ops) return std::nullopt;
+    return std::pair(std::move(once), std::move(twice));
   } catch (const Error&) {
-    // Training may never meet these rows together.
+    return std::nullopt;  // Training may never meet these rows together.
   }
 }
 
-void Loss::measure_growth_if_split() {
-  const bool is_split = options_.accumulate > 1 || team() != nullptr || options_.validation.size() > batch_size();
-  if (!is_split) return;
-  // A model for a device may be slow on the CPU, so a trace first shows whether there is anything to measure.
-  const Batch first = Batches(data_, Batching::mini_batch(batch_size())).at(0);
-  JitArguments arguments;
-  for (const Tensor& tensor : first.tensors) arguments(tensor);
-  bool is_needed = false;
-  const auto look = [&](const Tensor* stand_ins, JitResults& /*none*/) {
-    const Batch batch{{stand_ins, stand_ins + first.tensors.size()}, first.rows, first.rows};
-    const Scope scope(*this, nullptr, batch.rows);
-    LossWatcher watcher(batch.tensors, mean_calls_);
-    is_needed = depends_on_growth(watcher.tail_of(call(batch)), options_.batching.size());
+// Evaluation mode comes first, since it has less noise, and BatchNorm does not mix the rows there.
+void Loss::measure_growth(TailForm form, bool is_evaluating) {
+  constexpr std::int64_t most_attempts = 16;
+  const Batches batches(data_, Batching::mini_batch(std::clamp<std::int64_t>(batch_size() / 2, 1, 16)));
+  const std::int64_t attempts = std::min(batches.count(), most_attempts);
+  PoolVector<Growth>& growth = growth_[form];
+  const auto sightings_in_mode = [&](std::int64_t number, bool evaluating) {
+    const ModeScope plain({.evaluating = evaluating, .default_dtype = modes.default_dtype});
+    return sightings_on(batches.at(number), form);
   };
-  const ModeGuard evaluating(modes.evaluating, true);
-  Transaction undone;
-  undone.note(generators());
-  try {
-    record_call(arguments, look, {.is_for_device = true});
-  } catch (const Error&) {
-    return;  // The first step finds it too.
+  for (std::int64_t attempt = 0; attempt < attempts; ++attempt) {
+    const std::int64_t number = attempt * batches.count() / attempts;
+    auto seen = sightings_in_mode(number, true);
+    if (!seen && !is_evaluating) seen = sightings_in_mode(number, false);
+    if (!seen) continue;
+    const ModeScope plain({.default_dtype = modes.default_dtype});
+    growth = growth_between(seen->first, seen->second);
+    if (!has_empty_sum(seen->first.tail)) return;
   }
-  if (is_needed) measure_growth();
 }
 
 Loss::Terms Loss::terms_of(const Batch& part) {
@@ -121,9 +118,11 @@ Loss::Terms Loss::terms_of(const Batch& part) {
   if (tail.size() == 1 && tail[0].source == TailValue::Source::mean && watcher.expanded_calls().empty())
     return {.values = {loss}};
   std::span<const Growth> growth;
-  if (depends_on_growth(tail, options_.batching.size())) {
-    const std::uint64_t form = form_of(tail);
-    if (!growth_.contains(form) && modes.tracing == nullptr) measure_growth();
+  const bool may_count_rows = batch_size() > 1 && multiplies_by_count(tail, std::max<std::int64_t>(part.rows, 1));
+  if (may_count_rows || depends_on_growth(tail, options_.batching.size())) {
+    const TailForm form = form_of(tail);
+    if (!growth_.contains(form) && modes.tracing != nullptr && uses_device) throw Unmeasured{form, modes.evaluating};
+    if (!growth_.contains(form) && modes.tracing == nullptr) measure_growth(form, modes.evaluating);
     growth = growth_[form];
   }
   const LossFormula formula(tail, growth, options_.batching.size());

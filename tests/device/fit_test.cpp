@@ -3,6 +3,7 @@
 
 #include "device/test_device.hpp"
 #include "support/scratch_folder.hpp"
+#include "train/hidden_sums.hpp"
 #include "train/split_cases.hpp"
 
 namespace pullback::test {
@@ -89,6 +90,34 @@ TEST(DeviceFit, ASplitBatchGivesTheWholeBatch) {
     EXPECT_TRUE(near(split_result(each, 1, 4, {.device = test_device()}), whole_batch_result(each, 1), 1e-10))
         << each.name;
   }
+}
+
+TEST(DeviceFit, FindsASumThatTheFirstTraceDoesNotShow) {
+  for (const HiddenSum& each : hidden_sums())
+    EXPECT_TRUE(near(each.trained(test_device()), {each.expected}, 1e-13)) << each.name;
+}
+
+TEST(DeviceFit, CallsAMeanOnceForEachBatch) {
+  Classifier classifier(8);
+  int calls = 0;
+  const auto loss_of = [&](const Tensor& x, const Tensor& labels) {
+    ++calls;
+    return cross_entropy(classifier.network(x), labels);
+  };
+  fit(loss_of, classifier.data, *classifier.adam,
+      on(test_device(),
+         {.batching = Batching::mini_batch(4), .epochs = 1, .validation = classifier.data, .progress = false}));
+  EXPECT_EQ(calls, 4);
+}
+
+TEST(DeviceFit, RefusesAGeneratorThatACheckpointWouldLack) {
+  const ScratchFolder folder;
+  Classifier classifier(8);
+  const auto loss_of = [&](const Tensor& x, const Tensor& labels) {
+    return Classifier::loss_of(classifier.network, classifier.noise, x, labels);
+  };
+  const FitOptions options{.progress = false, .checkpoint = {folder.path("run")}, .model = &classifier.network};
+  EXPECT_REFUSED(fit(loss_of, classifier.data, *classifier.adam, on(test_device(), options)), ".generators");
 }
 
 TEST(DeviceFit, SeveralDevicesMatchOne) {

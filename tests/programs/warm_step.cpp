@@ -31,17 +31,27 @@ int main() {
   pb::optim::Adam adam(network.parameters());
   const auto step = [&] { adam.step(pb::cross_entropy(network(x), labels).backward()); };
   const auto compiled = pb::compile(step);
+  // With large ops, jit would audit every call.
+  const pb::nn::Mlp small(20, {10, 5, 10}, rng);
+  pb::optim::Adam small_adam(small.parameters());
   const auto jitted =
       pb::jit([](const pb::nn::Mlp& net, pb::optim::Adam& optimizer, const pb::Tensor& inputs,
                  const pb::Tensor& classes) { optimizer.step(pb::cross_entropy(net(inputs), classes).backward()); },
-              network, adam, x, labels);
-  for (int i = 0; i < 16; ++i) jitted();  // The next audit is on call 32.
+              small, small_adam, pb::randn({64, 20}, rng), labels);
+  for (int i = 0; i < 16; ++i) jitted();
   const auto count = [&] {
     const long before = allocations;
     for (int i = 0; i < 5; ++i) step(), compiled(), jitted();
     return allocations - before;
   };
-  const long cold = count(), warm = count();
+  const long cold = count();
+  long warm = -1;
+  // An audit allocates, and the clock decides when one comes.
+  for (int attempt = 0; attempt < 100 && warm < 0; ++attempt) {
+    const std::int64_t audits = jitted.statistics().audits;
+    const long counted = count();
+    if (jitted.statistics().audits == audits) warm = counted;
+  }
   std::printf("%ld allocations cold, %ld warm\n", cold, warm);
   return cold > 0 && warm == 0 ? 0 : 1;
 }

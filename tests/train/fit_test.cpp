@@ -268,6 +268,16 @@ TEST(FitLayers, RefusesAnOptimizerFromBeforeALayerWasReplaced) {
   }
 }
 
+TEST(FitLayers, RefusesAnOptimizerFromBeforeAFrozenLayerWasReplaced) {
+  Rng rng{1};
+  nn::Sequential net(nn::Linear(2, 2, rng), nn::Linear(2, 1, rng));
+  optim::Sgd sgd(net.parameters());
+  net[-1].as<nn::Module>().freeze();
+  net[-1] = nn::Linear(2, 1, rng);
+  EXPECT_REFUSED(fit([&](const Tensor& x) { return mean(net(x)); }, {ones({4, 2})}, sgd, {.progress = false}),
+                 "If a layer was replaced");
+}
+
 TEST(FitLayers, RefusesAnOptimizerFromBeforeTheModelGrew) {
   Rng rng{1};
   nn::Sequential net(nn::Linear(2, 2, rng), tanh);

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "support/expectations.hpp"
+#include "train/hidden_sums.hpp"
 #include "train/split_cases.hpp"
 
 namespace pullback::test {
@@ -119,6 +120,24 @@ TEST(Split, ASumWithNoiseInItIsJoinedLikeAnyOther) {
         {.batching = Batching::mini_batch(3), .epochs = 1, .progress = false, .accumulate = 3});
     EXPECT_TRUE(near(p, {-5}, 1e-14));
   }
+}
+
+TEST(Split, FindsASumThatTheFirstRowsDoNotShow) {
+  for (const HiddenSum& each : hidden_sums()) EXPECT_TRUE(near(each.trained({}), {each.expected}, 1e-13)) << each.name;
+}
+
+TEST(Split, FindsACountThoughTheFirstRowsArePadding) {
+  const Parameter logits = parameter(zeros({2}, f64));
+  optim::Sgd sgd({logits}, {.lr = 1});
+  const auto loss_of = [&](const Tensor& padded) {
+    const Tensor labels = flatten(padded);
+    const Tensor total = cross_entropy(broadcast_to(logits, {labels.size(), 2}), labels,
+                                       {.ignore_index = -100, .reduction = Reduce::sum});
+    return total / std::max(1.0, sum(labels != -100).item());
+  };
+  fit(loss_of, {tensor({-100, -100, -100, 0, 0, 0, 1, -100, -100, 1, -100, -100}, {4, 3})}, sgd,
+      {.batching = Batching::mini_batch(2), .epochs = 1, .shuffle = false, .progress = false, .accumulate = 2});
+  EXPECT_TRUE(near(logits, {0.1, -0.1}, 1e-15));  // Three of the five labels are 0.
 }
 
 Tensor padded_loss(const Parameter& logits, const Tensor& labels) {
