@@ -56,7 +56,7 @@ class Builder {
   void transformer(int length, int width, int heads, int depth, int words) {
     const Parameter tokens = weight({words, width}, 0.02);
     const Parameter places = weight({length, width}, 0.02);
-    const nn::TransformerOptions options{.feed_forward = 4 * width,
+    const nn::TransformerOptions options{.feed_forward = std::int64_t{4} * width,
                                          .dropout = 0,
                                          .activation = gelu,
                                          .batch_first = true,

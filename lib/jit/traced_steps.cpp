@@ -18,7 +18,7 @@ bool may_take_rows(optim::Optimizer& optimizer, optim::Slot& slot, const Gradien
 
 /// For `SparseAdam`: the whole gradient, with selected zeros in just the rows that its step leaves alone.
 Tensor with_other_rows_selected(const GradientTable::Entry& entry, const Shape& shape) {
-  const Tensor gradient = with_plain_zeros(entry.gradient);
+  Tensor gradient = with_plain_zeros(entry.gradient);
   if (entry.rows.defined()) return placed(std::array{Piece{Piece::Kind::indices, gradient, entry.rows}}, shape, true);
   if (shape.empty()) return gradient;
   const Tensor is_used = sum_to(gradient != 0, column_of(shape[0], shape.size())) > 0;

@@ -138,7 +138,8 @@ LossWatcher::Origin LossWatcher::origin_of_result(Node& result, Inputs inputs) {
 }
 
 void LossWatcher::note_scaling(const Node& result, Inputs inputs) {
-  if (result.op->name == "mean") scaling_->numbers.push_back(result.attributes.as<Reduction>().divisor);
+  if (result.op->name == "mean")
+    scaling_->numbers.push_back(static_cast<double>(result.attributes.as<Reduction>().divisor));
   for (const Node* input : inputs) {
     const Origin origin = origin_of(*input);
     scaling_->has_statistic |= origin.statistic != no_statistic || is_scalar_call(*input);
