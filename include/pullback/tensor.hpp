@@ -37,8 +37,16 @@ class Tensor {
   }
   Tensor(Tensor&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
   /// Rebinds a variable. A temporary, such as a slice, cannot be assigned to.
-  Tensor& operator=(Tensor other) & noexcept {
-    std::swap(node_, other.node_);
+  // Not one operator that takes a value: in a template, Clang 16 never destroys that argument of `tensor = {}`.
+  Tensor& operator=(const Tensor& other) & noexcept {
+    if (this == &other) return *this;
+    Tensor copy(other);
+    std::swap(node_, copy.node_);
+    return *this;
+  }
+  Tensor& operator=(Tensor&& other) & noexcept {
+    Tensor taken(std::move(other));
+    std::swap(node_, taken.node_);
     return *this;
   }
   ~Tensor() {
