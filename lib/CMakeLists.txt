@@ -33,9 +33,11 @@ endif()
 set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::zip)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
-file(GLOB sources CONFIGURE_DEPENDS
-  kernels/*.cpp kernels/eigen/*.cpp text/*.cpp stablehlo/*.cpp core/*.cpp ops/*.cpp autodiff/*.cpp graph/*.cpp transform/*.cpp compile/*.cpp inspect/*.cpp
-  nn/*.cpp optim/*.cpp jit/*.cpp real/*.cpp io/*.cpp train/*.cpp)
+set(folders base text stablehlo kernels core ops autodiff program backend transform io inspect nn optim jit train real)
+list(TRANSFORM folders APPEND /*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
+list(FILTER sources EXCLUDE REGEX "/kernels/clang/[^/]*$")
+set_source_files_properties(kernels/eigen/small_matrices.cpp PROPERTIES PULLBACK_UNIT eigen)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
@@ -52,13 +54,13 @@ endfunction()
 # Every op passes through these three folders, and gains when they are inlined into one another.
 set(hot "ops|core|autodiff")
 if(PULLBACK_QUICK)
-  pullback_compile_by_folder(pullback_objects "${hot};inspect|text|stablehlo|io|nn|optim|train|graph|transform|compile|jit|real" ${sources})
+  pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo|io|nn|optim|train|program|backend|transform|jit|real" ${sources})
   target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
   pullback_optimise("-O2;-ftree-vectorize" ${pullback_per_target})
   pullback_optimise(-O1 ${pullback_unit_kernels} ${pullback_unit_eigen})
   pullback_optimise(-Og ${pullback_unit_ops} ${pullback_unit_inspect})
 else()
-  pullback_compile_by_folder(pullback_objects "${hot};inspect|text|stablehlo;nn|optim|train;compile|graph|transform|jit" ${sources})
+  pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo;nn|optim|train;jit|program|backend|transform" ${sources})
   pullback_optimise(-O1 ${pullback_unit_inspect})
   pullback_optimise(-O2 ${pullback_unit_nn})
 endif()
@@ -87,7 +89,7 @@ target_link_libraries(pullback PRIVATE ${links})
 # A template sees only the overloads of std::max that were declared before it.
 target_compile_options(pullback INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-includepullback/real/std_overloads.hpp>)
 
-# See kernels/wide_call.hpp.
+# See kernels/simd/wide_call.hpp.
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   function(pullback_wide_call feature bytes)
     add_library(pullback_${feature} OBJECT kernels/clang/wide_call.cpp)
@@ -101,7 +103,9 @@ endif()
 
 if(PULLBACK_ONNX)
   include(cmake/onnx_dependencies.cmake)
-  file(GLOB onnx_sources CONFIGURE_DEPENDS onnx/*.cpp onnx/runtime/*.cpp)
+  file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS onnx/*.cpp)
+  file(GLOB runtime_sources onnx/runtime/*.cpp)
+  set_source_files_properties(${runtime_sources} PROPERTIES PULLBACK_UNIT runtime)
   pullback_library(pullback_onnx onnx ${onnx_sources})
   # Only what runs in each call of a model is worth the optimiser's time. More than -O1 gains it nothing.
   pullback_compile_by_folder(pullback_onnx onnx ${onnx_sources})

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <pullback/detail/pool_allocator.hpp>
 #include <pullback/parameter.hpp>
-#include <pullback/pool_allocator.hpp>
 #include <pullback/tensor.hpp>
 
 namespace pullback {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <pullback/compile.hpp>
+#include <pullback/detail/jit_arguments.hpp>
 #include <pullback/device/handle.hpp>
-#include <pullback/jit_arguments.hpp>
 
 namespace pullback {
 

@@ -7,8 +7,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <pullback/detail/pool_allocator.hpp>
 #include <pullback/nn/module.hpp>
-#include <pullback/pool_allocator.hpp>
 #include <pullback/tensor.hpp>
 #include <string>
 #include <vector>

@@ -2,7 +2,7 @@
 /// What derivatives are taken with respect to, and the switch that turns tracking off.
 #pragma once
 
-#include <pullback/member.hpp>
+#include <pullback/detail/member.hpp>
 #include <pullback/tensor.hpp>
 #include <string>
 #include <string_view>

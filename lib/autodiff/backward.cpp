@@ -9,8 +9,8 @@
 #include "autodiff/outdated.hpp"
 
 #include "core/leaf.hpp"
-#include "ops/selected_zeros.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/selected_zeros.hpp"
 
 namespace pullback {
 

@@ -4,10 +4,10 @@
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 
-#include "ops/matmul.hpp"
-#include "ops/placing.hpp"
-#include "ops/results.hpp"
-#include "ops/views.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/shapes/unslice.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/results.hpp"
 
 namespace pullback::detail {
 

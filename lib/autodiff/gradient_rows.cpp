@@ -4,8 +4,8 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "core/layout.hpp"
-#include "ops/placing.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/unslice.hpp"
+#include "ops/shapes/views.hpp"
 
 namespace pullback {
 

@@ -10,8 +10,8 @@
 #include <pullback/runtime.hpp>
 
 #include "autodiff/sample_task.hpp"
+#include "base/parallel.hpp"
 #include "core/op.hpp"
-#include "kernels/parallel.hpp"
 
 namespace pullback {
 

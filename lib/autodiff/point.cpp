@@ -1,5 +1,5 @@
 #include "autodiff/backward.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 
 namespace pullback::detail {
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "ops/random_keys.hpp"
+#include "ops/random/random_keys.hpp"
 
 namespace pullback::detail {
 

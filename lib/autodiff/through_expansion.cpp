@@ -1,7 +1,7 @@
 #include "core/op.hpp"
-#include "ops/results.hpp"
-#include "ops/selected_zeros.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/results.hpp"
+#include "ops/support/selected_zeros.hpp"
 #include "pullback/autodiff.hpp"
 
 namespace pullback::detail {

@@ -5,7 +5,7 @@
 #include <pullback/ops/reductions.hpp>
 
 #include "autodiff/claim.hpp"
-#include "kernels/float_traps.hpp"
+#include "base/float_traps.hpp"
 
 namespace pullback::detail {
 namespace {

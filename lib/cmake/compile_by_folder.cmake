@@ -1,12 +1,16 @@
-# Compiles each folder's sources as one unit, since most of a build is the parsing of headers. Each of `joined` is a list
-# such as "a|b|c", whose folders make one unit that is named for the first.
+# Compiles each folder's sources as one unit, with those of its subfolders, since most of a build is the parsing of headers.
+# Each of `joined` is a list such as "a|b|c", whose folders make one unit that is named for the first. A source whose
+# property PULLBACK_UNIT is set goes into the unit of that name.
 #
 # A unit's Highway sources make another, which includes itself once for each SIMD target. A source that does so by itself
 # stands alone. `pullback_per_target` is set to the files of both kinds, and `pullback_unit_NAME` to each other unit.
 function(pullback_compile_by_folder target joined)
   foreach(source ${ARGN})
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME name)
+    get_source_file_property(name ${source} PULLBACK_UNIT)
+    if(NOT name)
+      cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE relative)
+      string(REGEX MATCH "^[^/]*" name ${relative})
+    endif()
     foreach(pattern ${joined})
       if(name MATCHES "^(${pattern})$")
         string(REGEX MATCH "^[^|]*" name ${pattern})

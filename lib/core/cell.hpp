@@ -3,7 +3,7 @@
 
 #include <functional>
 #include <mutex>
-#include <pullback/pool_allocator.hpp>
+#include <pullback/detail/pool_allocator.hpp>
 #include <pullback/random.hpp>
 
 #include "core/modes.hpp"

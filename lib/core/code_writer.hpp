@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/node.hpp"
-#include "kernels/code.hpp"
+#include "kernels/codegen/code.hpp"
 
 namespace pullback::detail {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include "core/layout.hpp"
 #include "core/op.hpp"
-#include "kernels/reduce.hpp"
+#include "kernels/array/reduce.hpp"
 
 namespace pullback::detail {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "core/node.hpp"
-#include "kernels/strided.hpp"
+#include "kernels/array/strided.hpp"
 
 namespace pullback::detail {
 

@@ -13,9 +13,9 @@
 #include <span>
 #include <string>
 
+#include "base/memory_pool.hpp"
 #include "core/counts.hpp"
-#include "kernels/halves.hpp"
-#include "kernels/memory_pool.hpp"
+#include "kernels/simd/halves.hpp"
 
 namespace pullback::detail {
 
@@ -45,7 +45,7 @@ using Traits = std::uint8_t;
 namespace trait {
 /// An f64 that was made from no float tensor. It takes the dtype of any that it meets.
 inline constexpr Traits weak = 1;
-/// A gradient on its way that may hold selected zeros. See ops/selected_zeros.hpp.
+/// A gradient on its way that may hold selected zeros. See ops/support/selected_zeros.hpp.
 inline constexpr Traits selective = 2;
 /// It was made from a node that had one of the next two traits by then. See autodiff/outdated.hpp.
 inline constexpr Traits made_from_differentiated = 4, made_from_spent = 8;

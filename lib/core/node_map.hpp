@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <pullback/pool_allocator.hpp>
+#include <pullback/detail/pool_allocator.hpp>
 
 #include "core/node.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/float_traps.hpp"
 #include "core/layout.hpp"
-#include "kernels/float_traps.hpp"
 
 namespace pullback::detail {
 namespace {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/parallel.hpp"
 #include "core/failure.hpp"
 #include "core/lowered_op.hpp"
 #include "core/modes.hpp"
@@ -14,11 +15,10 @@
 #include "core/notation.hpp"
 #include "core/onnx_writer.hpp"
 #include "core/recorder.hpp"
-#include "kernels/parallel.hpp"
-#include "kernels/pointwise.hpp"
-#include "kernels/simd_target.hpp"
-#include "kernels/written.hpp"
-#include "pullback/pool_allocator.hpp"
+#include "kernels/array/pointwise.hpp"
+#include "kernels/codegen/symbolic_vector.hpp"
+#include "kernels/simd/simd_target.hpp"
+#include "pullback/detail/pool_allocator.hpp"
 
 namespace pullback::detail {
 

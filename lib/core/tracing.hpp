@@ -3,7 +3,7 @@
 
 #include <atomic>
 #include <memory>
-#include <pullback/member.hpp>
+#include <pullback/detail/member.hpp>
 
 #include "core/modes.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "base/float_traps.hpp"
 #include "core/failure.hpp"
 #include "device/executable_cache.hpp"
-#include "kernels/float_traps.hpp"
 
 namespace pullback::detail {
 namespace {

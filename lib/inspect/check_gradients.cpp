@@ -7,7 +7,7 @@
 #include "core/settings.hpp"
 #include "inspect/elements.hpp"
 #include "inspect/finite_differences.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {

@@ -4,8 +4,8 @@
 #include "core/failure.hpp"
 #include "core/layout.hpp"
 #include "core/settings.hpp"
-#include "graph/program.hpp"
 #include "inspect/elements.hpp"
+#include "program/program.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback {

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "autodiff/gradient_table.hpp"
-#include "graph/tracer.hpp"
+#include "program/tracer.hpp"
 
 namespace pullback::detail {
 namespace {

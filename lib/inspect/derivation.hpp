@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "graph/program.hpp"
+#include "program/program.hpp"
 
 namespace pullback::detail {
 

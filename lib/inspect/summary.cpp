@@ -3,7 +3,7 @@
 
 #include "core/failure.hpp"
 #include "core/op.hpp"
-#include "graph/tracer.hpp"
+#include "program/tracer.hpp"
 #include "pullback/explain.hpp"
 #include "text/escape.hpp"
 #include "text/text_table.hpp"

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "kernels/parallel.hpp"
+#include "base/parallel.hpp"
 
 namespace pullback::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/layout.hpp"
 #include "core/recorder.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 
 namespace pullback::detail {
 namespace {

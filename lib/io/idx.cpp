@@ -1,9 +1,9 @@
 // IDX: two zero bytes, a type code, the rank, each extent as a big-endian 32-bit number, then the big-endian elements.
 #include <pullback/io.hpp>
 
+#include "base/parallel.hpp"
 #include "io/decode.hpp"
 #include "io/file.hpp"
-#include "kernels/parallel.hpp"
 
 namespace pullback::io {
 

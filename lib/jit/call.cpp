@@ -2,7 +2,7 @@
 
 #include "autodiff/walk.hpp"
 #include "jit/arguments.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 
 namespace pullback::detail {
 namespace {

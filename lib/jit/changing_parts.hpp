@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jit/trace.hpp"
-#include "ops/random_keys.hpp"
+#include "ops/random/random_keys.hpp"
 #include "optim/access.hpp"
 
 namespace pullback::detail {

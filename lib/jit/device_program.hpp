@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "graph/lowering.hpp"
+#include "backend/device/lowering.hpp"
 #include "jit/device_copy.hpp"
 #include "jit/trace.hpp"
 

@@ -1,5 +1,5 @@
 // The way out of a trace whose arguments or results cannot be seen in full.
-#include <pullback/jit_arguments.hpp>
+#include <pullback/detail/jit_arguments.hpp>
 
 #include "core/tracing.hpp"
 

@@ -4,7 +4,7 @@
 #include "jit/call.hpp"
 #include "jit/changing_parts.hpp"
 #include "jit/device_program.hpp"
-#include "ops/random_keys.hpp"
+#include "ops/random/random_keys.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_arrays.hpp"
 

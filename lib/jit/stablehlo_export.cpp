@@ -1,5 +1,5 @@
 // A traced call as a module of StableHLO that stands alone.
-#include "graph/lowering.hpp"
+#include "backend/device/lowering.hpp"
 #include "jit/device_program.hpp"
 
 namespace pullback::detail {

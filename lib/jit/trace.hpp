@@ -3,9 +3,9 @@
 
 #include <pullback/jit.hpp>
 
-#include "compile/executable.hpp"
-#include "compile/time_budget.hpp"
+#include "backend/cpu/executable.hpp"
 #include "jit/audit_schedule.hpp"
+#include "program/time_budget.hpp"
 
 namespace pullback::detail {
 

@@ -2,9 +2,9 @@
 
 #include "autodiff/backward.hpp"
 #include "jit/arguments.hpp"
-#include "kernels/philox.hpp"
-#include "ops/random_keys.hpp"
-#include "ops/views.hpp"
+#include "kernels/array/philox.hpp"
+#include "ops/random/random_keys.hpp"
+#include "ops/shapes/views.hpp"
 #include "optim/access.hpp"
 
 namespace pullback::detail {

@@ -1,9 +1,9 @@
 // An optimizer's step, while a call is traced.
 #include "jit/trace_recorder.hpp"
-#include "ops/placing.hpp"
-#include "ops/pointwise.hpp"
-#include "ops/unit_axes.hpp"
-#include "ops/views.hpp"
+#include "ops/pointwise/pointwise.hpp"
+#include "ops/shapes/unslice.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/unit_axes.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_arrays.hpp"
 

@@ -9,7 +9,7 @@
 #include <pullback/mpi.hpp>
 #include <pullback/runtime.hpp>
 
-#include "kernels/processors.hpp"
+#include "base/processors.hpp"
 
 namespace pullback::mpi {
 namespace {

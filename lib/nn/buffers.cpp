@@ -4,7 +4,7 @@
 #include "core/cell.hpp"
 #include "core/leaf.hpp"
 #include "nn/team_share.hpp"
-#include "ops/random_keys.hpp"
+#include "ops/random/random_keys.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {

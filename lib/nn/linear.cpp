@@ -7,9 +7,9 @@
 #include "core/node.hpp"
 #include "core/settings.hpp"
 #include "nn/weights.hpp"
-#include "ops/pointwise.hpp"
-#include "ops/unit_axes.hpp"
-#include "ops/views.hpp"
+#include "ops/pointwise/pointwise.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/unit_axes.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {

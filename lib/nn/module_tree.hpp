@@ -8,7 +8,7 @@
 #include <unordered_set>
 
 #include "core/tracing.hpp"
-#include "kernels/philox.hpp"
+#include "kernels/array/philox.hpp"
 #include "nn/place.hpp"
 
 namespace pullback::detail {

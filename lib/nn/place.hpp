@@ -6,7 +6,7 @@
 #pragma once
 
 #include <list>
-#include <pullback/member.hpp>
+#include <pullback/detail/member.hpp>
 #include <thread>
 #include <vector>
 

@@ -2,9 +2,9 @@
 #include "core/settings.hpp"
 #include "nn/recurrent_pass.hpp"
 #include "nn/weights.hpp"
-#include "ops/indexing.hpp"
-#include "ops/matmul.hpp"
-#include "ops/views.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/shapes/indexing.hpp"
+#include "ops/shapes/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {

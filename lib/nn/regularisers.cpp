@@ -4,8 +4,8 @@
 #include "nn/team_share.hpp"
 #include "nn/team_sum.hpp"
 #include "nn/weights.hpp"
-#include "ops/normalisation.hpp"
-#include "ops/views.hpp"
+#include "ops/network/normalisation.hpp"
+#include "ops/shapes/views.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {

@@ -1,6 +1,6 @@
 // Vaswani and others, 2017.
 #include "core/settings.hpp"
-#include "ops/attention.hpp"
+#include "ops/network/attention.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {

@@ -6,8 +6,8 @@
 #include <pullback/onnx.hpp>
 
 #include "core/op.hpp"
-#include "graph/program.hpp"
 #include "io/file.hpp"
+#include "program/program.hpp"
 
 namespace pullback::detail {
 

@@ -4,8 +4,8 @@
 #include <numbers>
 
 #include "core/op.hpp"
-#include "ops/selected_zeros.hpp"
-#include "ops/sliding.hpp"
+#include "ops/network/sliding.hpp"
+#include "ops/support/selected_zeros.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::detail {

@@ -1,9 +1,9 @@
 #include "onnx/export_trace.hpp"
 
 #include "core/cell.hpp"
-#include "graph/tracer.hpp"
 #include "nn/recurrent_pass.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
+#include "program/tracer.hpp"
 
 namespace pullback::detail {
 

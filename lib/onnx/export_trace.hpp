@@ -5,7 +5,7 @@
 #include <pullback/pullback.hpp>
 
 #include "core/op.hpp"
-#include "graph/program.hpp"
+#include "program/program.hpp"
 
 namespace pullback::detail {
 

@@ -1,6 +1,6 @@
 // Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019).
 #include "core/settings.hpp"
-#include "kernels/selected_zeros-inl.hpp"
+#include "kernels/simd/selected_zeros-inl.hpp"
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

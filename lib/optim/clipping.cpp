@@ -2,8 +2,8 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "core/settings.hpp"
-#include "ops/lowered_moments.hpp"
-#include "ops/promotion.hpp"
+#include "ops/reductions/lowered_moments.hpp"
+#include "ops/support/promotion.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::optim {

@@ -1,10 +1,10 @@
 #include "optim/fused_update.hpp"
 
+#include "base/parallel.hpp"
 #include "core/code_writer.hpp"
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "core/op.hpp"
-#include "kernels/parallel.hpp"
 #include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {

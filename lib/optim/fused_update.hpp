@@ -6,8 +6,8 @@
 
 #include <span>
 
-#include "kernels/simd_target.hpp"
-#include "kernels/written.hpp"
+#include "kernels/codegen/symbolic_vector.hpp"
+#include "kernels/simd/simd_target.hpp"
 #include "stablehlo/function.hpp"
 
 namespace pullback::detail {

@@ -5,11 +5,11 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
+#include "base/float_traps.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "core/settings.hpp"
-#include "kernels/float_traps.hpp"
-#include "ops/promotion.hpp"
+#include "ops/support/promotion.hpp"
 #include "optim/access.hpp"
 #include "optim/line_search.hpp"
 #include "pullback/pullback.hpp"

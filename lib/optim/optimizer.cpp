@@ -6,10 +6,10 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
+#include "base/float_traps.hpp"
 #include "core/leaf.hpp"
 #include "core/settings.hpp"
-#include "kernels/float_traps.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 #include "optim/access.hpp"
 #include "text/type_name.hpp"
 

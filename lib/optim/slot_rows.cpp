@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "core/layout.hpp"
-#include "ops/indexing.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/indexing.hpp"
+#include "ops/shapes/views.hpp"
 #include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/vectors-inl.hpp"
+#include "kernels/simd/vectors-inl.hpp"
 #include "optim/fused_update.hpp"
 
 /// The `UpdateKernels` of a rule in HWY_NAMESPACE.

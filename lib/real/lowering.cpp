@@ -1,7 +1,7 @@
 #include "real/lowering.hpp"
 
-#include "kernels/float_traps.hpp"
-#include "ops/pointwise.hpp"
+#include "base/float_traps.hpp"
+#include "ops/pointwise/pointwise.hpp"
 
 namespace pullback::real::inner {
 namespace {

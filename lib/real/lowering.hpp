@@ -1,7 +1,7 @@
 // Turns a trace into machine code.
 #pragma once
 
-#include "kernels/machine_code.hpp"
+#include "kernels/codegen/machine_code.hpp"
 #include "real/trace.hpp"
 
 namespace pullback::real::inner {

@@ -1,8 +1,8 @@
 // One trace of `real::jit`, ready to run.
 #pragma once
 
+#include "base/float_traps.hpp"
 #include "core/failure.hpp"
-#include "kernels/float_traps.hpp"
 #include "real/inputs.hpp"
 #include "real/lowering.hpp"
 

@@ -7,11 +7,11 @@
 #include <pullback/ops/shapes.hpp>
 #include <pullback/real/tensors.hpp>
 
+#include "base/float_traps.hpp"
 #include "core/failure.hpp"
 #include "core/layout.hpp"
 #include "core/modes.hpp"
-#include "kernels/float_traps.hpp"
-#include "ops/promotion.hpp"
+#include "ops/support/promotion.hpp"
 #include "real/rows.hpp"
 #include "real/trace.hpp"
 

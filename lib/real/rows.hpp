@@ -1,8 +1,8 @@
 // Shares the rows of a batch out among threads.
 #pragma once
 
+#include "base/parallel.hpp"
 #include "core/stopwatch.hpp"
-#include "kernels/parallel.hpp"
 
 namespace pullback::real::inner {
 

@@ -3,8 +3,8 @@
 
 #include <pullback/real/derivatives.hpp>
 
-#include "kernels/float_traps.hpp"
-#include "kernels/memory_pool.hpp"
+#include "base/float_traps.hpp"
+#include "base/memory_pool.hpp"
 
 namespace pullback::real::inner {
 

@@ -2,10 +2,10 @@
 
 #include <pullback/creation.hpp>
 
+#include "base/float_traps.hpp"
 #include "core/failure.hpp"
 #include "core/op.hpp"
-#include "kernels/float_traps.hpp"
-#include "ops/pointwise.hpp"
+#include "ops/pointwise/pointwise.hpp"
 #include "real/pattern.hpp"
 
 namespace pullback::real {

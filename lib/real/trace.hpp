@@ -3,7 +3,7 @@
 
 #include <forward_list>
 #include <optional>
-#include <pullback/pool_allocator.hpp>
+#include <pullback/detail/pool_allocator.hpp>
 #include <pullback/real/derivatives.hpp>
 #include <variant>
 

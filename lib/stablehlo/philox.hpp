@@ -1,4 +1,4 @@
-// The random bits of kernels/philox.hpp in integer ops, so that a device draws the numbers that the CPU would.
+// The random bits of kernels/array/philox.hpp in integer ops, so that a device draws the numbers that the CPU would.
 #pragma once
 
 #include <array>

@@ -5,8 +5,8 @@
 #include <pullback/creation.hpp>
 #include <pullback/ops/shapes.hpp>
 
+#include "base/parallel.hpp"
 #include "core/op.hpp"
-#include "kernels/parallel.hpp"
 
 namespace pullback::detail {
 

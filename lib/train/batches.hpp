@@ -3,11 +3,11 @@
 
 #include <optional>
 #include <pullback/dataset.hpp>
-#include <pullback/pool_allocator.hpp>
+#include <pullback/detail/pool_allocator.hpp>
 #include <pullback/team.hpp>
 
-#include "kernels/parallel.hpp"
-#include "kernels/windows.hpp"
+#include "base/parallel.hpp"
+#include "kernels/conv/windows.hpp"
 
 namespace pullback::detail {
 

@@ -1,7 +1,7 @@
 #include "train/device_steps.hpp"
 
 #include "jit/changing_parts.hpp"
-#include "ops/indexing.hpp"
+#include "ops/shapes/indexing.hpp"
 
 namespace pullback::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include "autodiff/gradient_table.hpp"
 #include "autodiff/outdated.hpp"
 #include "core/finite.hpp"
-#include "ops/indexing.hpp"
+#include "ops/shapes/indexing.hpp"
 #include "optim/access.hpp"
 #include "optim/slot_rows.hpp"
 #include "pullback/check.hpp"

@@ -5,8 +5,8 @@
 #include <pullback/fit.hpp>
 #include <unordered_set>
 
-#include "compile/plan_cache.hpp"
 #include "core/cell.hpp"
+#include "jit/compile/plan_cache.hpp"
 #include "nn/team_share.hpp"
 #include "train/batches.hpp"
 #include "train/device_calls.hpp"

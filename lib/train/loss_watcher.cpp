@@ -4,8 +4,8 @@
 #include <pullback/ops/pointwise.hpp>
 
 #include "jit/call.hpp"
-#include "ops/losses.hpp"
-#include "ops/reductions.hpp"
+#include "ops/network/losses.hpp"
+#include "ops/reductions/reductions.hpp"
 
 namespace pullback::detail {
 namespace {

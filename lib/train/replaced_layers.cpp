@@ -1,7 +1,7 @@
 #include "train/replaced_layers.hpp"
 
-#include "graph/program.hpp"
 #include "optim/access.hpp"
+#include "program/program.hpp"
 
 namespace pullback::detail {
 

@@ -4,9 +4,9 @@
 
 #include "autodiff/backward.hpp"
 #include "core/cell.hpp"
-#include "graph/tracer.hpp"
-#include "ops/batching.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/batching.hpp"
+#include "program/tracer.hpp"
 
 namespace pullback::detail {
 

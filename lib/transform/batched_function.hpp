@@ -3,7 +3,7 @@
 
 #include <pullback/transforms.hpp>
 
-#include "graph/program.hpp"
+#include "program/program.hpp"
 
 namespace pullback::detail {
 

@@ -5,7 +5,7 @@
 #include <pullback/creation.hpp>
 
 #include "autodiff/backward.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 #include "transform/batched_function.hpp"
 #include "transform/tangents.hpp"
 

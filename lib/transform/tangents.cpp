@@ -9,10 +9,10 @@
 #include "autodiff/backward.hpp"
 #include "autodiff/claim.hpp"
 #include "core/layout.hpp"
-#include "ops/placing.hpp"
-#include "ops/results.hpp"
-#include "ops/selected_zeros.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/unslice.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/results.hpp"
+#include "ops/support/selected_zeros.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail {

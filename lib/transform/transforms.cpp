@@ -5,7 +5,7 @@
 
 #include "autodiff/backward.hpp"
 #include "core/layout.hpp"
-#include "ops/batching.hpp"
+#include "ops/support/batching.hpp"
 #include "transform/batched_function.hpp"
 #include "transform/jacobians.hpp"
 #include "transform/tangents.hpp"

@@ -1,5 +1,5 @@
 // Each pass, by what it alone does to a plan.
-#include "compile/region.hpp"
+#include "backend/cpu/region.hpp"
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
 #include "support/scratch_folder.hpp"

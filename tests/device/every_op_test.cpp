@@ -4,7 +4,7 @@
 
 #include "core/op.hpp"
 #include "device/test_device.hpp"
-#include "graph/tracer.hpp"
+#include "program/tracer.hpp"
 #include "support/op_table.hpp"
 
 namespace pullback::test {

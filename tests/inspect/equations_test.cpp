@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include "inspect/worksheet.hpp"
-#include "ops/views.hpp"
+#include "ops/shapes/views.hpp"
 #include "support/classical_network.hpp"
 #include "support/equation_reader.hpp"
 #include "support/machine.hpp"

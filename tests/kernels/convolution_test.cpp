@@ -1,7 +1,7 @@
 // Each method of convolution, at sizes that cross its vectors, bands and blocks.
 #include <cmath>
 
-#include "kernels/convolution.hpp"
+#include "kernels/conv/convolution.hpp"
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
 

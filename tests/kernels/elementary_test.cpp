@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/philox.hpp"
+#include "kernels/array/philox.hpp"
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
 

@@ -2,7 +2,7 @@
 #include <cfenv>
 #include <fstream>
 
-#include "kernels/processors.hpp"
+#include "base/processors.hpp"
 #include "support/child_process.hpp"
 #include "support/machine.hpp"
 #include "support/op_table.hpp"

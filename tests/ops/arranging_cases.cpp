@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/pointwise.hpp"
+#include "ops/pointwise/pointwise.hpp"
 #include "support/op_table.hpp"
 
 namespace pullback::test {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "core/op.hpp"
-#include "graph/tracer.hpp"
+#include "program/tracer.hpp"
 #include "support/op_table.hpp"
 #include "support/scratch_folder.hpp"
 #include "survey/cases.hpp"

@@ -1,7 +1,7 @@
 // A device, an export and a higher derivative may each use a fused op's expansion in place of its kernel.
 #include "core/op.hpp"
-#include "graph/tracer.hpp"
-#include "ops/results.hpp"
+#include "ops/support/results.hpp"
+#include "program/tracer.hpp"
 #include "support/special_values.hpp"
 
 namespace pullback::test {

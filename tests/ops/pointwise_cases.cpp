@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/pointwise.hpp"
+#include "ops/pointwise/pointwise.hpp"
 #include "support/op_table.hpp"
 
 namespace pullback::test {

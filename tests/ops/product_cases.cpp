@@ -1,5 +1,5 @@
 #include <cmath>
-#include "ops/matmul.hpp"
+#include "ops/linalg/matmul.hpp"
 #include "support/op_table.hpp"
 
 namespace pullback::test {

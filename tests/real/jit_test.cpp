@@ -1,7 +1,7 @@
 #include <pullback/real.hpp>
 #include <random>
 
-#include "kernels/machine_code.hpp"
+#include "kernels/codegen/machine_code.hpp"
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
 

@@ -1,6 +1,6 @@
 #include "support/jit_checks.hpp"
 
-#include "kernels/machine_code.hpp"
+#include "kernels/codegen/machine_code.hpp"
 
 namespace pullback::test {
 

@@ -6,8 +6,8 @@
 #include <functional>
 #include <pullback/runtime.hpp>
 
-#include "kernels/memory_pool.hpp"
-#include "kernels/simd_target.hpp"
+#include "base/memory_pool.hpp"
+#include "kernels/simd/simd_target.hpp"
 
 namespace pullback::test {
 

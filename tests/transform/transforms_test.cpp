@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "kernels/memory_pool.hpp"
+#include "base/memory_pool.hpp"
 #include "support/array.hpp"
 #include "support/random_graph.hpp"
 

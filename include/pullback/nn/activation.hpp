@@ -3,8 +3,8 @@
 #pragma once
 
 #include <functional>
+#include <pullback/detail/signatures.hpp>
 #include <pullback/nn/module.hpp>
-#include <pullback/signatures.hpp>
 
 namespace pullback::detail {
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <functional>
-#include <pullback/pool_allocator.hpp>
+#include <pullback/detail/pool_allocator.hpp>
 #include <pullback/real/operators.hpp>
 #include <span>
 #include <vector>

@@ -5,8 +5,8 @@
 #pragma once
 
 #include <cmath>
+#include <pullback/detail/slopes.hpp>
 #include <pullback/real/scalars.hpp>
-#include <pullback/slopes.hpp>
 
 namespace pullback::real {
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <memory>
-#include <pullback/known_containers.hpp>
+#include <pullback/detail/known_containers.hpp>
+#include <pullback/detail/signatures.hpp>
 #include <pullback/real/derivatives.hpp>
-#include <pullback/signatures.hpp>
 
 namespace pullback::real {
 

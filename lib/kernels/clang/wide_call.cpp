@@ -1,5 +1,5 @@
 // Built once for each width, with the -m flag that passes such vectors in registers.
-#include "kernels/wide_call.hpp"
+#include "kernels/simd/wide_call.hpp"
 
 namespace pullback::kernels {
 

@@ -1,6 +1,6 @@
 // The one file that uses Eigen. Its BDCSVD is left out: in 3.4.0 that reports success with wrong factors for some
 // matrices of low rank, such as a square of ones.
-#include "kernels/small_matrices.hpp"
+#include "kernels/linalg/small_matrices.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Operators that pick or place elements by index.
 #include "onnx/runtime/operators.hpp"
-#include "ops/indexing.hpp"
-#include "ops/unit_axes.hpp"
+#include "ops/shapes/indexing.hpp"
+#include "ops/support/unit_axes.hpp"
 
 namespace pullback::detail::importing {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <pullback/ops/shapes.hpp>
 
-#include "ops/matmul.hpp"
+#include "ops/linalg/matmul.hpp"
 
 namespace pullback::detail::importing {
 

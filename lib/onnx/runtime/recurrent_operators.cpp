@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM, unrolled to the length of each call's sequence.
 #include "onnx/runtime/operators.hpp"
-#include "ops/indexing.hpp"
+#include "ops/shapes/indexing.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail::importing {

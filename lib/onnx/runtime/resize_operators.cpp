@@ -4,7 +4,7 @@
 
 #include "core/layout.hpp"
 #include "onnx/runtime/operators.hpp"
-#include "ops/unit_axes.hpp"
+#include "ops/support/unit_axes.hpp"
 
 namespace pullback::detail::importing {
 

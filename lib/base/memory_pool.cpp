@@ -1,0 +1,245 @@
+#include "base/memory_pool.hpp"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <pullback/error.hpp>
+#include <pullback/runtime.hpp>
+#include <ranges>
+#include <string>
+#include <utility>
+
+#include "base/slabs.hpp"
+
+namespace pullback::kernels {
+namespace {
+
+// AddressSanitizer can only see a stale pointer if its block really is freed.
+#ifdef PULLBACK_SANITIZE_ADDRESS
+constexpr bool recycle = false;
+#else
+constexpr bool recycle = true;
+#endif
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+constexpr std::size_t thread_bytes_per_class = 2 * mebibyte;
+constexpr std::size_t most_idle_bytes = 1024 * mebibyte;
+constexpr std::size_t huge_page = 2 * mebibyte;
+constexpr std::size_t class_count = size_class(std::size_t{1} << 46) + 1;
+
+// No size has class 0, so the depot keeps whole slabs under it.
+constexpr std::size_t slab_class = 0, largest_small_class = 8;
+
+constexpr bool is_cut_from_slabs(std::size_t size_class) { return recycle && size_class <= largest_small_class; }
+
+constexpr std::size_t class_bytes(std::size_t size_class) {
+  if (size_class == slab_class) return Slabs::slab_bytes;
+  if (size_class <= largest_small_class) return size_class * block_alignment;
+  const std::size_t shift = (size_class - 5) / 4;
+  return ((size_class - 4 * shift) << shift) * block_alignment;
+}
+
+// Large blocks are mapped directly, on a huge-page boundary: products and long streams then miss the TLB far less.
+void* map_large(std::size_t bytes, bool in_huge_pages = true) {
+  void* mapping = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const std::size_t lead = (huge_page - reinterpret_cast<std::uintptr_t>(mapping) % huge_page) % huge_page;
+  std::byte* block = static_cast<std::byte*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(block + bytes, huge_page - lead);
+#ifdef MADV_HUGEPAGE
+  if (in_huge_pages) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+constexpr bool is_mapped(std::size_t bytes) { return recycle && bytes >= huge_page; }
+
+class Depot {
+ public:
+  void* take(std::size_t size_class) {
+    if (size_class >= class_count) throw Error("out of memory: a tensor of more than 64 TiB was asked for");
+    const std::lock_guard lock(mutex_);
+    if (!is_cut_from_slabs(size_class)) return take_whole(size_class);
+    Slabs& slabs = slabs_[size_class];
+    if (!slabs.has_free()) slabs.add(take_whole(slab_class), class_bytes(size_class));
+    // The thread's cache gets all but the last, and will give them back in reverse.
+    void* last = nullptr;
+    slabs.take([&](void* block) {
+      if (last != nullptr) free_block(last, size_class);
+      last = block;
+      return thread_cache[size_class].room > 0;
+    });
+    return last;
+  }
+
+  void give(void* block, std::size_t size_class) {
+    const std::lock_guard lock(mutex_);
+    if (!is_cut_from_slabs(size_class)) return keep(block, size_class);
+    // More go under the same lock, since a large graph frees millions.
+    for (int moved = 0;; block = allocate_block(size_class)) {
+      if (void* slab = slabs_[size_class].give(block)) keep(slab, slab_class);
+      if (++moved > 256 || thread_cache[size_class].head == nullptr) return;
+    }
+  }
+
+  void trim() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+    most_in_use_ = usage_.peak_bytes = usage_.reserved_bytes;
+  }
+
+  /// Around a fork, so that the child does not inherit a lock that another thread holds.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+
+  PoolUsage usage() {
+    const std::lock_guard lock(mutex_);
+    return usage_;
+  }
+
+ private:
+  void* take_whole(std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
+    most_in_use_ = std::max(most_in_use_, usage_.reserved_bytes - idle_bytes_ + bytes);
+    last_taken_[size_class] = ++takes_;
+    if (idle_[size_class] != nullptr) return pop(size_class);
+
+    // Shapes that keep changing leave blocks that nothing asks for again. They make way here.
+    shrink_to(most_in_use_ + most_in_use_ / 4 + std::min(most_in_use_, 48 * mebibyte) + 8 * mebibyte - bytes);
+    const auto ask = [&] {
+      if (size_class == slab_class) return new_slab();
+      return is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes);
+    };
+    void* block = ask();
+    if (block == nullptr) {
+      shrink_to(0);
+      block = ask();
+    }
+    if (block == nullptr) {
+      most_in_use_ = usage_.reserved_bytes;
+      throw Error("out of memory: the system refused " + std::to_string(bytes) + " bytes");
+    }
+    usage_.reserved_bytes += bytes;
+    usage_.peak_bytes = std::max(usage_.peak_bytes, usage_.reserved_bytes);
+    ++usage_.system_allocations;
+    return block;
+  }
+
+  /// They are cut from huge pages, once there are enough of them to fill one.
+  void* new_slab() {
+    if (reinterpret_cast<std::uintptr_t>(next_slab_) % huge_page == 0)
+      next_slab_ = static_cast<std::byte*>(map_large(huge_page, next_slab_ != nullptr));
+    return next_slab_ == nullptr ? nullptr : std::exchange(next_slab_, next_slab_ + Slabs::slab_bytes);
+  }
+
+  void keep(void* block, std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
+    if (!recycle || idle_bytes_ + bytes > most_idle_bytes) return release(block, size_class);
+    idle_[size_class] = new (block) FreeBlock{idle_[size_class]};
+    idle_bytes_ += bytes;
+  }
+
+  void* pop(std::size_t size_class) {
+    FreeBlock* block = idle_[size_class];
+    idle_[size_class] = block->next;
+    idle_bytes_ -= class_bytes(size_class);
+    return block;
+  }
+
+  void release(void* block, std::size_t size_class) {
+    const std::size_t bytes = class_bytes(size_class);
+    usage_.reserved_bytes -= bytes;
+    if (is_mapped(bytes) || size_class == slab_class) {
+      munmap(block, bytes);
+    } else {
+      std::free(block);
+    }
+  }
+
+  /// The sizes that have gone longest without being asked for go first.
+  void shrink_to(std::size_t reserved_bytes) {
+    while (usage_.reserved_bytes > reserved_bytes && idle_bytes_ > 0) {
+      const std::size_t oldest = std::ranges::min(
+          std::views::iota(std::size_t{0}, class_count), {},
+          [&](std::size_t size_class) { return idle_[size_class] == nullptr ? UINT64_MAX : last_taken_[size_class]; });
+      while (idle_[oldest] != nullptr && usage_.reserved_bytes > reserved_bytes) release(pop(oldest), oldest);
+    }
+  }
+
+  std::mutex mutex_;
+  std::array<FreeBlock*, class_count> idle_{};
+  std::array<std::uint64_t, class_count> last_taken_{};
+  std::uint64_t takes_ = 0;
+  std::array<Slabs, largest_small_class + 1> slabs_{};
+  std::byte* next_slab_ = nullptr;
+  std::size_t idle_bytes_ = 0;
+  std::size_t most_in_use_ = 0;
+  PoolUsage usage_;
+};
+
+// Needs no construction and no destruction, so tensors may live in static objects.
+constinit Depot depot;
+[[maybe_unused]] const int guards_forks =
+    pthread_atfork([] { depot.lock(); }, [] { depot.unlock(); }, [] { depot.unlock(); });
+
+void empty_thread_cache() {
+  for (std::size_t size_class = 1; size_class < thread_cached_classes; ++size_class) {
+    while (thread_cache[size_class].head != nullptr) depot.give(allocate_block(size_class), size_class);
+  }
+}
+
+/// Opens the thread's cache, and closes it when the thread ends.
+struct ThreadCacheLease {
+  ThreadCacheLease() {
+    for (std::size_t size_class = 1; recycle && size_class < thread_cached_classes; ++size_class) {
+      thread_cache[size_class].room = thread_bytes_per_class / class_bytes(size_class);
+    }
+  }
+  ThreadCacheLease(const ThreadCacheLease&) = delete;
+  ThreadCacheLease& operator=(const ThreadCacheLease&) = delete;
+  ~ThreadCacheLease() {
+    empty_thread_cache();
+    thread_cache = {};
+  }
+};
+
+void open_thread_cache() {
+  static constinit thread_local bool opened = false;
+  if (opened) return;
+  opened = true;
+  static thread_local const ThreadCacheLease lease;
+}
+
+}  // namespace
+
+void* allocate_from_depot(std::size_t size_class) {
+  open_thread_cache();
+  return depot.take(size_class);
+}
+
+void return_to_depot(void* block, std::size_t size_class) noexcept { depot.give(block, size_class); }
+
+PoolUsage pool_usage() { return depot.usage(); }
+
+void trim_pool() {
+  empty_thread_cache();
+  depot.trim();
+}
+
+}  // namespace pullback::kernels
+
+namespace pullback {
+
+void release_cached_memory() { kernels::trim_pool(); }
+
+void* detail::pool_allocate(std::size_t bytes) { return kernels::allocate_block(kernels::size_class(bytes)); }
+
+void detail::pool_free(void* block, std::size_t bytes) noexcept {
+  kernels::free_block(block, kernels::size_class(bytes));
+}
+
+}  // namespace pullback

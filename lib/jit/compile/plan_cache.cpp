@@ -1,0 +1,121 @@
+#include "jit/compile/plan_cache.hpp"
+
+#include <algorithm>
+
+namespace pullback::detail {
+namespace {
+
+constexpr std::int64_t patience = 32;
+constexpr std::int64_t longest_rest = 64;
+
+// Estimates in nanoseconds.
+constexpr double recording_a_program = 1000;
+constexpr double recording_an_op = 150;
+constexpr double planning_a_program = 20'000;
+constexpr double planning_an_op = 3000;
+
+/// Whether a plan would save more than it costs to record the small ops.
+bool could_pay(const Work& work) { return recording_an_op * work.small_ops <= work.planned_saving; }
+
+/// A long run of small ops is slower still for being deferred, since no weight stays packed and no node stays warm.
+double time_lost(const Work& work, bool has_plan) {
+  if (has_plan) return recording_an_op * work.small_ops;
+  const double recording = recording_a_program + recording_an_op * work.ops;
+  return could_pay(work) ? recording : recording + work.kernel_nanoseconds / 2;
+}
+
+}  // namespace
+
+void PlanCache::run(const Program& program, const Signature& signature, Timing timing) {
+  const std::shared_ptr<const Plan> plan = plan_for(program, signature, timing.profile != nullptr);
+  plan != nullptr ? run_plan(*plan, program, timing) : run_unplanned(program);
+}
+
+bool PlanCache::is_resting() {
+  return rest_.load(std::memory_order_relaxed) > 0 && rest_.fetch_sub(1, std::memory_order_relaxed) > 0;
+}
+
+void PlanCache::note_call(bool put_ops_off) {
+  const std::int64_t calls = put_ops_off ? 0 : small_calls_.load(std::memory_order_relaxed) + 1;
+  small_calls_.store(calls, std::memory_order_relaxed);
+  if (calls > 0 && calls % patience == 0) rest_.store(std::min(2 * calls, 8 * patience), std::memory_order_relaxed);
+  if (!put_ops_off) return;
+
+  const std::lock_guard lock(mutex_);
+  const double nanoseconds = std::exchange(call_nanoseconds_, 0);
+  if (std::exchange(has_lost_time_, false) && budget_.is_overdrawn())
+    rest_.fetch_add(budget_.skip_calls(nanoseconds), std::memory_order_relaxed);
+}
+
+// A user who asks for every op to be deferred is not second-guessed.
+void PlanCache::account_for(const Work& work, bool has_plan) {
+  if (options.least_elements == 0) return;
+  const double saved = has_plan ? work.planned_saving : 0;
+  const double lost = time_lost(work, has_plan);
+  budget_.count_calls(1, work.eager_nanoseconds(), saved - lost);
+  call_nanoseconds_ += work.eager_nanoseconds();
+  has_lost_time_ |= lost > saved;
+}
+
+std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Signature& signature,
+                                                bool at_first_sight) {
+  const std::lock_guard lock(mutex_);
+  // Most functions have one plan, which is quicker to compare with than to look up.
+  const bool is_latest = !entries_.empty() && entries_.front().signature == signature;
+  const std::uint64_t hash = is_latest ? entries_.front().hash : hash_of(signature);
+  if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
+    if (is_latest || found->second->signature == signature) {
+      entries_.splice(entries_.begin(), entries_, found->second);
+      ++statistics_.hits;
+      strangers_ = 0;
+      account_for(entries_.front().work, true);
+      return entries_.front().plan;
+    }
+    drop(found->second);
+  }
+  ++statistics_.misses;
+  const Work work = work_of(program, options.least_elements);
+  const bool can_afford = !budget_.is_overdrawn() || statistics_.misses <= 2;
+  account_for(work, false);
+  // A structure is forgotten once planned, so one whose plan is dropped has to earn the next.
+  std::uint64_t& seen = seen_once_[hash % seen_once_.size()];
+  if (std::exchange(seen, seen == hash ? 0 : hash) != hash && !at_first_sight) {
+    if (++strangers_ % patience == 0)
+      rest_.store(std::min(strangers_, longest_rest * patience), std::memory_order_relaxed);
+    return nullptr;
+  }
+  if (!(could_pay(work) && can_afford) && !at_first_sight) return nullptr;
+
+  if (options.least_elements != 0) budget_.spend(planning_a_program + planning_an_op * work.ops);
+  const Stopwatch clock;
+  auto plan = std::make_shared<const Plan>(make_plan(program));
+  entries_.push_front({hash, signature, plan, bytes_of(*plan) + signature.size() * sizeof(signature[0]), work});
+  by_hash_[hash] = entries_.begin();
+  statistics_.cache_bytes += entries_.front().bytes;
+  statistics_.arena_bytes = std::max(statistics_.arena_bytes, static_cast<std::size_t>(plan->arena_bytes));
+  statistics_.planning_seconds += clock.seconds();
+  while (statistics_.cache_bytes > options.cache_bytes && entries_.size() > 1) drop(std::prev(entries_.end()));
+  return plan;
+}
+
+void PlanCache::drop(std::list<Entry>::iterator entry) {
+  statistics_.cache_bytes -= entry->bytes;
+  by_hash_.erase(entry->hash);
+  entries_.erase(entry);
+}
+
+CompileStatistics PlanCache::statistics() const {
+  const std::lock_guard lock(mutex_);
+  CompileStatistics now = statistics_;
+  now.plans = std::ssize(entries_);
+  return now;
+}
+
+std::vector<std::shared_ptr<const Plan>> PlanCache::plans() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<const Plan>> all;
+  for (const Entry& entry : entries_) all.push_back(entry.plan);
+  return all;
+}
+
+}  // namespace pullback::detail

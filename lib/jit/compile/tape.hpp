@@ -1,0 +1,50 @@
+// Records one thread's ops, and runs them when their values are needed.
+#pragma once
+
+#include <mutex>
+
+#include "core/cell.hpp"
+#include "core/stopwatch.hpp"
+#include "jit/compile/plan_cache.hpp"
+#include "pullback/compile.hpp"
+
+namespace pullback::detail {
+
+/// Tapes are pooled and never destroyed, so a thread that has seen a node deferred by one can always flush it.
+class Tape final : public Recorder {
+ public:
+  /// Null if every tape is in use.
+  static Tape* open(PlanCache& cache, Profile* profile);
+  /// The tape must have been flushed.
+  void close();
+
+  void record(Node& result, Inputs inputs) override;
+  void assigning(const std::shared_ptr<Cell>& cell) override;
+  void flush() override;
+  bool watches() const override { return false; }
+
+ private:
+  explicit Tape(ValueState number) : number_(number) { register_recorder(number, *this); }
+
+  void defer(Node& result, Inputs inputs);
+  Id id_of(Node& input);
+
+  void find_outputs();
+  void finish(bool ran);
+
+  ValueState number_;
+  std::mutex mutex_;
+  Program program_;  ///< Its leaves are the values from outside, which have their elements already.
+  Signature signature_;
+  std::vector<Id> scratch_;
+  UndoLog assigned_;         ///< Cells that were assigned while ops waited. If those cannot run, the cells go back.
+  std::vector<Id> outside_;  ///< A hash table of the values from outside, by the address of their elements.
+  std::size_t outside_count_ = 0;
+  std::size_t outside_bytes_ = 0;
+  bool has_deferred_ = false;  ///< Since it was opened.
+  PlanCache* cache_ = nullptr;
+  Profile* profile_ = nullptr;
+  Stopwatch clock_;
+};
+
+}  // namespace pullback::detail

@@ -1,0 +1,74 @@
+#include "ops/network/sliding.hpp"
+
+#include "core/failure.hpp"
+#include "pullback/ops/shapes.hpp"
+
+namespace pullback::detail {
+
+kernels::Windows Sliding::over(const Shape& image, const Shape& windows) const {
+  const auto slide = [&](std::size_t i) {
+    return kernels::Slide{image[2 + i], windows[2 + i], kernel[i], stride[i], padding[i], dilation[i]};
+  };
+  return {slide(0), slide(1)};
+}
+
+Tensor SlidingCall::as_image(const Tensor& x, std::string_view layout) const {
+  const Node& node = node_of(x, caller_);
+  if (node.rank() != 2 + axes_)
+    fail(caller_, "needs [", layout, axes_ == 1 ? ", length" : ", height, width", "], but got ", node);
+  return axes_ == 2 ? x : reshape(x, {node.extent(0), node.extent(1), 1, node.extent(2)});
+}
+
+Tensor SlidingCall::from_image(const Tensor& image) const {
+  const Shape& shape = node_of(image).shape;
+  return axes_ == 2 ? image : reshape(image, {shape[0], shape[1], shape[3]});
+}
+
+Sliding::Pair SlidingCall::setting(std::string_view name, Size2d size, std::int64_t least) const {
+  for (const std::int64_t value : {size.height, size.width}) {
+    if (value < least || value > UINT16_MAX) fail(caller_, name, " must be from ", least, " to 65535, but is ", value);
+  }
+  if (axes_ == 1 && size.height != size.width) fail(caller_, name, " must be one number");
+  return {static_cast<std::uint16_t>(axes_ == 1 ? least : size.height), static_cast<std::uint16_t>(size.width)};
+}
+
+Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& sliding, bool rounds_up) const {
+  for (std::size_t i = 0; i < 2; ++i) {
+    const std::int64_t span = std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1;
+    const std::int64_t padded = image[2 + i] + 2 * std::int64_t{sliding.padding[i]};
+    const std::int64_t stride = sliding.stride[i], room = padded - span + (rounds_up ? stride - 1 : 0);
+    if (room < 0 || image[2 + i] == 0) {
+      fail(caller_, "the kernel is larger than its input: it spans ", span, ", but ", node_of(x), " has ", image[2 + i],
+           " on that axis, and a padding of ", sliding.padding[i]);
+    }
+    // A window that is added by rounding up must start before the padding at the end.
+    const bool is_past_end = rounds_up && room / stride * stride >= image[2 + i] + sliding.padding[i];
+    image.set(2 + i, room / stride + (is_past_end ? 0 : 1));
+  }
+  return image;
+}
+
+std::string sliding_settings(const Node& node) {
+  const auto sliding = node.attributes.as<Sliding>();
+  const auto pair = [](const Sliding::Pair& p) { return sentence(p[0], "x", p[1]); };
+  if (sliding.kernel[0] == 0) return sentence("to ", node.shape[2], "x", node.shape[3]);
+  std::string text = pair(sliding.kernel);
+  if (sliding.stride != Sliding::Pair{1, 1}) text += ", stride " + pair(sliding.stride);
+  if (sliding.padding != Sliding::Pair{0, 0}) text += ", padding " + pair(sliding.padding);
+  if (sliding.dilation != Sliding::Pair{1, 1}) text += ", dilation " + pair(sliding.dilation);
+  return sliding.groups == 1 ? text : sentence(text, ", groups ", sliding.groups);
+}
+
+OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution) {
+  using Integers = OnnxWriter::Integers;
+  const auto [kernel, stride, padding, dilation, groups] = node.attributes.as<Sliding>();
+  if (kernel[0] == 0) fail("onnx", "adaptive pooling can be exported only to a size that divides its input");
+  OnnxWriter::Settings settings{{"kernel_shape", Integers{kernel[0], kernel[1]}},
+                                {"strides", Integers{stride[0], stride[1]}},
+                                {"pads", Integers{padding[0], padding[1], padding[0], padding[1]}}};
+  if (dilation != Sliding::Pair{1, 1}) settings.emplace_back("dilations", Integers{dilation[0], dilation[1]});
+  if (is_convolution) settings.emplace_back("group", std::int64_t{groups});
+  return settings;
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,47 @@
+// What convolution and pooling share: the settings of a sliding window, and the checks on them.
+#pragma once
+
+#include "core/op.hpp"
+#include "kernels/conv/windows.hpp"
+#include "pullback/ops/convolution.hpp"
+
+namespace pullback::detail {
+
+/// The attributes of an op on [batch, channels, height, width]. Each pair is {down, across}.
+struct Sliding {
+  using Pair = std::array<std::uint16_t, 2>;
+
+  Pair kernel, stride, padding, dilation;
+  std::uint32_t groups;
+
+  /// Between an image of shape `image`, and its windows, of shape `windows`.
+  kernels::Windows over(const Shape& image, const Shape& windows) const;
+};
+
+/// Checks a call with `axes` spatial axes. One axis is treated as the width of an image of height 1.
+class SlidingCall {
+ public:
+  SlidingCall(std::string_view caller, std::size_t axes) : caller_(caller), axes_(axes) {}
+
+  /// Throws unless `x` has the right rank. `layout` names its first two axes.
+  Tensor as_image(const Tensor& x, std::string_view layout) const;
+  Tensor from_image(const Tensor& image) const;
+
+  /// Throws outside [least, 65535].
+  Sliding::Pair setting(std::string_view name, Size2d size, std::int64_t least) const;
+
+  /// `image` with the number of windows for its height and width. Throws if there are none.
+  Shape windows_in(const Tensor& x, Shape image, const Sliding& sliding, bool rounds_up = false) const;
+
+ private:
+  std::string_view caller_;
+  std::size_t axes_;
+};
+
+/// The settings that are not the defaults.
+std::string sliding_settings(const Node& node);
+
+/// The kernel, strides and padding, and for a convolution also the dilation and groups.
+OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution);
+
+}  // namespace pullback::detail

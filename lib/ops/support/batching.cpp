@@ -1,0 +1,90 @@
+#include "ops/support/batching.hpp"
+
+#include <numeric>
+
+#include "ops/shapes/views.hpp"
+
+namespace pullback::detail {
+
+namespace {
+
+Shape first_axis_times(Shape shape, std::int64_t factor) {
+  shape.set(0, shape[0] * factor);
+  return shape;
+}
+
+}  // namespace
+
+Shape BatchedOp::with_batch(const Shape& shape) const {
+  if (shape.size() == max_rank) fail("vmap", "a batch of ", shape, " would have more than ", max_rank, " axes");
+  Shape longer{size};
+  for (const std::int64_t extent : shape) longer.push_back(extent);
+  return longer;
+}
+
+Tensor BatchedOp::full(std::size_t i) const { return stretched(x[i], with_batch(node.inputs()[i]->shape)); }
+
+Tensor BatchedOp::aligned(std::size_t i) const {
+  const Shape& own = node.inputs()[i]->shape;
+  if (!is_batched(i) || own.size() == node.rank()) return x[i];
+  Shape shape{size};
+  while (shape.size() + own.size() <= node.rank()) shape.push_back(1);
+  for (const std::int64_t extent : own) shape.push_back(extent);
+  return reshape(x[i], shape);
+}
+
+Tensor BatchedOp::merged(std::size_t i) const {
+  return reshape(full(i), first_axis_times(node.inputs()[i]->shape, size));
+}
+
+Tensor BatchedOp::apply(std::span<const Tensor> inputs, const Attributes& attributes, const Shape& result_shape) const {
+  PoolVector<Node*> nodes;
+  nodes.reserve(inputs.size());
+  for (const Tensor& input : inputs) nodes.push_back(&node_of(input));
+  Tensor result = run(*node.op, nodes, attributes, &result_shape);
+  if (is_custom(node)) node_of(result).label = retain(node.label);
+  return result;
+}
+
+PoolVector<Tensor> BatchedOp::all_full() const {
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; i < x.size(); ++i) inputs.push_back(i > 0 && node_of(x[i]).literal ? x[i] : full(i));
+  return inputs;
+}
+
+Tensor BatchedOp::apply_merged(std::span<const Tensor> inputs) const {
+  return reshape(apply(inputs, node.attributes, first_axis_times(node.shape, size)), shape());
+}
+
+Tensor apply_batched(const BatchedOp& b) {
+  const Op& op = *b.node.op;
+  return op.batch != nullptr ? op.batch(b) : op.kind == Kind::pointwise ? batch_pointwise(b) : batch_one_by_one(b);
+}
+
+Tensor batch_pointwise(const BatchedOp& b) {
+  std::array<Tensor, kernels::most_operands> inputs;
+  for (std::size_t i = 0; i < b.x.size(); ++i) inputs[i] = b.aligned(i);
+  return b.apply(std::span(inputs).first(b.x.size()), b.node.attributes, b.shape());
+}
+
+Tensor batch_one_by_one(const BatchedOp& b) {
+  std::vector<Tensor> inputs(b.x.begin(), b.x.end()), results;
+  for (std::int64_t sample = 0; sample < b.size; ++sample) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (b.is_batched(i)) inputs[i] = reshape(slice(b.x[i], 0, sample, sample + 1), b.node.inputs()[i]->shape);
+    }
+    results.push_back(b.apply(inputs, b.node.attributes, b.node.shape));
+  }
+  return stack(results);
+}
+
+Tensor moved_axis(const Tensor& x, std::size_t from, std::size_t to) {
+  if (from == to) return x;
+  std::vector<std::size_t> order(node_of(x).rank());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + static_cast<std::ptrdiff_t>(from));
+  order.insert(order.begin() + static_cast<std::ptrdiff_t>(to), from);
+  return permute(x, order);
+}
+
+}  // namespace pullback::detail

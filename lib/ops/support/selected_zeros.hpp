@@ -1,0 +1,98 @@
+// Tells the zeros of a gradient apart.
+//
+// A zero that comes from selection stops any slope: nothing depends on that element. A zero that was computed does not:
+// against an infinite slope the true product is unknown, so it must be NaN. While a gradient is on its way, a selected
+// zero is −0 and a computed one is +0. Sums and views then do the right thing by themselves, since −0 is the only
+// number that addition leaves alone. Every product in a rule is one of the `chain` functions of
+// pullback/detail/slopes.hpp, which keep −0 and make none.
+//
+// `trait::selective` is set on a gradient that may hold −0. Without it, a matrix product need not look for any. With
+// it, the plain operators turn into these functions, so that users' rules keep selection too.
+#pragma once
+
+#include <cmath>
+#include <pullback/detail/slopes.hpp>
+
+#include "core/op.hpp"
+
+namespace pullback::detail {
+
+template <class T>
+bool is_selected_zero(T value) {
+  return value == 0 && std::signbit(value);
+}
+
+inline bool is_selective(const Operand& x) {
+  return x.tensor() != nullptr && x.tensor()->defined() && Access::node(*x.tensor())->has(trait::selective);
+}
+
+/// Sets or clears the trait of an op's result that nothing else has seen yet.
+inline Tensor set_selective(Tensor result, bool is_set) {
+  is_set ? node_of(result).add(trait::selective) : node_of(result).remove(trait::selective);
+  return result;
+}
+
+Tensor selected_zero(DType dtype);
+
+/// The same gradient, with the trait.
+Tensor as_selective(const Tensor& g);
+
+/// The same gradient, with +0 for every zero.
+Tensor with_plain_zeros(Tensor g);
+
+/// Which zeros in one operand of a matrix product or convolution stop the other operand's elements.
+enum class Zeros : std::uint8_t { none, selected, all };
+
+/// The last part of the attributes of such an op. A forward pass has the default.
+struct Selection {
+  std::array<Zeros, 2> stop{};
+  std::uint16_t marks = 0;  ///< Whether an element whose terms were all stopped must be −0.
+
+  bool is_plain() const { return stop[0] == Zeros::none && stop[1] == Zeros::none; }
+};
+
+struct WithSelection {
+  std::array<std::uint32_t, 5> settings;
+  Selection selection;
+};
+
+inline Selection selection_of(const Node& node) { return node.attributes.as<WithSelection>().selection; }
+
+inline Attributes with_selection(const Attributes& attributes, const Selection& selection) {
+  return Attributes::of(WithSelection{attributes.as<WithSelection>().settings, selection});
+}
+
+/// For the product of a rule's gradient with its other input.
+inline Selection selection_for(const RuleInputs& rule, bool gradient_first) {
+  const std::size_t other = 1 - rule.wanted;
+  const Zeros of_gradient = is_selective(rule.g) ? Zeros::selected : Zeros::none;
+  const Zeros of_other = rule.is_constant(other) ? Zeros::all : selection_of(rule.node).stop[other];
+  Selection selection{gradient_first ? std::array{of_gradient, of_other} : std::array{of_other, of_gradient}};
+  selection.marks = !selection.is_plain() && rule.wants_selection() ? 1 : 0;
+  return selection;
+}
+
+/// Whether a result that a kernel made without regard to selection may need `heed_selection`.
+bool may_ignore_selection(const Node& result, const Selection& selection);
+
+/// Where one input is nothing but selected zeros, as is the gradient of a part that nothing reads, this writes the
+/// result with no product, and returns true.
+bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& selection);
+
+/// Mends a result that may ignore selection, for an op that is linear in each of two inputs. `kernel` is the op's own,
+/// without regard to selection. It is run on indicators, which counts the terms that were not stopped.
+void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
+                    void (*kernel)(const Node& result, Inputs inputs));
+
+/// On a device: `product` of the op's first two inputs. If the program heeds selection, it is mended in the same way.
+hlo::Value lowered_product(const LoweredOp& op, const std::function<hlo::Value(hlo::Value, hlo::Value)>& product);
+
+template <class T>
+bool stops(Zeros zeros, T value) {
+  return zeros == Zeros::all ? value == 0 : zeros == Zeros::selected && is_selected_zero(value);
+}
+
+/// `matmul` of matrices.
+Tensor chain_matmul(const Tensor& a, const Tensor& b, const Selection& selection);
+
+}  // namespace pullback::detail
