@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy
 import safetensors.torch
@@ -59,6 +60,12 @@ def noisy_step(optimizer: torch.optim.Optimizer, rows: Tensor) -> Tensor:
     return torch.rand(rows.shape, dtype=table.dtype)
 
 
+def repeated(holds: Callable[[Tensor], Tensor], step: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:
+    while holds(state):
+        state = step(state)
+    return state
+
+
 def minimised(start: Tensor, weights: Tensor) -> Tensor:
     point = nn.Parameter(start.clone())
     optimizer = torch.optim.LBFGS([point], 1, 8, 100, 0, 0, line_search_fn="strong_wolfe")
@@ -79,7 +86,7 @@ def job_of(name: str, description: dict[str, str], inputs: Named) -> Job:
     if path.endswith("npz"):
         numpy.savez(path + ".npz", numpy.load(path))
     scope = {"torch": torch, "nn": nn, "F": nn.functional, "numpy": numpy, "safetensors": safetensors, "path": path}
-    scope |= {function.__name__: function for function in (with_gradient, stepped, noisy_step, minimised)} | leaves
+    scope |= {function.__name__: function for function in (with_gradient, stepped, noisy_step, minimised, repeated, accumulate)} | leaves
     learners = {key: x.requires_grad_() for key, x in leaves.items() if x.is_floating_point() and sort != "effect"}
     if description["module"]:
         module = scope["m"] = eval(description["module"], scope)

@@ -5,6 +5,7 @@
 #include <pullback/nn/activation.hpp>
 #include <pullback/nn/average.hpp>
 #include <pullback/nn/convolution.hpp>
+#include <pullback/nn/functional.hpp>
 #include <pullback/nn/init.hpp>
 #include <pullback/nn/layers.hpp>
 #include <pullback/nn/module.hpp>

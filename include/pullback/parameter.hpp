@@ -50,7 +50,8 @@ class Parameter {
 
   const Tensor& current() const {
     if (!defined()) refuse_placeholder();
-    return static_cast<const detail::Cell&>(*member_.part()).value;
+    const auto& cell = static_cast<const detail::Cell&>(*member_.part());
+    return cell.may_have_substitute() ? cell.substitute_or_value() : cell.value;
   }
   [[noreturn]] static void refuse_placeholder();
   void set_tracked(bool tracked) const;

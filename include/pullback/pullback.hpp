@@ -8,6 +8,7 @@
 #include <pullback/compile.hpp>
 #include <pullback/creation.hpp>
 #include <pullback/custom_op.hpp>
+#include <pullback/custom_vjp.hpp>
 #include <pullback/dataset.hpp>
 #include <pullback/device.hpp>
 #include <pullback/dtype.hpp>
@@ -18,6 +19,7 @@
 #include <pullback/history.hpp>
 #include <pullback/io.hpp>
 #include <pullback/jit.hpp>
+#include <pullback/loops.hpp>
 #include <pullback/nn.hpp>
 #include <pullback/operand.hpp>
 #include <pullback/ops/convolution.hpp>

@@ -48,12 +48,15 @@ class Point {
 
   const Tensor& operator*() const { return copy_; }
 
-  /// Whether `y` depends on anything tracked besides this point, or by way of it.
-  bool is_not_the_only_source_of(const Tensor& y) const;
+  /// Whether the tensor that it copies is tracked.
+  bool follows_another() const { return follows_another_; }
 
  private:
   Tensor copy_;
   bool follows_another_;
 };
+
+/// Whether any of `results` depends on something tracked, besides `points`, which follow no other.
+bool has_other_source(Inputs results, Inputs points);
 
 }  // namespace pullback::detail

@@ -10,6 +10,14 @@
 #include "ops/support/results.hpp"
 
 namespace pullback::detail {
+namespace {
+
+template <Piece::Kind kind>
+bool is_of_kind(const Piece& piece) {
+  return piece.kind == kind;
+}
+
+}  // namespace
 
 void Cotangent::add(Piece piece, const Shape& whole, bool marks) {
   // A piece weighs its elements and a little for its nodes. A few may always wait, and products until they are deep
@@ -44,23 +52,25 @@ void Cotangent::assemble() {
   }
 }
 
-PoolVector<Piece> Cotangent::take(Piece::Kind kind) {
+PoolVector<Piece> Cotangent::take_if(bool (*is_chosen)(const Piece&)) {
   PoolVector<Piece> taken;
   if (pieces_ == nullptr) return taken;
+  auto kept = pieces_->list.begin();
   for (Piece& piece : pieces_->list) {
-    if (piece.kind == kind) taken.push_back(std::move(piece));
+    if (is_chosen(piece)) {
+      taken.push_back(std::move(piece));
+    } else {
+      std::swap(*kept++, piece);
+    }
   }
-  std::erase_if(pieces_->list, [&](const Piece& piece) { return piece.kind == kind; });
+  pieces_->list.erase(kept, pieces_->list.end());
   if (pieces_->list.empty()) pieces_.reset();
   return taken;
 }
 
 PoolVector<Tensor> Cotangent::take_results(const Node& node) {
-  const PoolVector<Piece> pieces = take(Piece::Kind::result);
-  PoolVector<Tensor> results = empty()
-                                   ? PoolVector<Tensor>(node.op->several->shapes(node.attributes, node.inputs()).size())
-                                   : cut_into_results(std::exchange(whole(), {}), node);
-  for (const Piece& piece : pieces) {
+  PoolVector<Tensor> results(result_types(node, node.inputs()).size());
+  for (const Piece& piece : take_if(is_of_kind<Piece::Kind::result>)) {
     Tensor& result = results[piece.axis];
     result = result.defined() ? result + piece.values : piece.values;
   }
@@ -68,7 +78,8 @@ PoolVector<Tensor> Cotangent::take_results(const Node& node) {
 }
 
 void Cotangent::pass_products_transposed(Cotangent& to, const Shape& whole) {
-  for (Piece& piece : take(Piece::Kind::product)) to.add(transposed_product(std::move(piece)), whole, false);
+  for (Piece& piece : take_if(is_of_kind<Piece::Kind::product>))
+    to.add(transposed_product(std::move(piece)), whole, false);
 }
 
 Piece Cotangent::joined_rows() const {

@@ -28,6 +28,8 @@ class Cotangent {
     if (pieces_ != nullptr) assemble();
     return dense_;
   }
+  /// Removes the pieces that are chosen, and returns them.
+  PoolVector<Piece> take_if(bool (*is_chosen)(const Piece&));
   /// For the node of an op with several results: the gradient of each.
   PoolVector<Tensor> take_results(const Node& node);
   /// Adds the transposes of its products to another, and forgets them.
@@ -49,7 +51,6 @@ class Cotangent {
   };
 
   void assemble();
-  PoolVector<Piece> take(Piece::Kind kind);
   Piece joined_rows() const;
 
   Tensor dense_;

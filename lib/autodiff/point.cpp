@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "autodiff/backward.hpp"
 #include "ops/shapes/views.hpp"
 
@@ -8,13 +10,13 @@ Point::Point(const Tensor& x) : copy_(depend(x, x)), follows_another_(copy_.trac
   node_of(copy_).remove(trait::weak | trait::selective);
 }
 
-bool Point::is_not_the_only_source_of(const Tensor& y) const {
-  if (follows_another_) return true;
+bool has_other_source(Inputs results, Inputs points) {
   NodeMap seen;
-  for (PoolVector<const Node*> waiting{&node_of(y)}; !waiting.empty();) {
+  for (PoolVector<const Node*> waiting(results.begin(), results.end()); !waiting.empty();) {
     const Node& node = *waiting.back();
     waiting.pop_back();
-    if (!node.tracked || &node == &node_of(copy_)) continue;
+    if (!node.tracked) continue;
+    if (node.input_count == 0 && std::ranges::count(points, &node) > 0) continue;
     if (node.input_count == 0) return true;
     if (node.consumers() > 1) {
       if (seen.find(&node) != NodeMap::absent) continue;

@@ -26,7 +26,7 @@ struct SampleTask {
   Rng split_from(const std::shared_ptr<Rng>& generator) {
     const std::lock_guard lock(generators.mutex);
     generators.used.insert(generator);
-    return generator->split(stream());
+    return RngAccess::split_by(*generator, stream);
   }
 
   Rng stream;  ///< This sample's own.

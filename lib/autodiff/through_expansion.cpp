@@ -1,15 +1,16 @@
+#include "autodiff/walk.hpp"
 #include "core/op.hpp"
 #include "ops/shapes/views.hpp"
-#include "ops/support/results.hpp"
 #include "ops/support/selected_zeros.hpp"
-#include "pullback/autodiff.hpp"
 
 namespace pullback::detail {
 
-Tensor through_expansion(const RuleInputs& rule) {
+Tensor through(const RuleInputs& rule, const std::function<Tensors(const Tensors&)>& function) {
   if (!rule.shared.empty()) return rule.shared[rule.wanted];
-  std::vector<Tensor> operands, tracked;
-  Tensor result, seed = rule.g;
+  const Op& op = *rule.node.op;
+  Tensors operands;
+  Tensors tracked;
+  Tensors results;
   {
     const ModeGuard tracking(modes.tracking, true);
     for (std::size_t i = 0; i < rule.node.input_count; ++i) {
@@ -18,24 +19,24 @@ Tensor through_expansion(const RuleInputs& rule) {
       operands.push_back(input.tracked() ? depend(input, input) : input);
       if (input.tracked()) tracked.push_back(operands.back());
     }
-    if (const SeveralResults* several = rule.node.op->several) {
-      std::vector<Tensor> results = several->expansion(rule.node.attributes, operands), seeds;
-      for (std::size_t i = 0; i < results.size(); ++i) {
-        if (!rule.of_results[i].defined()) continue;
-        results[seeds.size()] = results[i];
-        seeds.push_back(rule.of_results[i]);
-      }
-      result = end_to_end(std::span(results).first(seeds.size()));
-      seed = end_to_end(seeds);
-    } else {
-      result = rule.node.op->expansion(rule.node, operands);
-    }
-    for (const Tensor& operand : tracked) result = depend(result, operand);
+    results = function(operands);
   }
-  const std::vector<Tensor> gradients = grad(result, tracked, as_selective(seed));
+  const std::span<const Tensor> given = op.several != nullptr ? rule.of_results : std::span(&rule.g, 1);
+  Tensors seeds;
+  for (std::size_t i = 0; i < given.size(); ++i)
+    seeds.push_back(given[i].defined() ? as_gradient_of(node_of(results[i]), given[i]) : Tensor());
+  std::vector<Cotangent> gradients = pulled_back(results, seeds, tracked);
   auto next = gradients.begin();
-  for (const Tensor& operand : operands) rule.shared.push_back(operand.tracked() ? *next++ : Tensor());
+  for (const Tensor& operand : operands) rule.shared.push_back(operand.tracked() ? (next++)->whole() : Tensor());
   return rule.shared[rule.wanted];
+}
+
+Tensor through_expansion(const RuleInputs& rule) {
+  return through(rule, [&](const Tensors& operands) {
+    const Op& op = *rule.node.op;
+    if (op.several != nullptr) return op.several->expansion(rule.node.attributes, operands);
+    return Tensors{op.expansion(rule.node, operands)};
+  });
 }
 
 }  // namespace pullback::detail

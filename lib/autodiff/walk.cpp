@@ -6,6 +6,7 @@
 
 #include "autodiff/claim.hpp"
 #include "base/float_traps.hpp"
+#include "ops/support/results.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -49,7 +50,7 @@ void sum_down_to(const Node& input, Tensor& gradient) {
 
 }  // namespace
 
-Walk::Walk(Node& root, Inputs targets) : all_leaves_(targets.empty()) {
+Walk::Walk(Inputs roots, Inputs targets) : all_leaves_(targets.empty()) {
   if (!all_leaves_) least_depth_ = UINT32_MAX;
   for (const Node* target : targets) {
     least_depth_ = std::min(least_depth_, target->depth);
@@ -61,10 +62,23 @@ Walk::Walk(Node& root, Inputs targets) : all_leaves_(targets.empty()) {
   }
   std::ranges::sort(leaf_targets_);
   std::ranges::sort(inner_targets_);
-  const std::size_t guess = 2 * std::size_t{root.depth - std::min(root.depth, least_depth_)} + 8;
+  std::uint32_t depth = 0;
+  for (const Node* root : roots) depth = std::max(depth, root->depth);
+  const std::size_t guess = 2 * std::size_t{depth - std::min(depth, least_depth_)} + 8;
   steps_.reserve(guess);
   input_steps_.reserve(2 * guess);
-  order(root);
+  if (roots.size() == 1) {
+    order(roots, depth);
+    return;
+  }
+  // One root may lie under another. The walk counts as a consumer of each, so that it is then met only once.
+  std::vector<std::unique_ptr<Node, void (*)(Node*)>> consumed;
+  consumed.reserve(roots.size());
+  for (Node* root : roots) {
+    retain_structure(*root);
+    consumed.emplace_back(root, release_structure);
+  }
+  order(roots, depth);
 }
 
 inline bool Walk::is_target(const Node& node) const {
@@ -93,14 +107,14 @@ inline std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
   return step;
 }
 
-void Walk::order(Node& root) {
-  const bool is_vast = root.depth > 2048;
+void Walk::order(Inputs roots, std::uint32_t depth) {
+  const bool is_vast = depth > 2048;
   PoolVector<Visit> stack;
   stack.reserve(steps_.capacity() / 2);
-  // The visit under way is kept out of the stack. It starts as that of a consumer whose only input is the root.
-  Node* const root_pointer = &root;
-  Visit visit{nullptr, &root_pointer, 0, 1, 0, 1};
-  input_steps_.push_back(no_step);
+  // The visit under way is kept out of the stack. It starts as that of a consumer whose inputs are the roots.
+  const auto root_count = static_cast<std::uint32_t>(roots.size());
+  Visit visit{nullptr, roots.data(), 0, root_count, 0, root_count};
+  for (std::uint32_t i = 0; i < root_count; ++i) input_steps_.push_back(no_step);
   for (;;) {
     std::uint32_t step = no_step;
     if (visit.left == 0) {
@@ -137,6 +151,7 @@ void Walk::order(Node& root) {
 void Walk::pull_back(const Step& step, const Tensor& gradient, std::span<const Tensor> of_results) {
   RuleInputs rule(*step.node, gradient);
   rule.of_results = of_results;
+  rule.input_steps = {input_steps_.data() + step.first_input, step.node->input_count};
   for (; rule.wanted < step.node->input_count; ++rule.wanted) {
     const std::uint32_t input = input_steps_[step.first_input + rule.wanted];
     if (input == no_step) continue;
@@ -163,9 +178,11 @@ bool Walk::pass_pieces_on(Step& step, bool keep_graph, std::string_view caller) 
   return step.gradient.empty();
 }
 
-void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
+void Walk::run(std::span<const Tensor> seeds, bool keep_graph, std::string_view caller) {
   if (steps_.empty()) return;
-  steps_.back().gradient.add(seed);
+  for (std::size_t i = 0; i < seeds.size(); ++i) {
+    if (root_step(i) != no_step) steps_[root_step(i)].gradient.add(seeds[i]);
+  }
   const kernels::NoFloatTraps quiet;
   const ModeGuard masked(modes.traps_are_masked, true);
   Recorder* const recorder = modes.recorder;
@@ -183,6 +200,28 @@ void Walk::run(const Tensor& seed, bool keep_graph, std::string_view caller) {
     if (!step->is_target) gradient = {};
   }
   if (recorder != nullptr) recorder->differentiating(nullptr, nullptr);
+}
+
+std::vector<Cotangent> pulled_back(std::span<const Tensor> results, std::span<const Tensor> seeds,
+                                   std::span<const Tensor> targets) {
+  PoolVector<Node*> roots;
+  PoolVector<Tensor> given;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!seeds[i].defined()) continue;
+    roots.push_back(&node_of(results[i]));
+    given.push_back(seeds[i]);
+  }
+  std::vector<Cotangent> gradients(targets.size());
+  if (targets.empty()) return gradients;
+  const PoolVector<Node*> nodes = nodes_of(targets);
+  Walk walk(roots, nodes);
+  walk.run(given, true, "grad");
+  NodeMap places;
+  for (std::uint32_t i = 0; i < nodes.size(); ++i) places.insert(nodes[i], i);
+  for (Walk::Step& step : walk.steps()) {
+    if (step.is_target) gradients[places.find(step.node)] = std::move(step.gradient);
+  }
+  return gradients;
 }
 
 }  // namespace pullback::detail

@@ -12,7 +12,8 @@
 
 namespace pullback::detail {
 
-/// One pass from one result. All its state is here, so threads can walk through the same nodes at once.
+/// One pass from one result, or from several. All its state is here, so threads can walk through the same nodes at
+/// once.
 class Walk {
  public:
   struct Step {
@@ -26,10 +27,16 @@ class Walk {
 
   /// Finds the paths from `root` down to `targets`, or to every parameter and variable if there are none.
   /// Any snapshot of a parameter stands for all its snapshots.
-  Walk(Node& root, Inputs targets);
+  Walk(Node& root, Inputs targets) : Walk(std::array{&root}, targets) {}
+  Walk(Inputs roots, Inputs targets);
 
   /// Afterwards each target holds its gradient, which is empty if it is 0.
-  void run(const Tensor& seed, bool keep_graph, std::string_view caller);
+  void run(const Tensor& seed, bool keep_graph, std::string_view caller) { run({&seed, 1}, keep_graph, caller); }
+  /// With a seed for each root.
+  void run(std::span<const Tensor> seeds, bool keep_graph, std::string_view caller);
+
+  /// The step of root number `i`, or `no_step` if that leads to no target.
+  std::uint32_t root_step(std::size_t i) const { return input_steps_[i]; }
 
   /// Inputs come before their consumers.
   std::span<Step> steps() { return steps_; }
@@ -38,7 +45,7 @@ class Walk {
   std::uint32_t input_step(const Step& step, std::size_t i) const { return input_steps_[step.first_input + i]; }
 
  private:
-  void order(Node& root);
+  void order(Inputs roots, std::uint32_t depth);
   std::uint32_t finish(Node& node, std::uint32_t first_input);
   bool is_target(const Node& node) const;
   void pull_back(const Step& step, const Tensor& gradient, std::span<const Tensor> of_results = {});
@@ -53,5 +60,10 @@ class Walk {
   bool all_leaves_;
   std::uint32_t least_depth_ = 0;  ///< No target lies below a node that is shallower than this.
 };
+
+/// For rules, which pass gradients on with their selected zeros: the gradient that reaches each target when each result
+/// has its seed. The graph is kept. A result whose seed is undefined is left out. No target may have an identity.
+std::vector<Cotangent> pulled_back(std::span<const Tensor> results, std::span<const Tensor> seeds,
+                                   std::span<const Tensor> targets);
 
 }  // namespace pullback::detail

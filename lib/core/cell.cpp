@@ -1,5 +1,6 @@
 #include "core/cell.hpp"
 
+#include "core/failure.hpp"
 #include "core/recorder.hpp"
 
 namespace pullback::detail {
@@ -25,6 +26,8 @@ void put(Cell& cell, Tensor value) noexcept {
 }
 
 void write(const std::shared_ptr<Part>& cell, Tensor value) {
+  if (Substitutes::find(static_cast<const Cell&>(*cell)) != nullptr)
+    fail("functional_call", "the module assigns to a parameter, or freezes one, while another tensor stands in for it");
   if (modes.transaction != nullptr) modes.transaction->note(std::static_pointer_cast<Cell>(cell));
   if (modes.recorder != nullptr) modes.recorder->assigning(std::static_pointer_cast<Cell>(cell));
   put(static_cast<Cell&>(*cell), std::move(value));
@@ -32,6 +35,7 @@ void write(const std::shared_ptr<Part>& cell, Tensor value) {
 
 void UndoLog::undo() noexcept {
   const ModeGuard unchecked(modes.saved_state, nullptr);
+  const ModeGuard unfollowed(modes.streams, nullptr);
   for (; !cells_.empty(); cells_.pop_back()) put(*cells_.back().first, std::move(cells_.back().second));
   for (; !generators_.empty(); generators_.pop_back()) *generators_.back().first = generators_.back().second;
 }

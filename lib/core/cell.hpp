@@ -8,6 +8,7 @@
 
 #include "core/modes.hpp"
 #include "core/node.hpp"
+#include "core/substitutes.hpp"
 #include "core/tracing.hpp"
 
 namespace pullback::detail {
@@ -19,6 +20,7 @@ Cell& cell_of(const Handle& handle) {
 }
 
 inline const Tensor& value_in(const std::shared_ptr<Part>& cell) {
+  if (const Tensor* const substitute = Substitutes::find(static_cast<const Cell&>(*cell))) return *substitute;
   return modes.tracing != nullptr ? modes.tracing->value_in(cell) : static_cast<const Cell&>(*cell).value;
 }
 

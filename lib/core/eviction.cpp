@@ -112,9 +112,11 @@ void restore(const Node& node) {
 }
 
 Tensor call_without_saving(const std::function<Tensor()>& function) {
-  if (!modes.tracking || (modes.tracing != nullptr && modes.tracing->is_for_device())) return function();
-  give_up_any_trace("uses recompute, whose saving a replay would lose");
+  if (!modes.tracking) return function();
   Recorder* const recorder = modes.recorder;
+  if (recorder != nullptr) {
+    if (Tensor traced = recorder->call_for_recomputing(function); traced.defined()) return traced;
+  }
   if (recorder != nullptr) recorder->flush();
   const ModeGuard scope(modes.recorder, recorder != nullptr && recorder->watches() ? recorder : nullptr);
   Tensor result = function();

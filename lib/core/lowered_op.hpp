@@ -8,6 +8,8 @@
 
 namespace pullback::detail {
 
+class Program;
+
 /// What belongs to the whole program that is being written.
 class LoweringContext {
  public:
@@ -17,6 +19,13 @@ class LoweringContext {
   virtual void require(hlo::Value flags) = 0;
   /// For an op that writes into one of its inputs.
   virtual void fill(const Node& input, hlo::Value value) = 0;
+
+  /// Writes a program that an op holds, within a region of that op, and gives its outputs. No value may leave a region
+  /// but as a result, so `status` has what its checks found. The op must hand that on to `report` outside the region.
+  virtual hlo::Values write_inner(const Program& program, const hlo::Values& arguments, hlo::Values& status) = 0;
+  /// The status before any check, as scalar flags that are not set.
+  virtual hlo::Values clean_status() = 0;
+  virtual void report(const hlo::Values& status) = 0;
 
   /// Whether products must heed selected zeros. If not, the op that asks may give NaN where the CPU would not.
   virtual bool heeds_selection() = 0;

@@ -9,6 +9,8 @@ namespace pullback::detail {
 
 class PassCheck;
 class Recorder;
+class Streams;
+class Substitutes;
 class Tracing;
 class Transaction;
 struct SampleTask;
@@ -23,7 +25,9 @@ struct Modes {
   bool traps_are_masked = false;  ///< Floating-point ones. Asking the processor takes longer than a small op.
   DType default_dtype = f32;
   Recorder* recorder = nullptr;
-  Tracing* tracing = nullptr;  ///< Set while `jit` traces a call.
+  Tracing* tracing = nullptr;          ///< Set while `jit` traces a call.
+  Streams* streams = nullptr;          ///< Set while draws must be ops.
+  Substitutes* substitutes = nullptr;  ///< Set during a functional call.
   SampleTask* sample = nullptr;
   Transaction* transaction = nullptr;
   const PassCheck* pass_check = nullptr;    ///< Set while a transform calls its function.
@@ -49,10 +53,11 @@ class ModeScope {
 template <class Value>
 class ModeGuard {
  public:
-  ModeGuard(Value& mode, std::type_identity_t<Value> value) : mode_(mode), outer_(std::exchange(mode, value)) {}
+  ModeGuard(Value& mode, std::type_identity_t<Value> value)
+      : mode_(mode), outer_(std::exchange(mode, std::move(value))) {}
   ModeGuard(const ModeGuard&) = delete;
   ModeGuard& operator=(const ModeGuard&) = delete;
-  ~ModeGuard() { mode_ = outer_; }
+  ~ModeGuard() { mode_ = std::move(outer_); }
 
  private:
   Value& mode_;

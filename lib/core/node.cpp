@@ -134,7 +134,7 @@ void share_value(Node& view, const Node& base, std::int64_t offset) {
     count_up(base.buffer->holders, 1);
     view.buffer = base.buffer;
   }
-  view.data = view.size == 0 ? start : start + offset * width_of(base.dtype);
+  view.data = view.size == 0 ? start : start + offset * width_of(view.dtype);
 }
 
 Tensor sharing(const Node& node) {
@@ -178,9 +178,14 @@ void release_saved(Node& node) {
   if ((node.saved & reads_result) != 0) give_up(node, Node::keeps_own_value);
 }
 
+namespace {
+constinit std::atomic<std::uint64_t> identities{2};
+}  // namespace
+
+std::uint64_t next_identity() { return identities.load(std::memory_order_relaxed); }
+
 Label* new_label(std::string_view name, Labelled kind) {
-  static constinit std::atomic<std::uint64_t> next_identity{2};
-  const std::uint64_t even = kind == Labelled::name ? 0 : next_identity.fetch_add(2, std::memory_order_relaxed);
+  const std::uint64_t even = kind == Labelled::name ? 0 : identities.fetch_add(2, std::memory_order_relaxed);
   return new Label{1, even + (kind == Labelled::parameter ? 1 : 0), std::string(name)};
 }
 

@@ -12,6 +12,7 @@
 #include <pullback/tensor.hpp>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/memory_pool.hpp"
 #include "core/counts.hpp"
@@ -102,6 +103,8 @@ constexpr bool is_deferred(ValueState state) { return state != ValueState::ready
 
 using Strides = std::array<std::int64_t, max_rank>;
 using Inputs = std::span<Node* const>;
+using Tensors = std::vector<Tensor>;
+using Flags = std::vector<bool>;
 
 /// A node has two lives. Its *value* lasts while a tensor holds it or a derivative rule will read it. Its *structure*
 /// (op, shape, name, inputs) lasts while it has a value or a consumer. Both counts share one atomic word.
@@ -176,6 +179,12 @@ static_assert(sizeof(Node) == 256);
 inline std::uint64_t kind_word(const Node& node) {
   return node.rank() << 32 | (node.traits.load(std::memory_order_relaxed) & trait::chosen) << 24U |
          (node.tracked ? 1U : 0U) << 16 | static_cast<unsigned>(node.layout) << 8 | static_cast<unsigned>(node.dtype);
+}
+
+/// For a node that nothing else has seen yet.
+inline void set_chosen_traits(Node& node, Traits traits) {
+  const Traits others = node.traits.load(std::memory_order_relaxed) & ~trait::chosen;
+  node.traits.store(others | (traits & trait::chosen), std::memory_order_relaxed);
 }
 
 /// Asks for the fields that a walk reads. Nodes lie in the order of their making, so `ahead` may count from any of
@@ -332,7 +341,7 @@ inline void free_value(Node& node) {
   if (node.buffer != nullptr) free_buffer(node);
 }
 
-/// Points `view` at the elements of `base`, from `offset` elements in.
+/// Points `view` at the elements of `base`, from `offset` of its own elements in.
 void share_value(Node& view, const Node& base, std::int64_t offset);
 
 /// A node of its own for the same elements.
@@ -362,6 +371,8 @@ void release_saved(Node& node);
 
 enum class Labelled { name, variable, parameter };
 Label* new_label(std::string_view name, Labelled kind = Labelled::name);
+/// No parameter or variable that exists has this identity or a higher one.
+std::uint64_t next_identity();
 Label* retain(Label* label);
 void release(Label* label) noexcept;
 

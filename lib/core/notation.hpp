@@ -35,7 +35,7 @@ inline constexpr std::size_t summed_axis = max_rank;
 
 struct Notation {
   Form form = Form::call;
-  /// Patterns, in which #0 to #9 are the operands, #* is all of them, and @ is `settings`.
+  /// Patterns, in which #0 to #9 are the operands, #* is all of them, #+ all but the first, and @ is `settings`.
   /// _@ makes them a subscript, if there are any.
   /// The default is the op's name followed by its operands.
   std::string_view text{};

@@ -10,6 +10,8 @@
 
 namespace pullback::detail {
 
+class Subprogram;
+
 class OnnxWriter {
  public:
   /// Of a value in the exported graph.
@@ -27,6 +29,19 @@ class OnnxWriter {
   virtual Name number(double value) = 0;
   /// An i64 vector. `of` is called for the op at several batch sizes, so the result may follow the batch.
   virtual Name integers(const std::function<Integers(const Node&)>& of) = 0;
+
+  using Names = std::vector<Name>;
+  /// A graph that is an attribute of a node. It may use the values of the graphs around it.
+  struct Subgraph {
+    std::string attribute;
+    std::vector<std::pair<DType, std::size_t>> inputs{}, outputs{};  ///< With their ranks.
+    std::function<Names(const Names& inputs)> write{};
+  };
+  /// A node that holds graphs. Returns its outputs.
+  virtual Names add_with_graphs(std::string_view type, const Names& inputs, std::size_t outputs,
+                                const std::vector<Subgraph>& graphs, const Settings& settings = {}) = 0;
+  /// Within such a graph: writes the op's program number `which`, and gives its outputs.
+  virtual Names write_program(std::size_t which, const Names& arguments) = 0;
 
   const Name& x(std::size_t i = 0) const { return inputs()[i]; }
   Name integer(std::int64_t value) {

@@ -24,7 +24,7 @@ Traits ages_from(Traits found) {
 
 bool RuleInputs::wants_selection() const {
   const Node* under = node.inputs()[wanted];
-  for (int views = 0; views < 4 && under->input_count > 0 && under->op->view != nullptr; ++views)
+  for (int views = 0; views < 4 && under->input_count > 0 && under->op->view != nullptr && !is_custom(*under); ++views)
     under = under->inputs()[0];
   return under->depth > 0;
 }
@@ -133,10 +133,14 @@ void pass_ages_on(Node& result, Inputs inputs) {
   }
 }
 
+void hold_definition(Node& result, std::shared_ptr<const void> definition) {
+  result.label = new Label{1, 0, "", std::move(definition)};
+}
+
 Tensor run_again(const Node& node, Inputs inputs) {
   Tensor result = run(*node.op, inputs, node.attributes, &node.shape);
   Node& own = node_of(result);
-  own.traits = (own.traits & ~trait::chosen) | (node.traits & trait::chosen);
+  set_chosen_traits(own, node.traits);
   if (node.identity() == 0) own.label = retain(node.label);
   return result;
 }

@@ -67,6 +67,9 @@ class RuleInputs {
   const Shape& wanted_shape() const { return shape(wanted); }
   bool is_constant(std::size_t i) const { return !node.inputs()[i]->tracked; }
 
+  /// For an op with several results: whether the rule will be asked for the gradient of input `i`.
+  bool is_wanted(std::size_t i) const { return input_steps[i] != UINT32_MAX; }
+
   /// Whether the wanted gradient goes on to meet other slopes. One that ends in a leaf need not mark selected zeros.
   bool wants_selection() const;
 
@@ -88,8 +91,9 @@ class RuleInputs {
 
   const Tensor& g;  ///< The gradient of the result.
   const Node& node;
-  std::span<const Tensor> of_results;  ///< In place of `g`, for an op with several. A placeholder stands for 0.
-  std::size_t wanted = 0;              ///< Rises from call to call.
+  std::span<const Tensor> of_results;          ///< In place of `g`, for an op with several. A placeholder stands for 0.
+  std::span<const std::uint32_t> input_steps;  ///< For `is_wanted`.
+  std::size_t wanted = 0;                      ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
   mutable Tensor kept;                ///< Likewise, for work that several inputs' gradients have in common.
   mutable PoolVector<Tensor> shared;  ///< Likewise, for a rule that makes every gradient at once.
@@ -105,9 +109,14 @@ class RuleInputs {
 /// A rule for a fused op: the derivative of its `expansion`. It reads every input.
 Tensor through_expansion(const RuleInputs& rule);
 
+/// The same through any function that gives the op's results from its inputs.
+Tensor through(const RuleInputs& rule, const std::function<Tensors(const Tensors&)>& function);
+
 /// The kernel of an op that makes its result patch by patch, so that more work can follow while a patch is in cache.
 struct PatchKernel {
   bool (*applies)(const Node& result, Inputs inputs);
+  /// False if a patch may still change after it was made. Then `run` serves only for its packed input.
+  bool (*takes_epilogue)(const Node& result) = nullptr;
   /// Gives the same bits as the op's own kernel. `packed` and `epilogue` may be null.
   void (*run)(const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue);
   /// Rearranges the second input for `run`, or with a null `packed` only counts the bytes. 0 if there is no need.
@@ -123,18 +132,32 @@ enum class Kind : std::uint8_t {
   bilinear,  ///< In each of its first two inputs. Its attributes end in a `Selection`.
 };
 
-/// What an op with several results adds to its definition. Its node is a vector in which they lie end to end, and
-/// `run_several` gives each a view of its own.
+struct BatchedOp;
+class CodeWriter;
+class Subprogram;
+
+/// What is known of a tensor before it has elements.
+struct TensorType {
+  Shape shape;
+  DType dtype;
+};
+
+/// What an op with several results adds to its definition. Its node is a *tuple*: a block of memory that only `result`
+/// ops read, each of which is a view of one result in its own dtype. See ops/support/results.hpp.
 struct SeveralResults {
-  PoolVector<Shape> (*shapes)(const Attributes& attributes, Inputs inputs);
+  PoolVector<TensorType> (*types)(const Attributes& attributes, Inputs inputs);
+  /// As `Op::batch`. A result that is the same for all samples may come without the batch axis.
+  Tensors (*batch)(const BatchedOp& b) = nullptr;
   /// As `Op::expansion`.
-  std::vector<Tensor> (*expansion)(const Attributes& attributes, std::span<const Tensor> operands) = nullptr;
+  Tensors (*expansion)(const Attributes& attributes, std::span<const Tensor> operands) = nullptr;
+  /// For an op that holds a program, whose reverse rule would be a slow way to its tangents. It gives those of the
+  /// results that are `wanted`, from those of the inputs. An undefined tensor stands for 0.
+  Tensors (*tangents)(const Node& node, std::span<const Tensor> tangents, const Flags& wanted) = nullptr;
+  /// As `Op::onnx`.
+  std::vector<OnnxWriter::Name> (*onnx)(OnnxWriter& w) = nullptr;
   /// As `Op::stablehlo`.
   hlo::Values (*stablehlo)(const LoweredOp& op) = nullptr;
 };
-
-struct BatchedOp;
-class CodeWriter;
 
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
 struct Op {
@@ -150,6 +173,9 @@ struct Op {
   Tensor (*expansion)(const Node& node, std::span<const Tensor> operands) = nullptr;
 
   const SeveralResults* several = nullptr;
+  /// The programs that it holds, as a loop holds its body.
+  PoolVector<const Subprogram*> (*programs)(const Attributes& attributes) = nullptr;
+
   /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
   void (*shape)(Node& result, Inputs inputs) = nullptr;
 
@@ -192,6 +218,9 @@ struct Op {
   /// It does nothing but throw at bad elements, so a program runs it though nothing reads its result.
   bool is_check = false;
 
+  /// Its rule is a user's C++ code, which may do something else on each call.
+  bool has_users_rule = false;
+
   /// It stands for many ops, and has no kernel. Its `expansion` applies them.
   bool is_call = false;
 
@@ -208,7 +237,8 @@ struct Op {
 
 inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
 
-/// Whether a user defined its op.
+/// Whether a part of its definition was made at run time: a user's op or rule, or a program that it holds. The node's
+/// label keeps that alive.
 inline bool is_custom(const Node& node) { return node.label != nullptr && node.label->owner != nullptr; }
 
 /// For elements that are not known yet. `check` is given them whenever the program that is being traced runs.
@@ -241,6 +271,9 @@ void pass_ages_on(Node& result, Inputs inputs);
 /// The op of `node` on other inputs. The result has its name and its chosen traits.
 Tensor run_again(const Node& node, Inputs inputs);
 
+/// Makes a new result of an op keep `definition` alive, to which its attributes point.
+void hold_definition(Node& result, std::shared_ptr<const void> definition);
+
 /// An op enters `all_ops` by being applied anywhere in the source, so none can be left out.
 template <const Op& op>
 inline const bool listed = (all_ops().push_back(&op), true);
@@ -265,7 +298,11 @@ Tensor apply(const Tensor& first, const Tensors&... rest) {
 /// Calls `check` on the elements of `x`: now or, if it has none, when it gets them.
 template <void (*check)(const Node& x, const Attributes& attributes), auto holds = nullptr, auto code = nullptr>
 void check_elements(Node& x, const Attributes& attributes) {
-  if (!is_unknown(x)) return ensure_value(x), check(x, attributes);
+  if (!is_unknown(x) && (modes.recorder == nullptr || !modes.recorder->defers_checks())) {
+    ensure_value(x);
+    check(x, attributes);
+    return;
+  }
   const Shape scalar;
   run(use<check_op<check, holds, code>>(), std::array{&x}, attributes, &scalar);
 }

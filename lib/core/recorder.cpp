@@ -27,8 +27,8 @@ void refuse_reading(const Node& node) {
     fail("jit", "the function reads the elements of ", node,
          ", which a replay could not do. Return the tensor and read it outside, choose with where(), or use compile");
   fail("read", node,
-       " has no elements. It stands for any value, in a function that is given to vmap or jit or is exported, which ",
-       "must not read or keep it. Or memory ran out in compile()");
+       " has no elements. It stands for any value, in a function that is given to vmap, jit, a loop or cond, or is ",
+       "exported, which must not read or keep it. Or memory ran out in compile()");
 }
 
 }  // namespace pullback::detail

@@ -1,6 +1,8 @@
 // The way to watch ops as they are applied, or to put off running them.
 #pragma once
 
+#include <functional>
+
 #include "core/modes.hpp"
 #include "core/node.hpp"
 #include "core/tracing.hpp"
@@ -32,6 +34,19 @@ class Recorder {
 
   /// Whether a constant that an expansion needs, such as a mask, is better shown to it as the ops that make it.
   virtual bool prefers_ops_to_constants() const { return false; }
+
+  /// Whether the ops make a program that a transform will apply again, perhaps with no backward pass.
+  virtual bool is_for_transform() const { return false; }
+
+  /// Whether the ops are only to be written as equations, and will never run.
+  virtual bool is_for_equations() const { return false; }
+
+  /// Whether the ops may never run, as those of a branch. Then even known elements are checked only if they do.
+  virtual bool defers_checks() const { return false; }
+
+  /// Calls a function that `recompute` has marked, if it has its own way to make the function's values again. Otherwise
+  /// it returns an undefined tensor.
+  virtual Tensor call_for_recomputing(const std::function<Tensor()>& /*function*/) { return {}; }
 
   /// Whether it only measures ops as they run. It is then shown those that would run without it: every short cut is
   /// still taken, and a random draw is an op like any other.

@@ -8,7 +8,6 @@
 #include "core/modes.hpp"
 
 namespace pullback {
-class Rng;
 namespace optim {
 class Optimizer;
 }  // namespace optim
@@ -28,22 +27,10 @@ class Tracing {
   /// A row-major copy with no history, which an op has made.
   virtual Tensor copy_of(const Tensor& value) = 0;
 
-  /// A generator that varies has a key that is found nowhere else. These are the real key and number of draws.
-  struct Stream {
-    Tensor key, draws;
-  };
-  virtual const Stream* stream_of(std::uint64_t key) = 0;
-  virtual void add_stream(std::uint64_t key, Stream stream) = 0;
-  /// A module's generator is about to be used.
-  virtual void uses(const std::shared_ptr<Rng>& generator) = 0;
-
   virtual void step(optim::Optimizer& optimizer, const Gradients& gradients) = 0;
 
   /// The function or layer that an `Activation` holds is about to be called.
   virtual void calls(const std::shared_ptr<Part>& stage) = 0;
-
-  /// Whether a device will run the trace, and so decide for itself which values to keep.
-  virtual bool is_for_device() const = 0;
 
   /// Ends the trace, before something that a replay could not repeat. The function will be called each time.
   [[noreturn]] virtual void give_up(std::string_view because) = 0;

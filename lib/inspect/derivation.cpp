@@ -4,6 +4,9 @@
 #include <unordered_set>
 
 #include "autodiff/gradient_table.hpp"
+#include "inspect/recurrences.hpp"
+#include "ops/support/results.hpp"
+#include "program/interpret.hpp"
 #include "program/tracer.hpp"
 
 namespace pullback::detail {
@@ -64,7 +67,7 @@ class Replay {
       const Node& node = graph_.node(id);
       std::vector<Node*> inputs;
       for (const Id input : graph_.inputs(id)) inputs.push_back(copies_[input]);
-      keep(id, inputs.empty() ? valueless_copy(node) : run(*node.op, inputs, node.attributes, &node.shape));
+      keep(id, copy_of(node, inputs));
     }
   }
 
@@ -77,6 +80,13 @@ class Replay {
 
   // What the ends read is wanted, and what the middle reads of that goes into the op that stands for it.
   enum class Need : std::uint8_t { none, wanted, joined };
+
+  static Tensor copy_of(const Node& node, Inputs inputs) {
+    if (inputs.empty()) return valueless_copy(node);
+    const bool has_lost_tuple = result_number(node) && !is_tuple(*inputs[0]);
+    if (has_lost_tuple) return stand_in(inputs, node.shape, node.dtype);
+    return run(*node.op, inputs, node.attributes, &node.shape);
+  }
 
   void keep(Id id, const Tensor& copy) {
     Node& own = *kept.emplace_back(copies_[id] = Access::node(copy));
@@ -111,7 +121,7 @@ class Replay {
 
 Derivation::Derivation(const Tensor& loss, std::size_t end_ops) : graph(with_calls_expanded(loss)) {
   const ModeScope plain({});
-  Tracer tracer(Tracer::Unreached::symbolic, [](const Op&) { return true; });
+  Tracer tracer(Tracer::Unreached::symbolic, Recurrences());
   const Replay replay(graph, end_ops, tracer);
   skipped = replay.skipped;
   result = tracer.id_of(*replay.kept.back());

@@ -33,10 +33,11 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
   std::set<std::size_t> drawn;
   for (const Worksheet::Line& line : lines) {
     const std::string id = sentence(line.is_gradient ? "g" : "v", line.value);
-    dot += dot_box(id, sheet.left_side(line).text + " = " + term_text(line.term, sheet), sheet.node(line.value).shape,
-                   line.is_gradient ? "#fed7aa"
-                   : backward       ? "#fff7ed"
-                                    : "white");
+    const std::string range = sheet.range_of(line).text;
+    const char* const plain_colour = backward ? "#fff7ed" : "white";
+    dot += dot_box(
+        id, sheet.left_side(line).text + " = " + term_text(line.term, sheet) + (range.empty() ? "" : "  for " + range),
+        sheet.shape_of(line), line.is_gradient ? "#fed7aa" : plain_colour);
     std::set<std::string> sources;
     for_each_symbol(line.term, [&](std::size_t symbol) {
       if (sheet.derivation().is_backward(symbol) != backward) return;

@@ -23,7 +23,7 @@ struct Pass {
 };
 
 Written left_side(const Worksheet& sheet, const Worksheet::Line& line, bool by_index) {
-  return sheet.left_side(line, by_index ? indices_for(sheet.node(line.value).shape) : Indices{});
+  return sheet.left_side(line, by_index ? indices_for(sheet.shape_of(line)) : Indices{});
 }
 
 /// `width` is the room for a right side, in points.
@@ -38,12 +38,16 @@ Pass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& line
   };
   for (const Worksheet::Line& line : lines) {
     const Written left = left_side(sheet, line, by_index);
-    const Term right = by_index ? indexed(line.term, sheet.node(line.value).shape) : line.term;
-    const std::string shape = shapes ? to_string(sheet.node(line.value).shape) : "";
-    rows.push_back({sentence("  ", left.text, " = ", term_text(right, sheet, by_index)), shape});
+    const Term right = by_index ? indexed(line.term, sheet.shape_of(line)) : line.term;
+    const std::string shape = shapes ? to_string(sheet.shape_of(line)) : "";
+    const Written range = sheet.range_of(line);
+    rows.push_back({sentence("  ", left.text, " = ", term_text(right, sheet, by_index),
+                             range.text.empty() ? "" : "  for ", range.text),
+                    shape});
     const std::size_t first = pass.latex.size();
     for (const std::string& row : latex_rows(term_latex(right, sheet, by_index), width))
       pass.latex.push_back(pass.latex.size() == first ? sentence("  ", left.latex, " &= ", row) : "  &\\quad{}" + row);
+    if (!range.latex.empty()) pass.latex.push_back("  &\\qquad \\text{for } " + range.latex);
     if (shapes) pass.latex[first] += " && " + shape;
     if (&line == &lines[(lines.size() - 1) / 2]) note_gap();
   }
@@ -62,7 +66,7 @@ Forms laid_out(const Worksheet& sheet, const std::array<std::string, 2>& left_ou
   for (const auto* pass : passes) {
     for (const Worksheet::Line& line : *pass) {
       left_width = std::max(left_width, latex_width(left_side(sheet, line, by_index).latex));
-      if (shapes) shape_width = std::max(shape_width, 10 + latex_width(to_string(sheet.node(line.value).shape)));
+      if (shapes) shape_width = std::max(shape_width, 10 + latex_width(to_string(sheet.shape_of(line))));
     }
   }
   Forms written;

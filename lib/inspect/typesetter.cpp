@@ -171,8 +171,9 @@ class Typesetter {
         text += written;
       } else if (pattern[at] != '#') {
         text += pattern[at];
-      } else if (pattern[++at] == '*') {
-        for (const Term& operand : operands) text += (&operand == operands.data() ? "" : ", ") + term(operand).text;
+      } else if (const char which = pattern[++at]; which == '*' || which == '+') {
+        const std::span listed = std::span(operands).subspan(which == '+' ? 1 : 0);
+        for (const Term& operand : listed) text += (&operand == listed.data() ? "" : ", ") + term(operand).text;
       } else {
         text += at_least(binding, term(operands[static_cast<std::size_t>(pattern[at] - '0')]));
       }

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/failure.hpp"
+#include "ops/support/batching.hpp"
+#include "ops/support/results.hpp"
 #include "text/text_table.hpp"
 
 namespace pullback::detail {
@@ -18,10 +20,11 @@ bool is_slight(const Program& program, std::size_t value) {
          (form == Form::identity || form == Form::broadcast || form == Form::transpose || form == Form::negation);
 }
 
-/// A number, or a multiple of a symbol or of its transpose.
+/// A number, or a multiple of a symbol, of its transpose or of a row of it in a loop.
 bool is_brief(const Term& term) {
   const Factor* factor = term.sole_factor();
   if (factor == nullptr) return term.is_number();
+  if (factor->node != nullptr && is_part_of_recurrence(*factor->node)) return is_brief(factor->operands[0]);
   const bool transposed = factor->node != nullptr && factor->node->op->notation.form == Form::transpose;
   return factor->kind == Factor::Kind::symbol || (transposed && is_brief(factor->operands[0]));
 }
@@ -35,6 +38,7 @@ Worksheet::Worksheet(const Tensor& result, Lines lines, std::size_t max_lines)
   find_roles();
   write_lines(lines);
   name_values();
+  mark_rows();
 }
 
 std::string Worksheet::keep_ends(std::vector<Line>& pass, std::size_t most, std::string_view noun) const {
@@ -98,7 +102,11 @@ void Worksheet::write_lines(Lines lines) {
     } else if (program().is_leaf(i)) {
       terms[i] = symbol_term(i, shape);
       leaves.push_back(i);
-    } else {
+    } else if (recurrence_line(node(i))) {
+      const Term right = filled_out(terms[program().inputs(i).back()], without_first_axis(shape));
+      (derivation_.is_backward(i) ? backward : forward).push_back({i, right});
+      terms[i] = symbol_term(i, shape);
+    } else if (!is_tuple(node(i)) || !program().is_expanded(i)) {
       std::vector<Term> operands;
       for (const std::size_t input : program().inputs(i)) operands.push_back(terms[input]);
       terms[i] = program().is_expanded(i) ? operands[0] : applied(node(i), std::move(operands));
@@ -141,16 +149,53 @@ void Worksheet::name_values() {
         !node(leaf).tracked && node(leaf).rank() > 0 && !symbols.is_taken("X") && !symbols.is_taken("x");
     symbols_[leaf] = is_input ? symbols.claim("X") : symbols.claim_numbered(node(leaf).tracked ? "P" : "C");
   }
-  for (const Line& line : forward) {
-    if (!symbols_.contains(line.value)) symbols_[line.value] = symbols.claim_numbered("O");
-  }
+  const auto name = [&](const Line& line, const char* stem) {
+    const std::optional<RecurrenceLine> recurrence = recurrence_of(line);
+    if (symbols_.contains(line.value) || (recurrence && recurrence->is_of_first_input)) return;
+    symbols_[line.value] = symbols.claim_numbered(stem);
+  };
+  for (const Line& line : forward) name(line, recurrence_of(line) ? "S" : "O");
   // Numbered from the input's end, so that Gₙ belongs with layer n.
-  for (std::size_t i = backward.size(); i-- > 0;) {
-    if (!symbols_.contains(backward[i].value)) symbols_[backward[i].value] = symbols.claim_numbered("G");
+  for (std::size_t i = backward.size(); i-- > 0;) name(backward[i], "G");
+}
+
+// A value within a loop is written with the turn that it belongs to.
+void Worksheet::mark_rows() {
+  std::vector<unsigned> loops(program().size());
+  for (std::size_t i = 0; i < program().size(); ++i) {
+    if (program().is_leaf(i)) continue;
+    for (const std::size_t input : program().inputs(i)) loops[i] |= loops[input];
+    loops[i] = loops_around(node(i), loops[i]);
+  }
+  // A state that starts the same in every turn of an outer loop may still differ between them later.
+  for (std::size_t i = 0; i < program().size(); ++i) {
+    const std::optional<RecurrenceLine> recurrence = program().is_leaf(i) ? std::nullopt : recurrence_line(node(i));
+    if (recurrence && recurrence->is_of_first_input) loops[program().inputs(i)[0]] |= loops[i];
+  }
+  for (auto& [value, written] : symbols_) {
+    const Written rows = rows_in(loops[value]);
+    written = {written.text + rows.text, written.latex + rows.latex};
   }
 }
 
+std::optional<RecurrenceLine> Worksheet::recurrence_of(const Line& line) const {
+  return line.is_gradient || program().is_leaf(line.value) ? std::nullopt : recurrence_line(node(line.value));
+}
+
+Shape Worksheet::shape_of(const Line& line) const {
+  return recurrence_of(line) ? without_first_axis(node(line.value).shape) : node(line.value).shape;
+}
+
+Written Worksheet::range_of(const Line& line) const {
+  const std::optional<RecurrenceLine> recurrence = recurrence_of(line);
+  return recurrence ? recurrence->range : Written{};
+}
+
 Written Worksheet::left_side(const Line& line, const Indices& indices) const {
+  if (const std::optional<RecurrenceLine> recurrence = recurrence_of(line)) {
+    const Written& whole = symbol(recurrence->is_of_first_input ? program().inputs(line.value)[0] : line.value);
+    return with_indices({whole.text + recurrence->row.text, whole.latex + recurrence->row.latex}, indices);
+  }
   Written own = with_indices(symbol(line.value), indices);
   if (!line.is_gradient) return own;
   const Written& loss = symbol(derivation_.result);

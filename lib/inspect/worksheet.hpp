@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "inspect/derivation.hpp"
+#include "inspect/recurrences.hpp"
 #include "inspect/symbols.hpp"
 #include "inspect/terms.hpp"
 
@@ -31,7 +32,11 @@ class Worksheet {
   const Program& program() const { return derivation_.program; }
   const Node& node(std::size_t value) const { return program().node(value); }
   const Written& symbol(std::size_t value) const { return symbols_.at(value); }
-  /// "O₁", or "∂ℓ/∂W₁".
+  /// That of one row, for a line of a recurrence.
+  Shape shape_of(const Line& line) const;
+  /// The turns that a line holds for, or nothing.
+  Written range_of(const Line& line) const;
+  /// "O₁", "S₁[t+1]" or "∂ℓ/∂W₁".
   Written left_side(const Line& line, const Indices& indices = {}) const;
 
   std::vector<std::size_t> leaves;
@@ -43,6 +48,8 @@ class Worksheet {
   void find_roles();
   void write_lines(Lines lines);
   void name_values();
+  void mark_rows();
+  std::optional<RecurrenceLine> recurrence_of(const Line& line) const;
 
   Derivation derivation_;
   std::unordered_map<std::size_t, std::string> names_;  ///< Users' names, and the roles of a loss's operands.

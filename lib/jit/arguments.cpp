@@ -10,7 +10,8 @@ namespace pullback::detail {
 
 bool can_replay() {
   const Modes& own = modes;
-  if (own.recorder == nullptr) return !own.checking && own.sample == nullptr && own.share == nullptr;
+  if (own.recorder == nullptr)
+    return !own.checking && own.sample == nullptr && own.share == nullptr && own.substitutes == nullptr;
   if (own.recorder->watches() || own.tracing != nullptr) return false;
   own.recorder->flush();
   const ModeGuard flushed(modes.recorder, nullptr);

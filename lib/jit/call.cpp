@@ -3,6 +3,7 @@
 #include "autodiff/walk.hpp"
 #include "jit/arguments.hpp"
 #include "ops/shapes/views.hpp"
+#include "program/interpret.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -12,22 +13,10 @@ const Call& call_of(const Node& node) { return *static_cast<const Call*>(node.op
 Tensor applied_again(const Node& call_node, std::span<const Tensor> operands) {
   const Call& call = call_of(call_node);
   const Program& program = call.executable->program();
-  PoolVector<Tensor> values(call.result + 1);
-  for (std::size_t i = 0; i < operands.size(); ++i) values[call.leaves[i]] = operands[i];
-  PoolVector<Node*> inputs;
-  for (Id id = 0; id <= call.result; ++id) {
-    if (!call.is_needed[id] || values[id].defined()) continue;
-    if (program.is_leaf(id)) {
-      values[id] = call.executable->constant(id);
-      continue;
-    }
-    inputs.clear();
-    for (const Id input : program.inputs(id)) inputs.push_back(&node_of(values[input]));
-    const Node& node = program.node(id);
-    const ModeGuard tracking(modes.tracking, modes.tracking && node.tracked && node.depth > 0);
-    values[id] = run_again(node, inputs);
-  }
-  return values.back();
+  Tensors leaves(call.result + 1);
+  for (Id id = 0; id < leaves.size(); ++id) leaves[id] = call.executable->constant(id);
+  for (std::size_t i = 0; i < operands.size(); ++i) leaves[call.leaves[i]] = operands[i];
+  return interpret(program, std::move(leaves), std::array{call.result})[0];
 }
 
 /// For each input, its gradient and, if that is only some rows, which.
@@ -83,9 +72,9 @@ Call::Call(std::shared_ptr<const Executable> traced, Id output, const JitOptions
          .is_call = true},
       executable(std::move(traced)),
       result(output),
-      is_needed(executable->program().reached_from(std::array{output})),
       backward(options, {.audits = false}) {
   const Program& program = executable->program();
+  const std::vector<bool> is_needed = program.reached_from(std::array{output});
   const std::vector<bool> is_differentiated = differentiated_under(program, result);
   for (Id id = 0; id < result; ++id) {
     if (!is_needed[id] || !program.is_leaf(id)) continue;

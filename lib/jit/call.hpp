@@ -11,7 +11,6 @@ struct Call : Op {
 
   std::shared_ptr<const Executable> executable;
   Id result;
-  std::vector<bool> is_needed;
   std::vector<Id> leaves;
   std::vector<std::uint32_t> detached_inputs;  ///< They are tracked, but no gradient reaches them.
   mutable TraceCache backward;

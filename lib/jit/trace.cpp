@@ -85,8 +85,10 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   if (options.device) check_runs_on_device(trace);
   if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
 
-  trace.executable =
-      std::make_shared<const Executable>(program, recorded.is_constant, options.machine_code && !options.device);
+  const PlanOptions planning{.gathers_small_ops = true,
+                             .writes_machine_code = options.machine_code && !options.device,
+                             .is_constant = recorded.is_constant};
+  trace.executable = std::make_shared<const Executable>(program, planning);
   for (Trace::Result& result : trace.results)
     result.is_alone = result.released.defined() && trace.executable->has_own_array(result.value);
   for (Trace::Result* result : differentiable) {

@@ -19,8 +19,7 @@ TraceRecorder::TraceRecorder(const JitArguments& arguments, Recorded& recorded, 
 }
 
 TraceRecorder::~TraceRecorder() {
-  const ModeGuard unchecked(modes.saved_state, nullptr);
-  for (const BorrowedGenerator& generator : borrowed_) generator.rng->load_state(generator.state);
+  for (const BorrowedGenerator& generator : borrowed_) RngAccess::set_state(*generator.rng, generator.state);
 }
 
 void TraceRecorder::give_up(std::string_view because) {
@@ -98,8 +97,16 @@ void TraceRecorder::record(Node& result, Inputs inputs) {
   result.become(ValueState::symbolic);
   if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
   inputs_.clear();
-  for (Node* input : inputs) inputs_.push_back(id_of(*input));
+  for (Node* input : inputs) inputs_.push_back(recomputation_.to_read(id_of(*input)));
   add(result, inputs_);
+}
+
+// A device decides for itself which values to keep.
+Tensor TraceRecorder::call_for_recomputing(const std::function<Tensor()>& function) {
+  const Id first = recorded_.program.size();
+  Tensor result = function();
+  if (!options_.is_for_device) recomputation_.mark(first, ids_.find(&node_of(result, "recompute")));
+  return result;
 }
 
 Tensor TraceRecorder::copy_of(const Tensor& value) {
@@ -144,11 +151,18 @@ void TraceRecorder::assigning(const std::shared_ptr<Cell>& cell) {
   held_[variable_of(cell)].is_assigned = true;
 }
 
-const Tracing::Stream* TraceRecorder::stream_of(std::uint64_t key) {
-  const auto found = streams_.find(key);
+// A generator that varies has a key that is found nowhere else.
+const Stream* TraceRecorder::stream_of(const Rng& rng) {
+  const auto found = streams_.find(RngAccess::state(rng)[0]);
   if (found == streams_.end()) return nullptr;
   check_no_custom_step();
   return &found->second;
+}
+
+void TraceRecorder::check_use(const Rng& rng, Use use) {
+  if (use == Use::sets_state || stream_of(rng) == nullptr) return;
+  if (use == Use::reads_state) give_up("reads a generator's state");
+  fail("jit", "the function reads random bits, which a replay could not do. Draw a tensor, use split, or use compile");
 }
 
 void TraceRecorder::borrow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner) {
@@ -159,7 +173,7 @@ void TraceRecorder::borrow(Rng& rng, Trace::Generator generator, std::shared_ptr
   const std::uint64_t stand_in = kernels::philox(new_serial(), UINT64_MAX, UINT64_MAX)[0];
   borrowed_.push_back({&rng, std::move(owner), RngAccess::state(rng), stand_in});
   add_stream(stand_in, stream);
-  rng.load_state({stand_in, 0});
+  RngAccess::set_state(rng, {stand_in, 0});
 }
 
 void TraceRecorder::uses(const std::shared_ptr<Rng>& generator) {
@@ -212,6 +226,7 @@ void TraceRecorder::run(const TracedFunction& function) {
                          .default_dtype = modes.default_dtype,
                          .recorder = this,
                          .tracing = this,
+                         .streams = this,
                          .saved_state = &changes});
   const Transaction undone;
   const std::vector<Tensor> stand_ins = take_arguments(options_.stands_in);

@@ -6,12 +6,14 @@
 #include <unordered_map>
 
 #include "core/cell.hpp"
+#include "jit/recomputation.hpp"
 #include "jit/trace.hpp"
+#include "ops/random/streams.hpp"
 
 namespace pullback::detail {
 
 /// Ops on constants run at once. All others become the program, and changes become its results.
-class TraceRecorder final : public Recorder, public Tracing {
+class TraceRecorder final : public Recorder, public Tracing, public Streams {
  public:
   /// Thrown through the user's function.
   struct GivingUp {};
@@ -39,16 +41,18 @@ class TraceRecorder final : public Recorder, public Tracing {
   void record(Node& result, Inputs inputs) override;
   void assigning(const std::shared_ptr<Cell>& cell) override;
   bool watches() const override { return false; }
+  void differentiating(const Node* node, const Node* /*gradient*/) override { recomputation_.note_rule(node); }
+  Tensor call_for_recomputing(const std::function<Tensor()>& function) override;
 
   bool varies(const Node& node) const override;
   const Tensor& value_in(const std::shared_ptr<Part>& cell) override;
   Tensor copy_of(const Tensor& value) override;
-  const Stream* stream_of(std::uint64_t key) override;
+  const Stream* stream_of(const Rng& rng) override;
+  void check_use(const Rng& rng, Use use) override;
   void add_stream(std::uint64_t key, Stream stream) override { streams_.emplace(key, std::move(stream)); }
   void uses(const std::shared_ptr<Rng>& generator) override;
   void step(optim::Optimizer& optimizer, const Gradients& gradients) override;
   void calls(const std::shared_ptr<Part>& stage) override;
-  bool is_for_device() const override { return options_.is_for_device; }
   [[noreturn]] void give_up(std::string_view because) override;
 
   /// Whether a module among the arguments has a member that points there.
@@ -82,6 +86,7 @@ class TraceRecorder final : public Recorder, public Tracing {
   NodeMap ids_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Id> numbers_;  // By kind and bits.
   std::vector<Id> inputs_;
+  Recomputation recomputation_{recorded_};
   std::deque<Held> held_;
   std::unordered_map<const void*, std::size_t> variables_;  // By cell, or by an optimizer's tensor.
   std::unordered_map<std::uint64_t, Stream> streams_;

@@ -5,6 +5,7 @@
 #include "core/leaf.hpp"
 #include "nn/team_share.hpp"
 #include "ops/random/random_keys.hpp"
+#include "ops/random/streams.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::nn {
@@ -18,6 +19,7 @@ Tensor nn::Buffer::value() const { return member_.part() != nullptr ? value_in(m
 void nn::Buffer::assign(const Tensor& value) const {
   const Tensor old = this->value();
   const Tensor fresh = assignable(node_of(old, "assign"), value);
+  if (Substitutes::assign(cell_of(*this), fresh)) return;
   if (modes.saved_state != nullptr) modes.saved_state->check(address(), SavedState::Kind::buffer);
   give_value(member_.part(), fresh);
 }
@@ -32,7 +34,7 @@ Generator::Generator(Rng& seed) : Generator() {
 
 Rng& Generator::source() const {
   Rng& rng = static_cast<GeneratorState&>(*member_.part()).rng;
-  if (modes.tracing != nullptr) modes.tracing->uses({member_.part(), &rng});
+  if (modes.streams != nullptr) modes.streams->uses({member_.part(), &rng});
   return rng;
 }
 

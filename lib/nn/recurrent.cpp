@@ -1,8 +1,8 @@
-// Elman (1990), Hochreiter and Schmidhuber (1997), and Cho and others (2014).
+// The recurrent layers: their parameters, and the passes of a stack of them.
 #include "core/settings.hpp"
+#include "nn/recurrent_cell.hpp"
 #include "nn/recurrent_pass.hpp"
 #include "nn/weights.hpp"
-#include "ops/linalg/matmul.hpp"
 #include "ops/shapes/indexing.hpp"
 #include "ops/shapes/views.hpp"
 #include "pullback/pullback.hpp"
@@ -48,18 +48,16 @@ Tensor Recurrent::from_input(const Weights& weights, const Tensor& x) const {
   return product + (cell_ == Cell::gru ? weights.input_bias.value() : weights.input_bias + weights.hidden_bias);
 }
 
-CellState Recurrent::next_state(const Weights& weights, const Tensor& incoming, Tensor carried,
-                                const CellState& state) const {
-  if (cell_ == Cell::plain) return {activation_(incoming + carried), state.cell};
-  if (cell_ == Cell::lstm) {
-    const std::vector<Tensor> gates = split(incoming + carried, 4, 1);
-    const Tensor cell = sigmoid(gates[1]) * state.cell + sigmoid(gates[0]) * tanh(gates[2]);
-    return {sigmoid(gates[3]) * tanh(cell), cell};
-  }
-  if (options_.bias) carried += weights.hidden_bias;
-  const std::vector<Tensor> x = split(incoming, 3, 1), h = split(carried, 3, 1);
-  const Tensor candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
-  return {candidate + sigmoid(x[1] + h[1]) * (state.hidden - candidate), state.cell};
+RecurrentCell Recurrent::cell_with(const Weights& weights) const {
+  const auto squashed = [](const Tensor& x) { return tanh(x); };
+  RecurrentCell cell{.kind = static_cast<RecurrentCell::Kind>(cell_),
+                     .weight = transpose(weights.hidden),
+                     .of_gates = [](const Tensor& x) { return sigmoid(x); },
+                     .of_candidate = squashed,
+                     .of_cell = squashed};
+  if (cell_ == Cell::plain) cell.of_candidate = std::cref(activation_);
+  if (cell_ == Cell::gru && options_.bias) cell.hidden_bias = weights.hidden_bias;
+  return cell;
 }
 
 CellState Recurrent::one_step(const Tensor& x, CellState state) const {
@@ -71,25 +69,12 @@ CellState Recurrent::one_step(const Tensor& x, CellState state) const {
   const Shape shape{node.extent(0), weights.hidden.shape()[1]};
   state.hidden = starting_state(state.hidden, shape, weights.hidden, name);
   if (cell_ == Cell::lstm) state.cell = starting_state(state.cell, shape, weights.hidden, name);
-  return next_state(weights, from_input(weights, x), matmul(state.hidden, transpose(weights.hidden)), state);
-}
-
-Tensor Recurrent::unroll(const Weights& weights, const Tensor& sequence, const Tensor& is_within, bool reverse,
-                         Tensor& hidden, Tensor& cell) const {
-  const std::vector<Tensor> inputs = unbind(from_input(weights, sequence));
-  const RepeatedFactor from_hidden(transpose(weights.hidden), sequence.shape()[1], sequence.shape()[0]);
-  std::vector<Tensor> outputs(inputs.size());
-  for (std::size_t step = 0; step < inputs.size(); ++step) {
-    const std::size_t t = reverse ? inputs.size() - 1 - step : step;
-    const CellState next = next_state(weights, inputs[t], from_hidden.after(hidden), {hidden, cell});
-    outputs[t] = hidden = is_within.defined() ? where(is_within[t], next.hidden, hidden) : next.hidden;
-    cell = is_within.defined() && cell_ == Cell::lstm ? where(is_within[t], next.cell, cell) : next.cell;
-  }
-  return is_within.defined() ? where(is_within, stack(outputs), 0) : stack(outputs);
+  return cell_with(weights).next(from_input(weights, x), state);
 }
 
 Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tensor& cell, const Tensor& lengths) const {
-  const char* name = cell_ == Cell::plain ? "Rnn" : cell_ == Cell::gru ? "Gru" : "Lstm";
+  const char* name = cell_ == Cell::gru ? "Gru" : "Lstm";
+  if (cell_ == Cell::plain) name = "Rnn";
   const Node& node = node_of(x, name);
   const std::size_t time = options_.batch_first ? 1 : 0;
   const std::int64_t inputs = weights_[0].input.shape()[1];
@@ -111,7 +96,13 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   }
   const auto pass = [&](std::size_t n, bool reverse) {
     const Weights& w = weights_[n];
-    const auto work = [&] { return unroll(w, sequence, is_within, reverse, hiddens[n], cells[n]); };
+    const auto work = [&] {
+      CellState state{hiddens[n], cells[n]};
+      Tensor outputs = cell_with(w).scanned(from_input(w, sequence), is_within, reverse, state);
+      hiddens[n] = state.hidden;
+      cells[n] = state.cell;
+      return outputs;
+    };
     if (pass_watcher == nullptr) return work();
     return (*pass_watcher)({static_cast<std::int64_t>(cell_), reverse, activation_, w.input, w.hidden, w.input_bias,
                             w.hidden_bias, sequence, lengths, hiddens[n], cells[n], work});

@@ -17,6 +17,7 @@ std::vector<ValueId> values_read_by(const Step& step) {
   std::vector<ValueId> read = step.inputs;
   for (const Body& branch : step.branches) {
     read.insert(read.end(), branch.outputs.begin(), branch.outputs.end());
+    read.insert(read.end(), branch.inputs.begin(), branch.inputs.end());
     for (const Step& inner : branch.steps) std::ranges::copy(values_read_by(inner), std::back_inserter(read));
   }
   return read;
@@ -25,6 +26,11 @@ std::vector<ValueId> values_read_by(const Step& step) {
 DataFlow::DataFlow(const Graph& graph) : readers(graph.values.size()), varies(graph.values.size()) {
   list_steps(graph.body, steps);
   for (const ValueId id : graph.input_ids) varies[id] = true;
+  for (const Step* step : steps) {
+    for (const Body& body : step->branches) {
+      for (const ValueId id : body.inputs) varies[id] = true;
+    }
+  }
   for (const Step* step : steps) {
     if (reads_only_shape(*step)) continue;
     for (const ValueId id : step->inputs) {

@@ -18,7 +18,7 @@ inline bool reads_only_shape(const Step& step) { return is_any_of(step.type, {"S
 struct DataFlow {
   explicit DataFlow(const Graph& graph);
 
-  std::vector<const Step*> steps;  ///< In order, with those of an If's branches before the If.
+  std::vector<const Step*> steps;  ///< In order, with those of a step's own graphs before it.
   /// By value, the steps that read its elements. A step is listed once for each of its inputs that is the value.
   std::vector<std::vector<const Step*>> readers;
   /// By value, whether it depends on the elements of an input. To depend on a shape does not count.

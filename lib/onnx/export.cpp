@@ -16,6 +16,7 @@
 #include "onnx/export_trace.hpp"
 #include "onnx/model_file.hpp"
 #include "onnx/runtime/element_type.hpp"
+#include "ops/support/results.hpp"
 #include "text/escape.hpp"
 
 namespace pullback {
@@ -130,13 +131,9 @@ class Exporter final : public NodeWriter {
     const ExportTrace& trace = traces_.front();
     const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
     const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
-    is_stored_ = stored_values(traces_);
-    names_ = input_names;
-    names_.resize(trace.size());
-    for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), names_[current_]);
-    for (const std::vector<bool> needed = needed_values(trace, is_stored_); current_ < names_.size(); ++current_) {
-      if (needed[current_] && names_[current_].empty()) names_[current_] = write_value();
-    }
+    batched_name_ = input_names[batched_input_];
+    for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), input_names[current_]);
+    write_values(input_names);
     for (std::size_t i = 0; i < output_names.size(); ++i) {
       add("Identity", {names_[current_ = trace.outputs[i]]});
       last_node().set_output(0, output_names[i]);
@@ -170,10 +167,43 @@ class Exporter final : public NodeWriter {
     if (type == "ScatterAdd") add_attribute("reduction", Attribute::STRING).set_s("add");
     for (const auto& [name, value] : settings) {
       const auto* list = std::get_if<Integers>(&value);
-      list != nullptr ? add_attribute(name, Attribute::INTS).mutable_ints()->Add(list->begin(), list->end())
-                      : add_attribute(name, Attribute::INT).set_i(std::get<std::int64_t>(value));
+      if (list != nullptr) {
+        add_attribute(name, Attribute::INTS).mutable_ints()->Add(list->begin(), list->end());
+      } else {
+        add_attribute(name, Attribute::INT).set_i(std::get<std::int64_t>(value));
+      }
     }
     return *added.output().rbegin();
+  }
+
+  Names add_with_graphs(std::string_view type, const Names& inputs, std::size_t outputs,
+                        const std::vector<Subgraph>& graphs, const Settings& settings) override {
+    std::vector<::onnx::GraphProto> written(graphs.size());
+    for (std::size_t i = 0; i < graphs.size(); ++i) write_graph(graphs[i], written[i]);
+    Names names{add_as_it_is(type, inputs, settings)};
+    while (names.size() < outputs) last_node().add_output(names.emplace_back(claim(type)));
+    for (std::size_t i = 0; i < graphs.size(); ++i)
+      add_attribute(graphs[i].attribute, Attribute::GRAPH).mutable_g()->Swap(&written[i]);
+    return names;
+  }
+
+  Names write_program(std::size_t which, const Names& arguments) override {
+    std::deque<ExportTrace> inner;
+    for (const ExportTrace& trace : traces_) {
+      const Node& holder = trace.node(current_);
+      inner.push_back(traced(*holder.op->programs(holder.attributes)[which]));
+      check_same_ops(file_, inner.front(), inner.back());
+    }
+    const ModeGuard traces(traces_, std::move(inner));
+    const ModeGuard stored(is_stored_, {});
+    const ModeGuard names(names_, {});
+    const ModeGuard results(results_, {});
+    const ModeGuard current(current_, 0);
+    const ModeGuard inputs(inputs_, {});
+    write_values(arguments);
+    Names outputs;
+    for (const Program::Id id : traces_.front().outputs) outputs.push_back(names_[id]);
+    return outputs;
   }
 
   Name cast(const Name& value, DType dtype) override {
@@ -196,8 +226,41 @@ class Exporter final : public NodeWriter {
  private:
   using Attribute = ::onnx::AttributeProto;
 
-  ::onnx::GraphProto& graph() { return *model_.mutable_graph(); }
+  ::onnx::GraphProto& graph() { return *graph_; }
   ::onnx::NodeProto& last_node() { return *graph().mutable_node()->rbegin(); }
+
+  void write_values(const Names& arguments) {
+    const ExportTrace& trace = traces_.front();
+    is_stored_ = stored_values(traces_);
+    names_ = arguments;
+    names_.resize(trace.size());
+    const std::vector<bool> needed = needed_values(trace, is_stored_);
+    for (current_ = arguments.size(); current_ < names_.size(); ++current_) {
+      if (needed[current_] && names_[current_].empty()) names_[current_] = write_value();
+    }
+  }
+
+  /// An output must be made by a node of the graph itself.
+  void write_graph(const Subgraph& subgraph, ::onnx::GraphProto& written) {
+    const ModeGuard inside(graph_, &written);
+    const ModeGuard known_size(batch_size_, batch_size_);
+    const auto declare = [](::onnx::ValueInfoProto& info, const Name& name, const std::pair<DType, std::size_t>& type) {
+      info.set_name(name);
+      auto& declared = *info.mutable_type()->mutable_tensor_type();
+      declared.set_elem_type(onnx_type(type.first));
+      auto& shape = *declared.mutable_shape();
+      for (std::size_t axis = 0; axis < type.second; ++axis) shape.add_dim();
+    };
+    written.set_name(claim(subgraph.attribute));
+    Names inputs;
+    for (const auto& type : subgraph.inputs)
+      declare(*written.add_input(), inputs.emplace_back(claim("argument")), type);
+    const Names outputs = subgraph.write(inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Name own = add_as_it_is("Identity", {outputs[i]}, {});
+      declare(*written.add_output(), own, subgraph.outputs[i]);
+    }
+  }
 
   Attribute& add_attribute(const std::string& name, Attribute::AttributeType type) {
     Attribute& added = *last_node().add_attribute();
@@ -228,7 +291,7 @@ class Exporter final : public NodeWriter {
 
   const Name& batch_size() {
     const std::int64_t axis = *batch_axes_[batched_input_];
-    if (batch_size_.empty()) batch_size_ = add("Shape", {names_[batched_input_]}, {{"start", axis}, {"end", axis + 1}});
+    if (batch_size_.empty()) batch_size_ = add("Shape", {batched_name_}, {{"start", axis}, {"end", axis + 1}});
     return batch_size_;
   }
 
@@ -243,6 +306,13 @@ class Exporter final : public NodeWriter {
     inputs_.clear();
     for (const Program::Id input : trace.inputs(id)) inputs_.push_back(names_[input]);
     if (trace.is_expanded(id)) return x();
+    if (const std::optional<std::size_t> number = result_number(node())) return results_.at(x())[*number];
+    if (is_tuple(node()) && has_export(*node().op)) {
+      Names results = node().op->several->onnx(*this);
+      const Name first = results.front();
+      results_.emplace(first, std::move(results));
+      return first;
+    }
     if (node().op->notation.form != Form::identity || node().op->derivative != nullptr) return write_op();
     Name detached = add("Identity", {write_op()});
     last_node().set_doc_string(std::string(detach_mark));
@@ -298,7 +368,7 @@ class Exporter final : public NodeWriter {
   }
 
   Name constant(const Tensor& value) {
-    ::onnx::TensorProto& stored = *graph().add_initializer();
+    ::onnx::TensorProto& stored = *model_.mutable_graph()->add_initializer();
     stored.set_name(claim(value.name().empty() ? "constant" : value.name()));
     stored.set_data_type(onnx_type(value.dtype()));
     if (is_float(value.dtype())) stored.set_doc_string(std::string(mark_of(node_of(value))));
@@ -346,11 +416,14 @@ class Exporter final : public NodeWriter {
   std::size_t batched_input_ = 0;
   std::deque<ExportTrace> traces_;
   ::onnx::ModelProto model_;
-  std::vector<Tensor> constants_;  ///< The elements of each initializer.
+  ::onnx::GraphProto* graph_ = model_.mutable_graph();  ///< The one that is being written.
+  std::vector<Tensor> constants_;                       ///< The elements of each initializer.
   std::vector<bool> is_stored_;
   std::vector<Name> names_;
   std::size_t current_ = 0;
   std::vector<Name> inputs_;
+  std::map<Name, Names> results_;  ///< Of each op with several, which goes by the name of its first.
+  Name batched_name_;
   Name batch_size_;
   std::set<Name> taken_;
   std::size_t serial_ = 0;

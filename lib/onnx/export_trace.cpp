@@ -3,11 +3,17 @@
 #include "core/cell.hpp"
 #include "nn/recurrent_pass.hpp"
 #include "ops/shapes/views.hpp"
-#include "program/tracer.hpp"
+#include "program/interpret.hpp"
+#include "program/subprogram.hpp"
 
 namespace pullback::detail {
 
 namespace {
+
+std::optional<Tensors> expansion_for_export(const Node& result, Inputs inputs) {
+  if (has_export(*result.op) || !has_expansion(*result.op)) return std::nullopt;
+  return expansion_of(result, inputs);
+}
 
 /// ONNX's name for it, if it is one op that a recurrent node can apply. Otherwise empty.
 std::string activation_name(const RecurrentPass& pass) {
@@ -27,16 +33,15 @@ Tensor in_onnx_order(const Tensor& weights, std::int64_t gates) {
   return unsqueeze(ordered, 0);
 }
 
-/// The steps are traced too, since a derivative reads them. The results are new values that stand for the node's own.
+/// The loop is traced too, since a derivative reads it. The results are new values that stand for the node's own.
 Tensor note_pass(const RecurrentPass& pass, Tracer& tracer, std::map<Program::Id, RecurrentNode>& nodes) {
   const std::int64_t gates = pass.gates;
   const auto is_single = [](DType dtype) { return widened(dtype) == f32; };
   if (pass.sequence.dtype() != f32 || pass.hidden.dtype() != f32 || pass.cell.dtype() != f32 ||
       !is_single(pass.input_weight.dtype()) || !is_single(pass.hidden_weight.dtype()))
     return pass.unroll();
-  RecurrentNode node{gates == 4   ? "LSTM"
-                     : gates == 3 ? "GRU"
-                                  : "RNN",
+  constexpr std::array<const char*, 5> types_by_gates{"", "RNN", "", "GRU", "LSTM"};
+  RecurrentNode node{types_by_gates.at(static_cast<std::size_t>(gates)),
                      gates == 1 ? activation_name(pass) : "",
                      pass.is_reversed,
                      {{"hidden_size", pass.hidden.shape()[1]}},
@@ -75,7 +80,7 @@ Tensor note_pass(const RecurrentPass& pass, Tracer& tracer, std::map<Program::Id
 
 ExportTrace traced(const TensorFunction& function, const std::vector<std::pair<Shape, DType>>& examples) {
   const ModeScope scope({.evaluating = true, .default_dtype = modes.default_dtype});
-  Tracer tracer(Tracer::Unreached::computed, [](const Op& op) { return !has_export(op); });
+  Tracer tracer(Tracer::Unreached::computed, expansion_for_export);
   std::vector<Tensor> inputs;
   for (const auto& [shape, dtype] : examples) {
     Node& argument = node_of(inputs.emplace_back(tracer.argument(shape, dtype)));
@@ -92,6 +97,15 @@ ExportTrace traced(const TensorFunction& function, const std::vector<std::pair<S
   const std::vector<Tensor> outputs = function(inputs);
   for (const Tensor& output : outputs) node_of(output, "onnx");
   return {std::move(tracer).finish(outputs), std::move(recurrent)};
+}
+
+ExportTrace traced(const Subprogram& subprogram) {
+  const ModeScope scope({.tracking = false});
+  Tracer tracer(Tracer::Unreached::computed, expansion_for_export);
+  const Tensors arguments = stand_ins_for(subprogram);
+  for (const Tensor& argument : arguments) tracer.add_argument(argument);
+  const Tensors outputs = interpret(subprogram.program(), arguments, subprogram.program().outputs);
+  return {std::move(tracer).finish(outputs), {}};
 }
 
 }  // namespace pullback::detail

@@ -9,7 +9,9 @@
 
 namespace pullback::detail {
 
-inline bool has_export(const Op& op) { return !op.onnx.type.empty() || op.onnx.write != nullptr; }
+inline bool has_export(const Op& op) {
+  return !op.onnx.type.empty() || op.onnx.write != nullptr || (op.several != nullptr && op.several->onnx != nullptr);
+}
 
 /// An RNN, GRU or LSTM node, which gives the same results as some steps of the trace.
 struct RecurrentNode {
@@ -31,5 +33,8 @@ struct ExportTrace : Program {
 
 /// As after eval(), and with each float argument a variable. What no argument reaches is really computed.
 ExportTrace traced(const TensorFunction& function, const std::vector<std::pair<Shape, DType>>& examples);
+
+/// The same for a program that an op holds.
+ExportTrace traced(const Subprogram& subprogram);
 
 }  // namespace pullback::detail

@@ -31,7 +31,7 @@ void find_unsupported(const GraphProto& graph, std::int64_t opset, std::set<std:
     const Operator* const row = find_operator(node.op_type());
     if (!is_standard(node.domain())) {
       names.insert(shortened(node.domain() + "." + node.op_type(), 80));
-    } else if (row == nullptr ? node.op_type() != "If" : opset < row->since) {
+    } else if (row == nullptr ? !is_control_flow(node.op_type()) : opset < row->since) {
       names.insert(row == nullptr ? shortened(node.op_type(), 80) : sentence(row->name, " before opset ", row->since));
     }
     for (const AttributeProto& attribute : node.attribute()) find_unsupported(attribute.g(), opset, names);
@@ -169,18 +169,54 @@ class GraphReader {
     return body;
   }
 
-  Body read_branch(NodeProto& node, const std::string& name) {
+  Body read_subgraph(NodeProto& node, const std::string& name, std::size_t inputs, int outputs) {
     const auto found = std::ranges::find(*node.mutable_attribute(), name, &AttributeProto::name);
-    if (found == node.mutable_attribute()->end() || node.attribute_size() != 2)
-      reject("it needs a then_branch and an else_branch, and nothing else");
+    if (found == node.mutable_attribute()->end()) reject("it needs a ", name);
     GraphProto& graph = *found->mutable_g();
-    if (!graph.input().empty() || graph.output_size() != node.output_size())
-      reject("the ", name, " must have no inputs, and ", node.output_size(), " outputs");
+    if (static_cast<std::size_t>(graph.input_size()) != inputs || graph.output_size() != outputs)
+      reject("the ", name, " must have ", inputs == 0 ? "no" : sentence(inputs), " inputs, and ", outputs, " outputs");
     scopes_.emplace_back();
+    std::vector<ValueId> ids;
+    for (const ::onnx::ValueInfoProto& input : graph.input()) ids.push_back(define(input.name()));
     for (::onnx::TensorProto& stored : *graph.mutable_initializer()) define(stored.name(), tensors_.copy(stored));
     Body body = read_body(graph);
+    body.inputs = std::move(ids);
     scopes_.pop_back();
     return body;
+  }
+
+  void read_if(Step& step, NodeProto& node) {
+    if (node.attribute_size() != 2) reject("it needs a then_branch and an else_branch, and nothing else");
+    for (const char* name : {"then_branch", "else_branch"})
+      step.branches.push_back(read_subgraph(node, name, 0, node.output_size()));
+  }
+
+  void read_loop(Step& step, NodeProto& node) {
+    if (node.attribute_size() != 1) reject("it needs a body, and nothing else");
+    if (node.output_size() + 2 < node.input_size()) reject("it must have an output for each state");
+    step.branches = {read_subgraph(node, "body", step.inputs.size(), node.output_size() + 1)};
+  }
+
+  void read_scan(Step& step, NodeProto& node) {
+    if (opset_ < 9) reject("it is not supported before opset 9");
+    NodeSettings settings = settings_of(node, 0);
+    settings.attributes.erase("body");
+    const auto sequences = settings.required<std::int64_t>("num_scan_inputs");
+    const std::int64_t stacks =
+        node.output_size() - (node.input_size() - std::clamp<std::int64_t>(sequences, 0, node.input_size()));
+    if (sequences < 1 || sequences > node.input_size() || stacks < 0)
+      reject("num_scan_inputs does not fit its inputs and outputs");
+    const auto list = [&](const std::string& name, std::int64_t count) {
+      Integers given = settings.take<Integers>(name).value_or(Integers());
+      if (!given.empty() && std::ssize(given) != count)
+        reject("the attribute ", name, " must have ", count, " entries");
+      return given;
+    };
+    step.scan = {static_cast<std::size_t>(sequences), list("scan_input_axes", sequences),
+                 list("scan_input_directions", sequences), list("scan_output_axes", stacks),
+                 list("scan_output_directions", stacks)};
+    refuse_unread(settings);
+    step.branches = {read_subgraph(node, "body", step.inputs.size(), node.output_size())};
   }
 
   NodeSettings::Attribute read_attribute(AttributeProto& given) {
@@ -204,36 +240,58 @@ class GraphReader {
     }
   }
 
-  void bind(Step& step, NodeProto& node, std::size_t outputs) {
-    if (outputs > step.row->most_outputs) reject("output ", outputs - 1, " is not supported");
+  NodeSettings settings_of(NodeProto& node, std::size_t outputs) {
     NodeSettings settings{.attributes = {}, .opset = opset_, .outputs = outputs};
     for (AttributeProto& given : *node.mutable_attribute()) {
       if (!settings.attributes.emplace(given.name(), read_attribute(given)).second)
         reject("the attribute ", in_quotes(given.name()), " is given twice");
     }
-    step.kernel = step.row->bind(settings);
-    if (step.type == "Identity" && node.doc_string() == detach_mark)
-      step.kernel = [](const Call& x) { return x[0].detach(); };
+    return settings;
+  }
+
+  static void refuse_unread(const NodeSettings& settings) {
     if (!settings.attributes.empty())
       reject("the attribute ", shortened(settings.attributes.begin()->first, 80), " is not supported");
   }
 
-  Step read_step(NodeProto& node) {
-    Step step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
-    if (step.row == nullptr && step.type != "If") reject("it is not supported");
-    for (const std::string& name : node.input()) step.inputs.push_back(name.empty() ? no_value : find(name));
-    const std::size_t least = step.row != nullptr ? step.row->least_inputs : 1, count = step.inputs.size();
-    const std::size_t most = step.row != nullptr ? step.row->most_inputs : 1;
+  void bind(Step& step, NodeProto& node, std::size_t outputs) {
+    if (outputs > step.row->most_outputs) reject("output ", outputs - 1, " is not supported");
+    NodeSettings settings = settings_of(node, outputs);
+    step.kernel = step.row->bind(settings);
+    if (step.type == "Identity" && node.doc_string() == detach_mark)
+      step.kernel = [](const Call& x) { return x[0].detach(); };
+    refuse_unread(settings);
+  }
+
+  /// A Loop may leave out its first two.
+  static void check_inputs(const Step& step) {
+    const std::size_t optional = step.type == "Loop" ? 2 : 0;
+    std::size_t least = std::max<std::size_t>(optional, 1);
+    std::size_t most = step.type == "If" ? 1 : many;
+    if (step.row != nullptr) {
+      least = step.row->least_inputs;
+      most = step.row->most_inputs;
+    }
+    const std::size_t count = step.inputs.size();
     if (count < least || count > most) reject("it cannot have ", count, " inputs");
-    for (std::size_t i = 0; i < (most == many ? count : least); ++i) {
+    for (std::size_t i = optional; i < (most == many ? count : least); ++i) {
       if (step.inputs[i] == no_value) reject("input ", i, " is missing");
     }
+  }
+
+  Step read_step(NodeProto& node) {
+    Step step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
+    if (step.row == nullptr && !is_control_flow(step.type)) reject("it is not supported");
+    for (const std::string& name : node.input()) step.inputs.push_back(name.empty() ? no_value : find(name));
+    check_inputs(step);
     // The number of a Split's pieces counts those that have no name.
     int outputs = node.output_size();
     while (outputs > 0 && node.output(outputs - 1).empty() && step.type != "Split") --outputs;
     if (outputs == 0) reject("it has no outputs");
     if (step.row != nullptr) bind(step, node, static_cast<std::size_t>(outputs));
-    if (step.row == nullptr) step.branches = {read_branch(node, "then_branch"), read_branch(node, "else_branch")};
+    if (step.type == "If") read_if(step, node);
+    if (step.type == "Loop") read_loop(step, node);
+    if (step.type == "Scan") read_scan(step, node);
     for (int i = 0; i < outputs; ++i)
       step.outputs.push_back(node.output(i).empty() ? no_value : define(node.output(i)));
     return step;

@@ -88,6 +88,7 @@ class Program {
   }
 
  private:
+  friend class Subprogram;
   friend class Tracer;
 
   struct Value {

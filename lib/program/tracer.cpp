@@ -4,6 +4,18 @@
 #include <algorithm>
 
 namespace pullback::detail {
+namespace {
+
+/// A view, or arithmetic on a few known integers, which may be a shape that the function goes on to read.
+bool is_free(const Node& result, Inputs inputs) {
+  if (result.op->view != nullptr) return true;
+  const auto is_known_integer = [](const Node* input) { return !is_float(input->dtype) && !is_unknown(*input); };
+  const bool is_arithmetic = is_pointwise(*result.op) || result.op->kind == Kind::joining;
+  return is_arithmetic && result.size <= static_cast<std::int64_t>(max_rank) &&
+         std::ranges::all_of(inputs, is_known_integer);
+}
+
+}  // namespace
 
 std::vector<Tensor> expansion_of(const Node& result, Inputs inputs) {
   const NoGrad no_grad;
@@ -18,13 +30,17 @@ bool has_expansion(const Op& op) {
   return op.several != nullptr ? op.several->expansion != nullptr : op.expansion != nullptr;
 }
 
-Tensor Tracer::argument(const Shape& shape, DType dtype) {
+Tensor symbolic_tensor(const Shape& shape, DType dtype) {
   Tensor made = new_node(nullptr, shape, dtype);
   Node& node = node_of(made);
   node.size = checked_size(shape, "trace");
   node.become(ValueState::symbolic);
-  program_.argument_count = keep(node) + 1;
   return made;
+}
+
+Tensor Tracer::add_argument(Tensor symbolic) {
+  program_.argument_count = keep(node_of(symbolic)) + 1;
+  return symbolic;
 }
 
 Tracer::Id Tracer::keep(Node& node, std::span<const Id> inputs, bool is_expanded) {
@@ -43,16 +59,37 @@ bool Tracer::is_reached(const Node& node) const {
   return id != Program::absent && (id < program_.argument_count || !program_.is_leaf(id));
 }
 
-void Tracer::record(Node& result, Inputs inputs) {
-  if (unreached_ == Unreached::symbolic || std::ranges::any_of(inputs, [&](Node* x) { return is_reached(*x); })) {
-    result.become(ValueState::symbolic);
-    if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
-  } else if (unreached_ == Unreached::left_out && outer_ != nullptr) {
-    const ModeGuard outside(modes.recorder, outer_);
-    return outer_->record(result, inputs);
+bool Tracer::has_made(const Node& node) const { return is_reached(node) || left_out_.find(&node) != NodeMap::absent; }
+
+bool Tracer::defers_checks() const {
+  return unreached_ == Unreached::deferred || (outer_ != nullptr && outer_->defers_checks());
+}
+
+bool Tracer::is_traced(const Node& result, Inputs inputs) const {
+  if (unreached_ == Unreached::symbolic) return true;
+  if (unreached_ == Unreached::deferred && !is_free(result, inputs)) return true;
+  return std::ranges::any_of(inputs, [&](const Node* input) { return is_reached(*input); });
+}
+
+void Tracer::leave_out(Node& result, Inputs inputs) {
+  if (left_out_.find(&result) == NodeMap::absent) left_out_.insert(&result, 0);
+  const ModeGuard outside(modes.recorder, outer_);
+  if (outer_ != nullptr) {
+    outer_->record(result, inputs);
   } else {
     evaluate(result, inputs);
-    if (unreached_ == Unreached::left_out) return;
+  }
+}
+
+void Tracer::record(Node& result, Inputs inputs) {
+  if (is_traced(result, inputs)) {
+    result.become(ValueState::symbolic);
+    if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
+  } else if (unreached_ == Unreached::computed) {
+    evaluate(result, inputs);
+  } else {
+    leave_out(result, inputs);
+    return;
   }
   PoolVector<Id> read;
   for (Node* input : inputs) read.push_back(id_of(*input));
@@ -60,14 +97,16 @@ void Tracer::record(Node& result, Inputs inputs) {
     unlinked_.emplace_back(&result, inputs.size());
     unlinked_inputs_.insert(unlinked_inputs_.end(), inputs.begin(), inputs.end());
   }
-  const bool expands = expands_ != nullptr && has_expansion(*result.op) && expands_(*result.op);
-  if (const auto number = result_number(result, inputs); expands && number && program_.is_expanded(read[0])) {
+  bool is_expanded = false;
+  if (const auto number = result_number(result); number && program_.is_expanded(read[0])) {
     read = {program_.inputs(read[0])[*number]};
-  } else if (expands) {
+    is_expanded = true;
+  } else if (const std::optional<Tensors> values = expander_ ? expander_(result, inputs) : std::nullopt) {
     read.clear();
-    for (const Tensor& value : expansion_of(result, inputs)) read.push_back(id_of(node_of(value)));
+    for (const Tensor& value : *values) read.push_back(id_of(node_of(value)));
+    is_expanded = true;
   }
-  keep(result, read, expands);
+  keep(result, read, is_expanded);
 }
 
 void Tracer::differentiating(const Node* /*node*/, const Node* gradient) {
@@ -76,6 +115,7 @@ void Tracer::differentiating(const Node* /*node*/, const Node* gradient) {
 }
 
 void Tracer::assigning(const std::shared_ptr<Cell>& cell) {
+  if (refuse_assignment_) refuse_assignment_();
   if (outer_ != nullptr) outer_->assigning(cell);
 }
 
@@ -83,38 +123,19 @@ void Tracer::flush() {
   if (outer_ != nullptr) outer_->flush();
 }
 
+Program Tracer::finish_unlinked(std::span<const Tensor> outputs) && {
+  for (const Tensor& output : outputs) program_.outputs.push_back(id_of(node_of(output, "trace")));
+  return std::move(program_);
+}
+
 // Not sooner, since a backward pass within the trace must see the graph as it would be without one.
 Program Tracer::finish(std::span<const Tensor> outputs) && {
-  for (const Tensor& output : outputs) program_.outputs.push_back(id_of(node_of(output, "trace")));
   Inputs inputs = unlinked_inputs_;
   for (const auto& [node, count] : unlinked_) {
     link(*node, inputs.first(count), 0);
     inputs = inputs.subspan(count);
   }
-  return std::move(program_);
-}
-
-Tensor with_calls_expanded(const Tensor& root) {
-  const Program graph = Program::capture(root);
-  const auto is_call = [&](Program::Id id) { return !graph.is_leaf(id) && graph.node(id).op->is_call; };
-  if (std::none_of(vertices(graph).first, vertices(graph).second, is_call)) return root;
-  const ModeScope plain({});
-  const Tracer valueless(Tracer::Unreached::symbolic);
-  std::vector<Node*> copies;
-  std::vector<Tensor> made;
-  for (Program::Id id = 0; id < graph.size(); ++id) {
-    if (graph.is_leaf(id)) {
-      copies.push_back(&graph.node(id));
-      continue;
-    }
-    std::vector<Node*> inputs;
-    std::vector<Tensor> operands;
-    for (const Program::Id input : graph.inputs(id)) operands.push_back(*Borrowed(inputs.emplace_back(copies[input])));
-    const Node& node = graph.node(id);
-    made.push_back(is_call(id) ? node.op->expansion(node, operands) : run_again(node, inputs));
-    copies.push_back(&node_of(made.back()));
-  }
-  return made.back();
+  return std::move(*this).finish_unlinked(outputs);
 }
 
 }  // namespace pullback::detail

@@ -6,6 +6,9 @@
 
 namespace pullback::detail {
 
+/// An untracked tensor that will never have elements.
+Tensor symbolic_tensor(const Shape& shape, DType dtype);
+
 /// It is the thread's recorder while it lives.
 class Tracer final : private Recorder {
  public:
@@ -16,14 +19,32 @@ class Tracer final : private Recorder {
     left_out,  ///< It runs as it would have, and the program sees its result as a leaf.
     computed,  ///< It runs, and is part of the program too.
     symbolic,  ///< It is traced like any other.
+    deferred,  ///< Likewise, for a branch that may never run. But an op that is free and cannot fail is left out.
   };
 
-  /// A fused op that `expands` accepts comes after the simpler ops that it stands for.
-  explicit Tracer(Unreached unreached, bool (*expands)(const Op&) = nullptr)
-      : unreached_(unreached), expands_(expands), outer_(modes.recorder), recording_(modes.recorder, this) {}
+  /// Gives the results of an op from simpler ones, or nothing if the op is to stay as it is.
+  using Expander = std::function<std::optional<Tensors>(const Node& result, Inputs inputs)>;
+
+  /// An op that `expander` expands comes after the simpler ops that it stands for.
+  explicit Tracer(Unreached unreached, Expander expander = {})
+      : unreached_(unreached),
+        expander_(std::move(expander)),
+        outer_(modes.recorder),
+        recording_(modes.recorder, this) {}
 
   /// They must all be made before any op is applied.
-  Tensor argument(const Shape& shape, DType dtype);
+  Tensor argument(const Shape& shape, DType dtype) { return add_argument(symbolic_tensor(shape, dtype)); }
+  /// The same, for a tensor with no elements that the caller has made.
+  Tensor add_argument(Tensor symbolic);
+
+  /// Rules may then take the short cuts that they take when nothing watches them.
+  void allow_short_cuts() { watches_ = false; }
+
+  /// From now on, an assignment to a parameter or buffer calls this, which throws.
+  void on_assignment(std::function<void()> refuse) { refuse_assignment_ = std::move(refuse); }
+
+  /// Whether the node is an argument, or the result of an op that was applied while the tracer lived.
+  bool has_made(const Node& node) const;
 
   /// A node that it has not met becomes a leaf.
   Id id_of(Node& node);
@@ -33,21 +54,33 @@ class Tracer final : private Recorder {
 
   /// Afterwards every op's node is linked to its inputs, tracked or not.
   Program finish(std::span<const Tensor> outputs) &&;
+  /// The same, but the nodes stay as they are.
+  Program finish_unlinked(std::span<const Tensor> outputs) &&;
 
  private:
   void record(Node& result, Inputs inputs) override;
   void differentiating(const Node* node, const Node* gradient) override;
   void assigning(const std::shared_ptr<Cell>& cell) override;
   void flush() override;
+  bool watches() const override { return watches_; }
+  bool is_for_transform() const override { return true; }
+  bool is_for_equations() const override { return unreached_ == Unreached::symbolic; }
+  bool defers_checks() const override;
+  Tensor call_for_recomputing(const std::function<Tensor()>& function) override { return function(); }
 
   bool is_reached(const Node& node) const;
+  bool is_traced(const Node& result, Inputs inputs) const;
+  void leave_out(Node& result, Inputs inputs);
   Id keep(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
 
   Unreached unreached_;
-  bool (*expands_)(const Op&);
+  Expander expander_;
   Recorder* outer_;
   ModeGuard<Recorder*> recording_;
+  bool watches_ = true;
+  std::function<void()> refuse_assignment_;
   Program program_;
+  NodeMap left_out_;
   std::vector<Id> gradients_;
   PoolVector<std::pair<Node*, std::size_t>> unlinked_;  // With its number of inputs, which are in the next list.
   PoolVector<Node*> unlinked_inputs_;
@@ -56,8 +89,5 @@ class Tracer final : private Recorder {
 bool has_expansion(const Op& op);
 /// The value of each of the op's results, in simpler ops.
 std::vector<Tensor> expansion_of(const Node& result, Inputs inputs);
-
-/// The same graph, with the ops that each replayed call stands for. If there are any, no op has elements.
-Tensor with_calls_expanded(const Tensor& root);
 
 }  // namespace pullback::detail

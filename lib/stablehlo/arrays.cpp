@@ -262,18 +262,36 @@ Value from_start(Value indices, std::int64_t extent) {
   return select(indices < 0, indices + static_cast<double>(extent), indices);
 }
 
-Values repeat(std::int64_t count, const Values& state, const std::function<Values(Value, const Values&)>& body) {
+Values repeat_while(const Values& state, const std::function<Value(const Values&)>& goes_on,
+                    const std::function<Values(const Values&)>& body) {
   Function& function = *state[0].function;
-  const Values first = followed_by({number(function, Scalar::i64, 0)}, state);
   std::vector<Type> types;
-  for (const Value value : first) types.push_back(value.type());
-  const std::string goes_on =
-      function.region(types, [&](const Values& now) { return Values{now[0] < static_cast<double>(count)}; });
-  const std::string turn = function.region(types, [&](const Values& now) {
+  for (const Value value : state) types.push_back(value.type());
+  const std::string test = function.region(types, [&](const Values& now) { return Values{goes_on(now)}; });
+  const std::string turn = function.region(types, body);
+  return function.add("while", state, types, "", test + ", " + turn);
+}
+
+Values repeat(std::int64_t count, const Values& state, const std::function<Values(Value, const Values&)>& body) {
+  const Values first = followed_by({number(*state[0].function, Scalar::i64, 0)}, state);
+  const auto goes_on = [&](const Values& now) { return now[0] < static_cast<double>(count); };
+  const auto turn = [&](const Values& now) {
     return followed_by({now[0] + 1}, body(now[0], {now.begin() + 1, now.end()}));
-  });
-  const Values last = function.add("while", first, types, "", goes_on + ", " + turn);
+  };
+  const Values last = repeat_while(first, goes_on, turn);
   return {last.begin() + 1, last.end()};
+}
+
+Values branch(Value flag, const std::function<Values()>& if_true, const std::function<Values()>& if_false) {
+  Function& function = *flag.function;
+  std::vector<Type> types;
+  const std::string first = function.region({}, [&](const Values& /*none*/) {
+    Values results = if_true();
+    for (const Value value : results) types.push_back(value.type());
+    return results;
+  });
+  const std::string second = function.region({}, [&](const Values& /*none*/) { return if_false(); });
+  return function.add("if", {flag}, types, "", first + ", " + second);
 }
 
 }  // namespace pullback::hlo

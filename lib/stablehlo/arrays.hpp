@@ -79,5 +79,10 @@ Value from_start(Value indices, std::int64_t extent);
 
 /// Applies `body` to `state` so many times. It is also given the number of the turn, as an i64.
 Values repeat(std::int64_t count, const Values& state, const std::function<Values(Value, const Values&)>& body);
+/// Applies `body` to `state` for as long as `goes_on` gives a scalar flag that is set.
+Values repeat_while(const Values& state, const std::function<Value(const Values&)>& goes_on,
+                    const std::function<Values(const Values&)>& body);
+/// The results of one of two functions, which give the same types. The other does not run.
+Values branch(Value flag, const std::function<Values()>& if_true, const std::function<Values()>& if_false);
 
 }  // namespace pullback::hlo

@@ -40,7 +40,7 @@ void Loss::check_saved(const void* address, SavedState::Kind kind) {
   const std::lock_guard lock(mutex_);
   if (saved_.contains(address)) return;
   // A callback may have changed the model. A trace would take a look at a generator for a draw.
-  const ModeGuard untraced(modes.tracing, nullptr);
+  const ModeGuard untraced(modes.streams, nullptr);
   saved_ = {options_.generators.begin(), options_.generators.end()};
   if (options_.model != nullptr) {
     for (const auto& entry : options_.model->named_buffers()) saved_.insert(entry.second.address());

@@ -19,8 +19,9 @@ bool is_scalar_call(const Node& node) { return node.op != nullptr && node.op->is
 
 bool has_any_loss_total(const Call& call) {
   const Program& program = call.executable->program();
+  const std::vector<bool> is_needed = program.reached_from(std::array{call.result});
   for (Program::Id id = 0; id <= call.result; ++id) {
-    if (!call.is_needed[id] || program.is_leaf(id)) continue;
+    if (!is_needed[id] || program.is_leaf(id)) continue;
     if (program.node(id).op->name == "sum" && is_loss_total(program.node(id))) return true;
   }
   return false;

@@ -1,126 +1,142 @@
 #include "transform/batched_function.hpp"
 
 #include <pullback/creation.hpp>
+#include <pullback/ops/pointwise.hpp>
 
 #include "autodiff/backward.hpp"
-#include "core/cell.hpp"
 #include "ops/shapes/views.hpp"
 #include "ops/support/batching.hpp"
-#include "program/tracer.hpp"
+#include "ops/support/results.hpp"
+#include "program/interpret.hpp"
+#include "transform/repetition.hpp"
 
 namespace pullback::detail {
 
 namespace {
 
-Traits chosen_traits_of(const Node& node) { return node.traits.load(std::memory_order_relaxed) & trait::chosen; }
-
-void refuse_change(const void* /*address*/, SavedState::Kind kind) {
-  if (kind == SavedState::Kind::buffer)
-    fail("vmap", "the function assigns to a buffer, as BatchNorm does in training. Call eval() on the module");
-  fail("vmap",
-       "the function draws random numbers, and every sample would get the same ones. Draw them outside and pass ",
-       "them in, call eval() to turn dropout off, or use per_sample_gradients");
-}
-
-Program traced_for_one(const TensorFunction& function, std::span<const Tensor> batches) {
-  const SavedState unchanging{refuse_change};
-  const ModeGuard watched(modes.saved_state, &unchanging);
-  Tracer tracer(Tracer::Unreached::left_out);
-  std::vector<Tensor> samples;
-  for (const Tensor& batch : batches) {
-    const Node& whole = node_of(batch);
-    Node& sample = node_of(
-        samples.emplace_back(tracer.argument(std::vector(whole.shape.begin() + 1, whole.shape.end()), whole.dtype)));
-    sample.tracked = whole.tracked;
-    sample.add(chosen_traits_of(whole));
+/// A sample is a leaf of the trace, so a pass cannot go on into what its batch was made from.
+void check_pass_within_sample(const Tensor& sample, const Tensor& batch, Node& root, Walk& walk) {
+  if (!batch.tracked()) return;
+  PoolVector<Node*> targets;
+  for (const Walk::Step& step : walk.steps()) {
+    if (step.is_target) targets.push_back(step.node);
   }
-  // A sample is a leaf here, so a pass cannot go on into what its batch was made from.
-  const PassCheck check([&](Node& root, Walk& walk, bool /*gives_constants*/) {
-    for (std::size_t i = 0; i < samples.size(); ++i) {
-      if (!batches[i].tracked()) continue;
-      PoolVector<Node*> targets;
-      for (const Walk::Step& step : walk.steps()) {
-        if (step.is_target) targets.push_back(step.node);
-      }
-      if (depends_on(root, std::array{&node_of(samples[i])}) && depends_on(node_of(batches[i]), targets))
-        fail("vmap", "the function takes a derivative by something that its batch ", node_of(batches[i]),
-             " was made from. Make the batch inside the function, or detach() it");
-    }
-  });
-  const std::vector<Tensor> outputs = function(samples);
-  for (const Tensor& output : outputs) node_of(output, "vmap");
-  return std::move(tracer).finish(outputs);
+  if (depends_on(root, std::array{&node_of(sample)}) && depends_on(node_of(batch), targets))
+    fail("vmap", "the function takes a derivative by something that its batch ", node_of(batch),
+         " was made from. Make the batch inside the function, or detach() it");
 }
 
 /// For a batch of none: no elements, but the same dependence on the inputs.
-Tensor no_samples(const BatchedOp& op) {
-  Tensor empty = zeros(op.shape(), op.node.dtype);
+Tensor no_samples(const BatchedOp& op, const Shape& shape, DType dtype) {
+  Tensor empty = zeros(op.with_batch(shape), dtype);
   for (const Tensor& input : op.x) empty = depend(empty, input);
   return empty;
 }
 
-Tensor with_traits_of(const Node& sample, Tensor batch) {
-  if (chosen_traits_of(node_of(batch)) == chosen_traits_of(sample)) return batch;
-  Tensor own = depend(batch, batch);
-  node_of(own).traits = (node_of(own).traits & ~trait::chosen) | chosen_traits_of(sample);
-  return own;
+Applied apply_to_batch(const Program& program, Program::Id id, std::span<const Tensor> inputs, std::int64_t size) {
+  const Node& node = program.node(id);
+  const BatchedOp op{node, inputs, size};
+  bool is_batched = false;
+  for (std::size_t i = 0; i < inputs.size(); ++i) is_batched = is_batched || op.is_batched(i);
+  if (!is_batched) return apply_unchanged(program, id, inputs);
+  if (node.op->is_check) return {op.apply(std::array{contiguous(inputs[0])}, node.attributes, {})};
+  if (!is_tuple(node))
+    return {with_traits_of(node, size == 0 ? no_samples(op, node.shape, node.dtype) : apply_batched(op))};
+  if (size > 0) return {.results = apply_batched_results(op)};
+  Tensors results;
+  for (const TensorType& type : result_types(node, node.inputs()))
+    results.push_back(no_samples(op, type.shape, type.dtype));
+  return {.results = std::move(results)};
 }
 
 }  // namespace
 
-BatchedFunction::BatchedFunction(const TensorFunction& function, std::span<const Tensor> batches)
-    : program_(traced_for_one(function, batches)), last_reader_(program_.size()) {
-  std::vector<Program::Id> roots = program_.outputs;
-  is_tracked_ =
-      program_.reached_from(roots, [](const Program& program, Program::Id id) { return !program.node(id).tracked; });
-  for (Program::Id id = 0; id < program_.size(); ++id) {
-    if (!program_.is_leaf(id) && program_.node(id).op->is_check) roots.push_back(id);
+BatchedFunction::BatchedFunction(const TensorFunction& function, std::span<const Tensor> batches) {
+  Tracer tracer(Tracer::Unreached::left_out);
+  Repetition repetition("vmap", tracer.argument({}, i64));
+  Tensors samples;
+  for (const Tensor& batch : batches) {
+    const Node& whole = node_of(batch);
+    Node& sample = node_of(samples.emplace_back(tracer.argument(without_first_axis(whole.shape), whole.dtype)));
+    sample.tracked = whole.tracked;
+    sample.traits = whole.traits & trait::chosen;
   }
-  is_needed_ = program_.reached_from(roots);
-  for (Program::Id id = 0; id < program_.size(); ++id) {
-    if (!is_needed_[id]) continue;
-    for (const Program::Id input : program_.inputs(id)) last_reader_[input] = id;
-  }
-  for (const Program::Id output : program_.outputs) last_reader_[output] = Program::absent;
+  const PassCheck check([&](Node& root, Walk& walk, bool /*gives_constants*/) {
+    for (std::size_t i = 0; i < samples.size(); ++i) check_pass_within_sample(samples[i], batches[i], root, walk);
+  });
+  const Tensors outputs = function(samples);
+  for (const Tensor& output : outputs) node_of(output, "vmap");
+  repetition.finish(batches[0].shape()[0]);
+  if (repetition.has_drawn()) size_drawn_for_ = batches[0].shape()[0];
+  program_ = std::move(tracer).finish(outputs);
+  is_tracked_ = program_.reached_from(program_.outputs,
+                                      [](const Program& program, Program::Id id) { return !program.node(id).tracked; });
 }
 
-std::vector<Tensor> BatchedFunction::operator()(std::span<const Tensor> batches) const {
+Tensors BatchedFunction::operator()(std::span<const Tensor> batches) const {
   const std::int64_t size = batches[0].shape()[0];
-  const bool is_tracking = modes.tracking;
-  PoolVector<Tensor> values(batches.begin(), batches.end()), inputs;
-  values.resize(program_.size());
-  for (Program::Id id = program_.argument_count; id < program_.size(); ++id) {
-    if (!is_needed_[id]) continue;
-    Node& node = program_.node(id);
-    if (program_.is_leaf(id)) {
-      values[id] = *Borrowed(&node);
-      continue;
-    }
-    for (const Program::Id input : program_.inputs(id)) inputs.push_back(values[input]);
-    const ModeGuard tracking(modes.tracking, is_tracking && is_tracked_[id] && node.tracked);
-    const BatchedOp op{node, inputs, size};
-    values[id] = node.op->is_check ? op.apply(inputs, node.attributes, {})
-                                   : with_traits_of(node, size == 0 ? no_samples(op) : apply_batched(op));
-    inputs.clear();
-    for (const Program::Id input : program_.inputs(id)) {
-      if (last_reader_[input] == id) values[input] = {};
-    }
-  }
-  std::vector<Tensor> outputs;
-  for (const Program::Id id : program_.outputs) {
-    const Node& node = program_.node(id);
-    const Shape shape = BatchedOp{node, {}, size}.shape();
-    outputs.push_back(broadcast_to(values[id], shape));
-  }
+  if (size_drawn_for_ && size != *size_drawn_for_) fail("vmap", "a derivative rule draws random numbers");
+  Tensors arguments{size_drawn_for_ ? arange(size) : Tensor()};
+  arguments.insert(arguments.end(), batches.begin(), batches.end());
+  Tensors outputs =
+      interpret_with_checks(program_, std::move(arguments), [&](Program::Id id, std::span<const Tensor> inputs) {
+        const ModeGuard tracking(modes.tracking, modes.tracking && is_tracked_[id]);
+        return apply_to_batch(program_, id, inputs, size);
+      });
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = broadcast_to(outputs[i], with_first_axis(size, program_.node(program_.outputs[i]).shape, "vmap"));
   return outputs;
 }
 
 std::int64_t BatchedFunction::best_batch_size() const {
+  const Flags is_needed = program_.reached_from(outputs_and_checks(program_));
   std::int64_t largest = 1;
   for (Program::Id id = 0; id < program_.size(); ++id) {
-    if (is_needed_[id] && !program_.is_leaf(id)) largest = std::max(largest, program_.node(id).size);
+    if (is_needed[id] && !program_.is_leaf(id)) largest = std::max(largest, program_.node(id).size);
   }
   return std::max((1 << 18) / largest, std::clamp<std::int64_t>((1 << 22) / largest, 1, 256));
+}
+
+Tensors batched_outputs(const Subprogram& subprogram, Tensors arguments, std::int64_t size) {
+  const Program& program = subprogram.program();
+  return interpret_with_checks(program, std::move(arguments), [&](Program::Id id, std::span<const Tensor> inputs) {
+    return apply_to_batch(program, id, inputs, size);
+  });
+}
+
+Tensors batched_stand_ins(const Subprogram& subprogram, const Flags& is_batched, std::int64_t size) {
+  Tensors stand_ins = stand_ins_for(subprogram);
+  for (std::size_t i = 0; i < stand_ins.size(); ++i) {
+    const Node& sample = subprogram.argument(i);
+    if (is_batched[i])
+      stand_ins[i] = stand_in_of(with_first_axis(size, sample.shape, "vmap"), sample.dtype, sample.traits);
+  }
+  return stand_ins;
+}
+
+SubprogramPtr batched_subprogram(const Subprogram& subprogram, const Flags& is_batched, std::int64_t size) {
+  return cached(CacheKey("batched", subprogram.serial, is_batched, size), [&] {
+    const Tensors stand_ins = batched_stand_ins(subprogram, is_batched, size);
+    return trace_subprogram(stand_ins, [&] {
+      Tensors outputs = batched_outputs(subprogram, stand_ins, size);
+      for (std::size_t i = 0; i < outputs.size(); ++i)
+        outputs[i] = stretched(outputs[i], with_first_axis(size, subprogram.output(i).shape, "vmap"));
+      return outputs;
+    });
+  });
+}
+
+Tensor along_first_axis(const Tensor& flags, const Tensor& batch) {
+  Shape shape{flags.size()};
+  while (std::ssize(shape) < batch.rank()) shape.push_back(1);
+  return reshape(flags, shape);
+}
+
+void copy_from_active_sample(const Tensor& is_active, const Flags& is_batched, Tensors& arguments) {
+  const Tensor sources = where(is_active, arange(is_active.size()), argmax(is_active.to(f32)));
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (is_batched[i]) arguments[i] = take(arguments[i], sources, 0);
+  }
 }
 
 }  // namespace pullback::detail

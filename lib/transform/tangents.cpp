@@ -3,8 +3,10 @@
 // Tangents tell selected zeros from computed ones just as gradients do.
 #include "transform/tangents.hpp"
 
+#include <deque>
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
+#include <unordered_map>
 
 #include "autodiff/backward.hpp"
 #include "autodiff/claim.hpp"
@@ -22,8 +24,6 @@ namespace {
 /// One for each input of an op. A placeholder stands for 0.
 using Tangents = std::span<const Tensor>;
 
-Tensor plus(const Tensor& a, const Tensor& b) { return !a.defined() ? b : !b.defined() ? a : a + b; }
-
 /// Its Jacobian is diagonal, and so its own transpose.
 Tensor pointwise_tangent(Node& node, Tangents tangents) {
   Tensor total;
@@ -31,7 +31,7 @@ Tensor pointwise_tangent(Node& node, Tangents tangents) {
     if (!tangents[i].defined()) continue;
     RuleInputs rule(node, tangents[i]);
     rule.wanted = i;
-    total = plus(total, node.op->derivative(rule));
+    total = sum_of_defined(total, node.op->derivative(rule));
   }
   if (!total.defined()) return total;
   return stretched(total.dtype() == widened(node.dtype) ? total : total.to(widened(node.dtype)), node.shape);
@@ -74,26 +74,39 @@ void refuse_if_unequal(const Node& are_unequal, const Attributes& attributes) {
 hlo::Value are_equal(const LoweredOp& op) { return !op.x[0]; }
 
 /// A user's rule may clip or detach its gradient. One that is linear has (Jᵀu)·t = u·(J t), and here u is all ones.
-void check_linear(const Node& node, const Tensor& pulled_back, const Tensor& t, const Tensor& pushed) {
+void check_linear(const Node& node, const Tensors& gradients, const Tensors& tangents, const Tensor& pushed) {
   const NoGrad no_grad;
-  const Tensor left = t * pulled_back, right = pushed.defined() ? pushed : zeros({}, node.dtype);
-  const Tensor rounding = 1e-3 * (sum(abs(left)) + sum(abs(right))) + (node.dtype == f32 ? 1e-5 : 1e-12) * sum(abs(t));
+  const Tensor right = pushed.defined() ? pushed : zeros({}, node.dtype);
+  Tensor gap = -sum(right);
+  Tensor rounding = 1e-3 * sum(abs(right));
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    const Tensor left = tangents[i] * gradients[i];
+    gap = gap + sum(left);
+    rounding = rounding + 1e-3 * sum(abs(left)) + (node.dtype == f32 ? 1e-5 : 1e-12) * sum(abs(tangents[i]));
+  }
   OpName name{};
   node.op->name.copy(name.data(), name.size() - 1);
-  check_elements<refuse_if_unequal, are_equal>(node_of(abs(sum(left) - sum(right)) > rounding), Attributes::of(name));
+  check_elements<refuse_if_unequal, are_equal>(node_of(abs(gap) > rounding), Attributes::of(name));
 }
 
 /// The reverse rule gives Jᵀu, which is linear in u. So its derivative by u, seeded with t, is J t wherever u is taken.
-Tensor transposed_tangent(Node& node, Tangents tangents, std::size_t first) {
-  if (std::ranges::none_of(tangents.subspan(first), &Tensor::defined)) return {};
+/// There is a u, and a tangent, for each result.
+Tensors transposed_tangents(Node& node, Tangents tangents, std::size_t first) {
+  const PoolVector<TensorType> types =
+      is_tuple(node) ? result_types(node, node.inputs()) : PoolVector<TensorType>{{node.shape, node.dtype}};
+  if (std::ranges::none_of(tangents.subspan(first), &Tensor::defined)) return Tensors(types.size());
   const bool is_tracking = modes.tracking;
   const ModeGuard tracking(modes.tracking, true);
-  const Point ones(broadcast_to(full({}, 1, node.dtype), node.shape));
-  const Tensor u = *ones * 1;  // No leaf, so that its gradient keeps its selected zeros.
-  std::vector<Tensor> parts, seeds;
-  const PoolVector<Tensor> of_results = node.op->several != nullptr ? cut_into_results(u, node) : PoolVector<Tensor>();
-  RuleInputs rule(node, u);
-  rule.of_results = of_results;
+  std::deque<Point> ones;
+  Tensors u;
+  for (const TensorType& type : types) {
+    ones.emplace_back(broadcast_to(full({}, 1, type.dtype), type.shape));
+    u.push_back(*ones.back() * 1);  // No leaf, so that its gradient keeps its selected zeros.
+  }
+  Tensors parts;
+  Tensors seeds;
+  RuleInputs rule(node, u[0]);
+  rule.of_results = u;
   for (rule.wanted = first; rule.wanted < tangents.size(); ++rule.wanted) {
     const Tensor& tangent = tangents[rule.wanted];
     Tensor part = tangent.defined() ? node.op->derivative(rule) : Tensor();
@@ -102,15 +115,12 @@ Tensor transposed_tangent(Node& node, Tangents tangents, std::size_t first) {
     parts.push_back(summed_to(part, rule.wanted_shape()));
     seeds.push_back(tangent);
   }
-  if (parts.empty()) return {};
-  const Tensor joined = end_to_end(parts);
-  const std::array targets{&node_of(u)};
-  Walk walk(node_of(joined), targets);
   modes.tracking = is_tracking;
-  const Tensor seed = end_to_end(seeds);
-  Tensor tangent = walk.steps().empty() ? Tensor() : derivatives_by(walk, joined, targets, as_selective(seed), true)[0];
-  if (is_custom(node)) check_linear(node, joined, seed, tangent);
-  return tangent;
+  for (std::size_t i = 0; i < seeds.size(); ++i) seeds[i] = as_gradient_of(node_of(parts[i]), seeds[i]);
+  Tensors pushed;
+  for (Cotangent& tangent : pulled_back(parts, seeds, u)) pushed.push_back(tangent.whole());
+  if (is_custom(node) && !parts.empty()) check_linear(node, parts, seeds, pushed[0]);
+  return pushed;
 }
 
 Tensor tangent_of(Node& node, Tangents tangents) {
@@ -121,54 +131,139 @@ Tensor tangent_of(Node& node, Tangents tangents) {
     case Kind::joining:
       return linear_tangent(node, tangents);
     case Kind::bilinear: {
-      const Tensor first = bilinear_tangent(node, tangents[0], 0),
-                   both = plus(first, bilinear_tangent(node, tangents[1], 1));
-      return plus(both, transposed_tangent(node, tangents, 2));
+      const Tensor first = bilinear_tangent(node, tangents[0], 0);
+      const Tensor both = sum_of_defined(first, bilinear_tangent(node, tangents[1], 1));
+      return sum_of_defined(both, transposed_tangents(node, tangents, 2)[0]);
     }
     case Kind::other:
       break;
   }
-  return transposed_tangent(node, tangents, 0);
+  return transposed_tangents(node, tangents, 0)[0];
 }
+
+/// Takes the steps of a walk in order, from its targets to its roots.
+class ForwardPass {
+ public:
+  ForwardPass(Walk& walk, std::size_t roots, std::string_view caller)
+      : walk_(walk), steps_(walk.steps()), caller_(caller), last_reader_(steps_.size()), tangents_(steps_.size()) {
+    for (std::uint32_t s = 0; s < steps_.size(); ++s) {
+      for_each_input(s, [&](std::uint32_t input) {
+        if (input != Walk::no_step) last_reader_[input] = s;
+      });
+      if (steps_[s].leads_to_target) note_if_result(s);
+    }
+    for (std::size_t i = 0; i < roots; ++i) {
+      if (walk.root_step(i) != Walk::no_step) last_reader_[walk.root_step(i)] = Walk::no_step;
+    }
+  }
+
+  void run(const std::function<Tensor(const Node& target)>& tangent_of_target) {
+    for (std::uint32_t s = 0; s < steps_.size(); ++s) {
+      const Node& node = *steps_[s].node;
+      Tensor& tangent = tangents_[s];
+      tangent = steps_[s].is_target ? tangent_of_target(node) : from_inputs(s);
+      // A view that could be taken of the value must be one that can be taken of its tangent.
+      if (tangent.defined() && node_of(tangent).layout == Layout::strided && node.layout != Layout::strided)
+        tangent = contiguous(tangent);
+    }
+  }
+
+  Tensor of_root(std::size_t i) const {
+    return walk_.root_step(i) == Walk::no_step ? Tensor() : tangents_[walk_.root_step(i)];
+  }
+
+ private:
+  struct Tuple {
+    Flags is_read;
+    Tensors tangents;
+  };
+
+  template <class Visit>
+  void for_each_input(std::uint32_t s, Visit visit) const {
+    const Walk::Step& step = steps_[s];
+    for (std::size_t i = 0; step.leads_to_target && i < step.node->input_count; ++i) visit(walk_.input_step(step, i));
+  }
+
+  void note_if_result(std::uint32_t s) {
+    const std::optional<std::size_t> number = result_number(*steps_[s].node);
+    if (!number) return;
+    const Node& node = *steps_[s].node->inputs()[0];
+    Tuple& tuple = tuples_[walk_.input_step(steps_[s], 0)];
+    if (tuple.is_read.empty()) {
+      tuple.is_read.resize(result_types(node, node.inputs()).size());
+      tuple.tangents.resize(tuple.is_read.size());
+    }
+    tuple.is_read[*number] = true;
+  }
+
+  Tensor from_inputs(std::uint32_t s) {
+    Node& node = *steps_[s].node;
+    if (const std::optional<std::size_t> number = result_number(node)) {
+      const std::uint32_t source = walk_.input_step(steps_[s], 0);
+      Tensor tangent = tuples_[source].tangents[*number];
+      if (last_reader_[source] == s) tuples_.erase(source);
+      return tangent;
+    }
+    PoolVector<Tensor> inputs;
+    for_each_input(
+        s, [&](std::uint32_t input) { inputs.push_back(input == Walk::no_step ? Tensor() : tangents_[input]); });
+    for_each_input(s, [&](std::uint32_t input) {
+      if (input != Walk::no_step && last_reader_[input] == s) tangents_[input] = {};
+    });
+    if (std::ranges::none_of(inputs, &Tensor::defined)) return {};
+    const Claim claim(node, true, caller_);
+    if (!is_tuple(node)) return tangent_of(node, inputs);
+    Tuple& tuple = tuples_[s];
+    const auto rule = node.op->several->tangents;
+    tuple.tangents = rule != nullptr ? rule(node, inputs, tuple.is_read) : transposed_tangents(node, inputs, 0);
+    return {};
+  }
+
+  Walk& walk_;
+  std::span<const Walk::Step> steps_;
+  std::string_view caller_;
+  PoolVector<std::uint32_t> last_reader_;
+  PoolVector<Tensor> tangents_;
+  std::unordered_map<std::uint32_t, Tuple> tuples_;  // By step.
+};
 
 }  // namespace
 
-Tensor push_forward(Walk& walk, const Tensor& v, std::string_view caller) {
-  const std::span<const Walk::Step> steps = walk.steps();
-  const auto for_each_input = [&](const Walk::Step& step, auto visit) {
-    for (std::size_t i = 0; step.leads_to_target && i < step.node->input_count; ++i) visit(walk.input_step(step, i));
-  };
-  PoolVector<std::size_t> last_reader(steps.size());
-  for (std::size_t s = 0; s < steps.size(); ++s) {
-    for_each_input(steps[s], [&](std::uint32_t input) {
-      if (input != Walk::no_step) last_reader[input] = s;
-    });
-  }
-  PoolVector<Tensor> tangents(steps.size()), inputs;
-  for (std::size_t s = 0; s < steps.size(); ++s) {
-    Node& node = *steps[s].node;
-    inputs.clear();
-    for_each_input(steps[s],
-                   [&](std::uint32_t input) { inputs.push_back(input == Walk::no_step ? Tensor() : tangents[input]); });
-    for_each_input(steps[s], [&](std::uint32_t input) {
-      if (input != Walk::no_step && last_reader[input] == s) tangents[input] = {};
-    });
-    if (steps[s].is_target) {
-      tangents[s] = chain_constant(1, v.to(widened(node.dtype)));
-    } else if (std::ranges::any_of(inputs, &Tensor::defined)) {
-      const Claim claim(node, true, caller);
-      tangents[s] = tangent_of(node, inputs);
-    }
-    // A view that could be taken of the value must be one that can be taken of its tangent.
-    if (tangents[s].defined() && node_of(tangents[s]).layout == Layout::strided && node.layout != Layout::strided)
-      tangents[s] = contiguous(tangents[s]);
-  }
-  Node& root = *steps.back().node;
-  inputs.clear();
-  const Tensor tangent =
-      tangents.back().defined() ? with_plain_zeros(std::move(tangents.back())) : zeros(root.shape, widened(root.dtype));
+Tensor sum_of_defined(const Tensor& a, const Tensor& b) {
+  if (!a.defined()) return b;
+  return b.defined() ? a + b : a;
+}
+
+Tensor tangent_from_user(const Node& x, const Tensor& v) { return chain_constant(1, v.to(widened(x.dtype))); }
+
+Tensor tangent_for_user(const Tensor& y, Tensor tangent) {
+  const Tensor plain = tangent.defined() ? with_plain_zeros(std::move(tangent)) : zeros(y.shape(), widened(y.dtype()));
   // Whatever the result depends on, its tangent does too, if only with a slope of 0.
-  return depend(tangent, *Borrowed(&root));
+  return depend(plain, y);
+}
+
+Tensor push_forward(Walk& walk, const Tensor& v, std::string_view caller) {
+  Tensor tangent;
+  {
+    ForwardPass pass(walk, 1, caller);
+    pass.run([&](const Node& target) { return tangent_from_user(target, v); });
+    tangent = pass.of_root(0);
+  }
+  return tangent_for_user(*Borrowed(walk.steps().back().node), std::move(tangent));
+}
+
+Tensors pushed_forward(std::span<const Tensor> results, std::span<const Tensor> targets,
+                       std::span<const Tensor> tangents, std::string_view caller) {
+  if (targets.empty()) return Tensors(results.size());
+  const PoolVector<Node*> nodes = nodes_of(targets);
+  NodeMap places;
+  for (std::uint32_t i = 0; i < nodes.size(); ++i) places.insert(nodes[i], i);
+  Walk walk(nodes_of(results), nodes);
+  ForwardPass pass(walk, results.size(), caller);
+  pass.run([&](const Node& target) { return tangents[places.find(&target)]; });
+  Tensors pushed;
+  for (std::size_t i = 0; i < results.size(); ++i) pushed.push_back(pass.of_root(i));
+  return pushed;
 }
 
 }  // namespace pullback::detail

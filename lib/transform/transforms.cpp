@@ -6,6 +6,7 @@
 #include "autodiff/backward.hpp"
 #include "core/layout.hpp"
 #include "ops/support/batching.hpp"
+#include "ops/support/results.hpp"
 #include "transform/batched_function.hpp"
 #include "transform/jacobians.hpp"
 #include "transform/tangents.hpp"
@@ -21,62 +22,135 @@ const Tensor& checked_float(const Tensor& x, std::string_view role, std::string_
   return x;
 }
 
-/// The function's value at `x`, and what `derive(walk, y, point)` makes of it. The walk has no steps if the function
-/// does not use its argument. Neither result holds a graph unless something tracked went into it.
-template <class Derive>
-std::pair<Tensor, Tensor> derived(const UnaryFunction& function, const Tensor& x, std::string_view caller,
-                                  Derive derive) {
-  const bool is_tracking = modes.tracking;
-  const Point point(checked_float(x, "argument", caller));
-  const ModeGuard tracking(modes.tracking, true);
-  const Tensor y = [&] {
-    const PassCheck check([&](Node& root, Walk& /*walk*/, bool gives_constants) {
-      if (gives_constants && modes.tracking && depends_on(root, std::array{&node_of(*point)}))
-        fail(caller,
-             "the function calls backward() or sum_gradients on a result of its argument, and what those give cannot "
-             "be differentiated. Use grad(y, x), or call backward() under NoGrad to treat it as a constant");
-    });
-    return function(*point);
-  }();
-  checked_float(y, "result", caller);
-  modes.tracking = is_tracking && point.is_not_the_only_source_of(y);
-  Walk walk(node_of(y), std::array{&node_of(*point)});
-  Tensor derivative = derive(walk, y, *point);
-  return {modes.tracking ? y : y.detach(), std::move(derivative)};
+/// A function, called on tracked copies of the floats among its arguments. While this lives, ops are tracked only if
+/// something tracked went into the results, so that neither they nor their derivatives hold a graph otherwise.
+class TrackedCall {
+ public:
+  template <class Function>
+  TrackedCall(const Function& function, std::span<const Tensor> xs, std::string_view caller) : points_(xs.size()) {
+    const bool is_tracking = modes.tracking;
+    bool follows_another = false;
+    for (std::size_t i = 0; i < xs.size(); ++i) {
+      if (!is_float(xs[i].dtype())) {
+        arguments.push_back(xs[i]);
+        continue;
+      }
+      arguments.push_back(*points_[i].emplace(xs[i]));
+      targets.push_back(&node_of(arguments.back()));
+      follows_another = follows_another || points_[i]->follows_another();
+    }
+    tracking_.emplace(modes.tracking, true);
+    {
+      const PassCheck check([&](Node& root, Walk& /*walk*/, bool gives_constants) {
+        if (gives_constants && modes.tracking && depends_on(root, targets))
+          fail(caller,
+               "the function calls backward() or sum_gradients on a result of its argument, and what those give cannot "
+               "be differentiated. Use grad(y, x), or call backward() under NoGrad to treat it as a constant");
+      });
+      results = function(arguments);
+    }
+    for (const Tensor& result : results) node_of(result, caller);
+    modes.tracking = is_tracking && (follows_another || has_other_source(nodes_of(results), targets));
+  }
+
+  Tensor value(std::size_t i = 0) const { return modes.tracking ? results[i] : results[i].detach(); }
+
+  Tensors arguments;
+  PoolVector<Node*> targets;  ///< The floats among those.
+  Tensors results;
+
+ private:
+  PoolVector<std::optional<Point>> points_;
+  std::optional<ModeGuard<bool>> tracking_;
+};
+
+/// Zeros for an argument that the result does not depend on.
+Tensors gradients_in(const TrackedCall& call) {
+  const Tensor& y = checked_float(call.results[0], "result", "grad");
+  if (y.size() != 1)
+    fail("grad", "the result must have one element, but is ", node_of(y),
+         ". Reduce it with sum or mean, or use jacobian");
+  Tensors gradients(call.arguments.size());
+  if (!call.targets.empty()) {
+    Walk walk(node_of(y), call.targets);
+    PoolVector<Node*> reached;
+    for (const Walk::Step& step : walk.steps()) {
+      if (step.is_target) reached.push_back(step.node);
+    }
+    const Tensors found = derivatives_by(walk, y, reached, {}, modes.tracking);
+    NodeMap places;
+    for (std::uint32_t i = 0; i < reached.size(); ++i) places.insert(reached[i], i);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (const std::uint32_t place = places.find(&node_of(call.arguments[i])); place != NodeMap::absent)
+        gradients[i] = found[place];
+    }
+  }
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i].defined()) gradients[i] = zeros(call.arguments[i].shape(), widened(call.arguments[i].dtype()));
+  }
+  return gradients;
+}
+
+TrackedCall call_at(const UnaryFunction& function, const Tensor& x, std::string_view caller) {
+  const auto of_one = [&](const Tensors& points) { return Tensors{function(points[0])}; };
+  return {of_one, std::span(&checked_float(x, "argument", caller), 1), caller};
 }
 
 }  // namespace
 
 std::pair<Tensor, Tensor> value_and_grad_at(const UnaryFunction& function, const Tensor& x) {
-  return derived(function, x, "grad", [](Walk& walk, const Tensor& y, const Tensor& point) {
-    if (y.size() != 1)
-      fail("grad", "the result must have one element, but is ", node_of(y),
-           ". Reduce it with sum or mean, or use jacobian");
-    if (walk.steps().empty()) return zeros(point.shape(), widened(point.dtype()));
-    return derivatives_by(walk, y, std::array{&node_of(point)}, {}, modes.tracking)[0];
-  });
+  const TrackedCall call = call_at(function, x, "grad");
+  Tensor gradient = std::move(gradients_in(call)[0]);
+  return {call.value(), std::move(gradient)};
+}
+
+std::pair<Tensor, Tensors> value_and_grads_at(const ScalarFunction& function, const Tensors& xs) {
+  const TrackedCall call([&](const Tensors& points) { return Tensors{function(points)}; }, xs, "grad");
+  Tensors gradients = gradients_in(call);
+  return {call.value(), std::move(gradients)};
 }
 
 Tensor jacobian_at(const UnaryFunction& function, const Tensor& x) {
-  const auto derive = [](Walk& walk, const Tensor& y, const Tensor& point) {
-    return walk.steps().empty() ? zeros(jacobian_shape(y, point), widened(point.dtype())) : jacobian(y, point);
-  };
-  return derived(function, x, "jacobian", derive).second;
+  const TrackedCall call = call_at(function, x, "jacobian");
+  const Tensor& y = checked_float(call.results[0], "result", "jacobian");
+  const Tensor& point = call.arguments[0];
+  return depends_on(node_of(y), call.targets) ? jacobian(y, point)
+                                              : zeros(jacobian_shape(y, point), widened(point.dtype()));
 }
 
-std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x, const Tensor& v) {
-  check_direction(x, v, "jvp");
-  const bool follows_v = modes.tracking && v.tracked();
-  return derived(function, x, "jvp", [&](Walk& walk, const Tensor& y, const Tensor& /*point*/) {
-    const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
-    return walk.steps().empty() ? zeros(y.shape(), widened(y.dtype())) : push_forward(walk, v, "jvp");
-  });
+TensorLists jvp_at(const TensorFunction& function, const Tensors& xs, const Tensors& vs) {
+  const auto is_a_float = [](const Tensor& tensor) { return is_float(tensor.dtype()); };
+  if (xs.empty()) refuse_placeholder("jvp");
+  if (std::ranges::none_of(xs, is_a_float)) checked_float(xs[0], "argument", "jvp");
+  for (std::size_t i = 0; i < xs.size(); ++i) check_direction(xs[i], vs[i], "jvp");
+  const bool follows_v = modes.tracking && std::ranges::any_of(vs, &Tensor::tracked);
+  const TrackedCall call(function, xs, "jvp");
+  if (call.results.empty()) refuse_placeholder("jvp");
+  if (std::ranges::none_of(call.results, is_a_float)) checked_float(call.results[0], "result", "jvp");
+
+  TensorLists both;
+  for (std::size_t i = 0; i < call.results.size(); ++i) both.first.push_back(call.value(i));
+  const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
+  Tensors points;
+  Tensors directions;
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (!is_a_float(xs[i])) continue;
+    points.push_back(call.arguments[i]);
+    directions.push_back(tangent_from_user(node_of(xs[i]), vs[i]));
+  }
+  both.second = pushed_forward(call.results, points, directions, "jvp");
+  for (std::size_t i = 0; i < call.results.size(); ++i)
+    both.second[i] = tangent_for_user(call.results[i], std::move(both.second[i]));
+  return both;
 }
 
 const Tensor& chosen_argument(const std::vector<Tensor>& arguments, std::size_t position, std::string_view caller) {
   if (position >= arguments.size())
     fail(caller, "there is no argument ", position, " among ", arguments.size(), ", counting from 0");
-  if (!arguments[position].defined()) fail(caller, "argument ", position, " is not a tensor");
+  if (!arguments[position].defined()) {
+    fail(caller, "argument ", position, " is not a tensor",
+         caller == "grad" ? sentence(". For a structure of tensors or a module, write grad<", position, ">(f)") : "");
+  }
   return arguments[position];
 }
 
@@ -100,7 +174,9 @@ std::vector<Tensor> vmap_at(const TensorFunction& function, const BatchAxes& axe
   const auto of_samples = [&](const std::vector<Tensor>& samples) {
     std::vector<Tensor> all = arguments;
     for (std::size_t i = 0; i < samples.size(); ++i) all[positions[i]] = samples[i];
-    return function(all);
+    Tensors outputs = function(all);
+    if (outputs.empty()) refuse_placeholder("vmap");
+    return outputs;
   };
   return BatchedFunction(of_samples, batches)(batches);
 }

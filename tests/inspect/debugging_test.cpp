@@ -73,7 +73,7 @@ TEST(Profile, ShowsTheOpsThatRunWithoutIt) {
   EXPECT_LT(count_of(found, "add"), 5);
 
   const nn::Rnn recurrent(64, 64, rng);
-  EXPECT_GT(count_of(profile([&] { recurrent(ones({9, 16, 64})); }, 1), "packed_matmul"), 0);
+  EXPECT_GT(count_of(profile([&] { recurrent(ones({9, 16, 64})); }, 1), "scan"), 0);
   EXPECT_EQ(count_of(profile([&] { randn({5}, rng); }, 1), "randn"), 1);
 }
 

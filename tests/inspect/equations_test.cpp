@@ -8,6 +8,7 @@
 #include "support/op_table.hpp"
 #include "support/random_graph.hpp"
 #include "support/scratch_folder.hpp"
+#include "support/term_evaluator.hpp"
 
 namespace pullback::test {
 namespace {
@@ -88,54 +89,6 @@ TEST(Equations, AsPrintedAreTrueOfRandomGraphs) {
   }
 }
 
-/// Works out a worksheet's simplified terms, with the leaves of a graph whose values are all still held.
-class TermEvaluator final : public detail::Recorder {
- public:
-  void record(detail::Node& result, detail::Inputs inputs) override {
-    detail::evaluate(result, inputs);
-    for (detail::Node* input : inputs) held_.push_back(*detail::Borrowed(input));
-  }
-
-  std::map<std::uint64_t, Tensor> gradients(const detail::Worksheet& sheet) {
-    for (const std::size_t leaf : sheet.leaves) {
-      const detail::Node* original = sheet.derivation().originals[leaf];
-      values_[leaf] = *detail::Borrowed(const_cast<detail::Node*>(original != nullptr ? original : &sheet.node(leaf)));
-    }
-    std::map<std::uint64_t, Tensor> found;
-    for (const auto* pass : {&sheet.forward, &sheet.backward}) {
-      for (const auto& line : *pass)
-        (line.is_gradient ? found[sheet.node(line.value).identity()] : values_[line.value]) = value_of(line.term);
-    }
-    return found;
-  }
-
- private:
-  Tensor value_of(const detail::Term& term) const {
-    Tensor value = scalar(term.numerator / term.denominator);
-    for (const auto& factor : term.factors) value *= value_of(*factor);
-    for (const auto& divisor : term.divisors) value /= value_of(*divisor);
-    return value;
-  }
-
-  Tensor value_of(const detail::Factor& factor) const {
-    using Kind = detail::Factor::Kind;
-    if (factor.kind == Kind::symbol) return values_.at(factor.symbol);
-    Tensors operands;
-    for (const auto& operand : factor.operands) operands.push_back(value_of(operand));
-    if (factor.kind == Kind::broadcast) return broadcast_to(operands[0], factor.shape);
-    if (factor.kind == Kind::sum) return std::accumulate(operands.begin(), operands.end(), scalar(0), std::plus());
-    std::vector<detail::Node*> inputs;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      operands[i] = detail::contiguous(operands[i].to(factor.node->inputs()[i]->dtype));
-      inputs.push_back(&detail::node_of(operands[i]));
-    }
-    return detail::run(*factor.node->op, inputs, factor.node->attributes, &factor.shape);
-  }
-
-  Tensors held_;
-  std::map<std::size_t, Tensor> values_;
-};
-
 TEST_P(EveryOp, SimplifiesToTrueEquations) {
   const Tensors x = variables_of(GetParam().inputs(), f64);
   TermEvaluator evaluator;
@@ -151,6 +104,36 @@ TEST_P(EveryOp, SimplifiesToTrueEquations) {
       EXPECT_TRUE(near(found.at(detail::node_of(input).identity()), expected[input], 1e-12));
     }
   }
+}
+
+TEST(Equations, ShowALoopAsItsRecurrenceAtAnyLength) {
+  const auto text_for = [](std::int64_t turns) {
+    const Tensor w = variable(eye(2), "W");
+    const auto step = [&](const Tensor& h, const Tensor& x) { return std::pair(tanh(matmul(h, w) + x), Tensor()); };
+    return equations(sum(scan(step, zeros({1, 2}).named("H"), ones({turns, 1, 2}).named("X")).first)).text();
+  };
+  const std::string text = text_for(7);
+  EXPECT_THAT(text, AllOf(HasSubstr("S₁[0] = H"), HasSubstr("tanh(S₁[t] W + X[t])"), HasSubstr("for t = 0, …, 6"),
+                          HasSubstr("S₁[7]"), HasSubstr("for t = 6, …, 0")));
+  EXPECT_EQ(std::ranges::count(text_for(5000), '\n'), std::ranges::count(text, '\n'));
+}
+
+TEST(Equations, OfNestedLoopsAreTrue) {
+  const Tensor rate = variable(tensor({0.3, -0.2}));
+  const Tensor rows = variable(reshape(sin(arange(6)), {3, 2}));
+  TermEvaluator evaluator;
+  const Tensor loss = [&] {
+    const detail::ModeGuard scope(detail::modes.recorder, &evaluator);
+    const auto step = [&](const Tensor& h, const Tensor& x) {
+      const Tensor next = iterate(
+          2, [&](const Tensor& u) { return sin(u * rate + x); }, h);
+      return std::pair(next, next * h);
+    };
+    return sum(scan(step, ones({2}, f64), rows, {.reverse = true}).second);
+  }();
+  const auto found = evaluator.gradients(detail::Worksheet(loss, detail::Worksheet::Lines::shared, SIZE_MAX));
+  const Gradients expected = loss.backward();
+  for (const Tensor& x : {rate, rows}) EXPECT_TRUE(near(found.at(detail::node_of(x).identity()), expected[x], 1e-12));
 }
 
 TEST(Equations, OfEveryOpTypeset) {

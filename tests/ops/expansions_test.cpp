@@ -25,7 +25,7 @@ class ExpansionCheck final : public detail::Recorder {
     const Tensor kernel = *detail::Borrowed(&result);
     const Tensors parts = detail::expansion_of(result, inputs);
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      const Tensor expected = result.op->several == nullptr ? kernel : part_of(kernel, inputs, i);
+      const Tensor expected = detail::is_tuple(result) ? detail::results_of(kernel, inputs)[i] : kernel;
       auto agrees = near_in_any_order(parts[i], expected, 1e-4);
       if (agrees && result.has(detail::trait::selective)) agrees = keeps_selected_zeros(parts[i], expected);
       if (!agrees && failures.empty()) failures = detail::sentence(result.op->name, ": ", agrees.message());
@@ -33,15 +33,6 @@ class ExpansionCheck final : public detail::Recorder {
   }
 
   std::string failures;
-
- private:
-  static Tensor part_of(const Tensor& joined, detail::Inputs inputs, std::size_t number) {
-    const detail::Node& node = detail::node_of(joined);
-    const auto shapes = node.op->several->shapes(node.attributes, inputs);
-    std::int64_t first = 0;
-    for (std::size_t i = 0; i < number; ++i) first += detail::checked_size(shapes[i], "test");
-    return reshape(narrow(joined, 0, first, detail::checked_size(shapes[number], "test")), shapes[number]);
-  }
 };
 
 TEST_P(EveryOp, HasExpansionsThatAgreeAtSpecialValues) {

@@ -100,14 +100,14 @@ void add_product_cases(OpTable& table) {
   table.push_back(product_case("matmul_shared_right", {2, any, 3}, {3, 2}, {2}));
   table.push_back(product_case("matmul_shared_left", {any, 3}, {2, 3, 2}, {2}));
   table.push_back(product_case("matmul_broadcast", {2, 1, 2, 3}, {3, 3, 2}, {2, 3}));
-  table.push_back(
-      {"matmul_packed",
-       {{any, 3}, {4, 3}},
-       [](const Tensors& x) { return detail::RepeatedFactor(transpose(x[1]), x[0].shape()[0], 3).after(x[0]); },
-       [](const Arrays& x) {
-         return tabulate({x[0].extent(0), 4},
-                         [&](P i) { return sum_of(3, [&](N k) { return x[0](i[0], k) * x[1](i[1], k); }); });
-       }});
+  table.push_back({"matmul_packed",
+                   {{any, 3}, {4, 3}},
+                   [](const Tensors& x) { return detail::RepeatedFactor(transpose(x[1])).after(x[0]); },
+                   [](const Arrays& x) {
+                     return tabulate({x[0].extent(0), 4}, [&](P i) {
+                       return sum_of(3, [&](N k) { return x[0](i[0], k) * x[1](i[1], k); });
+                     });
+                   }});
   const auto product = [](const Tensors& x) { return matmul(x[0], x[1]); };
   table.push_back({"matmul_vectors", {{any}, {any}}, product, [](const Arrays& x) {
                      return Array{{}, {sum_of(x[0].extent(0), [&](std::int64_t k) { return x[0](k) * x[1](k); })}};

@@ -52,6 +52,7 @@ const OpTable& op_table() {
     add_window_cases(rows);
     add_matrix_cases(rows);
     add_arranging_cases(rows);
+    add_control_cases(rows);
     return rows;
   }();
   return table;

@@ -38,6 +38,7 @@ void add_product_cases(OpTable& table);
 void add_window_cases(OpTable& table);
 void add_matrix_cases(OpTable& table);
 void add_arranging_cases(OpTable& table);
+void add_control_cases(OpTable& table);
 
 /// A row whose result has this shape, in which `any` is the first input's first extent.
 OpCase by_elements(std::string name, std::vector<Shape> shapes, std::function<Tensor(const Tensors&)> apply,

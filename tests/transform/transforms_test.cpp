@@ -216,8 +216,6 @@ TEST(Vmap, RefusesWhatALoopWouldDoOtherwise) {
   Rng rng{1};
   const nn::Sequential model(nn::BatchNorm(2), nn::Dropout(0.5, rng));
   const Tensor x = ones({3, 4, 2});
-  EXPECT_REFUSED(vmap([&](X one) { return one + randn({2}, rng); })(x), "draws random numbers");
-  EXPECT_REFUSED(vmap(model[1])(x), "draws random numbers");
   EXPECT_REFUSED(vmap(model[0])(x), "assigns to a buffer");
   EXPECT_REFUSED(vmap([](X one) { return sum(one).item() > 0 ? one : -one; })(x), "vmap");
   model.eval();

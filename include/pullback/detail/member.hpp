@@ -2,6 +2,7 @@
 /// What lets a module ask its C++ members what they hold now. Not for users.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <pullback/tensor.hpp>
@@ -28,7 +29,19 @@ struct Part {
 struct Cell final : Part {
   std::shared_ptr<Part> duplicate() const override;
 
+  /// Whether a functional call on some thread has put another tensor in the place of `value`.
+  bool may_have_substitute() const { return substitutes.count.load(std::memory_order_relaxed) > 0; }
+  const Tensor& substitute_or_value() const;
+
+  /// A copy starts at 0.
+  struct Counter {
+    Counter() = default;
+    Counter(const Counter& /*other*/) {}
+    mutable std::atomic<std::uint32_t> count{0};
+  };
+
   Tensor value;
+  Counter substitutes;
   bool is_in_module = false;
   std::uint64_t noted_by = 0;  ///< The last transaction that noted its value.
 };

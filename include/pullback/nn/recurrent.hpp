@@ -4,6 +4,10 @@
 
 #include <pullback/nn/layers.hpp>
 
+namespace pullback::detail {
+struct RecurrentCell;
+}  // namespace pullback::detail
+
 namespace pullback::nn {
 
 /// Options of `Rnn`, `Lstm` and `Gru`.
@@ -50,10 +54,7 @@ class Recurrent : public Module {
   };
 
   Tensor from_input(const Weights& weights, const Tensor& x) const;
-  CellState next_state(const Weights& weights, const Tensor& incoming, Tensor carried, const CellState& state) const;
-  /// `is_within` is [time, batch, 1], or a placeholder if all sequences are whole.
-  Tensor unroll(const Weights& weights, const Tensor& sequence, const Tensor& is_within, bool reverse, Tensor& hidden,
-                Tensor& cell) const;
+  detail::RecurrentCell cell_with(const Weights& weights) const;
 
   Cell cell_;
   RecurrentOptions options_;

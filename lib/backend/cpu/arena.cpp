@@ -24,6 +24,9 @@ class MemoryLayout {
 
   void run() {
     for (std::size_t step = 0; step < plan_.steps.size(); ++step) note_uses(plan_.steps[step], step);
+    for (const PlanStep& step : plan_.steps) {
+      if (step.packs_ahead) keep_for_all_runs(step.packed);
+    }
     for (const PlanStep& step : plan_.steps) join_small_arrays(step.small_ops);
     place_arrays();
     plan_.placements.insert(plan_.placements.end(), inner_.begin(), inner_.end());
@@ -69,6 +72,12 @@ class MemoryLayout {
     for (const auto& instruction : step.fusion.instructions) {
       if (instruction.is_stored) write(instruction.id);
     }
+  }
+
+  void keep_for_all_runs(Id id) {
+    arrays_[id].first = 0;
+    arrays_[id].last = SIZE_MAX;
+    written_.insert(written_.begin(), id);
   }
 
   /// A result of the epilogue that can take the place of a product which nothing else reads.

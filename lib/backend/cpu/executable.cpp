@@ -32,12 +32,13 @@ Executable::Nodes::Nodes(const Program& like) : storage(like.size()) {
   program = like.on_nodes(storage.data());
 }
 
-Executable::Executable(const Program& traced, std::vector<bool> is_constant, bool writes_machine_code)
-    : nodes_(traced), constants_(traced.size()) {
+Executable::Executable(const Program& traced, const PlanOptions& options) : nodes_(traced), constants_(traced.size()) {
   for (Id id = 0; id < traced.size(); ++id) {
-    if (is_constant[id]) constants_[id] = *Borrowed(&traced.node(id)), program().node(id).data = traced.node(id).data;
+    if (!options.is_constant[id]) continue;
+    constants_[id] = *Borrowed(&traced.node(id));
+    program().node(id).data = traced.node(id).data;
   }
-  plan_ = make_plan(program(), {true, writes_machine_code, std::move(is_constant)});
+  plan_ = make_plan(program(), options);
   homes_ = plan_.homes(traced.size());
   sort_placements();
   for (std::size_t place = 0; place < plan_.owned.size(); ++place) {
@@ -139,6 +140,20 @@ void Executable::Frame::run(Timing timing, kernels::Body<> before_kernels) {
     }
     ++array;
   }
+  const kernels::NoFloatTraps quiet;
+  run_on_set_arrays(timing, before_kernels);
+}
+
+void Executable::Frame::pack_ahead() {
+  for (const PlanStep& step : executable_.plan_.steps) {
+    if (!step.packs_ahead) continue;
+    place(executable_.moving_);
+    const Node& product = program_->node(step.head);
+    product.op->by_patches->pack(product, program_->operands(step.head), packed_[step.packed - program_->size()]);
+  }
+}
+
+void Executable::Frame::run_on_set_arrays(Timing timing, kernels::Body<> before_kernels) {
   if (!executable_.moving_.empty()) place(executable_.moving_);
   bool is_done = false;
   const auto place_the_rest = [&] {
@@ -147,7 +162,6 @@ void Executable::Frame::run(Timing timing, kernels::Body<> before_kernels) {
     place(executable_.moving_);
     place(executable_.moving_under_code_);
   };
-  const kernels::NoFloatTraps quiet;
   run_steps(executable_.plan_, *program_, arena_.data(), packed_.data(), timing, kernels::Body<>(place_the_rest));
 }
 

@@ -7,8 +7,9 @@ namespace pullback::detail {
 
 class Executable {
  public:
-  /// `is_constant` marks the leaves that keep the elements which they have now. Every other leaf is bound for each run.
-  Executable(const Program& traced, std::vector<bool> is_constant, bool writes_machine_code);
+  /// The leaves that the options mark as constant keep the elements which they have now. Every other is bound for each
+  /// run.
+  Executable(const Program& traced, const PlanOptions& options);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
   ~Executable();
@@ -29,6 +30,9 @@ class Executable {
 
   /// Whether an output is no view, and no other output lies in it.
   bool has_own_array(Id output) const;
+
+  /// The leaf or owned value in whose array an output lies.
+  const Placement& home_of(Id output) const { return homes_[output]; }
 
   class Frame;
 
@@ -75,6 +79,13 @@ class Executable::Frame {
   void finish() noexcept {
     for (const std::size_t place : executable_.large_outputs_) owned_[place] = {};
   }
+
+  // For a caller that gives the leaves and the owned values their arrays itself, and has masked floating-point traps.
+  void set_array(Id id, const void* array) { program_->node(id).data = const_cast<void*>(array); }
+  std::byte* array(Id id) const { return program_->node(id).elements<std::byte>(); }
+  /// Packs the invariant leaves, which must have their arrays.
+  void pack_ahead();
+  void run_on_set_arrays(Timing timing, kernels::Body<> before_kernels);
 
  private:
   void place(const std::vector<Placement>& placements);

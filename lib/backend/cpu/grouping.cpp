@@ -86,8 +86,10 @@ class Grouping {
       std::ranges::sort(group.members);
     } else {
       const PatchKernel* patches = node.op->by_patches;
+      const bool has_patches =
+          patches != nullptr && node.size > 0 && patches->applies(node, program_.recorded.operands(id));
       group = {.head = id,
-               .open = patches != nullptr && node.size > 0 && patches->applies(node, program_.recorded.operands(id))};
+               .open = has_patches && (patches->takes_epilogue == nullptr || patches->takes_epilogue(node))};
     }
     const auto number = static_cast<Id>(groups_.size());
     if (group.head != no_id) group_of_[group.head] = number;

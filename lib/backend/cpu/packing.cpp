@@ -1,11 +1,12 @@
-// Packs a weight once for all the products that it is the second input of.
+// Packs a weight once for all the products that it is the second input of, and in a loop for all the turns.
 #include <map>
 
 #include "backend/cpu/plan_graph.hpp"
 
 namespace pullback::detail {
 
-std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<PlanStep>& steps) {
+std::vector<std::int64_t> share_packing(const PlanGraph& program, const PlanOptions& options,
+                                        std::vector<PlanStep>& steps) {
   struct Users {
     std::vector<std::size_t> steps;
     std::int64_t bytes = 0;
@@ -27,11 +28,17 @@ std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<Pl
 
   std::vector<std::int64_t> packed_bytes;
   for (const auto& [weight, users] : by_weight) {
-    if (users.steps.size() < 2) continue;
+    const bool is_invariant = !options.is_invariant.empty() && options.is_invariant[program.base(weight.first)];
+    if (users.steps.size() < 2 && !is_invariant) continue;
     for (const std::size_t user : users.steps) {
       steps[user].packed = program.size() + static_cast<Id>(packed_bytes.size());
-      steps[user].packs = user == users.steps[0];
-      if (!steps[user].packs) steps[user].after.push_back(users.steps[0]);
+      if (user != users.steps[0]) {
+        steps[user].after.push_back(users.steps[0]);
+      } else if (is_invariant) {
+        steps[user].packs_ahead = true;
+      } else {
+        steps[user].packs = true;
+      }
     }
     packed_bytes.push_back(users.bytes);
   }

@@ -66,6 +66,7 @@ struct PlanStep {
   std::vector<Id> arrays{};  ///< Those outside the arena that each passage touches.
   Id packed = no_id;         ///< The array that holds the head's second input, packed.
   bool packs = false;        ///< This step is the first to need it.
+  bool packs_ahead = false;  ///< Likewise, but the input is invariant, so it is packed before the first run.
   double nanoseconds = 0;
   std::vector<std::size_t> after{};  ///< The steps whose results it reads.
   std::string title{};
@@ -101,7 +102,8 @@ struct Plan {
 struct PlanOptions {
   bool gathers_small_ops = false;  ///< It pays only where nothing is recorded for each run.
   bool writes_machine_code = true;
-  std::vector<bool> is_constant{};  ///< For each value: whether it is a leaf whose elements never change.
+  std::vector<bool> is_constant{};   ///< For each value: whether it is a leaf whose elements never change.
+  std::vector<bool> is_invariant{};  ///< Likewise, for all the turns of one loop. It may be empty.
 };
 
 Plan make_plan(const Program& recorded, const PlanOptions& options = {});

@@ -107,7 +107,7 @@ Plan make_plan(const Program& recorded, const PlanOptions& options) {
     build_fusion(program, plan.steps[i]);
     describe_step(program, step_of, i, plan.steps[i]);
   }
-  const std::vector<std::int64_t> packed_bytes = share_packing(program, plan.steps);
+  const std::vector<std::int64_t> packed_bytes = share_packing(program, options, plan.steps);
   plan.packed_arrays = packed_bytes.size();
   lay_out_memory(program, packed_bytes, plan);
   if (options.writes_machine_code && kernels::matched_vector_bytes() != 0) write_machine_code(program, options, plan);

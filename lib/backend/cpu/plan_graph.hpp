@@ -46,7 +46,8 @@ std::vector<PlanStep> group_ops(const PlanGraph& program, bool gathers_small_ops
 void build_fusion(const PlanGraph& program, PlanStep& step);
 
 /// Gives products that share a second input one packed copy of it. Returns the bytes of each copy.
-std::vector<std::int64_t> share_packing(const PlanGraph& program, std::vector<PlanStep>& steps);
+std::vector<std::int64_t> share_packing(const PlanGraph& program, const PlanOptions& options,
+                                        std::vector<PlanStep>& steps);
 
 /// Gives every array a place, which arrays that are never live in the same step may share.
 void lay_out_memory(const PlanGraph& program, const std::vector<std::int64_t>& packed_bytes, Plan& plan);

@@ -7,6 +7,7 @@
 #include "core/layout.hpp"
 #include "core/op.hpp"
 #include "ops/support/results.hpp"
+#include "program/interpret.hpp"
 #include "program/tracer.hpp"
 
 namespace pullback::detail {
@@ -21,8 +22,7 @@ bool may_hide_nan(const Node& node, std::size_t input) {
 
 class Lowering final : public Recorder, public LoweringContext {
  public:
-  Lowering(hlo::Function& function, const LoweringOptions& options)
-      : function_(function), is_careful_(options.is_careful) {
+  Lowering(hlo::Function& function, const LoweringOptions& options) : function_(function), options_(options) {
     precision = options.precision;
     has_cudnn_attention = options.has_cudnn_attention;
   }
@@ -35,7 +35,7 @@ class Lowering final : public Recorder, public LoweringContext {
     } else {
       node_of(leaf).become(ValueState::symbolic);
     }
-    values_[&node_of(leaf)] = {{value}};
+    values_[&node_of(leaf)] = {{value}, options_.are_leaves_spoilt && is_float(node.dtype) && !node.literal};
     return leaf;
   }
 
@@ -74,8 +74,31 @@ class Lowering final : public Recorder, public LoweringContext {
   void fill(const Node& input, hlo::Value value) override { values_[&input] = {{value}, is_spoilt_}; }
 
   bool heeds_selection() override {
-    if (!is_careful_) is_spoilt_ = result_.has_plain_products = true;
-    return is_careful_;
+    if (!options_.is_careful) is_spoilt_ = result_.has_plain_products = true;
+    return options_.is_careful;
+  }
+
+  hlo::Values clean_status() override { return {any_of(function_, {}), any_of(function_, {})}; }
+
+  void report(const hlo::Values& status) override {
+    result_.failures.push_back(status[0]);
+    result_.doubts.push_back(status[1]);
+  }
+
+  hlo::Values write_inner(const Program& program, const hlo::Values& arguments, hlo::Values& status) override {
+    hlo::Values leaves = arguments;
+    leaves.resize(program.size());
+    for (Program::Id id = program.argument_count; id < program.size(); ++id) {
+      if (program.is_leaf(id)) leaves[id] = lowered_constant(function_, program.node(id));
+    }
+    LoweringOptions options = options_;
+    options.are_leaves_spoilt = !options.is_careful;
+    const LoweredProgram inner = lower(program, leaves, function_, options);
+    status = {status[0] | any_of(function_, inner.failures), status[1] | any_of(function_, inner.doubts)};
+    if (inner.has_plain_products) is_spoilt_ = result_.has_plain_products = true;
+    hlo::Values outputs;
+    for (const LoweredProgram::Output& output : inner.outputs) outputs.push_back(output.value);
+    return outputs;
   }
 
   /// A node that has not been met is a constant that an expansion made.
@@ -88,25 +111,19 @@ class Lowering final : public Recorder, public LoweringContext {
     return entry->second;
   }
 
-  hlo::Value value_of(Node& node) {
-    const hlo::Values& results = entry_of(node).results;
-    if (node.op == nullptr || node.op->several == nullptr) return results.front();
-    hlo::Values flat;
-    for (const hlo::Value part : results) flat.push_back(hlo::reshape(part, {hlo::size_of(part.dims())}));
-    return hlo::concat(flat, 0);
-  }
+  hlo::Value value_of(Node& node) { return entry_of(node).results.front(); }
 
   Entry lowered(const Node& node, Inputs inputs) {
     const Op& op = *node.op;
-    if (const std::optional<std::size_t> number = result_number(node, inputs)) {
+    if (const std::optional<std::size_t> number = result_number(node)) {
       const Entry& all = entry_of(*inputs[0]);
-      return {{all.results[*number]}, all.may_be_spoilt};
+      return {{all.results[*number]}, all.may_be_spoilt && is_float(node.dtype)};
     }
     if (node.size == 0 && op.several == nullptr) return {{hlo::zeros(function_, lowered_type(node))}};
     const bool has_form = op.several != nullptr ? op.several->stablehlo != nullptr : op.stablehlo.exists();
     if (!has_form) return expanded(node, inputs);
     const Entry entry = written(node, inputs);
-    return entry.results.front().defined() ? entry : expanded(node, inputs);
+    return entry.results.empty() || entry.results.front().defined() ? entry : expanded(node, inputs);
   }
 
   Entry written(const Node& node, Inputs inputs) {
@@ -147,7 +164,7 @@ class Lowering final : public Recorder, public LoweringContext {
   }
 
   hlo::Function& function_;
-  bool is_careful_;
+  LoweringOptions options_;
   bool is_spoilt_ = false;  // Of the op that is being written.
   LoweredProgram result_;
   std::unordered_map<const Node*, Entry> values_;
@@ -157,33 +174,33 @@ class Lowering final : public Recorder, public LoweringContext {
 
 }  // namespace
 
-std::vector<bool> needed_values(const Program& program) {
+namespace {
+
+/// The outputs, and then the ops that may throw.
+std::vector<Program::Id> roots_of(const Program& program) {
   std::vector<Program::Id> roots = program.outputs;
   for (Program::Id id = 0; id < program.size(); ++id) {
     if (!program.is_leaf(id) && program.node(id).op->immediate) roots.push_back(id);
   }
-  return program.reached_from(roots);
+  return roots;
 }
+
+}  // namespace
+
+std::vector<bool> needed_values(const Program& program) { return program.reached_from(roots_of(program)); }
 
 LoweredProgram lower(const Program& program, const hlo::Values& leaves, hlo::Function& function,
                      const LoweringOptions& options) {
   Lowering lowering(function, options);
   const ModeScope scope({.tracking = false, .recorder = &lowering});
   const std::vector<bool> is_needed = needed_values(program);
-  std::vector<Tensor> values(program.size());
+  Tensors known(program.size());
   for (Program::Id id = 0; id < program.size(); ++id) {
-    if (!is_needed[id]) continue;
-    if (program.is_leaf(id)) {
-      values[id] = lowering.add_leaf(id, program.node(id), leaves[id]);
-      continue;
-    }
-    std::vector<Node*> inputs;
-    for (const Program::Id input : program.inputs(id)) inputs.push_back(&node_of(values[input]));
-    values[id] = run_again(program.node(id), inputs);
+    if (is_needed[id] && program.is_leaf(id)) known[id] = lowering.add_leaf(id, program.node(id), leaves[id]);
   }
-  std::vector<Tensor> outputs;
-  for (const Program::Id id : program.outputs) outputs.push_back(values[id]);
-  return std::move(lowering).finish(outputs);
+  // The leaves are kept here, so that no other node takes the address of one.
+  const Tensors values = interpret(program, known, roots_of(program));
+  return std::move(lowering).finish(std::span(values).first(program.outputs.size()));
 }
 
 hlo::Value lowered_constant(hlo::Function& function, const Node& node) {

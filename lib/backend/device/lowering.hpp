@@ -12,6 +12,7 @@ struct LoweringOptions {
   /// Whether products heed selected zeros, which takes five products in place of one. Without it, a value may be NaN
   /// where the CPU's is not, and is otherwise the same.
   bool is_careful = false;
+  bool are_leaves_spoilt = false;  ///< Whether they may hold such a NaN, as the state of a loop may.
 };
 
 struct LoweredProgram {

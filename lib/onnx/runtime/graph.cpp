@@ -6,12 +6,10 @@ namespace pullback::detail::importing {
 
 namespace {
 
-void run_branch(const Step& step, std::span<Value> values) {
-  const bool condition = values[step.inputs[0]].tensor.item() != 0;
-  const Body& branch = step.branches[condition ? 0 : 1];
-  run_steps(branch, values);
+void run_graphs_of(const Step& step, std::span<Value> values) {
+  std::vector<Value> results = run_control_flow(step, values);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-    if (step.outputs[i] != no_value) values[step.outputs[i]] = values[branch.outputs[i]];
+    if (step.outputs[i] != no_value) values[step.outputs[i]] = std::move(results[i]);
   }
 }
 
@@ -40,7 +38,7 @@ void run_steps(const Body& body, std::span<Value> values) {
       if (step.row != nullptr) {
         run_operator(step, values);
       } else {
-        run_branch(step, values);
+        run_graphs_of(step, values);
       }
     } catch (const Error& error) {
       reject(describe_node(step.type, step.name), ": ", error.what());

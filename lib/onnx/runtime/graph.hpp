@@ -13,16 +13,24 @@ struct Step;
 struct Body {
   std::vector<Step> steps;
   std::vector<ValueId> outputs;
+  std::vector<ValueId> inputs{};  ///< Of the body of a Loop or a Scan.
+};
+
+/// The attributes of a Scan. Each list has an entry for each sequence or stack, or none.
+struct ScanSettings {
+  std::size_t sequences = 0;
+  Integers input_axes{}, input_directions{}, output_axes{}, output_directions{};
 };
 
 /// One node.
 struct Step {
   std::string type, name;
   std::vector<ValueId> inputs, outputs;
-  const Operator* row = nullptr;  ///< Null for an If.
+  const Operator* row = nullptr;  ///< Null for an If, a Loop or a Scan.
   Kernel kernel{};
-  std::vector<Body> branches{};     ///< An If's "then" and "else".
+  std::vector<Body> branches{};     ///< An If's "then" and "else", or the one body of a Loop or a Scan.
   std::vector<ValueId> expiring{};  ///< Values that no later step reads.
+  ScanSettings scan{};
 };
 
 /// How a stored copy of a weight is made from that weight.
@@ -78,6 +86,11 @@ struct Graph {
 
 /// Fills in the values that the steps give.
 void run_steps(const Body& body, std::span<Value> values);
+
+inline bool is_control_flow(std::string_view type) { return type == "If" || type == "Loop" || type == "Scan"; }
+
+/// The outputs of such a step.
+std::vector<Value> run_control_flow(const Step& step, std::span<Value> values);
 
 /// Runs `work`, and adds the caller and the file to any error that does not begin with them.
 template <class Work>

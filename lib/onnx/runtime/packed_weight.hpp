@@ -21,7 +21,7 @@ class PackedWeight {
       // Packing uses the thread pool, where a thread that waits may take up another call of the model.
       lock.unlock();
       const ModeScope outside_any_trace({.tracking = false});
-      RepeatedFactor made(is_transposed ? transpose(weight_) : weight_, usual_rows, INT64_MAX);
+      RepeatedFactor made(is_transposed ? transpose(weight_) : weight_);
       lock.lock();
       if (!kept) kept.emplace(std::move(made));
     }
@@ -30,8 +30,6 @@ class PackedWeight {
   }
 
  private:
-  static constexpr std::int64_t usual_rows = 64;  // The packed form is the same for any number.
-
   Tensor weight_;
   std::mutex mutex_;
   std::array<std::optional<RepeatedFactor>, 2> factors_;

@@ -111,15 +111,20 @@ template <class T, class Stored, class Work>
                                : for_each_batch<T, Stored>(result, a, b, work);
 }
 
-/// A third input is the second, packed.
-void multiply_batches(const Node& result, Inputs inputs) {
-  if (result.dtype == i64)
-    return for_each_product<std::uint64_t, std::uint64_t>(result, inputs,
-                                                          [](const auto& product) { multiply(product); });
+void multiply_packed(const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {
   with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
-    const T* const packed = inputs.size() > 2 && inputs[2]->size > 0 ? inputs[2]->elements<T>() : nullptr;
-    for_each_product<T, Stored>(result, inputs, [&](const auto& product) { kernels::multiply(product, packed); });
+    for_each_product<T, Stored>(result, inputs, [&](const auto& product) {
+      kernels::multiply(product, static_cast<const T*>(packed), epilogue);
+    });
   });
+}
+
+void multiply_batches(const Node& result, Inputs inputs) {
+  if (result.dtype == i64) {
+    for_each_product<std::uint64_t, std::uint64_t>(result, inputs, [](const auto& product) { multiply(product); });
+  } else {
+    multiply_packed(result, inputs, nullptr, nullptr);
+  }
 }
 
 /// The common kind of selection, and quick to find: a whole row of the left operand, or column of the right one.
@@ -139,11 +144,9 @@ void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& s
   }
 }
 
-void matmul_kernel(const Node& result, Inputs inputs) {
-  const auto selection = selection_of(result);
-  if (!selection.is_plain() && fill_if_all_stopped(result, inputs, selection)) return;
-  multiply_batches(result, inputs);
-  if (selection.is_plain() || !may_ignore_selection(result, selection)) return;
+/// Mends a product that was made without regard to its selection.
+[[gnu::noinline]] void mend_product(const Node& result, Inputs inputs, const Selection& selection) {
+  if (!may_ignore_selection(result, selection)) return;
   if (selection.marks != 0) {
     with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
       for_each_product<T, Stored>(result, inputs, [&](const auto& product) { mark_stopped_lines(product, selection); });
@@ -152,6 +155,23 @@ void matmul_kernel(const Node& result, Inputs inputs) {
     if (is_one_sided ? all_finite(result) : !may_ignore_selection(result, selection)) return;
   }
   heed_selection(result, inputs, selection, multiply_batches);
+}
+
+/// An epilogue is only for a product with no selection.
+[[gnu::always_inline]] inline void run_product(const Node& result, Inputs inputs, const void* packed,
+                                               const kernels::Epilogue* epilogue) {
+  const auto selection = selection_of(result);
+  if (!selection.is_plain() && fill_if_all_stopped(result, inputs, selection)) return;
+  multiply_packed(result, inputs, packed, epilogue);
+  if (!selection.is_plain()) mend_product(result, inputs, selection);
+}
+
+void matmul_kernel(const Node& result, Inputs inputs) {
+  if (result.dtype == i64) {
+    multiply_batches(result, inputs);
+  } else {
+    run_product(result, inputs, nullptr, nullptr);
+  }
 }
 
 /// A mask of the factors that stop their terms.
@@ -236,7 +256,7 @@ bool is_worth_joining(const Node& a, const Node& b) {
   const Node& weight = is_transposed ? *b.inputs()[0] : b;
   return b.size > 1024 && b.rank() == 2 && a.extent(0) <= 128 &&
          a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size && weight.layout == Layout::contiguous &&
-         (b.consumers() > 1 || weight.consumers() > 1 || modes.tracing != nullptr) && !is_watched();
+         (b.consumers() > 1 || weight.consumers() > 1 || is_symbolic(b) || modes.tracing != nullptr) && !is_watched();
 }
 
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
@@ -264,18 +284,11 @@ Tensor batch_matmul(const BatchedOp& b) {
 }
 
 constexpr PatchKernel matmul_by_patches{
-    .applies =
-        [](const Node& result, Inputs inputs) {
-          return is_float(result.dtype) && is_one_product(result, *inputs[0], *inputs[1]) &&
-                 selection_of(result).is_plain();
-        },
-    .run =
-        [](const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {
-          with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
-            kernels::multiply(product_of<T, Stored>(result, *inputs[0], *inputs[1]), static_cast<const T*>(packed),
-                              epilogue);
-          });
-        },
+    .applies = [](const Node& result,
+                  Inputs inputs) { return is_float(result.dtype) && is_one_product(result, *inputs[0], *inputs[1]); },
+    .takes_epilogue = [](const Node& result) { return selection_of(result).is_plain(); },
+    .run = [](const Node& result, Inputs inputs, const void* packed,
+              const kernels::Epilogue* epilogue) { run_product(result, inputs, packed, epilogue); },
     .pack =
         [](const Node& result, Inputs inputs, void* packed) {
           return width_of(result.dtype) * with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
@@ -293,6 +306,13 @@ hlo::Value lowered_matmul(const LoweredOp& op) {
   return lowered_product(op, [&](hlo::Value a, hlo::Value b) { return hlo::matmul(a, b, op.context.precision); });
 }
 
+/// For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
+Tensor matmul_rule(const RuleInputs& r) {
+  if (r.wanted == 0) return product_with_transposed<1>(r.g, r.x(1), selection_for(r, true));
+  if (r.shape(1).size() == 2 && r.node.rank() > 2) return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);
+  return right_gradient(r.x(0), r.g, r);
+}
+
 constexpr Op matmul_op{
     .name = "matmul",
     .kind = Kind::bilinear,
@@ -300,14 +320,7 @@ constexpr Op matmul_op{
     .notation = {.form = Form::matrix_product},
     .shape = matmul_shape,
     .kernel = matmul_kernel,
-    // For y = a b: ∂a = g bᵀ and ∂b = aᵀ g. A b that all batches share sums over them within one product.
-    .derivative =
-        [](const RuleInputs& r) {
-          if (r.wanted == 0) return product_with_transposed<1>(r.g, r.x(1), selection_for(r, true));
-          if (r.shape(1).size() == 2 && r.node.rank() > 2)
-            return right_gradient(stacked_rows(r.x(0)), stacked_rows(r.g), r);
-          return right_gradient(r.x(0), r.g, r);
-        },
+    .derivative = matmul_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = matmul_arithmetic,
     .by_patches = &matmul_by_patches,
@@ -340,10 +353,7 @@ constexpr Op pack_op{
     .stablehlo = {.write = [](const LoweredOp& op) { return hlo::zeros(op.function(), op.type()); }},
 };
 
-Tensor packed_product(const Tensor& a, const Tensor& b, const Tensor& packed, const Tensor& packed_transposed,
-                      const Selection& selection);
-
-// After a and b come b packed and its transpose packed. Either may be empty.
+// After a and b comes b packed.
 constexpr Op packed_matmul_op{
     .name = "packed_matmul",
     .kind = Kind::bilinear,
@@ -351,24 +361,17 @@ constexpr Op packed_matmul_op{
     .expansion = [](const Node& node,
                     std::span<const Tensor> x) { return chain_matmul(x[0], x[1], selection_of(node)); },
     .shape = matmul_shape,
-    .kernel = matmul_kernel,
-    .derivative =
-        [](const RuleInputs& r) {
-          if (r.wanted == 1) return right_gradient(r.x(0), r.g, r);
-          if (r.node.input_count == 2) return product_with_transposed<1>(r.g, r.x(1), selection_for(r, true));
-          return packed_product(r.g, transpose(r.x(1)), r.any_input(3), r.x(2), selection_for(r, true));
+    .kernel =
+        [](const Node& result, Inputs inputs) {
+          // Forward mode applies it to two inputs.
+          run_product(result, inputs, inputs.size() > 2 ? inputs[2]->data : nullptr, nullptr);
         },
-    .reads = {reads_second | reads_third | reads_later, reads_first},
+    .derivative = matmul_rule,
+    .reads = {reads_second | reads_third, reads_first},
     .arithmetic = matmul_arithmetic,
     .needs_no_trap_guard = true,
     .stablehlo = {.write = lowered_matmul},
 };
-
-Tensor packed_product(const Tensor& a, const Tensor& b, const Tensor& packed, const Tensor& packed_transposed,
-                      const Selection& selection) {
-  return set_selective(apply<packed_matmul_op>(with_selection({}, selection), a, b, packed, packed_transposed),
-                       selection.marks != 0);
-}
 
 /// The kernels widen a right operand as they read it. A left one changes places, if it is the larger.
 [[gnu::noinline]] Tensor product_of_halves(const Tensor& a, const Tensor& b, Selection selection) {
@@ -391,18 +394,15 @@ Tensor detail::chain_matmul(const Tensor& a, const Tensor& b, const Selection& s
   return set_selective(apply_promoted<matmul_op>(with_selection({}, selection), a, b), selection.marks != 0);
 }
 
-detail::RepeatedFactor::RepeatedFactor(Tensor b, std::int64_t rows, std::int64_t uses) : b_(std::move(b)) {
-  if (uses < 3 || is_watched()) return;
-  const bool goes_back = modes.tracking;
+detail::RepeatedFactor::RepeatedFactor(Tensor b) : b_(std::move(b)) {
+  constexpr std::int64_t usual_rows = 64;  // The packed form is the same for any number.
   const NoGrad no_grad;
-  if (pack_for_rows(node_of(b_), rows, nullptr) == 0) return;
-  packed_ = apply<pack_op>(Attributes::of(rows), b_);
-  packed_transposed_ = goes_back ? apply<pack_op>(Attributes::of(rows), transpose(b_)) : zeros({0}, packed_.dtype());
+  if (pack_for_rows(node_of(b_), usual_rows, nullptr) > 0) packed_ = apply<pack_op>(Attributes::of(usual_rows), b_);
 }
 
 Tensor detail::RepeatedFactor::after(const Tensor& a) const {
   const bool is_packed = packed_.defined() && a.dtype() == packed_.dtype() && !is_selective(a) && !is_selective(b_);
-  return is_packed ? packed_product(a, b_, packed_, packed_transposed_, {}) : matmul(a, b_);
+  return is_packed ? apply<packed_matmul_op>(with_selection({}, {}), a, b_, packed_) : matmul(a, b_);
 }
 
 Tensor detail::sum_of_products(std::span<const Piece> pieces) {

@@ -5,17 +5,16 @@
 
 namespace pullback::detail {
 
-/// The right operand of `uses` products, with matrices of `rows` rows. It is packed once for them all, and once for
-/// their rules.
+/// A matrix that never changes, packed once for all the products that it is the right operand of.
 class RepeatedFactor {
  public:
-  RepeatedFactor(Tensor b, std::int64_t rows, std::int64_t uses);
+  explicit RepeatedFactor(Tensor b);
 
   /// matmul(a, b)
   Tensor after(const Tensor& a) const;
 
  private:
-  Tensor b_, packed_, packed_transposed_;
+  Tensor b_, packed_;
 };
 
 /// Pieces of its gradient, as one product. They must all have one selection.

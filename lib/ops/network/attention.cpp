@@ -170,19 +170,19 @@ hlo::Values lowered_attention_slopes(const LoweredOp& op) {
 }
 
 // With dropout, every sample must meet the same mask.
-Tensor batch_attention_slopes(const BatchedOp& b) {
-  if (settings_of(b.node).drops) return batch_one_by_one(b);
-  PoolVector<Node*> inputs;
-  const PoolVector<Tensor> all = b.all_full();
-  for (const Tensor& input : all) inputs.push_back(&node_of(input));
-  return end_to_end(run_several(*b.node.op, inputs, b.node.attributes), b.size);
+Tensors batch_attention_slopes(const BatchedOp& b) {
+  if (settings_of(b.node).drops) return batch_results_one_by_one(b);
+  const PoolVector<Tensor> results = run_several(*b.node.op, nodes_of(b.all_full()), b.node.attributes);
+  return {results.begin(), results.end()};
 }
 
 constexpr SeveralResults three_slopes{
-    .shapes =
+    .types =
         [](const Attributes&, Inputs x) {
-          return PoolVector<Shape>{x[0]->shape, x[1]->shape, x[2]->shape};
+          const DType dtype = x[0]->dtype;
+          return PoolVector<TensorType>{{x[0]->shape, dtype}, {x[1]->shape, dtype}, {x[2]->shape, dtype}};
         },
+    .batch = batch_attention_slopes,
     .expansion =
         [](const Attributes& attributes, std::span<const Tensor> x) {
           return PlainAttention(attributes.as<AttentionSettings>(), x).gradients(x.back());
@@ -192,13 +192,12 @@ constexpr SeveralResults three_slopes{
 // The gradients of q, k and v, which share nearly all their work.
 constexpr Op attention_slopes_op{
     .name = "attention_slopes",
-    .batch = batch_attention_slopes,
     .several = &three_slopes,
-    .shape = joined_shape,
+    .shape = tuple_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
           const std::int64_t heads = head_count(inputs);
-          with_float_type(result.dtype, [&]<class T>(T) {
+          with_float_type(inputs[0]->dtype, [&]<class T>(T) {
             const std::array arrays = result_arrays<T, 3>(result, inputs);
             kernels::parallel_for(
                 heads, attention_arithmetic(result, inputs) / 50, [&](std::int64_t begin, std::int64_t end) {

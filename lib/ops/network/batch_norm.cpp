@@ -67,7 +67,7 @@ BatchTotal own_total(const Tensor& x) { return {x.size() / std::max<std::int64_t
 template <bool slopes>
 void batch_norm_kernel(const Node& result, Inputs inputs) {
   const RowMajor x(*inputs[0]), weight(*inputs[2]), last(*inputs[3]);
-  with_float_type(result.dtype, [&]<class T>(T) {
+  with_float_type(inputs[0]->dtype, [&]<class T>(T) {
     const auto [each, first, second] = result_arrays<T, 3>(result, inputs);
     kernels::standardise_channels<T>(
         {x.elements<T>(), weight.elements<T>(), slopes ? nullptr : last.elements<T>(), *inputs[1]->elements<T>(), true,
@@ -86,15 +86,11 @@ hlo::Values lowered_batch_norm(const LoweredOp& op) {
     return {channels.gradient(op.x[3], sums, op.x[2]), hlo::plain_zeros(sums.along_y), sums.plain};
   }
   return {channels.y * channels.for_each_element(op.x[2]) + channels.for_each_element(op.x[3]),
-          hlo::convert(channels.mean, op.scalar()), hlo::convert(channels.variance, op.scalar())};
-}
-
-PoolVector<Shape> array_and_two_vectors(const Attributes& /*none*/, Inputs x) {
-  return {x[0]->shape, x[2]->shape, x[2]->shape};
+          hlo::convert(channels.mean, op.x[0].scalar()), hlo::convert(channels.variance, op.x[0].scalar())};
 }
 
 constexpr SeveralResults slopes_of_batch{
-    .shapes = array_and_two_vectors,
+    .types = array_and_two_vectors,
     .expansion =
         [](const Attributes&, std::span<const Tensor> x) {
           const PlainBatch batch(x[0], own_total(x[0]), x[1]);
@@ -109,14 +105,14 @@ constexpr SeveralResults slopes_of_batch{
 constexpr Op batch_norm_slopes_op{
     .name = "batch_norm_slopes",
     .several = &slopes_of_batch,
-    .shape = joined_shape,
+    .shape = tuple_shape,
     .kernel = batch_norm_kernel<true>,
     .derivative = through_expansion,
     .reads = {reads_inputs, reads_inputs, reads_inputs},
 };
 
 constexpr SeveralResults batch_and_statistics{
-    .shapes = array_and_two_vectors,
+    .types = array_and_two_vectors,
     .expansion = [](const Attributes&,
                     std::span<const Tensor> x) { return PlainBatch(x[0], own_total(x[0]), x[1]).results(x[2], x[3]); },
     .stablehlo = lowered_batch_norm<false>};
@@ -125,7 +121,7 @@ constexpr SeveralResults batch_and_statistics{
 constexpr Op batch_norm_op{
     .name = "batch_norm",
     .several = &batch_and_statistics,
-    .shape = joined_shape,
+    .shape = tuple_shape,
     .kernel = batch_norm_kernel<false>,
     .derivative =
         [](const RuleInputs& r) {

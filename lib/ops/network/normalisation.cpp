@@ -86,30 +86,25 @@ std::vector<Tensor> affine_slopes(std::span<const Tensor> x, std::size_t batched
 
 template <bool centres>
 constexpr SeveralResults slopes_of_affine{
-    .shapes =
-        [](const Attributes&, Inputs x) {
-          return PoolVector<Shape>{x[0]->shape, x[2]->shape, x[2]->shape};
+    .types = array_and_two_vectors,
+    .batch =
+        [](const BatchedOp& b) {
+          Shape row = column_of(b.size, b.node.inputs()[0]->rank());
+          row.push_back(b.node.inputs()[2]->size);
+          const Tensor weight = b.is_batched(2) ? reshape(b.x[2], row) : b.x[2];
+          return affine_slopes<centres>(std::array{b.full(0), b.x[1], weight, b.full(3)}, 1);
         },
     .expansion = [](const Attributes&, std::span<const Tensor> x) { return affine_slopes<centres>(x, 0); }};
 
 template <bool centres>
 constexpr Op affine_slopes_op{
     .name = centres ? "affine_layer_norm_slopes" : "affine_rms_norm_slopes",
-    .batch =
-        [](const BatchedOp& b) {
-          Shape row = column_of(b.size, b.node.inputs()[0]->rank());
-          row.push_back(b.node.inputs()[2]->size);
-          return end_to_end(
-              affine_slopes<centres>(
-                  std::array{b.full(0), b.x[1], b.is_batched(2) ? reshape(b.x[2], row) : b.x[2], b.full(3)}, 1),
-              b.size);
-        },
     .several = &slopes_of_affine<centres>,
-    .shape = joined_shape,
+    .shape = tuple_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
           const RowMajor x(*inputs[0]), weight(*inputs[2]), g(*inputs[3]);
-          with_float_type(result.dtype, [&]<class T>(T) {
+          with_float_type(inputs[0]->dtype, [&]<class T>(T) {
             const auto [of_x, of_weight, of_bias] = result_arrays<T, 3>(result, inputs);
             kernels::standardise_rows<T>({x.elements<T>(), weight.elements<T>(), nullptr, *inputs[1]->elements<T>(),
                                           centres, of_x, g.elements<T>(), of_weight, of_bias},
@@ -189,7 +184,7 @@ template <bool slopes>
 void group_kernel(const Node& result, Inputs inputs) {
   const RowMajor x(*inputs[0]), weight(*inputs[2]), last(*inputs[3]);
   const Shape& shape = inputs[0]->shape;
-  with_float_type(result.dtype, [&]<class T>(T) {
+  with_float_type(inputs[0]->dtype, [&]<class T>(T) {
     const auto [each, first, second] =
         slopes ? result_arrays<T, 3>(result, inputs) : std::array<T*, 3>{result.elements<T>()};
     kernels::standardise_groups<T>(
@@ -200,19 +195,20 @@ void group_kernel(const Node& result, Inputs inputs) {
 }
 
 constexpr SeveralResults slopes_of_groups{
-    .shapes =
+    .types =
         [](const Attributes&, Inputs x) {
+          const DType dtype = x[0]->dtype;
           Shape sums = x[0]->shape;
           sums.set(-1, 1);
-          return PoolVector<Shape>{x[0]->shape, sums, sums};
+          return PoolVector<TensorType>{{x[0]->shape, dtype}, {sums, dtype}, {sums, dtype}};
         },
+    .batch = [](const BatchedOp& b) { return group_slopes(batched_groups(b)); },
     .expansion = [](const Attributes&, std::span<const Tensor> x) { return group_slopes(x); }};
 
 constexpr Op group_slopes_op{
     .name = "group_norm_slopes",
-    .batch = [](const BatchedOp& b) { return end_to_end(group_slopes(batched_groups(b)), b.size); },
     .several = &slopes_of_groups,
-    .shape = joined_shape,
+    .shape = tuple_shape,
     .kernel = group_kernel<true>,
     .derivative = through_expansion,
     .reads = {reads_inputs, reads_inputs, reads_inputs},

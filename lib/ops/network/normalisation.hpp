@@ -7,6 +7,12 @@
 
 namespace pullback::detail {
 
+/// The types of the results of an op on x, eps and a weight: one like x, and two like the weight.
+inline PoolVector<TensorType> array_and_two_vectors(const Attributes& /*none*/, Inputs x) {
+  const DType dtype = x[0]->dtype;
+  return {{x[0]->shape, dtype}, {x[2]->shape, dtype}, {x[2]->shape, dtype}};
+}
+
 inline const Tensor& checked_shape(const Tensor& given, const Shape& shape, std::string_view caller,
                                    std::string_view role) {
   if (given.shape() != shape) fail(caller, "the ", role, " must be ", shape, ", but is ", node_of(given));

@@ -4,6 +4,9 @@
 #include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "kernels/array/philox.hpp"
+#include "ops/random/streams.hpp"
+#include "ops/shapes/views.hpp"
+#include "ops/support/batching.hpp"
 #include "stablehlo/philox.hpp"
 
 namespace pullback {
@@ -27,35 +30,81 @@ hlo::Value lowered_key(const LoweredOp& op) {
   const auto word = [&](std::uint64_t bits) { return hlo::from_bits(op.function(), hlo::Scalar::u64, bits); };
   const hlo::Value key = hlo::bitcast(op.x[0], hlo::Scalar::u64);
   const hlo::Value draws = hlo::bitcast(op.x[1], hlo::Scalar::u64) + word(place.draws);
-  return hlo::bitcast(hlo::philox(key, draws, word(place.index))[place.word] >> place.dropped_bits, hlo::Scalar::i64);
+  const hlo::Value index = op.x.size() > 2 ? hlo::bitcast(op.x[2], hlo::Scalar::u64) : word(place.index);
+  const auto all = [&](hlo::Value part) { return hlo::broadcast(part, op.dims()); };
+  const hlo::Value bits = hlo::philox(all(key), all(draws), all(index))[place.word];
+  return hlo::bitcast(bits >> place.dropped_bits, hlo::Scalar::i64);
 }
 
+// The inputs are a key, a count of earlier draws, and perhaps an index in place of the attributes' own. Under `vmap`
+// they are vectors.
 constexpr Op key_op{
     .name = "random_key",
+    .batch =
+        [](const BatchedOp& b) {
+          Tensors inputs;
+          for (std::size_t i = 0; i < b.x.size(); ++i) inputs.push_back(contiguous(b.full(i)));
+          return b.apply(inputs, b.node.attributes, b.shape());
+        },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          *result.elements<std::uint64_t>() = result.attributes.as<KeyPlace>().bits(
-              *inputs[0]->elements<std::uint64_t>(), *inputs[1]->elements<std::uint64_t>());
+          auto place = result.attributes.as<KeyPlace>();
+          for (std::int64_t i = 0; i < result.size; ++i) {
+            if (inputs.size() > 2) place.index = inputs[2]->elements<std::uint64_t>()[i];
+            result.elements<std::uint64_t>()[i] =
+                place.bits(inputs[0]->elements<std::uint64_t>()[i], inputs[1]->elements<std::uint64_t>()[i]);
+          }
         },
     .stablehlo = {.write = lowered_key},
 };
 
-const Tracing::Stream* traced_stream(const Rng& rng) {
-  return modes.tracing == nullptr ? nullptr : modes.tracing->stream_of(RngAccess::state(rng)[0]);
+const Stream* traced_stream(const Rng& rng) {
+  return modes.streams == nullptr ? nullptr : modes.streams->stream_of(rng);
 }
 
-Tensor traced_bits(const Tracing::Stream& stream, const KeyPlace& place) {
-  return run(use<key_op>(), std::array{&node_of(stream.key), &node_of(stream.draws)}, Attributes::of(place));
+void check_use(const Rng& rng, Streams::Use use) {
+  if (modes.streams != nullptr) modes.streams->check_use(rng, use);
 }
 
-Rng seeded_from(const Rng& rng, const KeyPlace& place) {
-  const std::uint64_t key = place.bits(RngAccess::state(rng)[0]);
-  if (const Tracing::Stream* stream = traced_stream(rng))
-    modes.tracing->add_stream(key, {traced_bits(*stream, place), literal(0, i64)});
+Tensor traced_bits(const Stream& stream, KeyPlace place) {
+  place.draws -= stream.counted_from;
+  return apply<key_op>(Attributes::of(place), stream.key, stream.draws);
+}
+
+/// The place of the generator's next draw, which it then moves past.
+struct Drawn {
+  const Stream* stream;
+  std::uint64_t key;
+  KeyPlace place;
+};
+
+Drawn next_draw(Rng& rng, std::uint32_t dropped_bits = 0) {
+  RngAccess::check_saved(rng);
+  const Stream* const stream = traced_stream(rng);
+  const auto [key, draws] = RngAccess::state(rng);
+  RngAccess::set_state(rng, {key, draws + 1});
+  return {stream, key, {draws, 0, 0, dropped_bits}};
+}
+
+Rng seeded_from(const Drawn& drawn) {
+  const std::uint64_t key = drawn.place.bits(drawn.key);
+  if (drawn.stream != nullptr)
+    modes.streams->add_stream(key, {traced_bits(*drawn.stream, drawn.place), literal(0, i64)});
   return Rng(key);
 }
 
 }  // namespace
+
+Tensor detail::word_tensor(std::uint64_t word) {
+  Tensor made = uninitialised({}, i64, "random");
+  *node_of(made).elements<std::uint64_t>() = word;
+  return made;
+}
+
+Stream detail::fixed_stream(const Rng& rng) {
+  const auto [key, draws] = RngAccess::state(rng);
+  return {word_tensor(key), word_tensor(draws), draws};
+}
 
 Rng::Rng(std::uint64_t seed) : key_(seed), made_in_(modes.saved_state != nullptr ? modes.saved_state->call : 0) {}
 
@@ -65,41 +114,47 @@ void Rng::check_saved() const {
 }
 
 std::uint64_t Rng::operator()() {
-  if (traced_stream(*this) != nullptr)
-    fail("jit",
-         "the function reads random bits, which a replay could not do. Draw a tensor, use split, or use compile");
+  check_use(*this, Streams::Use::reads_bits);
   return RngAccess::next(*this);
 }
 
 std::array<std::uint64_t, 2> Rng::state() const {
-  if (traced_stream(*this) != nullptr) modes.tracing->give_up("reads a generator's state");
+  check_use(*this, Streams::Use::reads_state);
   return RngAccess::state(*this);
 }
 
 void Rng::load_state(const std::array<std::uint64_t, 2>& state) {
   check_saved();
-  key_ = state[0];
-  draws_ = state[1];
+  check_use(*this, Streams::Use::sets_state);
+  RngAccess::set_state(*this, state);
 }
 
-Rng Rng::split(std::uint64_t index) const { return seeded_from(*this, {draws_, index, 1, 0}); }
+Rng Rng::split(std::uint64_t index) const { return seeded_from({traced_stream(*this), key_, {draws_, index, 1, 0}}); }
 
 std::uint64_t RngAccess::next(Rng& rng) {
-  rng.check_saved();
-  return KeyPlace{rng.draws_++, 0, 0, 0}.bits(rng.key_);
+  const Drawn drawn = next_draw(rng);
+  return drawn.place.bits(drawn.key);
 }
 
 Tensor RngAccess::key(Rng& rng, std::uint32_t dropped_bits) {
-  rng.check_saved();
-  const KeyPlace place{rng.draws_++, 0, 0, dropped_bits};
-  const Tracing::Stream* stream = traced_stream(rng);
-  return stream != nullptr ? traced_bits(*stream, place)
-                           : literal(static_cast<std::int64_t>(place.bits(rng.key_)), i64);
+  const Drawn drawn = next_draw(rng, dropped_bits);
+  if (drawn.stream != nullptr) return traced_bits(*drawn.stream, drawn.place);
+  return literal(static_cast<std::int64_t>(drawn.place.bits(drawn.key)), i64);
 }
 
-Rng RngAccess::spawn(Rng& rng) {
-  rng.check_saved();
-  return seeded_from(rng, {rng.draws_++, 0, 0, 0});
+Rng RngAccess::spawn(Rng& rng) { return seeded_from(next_draw(rng)); }
+
+Rng RngAccess::split_by(const Rng& source, Rng& rng) {
+  const Drawn index = next_draw(rng);
+  if (index.stream == nullptr) return source.split(index.place.bits(index.key));
+  const Stream* const own = traced_stream(source);
+  const Stream stream = own != nullptr ? *own : fixed_stream(source);
+  const KeyPlace place{source.draws_ - stream.counted_from, 0, 1, 0};
+  const Tensor key =
+      apply<key_op>(Attributes::of(place), stream.key, stream.draws, traced_bits(*index.stream, index.place));
+  const std::uint64_t stand_in = KeyPlace{source.draws_, index.place.bits(index.key), 1, 0}.bits(source.key_);
+  modes.streams->add_stream(stand_in, {key, literal(0, i64)});
+  return Rng(stand_in);
 }
 
 }  // namespace pullback

@@ -14,6 +14,17 @@ struct RngAccess {
   static Tensor key(Rng& rng, std::uint32_t dropped_bits = 0);
   /// As the seed of a generator.
   static Rng spawn(Rng& rng);
+  /// As the index with which `source` is split.
+  static Rng split_by(const Rng& source, Rng& rng);
+
+  // These make none.
+  static void set_state(Rng& rng, const std::array<std::uint64_t, 2>& state) {
+    rng.key_ = state[0];
+    rng.draws_ = state[1];
+  }
+  /// See `SavedState::call`.
+  static std::uint64_t made_in(const Rng& rng) { return rng.made_in_; }
+  static void check_saved(const Rng& rng) { rng.check_saved(); }
 };
 
 }  // namespace pullback::detail

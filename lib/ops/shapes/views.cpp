@@ -16,16 +16,9 @@ using namespace detail;
 
 namespace {
 
-std::int64_t same_view(Node& result, const Node& input) {
-  copy_strides(result.strides, input);
-  return 0;
-}
-
 Tensor pass_gradient(const RuleInputs& r) { return r.wanted == 0 ? r.g : Tensor{}; }
 
 std::string shape_settings(const Node& node) { return to_string(node.shape); }
-
-OnnxWriter::Name export_as_input(OnnxWriter& w) { return w.x(); }
 
 constexpr Op identity_op{
     .name = "identity",
@@ -305,6 +298,11 @@ std::string detail::slice_text(std::size_t axis, std::int64_t begin, std::int64_
   return step == 1 ? text : sentence(text, ":", step);
 }
 
+std::int64_t detail::same_view(Node& result, const Node& input) {
+  copy_strides(result.strides, input);
+  return 0;
+}
+
 Tensor detail::contiguous(const Tensor& x) { return node_of(x).layout == Layout::contiguous ? x : apply<copy_op>(x); }
 
 Tensor detail::reshaped_in_order(const Tensor& x, const Shape& shape) { return apply_as<reshape_op>(shape, {}, x); }
@@ -312,6 +310,13 @@ Tensor detail::reshaped_in_order(const Tensor& x, const Shape& shape) { return a
 Tensor detail::unchanged(const Tensor& x) { return node_of(x).tracked ? apply<identity_op>(x) : x; }
 
 Tensor detail::depend(const Tensor& x, const Tensor& other) { return apply<depend_op>(x, other); }
+
+Tensor detail::barrier_like(const Node& original) {
+  Tensor view = node_like(original);
+  node_of(view).op = &use<identity_op>();
+  node_of(view).attributes = Attributes::of(true);
+  return view;
+}
 
 Tensor Tensor::detach() const { return node_of(*this, "detach").tracked ? apply<detach_op>(*this) : *this; }
 

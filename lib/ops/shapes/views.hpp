@@ -8,6 +8,10 @@
 
 namespace pullback::detail {
 
+/// The `view` and the export of an op whose result is its first input.
+std::int64_t same_view(Node& result, const Node& input);
+inline OnnxWriter::Name export_as_input(OnnxWriter& w) { return w.x(); }
+
 /// `x` if it is row-major with no gaps, else a copy that is.
 Tensor contiguous(const Tensor& x);
 
@@ -31,6 +35,9 @@ std::string slice_text(std::size_t axis, std::int64_t begin, std::int64_t count,
 
 /// The value of `x`, counted as depending on `other` with a derivative of 0.
 Tensor depend(const Tensor& x, const Tensor& other);
+
+/// A node for a view of a whole tensor like `original`, which no other op equals. The caller gives it its input.
+Tensor barrier_like(const Node& original);
 
 /// `reshape` with no check, for a tensor that is not strided and a shape of the same size.
 Tensor reshaped_in_order(const Tensor& x, const Shape& shape);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/shapes/views.hpp"
+#include "ops/support/results.hpp"
 
 namespace pullback::detail {
 
@@ -13,13 +14,27 @@ Shape first_axis_times(Shape shape, std::int64_t factor) {
   return shape;
 }
 
+Tensors inputs_of_sample(const BatchedOp& b, std::int64_t sample) {
+  Tensors inputs(b.x.begin(), b.x.end());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (b.is_batched(i)) inputs[i] = reshape(slice(b.x[i], 0, sample, sample + 1), b.node.inputs()[i]->shape);
+  }
+  return inputs;
+}
+
 }  // namespace
 
-Shape BatchedOp::with_batch(const Shape& shape) const {
-  if (shape.size() == max_rank) fail("vmap", "a batch of ", shape, " would have more than ", max_rank, " axes");
-  Shape longer{size};
-  for (const std::int64_t extent : shape) longer.push_back(extent);
+Shape with_first_axis(std::int64_t extent, const Shape& shape, std::string_view caller) {
+  if (shape.size() == max_rank) fail(caller, "a batch of ", shape, " would have more than ", max_rank, " axes");
+  Shape longer{extent};
+  for (const std::int64_t each : shape) longer.push_back(each);
   return longer;
+}
+
+Shape without_first_axis(const Shape& shape) {
+  Shape shorter;
+  for (std::size_t axis = 1; axis < shape.size(); ++axis) shorter.push_back(shape.begin()[axis]);
+  return shorter;
 }
 
 Tensor BatchedOp::full(std::size_t i) const { return stretched(x[i], with_batch(node.inputs()[i]->shape)); }
@@ -38,10 +53,7 @@ Tensor BatchedOp::merged(std::size_t i) const {
 }
 
 Tensor BatchedOp::apply(std::span<const Tensor> inputs, const Attributes& attributes, const Shape& result_shape) const {
-  PoolVector<Node*> nodes;
-  nodes.reserve(inputs.size());
-  for (const Tensor& input : inputs) nodes.push_back(&node_of(input));
-  Tensor result = run(*node.op, nodes, attributes, &result_shape);
+  Tensor result = run(*node.op, nodes_of(inputs), attributes, &result_shape);
   if (is_custom(node)) node_of(result).label = retain(node.label);
   return result;
 }
@@ -58,7 +70,13 @@ Tensor BatchedOp::apply_merged(std::span<const Tensor> inputs) const {
 
 Tensor apply_batched(const BatchedOp& b) {
   const Op& op = *b.node.op;
-  return op.batch != nullptr ? op.batch(b) : op.kind == Kind::pointwise ? batch_pointwise(b) : batch_one_by_one(b);
+  if (op.batch != nullptr) return op.batch(b);
+  return is_pointwise(op) ? batch_pointwise(b) : batch_one_by_one(b);
+}
+
+Tensors apply_batched_results(const BatchedOp& b) {
+  const SeveralResults& several = *b.node.op->several;
+  return several.batch != nullptr ? several.batch(b) : batch_results_one_by_one(b);
 }
 
 Tensor batch_pointwise(const BatchedOp& b) {
@@ -68,14 +86,22 @@ Tensor batch_pointwise(const BatchedOp& b) {
 }
 
 Tensor batch_one_by_one(const BatchedOp& b) {
-  std::vector<Tensor> inputs(b.x.begin(), b.x.end()), results;
-  for (std::int64_t sample = 0; sample < b.size; ++sample) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (b.is_batched(i)) inputs[i] = reshape(slice(b.x[i], 0, sample, sample + 1), b.node.inputs()[i]->shape);
-    }
-    results.push_back(b.apply(inputs, b.node.attributes, b.node.shape));
-  }
+  Tensors results;
+  for (std::int64_t sample = 0; sample < b.size; ++sample)
+    results.push_back(b.apply(inputs_of_sample(b, sample), b.node.attributes, b.node.shape));
   return stack(results);
+}
+
+Tensors batch_results_one_by_one(const BatchedOp& b) {
+  std::vector<Tensors> of_each_result(result_types(b.node, b.node.inputs()).size());
+  for (std::int64_t sample = 0; sample < b.size; ++sample) {
+    const PoolVector<Tensor> results =
+        run_several(*b.node.op, nodes_of(inputs_of_sample(b, sample)), b.node.attributes);
+    for (std::size_t i = 0; i < results.size(); ++i) of_each_result[i].push_back(results[i]);
+  }
+  Tensors stacked;
+  for (const Tensors& samples : of_each_result) stacked.push_back(stack(samples));
+  return stacked;
 }
 
 Tensor moved_axis(const Tensor& x, std::size_t from, std::size_t to) {

@@ -5,6 +5,10 @@
 
 namespace pullback::detail {
 
+/// `shape` with one more axis in front. Throws if that makes too many.
+Shape with_first_axis(std::int64_t extent, const Shape& shape, std::string_view caller);
+Shape without_first_axis(const Shape& shape);
+
 /// One op, to be applied to a batch of samples at once. Its result, and each input that differs from sample to sample,
 /// has one more axis in front.
 struct BatchedOp {
@@ -14,7 +18,7 @@ struct BatchedOp {
 
   bool is_batched(std::size_t i) const { return node_of(x[i]).rank() != node.inputs()[i]->rank(); }
   Shape shape() const { return with_batch(node.shape); }
-  Shape with_batch(const Shape& shape) const;
+  Shape with_batch(const Shape& shape) const { return with_first_axis(size, shape, "vmap"); }
 
   /// With the batch axis, whether or not it differs along it.
   Tensor full(std::size_t i) const;
@@ -35,10 +39,14 @@ struct BatchedOp {
 /// Applies the op by its own rule, or by the first of the next two that fits.
 Tensor apply_batched(const BatchedOp& b);
 
+/// The same for an op with several results.
+Tensors apply_batched_results(const BatchedOp& b);
+
 Tensor batch_pointwise(const BatchedOp& b);
 
 /// Right for any op, and slow.
 Tensor batch_one_by_one(const BatchedOp& b);
+Tensors batch_results_one_by_one(const BatchedOp& b);
 
 /// For an op that works on the last axes, and takes any number before them.
 inline Tensor batch_leading_axes(const BatchedOp& b) { return b.apply_to_all(b.node.attributes); }

@@ -6,6 +6,7 @@
 #include "core/layout.hpp"
 #include "ops/support/promotion.hpp"
 #include "ops/support/selected_zeros.hpp"
+#include "ops/support/users_rule.hpp"
 
 namespace pullback {
 
@@ -22,6 +23,7 @@ struct CustomOp::Parts : Op {
     derivative = pull_back;
     reads.fill(reads_inputs | reads_result);
     immediate = true;
+    has_users_rule = true;
   }
 
   static const OpDefinition& of(const Node& node) { return static_cast<const Parts*>(node.op)->definition; }
@@ -49,17 +51,10 @@ struct CustomOp::Parts : Op {
       std::vector<Tensor> x;
       for (std::size_t i = 0; i < r.node.input_count; ++i) x.push_back(r.any_input(i));
       const std::vector<Tensor> gradients = op.derivative(as_selective(r.g), x, r.y());
-      if (gradients.size() != x.size())
-        fail(op.name, "its derivative gave ", gradients.size(), " gradients for ", x.size(), " inputs");
+      check_gradient_count(op.name, gradients.size(), x.size());
       r.shared.assign(gradients.begin(), gradients.end());
     }
-    const Tensor& gradient = r.shared[r.wanted];
-    if (!gradient.defined()) return {};
-    if (gradient.shape() != r.wanted_shape()) {
-      fail(op.name, "its derivative gave ", gradient.shape(), " for input ", r.wanted, ", which is ", r.wanted_shape());
-    }
-    return gradient.dtype() == r.node.dtype && !node_of(gradient).has(trait::weak) ? gradient
-                                                                                   : gradient.to(r.node.dtype);
+    return checked_gradient(op.name, r.shared[r.wanted], r.wanted, *r.node.inputs()[r.wanted]);
   }
 
   Shape shape_for(const std::vector<Tensor>& inputs) const {
@@ -80,7 +75,7 @@ Tensor CustomOp::operator()(const std::vector<Tensor>& inputs) const {
   const Shape shape = parts_->shape_for(inputs);
   Tensor result = run_converted(
       *parts_, inputs, parts_->definition.kernel.for_float || dtype == f64 ? dtype : Promotion(f64), {}, &shape);
-  node_of(result).label = new Label{1, 0, "", parts_};
+  hold_definition(node_of(result), parts_);
   return convert(result, dtype);
 }
 

@@ -1,4 +1,7 @@
 // Ops with several results.
+//
+// Such an op is one node, its tuple, whose array holds the results one after another. Each result is a view of its own
+// part, in its own dtype. Nothing else reads a tuple, so a gradient, a tangent or a batch is kept for each result.
 #pragma once
 
 #include <optional>
@@ -9,27 +12,35 @@
 namespace pullback::detail {
 
 /// The `shape` of such an op.
-void joined_shape(Node& result, Inputs inputs);
+void tuple_shape(Node& tuple, Inputs inputs);
+
+inline PoolVector<TensorType> result_types(const Node& tuple, Inputs inputs) {
+  return tuple.op->several->types(tuple.attributes, inputs);
+}
 
 /// Where its kernel writes each result.
+PoolVector<std::byte*> result_arrays(const Node& tuple, Inputs inputs);
+
+/// The same, for results of one type.
 template <class T, std::size_t count>
-std::array<T*, count> result_arrays(const Node& result, Inputs inputs) {
-  const PoolVector<Shape> shapes = result.op->several->shapes(result.attributes, inputs);
-  std::array<T*, count> arrays{result.elements<T>()};
-  for (std::size_t i = 1; i < count; ++i) arrays[i] = arrays[i - 1] + checked_size(shapes[i - 1], result.op->name);
+std::array<T*, count> result_arrays(const Node& tuple, Inputs inputs) {
+  const PoolVector<std::byte*> bytes = result_arrays(tuple, inputs);
+  std::array<T*, count> arrays{};
+  for (std::size_t i = 0; i < count; ++i) arrays[i] = reinterpret_cast<T*>(bytes[i]);
   return arrays;
 }
+
+/// A view of each result of a tuple that was made from `inputs`.
+PoolVector<Tensor> results_of(const Tensor& tuple, Inputs inputs);
 
 /// Applies it. With `selects`, the results may hold selected zeros though the inputs do not.
 PoolVector<Tensor> run_several(const Op& op, Inputs inputs, const Attributes& attributes, bool selects = false);
 
 /// Which result a node is, if it is one of several.
-std::optional<std::size_t> result_number(const Node& node, Inputs inputs);
+std::optional<std::size_t> result_number(const Node& node);
 
-/// Cuts a vector that is laid out like the node of such an op, as its gradient is.
-PoolVector<Tensor> cut_into_results(const Tensor& joined, const Node& node);
+inline bool is_tuple(const Node& node) { return node.op != nullptr && node.op->several != nullptr; }
 
-/// The elements of each part in turn. With a `batch`, the parts and the result have that first axis.
-Tensor end_to_end(std::span<const Tensor> parts, std::optional<std::int64_t> batch = {});
+PoolVector<Node*> nodes_of(std::span<const Tensor> tensors);
 
 }  // namespace pullback::detail

@@ -37,6 +37,12 @@ Tensor selected_zero(DType dtype);
 /// The same gradient, with the trait.
 Tensor as_selective(const Tensor& g);
 
+/// The same gradient, with the trait, and in the dtype of the gradients of `value`.
+inline Tensor as_gradient_of(const Node& value, const Tensor& g) {
+  const Tensor marked = as_selective(g);
+  return marked.dtype() == widened(value.dtype) ? marked : marked.to(widened(value.dtype));
+}
+
 /// The same gradient, with +0 for every zero.
 Tensor with_plain_zeros(Tensor g);
 
