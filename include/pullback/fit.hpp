@@ -137,8 +137,9 @@ History fit(const Objective& objective, const Dataset& data, optim::Optimizer& o
 ///
 /// `loss_of` takes one batch of each of the dataset's tensors, and returns the batch's mean loss. For
 /// `Dataset::indices` it may instead take one sample's number, and is then called in parallel as by `sum_gradients`.
-/// Where `accumulate`, validation or a team splits a batch, a loss that is any formula of sums and means over the rows,
-/// such as a mean over tokens, gives what one call on all rows would. Any other is taken for a mean, or is refused.
+/// Where `accumulate`, validation or a team splits a batch, the result is that of one call on all rows. A formula of
+/// sums and means over the rows is joined from the parts. Any other loss is given all the rows, or refused if it cannot
+/// take them. To tell which, the function is also called on a few rows.
 /// If the function comes from `jit`, whole steps are replayed, for a built-in optimizer with dense updates in one
 /// process. If a loss, gradient or parameter stops being finite, `fit` throws. A step that throws changes nothing.
 template <class LossFunction>

@@ -20,6 +20,8 @@ struct Modes {
   bool tracking = true;
   bool checking = false;    ///< For finite differences: nothing is narrowed to f32, and no running statistic moves.
   bool evaluating = false;  ///< Every module acts as after `eval()`.
+  /// To compare rows: a draw repeats one fixed number, dropout keeps everything, and BatchNorm acts as after `eval()`.
+  bool is_noiseless = false;
   bool traps_are_masked = false;  ///< Floating-point ones. Asking the processor takes longer than a small op.
   DType default_dtype = f32;
   Recorder* recorder = nullptr;

@@ -24,6 +24,12 @@ class Recorder {
   /// The cell is about to take a value, which may be one that was put off.
   virtual void assigning(const std::shared_ptr<Cell>& /*cell*/) {}
 
+  /// C++ code is about to read elements of `node`, and may do anything with them.
+  virtual void reading(const Node& /*node*/) {}
+
+  /// The leaf `positions` lists where `mask` is true.
+  virtual void selecting(const Tensor& /*positions*/, const Node& /*mask*/) {}
+
   /// Runs every op that was put off.
   virtual void flush() {}
 

@@ -29,12 +29,14 @@ std::string Tensor::name() const {
 
 double Tensor::item() const {
   const Node& node = value_of(*this, "item");
+  if (modes.recorder != nullptr) modes.recorder->reading(node);
   if (node.size != 1) fail("item", "needs exactly one element, but the tensor is ", node);
   return element_at(node, 0);
 }
 
 double Tensor::at(const Shape& index) const {
   const Node& node = value_of(*this, "at");
+  if (modes.recorder != nullptr) modes.recorder->reading(node);
   if (index.size() != node.rank()) fail("at", "needs one index for each axis: ", index, " in ", node);
   const Strides strides = strides_of(node);
   std::int64_t offset = 0;

@@ -63,7 +63,8 @@ Tensor BatchNorm::forward(const Tensor& x) const {
   const std::int64_t channels = running_mean.value().size();
   if (node.rank() < 2 || node.extent(1) != channels)
     fail("BatchNorm", "needs [batch, ", channels, ", ...], but got ", node);
-  if (!training()) return batch_norm(x, running_mean, running_var, if_present(weight), if_present(bias), options_.eps);
+  if (!training() || modes.is_noiseless)
+    return batch_norm(x, running_mean, running_var, if_present(weight), if_present(bias), options_.eps);
   if (modes.sample != nullptr)
     fail("BatchNorm", "in training it needs a whole batch, not one graph for each sample. Use LayerNorm, or eval()");
   BatchTotal total{node.size / channels};

@@ -33,8 +33,10 @@ bool copy_rows(const Node& all, const Tensor& order, std::int64_t begin, std::in
     own = &node_of(part = uninitialised(shape, all.dtype, "fit"));
     node_of(part).traits = all.traits & trait::chosen;
   }
-  if (!order.defined())
-    return std::memcpy(own->data, all.elements<std::byte>() + begin * row, static_cast<std::size_t>(bytes)), true;
+  if (!order.defined()) {
+    std::memcpy(own->data, all.elements<std::byte>() + begin * row, static_cast<std::size_t>(bytes));
+    return true;
+  }
   const std::int64_t* const rows = value_of(order, "fit").elements<std::int64_t>();
   for (std::int64_t i = begin; i < end; ++i)
     std::memcpy(own->elements<std::byte>() + (i - begin) * row, all.elements<std::byte>() + rows[i] * row,
@@ -53,6 +55,8 @@ kernels::Interval Batches::place(Batch& batch, std::int64_t index, const Team* t
   }
   batch.rows = end - begin;
   batch.all_rows = all_rows;
+  batch.source = this;
+  batch.index = index;
   return begin == end ? kernels::Interval{first, first + 1} : kernels::Interval{begin, end};
 }
 

@@ -11,10 +11,14 @@
 
 namespace pullback::detail {
 
+class Batches;
+
 struct Batch {
   PoolVector<Tensor> tensors;
-  std::int64_t rows = 0;      ///< This process's. If it has none, the tensors hold the batch's first row.
-  std::int64_t all_rows = 0;  ///< The whole team's.
+  std::int64_t rows = 0;            ///< This process's. If it has none, the tensors hold the batch's first row.
+  std::int64_t all_rows = 0;        ///< The whole team's.
+  const Batches* source = nullptr;  ///< With `index`, how a member of a team gets all the rows.
+  std::int64_t index = 0;
 };
 
 /// One epoch's batches.
@@ -28,7 +32,8 @@ class Batches {
   /// With a team, this member's share of it. The lower ranks take the odd rows.
   Batch at(std::int64_t index, const Team* team = nullptr) const {
     Batch batch;
-    return fill(batch, index, team, false), batch;
+    fill(batch, index, team, false);
+    return batch;
   }
   /// The same, in the arrays of the last batch where those are small and nothing else holds them.
   /// If the data are made on demand, it also starts on the next batch.

@@ -80,7 +80,8 @@ std::shared_ptr<const DeviceTrace> DeviceSteps::traced_step(const JitArguments& 
   const auto step = [&](const Tensor* stand_ins, JitResults& results) { trace_step({stand_ins, count}, results); };
   JitArguments before;
   loss_.describe_bound(before);
-  auto traced = std::make_shared<const DeviceTrace>(loss_.traced([&] { return calls_.trace(arguments, step, role); }));
+  auto traced =
+      std::make_shared<const DeviceTrace>(loss_.restarted([&] { return calls_.trace(arguments, step, role); }));
   JitArguments after;
   loss_.describe_bound(after);
   if (before.incomplete_because != nullptr || traced->trace->single_use_because != nullptr ||

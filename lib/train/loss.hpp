@@ -1,6 +1,7 @@
 // Calls a user's loss function, and watches what it changes.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <pullback/fit.hpp>
 #include <unordered_set>
@@ -10,8 +11,8 @@
 #include "nn/team_share.hpp"
 #include "train/batches.hpp"
 #include "train/device_calls.hpp"
-#include "train/loss_formula.hpp"
 #include "train/replaced_layers.hpp"
+#include "train/split_rule.hpp"
 
 namespace pullback::detail {
 
@@ -52,15 +53,17 @@ class Loss {
   /// refuses. `watcher` sees each op, if it is given.
   double probe(std::int64_t rows, Recorder* watcher = nullptr);
 
-  /// Calls `trace`, which traces the loss for a device. A trace has no values, so if it meets a loss whose growth is
-  /// not known, that is measured on the CPU, and it starts again.
-  template <class Trace>
-  auto traced(const Trace& trace) {
+  /// Calls `attempt`, which evaluates the loss and changes nothing if it throws. It starts again if the function
+  /// turns out to need the whole batch, or to need it no longer.
+  template <class Attempt>
+  auto restarted(const Attempt& attempt) {
     while (true) {
       try {
-        return trace();
-      } catch (const Unmeasured& loss) {
-        measure_growth(loss.form, loss.is_evaluating);
+        return with_rules(attempt);
+      } catch (const WholeBatch& needed) {
+        whole_ = needed;
+      } catch (const ChangedForm&) {
+        whole_.reset();
       }
     }
   }
@@ -78,10 +81,13 @@ class Loss {
 
  private:
   class Scope;
-  struct Unmeasured {
-    TailForm form;
-    bool is_evaluating;
+  /// Thrown where the parts cannot be joined.
+  struct WholeBatch {
+    SplitRule rule;
+    std::optional<std::uint64_t> form{};  ///< Of the loss on a whole batch, once that has been seen.
   };
+  /// Thrown where that form has changed, so that parts may do again.
+  struct ChangedForm {};
   /// What one call gives, and what has been gathered from several.
   struct Terms {
     LossFormula formula{};
@@ -98,20 +104,39 @@ class Loss {
   Gathered gather(const Batch& batch, const Compute& compute);
   /// Runs `body` in the modes of one call.
   template <class Body>
-  void in_call(std::int64_t rows, const Body& body);
+  void in_call(Team* sharing, std::int64_t rows, const Body& body);
+  /// Calls `trace`. A trace has no values, so if it meets a new form of the loss it throws the `Sighting`. The rule for
+  /// that is then found on the CPU, and it starts again.
+  template <class Trace>
+  auto with_rules(const Trace& trace) {
+    while (true) {
+      try {
+        return trace();
+      } catch (const Sighting& seen) {
+        find_rule(seen);
+      }
+    }
+  }
 
-  Evaluation evaluate_split(const Batch& batch);
+  Evaluation evaluate_parts(const Batch& batch);
+  double value_of_parts(const Dataset& data);
   PoolVector<Batch> parts_of(const Batch& batch) const;
   Terms terms_of(const Batch& part);
-  void add_terms(Gathered& gathered, const Terms& terms, std::int64_t rows) const;
+  void add_terms(Gathered& gathered, const Terms& terms, std::int64_t rows);
   /// The gradient of Σ slope × weight × term. With no `slopes`, each is 1.
   static Gradients gradients_of(const Terms& terms, const Batch& part, std::span<const Tensor> slopes);
-  void check_team_agrees(const LossFormula& formula) const;
   void add_over_team(PoolVector<Tensor>& totals) const;
-  /// Of the loss of that form, which was seen in that mode.
-  void measure_growth(TailForm form, bool is_evaluating);
-  /// Nothing if these rows give another form, or the function refuses them.
-  std::optional<std::pair<Sighting, Sighting>> sightings_on(Batch batch, TailForm form);
+  void find_rule(const Sighting& seen);
+  /// Throws a `WholeBatch`. A member of a team goes on until `check_team_agrees`, since the others may wait for it.
+  void give_up_parts(const SplitRule& rule);
+  void give_up_unlike_parts();
+  void check_team_agrees(const LossFormula& formula);
+
+  Evaluation evaluate_whole(const Batch& share);
+  double value_of_whole(const Dataset& data, const SplitRule& rule);
+  void check_takes_whole(const SplitRule& rule, std::int64_t rows, bool builds_graph) const;
+  /// Where the function throws, this says why it was given so many rows.
+  Tensor first_call_on_whole(const Batch& batch, const SplitRule& rule) const;
 
   void check_count(std::size_t tensors, std::string_view role) const;
   std::span<const Tensor> arguments_from(const Batch& batch) const;
@@ -127,8 +152,10 @@ class Loss {
   PlanCache plans_{{}};
   DeviceCalls on_device_;
   ReplacedLayers replaced_layers_;
-  KnownCalls mean_calls_;
-  std::map<TailForm, PoolVector<Growth>> growth_;  ///< Empty where it is not known.
+  std::map<std::uint64_t, SplitRule> rules_;  ///< For each form of the loss.
+  const SplitRule* latest_rule_ = nullptr;
+  std::optional<SplitRule> given_up_;  ///< Why this member's parts cannot be joined, until the team hears of it.
+  std::optional<WholeBatch> whole_;    ///< Set while steps take whole batches.
   std::mutex mutex_;
   std::unordered_set<const void*> saved_;
 };

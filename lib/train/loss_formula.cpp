@@ -15,7 +15,6 @@ using TailSource = TailValue::Source;
 enum class Combination : std::uint8_t {
   constant,
   mean,
-  assumed_mean,  ///< Nothing is known of it, but the loss function is meant to return a mean.
   total,
   reciprocal,  ///< One over a total.
   formula,     ///< Only by its op, from the whole batch's values of its inputs.
@@ -33,131 +32,42 @@ bool is_linear_in_the_rest(const Node& node, const Node& first, std::span<const 
   return is_conversion;
 }
 
-/// Finds the combination of each value of a tail.
-class Combinations {
- public:
-  Combinations(const Tail& tail, std::span<const Growth> growth, std::int64_t batch_size)
-      : tail_(tail), growth_(growth), batch_size_(batch_size), is_divided_by_total_(numerators()) {
-    for (std::size_t i = 0; i < tail.size(); ++i) {
-      bool has_total = tail[i].source == TailSource::loss_total;
-      for (const std::uint32_t input : tail[i].inputs) has_total = has_total || has_loss_total_[input];
-      has_loss_total_.push_back(has_total);
-      all.push_back(tail[i].source == TailSource::op ? of_op(i) : of_leaf(i));
-    }
-  }
+Combination combination_of_leaf(TailSource source, Growth growth) {
+  if (growth == Growth::proportional) return Combination::total;
+  if (growth == Growth::reciprocal) return Combination::reciprocal;
+  return source == TailSource::constant ? Combination::constant : Combination::mean;
+}
 
+Combination combination_of_op(const Node& node, const Node& first, std::span<const Combination> inputs) {
+  const auto has = [&](Combination wanted) { return std::ranges::count(inputs, wanted) > 0; };
+  if (has(Combination::formula) || has(Combination::reciprocal)) return Combination::formula;
+  if (!is_linear_in_the_rest(node, first, inputs)) return Combination::formula;
+  if (!has(Combination::total)) return Combination::mean;
+  const bool adds = node.op->name == "add" || node.op->name == "subtract" || node.op->kind == Kind::joining;
+  const bool has_others = has(Combination::mean) || (adds && has(Combination::constant));
+  return has_others ? Combination::formula : Combination::total;
+}
+
+PoolVector<Combination> combinations_of(const Tail& tail, std::span<const Growth> growth) {
   PoolVector<Combination> all;
-  bool depend_on_growth = false;
-  std::string_view unjoinable_op;  ///< The first that mixes one of the library's totals with an assumed mean.
-
- private:
-  /// Marks what is divided by a sum or a count, as in a masked mean. A sum there is not a mean already.
-  PoolVector<bool> numerators() const {
-    PoolVector<bool> has_total(tail_.size());
-    for (std::size_t i = 0; i < tail_.size(); ++i) {
-      const TailSource source = tail_[i].source;
-      has_total[i] = source == TailSource::loss_total || growth_of(i) == Growth::doubles ||
-                     (source == TailSource::sum && growth_of(i) == Growth::unknown);
-      for (const std::uint32_t input : tail_[i].inputs) has_total[i] = has_total[i] || has_total[input];
+  PoolVector<Combination> inputs;
+  for (std::size_t i = 0; i < tail.size(); ++i) {
+    if (tail[i].source != TailSource::op) {
+      all.push_back(combination_of_leaf(tail[i].source, growth[i]));
+      continue;
     }
-    PoolVector<bool> is_marked(tail_.size());
-    for (std::size_t i = tail_.size(); i-- > 0;) {
-      const PoolVector<std::uint32_t>& inputs = tail_[i].inputs;
-      if (inputs.empty()) continue;
-      const std::string_view name = node_of(tail_[i].value).op->name;
-      const auto halves = [&](std::uint32_t input) { return growth_of(input) == Growth::halves; };
-      // On single rows, a quotient of two tracked sums is one sample's loss, such as a cosine.
-      const bool divides_by_total = name == "divide" && has_total[inputs[0]] && has_total[inputs[1]] &&
-                                    (batch_size_ > 1 || !tail_[inputs[1]].value.tracked());
-      const bool multiplies_by_share = name == "multiply" && std::ranges::any_of(inputs, halves);
-      if (!is_marked[i] && !divides_by_total && !multiplies_by_share) continue;
-      for (const std::uint32_t input : inputs) is_marked[input] = true;
-    }
-    return is_marked;
+    inputs.clear();
+    for (const std::uint32_t input : tail[i].inputs) inputs.push_back(all[input]);
+    all.push_back(combination_of_op(node_of(tail[i].value), node_of(tail[tail[i].inputs[0]].value), inputs));
   }
-
-  Growth growth_of(std::size_t i) const { return growth_.empty() ? Growth::unknown : growth_[i]; }
-
-  Combination of_leaf(std::size_t i) {
-    switch (tail_[i].source) {
-      case TailSource::constant:
-        if (growth_of(i) == Growth::doubles) return Combination::total;
-        return growth_of(i) == Growth::halves ? Combination::reciprocal : Combination::constant;
-      case TailSource::mean:
-        return Combination::mean;
-      case TailSource::loss_total:
-        return Combination::total;
-      case TailSource::sum:
-        return of_sum(i);
-      case TailSource::op:
-      case TailSource::unknown:
-        break;
-    }
-    return Combination::assumed_mean;
-  }
-
-  Combination of_sum(std::size_t i) {
-    // A function of single rows sums over their features, and that is the sample's loss.
-    const bool is_of_one_sample =
-        batch_size_ == 1 && std::ranges::count(tail_, TailSource::loss_total, &TailValue::source) == 0;
-    if (is_of_one_sample) return is_divided_by_total_[i] ? Combination::total : Combination::assumed_mean;
-    depend_on_growth = true;
-    if (growth_of(i) == Growth::same) return Combination::mean;
-    return growth_of(i) == Growth::doubles || is_divided_by_total_[i] ? Combination::total : Combination::assumed_mean;
-  }
-
-  /// Whether a total is divided by a number that makes it a mean: the batch size as it was written, or any number of
-  /// which nothing is known. The batch size of 2 is left out, since losses are often halved.
-  bool divides_by_rows(std::size_t i) const {
-    if (node_of(tail_[i].value).op->name != "divide") return false;
-    const std::uint32_t divisor = tail_[i].inputs[1];
-    const Node& number = node_of(tail_[divisor].value);
-    if (!number.literal || all[divisor] != Combination::constant) return false;
-    if (growth_of(divisor) == Growth::unknown) return true;
-    return batch_size_ > 2 && literal_value(number) == static_cast<double>(batch_size_);
-  }
-
-  Combination of_op(std::size_t i) {
-    PoolVector<Combination> inputs;
-    for (const std::uint32_t input : tail_[i].inputs) inputs.push_back(all[input]);
-    const auto has = [&](Combination wanted) { return std::ranges::count(inputs, wanted) > 0; };
-    const Node& node = node_of(tail_[i].value);
-    const bool is_linear = is_linear_in_the_rest(node, node_of(tail_[tail_[i].inputs[0]].value), inputs);
-    const bool needs_formula = has(Combination::formula) || has(Combination::reciprocal);
-
-    // A C++ number beside a total may be a count, such as that of the rows.
-    if (has(Combination::total) && has(Combination::constant)) depend_on_growth = true;
-    if (has(Combination::assumed_mean)) {
-      if (has_loss_total_[i] && unjoinable_op.empty()) unjoinable_op = node.op->name;
-      return is_linear && has(Combination::formula) ? Combination::formula : Combination::assumed_mean;
-    }
-    if (!is_linear || needs_formula) return Combination::formula;
-    if (!has(Combination::total) || divides_by_rows(i)) return Combination::mean;
-    const bool adds = node.op->name == "add" || node.op->name == "subtract" || node.op->kind == Kind::joining;
-    const bool has_others = has(Combination::mean) || (adds && has(Combination::constant));
-    return has_others ? Combination::formula : Combination::total;
-  }
-
-  const Tail& tail_;
-  std::span<const Growth> growth_;
-  std::int64_t batch_size_;
-  PoolVector<bool> is_divided_by_total_;
-  PoolVector<bool> has_loss_total_;
-};
+  return all;
+}
 
 }  // namespace
 
-bool depends_on_growth(const Tail& tail, std::int64_t batch_size) {
-  return Combinations(tail, {}, batch_size).depend_on_growth;
-}
-
-LossFormula::LossFormula(const Tail& tail, std::span<const Growth> growth, std::int64_t batch_size) {
-  const Combinations combinations(tail, growth, batch_size);
-  if (!combinations.unjoinable_op.empty()) {
-    refuse_split(sentence("it applies ", combinations.unjoinable_op,
-                          " to a sum over the batch and a value that is not known to be a sum or a mean"));
-  }
-  const auto is_step = [&](std::size_t i) { return combinations.all[i] == Combination::formula; };
+LossFormula::LossFormula(const Tail& tail, std::span<const Growth> growth) {
+  const PoolVector<Combination> combinations = combinations_of(tail, growth);
+  const auto is_step = [&](std::size_t i) { return combinations[i] == Combination::formula; };
   PoolVector<bool> is_needed(tail.size());
   is_needed.back() = true;
   for (std::size_t i = tail.size(); i-- > 0;) {
@@ -171,8 +81,8 @@ LossFormula::LossFormula(const Tail& tail, std::span<const Growth> growth, std::
     const Node& node = node_of(tail[i].value);
     numbers[i] = static_cast<std::uint32_t>(terms_.size());
     Term& term = terms_.emplace_back(Term{.place = i, .dtype = node.dtype, .is_tracked = node.tracked});
-    if (combinations.all[i] == Combination::total) term.joining = Joining::added;
-    if (combinations.all[i] == Combination::reciprocal) term.joining = Joining::reciprocals_added;
+    if (combinations[i] == Combination::total) term.joining = Joining::added;
+    if (combinations[i] == Combination::reciprocal) term.joining = Joining::reciprocals_added;
     mix_into(digest_, static_cast<std::uint64_t>(term.joining) << 1 | (node.tracked ? 1U : 0U));
     mix_into(digest_, static_cast<std::uint64_t>(node.size));
   }

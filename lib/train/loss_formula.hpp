@@ -4,20 +4,19 @@
 // loss is F(t₁, t₂, ...), where each t is a weighted sum over the parts. Its gradient is then that of Σ (∂F/∂t) t.
 #pragma once
 
-#include "train/loss_growth.hpp"
+#include "train/loss_watcher.hpp"
 
 namespace pullback::detail {
 
-/// Whether the tail's formula could be another if the growth were known.
-bool depends_on_growth(const Tail& tail, std::int64_t batch_size);
+/// How a sum or a constant in a tail follows the rows, as the numbers in `sum / rows` and `sum * (1 / rows)` do.
+enum class Growth : std::uint8_t { none, proportional, reciprocal };
 
 class LossFormula {
  public:
   /// That of a mean over the rows.
   LossFormula() : terms_(1) {}
-  /// `growth` may be empty. `batch_size` is the most rows that the loss function is given. Throws if there is no
-  /// formula.
-  LossFormula(const Tail& tail, std::span<const Growth> growth, std::int64_t batch_size);
+  /// `growth` has an entry for each value of the tail.
+  LossFormula(const Tail& tail, std::span<const Growth> growth);
 
   bool is_mean() const { return steps_.empty() && terms_[0].joining == Joining::by_rows; }
   /// Parts can be joined only if theirs are equal.

@@ -17,28 +17,51 @@ bool is_sum_or_mean(const Node& node) { return node.op->name == "sum" || node.op
 
 bool is_scalar_call(const Node& node) { return node.op != nullptr && node.op->is_call && node.size == 1; }
 
-bool has_any_loss_total(const Call& call) {
-  const Program& program = call.executable->program();
-  for (Program::Id id = 0; id <= call.result; ++id) {
-    if (!call.is_needed[id] || program.is_leaf(id)) continue;
-    if (program.node(id).op->name == "sum" && is_loss_total(program.node(id))) return true;
-  }
-  return false;
+/// Whether it has the elements of its input. Such an op may be left out at one size and not at another.
+bool only_rearranges(const Node& result, Inputs inputs) {
+  return (result.op->view != nullptr || result.op->name == "copy") && result.size == inputs[0]->size;
+}
+
+/// Of a large tensor, only the first.
+void mix_elements_into(std::uint64_t& digest, const Node& node) {
+  constexpr std::int64_t most_bytes = 4096;
+  mix_into(digest, static_cast<std::uint64_t>(node.size));
+  if (!node.is(ValueState::ready) || node.layout == Layout::strided || node.size == 0) return;
+  const std::int64_t stored = node.layout == Layout::uniform ? 1 : node.size;
+  const auto bytes = static_cast<std::size_t>(std::min(stored * width_of(node.dtype), most_bytes));
+  mix_into(digest, std::hash<std::string_view>()({node.elements<char>(), bytes}));
 }
 
 }  // namespace
 
-void refuse_split(std::string_view because) {
-  fail("fit", "the loss of a whole batch cannot be found from its parts, since ", because,
-       ". Return a mean over the rows or a formula of sums and means, or do not split the batch by .accumulate, .team "
-       "or a validation set that is larger than a batch");
+std::uint64_t digest_of(const Tail& tail) {
+  std::uint64_t digest = 0;
+  for (const TailValue& value : tail) {
+    mix_into(digest, static_cast<std::uint64_t>(value.source));
+    mix_into(digest, static_cast<std::uint64_t>(value.value.size()));
+    if (value.source == TailValue::Source::op) mix_into(digest, *node_of(value.value).op);
+    for (const std::uint32_t input : value.inputs) mix_into(digest, input);
+  }
+  return digest;
 }
 
-LossWatcher::LossWatcher(std::span<const Tensor> batch, const KnownCalls& means)
-    : batch_(batch),
-      means_(means),
-      has_only_sample_numbers_(batch.size() == 1 && batch[0].dtype() == i64 && batch[0].rank() == 1) {
+LossWatcher::LossWatcher(std::span<const Tensor> batch, RowLog* log) : batch_(batch), log_(log) {
   origins_.reserve(32);
+}
+
+std::uint64_t LossWatcher::form_of(const Tensor& loss) {
+  const Origin origin = origin_of(node_of(loss));
+  std::uint64_t ending = origin.statistic == no_statistic ? 0 : statistics_.size() - origin.statistic;
+  form_.add_input(ending, node_of(loss), origin.op);
+  mix_into(ending, modes.evaluating ? 1 : 0);
+  mix_into(ending, form_.digest());
+  return ending;
+}
+
+void LossWatcher::selecting(const Tensor& positions, const Node& mask) {
+  const Origin origin = origin_of(mask);
+  if (!origin.is_from_batch) return;
+  selections_.emplace_back(positions, Origin{.is_from_batch = true, .is_selection = true, .entry = origin.entry});
 }
 
 void LossWatcher::differentiating(const Node* node, const Node* gradient) {
@@ -54,12 +77,13 @@ void LossWatcher::flush() {
 }
 
 void LossWatcher::record(Node& result, Inputs inputs) {
+  const ModeGuard unwatched(modes.recorder, inner_);
   if (inner_ != nullptr) {
-    const ModeGuard unwatched(modes.recorder, inner_);
     inner_->record(result, inputs);
   } else {
     evaluate(result, inputs);
   }
+  if (has_read_) note_after_reading(result, inputs);
   set_origin(result, origin_of_result(result, inputs));
 }
 
@@ -70,20 +94,22 @@ LossWatcher::Origin LossWatcher::origin_of(const Node& node) const {
   if (node.op == nullptr) return origin_of_leaf(node);
   if (node.op->is_call) return {.is_from_batch = true};
   const std::uint32_t place = places_.find(&node);
-  return place == NodeMap::absent ? Origin() : origins_[place];
+  const bool is_known = place != NodeMap::absent && origins_[place].op == node.op;
+  return is_known ? origins_[place] : Origin();
 }
 
 LossWatcher::Origin LossWatcher::origin_of_leaf(const Node& node) const {
   if (node.literal || is_parameter(node.identity())) return {};
+  for (const auto& [positions, origin] : selections_) {
+    if (Access::node(positions) == &node) return origin;
+  }
   // A transform gives its function a node of its own for the same elements.
   const auto shares_elements = [&](const Tensor& tensor) { return node_of(tensor).data == node.data; };
-  if (node.data != nullptr && std::ranges::any_of(batch_, shares_elements)) return {.is_from_batch = true};
-  // The function has read the samples' numbers, and makes tensors of its own from the samples.
-  const bool is_made_from_samples = has_only_sample_numbers_ && node.rank() > 0;
-  return {.is_from_batch = is_made_from_samples, .is_selection = is_made_from_samples};
+  return {.is_from_batch = node.data != nullptr && std::ranges::any_of(batch_, shares_elements)};
 }
 
 void LossWatcher::set_origin(const Node& node, Origin origin) {
+  origin.op = origin.is_from_batch ? node.op : nullptr;
   if (const std::uint32_t place = places_.find(&node); place != NodeMap::absent) {
     origins_[place] = origin;
   } else if (origin.is_from_batch) {
@@ -100,66 +126,76 @@ std::uint32_t LossWatcher::add_statistic(TailValue::Source source, Node& result,
 
 LossWatcher::Origin LossWatcher::origin_of_result(Node& result, Inputs inputs) {
   using Source = TailValue::Source;
-  if (has_only_sample_numbers_ && std::ranges::count(inputs, Access::node(batch_[0])) > 0)
-    has_only_sample_numbers_ = false;
   Origin origin;
   bool reads_statistic = false;
   bool reads_rows = false;
+  std::uint64_t pattern = LossForm::pattern_of(result);
   for (const Node* input : inputs) {
     const Origin own = origin_of(*input);
     const bool is_statistic = own.statistic != no_statistic || is_scalar_call(*input);
     origin.is_from_batch |= own.is_from_batch;
     origin.is_selection |= own.is_selection;
-    origin.has_loss_total |= own.has_loss_total;
     reads_statistic |= is_statistic;
-    reads_rows |= own.is_from_batch && !is_statistic && input->rank() > 0;
+    reads_rows |= own.is_from_batch && !is_statistic;
+    form_.add_input(pattern, *input, own.op);
   }
+  form_.add_pattern(pattern);
   if (!origin.is_from_batch) return origin;
 
+  RowLog::Role role = reads_statistic ? RowLog::Role::feedback : RowLog::Role::rows;
   if (reads_statistic && !reads_rows && result.size <= largest_statistic && !is_custom(result)) {
+    role = RowLog::Role::formula;
     origin.statistic = add_statistic(Source::op, result, inputs);
-  } else if (result.op->name == "take") {
-    const bool takes_rows = result.attributes.as<std::size_t>() == 0 && inputs[1]->rank() > 0;
-    origin.is_selection |= takes_rows && !origin_of(*inputs[1]).is_from_batch;
-  } else if (is_sum_or_mean(result)) {
-    const AxisSet axes = result.attributes.as<Reduction>().axes;
-    if (axes != all_axes(inputs[0]->rank()) || origin.has_loss_total) {
-      origin.is_selection &= !has_axis(axes, 0);
-    } else if (result.op->name == "mean") {
+  } else if (is_sum_or_mean(result) && result.attributes.as<Reduction>().axes == all_axes(inputs[0]->rank())) {
+    role = RowLog::Role::reduction;
+    if (result.op->name == "mean") {
       origin.statistic = add_statistic(Source::mean, result, origin.is_selection ? inputs : Inputs());
     } else {
-      origin.has_loss_total = is_loss_total(result);
-      origin.statistic = add_statistic(origin.has_loss_total ? Source::loss_total : Source::sum, result, {});
+      origin.statistic = add_statistic(is_loss_total(result) ? Source::loss_total : Source::sum, result, {});
     }
   }
-  if (origin.statistic != no_statistic) origin.is_selection = false;
-  if (origin.statistic == no_statistic && scaling_ != nullptr) note_scaling(result, inputs);
+  if (origin.statistic != no_statistic) {
+    origin.is_selection = false;
+    form_.add_in_order(pattern);
+  }
+  if (log_ != nullptr) origin.entry = logged(result, inputs, role);
   return origin;
 }
 
-void LossWatcher::note_scaling(const Node& result, Inputs inputs) {
-  if (result.op->name == "mean")
-    scaling_->numbers.push_back(static_cast<double>(result.attributes.as<Reduction>().divisor));
+std::uint32_t LossWatcher::logged(Node& result, Inputs inputs, RowLog::Role role) {
+  if (role == RowLog::Role::rows && only_rearranges(result, inputs)) return origin_of(*inputs[0]).entry;
+  PoolVector<std::uint32_t> sources;
+  for (const Node* input : inputs) {
+    if (const std::uint32_t entry = origin_of(*input).entry; entry != RowLog::no_entry) sources.push_back(entry);
+  }
+  return log_->add(result, inputs, role, std::move(sources));
+}
+
+void LossWatcher::note_after_reading(const Node& result, Inputs inputs) {
+  if (only_rearranges(result, inputs)) return;
+  mix_into(after_reading_, LossForm::pattern_of(result));
+  if (result.op->name != "mean" && !is_custom(result)) {  // A mean's settings have its divisor.
+    for (const std::uint64_t word : result.attributes.words()) mix_into(after_reading_, word);
+  }
+  const std::int64_t rows = batch_[0].shape()[0];
   for (const Node* input : inputs) {
     const Origin origin = origin_of(*input);
-    scaling_->has_statistic |= origin.statistic != no_statistic || is_scalar_call(*input);
-    if (input->literal) scaling_->numbers.push_back(literal_value(*input));
+    if (origin.is_from_batch) {
+      const bool has_rows = origin.statistic == no_statistic;
+      if (has_rows) mix_into(after_reading_, static_cast<std::uint64_t>(input->size / rows));
+    } else if (input->op == nullptr && !is_parameter(input->identity())) {
+      mix_elements_into(after_reading_, *input);
+    }
   }
 }
 
 Tensor LossWatcher::expanded(const Tensor& value) {
   const Node& node = node_of(value);
-  const auto known = means_.find(node.op);
-  if (is_scalar_call(node) && (known == means_.end() || known->second.expired())) {
-    // Its ops would run on the CPU.
-    if (node.is(ValueState::remote)) {
-      if (has_any_loss_total(*static_cast<const Call*>(node.op)))
-        fail("fit", "the loss of a split batch is jitted for a device. Give fit the option .device instead");
-      return value;
-    }
+  if (is_scalar_call(node)) {
+    has_met_jitted_call_ = true;
+    if (node.is(ValueState::remote)) return value;  // Its ops would run on the CPU.
     PoolVector<Tensor> operands;
     for (Node* input : node.inputs()) operands.push_back(*Borrowed(input));
-    expanded_calls_[node.op] = node.label->owner;
     return expanded(node.op->expansion(node, operands));
   }
   const std::uint32_t place = origin_of(node).statistic;
@@ -170,15 +206,13 @@ Tensor LossWatcher::expanded(const Tensor& value) {
   const Tensor terms = statistics_[place].operands[0];
   const Tensor divisor = loss_total(full({1}, node.attributes.as<Reduction>().divisor, node.dtype));
   const std::uint32_t counted = add_statistic(TailValue::Source::loss_total, node_of(divisor), {});
-  set_origin(node_of(divisor), {.is_from_batch = true, .has_loss_total = true, .statistic = counted});
+  set_origin(node_of(divisor), {.is_from_batch = true, .statistic = counted});
   return loss_total(terms) / divisor;
 }
 
 TailValue::Source LossWatcher::source_of_leaf(const Node& node) const {
   const Origin origin = origin_of(node);
   if (origin.statistic != no_statistic) return statistics_[origin.statistic].source;
-  if (origin.has_loss_total)
-    refuse_split("a loss that sums or counts over the batch goes into a custom op, or is combined with the rows again");
   return origin.is_from_batch ? TailValue::Source::unknown : TailValue::Source::constant;
 }
 

@@ -5,10 +5,9 @@
 // eager graph would not do for this, since it forgets what is not tracked, and frees the values that no rule reads.
 #pragma once
 
-#include <map>
-
 #include "core/node_map.hpp"
-#include "core/op.hpp"
+#include "train/loss_form.hpp"
+#include "train/row_log.hpp"
 
 namespace pullback::detail {
 
@@ -19,7 +18,7 @@ struct TailValue {
     constant,    ///< It does not come from the batch, as far as ops show.
     mean,        ///< A mean over the rows.
     loss_total,  ///< A sum over the rows by one of the library's losses.
-    sum,         ///< Any other sum. Its terms may have been divided by the rows already.
+    sum,         ///< Any other sum over the rows.
     unknown,     ///< It comes from the rows in some other way.
   };
 
@@ -31,30 +30,30 @@ struct TailValue {
 /// Each value follows its inputs, and the loss is the last.
 using Tail = PoolVector<TailValue>;
 
-/// What may have divided the terms of a sum by the number of rows, on their way from the batch.
-struct RowScaling {
-  PoolVector<double> numbers{};  ///< The C++ numbers that ops applied to the rows, and the divisors of partial means.
-  bool has_statistic = false;    ///< One went back into the rows.
-};
-
-/// The ops of jitted calls that need not be looked into. One that has expired may have left its address to another.
-using KnownCalls = std::map<const Op*, std::weak_ptr<const void>>;
+/// A digest of a tail's ops and sources.
+std::uint64_t digest_of(const Tail& tail);
 
 /// Sees each op on this thread while it lives, and hands it on to the recorder that was set before.
 class LossWatcher final : public Recorder {
  public:
-  LossWatcher(std::span<const Tensor> batch, const KnownCalls& means);
+  /// A `log` gets an entry for each value that comes from the batch.
+  explicit LossWatcher(std::span<const Tensor> batch, RowLog* log = nullptr);
 
-  /// Throws if one of the library's totals goes back into the rows on its way to the loss.
+  /// The digest of the `LossForm`, with the mode.
+  std::uint64_t form_of(const Tensor& loss);
+  std::uint32_t entry_of(const Tensor& value) const { return origin_of(node_of(value)).entry; }
+
+  /// A digest of all that C++ code could have chosen from the elements that it read of the batch: the ops that followed
+  /// the first read, with their settings, numbers and constants. It is 0 if none did.
+  std::uint64_t after_reading() const { return after_reading_; }
+
+  /// It applies the ops of a jitted call again, to see them.
   Tail tail_of(const Tensor& loss);
-
-  /// The calls whose ops `tail_of` has applied again, to see them.
-  const KnownCalls& expanded_calls() const { return expanded_calls_; }
-
-  /// From now on, adds to `scaling`, which must outlive this.
-  void gather_into(RowScaling& scaling) { scaling_ = &scaling; }
+  bool has_met_jitted_call() const { return has_met_jitted_call_; }
 
   void record(Node& result, Inputs inputs) override;
+  void reading(const Node& node) override { has_read_ = has_read_ || origin_of(node).is_from_batch; }
+  void selecting(const Tensor& positions, const Node& mask) override;
   void differentiating(const Node* node, const Node* gradient) override;
   void assigning(const std::shared_ptr<Cell>& cell) override;
   void flush() override;
@@ -65,10 +64,11 @@ class LossWatcher final : public Recorder {
   static constexpr std::uint32_t no_statistic = UINT32_MAX;
 
   struct Origin {
+    const Op* op = nullptr;  ///< A draw is not seen, and may take the address of a value that was.
     bool is_from_batch = false;
-    bool is_selection = false;    ///< Its rows were picked by C++ code, so their number need not follow the batch's.
-    bool has_loss_total = false;  ///< One of the library's totals went into it.
+    bool is_selection = false;  ///< A mask picked its elements, so their number need not follow the rows.
     std::uint32_t statistic = no_statistic;
+    std::uint32_t entry = RowLog::no_entry;
   };
   struct Statistic {
     TailValue::Source source;
@@ -80,26 +80,26 @@ class LossWatcher final : public Recorder {
   Origin origin_of_leaf(const Node& node) const;
   void set_origin(const Node& node, Origin origin);
   Origin origin_of_result(Node& result, Inputs inputs);
-  void note_scaling(const Node& result, Inputs inputs);
   std::uint32_t add_statistic(TailValue::Source source, Node& result, Inputs operands);
+  std::uint32_t logged(Node& result, Inputs inputs, RowLog::Role role);
+  void note_after_reading(const Node& result, Inputs inputs);
 
   /// The same value, from ops that show its sums.
   Tensor expanded(const Tensor& value);
   TailValue::Source source_of_leaf(const Node& node) const;
 
   std::span<const Tensor> batch_;
-  const KnownCalls& means_;
-  KnownCalls expanded_calls_;
-  bool has_only_sample_numbers_;  ///< The batch is such numbers, and no op has read them so far.
-  NodeMap places_;                ///< In `origins_`. An op's result overwrites the entry of any that had its address.
+  RowLog* log_;
+  LossForm form_;
+  NodeMap places_;  ///< In `origins_`. An op's result overwrites the entry of any that had its address.
   PoolVector<Origin> origins_;
   PoolVector<Statistic> statistics_;
-  RowScaling* scaling_ = nullptr;
+  PoolVector<std::pair<Tensor, Origin>> selections_;  ///< The positions that masks have picked.
+  bool has_read_ = false;
+  bool has_met_jitted_call_ = false;
+  std::uint64_t after_reading_ = 0;
   Recorder* inner_ = modes.recorder;
   ModeGuard<Recorder*> watching_{modes.recorder, this};
 };
-
-/// Says that the parts of a batch cannot be joined, `because` of something that follows "since".
-[[noreturn]] void refuse_split(std::string_view because);
 
 }  // namespace pullback::detail

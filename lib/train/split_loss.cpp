@@ -3,6 +3,12 @@
 // Each part adds to the terms of the loss's formula. If one term is tracked, its gradients are added up on the way, and
 // scaled at the end. With more, a first pass finds only the terms, and a second differentiates them with their slopes.
 // That costs one more forward pass, where a backward pass for each term would cost a set of gradients for each.
+//
+// Where no formula is established, the parts are given up, their changes are undone, and the function gets all the
+// rows.
+#include <unistd.h>
+
+#include <cmath>
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/reductions.hpp>
@@ -10,12 +16,22 @@
 
 #include "autodiff/gradient_table.hpp"
 #include "train/loss.hpp"
+#include "train/sharding.hpp"
 
 namespace pullback::detail {
 namespace {
 
-[[noreturn]] void refuse_unlike_parts() {
-  refuse_split("it is not a mean over the rows, and the function makes it in another way for each part");
+[[noreturn]] void refuse_whole_batch(const SplitRule& rule, std::int64_t rows, std::string_view trouble) {
+  const char* const remedy = modes.evaluating ? "a smaller validation set" : "fewer rows in each step";
+  fail("fit", "the loss cannot be found from parts of a batch, since ", rule.reason, ". So the function must take all ",
+       rows, " rows at once, but ", trouble, ". Use ", remedy,
+       ", or make the loss with tensor ops from sums and means of terms that each depend on one row");
+}
+
+SplitRule for_unlike_parts(SplitRule rule) {
+  rule.reason = "the function builds it in another way for each part";
+  rule.is_lasting = false;
+  return rule;
 }
 
 }  // namespace
@@ -32,7 +48,7 @@ Loss::Gathered Loss::gather(const Batch& batch, const Compute& compute) {
     for_each_part(gathered.totals, take);
     for_each_part(gathered.gradients, take);
   };
-  const auto tensors = traced([&] { return on_device_.call(arguments_from(batch), on_stand_ins); });
+  const auto tensors = with_rules([&] { return on_device_.call(arguments_from(batch), on_stand_ins); });
   if (!tensors) return compute(batch);
   const Tensor* next = tensors->data();
   replace_tensors(gathered.totals, next);
@@ -41,8 +57,8 @@ Loss::Gathered Loss::gather(const Batch& batch, const Compute& compute) {
 }
 
 template <class Body>
-void Loss::in_call(std::int64_t rows, const Body& body) {
-  const Scope scope(*this, team(), rows);
+void Loss::in_call(Team* sharing, std::int64_t rows, const Body& body) {
+  const Scope scope(*this, sharing, rows);
   if (!options_.compile) return body();
   Recording recording(plans_);
   body();
@@ -64,77 +80,60 @@ PoolVector<Batch> Loss::parts_of(const Batch& batch) const {
   return parts;
 }
 
-std::optional<std::pair<Sighting, Sighting>> Loss::sightings_on(Batch batch, TailForm form) {
-  const auto sighting = [&] {
-    Transaction undone;
-    undone.note(generators());
-    const Scope scope(*this, nullptr, batch.rows);
-    Sighting seen;
-    LossWatcher watcher(batch.tensors, mean_calls_);
-    watcher.gather_into(seen.scaling);
-    seen.tail = watcher.tail_of(call(batch));
-    return seen;
-  };
-  try {
-    Sighting once = sighting();
-    if (form_of(once.tail).ops != form.ops) return std::nullopt;
-    for (Tensor& tensor : batch.tensors) tensor = concat({tensor, tensor}, 0);
-    batch.rows = batch.all_rows = 2 * batch.rows;
-    Sighting twice = sighting();
-    if (form_of(twice.tail).ops != form.ops) return std::nullopt;
-    return std::pair(std::move(once), std::move(twice));
-  } catch (const Error&) {
-    return std::nullopt;  // Training may never meet these rows together.
-  }
+void Loss::find_rule(const Sighting& seen) {
+  const auto on_rows = [&](std::span<const Tensor> rows) { return checked_loss(objective_.of_batch(rows)); };
+  const bool is_validation = seen.is_evaluating && !options_.validation.tensors().empty();
+  const Dataset& data = is_validation ? options_.validation : data_;
+  const std::int64_t size = std::min(options_.batching.size(), is_validation ? data.size() : batch_size());
+  rules_[seen.form] = find_split_rule({on_rows, data, generators(), size}, seen);
 }
 
-// Evaluation mode comes first, since it has less noise, and BatchNorm does not mix the rows there.
-void Loss::measure_growth(TailForm form, bool is_evaluating) {
-  constexpr std::int64_t most_attempts = 16;
-  const Batches batches(data_, Batching::mini_batch(std::clamp<std::int64_t>(batch_size() / 2, 1, 16)));
-  const std::int64_t attempts = std::min(batches.count(), most_attempts);
-  PoolVector<Growth>& growth = growth_[form];
-  const auto sightings_in_mode = [&](std::int64_t number, bool evaluating) {
-    const ModeScope plain({.evaluating = evaluating, .default_dtype = modes.default_dtype});
-    return sightings_on(batches.at(number), form);
-  };
-  for (std::int64_t attempt = 0; attempt < attempts; ++attempt) {
-    const std::int64_t number = attempt * batches.count() / attempts;
-    auto seen = sightings_in_mode(number, true);
-    if (!seen && !is_evaluating) seen = sightings_in_mode(number, false);
-    if (!seen) continue;
-    const ModeScope plain({.default_dtype = modes.default_dtype});
-    growth = growth_between(seen->first, seen->second);
-    if (!has_empty_sum(seen->first.tail)) return;
-  }
+void Loss::give_up_parts(const SplitRule& rule) {
+  if (team() == nullptr) throw WholeBatch{rule};
+  if (!given_up_) given_up_ = rule;
 }
+
+void Loss::give_up_unlike_parts() { give_up_parts(for_unlike_parts(*latest_rule_)); }
 
 Loss::Terms Loss::terms_of(const Batch& part) {
-  LossWatcher watcher(arguments_from(part), mean_calls_);
+  LossWatcher watcher(arguments_from(part));
   const Tensor loss = call(part);
   if (!modes.evaluating) replaced_layers_.check(loss);
-  const Tail tail = watcher.tail_of(loss);
-  // Most losses end in a mean.
-  if (tail.size() == 1 && tail[0].source == TailValue::Source::mean && watcher.expanded_calls().empty())
-    return {.values = {loss}};
-  std::span<const Growth> growth;
-  const bool may_count_rows = batch_size() > 1 && multiplies_by_count(tail, std::max<std::int64_t>(part.rows, 1));
-  if (may_count_rows || depends_on_growth(tail, options_.batching.size())) {
-    const TailForm form = form_of(tail);
-    if (!growth_.contains(form) && modes.tracing != nullptr && uses_device) throw Unmeasured{form, modes.evaluating};
-    if (!growth_.contains(form) && modes.tracing == nullptr) measure_growth(form, modes.evaluating);
-    growth = growth_[form];
+  const std::uint64_t form = watcher.form_of(loss);
+  const std::uint64_t after_reading = watcher.after_reading();
+  const auto serves = [&](const SplitRule& rule) {
+    return rule.after_reading.value_or(after_reading) == after_reading;
+  };
+
+  Tail tail;
+  // A trace cannot read the batch, so a second trial would find the same rule.
+  const auto known = rules_.find(form);
+  if (known == rules_.end() || (!serves(known->second) && modes.tracing == nullptr)) {
+    tail = watcher.tail_of(loss);
+    const Sighting seen(watcher, tail, form, part.tensors[0].shape()[0]);
+    if (modes.tracing != nullptr) throw Sighting(seen);
+    find_rule(seen);
   }
-  const LossFormula formula(tail, growth, options_.batching.size());
-  if (!formula.is_mean()) return {formula, formula.terms_in(tail)};
-  std::erase_if(mean_calls_, [](const auto& entry) { return entry.second.expired(); });
-  mean_calls_.insert(watcher.expanded_calls().begin(), watcher.expanded_calls().end());
+  const SplitRule& rule = rules_.at(form);
+  latest_rule_ = &rule;
+  if (rule.way == SplitRule::Way::whole_batch) {
+    give_up_parts(rule);
+  } else if (!serves(rule)) {
+    give_up_unlike_parts();
+  } else if (rule.way == SplitRule::Way::formula) {
+    if (tail.empty()) tail = watcher.tail_of(loss);
+    if (digest_of(tail) == rule.tail) {
+      const LossFormula formula(tail, rule.growth);
+      return {formula, formula.terms_in(tail)};
+    }
+    give_up_unlike_parts();
+  }
   return {.values = {loss}};
 }
 
-void Loss::add_terms(Gathered& gathered, const Terms& terms, std::int64_t rows) const {
+void Loss::add_terms(Gathered& gathered, const Terms& terms, std::int64_t rows) {
   if (!gathered.formula) gathered.formula = terms.formula;
-  if (gathered.formula->digest() != terms.formula.digest()) refuse_unlike_parts();
+  if (gathered.formula->digest() != terms.formula.digest()) return give_up_unlike_parts();
   terms.formula.add(gathered.totals, terms.values, rows);
 }
 
@@ -153,12 +152,18 @@ Gradients Loss::gradients_of(const Terms& terms, const Batch& part, std::span<co
 }
 
 // Before the totals are sent, whose number follows from the formula. The sums of squares are exact.
-void Loss::check_team_agrees(const LossFormula& formula) const {
+void Loss::check_team_agrees(const LossFormula& formula) {
   if (team() == nullptr) return;
+  const std::optional<SplitRule> given_up = std::exchange(given_up_, std::nullopt);
   const auto tag = static_cast<double>(formula.digest() >> 46);
-  std::array sums{tag, tag * tag};
+  std::array sums{tag, tag * tag, given_up ? 1.0 : 0.0, given_up && given_up->is_lasting ? 1.0 : 0.0};
   team()->sum(sums);
-  if (sums[0] != tag * team()->size() || sums[1] != tag * tag * team()->size()) refuse_unlike_parts();
+  const auto [tags, squares, giving_up, lasting] = sums;
+  const auto members = static_cast<double>(team()->size());
+  if (giving_up == 0 && tags == tag * members && squares == tag * tag * members) return;
+  WholeBatch whole{given_up ? *given_up : for_unlike_parts(*latest_rule_)};
+  whole.rule.is_lasting = lasting == members;
+  throw WholeBatch(whole);
 }
 
 void Loss::add_over_team(PoolVector<Tensor>& totals) const {
@@ -176,7 +181,10 @@ void Loss::add_over_team(PoolVector<Tensor>& totals) const {
 
 Evaluation Loss::evaluate(const Batch& batch) {
   if (!objective_.of_batch) return evaluate_samples(batch);
-  if (team() != nullptr || batch.all_rows > batch_size()) return evaluate_split(batch);
+  if (team() != nullptr || batch.all_rows > batch_size()) {
+    const auto attempt = [&] { return whole_ ? evaluate_whole(batch) : evaluate_parts(batch); };
+    return modes.tracing != nullptr ? attempt() : restarted(attempt);  // A trace starts again as a whole.
+  }
   if (!uses_device) return *evaluate(batch, nullptr);
   Gathered whole = gather(batch, [&](const Batch& given) {
     const Evaluation evaluation = *evaluate(given, nullptr);
@@ -185,12 +193,12 @@ Evaluation Loss::evaluate(const Batch& batch) {
   return {whole.totals[0], std::move(whole.gradients)};
 }
 
-Evaluation Loss::evaluate_split(const Batch& batch) {
+Evaluation Loss::evaluate_parts(const Batch& batch) {
   // A trace holds every value anyway, and cannot undo an assignment. A single part needs no more memory for its graph.
   const bool keeps_graphs = modes.tracing != nullptr || (batch.all_rows <= batch_size() && !uses_device);
   PoolVector<Terms> kept;
   std::optional<Transaction> first_pass;
-  if (!keeps_graphs) first_pass.emplace().note(generators());
+  if (modes.tracing == nullptr) first_pass.emplace().note(generators());
   const auto needs_slopes_first = [](const Terms& terms) {
     const auto is_wide = [](const Tensor& term) { return term.tracked() && term.size() != 1; };
     return terms.formula.tracked_terms() > 1 || std::ranges::any_of(terms.values, is_wide);
@@ -199,7 +207,7 @@ Evaluation Loss::evaluate_split(const Batch& batch) {
   Gathered gathered = gather(batch, [&](const Batch& given) {
     Gathered own;
     for (const Batch& part : parts_of(given)) {
-      in_call(part.rows, [&] {
+      in_call(team(), part.rows, [&] {
         Terms terms = terms_of(part);
         add_terms(own, terms, part.rows);
         has_second_pass = needs_slopes_first(terms);
@@ -209,11 +217,11 @@ Evaluation Loss::evaluate_split(const Batch& batch) {
     }
     return own;
   });
-  if (first_pass && !has_second_pass) first_pass->commit();
-  first_pass.reset();
-
   const LossFormula& formula = *gathered.formula;
   check_team_agrees(formula);
+  if (first_pass && (keeps_graphs || !has_second_pass)) first_pass->commit();
+  first_pass.reset();
+
   if (formula.is_mean()) return {formula.value(gathered.totals, batch.all_rows), std::move(gathered.gradients)};
   add_over_team(gathered.totals);
   const PoolVector<Tensor> slopes = formula.slopes(gathered.totals, batch.all_rows);
@@ -228,23 +236,106 @@ Evaluation Loss::evaluate_split(const Batch& batch) {
     return {loss, std::move(gathered.gradients)};
   }
 
+  std::optional<Transaction> second_pass;
+  if (modes.tracing == nullptr) second_pass.emplace().note(generators());
   Gathered second = gather(batch, [&](const Batch& given) {
     Gathered own;
     const PoolVector<Batch> parts = parts_of(given);
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      in_call(parts[i].rows, [&] {
+      in_call(team(), parts[i].rows, [&] {
         const Terms terms = keeps_graphs ? std::move(kept[i]) : terms_of(parts[i]);
-        if (terms.formula.digest() != formula.digest()) refuse_unlike_parts();
+        if (terms.formula.digest() != formula.digest())
+          fail("fit", "the loss function built another loss when it was called again on the same rows");
         own.gradients += gradients_of(terms, parts[i], slopes);
       });
     }
     return own;
   });
+  if (second_pass) second_pass->commit();
   return {loss, std::move(second.gradients)};
+}
+
+void Loss::check_takes_whole(const SplitRule& rule, std::int64_t rows, bool builds_graph) const {
+  if (rule.is_for_samples) refuse_whole_batch(rule, rows, "it takes only one sample");
+  const auto on_host = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  const double memory = uses_device ? static_cast<double>(options_.device.backend()->memory_bytes()) : on_host;
+  const double needed = rule.memory.bytes(rows, builds_graph);
+  if (needed <= memory / 2) return;
+  const auto megabytes = [](double bytes) { return std::llround(std::min(bytes / 1e6, 1e18)); };
+  refuse_whole_batch(rule, rows,
+                     sentence("that would take about ", megabytes(needed), " MB, which is over half of the ",
+                              megabytes(memory), " MB of memory"));
+}
+
+Tensor Loss::first_call_on_whole(const Batch& batch, const SplitRule& rule) const {
+  try {
+    return call(batch);
+  } catch (const std::exception& error) {
+    refuse_whole_batch(rule, batch.rows, sentence("it threw \"", error.what(), '"'));
+  }
+}
+
+// Every member of a team makes the same call, so that their buffers and generators stay equal.
+Evaluation Loss::evaluate_whole(const Batch& share) {
+  const WholeBatch whole = *whole_;
+  if (!whole.rule.is_lasting) whole_.reset();
+  check_takes_whole(whole.rule, share.all_rows, true);
+  const Batch batch = team() != nullptr ? share.source->at(share.index) : share;
+  std::optional<Transaction> changes;
+  if (modes.tracing == nullptr) changes.emplace().note(generators());
+  std::uint64_t form = 0;
+  const auto watched_call = [&](const Batch& given) {
+    LossWatcher watcher(arguments_from(given));
+    Tensor loss = whole.form ? call(given) : first_call_on_whole(given, whole.rule);
+    form = watcher.form_of(loss);
+    return loss;
+  };
+  Gathered all = gather(batch, [&](const Batch& given) {
+    Gathered one;
+    in_call(nullptr, given.rows, [&] {
+      const Tensor loss = watched_call(given);
+      replaced_layers_.check(loss);
+      const Evaluation evaluation = loss;
+      one = {.totals = {evaluation.loss}, .gradients = evaluation};
+    });
+    return one;
+  });
+  // A run that is resumed here would try parts, and must get the same bits.
+  if (is_true_for_any(team(), whole.form.value_or(form) != form)) throw ChangedForm{};
+  if (whole_) whole_->form = form;
+  if (changes) changes->commit();
+  if (team() != nullptr && team()->rank() != 0) return {};
+  return {all.totals[0], std::move(all.gradients)};
+}
+
+double Loss::value_of_whole(const Dataset& data, const SplitRule& rule) {
+  check_takes_whole(rule, data.size(), rule.takes_derivatives);
+  const Batch batch = Batches(data, Batching::mini_batch(data.size())).at(0);
+  const Gathered all = gather(batch, [&](const Batch& given) {
+    const Scope scope(*this, nullptr, given.rows);
+    const ModeGuard tracking(modes.tracking, rule.takes_derivatives);
+    return Gathered{.totals = {first_call_on_whole(given, rule).detach()}};
+  });
+  // The members must agree, though their data may be augmented at random.
+  PoolVector<Tensor> loss{team() == nullptr || team()->rank() == 0 ? all.totals[0] : scalar(0)};
+  add_over_team(loss);
+  return loss[0].item();
 }
 
 double Loss::value_on(const Dataset& data) {
   const ModeGuard evaluating(modes.evaluating, true);
+  try {
+    Transaction changes;
+    changes.note(generators());
+    const double value = value_of_parts(data);
+    changes.commit();
+    return value;
+  } catch (const WholeBatch& whole) {
+    return value_of_whole(data, whole.rule);
+  }
+}
+
+double Loss::value_of_parts(const Dataset& data) {
   const Batches batches(data, Batching::mini_batch(options_.batching.size()));
   const bool is_split = team() != nullptr || batches.count() > 1;
   Gathered all;
@@ -259,7 +350,7 @@ double Loss::value_on(const Dataset& data) {
     const Gathered own = gather(batch, [&](const Batch& part) {
       Gathered one;
       if (objective_.of_batch && is_split) {
-        in_call(part.rows, [&] { add_terms(one, terms_of(part), part.rows); });
+        in_call(team(), part.rows, [&] { add_terms(one, terms_of(part), part.rows); });
         return one;
       }
       const Scope scope(*this, team(), part.rows);
@@ -271,7 +362,10 @@ double Loss::value_on(const Dataset& data) {
       all = own;
       continue;
     }
-    if (all.formula->digest() != own.formula->digest()) refuse_unlike_parts();
+    if (all.formula->digest() != own.formula->digest()) {
+      give_up_unlike_parts();
+      continue;
+    }
     for (std::size_t term = 0; term < all.totals.size(); ++term) all.totals[term] = all.totals[term] + own.totals[term];
   }
   check_team_agrees(*all.formula);

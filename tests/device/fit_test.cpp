@@ -92,6 +92,14 @@ TEST(DeviceFit, ASplitBatchGivesTheWholeBatch) {
   }
 }
 
+TEST(DeviceFit, ALossThatMixesRowsGetsThemAll) {
+  for (const SplitCase& each : whole_batch_cases()) {
+    if (each.name != "contrastive" && each.name != "tokens and a norm") continue;
+    EXPECT_TRUE(near(split_result(each, 1, 4, {.device = test_device()}), whole_batch_result(each, 1), 1e-10))
+        << each.name;
+  }
+}
+
 TEST(DeviceFit, FindsASumThatTheFirstTraceDoesNotShow) {
   for (const HiddenSum& each : hidden_sums())
     EXPECT_TRUE(near(each.trained(test_device()), {each.expected}, 1e-13)) << each.name;
@@ -104,9 +112,15 @@ TEST(DeviceFit, CallsAMeanOnceForEachBatch) {
     ++calls;
     return cross_entropy(classifier.network(x), labels);
   };
+  const auto forget_first_epoch = [&](const Epoch& epoch) {
+    if (epoch.number == 1) calls = 0;
+  };
   fit(loss_of, classifier.data, *classifier.adam,
-      on(test_device(),
-         {.batching = Batching::mini_batch(4), .epochs = 1, .validation = classifier.data, .progress = false}));
+      on(test_device(), {.batching = Batching::mini_batch(4),
+                         .epochs = 2,
+                         .validation = classifier.data,
+                         .on_epoch = forget_first_epoch,
+                         .progress = false}));
   EXPECT_EQ(calls, 4);
 }
 

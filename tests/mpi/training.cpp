@@ -56,11 +56,14 @@ bool repeats_noise(pb::Team& team) {
   const pb::Parameter p = pb::parameter(pb::zeros({1}));
   pb::optim::Sgd sgd({p});
   std::vector<double> drawn(2 * static_cast<std::size_t>(team.size()));
-  auto next = drawn.begin() + 2L * team.rank();
+  std::size_t step = 0;
   const auto loss_of = [&](const pb::Tensor& x) {
-    return pb::mean(x * p * (*next++ = pb::rand({}, noise, pb::f64).item()));
+    const double number = pb::rand({}, noise, pb::f64).item();
+    double& first_of_step = drawn[2 * static_cast<std::size_t>(team.rank()) + step];
+    if (first_of_step == 0) first_of_step = number;
+    return pb::mean(x * p * number);
   };
-  pb::FitOptions options{.epochs = 2, .progress = false, .team = &team};
+  pb::FitOptions options{.epochs = 2, .on_step = [&](const pb::Step&) { ++step; }, .progress = false, .team = &team};
   options.generators = {&noise};
   pb::fit(loss_of, {pb::ones({8, 1})}, sgd, options);
   team.sum(drawn);
@@ -106,9 +109,11 @@ int main(int /*argc*/, char** argv) {
   const auto [weight, made] = train_on_demand(&world, 5, 3);
   expect(!pb::describe_difference(weight, train_on_demand(nullptr, 15, 1).first, 1e-12),
          "accumulated shares are one batch");
-  expect(made <= 2 * (15.0 / world.size() + 1), "a rank makes only its own rows");
+  expect(made <= 2 * (15.0 / world.size() + 1) + 5, "a rank makes only its own rows, and five to try the loss");
 
-  for (const pb::test::SplitCase& each : pb::test::mixed_cases()) {
+  std::vector<pb::test::SplitCase> cases = pb::test::mixed_cases();
+  std::ranges::copy(pb::test::whole_batch_cases(), std::back_inserter(cases));
+  for (const pb::test::SplitCase& each : cases) {
     const pb::Tensor shared = pb::test::split_result(each, 1, 4, {.team = &world});
     expect(!pb::describe_difference(shared, pb::test::whole_batch_result(each, 1), 1e-10), each.name.c_str());
   }

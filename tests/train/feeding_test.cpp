@@ -41,7 +41,7 @@ TEST(Feeding, DataOnDemandTrainAsDataInMemory) {
   EXPECT_TRUE(
       same_bits(lazy.trained(lazy.on_demand(), {.batching = batching, .epochs = 3, .validation = lazy.on_demand()}),
                 held.trained({held.x, held.y}, {.batching = batching, .epochs = 3})));
-  EXPECT_EQ(lazy.made, 2 * 3 * 23);
+  EXPECT_EQ(lazy.made, 2 * 3 * 23 + 4);  // Four more, once, to try whether the loss can be split.
 }
 
 TEST(Feeding, ARunOnDemandResumes) {

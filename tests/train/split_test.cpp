@@ -1,4 +1,5 @@
 // A batch that is split, by `accumulate`, for validation or among a team, gives the loss and the step of one call.
+#include <atomic>
 #include <barrier>
 #include <cmath>
 #include <thread>
@@ -65,26 +66,51 @@ class ThreadTeam final : public Team {
   std::size_t rank_;
 };
 
-TEST(Split, AnySplitOfAnyLossGivesTheWholeBatch) {
-  for (std::uint64_t seed = 0; const SplitCase& each : split_cases()) {
-    Rng rng(++seed);
-    const Tensor expected = whole_batch_result(each, seed);
-    for (int trial = 0; trial < 3; ++trial) {
-      const int members = trial == 0 ? 1 : 1 + static_cast<int>(rng() % 4);
-      const auto choices = static_cast<std::uint64_t>(split_rows + 1 - each.fewest_rows);
-      const std::int64_t size = each.fewest_rows + static_cast<std::int64_t>(rng() % (trial == 0 ? 3 : choices));
-      const bool compiles = rng() % 2 == 0;
-      const auto errors = ThreadTeam::run(members, [&](Team& team) {
-        EXPECT_TRUE(near(split_result(each, seed, size, {.compile = compiles, .team = &team}), expected, 1e-12))
-            << each.name << " in batches of " << size << " among " << members;
-      });
-      EXPECT_THAT(errors, testing::Each("no error")) << each.name;
-    }
+/// Splits the batch in three ways that the seed picks. Returns whether the function ever got all the rows at once.
+bool expect_whole_batch_result(const SplitCase& each, std::uint64_t seed) {
+  Rng rng(seed);
+  const Tensor expected = whole_batch_result(each, seed);
+  std::atomic<bool> got_all_rows = false;
+  SplitCase watched = each;
+  watched.loss = [&](const SplitInputs& in) {
+    if (in.out.shape()[0] == split_rows) got_all_rows = true;
+    return each.loss(in);
+  };
+  for (int trial = 0; trial < 3; ++trial) {
+    const int members = trial == 0 ? 1 : 1 + static_cast<int>(rng() % 4);
+    const std::uint64_t most_rows = members == 1 ? 3 : split_rows;
+    const auto size = static_cast<std::int64_t>(1 + rng() % most_rows);
+    const bool compiles = rng() % 2 == 0;
+    const auto errors = ThreadTeam::run(members, [&](Team& team) {
+      EXPECT_TRUE(near(split_result(watched, seed, size, {.compile = compiles, .team = &team}), expected, 1e-12))
+          << each.name << " in batches of " << size << " among " << members;
+    });
+    EXPECT_THAT(errors, testing::Each("no error")) << each.name;
   }
+  return got_all_rows;
+}
+
+TEST(Split, AnySplitOfAnOrdinaryLossGivesTheWholeBatchFromItsParts) {
+  for (std::uint64_t seed = 0; const SplitCase& each : split_cases())
+    EXPECT_FALSE(expect_whole_batch_result(each, ++seed)) << each.name;
+}
+
+TEST(Split, ALossThatMixesRowsGetsThemAll) {
+  for (std::uint64_t seed = 0; const SplitCase& each : whole_batch_cases())
+    EXPECT_TRUE(expect_whole_batch_result(each, ++seed)) << each.name;
+}
+
+TEST(Split, AnySplitOfARandomLossGivesTheWholeBatch) {
+  int whole = 0;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) whole += expect_whole_batch_result(random_case(seed), seed) ? 1 : 0;
+  EXPECT_GT(whole, 50);
+  EXPECT_LT(whole, 90);
 }
 
 TEST(Split, AJittedLossIsJoinedAlike) {
-  const std::vector<SplitCase> cases = mixed_cases();
+  std::vector<SplitCase> cases = mixed_cases();
+  const std::size_t ordinary = cases.size();
+  std::ranges::copy(whole_batch_cases(), std::back_inserter(cases));
   const auto loss_of = [](std::uintptr_t address, const Parameter& weight, const Tensor& x, const Tensor& chances,
                           const Tensor& labels, const Tensor& padded) {
     const SplitCase& each = *std::bit_cast<const SplitCase*>(address);
@@ -96,14 +122,20 @@ TEST(Split, AJittedLossIsJoinedAlike) {
     optim::Sgd sgd({problem.weight}, {.lr = 0.01});
     const FitOptions options{.batching = Batching::mini_batch(2),
                              .epochs = 1,
+                             .shuffle = false,
                              .validation = problem.data,
                              .progress = false,
                              .accumulate = split_rows};
     const auto jitted = jit(loss_of, std::bit_cast<std::uintptr_t>(&each), problem.weight);
-    const auto of_batch = [&](std::span<const Tensor> batch) { return jitted(batch[0], batch[1], batch[2], batch[3]); };
+    bool got_all_rows = false;
+    const auto of_batch = [&](std::span<const Tensor> batch) {
+      got_all_rows |= batch[0].shape()[0] == split_rows;
+      return jitted(batch[0], batch[1], batch[2], batch[3]);
+    };
     const Epoch epoch = fit(of_batch, problem.data, sgd, options).epochs[0];
     EXPECT_TRUE(near(problem.result(epoch.loss, epoch.validation_loss.value_or(0)), whole_batch_result(each, 1), 1e-12))
         << each.name;
+    EXPECT_EQ(got_all_rows, &each >= cases.data() + ordinary) << each.name;
   }
 }
 
@@ -173,26 +205,134 @@ TEST(Split, WeighsValidationByClassWeights) {
   EXPECT_NEAR(history.epochs[0].validation_loss.value_or(0), 0.326928, 1e-6);
 }
 
-TEST(Split, CountsTheTokensOfSamplesThatTheFunctionFetches) {
-  const std::vector<Values> samples{{1, 2, 3}, {10}};
+TEST(Split, AFunctionOfOneSampleGivesTheMeanOfTheSamples) {
+  const std::vector<Values> samples{{1, 2, 3}, {10}, {2, 4}};
   const Parameter p = parameter(scalar(0));
-  optim::Sgd sgd({p}, {.lr = 0.5});
-  const auto loss_of = [&](const Tensor& numbers) {
-    const Tensor targets = tensor(samples[static_cast<std::size_t>(numbers.item())]);
+  const auto error_of = [&](double number) {
+    const Tensor targets = tensor(samples[static_cast<std::size_t>(number)]);
     return mse_loss(broadcast_to(p, targets.shape()), targets);
   };
-  fit(loss_of, Dataset::indices(2), sgd,
-      {.batching = Batching::stochastic(), .epochs = 1, .progress = false, .accumulate = 2});
-  EXPECT_TRUE(near(p, {4}, 1e-15));
+  const Tensor means = tensor({2.0, 10.0, 3.0});
+  const std::vector<std::function<Tensor(const Tensor&)>> functions{
+      [&](const Tensor& numbers) { return error_of(numbers.item()); },
+      [&](const Tensor& numbers) { return error_of(numbers.at({0})); },
+      [&](const Tensor& numbers) { return sum(square(p - reshape(means[numbers], {1}))); },
+      [&](const Tensor& numbers) { return square(p - means[numbers][0]); }};
+  for (const auto& loss_of : functions) {
+    p.assign(scalar(0));
+    optim::Sgd sgd({p}, {.lr = 0.5});
+    fit(loss_of, Dataset::indices(3), sgd,
+        {.batching = Batching::stochastic(), .epochs = 1, .progress = false, .accumulate = 3});
+    EXPECT_TRUE(near(p, {5}, 1e-15));
+  }
 }
 
-TEST(Split, ASumOverOneSampleOrTheWrittenBatchSizeIsStillAMean) {
-  for (const std::int64_t size : {1, 4}) {
-    const Parameter p = parameter(scalar(0));
-    optim::Sgd sgd({p}, {.lr = 1});
-    fit([&](const Tensor& x) { return sum(p * x) / size; }, {arange(8.0).to(f64)}, sgd,
-        {.batching = Batching::mini_batch(size), .epochs = 1, .progress = false, .accumulate = 8});
-    EXPECT_TRUE(near(p, {-3.5}, 1e-15));
+TEST(Split, AFunctionOfOneSampleStillCountsItsTokens) {
+  const Parameter logits = parameter(zeros({2}));
+  optim::Sgd sgd({logits}, {.lr = 1});
+  fit(
+      [&](const Tensor& labels) {
+        return padded_loss(logits, reshape(labels, {1, 3}));
+      },
+      {tensor({0, 0, 0, 1, -100, -100}, {2, 3})}, sgd,
+      {.batching = Batching::stochastic(), .epochs = 1, .progress = false, .accumulate = 2});
+  EXPECT_TRUE(near(logits, {0.25, -0.25}, 1e-6));
+}
+
+/// What p becomes from 0 in one step, at a rate of 1, on the rows 0 to `rows` − 1 in parts of `size`.
+Tensor stepped(const std::function<Tensor(const Tensor& p, const Tensor& x)>& loss, std::int64_t size,
+               std::int64_t rows = 8) {
+  const Parameter p = parameter(scalar(0));
+  optim::Sgd sgd({p}, {.lr = 1});
+  fit([&](const Tensor& x) { return loss(p, x); }, {arange(rows).to(f64)}, sgd,
+      {.batching = Batching::mini_batch(size), .epochs = 1, .shuffle = false, .progress = false, .accumulate = rows});
+  return p.value();
+}
+
+TEST(Split, AWrittenNumberStaysAsItIs) {
+  EXPECT_TRUE(near(stepped([](const Tensor& p, const Tensor& x) { return sum(p * x); }, 1), {-28}, 1e-15));
+  EXPECT_TRUE(near(stepped([](const Tensor& p, const Tensor& x) { return sum(p * x) / 4; }, 4), {-7}, 1e-15));
+  const auto with_floor = [](const Tensor& p, const Tensor& x) {
+    return sum(p * x) / std::max<std::int64_t>(x.size(), 6);
+  };
+  EXPECT_TRUE(near(stepped(with_floor, 8, 16), {-7.5}, 1e-15));
+}
+
+TEST(Split, FindsMixingBehindParametersThatAreZero) {
+  // The slope at 0 is minus the mean of x times its running sums, which are 0, 1, 3, 6, 10, 15, 21 and 28.
+  const auto loss = [](const Tensor& p, const Tensor& x) { return mean(square(cumsum(p * x, 0) - x)) / 2; };
+  EXPECT_TRUE(near(stepped(loss, 4), {462.0 / 8}, 1e-15));
+}
+
+TEST(Split, AFunctionMayRefuseSmallerBatches) {
+  const auto at_least_four = [](const Tensor& p, const Tensor& x) {
+    if (x.size() < 4) throw std::invalid_argument("too few rows");
+    return sum(p * x);
+  };
+  EXPECT_TRUE(near(stepped(at_least_four, 4), {-28}, 1e-15));
+  EXPECT_TRUE(
+      near(stepped([](const Tensor& p, const Tensor& x) { return mean(p * reshape(x, {4})); }, 4), {-3.5}, 1e-15));
+  EXPECT_REFUSED(stepped([](const Tensor& p, const Tensor& x) { return sum(p * reshape(x, {4})); }, 4),
+                 "must take all 8 rows at once, but it threw");
+  EXPECT_REFUSED(stepped([](const Tensor& p, const Tensor& x) { return mean(p * cumsum(reshape(x, {4}), 0)); }, 4),
+                 "its op cumsum mixes the rows");
+}
+
+TEST(Split, RefusesAWholeBatchThatWouldNotFitInMemory) {
+  const auto pairs = [](const Tensor& p, const Tensor& x) { return mean(outer(p * x, x)); };
+  EXPECT_REFUSED(stepped(pairs, 1 << 6, 1 << 21), "over half of the");
+}
+
+TEST(Split, NoiseAndBatchNormDoNotForceWholeBatches) {
+  Rng rng{1};
+  const nn::Sequential model(nn::Conv2d(1, 4, 3, rng), nn::BatchNorm(4), relu, nn::Dropout2d(0.2, rng), nn::flatten,
+                             nn::Linear(64, 8, rng), nn::LayerNorm(8), nn::Dropout(0.5, rng));
+  const nn::TransformerBlock block(4, 2, rng, {.dropout = 0.1, .batch_first = true});
+  optim::Sgd sgd(model.parameters());
+  std::vector<std::int64_t> sizes;
+  const auto loss_of = [&](const Tensor& x, const Tensor& labels) {
+    sizes.push_back(x.shape()[0]);
+    const Tensor tokens = reshape(model(x + randn(x.shape(), rng)), {-1, 2, 4});
+    return cross_entropy(flatten(block(tokens), 1, 2), labels);
+  };
+  fit(loss_of, {randn({16, 1, 6, 6}, rng), randint(0, 8, {16}, rng)}, sgd,
+      {.batching = Batching::mini_batch(8), .epochs = 2, .progress = false, .accumulate = 2});
+  EXPECT_THAT(sizes, testing::ElementsAre(8, 2, 3, 5, 8, 8, 8));
+}
+
+TEST(Split, GoesBetweenPartsAndWholeBatchesAsTheLossChanges) {
+  const Parameter p = parameter(scalar(0));
+  optim::Sgd sgd({p}, {.lr = 1});
+  std::int64_t done = 0;
+  std::int64_t rows = 0;
+  std::vector<std::int64_t> last_rows;
+  const auto loss_of = [&](const Tensor& x) {
+    rows = x.size();
+    return done == 1 || done == 2 ? mean(p * x * max(x)) : mean(p * x);
+  };
+  const auto count = [&](const Step&) {
+    ++done;
+    last_rows.push_back(rows);
+  };
+  fit(loss_of, {arange(8.0).to(f64)}, sgd,
+      {.batching = Batching::mini_batch(4), .epochs = 4, .on_step = count, .progress = false, .accumulate = 2});
+  EXPECT_TRUE(near(p, {-3.5 * (1 + 7 + 7 + 1)}, 1e-15));
+  EXPECT_THAT(last_rows, testing::ElementsAre(4, 8, 8, 4));
+}
+
+TEST(Split, ALossThatTakesDerivativesHasItsGraphs) {
+  for (const bool mixes_rows : {false, true}) {
+    const Parameter p = parameter(scalar(1));
+    optim::Sgd sgd({p}, {.lr = 0});
+    const auto loss_of = [&](const Tensor& rows) {
+      const Tensor x = variable(rows);
+      const Tensor slopes = grad(sum(p * square(x)), x);
+      return mixes_rows ? max(slopes) : mean(slopes);
+    };
+    const Dataset data{arange(8.0).to(f64)};
+    const History history = fit(
+        loss_of, data, sgd, {.batching = Batching::mini_batch(3), .epochs = 1, .validation = data, .progress = false});
+    EXPECT_EQ(history.epochs[0].validation_loss, mixes_rows ? 14 : 7);
   }
 }
 
@@ -218,29 +358,22 @@ TEST(Split, ASecondPassDrawsAndUpdatesBuffersAsOneDoes) {
   EXPECT_TRUE(near(trained(true), trained(false), 1e-12));
 }
 
-TEST(Split, RefusesWhatItCannotJoinAndChangesNothing) {
-  const Parameter logits = parameter(zeros({2}));
-  optim::Sgd sgd({logits});
-  const Dataset data{tensor({0, 0, -100, -100}, {2, 2})};
-  const auto train = [&](const std::function<Tensor(const Tensor&)>& loss_of, Team* team = nullptr) {
-    fit(loss_of, data, sgd, {.batching = Batching::stochastic(), .progress = false, .team = team, .accumulate = 2});
+TEST(Split, AWholeBatchUndoesWhatItsPartsChanged) {
+  const auto trained = [](std::int64_t size) {
+    Rng rng{1};
+    const nn::Sequential model(nn::Linear(2, 3, rng), nn::BatchNorm(3), nn::Dropout(0.5, rng));
+    optim::Sgd sgd(model.parameters(), {.lr = 0.1});
+    fit([&](const Tensor& x) { return norm(model(x + randn(x.shape(), rng))); }, {randn({12, 2}, rng)}, sgd,
+        {.batching = Batching::mini_batch(size),
+         .epochs = 2,
+         .progress = false,
+         .generators = {&rng},
+         .accumulate = 6 / size});
+    Tensors state;
+    for (const auto& entry : model.state()) state.push_back(reshape(entry.second, {-1}).to(f64));
+    return concat(state, 0);
   };
-  const auto branching = [&](const Tensor& labels) {
-    return max(labels).item() < 0 ? sum(logits) : padded_loss(logits, labels);
-  };
-  EXPECT_REFUSED(train(branching), "in another way for each part");
-  EXPECT_REFUSED(train([&](const Tensor& y) { return mean(y * padded_loss(logits, y)); }), "with the rows again");
-  EXPECT_REFUSED(train([&](const Tensor& y) { return max(y) * padded_loss(logits, y); }),
-                 "not known to be a sum or a mean");
-  EXPECT_TRUE(near(logits, {0, 0}));
-
-  const auto errors = ThreadTeam::run(2, [&](Team& team) {
-    const Parameter own = parameter(zeros({2}));
-    optim::Sgd own_sgd({own});
-    fit([&](const Tensor& y) { return max(y).item() < 0 ? sum(own) : padded_loss(own, y); }, data, own_sgd,
-        {.progress = false, .team = &team});
-  });
-  EXPECT_THAT(errors, testing::Each(HasSubstr("in another way for each part")));
+  EXPECT_TRUE(same_bits(trained(3), trained(6)));
 }
 
 }  // namespace

@@ -99,6 +99,7 @@ Tensor Tensor::to(DType dtype) const {
 
 void Tensor::copy_as(DType dtype, void* out, std::size_t count) const {
   if (is_unknown(node_of(*this, "copy_to"))) refuse_reading(*node_);
+  if (modes.recorder != nullptr) modes.recorder->reading(*node_);
   const ModeScope plain({.tracking = false});
   const Tensor converted = to(dtype);
   const Node& node = value_of(converted, "copy_to");

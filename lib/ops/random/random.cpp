@@ -56,6 +56,11 @@ constexpr Op draw_op(std::string_view name, hlo::Value (*lowered)(const LoweredO
 Tensor drawn(const Op& op, const Shape& shape, Rng& rng, DType dtype, std::uint64_t first = 0,
              std::uint64_t bound = 0) {
   checked_size(shape, op.name);
+  if (modes.is_noiseless) {
+    const ModeGuard noisy(modes.is_noiseless, false);
+    Rng fixed{0};
+    return contiguous(broadcast_to(drawn(op, {}, fixed, dtype, first, bound), shape));
+  }
   const Tensor key = RngAccess::key(rng);
   const ModeGuard unseen(modes.recorder, is_symbolic(node_of(key)) || !is_recorded() ? modes.recorder : nullptr);
   return run(op, std::array{&node_of(key)}, Attributes::of(Draw{static_cast<std::uint64_t>(dtype), first, bound}),
@@ -286,7 +291,9 @@ Tensor randperm(Index count, Rng& rng) { return drawn(use<randperm_op>(), {count
 
 std::array<Tensor, 2> detail::dropout_operands(double p, Rng& rng) {
   // 53 bits, so that equations, which hold numbers as doubles, keep the key whole.
-  return {convert(p, {f64, true}), RngAccess::key(rng, 11)};
+  if (!modes.is_noiseless) return {convert(p, {f64, true}), RngAccess::key(rng, 11)};
+  Rng fixed{0};
+  return {convert(0.0, {f64, true}), RngAccess::key(fixed, 11)};
 }
 
 Tensor detail::apply_dropout(const Tensor& x, const Tensor& p, const Tensor& key, bool selects) {

@@ -47,7 +47,9 @@ Tensor true_positions(const Tensor& mask, std::string_view caller) {
     positions[count] = i;
     count += static_cast<std::int64_t>(flags.elements<bool>()[i]);
   }
-  return tensor(std::span(positions.data(), static_cast<std::size_t>(count)));
+  Tensor found = tensor(std::span(positions.data(), static_cast<std::size_t>(count)));
+  if (modes.recorder != nullptr) modes.recorder->selecting(found, node);
+  return found;
 }
 
 }  // namespace
