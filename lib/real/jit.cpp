@@ -64,7 +64,8 @@ class Replays::Cache {
       if (entries_.size() == most_traces) {
         strangers_ += calls;
         if (strangers_ < patience_) return nullptr;
-        strangers_ = 0, patience_ *= 2;
+        strangers_ = 0;
+        patience_ *= 2;
       }
     } else if (!found->replay->has_code()) {
       return found->replay;

@@ -11,19 +11,6 @@ std::vector<Traced> call_in(const Trace& trace, const JitCall& call, const Input
                      trace.inputs().subspan(inputs.point_size()));
 }
 
-std::uint64_t digest_of(Trace& trace, std::span<const Traced> results) {
-  std::uint64_t hash = 0;
-  const auto mix = [&](std::uint64_t word) { hash = std::rotl((hash ^ word) * 0x9E3779B97F4A7C15U, 29); };
-  for (const Traced& y : results) mix(trace.place_of(y));
-  for (const Trace::Step& step : trace.steps) {
-    mix(step.kind == Trace::Step::Kind::constant ? std::bit_cast<std::uint64_t>(step.value)
-                                                 : reinterpret_cast<std::uintptr_t>(step.primitive));
-    std::ranges::for_each(step.places, mix);
-  }
-  for (const Trace::Guard& guard : trace.guards) mix(std::uint64_t{guard.truth} << 1U | (guard.holds ? 1U : 0U));
-  return hash;
-}
-
 /// Appends the entries of the Jacobian, with a reverse pass for each row.
 SparseMatrix by_rows(Trace& trace, std::span<const Traced> y, std::size_t columns, std::vector<Traced>& entries) {
   SparseMatrix pattern{std::ssize(y), static_cast<std::int64_t>(columns), {0}, {}, {}, std::ssize(y)};
@@ -31,7 +18,10 @@ SparseMatrix by_rows(Trace& trace, std::span<const Traced> y, std::size_t column
     std::vector<Traced> row;
     trace.differentiate(output, 0, columns, row);
     for (std::int64_t j = 0; const Traced& entry : row) {
-      if (!is_unreached(entry)) entries.push_back(entry), pattern.column_indices.push_back(j);
+      if (!is_unreached(entry)) {
+        entries.push_back(entry);
+        pattern.column_indices.push_back(j);
+      }
       ++j;
     }
     pattern.row_starts.push_back(std::ssize(pattern.column_indices));
@@ -43,7 +33,7 @@ SparseMatrix by_rows(Trace& trace, std::span<const Traced> y, std::size_t column
 
 std::uint64_t Replay::digest_at(const JitCall& call, const Inputs& inputs, std::span<const double> numbers) {
   Trace trace(numbers);
-  return digest_of(trace, call_in(trace, call, inputs));
+  return trace.digest(call_in(trace, call, inputs));
 }
 
 SparseMatrix Replay::pattern_at(const JitCall& call, const Inputs& inputs, Wanted wanted) {
@@ -59,13 +49,16 @@ Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
     : signature(call.words.items().begin(), call.words.items().end()), traced_at_(inputs.row(0)) {
   Trace trace(traced_at_);
   std::vector<Traced> y = call_in(trace, call, inputs);
-  digest_ = digest_of(trace, y);
+  digest_ = trace.digest(y);
   std::vector<Traced> results{wanted == Wanted::jacobian ? Traced(0) : only(y)};
   if (trace.steps.size() > most_steps) return;
   const auto first_of_slopes = static_cast<Place>(trace.steps.size());
   const std::size_t columns = inputs.point_size();
   if (wanted == Wanted::gradient || wanted == Wanted::batch) trace.differentiate(only(y), 0, columns, results);
-  if (wanted == Wanted::hessian) y.clear(), trace.differentiate(results[0], 0, columns, y);
+  if (wanted == Wanted::hessian) {
+    y.clear();
+    trace.differentiate(results[0], 0, columns, y);
+  }
   if (wanted == Wanted::hessian || wanted == Wanted::jacobian) {
     const bool is_wide = y.size() < columns && y.size() * trace.steps.size() <= most_steps;
     std::optional<SparseMatrix> found =

@@ -3,7 +3,8 @@
 // By the time of the backward pass, what the function refers to may have changed or be gone, as a loop's variable is.
 // So the forward pass of a tracked input saves more in each row than the outputs: a digest of the tape and, if there
 // are few inputs or few outputs, the Jacobian. The gradient then comes from that Jacobian. Any other derivative has to
-// call the function again, and throws unless its tape has the same digest.
+// call the function again, and throws unless its tape has the same digest. A tape has only values and slopes, which can
+// hide a constant at a zero, as those of t x² do at 0. Such a row also saves a digest of its trace, which has them all.
 #include <pullback/ops/shapes.hpp>
 #include <pullback/real/tensors.hpp>
 
@@ -32,7 +33,7 @@ struct RowFunction {
   VectorFunction<Traced> traced;
 };
 
-/// The user's function, and the rows that its forward pass saves: the outputs, the digest, and perhaps the Jacobian.
+/// The user's function, and the rows that its forward pass saves: the outputs, two digests, and perhaps the Jacobian.
 class SavedPass {
  public:
   SavedPass(const RowFunction& given, std::size_t count)
@@ -40,7 +41,7 @@ class SavedPass {
         outputs(count) {}
 
   std::size_t saved_length(std::size_t inputs) const {
-    return outputs + 1 + (keeps_jacobian(inputs) ? outputs * inputs : 0);
+    return outputs + digests + (keeps_jacobian(inputs) ? outputs * inputs : 0);
   }
 
   void write_values(Row x, std::span<double> y) const {
@@ -51,17 +52,15 @@ class SavedPass {
   }
 
   void save(Row x, std::span<double> saved) const {
-    const Recording recording(x, room_for<SavedPass>);
-    const std::vector<Real> y = function.on_tape(recording.inputs());
-    std::ranges::transform(y, saved.begin(), &Real::number);
-    saved[outputs] = digest_of(recording, y);
-    if (keeps_jacobian(x.size())) recording.write_slopes(y, saved.subspan(outputs + 1));
+    const bool may_hide_constants = save_tape(x, saved);
+    saved[outputs + 1] = may_hide_constants ? digest_of_trace(x) : 0;
   }
 
   /// Writes the gradient of `x`, from the gradient `g` of the outputs.
   void pull_back(Row x, Row g, Row saved, std::span<double> slope) const;
 
   void check_unchanged(Row x, Row saved) const {
+    if (saved[outputs + 1] != 0 && saved[outputs + 1] != digest_of_trace(x)) refuse_change();
     const Recording recording(x, room_for<SavedPass>);
     call_again(recording, saved);
   }
@@ -70,6 +69,35 @@ class SavedPass {
   std::size_t outputs;
 
  private:
+  static constexpr std::size_t digests = 2;
+
+  /// Returns whether an input or a slope is 0.
+  bool save_tape(Row x, std::span<double> saved) const {
+    const Recording recording(x, room_for<SavedPass>);
+    const std::vector<Real> y = function.on_tape(recording.inputs());
+    std::ranges::transform(y, saved.begin(), &Real::number);
+    saved[outputs] = digest_of(recording, y);
+    const bool has_zero = std::ranges::count(x, 0.0) > 0 || recording.has_zero_slope(y);
+    if (keeps_jacobian(x.size())) recording.write_slopes(y, saved.subspan(outputs + digests));
+    return has_zero;
+  }
+
+  /// 0 if the function cannot be traced. It then has no higher derivatives either.
+  double digest_of_trace(Row x) const {
+    try {
+      Trace trace(x);
+      return static_cast<double>(trace.digest(function.traced(trace.inputs())) >> 11U | 1U);
+    } catch (const Error&) {
+      return 0;
+    }
+  }
+
+  [[noreturn]] void refuse_change() const {
+    detail::fail(function.name,
+                 "its function does something else now than in the forward pass, so something that it refers to has "
+                 "changed. Capture that by value, or pass it as an input");
+  }
+
   template <class T>
   static VectorFunction<T> counted(const std::string& name, const VectorFunction<T>& given, std::size_t count) {
     return [=](std::span<const T> x) {
@@ -90,10 +118,7 @@ class SavedPass {
 
   std::vector<Real> call_again(const Recording& recording, Row saved) const {
     std::vector<Real> y = function.on_tape(recording.inputs());
-    if (digest_of(recording, y) != saved[outputs])
-      detail::fail(function.name,
-                   "its function does something else now than in the forward pass, so something that it refers to has "
-                   "changed. Capture that by value, or pass it as an input");
+    if (digest_of(recording, y) != saved[outputs]) refuse_change();
     return y;
   }
 };
@@ -113,7 +138,7 @@ void SavedPass::pull_back(Row x, Row g, Row saved, std::span<double> slope) cons
     return;
   }
   const kernels::NoFloatTraps masked;
-  const Row jacobian = saved.subspan(outputs + 1);
+  const Row jacobian = saved.subspan(outputs + digests);
   std::ranges::fill(slope, 0);
   for (std::size_t i = 0; i < outputs; ++i) {
     for (std::size_t j = 0; j < x.size(); ++j) slope[j] += apply<ChainBoth>(g[i], jacobian[i * x.size() + j]);

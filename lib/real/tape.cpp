@@ -89,6 +89,10 @@ std::uint64_t Recording::digest(std::span<const Real> y) const {
   return hash;
 }
 
+bool Recording::has_zero_slope(std::span<const Real> y) const {
+  return std::ranges::any_of(edges_to(y), [](const Edge& edge) { return edge.slope == 0; });
+}
+
 std::span<const Edge> Recording::edges_to(std::span<const Real> y) const {
   for (const Real& output : y) {
     if (output.stamp != 0 && output.stamp != tape.stamp) refuse_stale_value();

@@ -66,7 +66,10 @@ void Trace::for_each_slope(Place place, const auto& visit) {
     const Primitive* const maker = steps[step.places[i]].primitive;
     if (operands[i].stamp == 0 || (maker != nullptr && maker->form == Form::detached)) rule.constants |= 1U << i;
   }
-  const auto pull = [&](const Traced& g) { return rule.g = g, step.primitive->rule(rule); };
+  const auto pull = [&](const Traced& g) {
+    rule.g = g;
+    return step.primitive->rule(rule);
+  };
   for (; rule.wanted < step.operands().size(); ++rule.wanted) {
     if (!rule.is_constant(rule.wanted)) visit(step.places[rule.wanted], pull);
   }
@@ -170,6 +173,19 @@ const Traced& kept(const Traced& x) { return Trace::current().kept_values.emplac
 bool guard(const Traced& truth) {
   if (truth.stamp != 0) Trace::current().guards.push_back({truth.place, truth.number != 0});
   return truth.number != 0;
+}
+
+std::uint64_t Trace::digest(std::span<const Traced> results) {
+  std::uint64_t hash = 0;
+  const auto mix = [&](std::uint64_t word) { hash = std::rotl((hash ^ word) * 0x9E3779B97F4A7C15U, 29); };
+  for (const Traced& y : results) mix(place_of(y));
+  for (const Step& step : steps) {
+    mix(step.kind == Step::Kind::constant ? std::bit_cast<std::uint64_t>(step.value)
+                                          : reinterpret_cast<std::uintptr_t>(step.primitive));
+    std::ranges::for_each(step.places, mix);
+  }
+  for (const Guard& guard : guards) mix(std::uint64_t{guard.truth} << 1U | (guard.holds ? 1U : 0U));
+  return hash;
 }
 
 template <class T>

@@ -46,8 +46,12 @@ class Trace {
     if (steps.size() == UINT32_MAX) refuse_length();
     // Field by field, since a copy of the whole would wait for the stores that made it.
     Step& step = steps.emplace_back();
-    step.value = value, step.kind = kind, step.primitive = primitive;
-    step.places[0] = places[0], step.places[1] = places[1], step.places[2] = places[2];
+    step.value = value;
+    step.kind = kind;
+    step.primitive = primitive;
+    step.places[0] = places[0];
+    step.places[1] = places[1];
+    step.places[2] = places[2];
     return {value, static_cast<Place>(steps.size() - 1), stamp_};
   }
   /// Gives a constant a step. Throws for a value of another trace.
@@ -83,6 +87,9 @@ class Trace {
     for (const Place place : places) made.push_back(values[place]);
     return made;
   }
+
+  /// A hash of all that the function did to get `results`, with its constants and branches.
+  std::uint64_t digest(std::span<const Traced> results);
 
   /// For each step, how often `roots` and the steps that they need read it: 0, 1 or more.
   detail::PoolVector<std::uint8_t> uses_for(std::span<const Place> roots) const;

@@ -77,6 +77,18 @@ TEST(RealOp, RefusesAChangeWhereItMustCallTheFunctionAgain) {
   EXPECT_REFUSED(sum(slope).backward(), "Capture that by value");
 }
 
+TEST(RealOp, RefusesAChangeThatOnlyHigherDerivativesShow) {
+  for (const double centre : {0.0, 1.0}) {
+    double factor = 2;
+    const auto bowl = [&]<class T>(std::span<const T> x) { return T(factor * (x[0] - centre) * (x[0] - centre)); };
+    const Tensor x = variable(tensor({centre}));
+    const Tensor slope = grad(real::op("bowl", bowl)(x), x);
+    EXPECT_TRUE(near(grad(sum(slope), x), {4}));
+    factor = 5;
+    EXPECT_REFUSED(grad(sum(slope), x), "Capture that by value");
+  }
+}
+
 TEST(RealOp, KeepsAnInfiniteGradientFromInputsThatDoNotReachIt) {
   const real::RowOp both = real::op(
       "both",

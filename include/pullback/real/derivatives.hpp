@@ -71,6 +71,8 @@ class Recording : Call {
   void write_slopes(std::span<const Real> y, std::span<double> rows) const;
   /// A hash of the outputs and of every partial derivative on the tape.
   std::uint64_t digest(std::span<const Real> y) const;
+  /// Whether any of those is 0.
+  bool has_zero_slope(std::span<const Real> y) const;
 
   void grow();
 

@@ -51,7 +51,8 @@ Common<A, B> dot(const A* a, std::ptrdiff_t a_step, const B* b, std::ptrdiff_t b
     total = std::exchange(is_first, false) ? Common<A, B>(terms) : Common<A, B>(total + terms);
   };
   for (std::ptrdiff_t k = 0; k < count; ++k) {
-    x[held] = a + k * a_step, y[held] = b + k * b_step;
+    x[held] = a + k * a_step;
+    y[held] = b + k * b_step;
     if (is_constant_zero(*x[held]) || is_constant_zero(*y[held]) || ++held < 3) continue;
     add(*x[0] * *y[0] + *x[1] * *y[1] + *x[2] * *y[2]);
     held = 0;

@@ -107,7 +107,7 @@ PULLBACK_OTHER(Remainder, remainder, 2, of_leftover, std::remainder(a, b), {})
 
 PULLBACK_SPECIAL(Square, square, 1, of_square, a * a, pullback::square(x[0]))
 PULLBACK_SPECIAL(Rsqrt, rsqrt, 1, of_rsqrt, 1 / std::sqrt(a), pullback::rsqrt(x[0]))
-PULLBACK_SPECIAL(Sign, sign, 1, of_steps, a > 0 ? 1 : a < 0 ? -1 : a + 0.0, pullback::sign(x[0]))
+PULLBACK_SPECIAL(Sign, sign, 1, of_steps, a > 0 || a < 0 ? std::copysign(1.0, a) : a + 0.0, pullback::sign(x[0]))
 PULLBACK_SPECIAL(Maximum, maximum, 2, of_maximum, a > b || std::isnan(a) ? a : b, pullback::maximum(x[0], x[1]))
 PULLBACK_SPECIAL(Minimum, minimum, 2, of_minimum, a < b || std::isnan(a) ? a : b, pullback::minimum(x[0], x[1]))
 PULLBACK_SPECIAL(Relu, relu, 1, of_relu, a <= 0 ? 0 : a, pullback::relu(x[0]))

@@ -26,7 +26,8 @@ PULLBACK_INLINE bool is_constant_zero(const T& x) {
 /// One test that spares nearly every product the full one.
 template <class A, class B>
 PULLBACK_INLINE bool may_be_constant_zero(const A& a, const B& b, double product) {
-  return !std::islessgreater(Arithmetic<A> ? number_of(a) : Arithmetic<B> ? number_of(b) : product, 0.0);
+  if constexpr (Arithmetic<A>) return !std::islessgreater(number_of(a), 0.0);
+  return !std::islessgreater(Arithmetic<B> ? number_of(b) : product, 0.0);
 }
 
 template <class Comparison, class A, class B>
@@ -81,8 +82,10 @@ PULLBACK_BINARY auto operator*(const A& a, const B& b) {
     const double x = inner::number_of(a), y = inner::number_of(b);
     auto product = inner::combined(x * y, a, {y}, b, {x});
     if (inner::may_be_constant_zero(a, b, product.number)) [[unlikely]] {
-      if (inner::is_constant_zero(a) || inner::is_constant_zero(b))
-        product.stamp = 0, product.stopped = inner::all_terms<decltype(product)>;
+      if (inner::is_constant_zero(a) || inner::is_constant_zero(b)) {
+        product.stamp = 0;
+        product.stopped = inner::all_terms<decltype(product)>;
+      }
     }
     return product;
   } else {
@@ -176,7 +179,9 @@ inline typename Chosen<A, B, C>::type clamp(const A& x, const B& low, const C& h
 
 PULLBACK_BINARY std::partial_ordering operator<=>(const A& a, const B& b) {
   using Order = std::partial_ordering;
-  return a < b ? Order::less : b < a ? Order::greater : a == b ? Order::equivalent : Order::unordered;
+  if (a < b) return Order::less;
+  if (b < a) return Order::greater;
+  return a == b ? Order::equivalent : Order::unordered;
 }
 
 template <Scalar T>
@@ -187,11 +192,13 @@ inner::Common<T> frexp(const T& x, int* exponent) {
 
 PULLBACK_BINARY inner::Common<A, B> fmax(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
-  return isnan(first) ? second : isnan(second) ? first : maximum(first, second);
+  if (isnan(first)) return second;
+  return isnan(second) ? first : maximum(first, second);
 }
 PULLBACK_BINARY inner::Common<A, B> fmin(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
-  return isnan(first) ? second : isnan(second) ? first : minimum(first, second);
+  if (isnan(first)) return second;
+  return isnan(second) ? first : minimum(first, second);
 }
 
 template <Scalar T>

@@ -47,7 +47,8 @@ class Traced {
   /// A replay is then right only for the same value or, for an integer, the same whole part.
   template <inner::Arithmetic T>
   explicit operator T() const {
-    return static_cast<T>(read(std::same_as<T, bool> ? Part::truth : std::integral<T> ? Part::whole : Part::all));
+    if constexpr (std::same_as<T, bool>) return read(Part::truth) != 0;
+    return static_cast<T>(read(std::integral<T> ? Part::whole : Part::all));
   }
 
   /// @cond
