@@ -43,6 +43,8 @@ class UndoLog {
   void note(const std::shared_ptr<Rng>& rng) { generators_.emplace_back(rng, *rng); }
   void undo() noexcept;
   void forget() noexcept;
+  /// Each with its value from before.
+  std::span<const std::pair<std::shared_ptr<Cell>, Tensor>> cells() const { return cells_; }
 
  private:
   PoolVector<std::pair<std::shared_ptr<Cell>, Tensor>> cells_;
@@ -62,6 +64,7 @@ class Transaction {
   }
 
   void commit() { is_committed_ = true; }
+  const UndoLog& log() const { return log_; }
 
   /// Each is called before a change.
   void note(const std::shared_ptr<Cell>& cell);

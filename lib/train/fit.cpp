@@ -83,7 +83,7 @@ class Training {
   template <class Event>
   bool tell(const Callback<Event>& callback, const Event& event) {
     const std::size_t count = optimizer_.parameters().size();
-    const bool goes_on = callback(event);
+    const bool goes_on = !callback || saved_.call_checked([&] { return callback(event); });
     if (callback) ++callbacks_run;
     if (const double lr = optimizer_.lr(); lr != position_.applied_lr) {
       const bool is_scaled = position_.applied_lr != position_.lr && position_.applied_lr != 0;
@@ -106,8 +106,8 @@ class Training {
   }
 
   void set_rate_for(const Step& step) {
-    const double factor =
-        options_.schedule ? options_.schedule((options_.schedule_by_step ? step.number : step.epoch) - 1) : 1;
+    const std::int64_t time = options_.schedule_by_step ? step.number : step.epoch;
+    const double factor = options_.schedule ? options_.schedule(time - 1) : 1;
     if (position_.lr * factor != position_.applied_lr) optimizer_.set_lr(position_.applied_lr = position_.lr * factor);
   }
 

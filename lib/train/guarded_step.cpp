@@ -167,7 +167,11 @@ double GuardedSteps::take(const Batch& batch, const Step& step) {
   Transaction transaction;
   transaction.note(options_.generators);
   double value = 0;
-  const auto takes_over = [&](const Tensor& loss) { return replayed_.take_from(loss) && (value = loss.item(), true); };
+  const auto takes_over = [&](const Tensor& loss) {
+    if (!replayed_.take_from(loss)) return false;
+    value = loss.item();
+    return true;
+  };
   std::optional<Evaluation> first;
   if (replayed_.is_possible()) first = loss_.evaluate(batch, std::cref(takes_over));
   if (first || !replayed_.is_possible()) value = Attempt(*this, batch, step).take(std::move(first));

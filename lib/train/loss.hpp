@@ -53,7 +53,7 @@ class Loss {
   /// refuses. `watcher` sees each op, if it is given.
   double probe(std::int64_t rows, Recorder* watcher = nullptr);
 
-  /// Calls `attempt`, which evaluates the loss and changes nothing if it throws. It starts again if the function
+  /// Calls `attempt`, which evaluates the loss. It is undone and starts again if the function
   /// turns out to need the whole batch, or to need it no longer.
   template <class Attempt>
   auto restarted(const Attempt& attempt) {
@@ -105,13 +105,17 @@ class Loss {
   /// Runs `body` in the modes of one call.
   template <class Body>
   void in_call(Team* sharing, std::int64_t rows, const Body& body);
-  /// Calls `trace`. A trace has no values, so if it meets a new form of the loss it throws the `Sighting`. The rule for
-  /// that is then found on the CPU, and it starts again.
+  /// Calls `trace`, and undoes its changes if it throws. A trace has no values, so if it meets a new form of the loss
+  /// it throws the `Sighting`. The rule for that is then found on the CPU, and it starts again.
   template <class Trace>
   auto with_rules(const Trace& trace) {
     while (true) {
       try {
-        return trace();
+        Transaction draws;
+        draws.note(generators());
+        auto traced = trace();
+        draws.commit();
+        return traced;
       } catch (const Sighting& seen) {
         find_rule(seen);
       }

@@ -33,7 +33,10 @@ class Axis {
   std::vector<double> ticks(double least_gap) const {
     const double rough = std::max((high_ - low_) / 7, logarithmic_ ? 1 : least_gap);
     const double decade = std::pow(10, std::floor(std::log10(rough)));
-    const double gap = decade * (rough <= decade ? 1 : rough <= 2 * decade ? 2 : rough <= 5 * decade ? 5 : 10);
+    double gap = 10 * decade;
+    for (const double multiple : {5, 2, 1}) {
+      if (rough <= multiple * decade) gap = multiple * decade;
+    }
     std::vector<double> values;
     for (int i = 0; i < 10; ++i) {
       const double place = (std::floor(low_ / gap) + i) * gap;
@@ -73,8 +76,10 @@ std::string plot(const std::vector<Series>& all) {
   double low = HUGE_VAL, high = -HUGE_VAL, first = HUGE_VAL, last = -HUGE_VAL;
   for (const Series& series : all) {
     for (const auto& [epoch, loss] : series.points) {
-      low = std::min(low, loss), high = std::max(high, loss);
-      first = std::min(first, epoch), last = std::max(last, epoch);
+      low = std::min(low, loss);
+      high = std::max(high, loss);
+      first = std::min(first, epoch);
+      last = std::max(last, epoch);
     }
   }
   const Axis across(first, last, false, left, right);

@@ -65,6 +65,12 @@ LossFingerprint fingerprint_of(Loss& loss, std::int64_t rows, const TrainingStat
   return fingerprinter.result();
 }
 
+std::int64_t fingerprint_of(const Tensor& tensor) {
+  uLong crc = 0;
+  add_to_crc(crc, value_of(tensor, "fit"));
+  return static_cast<std::int64_t>(crc);
+}
+
 std::int64_t fingerprint_of(const Dataset& data) {
   uLong crc = 0;
   for (const Tensor& tensor : data.tensors()) add_to_crc(crc, value_of(tensor, "fit"));

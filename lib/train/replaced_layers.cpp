@@ -28,7 +28,11 @@ void ReplacedLayers::check(const Tensor& loss) {
   const Program graph = Program::capture(loss);
   for (Program::Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
-    if (!is_parameter(node.identity()) || !node.tracked) continue;
+    if (!is_parameter(node.identity())) continue;
+    if (!node.tracked) {
+      once_frozen_.insert(node.identity());
+      continue;
+    }
     used.insert(node.identity());
     std::shared_ptr<Cell> cell = node.label->cell.lock();
     if (cell == nullptr || !cell->is_in_module || OptimizerAccess::has(optimizer_, node.identity())) continue;
@@ -38,10 +42,12 @@ void ReplacedLayers::check(const Tensor& loss) {
     const Cell& cell = cell_of(parameter);
     const Node& value = node_of(cell.value);
     if (!cell.is_in_module || used.contains(value.identity())) continue;
-    const bool is_newer = newest_outsider->serial >= optimizer_serial_;
+    const bool is_newer = newest_outsider->serial >= optimizer_serial_ &&
+                          !once_frozen_.contains(node_of(newest_outsider->value).identity());
     const bool is_left_behind = left_behind_.contains(&cell);
     // The graph does not show whether a frozen one is used, so that needs both signs.
-    if (value.tracked ? !is_newer && !is_left_behind : !is_newer || !is_left_behind) continue;
+    const bool was_replaced = value.tracked ? is_newer || is_left_behind : is_newer && is_left_behind;
+    if (!was_replaced) continue;
     fail("fit", "the loss uses ", node_of(newest_outsider->value), ", which the optimizer lacks, and does not use ",
          value,
          ", which it has. If a layer was replaced, make the optimizer afterwards, or give it the new layer with ",

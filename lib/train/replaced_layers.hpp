@@ -23,8 +23,9 @@ class ReplacedLayers {
 
   const optim::Optimizer& optimizer_;
   const nn::Module* model_;
-  std::uint64_t optimizer_serial_;               // From before a checkpoint changes it.
-  std::unordered_set<const Part*> left_behind_;  // Those that nothing else holds, or that the model lacks.
+  std::uint64_t optimizer_serial_;                 // From before a checkpoint changes it.
+  std::unordered_set<const Part*> left_behind_;    // Those that nothing else holds, or that the model lacks.
+  std::unordered_set<std::uint64_t> once_frozen_;  // The loss has used them frozen, so they were left out on purpose.
   std::uint64_t checked_changes_ = 0;
 };
 

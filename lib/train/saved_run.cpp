@@ -23,6 +23,18 @@ std::int64_t rows_in_first_call(const Loss& loss, const Dataset& data, const Fit
   return kernels::divide_up(first.rows, options.accumulate);
 }
 
+std::unordered_set<const Part*> saved_cells(const TrainingState& state) {
+  std::unordered_set<const Part*> cells;
+  for (const auto& entry : named_cells(state)) cells.insert(entry.second.get());
+  return cells;
+}
+
+[[noreturn]] void refuse_unsaved(const Node& value) {
+  fail("fit", "training changes ", value,
+       ", which neither .model nor the optimizer has, so a resumed run would start it afresh. Add it, or the layer or "
+       "nn::Averaged that holds it, to the module that you pass as .model");
+}
+
 }  // namespace
 
 SavedRun::SavedRun(Loss& loss, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options)
@@ -55,6 +67,7 @@ Position SavedRun::begin() {
       check_writable(file());  // A path that cannot be written should not cost an epoch to find.
       const LossFingerprint fingerprint = fingerprint_of(loss_, probe_rows_, state_);
       check_no_layer_is_left_out(fingerprint.outside);
+      note_unsaved(fingerprint.outside);
       loss_digest_ = fingerprint.digest;
     }
   }
@@ -90,13 +103,45 @@ NamedTensors SavedRun::entries(const Position& position) const {
 
 void SavedRun::save(const Position& position) {
   if (!is_kept_here()) return;
+  check_unsaved_are_unchanged();
   NamedTensors all = entries(position);
   all["run/data"] = fingerprints_;
   all["run/batch"] = full({}, loss_.batch_size(), i64);
   if (loss_digest_ && *loss_digest_ != fingerprint_of(loss_, probe_rows_, state_).digest) loss_digest_.reset();
   if (loss_digest_) all["run/loss"] = tensor({static_cast<double>(probe_rows_), loss_.probe(probe_rows_)});
+  if (loss_digest_ && data_.is_on_demand()) all["run/rows"] = fingerprint_of_first_rows();
   write_file(file(), checkpoint_contents(file(), all));
   saved_lr_ = optimizer_.lr();
+}
+
+bool SavedRun::call_checked(const std::function<bool()>& callback) const {
+  if (!is_kept_here()) return callback();
+  const std::uint64_t first_new_serial = new_serial();
+  Transaction changes;
+  changes.commit();  // It only lists them.
+  const bool result = callback();
+  if (changes.log().cells().empty()) return result;
+  const std::unordered_set<const Part*> saved = saved_cells(state_);
+  for (const auto& [cell, before] : changes.log().cells()) {
+    if (cell->serial >= first_new_serial || saved.contains(cell.get())) continue;
+    // To freeze or unfreeze a parameter keeps its elements.
+    const bool is_same = before.dtype() == cell->value.dtype() && before.shape() == cell->value.shape() &&
+                         fingerprint_of(before) == fingerprint_of(cell->value);
+    if (!is_same) refuse_unsaved(node_of(cell->value));
+  }
+  return result;
+}
+
+void SavedRun::note_unsaved(const Parameters& outside) {
+  for (const Parameter& parameter : outside) unsaved_.emplace_back(parameter, fingerprint_of(parameter.value()));
+}
+
+void SavedRun::check_unsaved_are_unchanged() const {
+  const std::unordered_set<const Part*> saved = saved_cells(state_);
+  for (const auto& [parameter, fingerprint] : unsaved_) {
+    if (!saved.contains(&cell_of(parameter)) && fingerprint_of(parameter.value()) != fingerprint)
+      refuse_unsaved(node_of(Access::value(parameter)));
+  }
 }
 
 Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
@@ -117,7 +162,7 @@ Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
   std::vector<double> given_reference_rates;
   for (const optim::Slot& slot : OptimizerAccess::slots(optimizer_)) given_reference_rates.push_back(slot.reference_lr);
   const std::size_t given_count = given_reference_rates.size();
-  const bool checks_loss = is_own && has_loss_to_check(entries);
+  const bool checks_loss = is_own && has_loss_to_check(entries) && has_same_first_rows(entries);
   Setup setup;
   try {
     add_late_parameters(entries);
@@ -179,6 +224,18 @@ void SavedRun::check_same_data(const NamedTensors& entries) const {
   check_same_entries({{"run/data", fingerprints_}}, {{"run/data", saved}}, "fit: " + file().path);
   if (saved.at({0}) != fingerprints_.at({0})) file().refuse("it was saved with other training data", start_again);
   if (saved.at({1}) != fingerprints_.at({1})) file().refuse("it was saved with another validation set", start_again);
+}
+
+Tensor SavedRun::fingerprint_of_first_rows() const {
+  return full({}, fingerprint_of(Dataset(data_.rows(arange(probe_rows_)))), i64);
+}
+
+// Data that are made on demand may be augmented from a seed that each process picks anew.
+bool SavedRun::has_same_first_rows(const NamedTensors& entries) const {
+  if (!data_.is_on_demand() || !entries.contains("run/rows")) return true;
+  const Tensor own = fingerprint_of_first_rows();
+  check_same_entries({{"run/rows", own}}, {{"run/rows", entries.at("run/rows")}}, "fit: " + file().path);
+  return own.item() == entries.at("run/rows").item();
 }
 
 void SavedRun::check_same_loss(const NamedTensors& entries, const Position& position) {

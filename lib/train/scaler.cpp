@@ -19,7 +19,9 @@ Tensor checked_rows(const Tensor& rows) {
 
 /// For each column: whether its range is within a few units of the last digit that `given` holds.
 Tensor is_constant(const Tensor& x, DType given) {
-  return max(x, 0) - min(x, 0) <= (widened(given) == f32 ? 0x1p-22 : given == f64 ? 0x1p-49 : 0) * max(abs(x), 0);
+  double rounding = 0;
+  if (is_float(given)) rounding = given == f64 ? 0x1p-49 : 0x1p-22;
+  return max(x, 0) - min(x, 0) <= rounding * max(abs(x), 0);
 }
 
 template <class Map>

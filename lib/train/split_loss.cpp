@@ -198,7 +198,7 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
   const bool keeps_graphs = modes.tracing != nullptr || (batch.all_rows <= batch_size() && !uses_device);
   PoolVector<Terms> kept;
   std::optional<Transaction> first_pass;
-  if (modes.tracing == nullptr) first_pass.emplace().note(generators());
+  if (!keeps_graphs) first_pass.emplace().note(generators());
   const auto needs_slopes_first = [](const Terms& terms) {
     const auto is_wide = [](const Tensor& term) { return term.tracked() && term.size() != 1; };
     return terms.formula.tracked_terms() > 1 || std::ranges::any_of(terms.values, is_wide);
@@ -219,7 +219,7 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
   });
   const LossFormula& formula = *gathered.formula;
   check_team_agrees(formula);
-  if (first_pass && (keeps_graphs || !has_second_pass)) first_pass->commit();
+  if (first_pass && !has_second_pass) first_pass->commit();
   first_pass.reset();
 
   if (formula.is_mean()) return {formula.value(gathered.totals, batch.all_rows), std::move(gathered.gradients)};
@@ -236,8 +236,6 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
     return {loss, std::move(gathered.gradients)};
   }
 
-  std::optional<Transaction> second_pass;
-  if (modes.tracing == nullptr) second_pass.emplace().note(generators());
   Gathered second = gather(batch, [&](const Batch& given) {
     Gathered own;
     const PoolVector<Batch> parts = parts_of(given);
@@ -251,7 +249,6 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
     }
     return own;
   });
-  if (second_pass) second_pass->commit();
   return {loss, std::move(second.gradients)};
 }
 
@@ -281,8 +278,6 @@ Evaluation Loss::evaluate_whole(const Batch& share) {
   if (!whole.rule.is_lasting) whole_.reset();
   check_takes_whole(whole.rule, share.all_rows, true);
   const Batch batch = team() != nullptr ? share.source->at(share.index) : share;
-  std::optional<Transaction> changes;
-  if (modes.tracing == nullptr) changes.emplace().note(generators());
   std::uint64_t form = 0;
   const auto watched_call = [&](const Batch& given) {
     LossWatcher watcher(arguments_from(given));
@@ -303,7 +298,6 @@ Evaluation Loss::evaluate_whole(const Batch& share) {
   // A run that is resumed here would try parts, and must get the same bits.
   if (is_true_for_any(team(), whole.form.value_or(form) != form)) throw ChangedForm{};
   if (whole_) whole_->form = form;
-  if (changes) changes->commit();
   if (team() != nullptr && team()->rank() != 0) return {};
   return {all.totals[0], std::move(all.gradients)};
 }

@@ -48,7 +48,13 @@ class SplitTrial {
   /// Calls the function on two parts and on both together. False if it refuses one of those.
   bool call_on_parts(std::int64_t first, std::int64_t second, std::int64_t attempt) {
     fetch(first + second, attempt);
-    if (!call_on({{0, first}}) || !call_on({{first, second}}) || !call_on({{0, first + second}})) return false;
+    if (!call_on({{0, first}}) || !call_on({{first, second}})) return false;
+    // The second part goes inside the first, so that most rows get other neighbours. Whole batches stay as they are,
+    // since a function that needs those may pair their rows.
+    const bool was_taken = first == loss_.batch_size && second == first
+                               ? call_on({{0, first + second}})
+                               : call_on({{0, 1}, {first + 1, second - 1}, {1, first - 1}, {first, 1}});
+    if (!was_taken) return false;
     left_ = {&calls_[0].log, &calls_[1].log};
     right_ = {&calls_[2].log};
     // A count that is read and clamped can be the same for all three.
@@ -125,7 +131,9 @@ class SplitTrial {
     std::vector<Tensor> batch;
     for (const Tensor& all : rows_) {
       std::vector<Tensor> pieces;
-      for (const Run& run : runs) pieces.push_back(narrow(all, 0, run.first, run.rows));
+      for (const Run& run : runs) {
+        if (run.rows > 0) pieces.push_back(narrow(all, 0, run.first, run.rows));
+      }
       batch.push_back(pieces.size() == 1 ? pieces[0] : concat(pieces, 0));
     }
     TrialCall& call = calls_.emplace_back(batch);

@@ -63,8 +63,12 @@ TEST_F(Fit, OneEpochAtATimeHasTheOrdersOfOneCall) {
     Values seen;
     optim::Sgd own({p});
     for (int call = 0; call < calls; ++call) {
-      fit([&](const Tensor& x) { return seen.push_back(x.item()), x * p; }, {arange(8)}, own,
-          {.batching = Batching::stochastic(), .epochs = epochs, .progress = false});
+      fit(
+          [&](const Tensor& x) {
+            seen.push_back(x.item());
+            return x * p;
+          },
+          {arange(8)}, own, {.batching = Batching::stochastic(), .epochs = epochs, .progress = false});
     }
     return seen;
   };
@@ -289,6 +293,17 @@ TEST(FitLayers, RefusesAnOptimizerFromBeforeTheModelGrew) {
   EXPECT_REFUSED(train(), "is newer than the optimizer");
   net[-1].as<nn::Module>().freeze();
   train();
+}
+
+TEST(FitLayers, ACriticMayBeUnfrozenBesideAnUnusedHead) {
+  Rng rng{1};
+  const nn::Linear head(2, 1, rng), unused_head(2, 1, rng);
+  optim::Sgd sgd({head.weight, unused_head.weight});
+  const nn::Linear critic(1, 1, rng);
+  critic.freeze();
+  const History history = fit([&](const Tensor& x) { return mean(critic(head(x))); }, {ones({4, 2})}, sgd,
+                              {.epochs = 3, .on_epoch = [&](const Epoch&) { critic.unfreeze(); }, .progress = false});
+  EXPECT_EQ(history.epochs.size(), 3);
 }
 
 TEST(FitLayers, TrainsSomeLayersOfAModelAndLeavesOthersUnused) {

@@ -69,7 +69,10 @@ struct RandomRun {
     if (choice(4) % 2 == 0) options.schedule = optim::warm_up(3, 0.1, optim::exponential_decay(0.9));
     if (choice(5) % 2 == 0) options.plateau = {.factor = 0.5, .patience = 0, .threshold = 0.5};
     if (choice(6) % 2 == 0) options.clip_norm = 0.5;
-    if (choice(7) % 2 == 0) options.validation = data, options.keep_best = choice(8) % 2 == 0;
+    if (choice(7) % 2 == 0) {
+      options.validation = data;
+      options.keep_best = choice(8) % 2 == 0;
+    }
     return fit(
         [&](const Tensor& x, const Tensor& y) { return mse_loss(scale * model(x + 0.1 * randn(x.shape(), noise)), y); },
         data, *optimizer, options);
@@ -218,7 +221,11 @@ TEST_F(Resume, RefusesRandomNumbersThatItCannotRestore) {
   };
   Rng outside{1};
   EXPECT_REFUSED(train([&] { return randn({1}, outside); }), "List it in .generators");
-  EXPECT_REFUSED(train([&] { return outside = outside.split(0), ones({1}); }), "List it in .generators");
+  EXPECT_REFUSED(train([&] {
+                   outside = outside.split(0);
+                   return ones({1});
+                 }),
+                 "List it in .generators");
   train([&] {
     Rng own = outside.split(3);
     return randn({1}, own);
@@ -276,6 +283,54 @@ TEST_F(Resume, TakesDataThatAreAugmentedAtRandom) {
       EXPECT_EQ(run.train(path, {.epochs = epochs}).epochs.size(), epochs);
     }
   }
+}
+
+TEST_F(Resume, TakesDataWhoseSeedEachProcessPicksAnew) {
+  for (const std::int64_t epochs : {1, 2, 3}) {
+    const Parameter p = parameter(floats({3}));
+    optim::Sgd sgd({p});
+    const auto maker = [&](std::span<const std::int64_t> samples) {
+      Rng rng = Rng(static_cast<std::uint64_t>(epochs)).split(static_cast<std::uint64_t>(samples[0]));
+      return Tensors{randn({std::ssize(samples)}, rng)};
+    };
+    const History history = fit([&](const Tensor& x) { return mean(square(p - x)); }, Dataset::on_demand(4, maker), sgd,
+                                {.epochs = epochs, .progress = false, .checkpoint = {path}});
+    EXPECT_EQ(history.epochs.size(), epochs);
+  }
+}
+
+TEST_F(Resume, RefusesChangesToWhatItWouldNotSave) {
+  struct Pair : nn::Module {
+    explicit Pair(Rng rng)
+        : student(add_module("student", nn::Linear(2, 1, rng))),
+          teacher(add_module("teacher", nn::Averaged(student, 0.5))) {}
+    nn::Linear student;
+    nn::Averaged<nn::Linear> teacher;
+  };
+  const auto train = [&](bool saves_teacher, std::int64_t epochs, const std::string& file) {
+    const Pair pair(Rng{1});
+    optim::Sgd sgd(pair.student.parameters(), {.lr = 0.1});
+    fit([&](const Tensor& x) { return mean(square(pair.student(x) - 1)); }, {ones({2, 2})}, sgd,
+        {.epochs = epochs,
+         .on_step = [&](const Step&) { pair.teacher.update(pair.student); },
+         .progress = false,
+         .checkpoint = {file},
+         .model = saves_teacher ? static_cast<const nn::Module*>(&pair) : &pair.student});
+    return values_of(pair.teacher.parameters());
+  };
+  EXPECT_REFUSED(train(false, 2, path), "a resumed run would start it afresh");
+  train(true, 2, path);
+  EXPECT_TRUE(same_bits(train(true, 4, path), train(false, 4, "")));
+
+  std::filesystem::remove(path);
+  const Parameter p = parameter(floats({0})), centre = parameter(floats({1}));
+  centre.freeze();
+  optim::Sgd sgd({p});
+  const auto moves_centre = [&](const Tensor& x) {
+    centre.assign(centre / 2);
+    return mean(square(x * p - centre));
+  };
+  EXPECT_REFUSED(fit(moves_centre, {ones({2})}, sgd, {.progress = false, .checkpoint = {path}}), "start it afresh");
 }
 
 TEST_F(Resume, TakesALossThatCallbacksOrItsOwnCallsChange) {
