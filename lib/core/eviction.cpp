@@ -116,8 +116,7 @@ Tensor call_without_saving(const std::function<Tensor()>& function) {
   give_up_any_trace("uses recompute, whose saving a replay would lose");
   Recorder* const recorder = modes.recorder;
   if (recorder != nullptr) recorder->flush();
-  const ModeGuard scope(modes.recorder, recorder != nullptr && recorder->watches() ? recorder : nullptr);
-  Tensor result = function();
+  Tensor result = recorder != nullptr ? recorder->without_deferring(function) : function();
   Node& root = node_of(result, "recompute");
   if ((root.counts.load() & ~Node::keeps_own_value) == Node::one_holder && root.readers.load() == 0) evict_under(root);
   return result;

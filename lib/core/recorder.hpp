@@ -1,6 +1,8 @@
 // The way to watch ops as they are applied, or to put off running them.
 #pragma once
 
+#include <functional>
+
 #include "core/modes.hpp"
 #include "core/node.hpp"
 #include "core/tracing.hpp"
@@ -32,6 +34,12 @@ class Recorder {
 
   /// Runs every op that was put off.
   virtual void flush() {}
+
+  /// Calls `function` while no op is put off. A recorder that need not see them is left out.
+  virtual Tensor without_deferring(const std::function<Tensor()>& function) {
+    const ModeGuard scope(modes.recorder, watches() ? this : nullptr);
+    return function();
+  }
 
   /// Whether it must see every op, so that work which would go to other threads stays on this one.
   virtual bool watches() const { return true; }

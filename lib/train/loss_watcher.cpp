@@ -61,7 +61,9 @@ std::uint64_t LossWatcher::form_of(const Tensor& loss) {
 void LossWatcher::selecting(const Tensor& positions, const Node& mask) {
   const Origin origin = origin_of(mask);
   if (!origin.is_from_batch) return;
-  selections_.emplace_back(positions, Origin{.is_from_batch = true, .is_selection = true, .entry = origin.entry});
+  selections_.emplace_back(
+      positions,
+      Origin{.is_from_batch = true, .freedom = {.is_selection = true, .has_positions = true}, .entry = origin.entry});
 }
 
 void LossWatcher::differentiating(const Node* node, const Node* gradient) {
@@ -74,6 +76,11 @@ void LossWatcher::assigning(const std::shared_ptr<Cell>& cell) {
 
 void LossWatcher::flush() {
   if (inner_ != nullptr) inner_->flush();
+}
+
+Tensor LossWatcher::without_deferring(const std::function<Tensor()>& function) {
+  const ModeGuard at_once(inner_, watches() ? inner_ : nullptr);
+  return function();
 }
 
 void LossWatcher::record(Node& result, Inputs inputs) {
@@ -134,7 +141,9 @@ LossWatcher::Origin LossWatcher::origin_of_result(Node& result, Inputs inputs) {
     const Origin own = origin_of(*input);
     const bool is_statistic = own.statistic != no_statistic || is_scalar_call(*input);
     origin.is_from_batch |= own.is_from_batch;
-    origin.is_selection |= own.is_selection;
+    origin.freedom.is_selection |= own.freedom.is_selection;
+    const bool may_number_rows = input->dtype == i64 && !own.is_from_batch && !input->literal;
+    origin.freedom.has_positions |= !is_float(result.dtype) && (own.freedom.has_positions || may_number_rows);
     reads_statistic |= is_statistic;
     reads_rows |= own.is_from_batch && !is_statistic;
     form_.add_input(pattern, *input, own.op);
@@ -149,26 +158,26 @@ LossWatcher::Origin LossWatcher::origin_of_result(Node& result, Inputs inputs) {
   } else if (is_sum_or_mean(result) && result.attributes.as<Reduction>().axes == all_axes(inputs[0]->rank())) {
     role = RowLog::Role::reduction;
     if (result.op->name == "mean") {
-      origin.statistic = add_statistic(Source::mean, result, origin.is_selection ? inputs : Inputs());
+      origin.statistic = add_statistic(Source::mean, result, origin.freedom.is_selection ? inputs : Inputs());
     } else {
       origin.statistic = add_statistic(is_loss_total(result) ? Source::loss_total : Source::sum, result, {});
     }
   }
+  if (log_ != nullptr) origin.entry = logged(result, inputs, role, origin.freedom);
   if (origin.statistic != no_statistic) {
-    origin.is_selection = false;
+    origin.freedom = {};
     form_.add_in_order(pattern);
   }
-  if (log_ != nullptr) origin.entry = logged(result, inputs, role);
   return origin;
 }
 
-std::uint32_t LossWatcher::logged(Node& result, Inputs inputs, RowLog::Role role) {
+std::uint32_t LossWatcher::logged(Node& result, Inputs inputs, RowLog::Role role, RowLog::Freedom freedom) {
   if (role == RowLog::Role::rows && only_rearranges(result, inputs)) return origin_of(*inputs[0]).entry;
   PoolVector<std::uint32_t> sources;
   for (const Node* input : inputs) {
     if (const std::uint32_t entry = origin_of(*input).entry; entry != RowLog::no_entry) sources.push_back(entry);
   }
-  return log_->add(result, inputs, role, std::move(sources));
+  return log_->add(result, inputs, role, freedom, std::move(sources));
 }
 
 void LossWatcher::note_after_reading(const Node& result, Inputs inputs) {

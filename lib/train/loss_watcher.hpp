@@ -57,6 +57,7 @@ class LossWatcher final : public Recorder {
   void differentiating(const Node* node, const Node* gradient) override;
   void assigning(const std::shared_ptr<Cell>& cell) override;
   void flush() override;
+  Tensor without_deferring(const std::function<Tensor()>& function) override;
   bool watches() const override { return inner_ != nullptr && inner_->watches(); }
   bool prefers_ops_to_constants() const override { return inner_ != nullptr && inner_->prefers_ops_to_constants(); }
 
@@ -66,7 +67,7 @@ class LossWatcher final : public Recorder {
   struct Origin {
     const Op* op = nullptr;  ///< A draw is not seen, and may take the address of a value that was.
     bool is_from_batch = false;
-    bool is_selection = false;  ///< A mask picked its elements, so their number need not follow the rows.
+    RowLog::Freedom freedom{};
     std::uint32_t statistic = no_statistic;
     std::uint32_t entry = RowLog::no_entry;
   };
@@ -81,7 +82,7 @@ class LossWatcher final : public Recorder {
   void set_origin(const Node& node, Origin origin);
   Origin origin_of_result(Node& result, Inputs inputs);
   std::uint32_t add_statistic(TailValue::Source source, Node& result, Inputs operands);
-  std::uint32_t logged(Node& result, Inputs inputs, RowLog::Role role);
+  std::uint32_t logged(Node& result, Inputs inputs, RowLog::Role role, RowLog::Freedom freedom);
   void note_after_reading(const Node& result, Inputs inputs);
 
   /// The same value, from ops that show its sums.

@@ -78,7 +78,7 @@ double MemoryUse::bytes(std::int64_t rows, bool builds_graph) const {
   return needed;
 }
 
-RowLog::RowLog(std::span<const Tensor> batch) {
+RowLog::RowLog(std::span<const Tensor> batch) : rows_(batch[0].shape()[0]) {
   for (const Tensor& tensor : batch) batch_bytes_ += tensor.size() * width_of(tensor.dtype());
 }
 
@@ -95,17 +95,17 @@ void RowLog::record(Node& result, Inputs inputs) {
   if (is_float(result.dtype)) tolerance_ = std::max(tolerance_, rounding_allowance(result.dtype));
 }
 
-std::uint32_t RowLog::add(Node& result, Inputs inputs, Role role, PoolVector<std::uint32_t> sources) {
+std::uint32_t RowLog::add(Node& result, Inputs inputs, Role role, Freedom freedom, PoolVector<std::uint32_t> sources) {
   const ModeGuard unwatched(modes.recorder, nullptr);
   Entry entry{.op = std::string(result.op->name),
               .role = role,
               .is_view = result.op->view != nullptr,
+              .is_selection = freedom.is_selection,
               .inputs = std::move(sources),
               .tolerance = tolerance_};
   if (role == Role::rows) {
     entry.count = result.size;
-    // Integers may be positions in the batch. What they pick or count is compared in their place.
-    if (is_float(result.dtype)) add_moments(entry, result);
+    if (!freedom.has_positions) add_moments(entry, result);
   } else if (role == Role::reduction) {
     entry.count = entry.op == "mean" ? result.attributes.as<Reduction>().divisor : inputs[0]->size;
     add_moments(entry, *inputs[0]);
@@ -150,6 +150,13 @@ const RowLog::Entry* RowLog::mixing_op(std::span<const RowLog* const> left, std:
     for (const RowLog* log : logs) add_entry(total, log->entries_[i]);
     return total;
   };
+  const auto follows_rows = [&](std::size_t i) {
+    const RowLog& first = *left[0];
+    const auto is_in_proportion = [&](const RowLog* log) {
+      return log->entries_[i].count * first.rows_ == first.entries_[i].count * log->rows_;
+    };
+    return first.entries_[i].is_selection || std::ranges::all_of(right, is_in_proportion);
+  };
   PoolVector<const Entry*> causes(last + 1);
   for (std::size_t i = 0; i <= last; ++i) {
     const Entry& entry = left[0]->entries_[i];
@@ -157,7 +164,8 @@ const RowLog::Entry* RowLog::mixing_op(std::span<const RowLog* const> left, std:
       if (causes[i] == nullptr) causes[i] = causes[input];
     }
     if (causes[i] != nullptr) continue;
-    if (entry.role == Role::feedback || !have_same_moments(total_of(left, i), total_of(right, i))) causes[i] = &entry;
+    const bool keeps_rows_apart = follows_rows(i) && have_same_moments(total_of(left, i), total_of(right, i));
+    if (entry.role == Role::feedback || !keeps_rows_apart) causes[i] = &entry;
   }
   return causes[last];
 }

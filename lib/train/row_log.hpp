@@ -1,9 +1,10 @@
 // Finds the ops that mix the rows of a batch, with no knowledge of any op or axis.
 //
 // An op keeps rows apart if the elements of its result for a batch are those for the batch's parts, taken together in
-// any order. Then their number, their sum and their sum of squares are each the sum of the parts'. The number alone
-// shows any op that reduces the rows or pairs them, whatever the data. The two sums show those that keep the shape,
-// such as a softmax over the rows. Each op is judged by itself, so one is found even while its term has a weight of 0.
+// any order. Then their number, their sum and their sum of squares are each the sum of the parts'. The number must
+// also be in proportion to the rows, which shows any op that reduces, pairs or ranks them, whatever the data. The two
+// sums show those that keep the shape, such as a softmax over the rows. Each op is judged by itself, so one is found
+// even while its term has a weight of 0.
 #pragma once
 
 #include <string>
@@ -35,10 +36,17 @@ class RowLog final : public Recorder {
     feedback,   ///< It combines such a sum with the rows again.
   };
 
+  /// What excuses a value from some of the comparison.
+  struct Freedom {
+    bool is_selection = false;   ///< A mask picked its elements, so their number need not follow the rows.
+    bool has_positions = false;  ///< Its integers may count from the batch's start. What they pick is compared instead.
+  };
+
   struct Entry {
     std::string op;
     Role role = Role::rows;
     bool is_view = false;
+    bool is_selection = false;
     PoolVector<std::uint32_t> inputs{};
     std::int64_t count = 0;  ///< Of its elements, or a mean's divisor.
     std::int64_t not_finite = 0;
@@ -51,7 +59,7 @@ class RowLog final : public Recorder {
   explicit RowLog(std::span<const Tensor> batch);
 
   /// Returns the number of the new entry. `sources` has the entries that the op read.
-  std::uint32_t add(Node& result, Inputs inputs, Role role, PoolVector<std::uint32_t> sources);
+  std::uint32_t add(Node& result, Inputs inputs, Role role, Freedom freedom, PoolVector<std::uint32_t> sources);
 
   void record(Node& result, Inputs inputs) override;
   void differentiating(const Node* /*node*/, const Node* /*gradient*/) override { has_differentiated_ = true; }
@@ -73,6 +81,7 @@ class RowLog final : public Recorder {
  private:
   PoolVector<Entry> entries_;
   PoolVector<std::int64_t> result_bytes_;  ///< Of each op that is not a view.
+  std::int64_t rows_;
   std::int64_t batch_bytes_ = 0;
   double tolerance_ = 0;  ///< For the narrowest float that has been met.
   bool has_differentiated_ = false;

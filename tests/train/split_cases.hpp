@@ -152,6 +152,8 @@ inline std::vector<SplitCase> whole_batch_cases() {
       {"max", [=](In in) { return max(errors(in)); }},
       {"softmax", [=](In in) { return mean(softmax(errors(in), 0) * errors(in)); }},
       {"contrastive", contrastive},
+      {"hardest half", [=](In in) { return mean(topk(sum(errors(in), 1), (in.out.shape()[0] + 1) / 2).values); }},
+      {"sorted alike", [=](In in) { return mse_loss(sort(errors(in), 0), sort(2 * errors(in), 0)); }},
       {"above the mean", [=](In in) { return mean(masked_select(errors(in), errors(in) >= mean(errors(in)))); }, true},
       {"over the root of the rows", [=](In in) { return sum(errors(in)) / std::sqrt(rows(in)); }},
       {"over a number", [=](In in) { return sum(errors(in) * mask(in)) / sum(mask(in)).item(); }, true},

@@ -300,6 +300,39 @@ TEST(Split, NoiseAndBatchNormDoNotForceWholeBatches) {
   EXPECT_THAT(sizes, testing::ElementsAre(8, 2, 3, 5, 8, 8, 8));
 }
 
+TEST(Split, OpsThatKeepRowsApartDoNotForceWholeBatches) {
+  Rng rng{1};
+  const nn::Lstm lstm(4, 3, rng, {.batch_first = true, .bidirectional = true});
+  const nn::Embedding embedding(5, 4, rng);
+  const nn::GroupNorm group_norm(2, 4);
+  const Parameter p = parameter(randn({4, 4}, rng));
+  const std::vector<std::function<Tensor(const Tensor&)>> ops{
+      [&](const Tensor& x) { return lstm(x, {}, {}, 1 + argmax(sum(x, 1), 1)).output; },
+      [&](const Tensor& x) { return x + embedding(argmax(x, 2)); },
+      [&](const Tensor& x) { return group_norm(x); },
+      [](const Tensor& x) { return max_pool2d(unsqueeze(x, 1), 2); },
+      [](const Tensor& x) { return sort(x, 1) + max(x, 2, true) + norm(x, 1, true); },
+      [](const Tensor& x) {
+        return einsum("bij,bkj->bik", {x, x});
+      },
+      [](const Tensor& x) { return solve(matmul(x, transpose(x)) + eye(4), x); },
+      [](const Tensor& x) { return attention(x, x, x, {.causal = true}); },
+      [](const Tensor& x) { return vmap([](const Tensor& row) { return matmul(row, row); })(x); },
+      [](const Tensor& x) { return recompute([](const Tensor& y) { return tanh(square(y)); })(x); },
+      [](const Tensor& x) { return x.to(bf16).to(f32); }};
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    for (const std::int64_t size : {1, 4, 6}) {
+      optim::Sgd sgd({p}, {.lr = 0});
+      const auto loss_of = [&](const Tensor& x) {
+        EXPECT_LT(x.shape()[0], 12) << "op " << i << " in batches of " << size;
+        return mean(square(ops[i](matmul(x, p))));
+      };
+      fit(loss_of, {randn({12, 4, 4}, rng)}, sgd,
+          {.batching = Batching::mini_batch(size), .epochs = 1, .progress = false, .accumulate = 12});
+    }
+  }
+}
+
 TEST(Split, GoesBetweenPartsAndWholeBatchesAsTheLossChanges) {
   const Parameter p = parameter(scalar(0));
   optim::Sgd sgd({p}, {.lr = 1});
