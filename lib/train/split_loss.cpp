@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <fstream>
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/reductions.hpp>
@@ -26,6 +27,17 @@ namespace {
   fail("fit", "the loss cannot be found from parts of a batch, since ", rule.reason, ". So the function must take all ",
        rows, " rows at once, but ", trouble, ". Use ", remedy,
        ", or make the loss with tensor ops from sums and means of terms that each depend on one row");
+}
+
+/// In bytes: the machine's, or a container's limit if that is lower.
+double host_memory() {
+  static const double bytes = [] {
+    const double physical = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+    double limit = 0;
+    std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
+    return limit > 0 ? std::min(limit, physical) : physical;
+  }();
+  return bytes;
 }
 
 SplitRule for_unlike_parts(SplitRule rule) {
@@ -254,8 +266,7 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
 
 void Loss::check_takes_whole(const SplitRule& rule, std::int64_t rows, bool builds_graph) const {
   if (rule.is_for_samples) refuse_whole_batch(rule, rows, "it takes only one sample");
-  const auto on_host = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  const double memory = uses_device ? static_cast<double>(options_.device.backend()->memory_bytes()) : on_host;
+  const double memory = uses_device ? static_cast<double>(options_.device.backend()->memory_bytes()) : host_memory();
   const double needed = rule.memory.bytes(rows, builds_graph);
   if (needed <= memory / 2) return;
   const auto megabytes = [](double bytes) { return std::llround(std::min(bytes / 1e6, 1e18)); };
