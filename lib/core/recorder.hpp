@@ -26,8 +26,20 @@ class Recorder {
   /// The cell is about to take a value, which may be one that was put off.
   virtual void assigning(const std::shared_ptr<Cell>& /*cell*/) {}
 
+  /// C++ code is about to read elements of `node`, and may do anything with them.
+  virtual void reading(const Node& /*node*/) {}
+
+  /// The leaf `positions` lists where `mask` is true.
+  virtual void selecting(const Tensor& /*positions*/, const Node& /*mask*/) {}
+
   /// Runs every op that was put off.
   virtual void flush() {}
+
+  /// Calls `function` while no op is put off. A recorder that need not see them is left out.
+  virtual Tensor without_deferring(const std::function<Tensor()>& function) {
+    const ModeGuard scope(modes.recorder, watches() ? this : nullptr);
+    return function();
+  }
 
   /// Whether it must see every op, so that work which would go to other threads stays on this one.
   virtual bool watches() const { return true; }
