@@ -113,12 +113,7 @@ void restore(const Node& node) {
 
 Tensor call_without_saving(const std::function<Tensor()>& function) {
   if (!modes.tracking) return function();
-  Recorder* const recorder = modes.recorder;
-  if (recorder != nullptr) {
-    if (Tensor traced = recorder->call_for_recomputing(function); traced.defined()) return traced;
-  }
-  if (recorder != nullptr) recorder->flush();
-  Tensor result = recorder != nullptr ? recorder->without_deferring(function) : function();
+  Tensor result = modes.recorder != nullptr ? modes.recorder->call_for_recomputing(function) : function();
   Node& root = node_of(result, "recompute");
   if ((root.counts.load() & ~Node::keeps_own_value) == Node::one_holder && root.readers.load() == 0) evict_under(root);
   return result;

@@ -239,7 +239,9 @@ inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
 
 /// Whether a part of its definition was made at run time: a user's op or rule, or a program that it holds. The node's
 /// label keeps that alive.
-inline bool is_custom(const Node& node) { return node.label != nullptr && node.label->owner != nullptr; }
+inline bool is_custom(const Node& node) {
+  return node.op != nullptr && (node.op->programs != nullptr || node.op->has_users_rule || node.op->is_call);
+}
 
 /// For elements that are not known yet. `check` is given them whenever the program that is being traced runs.
 /// On a device, `holds` gives flags which are all set only if `check` would not throw.

@@ -35,8 +35,10 @@ class Recorder {
   /// Runs every op that was put off.
   virtual void flush() {}
 
-  /// Calls `function` while no op is put off. A recorder that need not see them is left out.
-  virtual Tensor without_deferring(const std::function<Tensor()>& function) {
+  /// Calls a function that `recompute` has marked. No op may be put off meanwhile, so a recorder that need not see them
+  /// is left out.
+  virtual Tensor call_for_recomputing(const std::function<Tensor()>& function) {
+    flush();
     const ModeGuard scope(modes.recorder, watches() ? this : nullptr);
     return function();
   }
@@ -56,10 +58,6 @@ class Recorder {
   /// Whether the ops may never run, as those of a branch. Then even known elements are checked only if they do.
   virtual bool defers_checks() const { return false; }
 
-  /// Calls a function that `recompute` has marked, if it has its own way to make the function's values again. Otherwise
-  /// it returns an undefined tensor.
-  virtual Tensor call_for_recomputing(const std::function<Tensor()>& /*function*/) { return {}; }
-
   /// Whether it only measures ops as they run. It is then shown those that would run without it: every short cut is
   /// still taken, and a random draw is an op like any other.
   virtual bool only_measures() const { return false; }
@@ -72,6 +70,8 @@ class Recorder {
 inline bool is_watched() {
   return modes.recorder != nullptr && modes.recorder->watches() && !modes.recorder->only_measures();
 }
+
+inline bool is_for_equations() { return modes.recorder != nullptr && modes.recorder->is_for_equations(); }
 
 /// Whether a recorder may keep the nodes that it is shown, or put their ops off.
 inline bool is_recorded() { return modes.recorder != nullptr && !modes.recorder->only_measures(); }

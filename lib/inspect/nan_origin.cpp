@@ -6,6 +6,7 @@
 #include "core/failure.hpp"
 #include "core/finite.hpp"
 #include "inspect/elements.hpp"
+#include "ops/support/results.hpp"
 #include "pullback/check.hpp"
 #include "pullback/ops/shapes.hpp"
 #include "text/escape.hpp"
@@ -34,21 +35,17 @@ struct Fault {
 
 class NanTracer final : public Recorder {
  public:
+  // A tuple has no elements of its own, so each of its results stands for the op.
   void record(Node& result, Inputs inputs) override {
     evaluate(result, inputs);
-    if (all_finite(result)) return;
-    const ModeScope plain({.tracking = false});
-    const Tensor tensor = *Borrowed(&result);
-    const Fault fault(tensor);
-    const Trace* cause = nullptr;
-    for (Node* input : inputs) {
-      if (all_finite(*input)) continue;
-      const Trace& trace = trace_of(*Borrowed(input));
-      if (cause == nullptr || trace.rank > cause->rank) cause = &trace;
+    if (is_tuple(result)) {
+      Tensors& operands = operands_of_tuples_[&result] = {};
+      for (Node* input : inputs) operands.push_back(*Borrowed(input));
+    } else if (is_tuple(*inputs[0])) {
+      note(result, *inputs[0]->op, nodes_of(operands_of_tuples_[inputs[0]]));
+    } else {
+      note(result, *result.op, inputs);
     }
-    const bool inherits = cause != nullptr && (cause->rank != Rank::given_infinity || !std::isnan(fault.value));
-    traces_.emplace(&result, inherits ? Trace{tensor, cause->origin, cause->rank}
-                                      : Trace{tensor, blame(result, inputs, fault), Rank::fault});
   }
 
   void differentiating(const Node* node, const Node* /*gradient*/) override { rule_ = node; }
@@ -68,6 +65,22 @@ class NanTracer final : public Recorder {
     Rank rank;
   };
 
+  void note(Node& result, const Op& op, Inputs inputs) {
+    if (all_finite(result)) return;
+    const ModeScope plain({.tracking = false});
+    const Tensor tensor = *Borrowed(&result);
+    const Fault fault(tensor);
+    const Trace* cause = nullptr;
+    for (Node* input : inputs) {
+      if (all_finite(*input)) continue;
+      const Trace& trace = trace_of(*Borrowed(input));
+      if (cause == nullptr || trace.rank > cause->rank) cause = &trace;
+    }
+    const bool inherits = cause != nullptr && (cause->rank != Rank::given_infinity || !std::isnan(fault.value));
+    traces_.emplace(&result, inherits ? Trace{tensor, cause->origin, cause->rank}
+                                      : Trace{tensor, blame(result, op, inputs, fault), Rank::fault});
+  }
+
   /// A tensor that was not seen being made came from outside.
   const Trace& trace_of(const Tensor& tensor) {
     const Node& node = node_of(tensor);
@@ -79,25 +92,26 @@ class NanTracer final : public Recorder {
         .first->second;
   }
 
-  NanOrigin blame(const Node& result, Inputs inputs, const Fault& fault) const {
+  NanOrigin blame(const Node& result, const Op& op, Inputs inputs, const Fault& fault) const {
     std::string text = rule_ == nullptr
                            ? "forward: "
                            : sentence("backward of ", rule_->op->name, "(", describe(rule_->inputs()), "): ");
-    text += sentence(result.op->name, " made ", fault.text(), " in ", result.shape, ", from ");
+    text += sentence(op.name, " made ", fault.text(), " in ", result.shape, ", from ");
     for (Node* const& input : inputs) {
       const Tensor x = *Borrowed(input);
       text += sentence(&input == inputs.data() ? "" : " and ", input->literal ? "the number" : describe(*input));
-      if (is_pointwise(*result.op)) {
+      if (is_pointwise(op)) {
         text += sentence(input->literal ? " " : " = ", to_text(broadcast_to(x, result.shape).at(fault.index), 6));
       } else {
         text += all_finite(*input) ? " of size up to " + to_text(scale_of(x.to_vector<double>()), 6)
                                    : " with " + Fault(x).text();
       }
     }
-    return {std::string((rule_ == nullptr ? result : *rule_).op->name), rule_ != nullptr, printable(text)};
+    return {std::string(rule_ == nullptr ? op.name : rule_->op->name), rule_ != nullptr, printable(text)};
   }
 
   const Node* rule_ = nullptr;
+  std::unordered_map<const Node*, Tensors> operands_of_tuples_;
   std::unordered_map<const Node*, Trace> traces_;
 };
 

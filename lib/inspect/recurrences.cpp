@@ -45,7 +45,7 @@ std::string row_text(const Node& node) {
 }
 
 // None of these runs. Inputs past those that are written keep alive the lines that a result depends on.
-constexpr Notation row_notation{.text = "#0[@]", .latex = "#0[@]", .settings = row_text};
+constexpr Notation row_notation{.form = Form::linear, .text = "#0[@]", .latex = "#0[@]", .settings = row_text};
 constexpr Op state_line_op{.name = "state"};
 constexpr Op next_line_op{.name = "next_state"};
 constexpr Op stack_line_op{.name = "stack_of_turns"};
@@ -67,7 +67,8 @@ std::vector<std::vector<std::size_t>> states_under_outputs(const Loop& loop) {
     const Flags reached =
         outputs_reached(*loop.body, spread_over_turns(loop, marked, Dependence::any), Dependence::any);
     for (std::size_t i = 0; i < states.size(); ++i) {
-      if (reached[i] || i == state) states[i].push_back(state);
+      const bool decides_end = loop.ending == Loop::Ending::by_flag && (reached[Loop::flag_state] || state == Loop::flag_state);
+      if (reached[i] || i == state || decides_end) states[i].push_back(state);
     }
   }
   return states;
@@ -135,7 +136,6 @@ Tensors Recurrences::of_loop(const Node& tuple, const Tensors& inputs) {
   const auto result = [&](const Op& op, const Shape& shape, std::size_t output, const Tensor& shown_first) {
     Tensors operands{shown_first};
     for (const std::size_t state : states_under[output]) operands.push_back(next[state]);
-    if (loop.ending == Loop::Ending::by_flag) operands.push_back(next[Loop::flag_state]);
     return shown(op, shape, turn.at(loop.is_reversed ? Row::first : Row::end), operands);
   };
   Tensors results;

@@ -151,6 +151,7 @@ class Typesetter {
       case Form::summation:
         return {filled(pattern, Binding::power), Binding::summation};
       default:
+        if (pattern.starts_with("#0[") || pattern == "#0") return {filled(pattern, Binding::atom), Binding::atom};
         if (!pattern.empty()) return {filled(pattern, Binding::relation), Binding::atom};
         return {
             function_name(node.op->name) + filled(notation.settings != nullptr ? "(#*, @)" : "(#*)", Binding::relation),

@@ -103,7 +103,8 @@ void Worksheet::write_lines(Lines lines) {
       terms[i] = symbol_term(i, shape);
       leaves.push_back(i);
     } else if (recurrence_line(node(i))) {
-      const Term right = filled_out(terms[program().inputs(i).back()], without_first_axis(shape));
+      const Term& given = terms[program().inputs(i).back()];
+      const Term right = given.is_number() ? given : filled_out(given, without_first_axis(shape));
       (derivation_.is_backward(i) ? backward : forward).push_back({i, right});
       terms[i] = symbol_term(i, shape);
     } else if (!is_tuple(node(i)) || !program().is_expanded(i)) {

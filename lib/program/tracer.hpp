@@ -66,7 +66,6 @@ class Tracer final : private Recorder {
   bool is_for_transform() const override { return true; }
   bool is_for_equations() const override { return unreached_ == Unreached::symbolic; }
   bool defers_checks() const override;
-  Tensor call_for_recomputing(const std::function<Tensor()>& function) override { return function(); }
 
   bool is_reached(const Node& node) const;
   bool is_traced(const Node& result, Inputs inputs) const;

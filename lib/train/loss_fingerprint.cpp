@@ -4,6 +4,7 @@
 
 #include "core/layout.hpp"
 #include "core/op.hpp"
+#include "transform/loop.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -26,9 +27,7 @@ class Fingerprinter final : public Recorder {
 
   void record(Node& result, Inputs inputs) override {
     evaluate(result, inputs);
-    add_to_crc(crc_, result.op->name.data(), result.op->name.size());
-    add_to_crc(crc_, result.shape.begin(), result.rank() * sizeof(std::int64_t));
-    add_to_crc(crc_, result.attributes.words().data(), is_custom(result) ? 0 : sizeof(Attributes));
+    add_op(result);
     for (Node* input : inputs) add_input(*input);
     made_.insert(&result);
   }
@@ -36,6 +35,29 @@ class Fingerprinter final : public Recorder {
   LossFingerprint result() const { return {crc_, outside_}; }
 
  private:
+  /// The attributes of an op that holds something are its address.
+  void add_op(const Node& result) {
+    const Op& op = *result.op;
+    add_to_crc(crc_, op.name.data(), op.name.size());
+    add_to_crc(crc_, result.shape.begin(), result.rank() * sizeof(std::int64_t));
+    if (op.programs == nullptr) {
+      add_to_crc(crc_, result.attributes.words().data(), sizeof(Attributes));
+      return;
+    }
+    const std::int64_t turns = is_loop(result) ? result.attributes.as<Loop>().turns : 0;
+    add_to_crc(crc_, &turns, sizeof(turns));
+    for (const Subprogram* held : op.programs(result.attributes)) {
+      const Program& program = held->program();
+      for (Program::Id id = program.argument_count; id < program.size(); ++id) {
+        if (program.is_leaf(id)) {
+          add_to_crc(crc_, program.node(id));
+        } else {
+          add_op(program.node(id));
+        }
+      }
+    }
+  }
+
   void add_input(Node& input) {
     // A node with no op may have the address of one that was made here and freed.
     if (saved_.contains(&input) || (input.op != nullptr && made_.contains(&input))) return;

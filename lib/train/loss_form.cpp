@@ -1,6 +1,7 @@
 #include "train/loss_form.hpp"
 
 #include "jit/call.hpp"
+#include "program/subprogram.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -10,6 +11,20 @@ bool is_zero_weight(const Node& node) {
   if (!node.literal || !node.is(ValueState::ready) || node.data == nullptr) return false;
   if (node.dtype == f32) return *node.elements<float>() == 0;
   return node.dtype == f64 && *node.elements<double>() == 0;
+}
+
+void mix_programs_into(std::uint64_t& pattern, const Node& holder) {
+  for (const Subprogram* held : holder.op->programs(holder.attributes)) {
+    const Program& program = held->program();
+    for (Program::Id id = 0; id < program.size(); ++id) {
+      const Node& node = program.node(id);
+      if (program.is_leaf(id)) {
+        mix_into(pattern, std::uint64_t{is_zero_weight(node)});
+      } else if (node.op->view == nullptr) {  // A view may be left out at one size and not at another.
+        mix_into(pattern, LossForm::pattern_of(node));
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -27,6 +42,7 @@ std::uint64_t LossForm::pattern_of(const Node& result) {
   std::uint64_t pattern = 0;
   if (is_custom(result)) {
     mix_into(pattern, *result.op);
+    if (result.op->programs != nullptr) mix_programs_into(pattern, result);
   } else {
     mix_into(pattern, reinterpret_cast<std::uintptr_t>(result.op));
   }

@@ -6,6 +6,7 @@
 #include "jit/call.hpp"
 #include "ops/network/losses.hpp"
 #include "ops/reductions/reductions.hpp"
+#include "ops/support/results.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -19,6 +20,7 @@ bool is_scalar_call(const Node& node) { return node.op != nullptr && node.op->is
 
 /// Whether it has the elements of its input. Such an op may be left out at one size and not at another.
 bool only_rearranges(const Node& result, Inputs inputs) {
+  if (is_tuple(*inputs[0])) return false;
   return (result.op->view != nullptr || result.op->name == "copy") && result.size == inputs[0]->size;
 }
 
@@ -78,9 +80,14 @@ void LossWatcher::flush() {
   if (inner_ != nullptr) inner_->flush();
 }
 
-Tensor LossWatcher::without_deferring(const std::function<Tensor()>& function) {
-  const ModeGuard at_once(inner_, watches() ? inner_ : nullptr);
-  return function();
+Tensor LossWatcher::call_for_recomputing(const std::function<Tensor()>& function) {
+  if (inner_ == nullptr) return function();
+  const ModeGuard outside(modes.recorder, inner_);
+  return inner_->call_for_recomputing([&] {
+    const ModeGuard chosen(inner_, modes.recorder);
+    const ModeGuard<Recorder*> watching(modes.recorder, this);
+    return function();
+  });
 }
 
 void LossWatcher::record(Node& result, Inputs inputs) {
@@ -190,7 +197,7 @@ void LossWatcher::note_after_reading(const Node& result, Inputs inputs) {
   for (const Node* input : inputs) {
     const Origin origin = origin_of(*input);
     if (origin.is_from_batch) {
-      const bool has_rows = origin.statistic == no_statistic;
+      const bool has_rows = origin.statistic == no_statistic && !is_tuple(*input);
       if (has_rows) mix_into(after_reading_, static_cast<std::uint64_t>(input->size / rows));
     } else if (input->op == nullptr && !is_parameter(input->identity())) {
       mix_elements_into(after_reading_, *input);

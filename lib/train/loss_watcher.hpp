@@ -57,8 +57,9 @@ class LossWatcher final : public Recorder {
   void differentiating(const Node* node, const Node* gradient) override;
   void assigning(const std::shared_ptr<Cell>& cell) override;
   void flush() override;
-  Tensor without_deferring(const std::function<Tensor()>& function) override;
+  Tensor call_for_recomputing(const std::function<Tensor()>& function) override;
   bool watches() const override { return inner_ != nullptr && inner_->watches(); }
+  bool is_for_transform() const override { return inner_ != nullptr && inner_->is_for_transform(); }
   bool prefers_ops_to_constants() const override { return inner_ != nullptr && inner_->prefers_ops_to_constants(); }
 
  private:

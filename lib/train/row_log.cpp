@@ -6,6 +6,7 @@
 #include <pullback/random.hpp>
 
 #include "ops/reductions/reductions.hpp"
+#include "ops/support/results.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -103,7 +104,8 @@ std::uint32_t RowLog::add(Node& result, Inputs inputs, Role role, Freedom freedo
               .is_selection = freedom.is_selection,
               .inputs = std::move(sources),
               .tolerance = tolerance_};
-  if (role == Role::rows) {
+  // A tuple is judged by its results.
+  if (role == Role::rows && !is_tuple(result)) {
     entry.count = result.size;
     if (!freedom.has_positions) add_moments(entry, result);
   } else if (role == Role::reduction) {

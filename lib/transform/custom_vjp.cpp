@@ -113,7 +113,9 @@ Tensor call_with_rule(const ScalarFunction& function, const std::shared_ptr<cons
                       const Tensors& arguments) {
   Tensors detached = arguments;
   for (Tensor& argument : detached) {
-    if (argument.defined()) argument = argument.detach();
+    // Not `detach`, which an export would keep. A file has no such rule, and so gets the derivative of the function's ops.
+    const NoGrad no_grad;
+    if (argument.defined() && argument.tracked()) argument = depend(argument, argument);
   }
   Tensor y = function(detached);
   if (!is_float(node_of(y, vjp_name).dtype))

@@ -255,7 +255,15 @@ Tensors gradients_by_turns(const Loop& loop, const Tensors& inputs, const Tensor
 
 Tensors loop_gradients(const Loop& loop, const Tensors& inputs, const Tensors& results, Tensors seeds,
                        const Flags& is_tracked, const Flags& wanted) {
-  if (loop.segments > 0) return gradients_by_segments(loop, inputs, results, seeds, is_tracked, wanted);
+  if (loop.segments > 0) {
+    const std::size_t outputs = loop.body->output_count();
+    const bool checkpoints_matter = std::ranges::any_of(std::span(seeds).subspan(outputs), &Tensor::defined);
+    if (checkpoints_matter || !is_for_equations())
+      return gradients_by_segments(loop, inputs, results, seeds, is_tracked, wanted);
+    Loop plain = loop;  // Equations show the maths, and not how memory is saved.
+    plain.segments = 0;
+    return loop_gradients(plain, inputs, {}, part_of(seeds, 0, outputs), is_tracked, wanted);
+  }
   const SavingLoop saving(loop, is_tracked);
   const bool has_all = saving.body.get() == loop.body;
   if (has_all && (!results.empty() || loop.stacks() == 0))

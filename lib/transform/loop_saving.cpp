@@ -134,7 +134,7 @@ std::uint16_t segments_for(const Loop& plain, const Subprogram& saving) {
 
 SavingLoop::SavingLoop(const Loop& plain, const Flags& is_tracked)
     : body(with_saved_values(plain, is_tracked)), loop(plain) {
-  loop.segments = segments_for(plain, *body);
+  loop.segments = is_for_equations() ? 0 : segments_for(plain, *body);
   if (loop.segments == 0) loop.body = body.get();
 }
 

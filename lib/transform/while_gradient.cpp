@@ -24,45 +24,47 @@ Loop with_fixed_turns(const Loop& loop, std::int64_t turns) {
   return fixed;
 }
 
-/// The branches here take the loop's inputs and then its number of turns, and give its states.
+/// The branches here take the loop's inputs and then the number of turns that are left. They give its states and that number.
 template <class Function>
-SubprogramPtr branch_of(const Loop& loop, CacheKey key, const Function& function) {
+SubprogramPtr branch_of(const Loop& loop, CacheKey key, const Function& advance) {
   key.add(loop.body->serial);
   return cached(key, [&] {
     Tensors stand_ins = stand_ins_for(*loop.body);
     stand_ins.push_back(stand_in_of({}, i64));
-    return trace_subprogram(stand_ins, [&] { return function(stand_ins); });
+    return trace_subprogram(stand_ins, [&] {
+      Tensors values = stand_ins;
+      advance(values);
+      return all_defined({part_of(values, 0, loop.states), {values.back()}});
+    });
   });
 }
 
-/// Replaces the states among `values` if the flag is set.
-void advance_if(const Loop& loop, const Tensor& flag, const Subprogram& branch, Tensors& values) {
-  const auto first_states = [&](const Tensors& given) { return part_of(given, 0, loop.states); };
-  const SubprogramPtr unchanged = branch_of(loop, CacheKey("no turns"), first_states);
-  std::ranges::copy(apply_branch(flag, branch, *unchanged, values), values.begin());
+void advance_if_at_least(const Loop& loop, std::int64_t turns, const Subprogram& branch, Tensors& values) {
+  const SubprogramPtr unchanged = branch_of(loop, CacheKey("no turns"), [](const Tensors& /*same*/) {});
+  const Tensors results = apply_branch(values.back() >= turns, branch, *unchanged, values);
+  std::copy_n(results.begin(), loop.states, values.begin());
+  values.back() = results.back();
 }
 
-void advance_by_digits(const Loop& loop, int begin, int end, Tensors& values) {
-  for (int digit = begin; digit < end; ++digit) {
+void advance_by_digits(const Loop& loop, int lowest, int end, Tensors& values) {
+  for (int digit = end - 1; digit >= lowest; --digit) {
     const std::int64_t turns = std::int64_t{1} << digit;
-    const SubprogramPtr branch = branch_of(loop, CacheKey("some turns", turns), [&](const Tensors& given) {
-      return run_loop(with_fixed_turns(loop, turns), part_of(given, 0, given.size() - 1));
+    const SubprogramPtr branch = branch_of(loop, CacheKey("some turns", turns), [&](Tensors& given) {
+      std::ranges::copy(run_loop(with_fixed_turns(loop, turns), part_of(given, 0, given.size() - 1)), given.begin());
+      given.back() = given.back() - turns;
     });
-    advance_if(loop, remainder(floor_divide(values.back(), turns), 2) == 1, *branch, values);
+    advance_if_at_least(loop, turns, *branch, values);
   }
 }
 
 Tensors by_binary_digits(const Loop& loop, Tensors values, const Tensor& turns) {
   const auto digits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(loop.turns)));
   values.push_back(turns);
-  advance_by_digits(loop, 0, std::min(digits, low_digits), values);
   if (digits > low_digits) {
-    const SubprogramPtr rest = branch_of(loop, CacheKey("many turns", digits), [&](Tensors given) {
-      advance_by_digits(loop, low_digits, digits, given);
-      return part_of(given, 0, loop.states);
-    });
-    advance_if(loop, turns >= (1 << low_digits), *rest, values);
+    const auto high_digits = [&](Tensors& given) { advance_by_digits(loop, low_digits, digits, given); };
+    advance_if_at_least(loop, 1 << low_digits, *branch_of(loop, CacheKey("many turns", digits), high_digits), values);
   }
+  advance_by_digits(loop, 0, std::min(digits, low_digits), values);
   return part_of(values, 0, loop.states);
 }
 
@@ -72,7 +74,7 @@ Tensor while_rule(const RuleInputs& rule) {
   if (!rule.shared.empty()) return rule.shared[rule.wanted];
   const auto loop = rule.node.attributes.as<Loop>();
   const Tensor turns = results_of(rule.y(), rule.node.inputs())[Loop::counter_state];
-  const bool is_only_shown = modes.recorder != nullptr && modes.recorder->is_for_equations();
+  const bool is_only_shown = is_for_equations();
   if (is_unknown(node_of(turns)) && !is_only_shown)
     return through(rule, [&](const Tensors& inputs) { return by_binary_digits(loop, inputs, turns); });
 

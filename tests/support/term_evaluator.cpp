@@ -104,19 +104,27 @@ Tensor TermEvaluator::row_of_symbol(std::size_t symbol, std::int64_t row, Turns 
   const Line* line = lines_.at(symbol);
   if (next_lines_.contains(symbol)) {
     const std::string first = row_defined_by(sheet_->node(symbol));
-    if (row == (first == "n" ? turns_of_while_loop() : std::stoll(first))) return known = value_of(line->term, turns);
+    if (row == (first == "n" ? turns_of_while_loop() : std::stoll(first))) return known = right_side(*line, turns);
     line = next_lines_.at(symbol);
   }
   const std::string defined = row_defined_by(sheet_->node(line->value));
   turns[defined.substr(0, 1)] = row - (defined.ends_with("+1") ? 1 : 0);
-  return known = value_of(line->term, turns);
+  return known = right_side(*line, turns);
+}
+
+// A number stands for a whole row of it.
+Tensor TermEvaluator::right_side(const Line& line, const Turns& turns) {
+  const Tensor value = value_of(line.term, turns);
+  return line.term.is_number() ? broadcast_to(value, sheet_->shape_of(line)) : value;
 }
 
 std::int64_t TermEvaluator::turns_of_while_loop() {
   for (const auto& [symbol, line] : next_lines_) {
     if (!sheet_->range_of(*line).text.ends_with("until it is false")) continue;
     std::int64_t turns = 0;
-    while (row_of_symbol(symbol, turns, {}).item() != 0) ++turns;
+    for (; row_of_symbol(symbol, turns, {}).item() != 0; ++turns) {
+      if (turns == 100) throw std::runtime_error("the loop does not end");
+    }
     return turns;
   }
   throw std::runtime_error("no line says what n is");

@@ -26,6 +26,7 @@ class TermEvaluator final : public detail::Recorder {
   Tensor value_of_symbol(std::size_t symbol, const Turns& turns);
   Tensor row_of(const detail::Term& whole, const std::string& row, const Turns& turns);
   Tensor row_of_symbol(std::size_t symbol, std::int64_t row, Turns turns);
+  Tensor right_side(const Line& line, const Turns& turns);
   std::int64_t turns_of_while_loop();
 
   Tensors held_;

@@ -25,7 +25,12 @@ TEST(CustomVjp, GivesItsRuleEagerlyAndUnderEveryTransform) {
     EXPECT_TRUE(near(slope_of(outside, x), expected));
   }
   EXPECT_EQ(inside.statistics().direct_calls + outside.statistics().direct_calls, 0);
-  EXPECT_REFUSED(jvp(clipped_loss, x, 3 * x), "linear");
+}
+
+TEST(CustomVjp, HasNoForwardModeUnlessItsRuleIsLinear) {
+  const auto by_sign =
+      custom_vjp([](X x) { return x; }, [](X g, const Tensors& /*x*/, X /*y*/) { return Tensors{sign(g)}; });
+  EXPECT_REFUSED(jvp(by_sign, ones({2}), ones({2})), "linear");
 }
 
 // Each sample's gradient by the shared w is clipped before they are added.

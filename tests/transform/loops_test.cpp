@@ -215,7 +215,8 @@ TEST(Loops, DrawWhatAPlainLoopWould) {
     };
     Tensor u = zeros({4});
     for (int turn = 0; is_plain && turn < 3; ++turn) u = step(u);
-    return (is_plain ? u : iterate(3, step, u)) + rand({4}, rng);
+    if (!is_plain) u = iterate(3, step, u);
+    return u + rand({4}, rng);
   };
   Rng first(1);
   Rng second(1);
@@ -318,6 +319,19 @@ TEST(LongLoops, HaveThePlainLoopsBitsInMachineCode) {
   Tensor plain = first;
   for (int turn = 0; turn < 700; ++turn) plain = step(plain);
   EXPECT_TRUE(same_bits(iterate(700, step, first), plain));
+}
+
+TEST(Loops, AreNamedAsTheOriginOfANan) {
+  const auto roots = [](double start) {
+    return [=] {
+      return iterate(
+                 3, [](const std::pair<Tensor, Tensor>& s) { return std::pair(sqrt(s.first) - 1, s.second - 1); },
+                 std::pair(variable(full({}, start)), zeros({}, i64)))
+          .first;
+    };
+  };
+  EXPECT_FALSE(find_nan(roots(100)));
+  EXPECT_EQ(find_nan(roots(2)).value().op, "scan");
 }
 
 TEST(Recurrent, HasTheSameTraceAtAnyLength) {
