@@ -1,7 +1,7 @@
 # The tests read the survey's cases too.
 file(GLOB cases CONFIGURE_DEPENDS survey/*cases.cpp)
 add_library(pullback_survey_cases OBJECT ${cases})
-target_link_libraries(pullback_survey_cases PUBLIC pullback::pullback)
+target_link_libraries(pullback_survey_cases PUBLIC pullback::pullback PRIVATE pullback_private)
 target_include_directories(pullback_survey_cases INTERFACE .)
 target_compile_options(pullback_survey_cases PRIVATE -O0)
 pullback_compile_by_folder(pullback_survey_cases "none" ${cases})

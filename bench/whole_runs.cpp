@@ -57,7 +57,8 @@ void planning(benchmark::State& state) {
   };
   for ([[maybe_unused]] auto iteration : state) {
     const auto planned = pb::compile(step, {.least_elements = 0});
-    planned(), planned();
+    planned();
+    planned();
     state.SetIterationTime(planned.statistics().planning_seconds);
   }
 }

@@ -76,8 +76,11 @@ Step rnn(Inputs& inputs) {
     return pb::squared_loss(pb::matmul(h, v) + c, y);
   };
   const pb::Tensor x = inputs.normal("x", {50, 16, 32}), y = inputs.normal("y", {16, 1});
-  inputs.weight("W", {32, 64}, 0.15), inputs.weight("b", {64}, 0.1), inputs.weight("U", {64, 64}, 0.1);
-  inputs.weight("V", {64, 1}, 0.1), inputs.weight("c", {1}, 0.1);
+  inputs.weight("W", {32, 64}, 0.15);
+  inputs.weight("b", {64}, 0.1);
+  inputs.weight("U", {64, 64}, 0.1);
+  inputs.weight("V", {64, 1}, 0.1);
+  inputs.weight("c", {1}, 0.1);
   std::vector<pb::Tensor> sequence(50);
   for (std::size_t t = 0; t < sequence.size(); ++t) sequence[t] = pb::reshape(pb::slice(x, 0, t, t + 1), {16, 32});
   return descend(inputs, pb::optim::Sgd(inputs.parameters, {.lr = 0.01}), loss, inputs.parameters, sequence, y);
@@ -100,8 +103,10 @@ Step conv(Inputs& inputs) {
     return pb::cross_entropy(pb::matmul(pb::nn::flatten(h), p[4]) + p[5], y);
   };
   const pb::Tensor x = inputs.normal("x", {64, 1, 28, 28}), y = inputs.labels("y", {64}, 10);
-  inputs.weight("K1", {16, 1, 3, 3}, 0.3), inputs.weight("c1", {16}, 0.1);
-  inputs.weight("K2", {32, 16, 3, 3}, 0.08), inputs.weight("c2", {32}, 0.1);
+  inputs.weight("K1", {16, 1, 3, 3}, 0.3);
+  inputs.weight("c1", {16}, 0.1);
+  inputs.weight("K2", {32, 16, 3, 3}, 0.08);
+  inputs.weight("c2", {32}, 0.1);
   const pb::Parameters p = dense_layers(inputs, {32 * 7 * 7, 10});
   return descend(inputs, pb::optim::Adam(p), loss, p, x, y);
 }

@@ -29,11 +29,14 @@ pb::Tensor transition(const pb::Tensor& start, const pb::Tensor& strides, const 
     return pb::sum(pb::square(speed)) / 2 - log_density(p, y);
   };
   const pb::Tensor push = pb::randn(start.shape(), rng), stride = strides * (0.5 + pb::rand({}, rng));
-  pb::Tensor p = start, speed = push + stride / 2 * slope(p, y);
-  for (int left = 8; left > 0; --left) {
-    p += stride * speed;
-    speed += stride * (left > 1 ? 1 : 0.5) * slope(p, y);
-  }
+  // The speed is half a step ahead of the position.
+  using State = std::pair<pb::Tensor, pb::Tensor>;
+  const auto leap = [&](const State& state) {
+    const pb::Tensor next = state.first + stride * state.second;
+    return State(next, state.second + stride * slope(next, y));
+  };
+  const auto [p, speed_ahead] = pb::iterate(8, leap, State(start, push + stride / 2 * slope(start, y)));
+  const pb::Tensor speed = speed_ahead - stride / 2 * slope(p, y);
   return pb::where(pb::log(pb::rand({}, rng)) < energy(start, push) - energy(p, speed), p, start);
 }
 

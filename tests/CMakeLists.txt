@@ -33,7 +33,12 @@ target_compile_definitions(pullback_tests PRIVATE PULLBACK_SOURCE_DIR="${PROJECT
 # The tests' own code is not worth the optimiser's time. The library keeps its flags.
 target_compile_options(pullback_tests PRIVATE -O0)
 pullback_compile_by_folder(pullback_tests "core|kernels|nn" ${sources})
-gtest_discover_tests(pullback_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+gtest_discover_tests(pullback_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-EveryOp.*")
+# The op table gives thousands of tests, each quicker than the start of a process. So they run in a few shards.
+foreach(shard RANGE 7)
+  add_test(NAME EveryOp.Shard${shard} COMMAND pullback_tests --gtest_filter=EveryOp.* --gtest_brief=1)
+  set_tests_properties(EveryOp.Shard${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=8;GTEST_SHARD_INDEX=${shard}")
+endforeach()
 
 if(NOT PULLBACK_SANITIZE)
   add_subdirectory(programs)

@@ -66,7 +66,9 @@ void housing(const Files& files) {
     const auto g3 = through((o3 - y) / batch, o3);
     const auto g2 = through(g3.lazyProduct(w3.transpose()), o2);
     const auto g1 = through(g2.lazyProduct(w2.transpose()), o1);
-    update(o2, g3, w3, t3), update(o1, g2, w2, t2), update(x, g1, w1, t1);
+    update(o2, g3, w3, t3);
+    update(o1, g2, w2, t2);
+    update(x, g1, w1, t1);
     return std::array{(o3 - y).squaredNorm() / (2.0 * batch)};
   });
 }

@@ -51,8 +51,16 @@ void add_tool(const std::string& tool, auto measure) {
         ->UseRealTime()
         ->Unit(benchmark::kMicrosecond);
   };
-  add(Chain()), add(Burgers<100, 110>()), add(Lorenz()), add(Network()), add(Reservoir()), add(Burgers<300, 3000>());
-  if constexpr (takes_matrices) add(Kalman()), add(Factors());
+  add(Chain());
+  add(Burgers<100, 110>());
+  add(Lorenz());
+  add(Network());
+  add(Reservoir());
+  add(Burgers<300, 3000>());
+  if constexpr (takes_matrices) {
+    add(Kalman());
+    add(Factors());
+  }
 }
 
 inline int run_benchmarks(int argc, char** argv) {

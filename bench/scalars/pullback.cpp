@@ -47,7 +47,8 @@ const auto bands = []<class T>(std::span<const T> x) {
 void add_sizes(const char* name, const std::vector<int>& sizes, auto work) {
   auto* const all = benchmark::RegisterBenchmark(name, [=](benchmark::State& state) {
     const Numbers x = noises(static_cast<int>(state.range(0)), 1);
-    work(x), work(x);
+    work(x);
+    work(x);
     for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(work(x));
   });
   for (const int size : sizes) all->Arg(size)->UseRealTime()->Unit(benchmark::kMicrosecond);

@@ -88,9 +88,10 @@ concept Element = std::integral<T> || std::same_as<T, float> || std::same_as<T, 
 
 /// The dtype that holds a C++ type. Every integer type is held as i64.
 template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, float>    ? f32
-                                  : std::same_as<T, double> ? f64
-                                  : std::same_as<T, bool>   ? boolean
-                                                            : i64;
+inline constexpr DType dtype_of = [] {
+  if (std::same_as<T, float>) return f32;
+  if (std::same_as<T, double>) return f64;
+  return std::same_as<T, bool> ? boolean : i64;
+}();
 
 }  // namespace pullback

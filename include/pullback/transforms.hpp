@@ -36,6 +36,9 @@ namespace pullback::detail {
 using UnaryFunction = std::function<Tensor(const Tensor&)>;
 using TensorFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
+template <class Function, class X>
+concept MapsTensorToTensor = TensorLike<X> && TensorLike<std::invoke_result_t<const Function&, const Tensor&>>;
+
 using ScalarFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 using TensorLists = std::pair<std::vector<Tensor>, std::vector<Tensor>>;
 
@@ -43,7 +46,8 @@ std::pair<Tensor, Tensor> value_and_grad_at(const UnaryFunction& function, const
 std::pair<Tensor, std::vector<Tensor>> value_and_grads_at(const ScalarFunction& function,
                                                           const std::vector<Tensor>& xs);
 Tensor jacobian_at(const UnaryFunction& function, const Tensor& x);
-TensorLists jvp_at(const TensorFunction& function, const std::vector<Tensor>& xs, const std::vector<Tensor>& vs);
+std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x, const Tensor& v);
+TensorLists jvp_of_lists(const TensorFunction& function, const std::vector<Tensor>& xs, const std::vector<Tensor>& vs);
 std::vector<Tensor> vmap_at(const TensorFunction& function, const BatchAxes& axes,
                             const std::vector<Tensor>& arguments);
 const Tensor& chosen_argument(const std::vector<Tensor>& arguments, std::size_t position, std::string_view caller);
@@ -225,12 +229,21 @@ requires(!detail::TensorLike<Function>) auto hessian(Function function, std::siz
   return jacobian(grad(std::move(function), argument), argument);
 }
 
-/// The value of `function` at `x`, and how it moves as `x` moves along `v`, by forward mode.
+/// The value of a function from one tensor to another at `x`, and how it moves as `x` moves along `v`, by forward mode.
+template <class Function, class X>
+requires detail::MapsTensorToTensor<Function, X> std::pair<Tensor, Tensor> jvp(const Function& function, const X& x,
+                                                                               const Tensor& v) {
+  return detail::jvp_at([&](const Tensor& point) -> Tensor { return function(point); }, x, v);
+}
+
+/// The value of `function` at `x`, and how it moves as `x` moves along `v`, where either of them is a structure of
+/// tensors.
 ///
 /// `x` is a tensor or a structure of tensors, and `v` has the same structure. If `x` is a module, `v` is an `nn::State`
 /// with the entries of `nn::trainable_state`. The function may return a structure too, and both results then have that.
 template <class Function, class X, class V>
-requires(!detail::TensorLike<Function>) auto jvp(const Function& function, const X& x, const V& v) {
+requires(!detail::TensorLike<Function> && !detail::MapsTensorToTensor<Function, X>) auto jvp(const Function& function,
+                                                                                             const X& x, const V& v) {
   const auto variables = detail::variables_in(x);
   const detail::Flattened at(variables);
   const detail::Flattened along(detail::as_tensors(v));
@@ -240,7 +253,7 @@ requires(!detail::TensorLike<Function>) auto jvp(const Function& function, const
     return detail::Flattened(like.emplace(detail::with_variables(x, detail::rebuilt(variables, points), function)))
         .tensors;
   };
-  const auto [values, tangents] = detail::jvp_at(of_points, at.tensors, along.tensors);
+  const auto [values, tangents] = detail::jvp_of_lists(of_points, at.tensors, along.tensors);
   return std::pair(detail::rebuilt(*like, values), detail::rebuilt(*like, tangents));
 }
 

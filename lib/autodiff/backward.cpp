@@ -98,9 +98,9 @@ std::vector<Tensor> detail::derivatives_by(Walk& walk, const Tensor& y, Inputs t
   const Node& root = node_of(y);
   // The gradient that a rule was given has its zeros told apart already. Any other seed's zeros are selected.
   const bool is_in_rule = seed.defined() && node_of(seed).has(trait::selective);
-  const Tensor start = !seed.defined() ? unit_seed(root, "grad", "Reduce it with sum or mean, or give a seed")
-                       : is_in_rule    ? seed.to(widened(root.dtype))
-                                       : chain_constant(1, seed.to(widened(root.dtype)));
+  Tensor start = seed.defined() ? seed.to(widened(root.dtype))
+                                : unit_seed(root, "grad", "Reduce it with sum or mean, or give a seed");
+  if (seed.defined() && !is_in_rule) start = chain_constant(1, start);
   walk.run(start, keep_graph, "grad");
   Gradients of_leaves;
   NodeMap inner_places;

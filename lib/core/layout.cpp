@@ -28,7 +28,8 @@ void classify_layout(Node& node) {
     is_contiguous = is_contiguous && node.strides[axis] == row_major;
     is_uniform = is_uniform && node.strides[axis] == 0;
   }
-  node.layout = is_contiguous || node.size == 0 ? Layout::contiguous : is_uniform ? Layout::uniform : Layout::strided;
+  node.layout = is_uniform ? Layout::uniform : Layout::strided;
+  if (is_contiguous || node.size == 0) node.layout = Layout::contiguous;
 }
 
 bool broadcast_into(Shape& shape, const Shape& other) {

@@ -97,7 +97,9 @@ Tensor detail::assignable(const Node& old, const Tensor& value) {
 std::shared_ptr<Part> Cell::duplicate() const {
   give_up_any_trace("clones a module");
   const bool learns = is_parameter(node_of(value).identity());
-  const std::shared_ptr<Cell> copy = learns ? parameter_cell(value, "") : std::make_shared<Cell>(*this);
+  const std::shared_ptr<Cell> copy =
+      learns ? parameter_cell(substitute_or_value(), value.name()) : std::make_shared<Cell>(*this);
+  if (!learns) copy->value = substitute_or_value().detach();
   if (learns) node_of(copy->value).tracked = value.tracked();
   copy->is_in_module = is_in_module;
   return copy;

@@ -280,7 +280,9 @@ decltype(auto) with_type(DType dtype, Body&& body) {
 /// Also for the types that are only stored.
 template <class Body>
 decltype(auto) with_stored_type(DType dtype, Body&& body) {
-  return dtype == bf16 ? body(kernels::BrainFloat{}) : dtype == f16 ? body(kernels::Half{}) : with_type(dtype, body);
+  if (dtype == bf16) return body(kernels::BrainFloat{});
+  if (dtype == f16) return body(kernels::Half{});
+  return with_type(dtype, body);
 }
 
 /// The dtype of arithmetic on `dtype`, and of its gradients.

@@ -20,9 +20,8 @@ struct Gap {
     const std::vector<double> left = actual.to_vector<double>(), right = expected.to_vector<double>();
     scale = scale_of(right);
     for (std::size_t i = 0; i < left.size(); ++i) {
-      const double apart = left[i] == right[i]              ? 0
-                           : std::isnan(left[i] - right[i]) ? HUGE_VAL
-                                                            : std::abs(left[i] - right[i]);
+      double apart = left[i] == right[i] ? 0 : std::abs(left[i] - right[i]);
+      if (std::isnan(apart)) apart = HUGE_VAL;
       if (i > 0 && apart <= size) continue;
       size = apart;
       index = index_in(expected.shape(), i);

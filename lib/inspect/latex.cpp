@@ -44,7 +44,8 @@ class Measure {
     if (static_cast<unsigned char>(c) >= 0xE0) return 40;  // It may be written as its code point.
     if (std::string_view("+-=<>:").find(c) != std::string_view::npos) return 13.5;
     if (std::string_view("ijltfr.[]()").find(c) != std::string_view::npos) return 4.2;
-    return c == 'm' || c == 'w' || c == 'M' || c == 'W' ? 10 : (c >= 'A' && c <= 'Z') || (c & 0x80) != 0 ? 8.5 : 5.4;
+    if (c == 'm' || c == 'w' || c == 'M' || c == 'W') return 10;
+    return (c >= 'A' && c <= 'Z') || (c & 0x80) != 0 ? 8.5 : 5.4;
   }
 
   double command() {
@@ -61,7 +62,8 @@ class Measure {
     for (const std::string_view wide : {"sum", "tanh", "exp", "log", "sin", "cos", "max"}) {
       if (name == wide) return 22;
     }
-    return name == "odot" || name == "ge" || name == "ne" ? 13.5 : name == "_" ? 4 : 9;
+    if (name == "_") return 4;
+    return name == "odot" || name == "ge" || name == "ne" ? 13.5 : 9;
   }
 
   std::string_view rest_;
@@ -110,7 +112,8 @@ std::vector<std::string> latex_rows(std::string maths, double width) {
       rows.back() += piece;
       begin = at;
     } else {
-      depth += maths[at] == '{' ? 1 : maths[at] == '}' ? -1 : 0;
+      if (maths[at] == '{') ++depth;
+      if (maths[at] == '}') --depth;
     }
   }
   return rows;

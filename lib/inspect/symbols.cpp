@@ -41,7 +41,10 @@ Written write_stem(std::string_view stem) {
   }
   if (stem.size() > 4 && stem.ends_with("_hat")) {
     const Written bare = write_stem(stem.substr(0, stem.size() - 4));
-    return {bare.text == "Y" ? "Ŷ" : bare.text == "y" ? "ŷ" : bare.text + "\u0302", "\\hat{" + bare.latex + '}'};
+    Written hatted{bare.text + "\u0302", "\\hat{" + bare.latex + '}'};
+    if (bare.text == "Y") hatted.text = "Ŷ";
+    if (bare.text == "y") hatted.text = "ŷ";
+    return hatted;
   }
   return {std::string(stem), escape_latex(stem).size() == 1 ? std::string(stem) : upright(stem)};
 }

@@ -54,9 +54,8 @@ class Typesetter {
       phrase = {at_least(Binding::power, phrase), Binding::product};
       for (std::size_t i = 1; i < factors.size(); ++i) {
         const bool by_scalar = factors[i]->shape.empty() || (i == 1 && factors[0]->shape.empty());
-        phrase.text += indexed_    ? either(" ", "\\, ")
-                       : by_scalar ? either(" · ", " \\cdot ")
-                                   : either(" ⊙ ", " \\odot ");
+        const std::string times = by_scalar ? either(" · ", " \\cdot ") : either(" ⊙ ", " \\odot ");
+        phrase.text += indexed_ ? either(" ", "\\, ") : times;
         // A sum over indices reaches to the end of its product.
         const bool may_be_bare = i + 1 == factors.size() && factors[i]->kind == Factor::Kind::index_sum;
         phrase.text += at_least(may_be_bare ? Binding::product : Binding::power, factor(*factors[i]));
@@ -86,7 +85,11 @@ class Typesetter {
     std::string text;
     for (const Term& part : parts) {
       const bool negative = part.numerator < 0;
-      text += text.empty() ? (negative ? either("−", "-") : "") : negative ? either(" − ", " - ") : " + ";
+      if (!text.empty()) {
+        text += negative ? either(" − ", " - ") : " + ";
+      } else if (negative) {
+        text = either("−", "-");
+      }
       text += at_least(Binding::product, magnitude(part));
     }
     return {text, Binding::sum};

@@ -26,7 +26,8 @@ class TableReader {
       : file_(file), text_(text), options_(options), layout_(find_layout(file, text, options)) {
     choose_columns();
     const std::optional<char> mark = options.decimal ? options.decimal : find_decimal_mark();
-    decimal_ = mark.value_or('.'), is_mark_known_ = mark || layout_.separator != ';';
+    decimal_ = mark.value_or('.');
+    is_mark_known_ = mark || layout_.separator != ';';
   }
 
   Table read() {
@@ -151,8 +152,10 @@ class TableReader {
     const std::string& cell = row.cells[column.position];
     if (const auto known = column.classes.find(cell); known != column.classes.end())
       return static_cast<double>(known->second);
-    if (is_missing(cell) && cell != "-" && !equal_ignoring_case(cell, "none"))
-      return read_missing(row, column), no_class;
+    if (is_missing(cell) && cell != "-" && !equal_ignoring_case(cell, "none")) {
+      read_missing(row, column);
+      return no_class;
+    }
     if (column.given != nullptr) refuse_cell(row, column, "is not among the classes that were given");
     return static_cast<double>(column.classes.emplace(checked_text(cell), column.classes.size()).first->second);
   }

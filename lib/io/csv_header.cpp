@@ -154,8 +154,9 @@ class HeaderSearch {
   /// Whether it has words where the rows below have numbers, or in a table of text, words that do not come again.
   bool holds_names(std::size_t r, const CsvRow& row) const {
     std::ptrdiff_t balance = 0;
-    for (std::size_t c = 0; c < width_; ++c)
-      balance += !numeric_[c] || is_missing(row.cells[c]) ? 0 : is_number(row.cells[c]) ? -1 : 1;
+    for (std::size_t c = 0; c < width_; ++c) {
+      if (numeric_[c] && !is_missing(row.cells[c])) balance += is_number(row.cells[c]) ? -1 : 1;
+    }
     if (std::ranges::count(numeric_, true) > 0) return balance > 0;
     return std::ranges::none_of(row.cells, is_number) && std::ranges::count(column(0, r + 1), row.cells[0]) == 0;
   }
@@ -176,7 +177,8 @@ class HeaderSearch {
       numbers.push_back(cell);
       double low = HUGE_VAL, high = -HUGE_VAL;
       for (const std::string& other : below) {
-        low = std::fmin(low, value_in(other)), high = std::fmax(high, value_in(other));
+        low = std::fmin(low, value_in(other));
+        high = std::fmax(high, value_in(other));
         fractions += other.find_first_of(".,") != other.npos ? 1 : -1;
       }
       stands_apart = stands_apart && std::max(low - value_in(cell), value_in(cell) - high) >

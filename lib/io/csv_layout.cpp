@@ -48,7 +48,10 @@ char find_separator(const FileContext& file, std::string_view text, const io::Cs
     if (separator == ' ' && best != '\t' &&
         (best_share > 0 || (share <= 0.5 && (best_share == 0 || !sample.rows[0].quoted))))
       continue;
-    if (share > best_share) best = separator, best_share = share;
+    if (share > best_share) {
+      best = separator;
+      best_share = share;
+    }
     // 1,5;2,5 splits at commas too, into as many numbers. Tabs that only line columns up leave spaces between numbers.
     const auto holds_several = [](const std::string& cell) {
       return cell.find(' ') != cell.npos && cell.find_first_not_of("0123456789.eE+- ") == cell.npos;

@@ -41,15 +41,15 @@ bool StoredType::is_known() const { return decoder_for(*this) != nullptr; }
 
 DType StoredType::dtype(bool keep_half) const {
   if (kind != 'f' && kind != 'B') return kind == 'b' ? boolean : i64;
-  return width == 8 ? f64 : width == 4 || !keep_half ? f32 : kind == 'f' ? f16 : bf16;
+  if (width == 8) return f64;
+  if (width == 4 || !keep_half) return f32;
+  return kind == 'f' ? f16 : bf16;
 }
 
 StoredType stored_type_of(DType dtype) {
-  return {dtype == bf16     ? 'B'
-          : is_float(dtype) ? 'f'
-          : dtype == i64    ? 'i'
-                            : 'b',
-          static_cast<std::size_t>(width_of(dtype))};
+  const auto bytes = static_cast<std::size_t>(width_of(dtype));
+  if (is_float(dtype)) return {dtype == bf16 ? 'B' : 'f', bytes};
+  return {dtype == i64 ? 'i' : 'b', bytes};
 }
 
 void StoredArray::check_bytes(const FileContext& file, std::uint64_t bytes) const {

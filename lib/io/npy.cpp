@@ -59,7 +59,8 @@ class NpyHeader {
   }
 
   std::string_view quoted() {
-    const char* quote = eat("'") ? "'" : eat("\"") ? "\"" : nullptr;
+    const char* quote = eat("'") ? "'" : nullptr;
+    if (quote == nullptr && eat("\"")) quote = "\"";
     if (quote == nullptr || text_.find(quote) == std::string_view::npos) refuse("a string");
     const std::string_view inside = text_.substr(0, text_.find(quote));
     text_.remove_prefix(inside.size() + 1);

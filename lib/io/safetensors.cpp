@@ -18,12 +18,10 @@ constexpr std::string_view metadata_key = "__metadata__";
 
 /// "F32", "I64", "BOOL" and so on.
 std::string name_of(StoredType type) {
-  return type.kind == 'b' ? "BOOL"
-                          : sentence(type.kind == 'B'   ? "BF"
-                                     : type.kind == 'f' ? "F"
-                                     : type.kind == 'i' ? "I"
-                                                        : "U",
-                                     8 * type.width);
+  if (type.kind == 'b') return "BOOL";
+  if (type.kind == 'B') return sentence("BF", 8 * type.width);
+  if (type.kind == 'f') return sentence("F", 8 * type.width);
+  return sentence(type.kind == 'i' ? "I" : "U", 8 * type.width);
 }
 
 std::optional<StoredType> type_named(std::string_view name) {

@@ -29,7 +29,8 @@ void JitArguments::operator()(const Tensor& tensor) {
   if (!node->tracked) return;
   // A backward pass treats a parameter, a variable and the result of an op differently.
   const std::uint64_t identity = node->identity();
-  words.push_back(is_parameter(identity) ? identity : identity == 0 ? 0 : 2);
+  constexpr std::uint64_t any_variable = 2;
+  words.push_back(is_parameter(identity) || identity == 0 ? identity : any_variable);
   words.push_back(is_parameter(identity) && node->has(trait::spent) ? 1 : 0);
 }
 

@@ -104,9 +104,9 @@ void DeviceProgram::copy_program(const Recorded& recorded) {
 
 void DeviceProgram::sort_leaves(const Trace& trace) {
   std::vector<bool> is_unsorted = needed_values(program_);
-  for (const Id room : trace.rooms) is_unsorted[room] = false;
+  for (const Id output_buffer : trace.output_buffers) is_unsorted[output_buffer] = false;
   for (const Trace::Variable& variable : trace.variables) {
-    const bool is_updated = variable.room != no_id;
+    const bool is_updated = variable.output_buffer != no_id;
     variables_.push_back(
         {variable.leaf, variable.next, is_updated && variable.cell != nullptr, is_updated && variable.cell == nullptr});
     is_unsorted[variable.leaf] = false;
@@ -231,7 +231,7 @@ void DeviceProgram::commit(const Trace& trace, const JitArguments& arguments, co
     if (variable.next == no_id) continue;
     if (variable.cell == nullptr) {
       place_of(variable, arguments) = std::move(*value++);
-    } else if (variable.room != no_id) {
+    } else if (variable.output_buffer != no_id) {
       put(*variable.cell, std::move(*value++));
     } else {
       write(variable.owner.lock(), std::move(*value++));

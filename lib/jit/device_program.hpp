@@ -14,7 +14,7 @@
 
 namespace pullback::detail {
 
-/// The tensors that the leaves of a trace stand for in one call. Rooms and ops have placeholders.
+/// The tensors that the leaves of a trace stand for in one call. Those of output buffers and ops are undefined.
 using LeafValues = std::vector<Tensor>;
 
 /// `values` has the constants. This adds the arguments, variables, rates and generators.

@@ -67,7 +67,7 @@ bool matches(const Trace& trace, const JitArguments& arguments) {
 Replayer::Replayer(std::shared_ptr<const Trace> replayed)
     : trace(std::move(replayed)),
       bindings_(trace->variables.size()),
-      own_(trace->rooms.size() + trace->rates.size() + 2 * trace->generators.size()) {
+      own_(trace->output_buffers.size() + trace->rates.size() + 2 * trace->generators.size()) {
   if (trace->executable != nullptr && trace->on_device == nullptr) frame_.emplace(*trace->executable);
   loose_.reserve(bindings_.size());
 }
@@ -118,9 +118,9 @@ void Replayer::bind_variables(const JitArguments& arguments) {
     ensure_value(value);
     frame_->bind(variable.leaf, value);
     const bool is_in_place = variable.update != no_id && is_overwritable(value);
-    if (variable.room != no_id)
-      is_in_place ? frame_->bind(trace->rooms[variable.room], value)
-                  : void(own(variable.room, trace->rooms[variable.room]));
+    if (variable.output_buffer != no_id)
+      is_in_place ? frame_->bind(trace->output_buffers[variable.output_buffer], value)
+                  : void(own(variable.output_buffer, trace->output_buffers[variable.output_buffer]));
     if (!is_in_place && variable.next != no_id) continue;
     retain_structure(value);
     binding = {binding.place, &value, value.data, is_in_place};
@@ -128,12 +128,12 @@ void Replayer::bind_variables(const JitArguments& arguments) {
 }
 
 // The kernels that take over from machine code do not wait until the end to write.
-void Replayer::separate_rooms() {
+void Replayer::separate_output_buffers() {
   for (std::uint32_t number = 0; number < bindings_.size(); ++number) {
     const Trace::Variable& variable = trace->variables[number];
     if (!variable.is_overwritten_by_code || bindings_[number].node == nullptr) continue;
     let_go(bindings_[number]);
-    own(variable.room, trace->rooms[variable.room]);
+    own(variable.output_buffer, trace->output_buffers[variable.output_buffer]);
   }
 }
 
@@ -144,8 +144,9 @@ void Replayer::bind(const JitArguments& arguments) {
     frame_->bind(leaf, argument);
   }
   if (!loose_.empty()) bind_variables(arguments);
-  for (const std::uint32_t room : trace->passing_rooms) own(room, trace->rooms[room]);
-  std::size_t place = trace->rooms.size();
+  for (const std::uint32_t output_buffer : trace->temporary_buffers)
+    own(output_buffer, trace->output_buffers[output_buffer]);
+  std::size_t place = trace->output_buffers.size();
   for (const Trace::Rates& rates : trace->rates) write_rates(rates, arguments, own(place++, rates.leaf));
   for (const Trace::Generator& generator : trace->generators) {
     const auto [key, draws] = RngAccess::state(rng_of(generator, arguments));
@@ -174,7 +175,7 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
     tensors.push_back(result.value == no_id || result.variable != no_id ? Tensor() : frame_->output(result.value));
   for (std::size_t i = 0; trace->assignments > 0 && i < trace->variables.size(); ++i) {
     const Trace::Variable& variable = trace->variables[i];
-    if (variable.next != no_id && variable.room == no_id) tensors.push_back(frame_->output(variable.next));
+    if (variable.next != no_id && variable.output_buffer == no_id) tensors.push_back(frame_->output(variable.next));
   }
   frame_->finish();
   for (std::size_t i = 0; i < trace->own_results; ++i) {
@@ -188,18 +189,19 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
 }
 
 void Replayer::commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned) {
-  if (variable.room == no_id) return give_value(variable.owner.lock(), *assigned++);
-  Node &old = *Access::node(value), &room = frame_->source(trace->rooms[variable.room]);
+  if (variable.output_buffer == no_id) return give_value(variable.owner.lock(), *assigned++);
+  Node &old = *Access::node(value), &output_buffer = frame_->source(trace->output_buffers[variable.output_buffer]);
   if (!is_overwritable(old)) {
-    Tensor next = sharing(room);
+    Tensor next = sharing(output_buffer);
     node_of(next).label = retain(old.label);
     node_of(next).tracked = old.tracked;
     return variable.cell != nullptr ? put(*variable.cell, std::move(next)) : void(value = std::move(next));
   }
-  if (old.buffer != nullptr && room.buffer != nullptr) {
-    std::swap(old.buffer, room.buffer), std::swap(old.data, room.data);
+  if (old.buffer != nullptr && output_buffer.buffer != nullptr) {
+    std::swap(old.buffer, output_buffer.buffer);
+    std::swap(old.data, output_buffer.data);
   } else {
-    std::memcpy(old.data, room.data, static_cast<std::size_t>(old.size * width_of(old.dtype)));
+    std::memcpy(old.data, output_buffer.data, static_cast<std::size_t>(old.size * width_of(old.dtype)));
   }
   if (variable.cell != nullptr) ++old.label->version;
 }
@@ -236,7 +238,7 @@ void Replayer::run_on_host(const JitArguments& arguments, JitResults& results, T
   if (!frame_) frame_.emplace(*trace->executable);
   bind(arguments);
   try {
-    const auto separate = [&] { separate_rooms(); };
+    const auto separate = [&] { separate_output_buffers(); };
     frame_->run(timing, kernels::Body<>(separate));
     if (!trace->results.empty() || trace->assignments > 0) take_results(results.tensors);
   } catch (...) {
@@ -282,6 +284,7 @@ void Replayer::run(const JitArguments& arguments, JitResults& results, Timing ti
 void Replayer::run_and_step(const JitArguments& arguments, JitResults& results, Timing timing) {
   if (modes.saved_state != nullptr) check_changes(arguments);
   if (trace->on_device == nullptr || !run_on_device(arguments, results)) run_on_host(arguments, results, timing);
+  if (!trace->stored.empty()) fill_stored_tensors(*trace, std::span(results.tensors).first(trace->results.size()));
   const Tensor* next = results.tensors.data() + trace->own_results;
   for (const Trace::LaterStep& later : trace->later_steps) {
     Gradients gradients = later.form;

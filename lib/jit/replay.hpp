@@ -34,7 +34,7 @@ class Replayer {
   void let_go(Binding& binding) noexcept;
   Node& own(std::size_t place, Id leaf);
   void bind_variables(const JitArguments& arguments);
-  void separate_rooms();
+  void separate_output_buffers();
   void commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned);
   void bind(const JitArguments& arguments);
   void take_results(PoolVector<Tensor>& tensors);
@@ -48,7 +48,7 @@ class Replayer {
   std::optional<Executable::Frame> frame_;
   std::vector<Binding> bindings_;
   std::vector<std::uint32_t> loose_;  // The variables that this call must bind.
-  std::vector<Tensor> own_;           // The rooms, and then the other leaves that come from no tensor.
+  std::vector<Tensor> own_;           // The output buffers, and then the other leaves that come from no tensor.
 };
 
 /// Whether a trace serves a call.

@@ -13,16 +13,16 @@ enum Ancestry : std::uint8_t {
   tracked_leaf = 1,  // These three lie along tracked ops.
   released = 2,
   changed_parameter = 4,
-  room = 8,
+  output_buffer = 8,
 };
 
 std::vector<std::uint8_t> ancestries(const Program& program, const Trace& trace) {
   std::vector<std::uint8_t> found(program.size());
-  for (const Id id : trace.rooms) found[id] = room;
+  for (const Id id : trace.output_buffers) found[id] = output_buffer;
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program.node(id);
     const bool is_linked = node.tracked && node.input_count > 0;
-    for (const Id input : program.inputs(id)) found[id] |= is_linked ? found[input] : found[input] & room;
+    for (const Id input : program.inputs(id)) found[id] |= is_linked ? found[input] : found[input] & output_buffer;
     if (is_linked && node.readers.load() == Node::released) found[id] |= released;
     if (node.tracked && program.is_leaf(id)) found[id] |= tracked_leaf;
     if (node.tracked && !program.is_leaf(id) && is_parameter(node.identity())) found[id] |= changed_parameter;
@@ -44,6 +44,7 @@ bool are_linked(const Program& program, std::span<Trace::Result* const> results)
 }  // namespace
 
 bool are_alike(const Recorded& again, const Trace& trace) {
+  if (!again.trace->stored.empty()) return false;
   if (!again.trace->direct_because.empty() || again.trace->digest != trace.digest) return false;
   for (Id id = 0; id < again.program.size(); ++id) {
     const Tensor& constant = trace.executable->constant(id);
@@ -71,7 +72,7 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
       result.released = *Borrowed(&node);
     } else if ((found & (tracked_leaf | changed_parameter)) != 0) {
       differentiable.push_back(&result);
-      if ((found & (room | changed_parameter)) != 0)
+      if ((found & (output_buffer | changed_parameter)) != 0)
         trace.direct_because = "returns a graph on parameters that it changed";
     }
   }
@@ -83,7 +84,11 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   if (trace.direct_because.empty() && are_linked(program, differentiable))
     trace.direct_because = "returns a tracked result that another one is made from";
   if (options.device) check_runs_on_device(trace);
-  if (!trace.direct_because.empty()) return trace.variables.clear(), trace.results.clear();
+  if (!trace.direct_because.empty()) {
+    trace.variables.clear();
+    trace.results.clear();
+    return;
+  }
 
   const PlanOptions planning{.gathers_small_ops = true,
                              .writes_machine_code = options.machine_code && !options.device,

@@ -23,9 +23,9 @@ struct Trace {
     Cell* cell = nullptr;
     std::uint32_t optimizer = 0, slot = 0, buffer = 0;  ///< If it has no cell.
     Id leaf = no_id;
-    Id next = no_id;             ///< Its value after the call, if that is another.
-    std::uint32_t room = no_id;  ///< The one that holds `next`, if only the optimizer changed it.
-    Id update = no_id;           ///< The op that may write the room over `leaf`.
+    Id next = no_id;                      ///< Its value after the call, if that is another.
+    std::uint32_t output_buffer = no_id;  ///< The one that holds `next`, if only the optimizer changed it.
+    Id update = no_id;                    ///< The op that may write the output buffer over `leaf`.
     bool is_overwritten_by_code = false;
     std::uint64_t kind = 0;
     Tensor form{};
@@ -80,14 +80,16 @@ struct Trace {
   std::vector<Variable> variables;
   std::vector<Generator> generators;
   std::vector<Rates> rates;
-  std::vector<Id> rooms;                     ///< Leaves that are only written.
-  std::vector<std::uint32_t> passing_rooms;  ///< Those of them that no variable ends in.
-  std::size_t assignments = 0;               ///< The variables that end in something else.
+  std::vector<Id> output_buffers;                ///< Leaves that are only written.
+  std::vector<std::uint32_t> temporary_buffers;  ///< Those of them that no variable ends in.
+  std::size_t assignments = 0;                   ///< The variables that end in something else.
   std::vector<Steps> steps;
   std::vector<LaterStep> later_steps;
   std::vector<Result> results;
   std::size_t own_results = 0;  ///< Those that the function returned.
   std::shared_ptr<const void> form;
+  /// Tensors that the function stored somewhere, which are the last results. The first run gives them their elements.
+  mutable Tensors stored;
 
   /// If it is not null, the trace is good only for the call that made it. It follows "since the function".
   const char* single_use_because = nullptr;
@@ -113,10 +115,17 @@ struct Recorded {
 struct RecordingOptions {
   bool stands_in = true;       ///< Without stand-ins, the function reads the tensors of the arguments themselves.
   bool is_for_device = false;  ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
+  bool finds_stored = false;   ///< Whether to look for tensors that the function stored somewhere.
 };
 
 /// Calls the function, and undoes all that it changed.
 Recorded record_call(const JitArguments& arguments, const TracedFunction& function, const RecordingOptions& options);
+
+/// Adds the tensors that something besides the trace still holds to its results. It is then good for one call.
+void note_stored_tensors(Recorded& recorded);
+
+/// Gives those the elements of `values`, and takes them off the trace.
+void fill_stored_tensors(const Trace& trace, std::span<const Tensor> values);
 
 /// Whether two calls did the same.
 bool are_alike(const Recorded& again, const Trace& trace);

@@ -23,10 +23,10 @@ constexpr std::int64_t frequency_window = 96;
 constexpr std::int64_t most_traces_on_credit = 8;
 
 /// The arrays that a replayer keeps for updates.
-std::size_t room_bytes(const Trace& trace) {
+std::size_t output_buffer_bytes(const Trace& trace) {
   std::size_t bytes = 0;
-  for (const Id room : trace.rooms) {
-    const Node& node = trace.executable->program().node(room);
+  for (const Id output_buffer : trace.output_buffers) {
+    const Node& node = trace.executable->program().node(output_buffer);
     bytes += static_cast<std::size_t>(node.size * width_of(node.dtype));
   }
   return bytes;
@@ -38,7 +38,7 @@ std::size_t bytes_of(const Trace& trace, std::size_t replayers) {
   if (trace.executable == nullptr) return bytes;
   // Its arrays are on the device, so only the two copies of its program count.
   if (trace.on_device != nullptr) return bytes + 2 * sizeof(Node) * trace.executable->program().size();
-  return bytes + trace.executable->bytes() + replayers * room_bytes(trace) +
+  return bytes + trace.executable->bytes() + replayers * output_buffer_bytes(trace) +
          (replayers - 1) * trace.executable->frame_bytes();
 }
 
@@ -66,7 +66,7 @@ double spendable_saving(const Trace& trace, std::int64_t calls) {
 }  // namespace
 
 Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function) const {
-  return record_call(arguments, function, {policy_.stands_in, static_cast<bool>(options_.device)});
+  return record_call(arguments, function, {policy_.stands_in, static_cast<bool>(options_.device), policy_.audits});
 }
 
 bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function, JitResults& results,
@@ -84,7 +84,7 @@ bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function,
     TraceCache& cache;
     Lent replayer;
     ~Loan() {
-      if (Replayer* const other = swap_in(cache.latest_, replayer.release())) cache.shelve(Lent(other));
+      if (Replayer* const other = swap_in(cache.latest_, replayer.release())) cache.return_to_pool(Lent(other));
     }
   } loan{*this, Lent(swap_in(latest_, nullptr))};
   Lent& replayer = loan.replayer;
@@ -105,7 +105,7 @@ bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function,
 }
 
 bool TraceCache::find_or_trace(Lent& replayer, const JitArguments& arguments, const TracedFunction& function) {
-  shelve(std::move(replayer));
+  return_to_pool(std::move(replayer));
   const std::uint64_t hash = lookup_hash(arguments);
   std::unique_lock lock(mutex_);
   for (auto [found, end] = by_hash_.equal_range(hash); found != end; ++found) {
@@ -280,12 +280,12 @@ TraceCache::Lent TraceCache::lend(Entry& entry) {
 
 void TraceCache::discard(Lent& replayer) {
   const std::shared_ptr<const Trace> trace = replayer->trace;
-  shelve(std::move(replayer));
+  return_to_pool(std::move(replayer));
   const std::lock_guard lock(mutex_);
   if (const auto entry = entry_of(*trace); entry != entries_.end()) drop(entry);
 }
 
-void TraceCache::shelve(Lent replayer) {
+void TraceCache::return_to_pool(Lent replayer) {
   if (replayer == nullptr) return;
   const Trace& trace = *replayer->trace;
   const bool is_replayed = trace.executable != nullptr;
@@ -338,7 +338,7 @@ void TraceCache::drop(Entries::iterator entry) {
 }
 
 JitStatistics TraceCache::statistics() {
-  shelve(Lent(swap_in(latest_, nullptr)));
+  return_to_pool(Lent(swap_in(latest_, nullptr)));
   const std::lock_guard lock(mutex_);
   JitStatistics now = statistics_;
   now.hits = std::max<std::int64_t>(replays_ - now.traces, 0);

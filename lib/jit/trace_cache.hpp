@@ -74,7 +74,7 @@ class TraceCache {
   Recorded record(const JitArguments& arguments, const TracedFunction& function) const;
   std::shared_ptr<DeviceProgram> device_program_for(const Recorded& recorded);
   void discard(Lent& replayer);
-  void shelve(Lent replayer);
+  void return_to_pool(Lent replayer);
 
   // The mutex is held for these.
   Lent lend(Entry& entry);

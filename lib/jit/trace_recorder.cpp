@@ -133,7 +133,9 @@ std::size_t TraceRecorder::variable_of(const std::shared_ptr<Part>& part) {
   Node& value = node_of(cell.value);
   if (is_symbolic(value)) give_up("makes a parameter or buffer of its own");
   ensure_value_somewhere(value);
-  const Tensor first = is_parameter(value.identity()) ? (add(value), cell.value) : new_leaf(value);
+  const bool is_own = is_parameter(value.identity());
+  if (is_own) add(value);
+  const Tensor first = is_own ? cell.value : new_leaf(value);
   return variables_[&cell] = add_variable({.cell = &cell, .owner = part}, value, first);
 }
 
@@ -255,21 +257,21 @@ void TraceRecorder::note_changes() {
   for (std::size_t i = 0; i < held_.size(); ++i) {
     Trace::Variable& variable = trace_.variables[i];
     const Tensor& value = variable.cell != nullptr ? variable.cell->value : held_[i].latest;
-    if (held_[i].is_assigned) variable.room = variable.update = no_id;
-    if (!held_[i].is_assigned && variable.room == no_id) continue;
+    if (held_[i].is_assigned) variable.output_buffer = variable.update = no_id;
+    if (!held_[i].is_assigned && variable.output_buffer == no_id) continue;
     const Node& first = node_of(held_[i].first);
     if (value.tracked() != first.tracked || value.dtype() != first.dtype || value.shape() != first.shape)
       give_up("freezes, unfreezes or converts a parameter");
     const Id known = ids_.find(&node_of(value));
     recorded_.program.outputs.push_back(variable.next = known != no_id ? known : id_of(node_of(value)));
   }
-  std::vector<bool> is_kept(trace_.rooms.size());
+  std::vector<bool> is_kept(trace_.output_buffers.size());
   for (const Trace::Variable& variable : trace_.variables) {
-    if (variable.room != no_id) is_kept[variable.room] = true;
-    trace_.assignments += variable.next != no_id && variable.room == no_id ? 1 : 0;
+    if (variable.output_buffer != no_id) is_kept[variable.output_buffer] = true;
+    trace_.assignments += variable.next != no_id && variable.output_buffer == no_id ? 1 : 0;
   }
-  for (std::uint32_t room = 0; room < is_kept.size(); ++room) {
-    if (!is_kept[room]) trace_.passing_rooms.push_back(room);
+  for (std::uint32_t output_buffer = 0; output_buffer < is_kept.size(); ++output_buffer) {
+    if (!is_kept[output_buffer]) trace_.temporary_buffers.push_back(output_buffer);
   }
   for (std::size_t i = 0; i < borrowed_.size(); ++i) {
     const auto [key, draws] = RngAccess::state(*borrowed_[i].rng);
@@ -312,6 +314,7 @@ Recorded record_call(const JitArguments& arguments, const TracedFunction& functi
   Trace& trace = *recorded.trace;
   try {
     TraceRecorder(arguments, recorded, options).run(function);
+    if (options.finds_stored) note_stored_tensors(recorded);
     if (trace.has_expired()) trace.direct_because = "makes a parameter or buffer of its own";
   } catch (const TraceRecorder::GivingUp&) {
   }

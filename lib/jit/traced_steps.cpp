@@ -97,7 +97,7 @@ void TraceRecorder::update(std::uint32_t optimizer, optim::Slot& slot, const Ten
   optim::Optimizer& owner = *arguments_.optimizers.items()[optimizer];
   const std::shared_ptr<Part>& cell = Access::member(slot.parameter).part();
   std::vector<std::size_t> variables{variable_of(cell)};
-  std::vector<Tensor> arrays{slot.parameter}, rooms;
+  std::vector<Tensor> arrays{slot.parameter}, output_buffers;
   for (std::uint32_t buffer = 0; buffer < slot.buffers.size(); ++buffer) {
     const Node& value = node_of(slot.buffers[buffer]);
     const auto [known, is_new] = variables_.try_emplace(&slot.buffers[buffer]);
@@ -110,16 +110,16 @@ void TraceRecorder::update(std::uint32_t optimizer, optim::Slot& slot, const Ten
     arrays.push_back(held_[variables.emplace_back(known->second)].latest);
   }
   for (const Tensor& array : arrays) {
-    trace_.rooms.push_back(recorded_.program.size());
-    rooms.push_back(new_leaf(array.shape(), array.dtype()));
+    trace_.output_buffers.push_back(recorded_.program.size());
+    output_buffers.push_back(new_leaf(array.shape(), array.dtype()));
   }
   const Tensor done =
-      update_as_op(*OptimizerAccess::fused_in(owner, slot, 1).kernels, coefficients, gradient, arrays, rooms);
+      update_as_op(*OptimizerAccess::fused_in(owner, slot, 1).kernels, coefficients, gradient, arrays, output_buffers);
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     Trace::Variable& variable = trace_.variables[variables[i]];
-    variable.update = variable.room == no_id ? id_of(node_of(done)) : no_id;
-    variable.room = static_cast<std::uint32_t>(trace_.rooms.size() - arrays.size() + i);
-    Tensor next = depend(rooms[i], done);
+    variable.update = variable.output_buffer == no_id ? id_of(node_of(done)) : no_id;
+    variable.output_buffer = static_cast<std::uint32_t>(trace_.output_buffers.size() - arrays.size() + i);
+    Tensor next = depend(output_buffers[i], done);
     node_of(next).traits = 0;
     if (i > 0) {
       held_[variables[i]].latest = std::move(next);

@@ -38,6 +38,22 @@ Tensor next_of_gru(const RecurrentCell& gru, const Tensor& incoming, const Tenso
   return candidate + update * (hidden - candidate);
 }
 
+/// The input's part of the gates, and whether each sequence is still going.
+using Rows = std::pair<Tensor, Tensor>;
+
+/// Tracing a loop takes longer than so few steps, as in decoding one token at a time.
+constexpr std::int64_t most_unrolled_steps = 4;
+
+template <class Step>
+std::pair<nn::CellState, Tensor> unrolled(const Step& step, nn::CellState state, const Rows& rows, bool reverse) {
+  std::vector<Tensor> outputs = unbind(rows.first);
+  for (std::size_t turn = 0; turn < outputs.size(); ++turn) {
+    const std::size_t t = reverse ? outputs.size() - 1 - turn : turn;
+    std::tie(state, outputs[t]) = step(state, Rows(outputs[t], rows.second.defined() ? rows.second[t] : Tensor()));
+  }
+  return {state, stack(outputs)};
+}
+
 }  // namespace
 
 nn::CellState RecurrentCell::next(const Tensor& incoming, const nn::CellState& state) const {
@@ -52,14 +68,16 @@ Tensor RecurrentCell::scanned(const Tensor& incoming, const Tensor& is_within, b
   const std::array given{incoming, state.hidden, has_cell ? state.cell : state.hidden};
   const Promotion dtype = common_dtype(given, Domain::floats, "recurrent");
   const nn::CellState first{convert(state.hidden, dtype), has_cell ? convert(state.cell, dtype) : Tensor()};
-  const auto step = [&](const nn::CellState& now, const std::pair<Tensor, Tensor>& row) {
+  const auto step = [&](const nn::CellState& now, const Rows& row) {
     const auto& [x, counts] = row;
     nn::CellState then = next(x, now);
     if (counts.defined()) then.hidden = where(counts, then.hidden, now.hidden);
     if (counts.defined() && has_cell) then.cell = where(counts, then.cell, now.cell);
     return std::pair(then, then.hidden);
   };
-  const auto [last, hiddens] = scan(step, first, std::pair(incoming, is_within), {.reverse = reverse});
+  const Rows rows(incoming, is_within);
+  const bool is_short = incoming.shape()[0] <= most_unrolled_steps;
+  const auto [last, hiddens] = is_short ? unrolled(step, first, rows, reverse) : scan(step, first, rows, {.reverse = reverse});
   state.hidden = last.hidden;
   if (has_cell) state.cell = last.cell;
   return is_within.defined() ? where(is_within, hiddens, 0) : hiddens;

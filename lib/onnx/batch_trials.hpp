@@ -7,6 +7,7 @@
 
 #include "core/op.hpp"
 #include "io/file.hpp"
+#include "ops/support/results.hpp"
 #include "program/program.hpp"
 
 namespace pullback::detail {
@@ -84,7 +85,7 @@ inline void check_same_work(const FileContext& file, const std::array<const Prog
     }
   };
   for (std::size_t i = 0; i < found.size(); ++i) {
-    check_shape(*found[i], *first[i], *second[i]);
+    if (!is_tuple(*found[i])) check_shape(*found[i], *first[i], *second[i]);
     if (!found[i]->literal) continue;
     const double a = literal_value(*first[i]), number = literal_value(*found[i]);
     if (number != in_line(a, literal_value(*second[i])) && !std::isnan(a))

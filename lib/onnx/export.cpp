@@ -82,7 +82,7 @@ std::vector<bool> needed_values(const ExportTrace& trace, const std::vector<bool
 }
 
 /// slope · batch + offset
-struct Line {
+struct AffineInBatch {
   std::int64_t slope, offset;
 };
 
@@ -214,7 +214,7 @@ class Exporter final : public NodeWriter {
   Name integers(const std::function<Integers(const Node&)>& of) override {
     Integers slopes, offsets;
     for (std::size_t i = 0; i < of(node()).size(); ++i) {
-      const Line line = line_through([&](const Node& trial) { return of(trial)[i]; });
+      const AffineInBatch line = line_through([&](const Node& trial) { return of(trial)[i]; });
       slopes.push_back(line.slope);
       offsets.push_back(line.offset);
     }
@@ -278,7 +278,7 @@ class Exporter final : public NodeWriter {
     return shapes;
   }
 
-  Line line_through(const std::function<std::int64_t(const Node&)>& of) const {
+  AffineInBatch line_through(const std::function<std::int64_t(const Node&)>& of) const {
     const std::int64_t first = of(node());
     const std::int64_t slope =
         traces_.size() == 1 ? 0 : (of(traces_[1].node(current_)) - first) / (trial_batches[1] - trial_batches[0]);
@@ -383,7 +383,7 @@ class Exporter final : public NodeWriter {
     type.set_elem_type(onnx_type(node().dtype));
     auto& shape = *type.mutable_shape();
     for (std::size_t axis = 0; axis < node().rank(); ++axis) {
-      const Line line = line_through([&](const Node& trial) { return trial.extent(axis); });
+      const AffineInBatch line = line_through([&](const Node& trial) { return trial.extent(axis); });
       auto& extent = *shape.add_dim();
       if (line.slope == 0) extent.set_dim_value(line.offset);
       if (line.slope == 1 && line.offset == 0) extent.set_dim_param("batch");
@@ -402,7 +402,8 @@ class Exporter final : public NodeWriter {
       file_.refuse(given.size(), " names were given for ", count, " ", stem, "s");
     std::vector<Name> names;
     for (std::size_t i = 0; i < count; ++i) {
-      const Name wanted = !given.empty() ? given[i] : count == 1 ? stem : sentence(stem, i);
+      const Name usual = count == 1 ? stem : sentence(stem, i);
+      const Name wanted = given.empty() ? usual : given[i];
       if (wanted.empty() || names.emplace_back(claim(wanted)) != wanted)
         file_.refuse("the name \"", printable(wanted), "\" is empty, repeated or not plain text");
     }

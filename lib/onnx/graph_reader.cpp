@@ -198,7 +198,6 @@ class GraphReader {
   }
 
   void read_scan(Step& step, NodeProto& node) {
-    if (opset_ < 9) reject("it is not supported before opset 9");
     NodeSettings settings = settings_of(node, 0);
     settings.attributes.erase("body");
     const auto sequences = settings.required<std::int64_t>("num_scan_inputs");
@@ -282,6 +281,7 @@ class GraphReader {
   Step read_step(NodeProto& node) {
     Step step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
     if (step.row == nullptr && !is_control_flow(step.type)) reject("it is not supported");
+    if (step.type == "Scan" && opset_ < 9) reject("it is not supported before opset 9");
     for (const std::string& name : node.input()) step.inputs.push_back(name.empty() ? no_value : find(name));
     check_inputs(step);
     // The number of a Split's pieces counts those that have no name.

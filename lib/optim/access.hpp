@@ -30,9 +30,8 @@ struct OptimizerAccess {
   static SlotRows updated_rows(optim::Optimizer& optimizer, const optim::Slot& slot, const GradientTable::Entry& entry);
 
   static double rate_of(const optim::Optimizer& optimizer, const optim::Slot& slot) {
-    return !slot.group_lr           ? optimizer.lr_
-           : slot.reference_lr == 0 ? *slot.group_lr
-                                    : optimizer.lr_ * (*slot.group_lr / slot.reference_lr);
+    if (!slot.group_lr) return optimizer.lr_;
+    return slot.reference_lr == 0 ? *slot.group_lr : optimizer.lr_ * (*slot.group_lr / slot.reference_lr);
   }
 
   /// Whether each of its dense updates is a `FusedUpdate`. A class that is derived from a built-in one may do more.

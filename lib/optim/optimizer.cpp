@@ -40,7 +40,10 @@ void Optimizer::add_group(const Parameters& parameters, const GroupOptions& opti
       slots_.push_back({.parameter = parameters_.back(), .buffers = std::vector(buffer_names_.size(), zero)});
     }
     Slot& slot = slots_[place->second];
-    if (options.lr) slot.group_lr = options.lr, slot.reference_lr = lr_;
+    if (options.lr) {
+      slot.group_lr = options.lr;
+      slot.reference_lr = lr_;
+    }
     if (options.weight_decay) slot.weight_decay = options.weight_decay;
   }
 }

@@ -13,11 +13,11 @@
 #include "optim/fused_update.hpp"
 
 /// The `UpdateKernels` of a rule in HWY_NAMESPACE.
-#define PULLBACK_UPDATE_KERNELS(Rule)                                                       \
-  {                                                                                         \
-    PULLBACK_PER_TARGET(Rule::loop),                                                        \
-        HWY_NAMESPACE::Rule::template formula<HWY_NAMESPACE::hn::Written, kernels::Bundle>, \
-        HWY_NAMESPACE::Rule::template formula<HWY_NAMESPACE::hn::Lowered, hlo::Value>       \
+#define PULLBACK_UPDATE_KERNELS(Rule)                                                              \
+  {                                                                                                \
+    PULLBACK_PER_TARGET(Rule::loop),                                                               \
+        HWY_NAMESPACE::Rule::template formula<HWY_NAMESPACE::hn::SymbolicVector, kernels::Bundle>, \
+        HWY_NAMESPACE::Rule::template formula<HWY_NAMESPACE::hn::Lowered, hlo::Value>              \
   }
 
 HWY_BEFORE_NAMESPACE();

@@ -1,5 +1,6 @@
 #include "program/subprogram.hpp"
 
+#include "autodiff/backward.hpp"
 #include "core/layout.hpp"
 #include "program/interpret.hpp"
 
@@ -36,8 +37,8 @@ Program pruned(const Program& traced, std::span<const Tensor> captured, Program:
   return program;
 }
 
-void add_constant(CacheKey& key, const Node& node) {
-  if (is_symbolic(node) || node.tracked || is_parameter(node.identity())) {
+void add_constant(CacheKey& key, Node& node) {
+  if (is_symbolic(node) || is_parameter(node.identity()) || has_other_source(std::array{&node}, {})) {
     fail("custom_op",
          "within a loop or a branch, its derivative may use only the tensors that it is given, but it uses ", node,
          ". Make that an input of the op");
@@ -57,7 +58,7 @@ CacheKey signature_of(const Program& program) {
   program.write_signature(ops);
   key.words.insert(key.words.end(), ops.begin(), ops.end());
   for (Program::Id id = 0; id < program.size(); ++id) {
-    const Node& node = program.node(id);
+    Node& node = program.node(id);
     const std::uint64_t traits = node.traits.load(std::memory_order_relaxed) & trait::chosen;
     if (id < program.argument_count) {
       key.add(traits);

@@ -91,9 +91,8 @@ class GuardedSteps::Attempt {
 
   /// Later evaluations in one step belong to a line search, which may overshoot and come back.
   Evaluation evaluate() {
-    Evaluation evaluation = first_                    ? *std::exchange(first_, {})
-                            : loss_.team() != nullptr ? joined(*loss_.team())
-                                                      : loss_.evaluate(batch_);
+    const auto anew = [&] { return loss_.team() != nullptr ? joined(*loss_.team()) : loss_.evaluate(batch_); };
+    Evaluation evaluation = first_ ? *std::exchange(first_, {}) : anew();
     if (!std::exchange(evaluated_, true)) {
       check(evaluation);
       keep_only_rows(evaluation);

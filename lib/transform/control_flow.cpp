@@ -15,7 +15,10 @@ namespace pullback::detail {
 namespace {
 
 /// An f64 that was made from no float tensor takes the dtype of any that it meets, as it would in a plain loop.
+/// So does any float that meets the f64 parameters of a gradient check.
 bool adapts_to(const Node& value, const Node& other) {
+  const bool is_wider = other.dtype == f64 && !other.has(trait::weak) && is_float(value.dtype) && value.dtype != f64;
+  if (modes.checking && is_wider) return true;
   return value.has(trait::weak) && is_float(other.dtype) && !other.has(trait::weak);
 }
 
@@ -87,7 +90,8 @@ class LoopBuilder {
     const std::string which =
         states_.size() - hidden_states_ == 1 ? "the state" : sentence("tensor ", i - hidden_states_, " of the state");
     fail(caller_, "the body must keep the shape and dtype of its state, but it turns ", which, " from ", first.dtype,
-         " ", first.shape, " into ", next.dtype(), " ", next.shape());
+         " ", first.shape, " into ", next.dtype(), " ", next.shape(),
+         first.shape == next.shape() ? ". Convert one of them with to()" : "");
   }
 
   std::string_view caller_;
@@ -104,15 +108,14 @@ Program traced_branch(const std::function<Tensors()>& function) {
 
 /// `side` with each output that adapts to the other side's in that dtype.
 SubprogramPtr adapted(const SubprogramPtr& side, const Subprogram& other) {
-  const auto adapts = [&](std::size_t i) { return adapts_to(side->output(i), other.output(i)); };
-  bool has_any = false;
-  for (std::size_t i = 0; i < side->output_count(); ++i) has_any = has_any || adapts(i);
-  if (!has_any) return side;
+  Flags adapts;
+  for (std::size_t i = 0; i < side->output_count(); ++i) adapts.push_back(adapts_to(side->output(i), other.output(i)));
+  if (std::ranges::none_of(adapts, std::identity())) return side;
   const Tensors stand_ins = stand_ins_for(*side);
   return trace_subprogram(stand_ins, [&] {
     Tensors outputs = interpret_with_checks(side->program(), stand_ins);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (adapts(i)) outputs[i] = in_dtype_of(other.output(i), outputs[i]);
+      if (adapts[i]) outputs[i] = in_dtype_of(other.output(i), outputs[i]);
     }
     return outputs;
   });
@@ -124,7 +127,7 @@ void check_same_structure(const Flattened& a, const Flattened& b, std::string_vi
   if (a.form == b.form) return;
   if (a.tensors.size() != b.tensors.size())
     fail(caller, what, " must have the same structure, but hold ", b.tensors.size(), " and ", a.tensors.size(),
-         " tensors");
+         " tensors that are defined");
   fail(caller, what,
        " must differ only in their tensors, but differ in a size, a key or a C++ number. Make a number that changes a "
        "tensor");

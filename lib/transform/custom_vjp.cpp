@@ -4,6 +4,7 @@
 // after the rule's captures have gone or changed. So there the rule is traced at once, and the op holds that
 // subprogram. What it captured then follows the arguments among the op's inputs.
 #include <pullback/custom_vjp.hpp>
+#include <pullback/ops/pointwise.hpp>
 
 #include "ops/shapes/views.hpp"
 #include "ops/support/batching.hpp"
@@ -31,11 +32,23 @@ struct CustomRule {
   std::size_t arguments;
 };
 
+Tensor has_any_unselected(const Tensor& g) {
+  const NoGrad no_grad;
+  const Tensor plain = set_selective(depend(g, g), false);
+  return any((plain != 0) | (1 / plain > 0));
+}
+
+/// A rule need not give 0 for a gradient of 0. But it must give nothing where nothing depends on the result, as in a
+/// branch that a sample did not take.
 Tensors gradients_from(const DerivativeRule& rule, const Tensor& g, const Tensors& x, const Tensor& y) {
-  Tensors gradients = rule(g, x, y);
+  Tensors gradients = rule(as_gradient_of(node_of(y), g), x, y);
   check_gradient_count(vjp_name, gradients.size(), x.size());
-  for (std::size_t i = 0; i < x.size(); ++i)
-    gradients[i] = is_float(x[i].dtype()) ? checked_gradient(vjp_name, gradients[i], i, node_of(x[i])) : Tensor();
+  const Tensor is_used = is_selective(g) && !is_for_equations() ? has_any_unselected(g) : Tensor();
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    Tensor& gradient = gradients[i];
+    gradient = is_float(x[i].dtype()) ? checked_gradient(vjp_name, gradient, i, node_of(x[i])) : Tensor();
+    if (gradient.defined() && is_used.defined()) gradient = where(is_used, gradient, selected_zero(gradient.dtype()));
+  }
   return gradients;
 }
 
@@ -46,11 +59,12 @@ Tensor pull_back_by_rule(const RuleInputs& r) {
     if (rule.function == nullptr && rule.program == nullptr)
       fail(vjp_name, "in a trace, a rule that calls such a function gives derivatives only up to order ",
            most_nested_rules);
-    const Tensor g = as_gradient_of(r.node, r.g);
+
     const Tensors others = part_of(inputs_of(r.node), 1, r.node.input_count);
     const Tensors gradients = rule.function != nullptr
-                                  ? gradients_from(*rule.function, g, others, r.y())
-                                  : interpret_with_checks(rule.program->program(), all_defined({{g, r.y()}, others}));
+                                  ? gradients_from(*rule.function, r.g, others, r.y())
+                                  : interpret_with_checks(rule.program->program(),
+                                                          all_defined({{as_gradient_of(r.node, r.g), r.y()}, others}));
     r.shared.assign(gradients.begin(), gradients.end());
   }
   return r.shared[r.wanted - 1];
@@ -113,7 +127,8 @@ Tensor call_with_rule(const ScalarFunction& function, const std::shared_ptr<cons
                       const Tensors& arguments) {
   Tensors detached = arguments;
   for (Tensor& argument : detached) {
-    // Not `detach`, which an export would keep. A file has no such rule, and so gets the derivative of the function's ops.
+    // Not `detach`, which an export would keep. A file has no such rule, and so gets the derivative of the function's
+    // ops.
     const NoGrad no_grad;
     if (argument.defined() && argument.tracked()) argument = depend(argument, argument);
   }

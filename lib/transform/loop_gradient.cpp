@@ -248,7 +248,13 @@ Tensors gradients_by_turns(const Loop& loop, const Tensors& inputs, const Tensor
   const auto backward = derived_from(*loop.body, key, [&] {
     return std::make_shared<const BackwardLoop>(loop, is_tracked, wanted, has_seed, has_result);
   });
-  return backward->run(loop, inputs, results, seeds);
+  // A saved value that has no derivative, such as a matrix's factors, must not get one.
+  const Flags is_differentiable = outputs_reached(*loop.body, is_tracked, Dependence::differentiable);
+  Tensors saved = results;
+  for (std::size_t i = loop.states; i < saved.size(); ++i) {
+    if (saved[i].defined() && !is_differentiable[i]) saved[i] = saved[i].detach();
+  }
+  return backward->run(loop, inputs, saved, seeds);
 }
 
 }  // namespace

@@ -7,7 +7,9 @@
 namespace pullback::detail {
 
 Repetition::Repetition(std::string_view caller, Tensor number)
-    : caller_(caller), number_(std::move(number)), changes_{std::bind_front(&Repetition::check_change, this)} {}
+    : caller_(caller), number_(std::move(number)), changes_{[this](const void* address, SavedState::Kind kind) {
+        check_change(address, kind);
+      }} {}
 
 void Repetition::check_change(const void* address, SavedState::Kind kind) const {
   if (kind == SavedState::Kind::buffer)
@@ -59,6 +61,10 @@ void Repetition::check_use(const Rng& rng, Use use) {
 }
 
 void Repetition::finish(std::int64_t calls) {
+  // A loop's limit may be vast. This is more turns than any takes, and odd, so that a count which wraps does not come
+  // back.
+  constexpr std::int64_t most_calls = 0x9E3779B97F;
+  calls = std::min(calls, most_calls);
   for (const Generator& generator : generators_) {
     const auto [key, draws] = RngAccess::state(*generator.rng);
     const std::uint64_t drawn = draws - generator.stream.counted_from;

@@ -6,7 +6,7 @@
 // so it is a tensor that is filled in then.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -50,7 +50,7 @@ class Repetition final : private Streams {
   Streams* outer_ = modes.streams;
   const SavedState* outer_changes_ = modes.saved_state;
   SavedState changes_;
-  std::deque<Generator> generators_;
+  std::list<Generator> generators_;
   std::vector<std::shared_ptr<Rng>> kept_;  // Those of modules, which the function may have dropped by the end.
   std::unordered_map<std::uint64_t, Stream> seeded_;  // By key: those that it seeded from the others.
   std::unordered_set<std::uint64_t> local_keys_;      // Of any other that it made.

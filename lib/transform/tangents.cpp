@@ -73,20 +73,43 @@ void refuse_if_unequal(const Node& are_unequal, const Attributes& attributes) {
 
 hlo::Value are_equal(const LoweredOp& op) { return !op.x[0]; }
 
-/// A user's rule may clip or detach its gradient. One that is linear has (Jᵀu)·t = u·(J t), and here u is all ones.
-void check_linear(const Node& node, const Tensors& gradients, const Tensors& tangents, const Tensor& pushed) {
+/// The gradient of each input from `first` on that has a tangent, from a gradient for each result. Any other is
+/// undefined.
+Tensors gradients_by_rule(Node& node, const Tensors& of_results, Tangents tangents, std::size_t first) {
+  Tensors gradients(tangents.size());
+  RuleInputs rule(node, of_results[0]);
+  rule.of_results = of_results;
+  for (rule.wanted = first; rule.wanted < tangents.size(); ++rule.wanted) {
+    Tensor part = tangents[rule.wanted].defined() ? node.op->derivative(rule) : Tensor();
+    if (rule.piece) part = placed(std::array{*std::exchange(rule.piece, {})}, rule.wanted_shape(), true);
+    if (part.defined()) gradients[rule.wanted] = summed_to(part, rule.wanted_shape());
+  }
+  return gradients;
+}
+
+/// A user's rule may clip or detach its gradient. One that is linear has (Jᵀu)·t = u·(J t) for any u. That is tried
+/// where u is all ones, which gave `gradients`, and far out on the other side.
+void check_linear(Node& node, const Tensors& gradients, Tangents tangents, const Tensor& pushed) {
+  constexpr double far_out = -0x1p40;
   const NoGrad no_grad;
-  const Tensor right = pushed.defined() ? pushed : zeros({}, node.dtype);
+  const DType dtype = widened(node.dtype);
+  const Tensors of_far = gradients_by_rule(node, {broadcast_to(full({}, far_out, dtype), node.shape)}, tangents, 0);
+  const Tensor right = pushed.defined() ? pushed : zeros({}, dtype);
   Tensor gap = -sum(right);
+  Tensor far_gap = gap;
   Tensor rounding = 1e-3 * sum(abs(right));
   for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i].defined()) continue;
     const Tensor left = tangents[i] * gradients[i];
     gap = gap + sum(left);
-    rounding = rounding + 1e-3 * sum(abs(left)) + (node.dtype == f32 ? 1e-5 : 1e-12) * sum(abs(tangents[i]));
+    if (of_far[i].defined()) far_gap = far_gap + sum(tangents[i] * (of_far[i] / far_out));
+    rounding = rounding + 1e-3 * sum(abs(left)) + (dtype == f32 ? 1e-5 : 1e-12) * sum(abs(tangents[i]));
   }
   OpName name{};
   node.op->name.copy(name.data(), name.size() - 1);
-  check_elements<refuse_if_unequal, are_equal>(node_of(abs(gap) > rounding), Attributes::of(name));
+  // A steep rule may overflow out there.
+  const Tensor differs_far_out = (abs(far_gap) > rounding) & (abs(far_gap) < HUGE_VAL);
+  check_elements<refuse_if_unequal, are_equal>(node_of((abs(gap) > rounding) | differs_far_out), Attributes::of(name));
 }
 
 /// The reverse rule gives Jᵀu, which is linear in u. So its derivative by u, seeded with t, is J t wherever u is taken.
@@ -103,23 +126,16 @@ Tensors transposed_tangents(Node& node, Tangents tangents, std::size_t first) {
     ones.emplace_back(broadcast_to(full({}, 1, type.dtype), type.shape));
     u.push_back(*ones.back() * 1);  // No leaf, so that its gradient keeps its selected zeros.
   }
-  Tensors parts;
-  Tensors seeds;
-  RuleInputs rule(node, u[0]);
-  rule.of_results = u;
-  for (rule.wanted = first; rule.wanted < tangents.size(); ++rule.wanted) {
-    const Tensor& tangent = tangents[rule.wanted];
-    Tensor part = tangent.defined() ? node.op->derivative(rule) : Tensor();
-    if (rule.piece) part = placed(std::array{*std::exchange(rule.piece, {})}, rule.wanted_shape(), true);
-    if (!part.defined()) continue;
-    parts.push_back(summed_to(part, rule.wanted_shape()));
-    seeds.push_back(tangent);
-  }
+  const Tensors gradients = gradients_by_rule(node, u, tangents, first);
   modes.tracking = is_tracking;
-  for (std::size_t i = 0; i < seeds.size(); ++i) seeds[i] = as_gradient_of(node_of(parts[i]), seeds[i]);
+  Tensors seeds(gradients.size());
+  for (std::size_t i = 0; i < seeds.size(); ++i) {
+    if (gradients[i].defined()) seeds[i] = as_gradient_of(node_of(gradients[i]), tangents[i]);
+  }
   Tensors pushed;
-  for (Cotangent& tangent : pulled_back(parts, seeds, u)) pushed.push_back(tangent.whole());
-  if (is_custom(node) && !parts.empty()) check_linear(node, parts, seeds, pushed[0]);
+  for (Cotangent& tangent : pulled_back(gradients, seeds, u)) pushed.push_back(tangent.whole());
+  if (is_custom(node) && std::ranges::any_of(gradients, &Tensor::defined))
+    check_linear(node, gradients, tangents, pushed[0]);
   return pushed;
 }
 

@@ -47,7 +47,7 @@ class TrackedCall {
                "the function calls backward() or sum_gradients on a result of its argument, and what those give cannot "
                "be differentiated. Use grad(y, x), or call backward() under NoGrad to treat it as a constant");
       });
-      results = function(arguments);
+      for (Tensor& result : function(arguments)) results.push_back(std::move(result));
     }
     for (const Tensor& result : results) node_of(result, caller);
     modes.tracking = is_tracking && (follows_another || has_other_source(nodes_of(results), targets));
@@ -55,44 +55,46 @@ class TrackedCall {
 
   Tensor value(std::size_t i = 0) const { return modes.tracking ? results[i] : results[i].detach(); }
 
-  Tensors arguments;
+  PoolVector<Tensor> arguments;
   PoolVector<Node*> targets;  ///< The floats among those.
-  Tensors results;
+  PoolVector<Tensor> results;
 
  private:
   PoolVector<std::optional<Point>> points_;
   std::optional<ModeGuard<bool>> tracking_;
 };
 
-/// Zeros for an argument that the result does not depend on.
-Tensors gradients_in(const TrackedCall& call) {
+/// Calls `take(i, gradient)` for each argument. One that the result does not depend on has zeros.
+template <class Take>
+void take_gradients(const TrackedCall& call, const Take& take) {
   const Tensor& y = checked_float(call.results[0], "result", "grad");
   if (y.size() != 1)
     fail("grad", "the result must have one element, but is ", node_of(y),
          ". Reduce it with sum or mean, or use jacobian");
-  Tensors gradients(call.arguments.size());
+  PoolVector<Node*> reached;  // In the order of the arguments, so that a trace does not depend on addresses.
+  Tensors found;
   if (!call.targets.empty()) {
     Walk walk(node_of(y), call.targets);
-    PoolVector<Node*> reached;
+    PoolVector<Node*> by_address;
     for (const Walk::Step& step : walk.steps()) {
-      if (step.is_target) reached.push_back(step.node);
+      if (step.is_target) by_address.push_back(step.node);
     }
-    const Tensors found = derivatives_by(walk, y, reached, {}, modes.tracking);
-    NodeMap places;
-    for (std::uint32_t i = 0; i < reached.size(); ++i) places.insert(reached[i], i);
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (const std::uint32_t place = places.find(&node_of(call.arguments[i])); place != NodeMap::absent)
-        gradients[i] = found[place];
+    std::ranges::sort(by_address);
+    for (Node* target : call.targets) {
+      if (std::ranges::binary_search(by_address, target)) reached.push_back(target);
     }
+    found = derivatives_by(walk, y, reached, {}, modes.tracking);
   }
-  for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (!gradients[i].defined()) gradients[i] = zeros(call.arguments[i].shape(), widened(call.arguments[i].dtype()));
+  std::size_t next = 0;
+  for (std::size_t i = 0; i < call.arguments.size(); ++i) {
+    const Node& argument = node_of(call.arguments[i]);
+    const bool is_reached = next < reached.size() && reached[next] == &argument;
+    take(i, is_reached ? std::move(found[next++]) : zeros(argument.shape, widened(argument.dtype)));
   }
-  return gradients;
 }
 
 TrackedCall call_at(const UnaryFunction& function, const Tensor& x, std::string_view caller) {
-  const auto of_one = [&](const Tensors& points) { return Tensors{function(points[0])}; };
+  const auto of_one = [&](std::span<const Tensor> points) { return std::array{function(points[0])}; };
   return {of_one, std::span(&checked_float(x, "argument", caller), 1), caller};
 }
 
@@ -100,13 +102,18 @@ TrackedCall call_at(const UnaryFunction& function, const Tensor& x, std::string_
 
 std::pair<Tensor, Tensor> value_and_grad_at(const UnaryFunction& function, const Tensor& x) {
   const TrackedCall call = call_at(function, x, "grad");
-  Tensor gradient = std::move(gradients_in(call)[0]);
+  Tensor gradient;
+  take_gradients(call, [&](std::size_t /*only*/, Tensor found) { gradient = std::move(found); });
   return {call.value(), std::move(gradient)};
 }
 
 std::pair<Tensor, Tensors> value_and_grads_at(const ScalarFunction& function, const Tensors& xs) {
-  const TrackedCall call([&](const Tensors& points) { return Tensors{function(points)}; }, xs, "grad");
-  Tensors gradients = gradients_in(call);
+  const auto of_all = [&](std::span<const Tensor> points) {
+    return std::array{function({points.begin(), points.end()})};
+  };
+  const TrackedCall call(of_all, xs, "grad");
+  Tensors gradients(xs.size());
+  take_gradients(call, [&](std::size_t i, Tensor found) { gradients[i] = std::move(found); });
   return {call.value(), std::move(gradients)};
 }
 
@@ -118,21 +125,36 @@ Tensor jacobian_at(const UnaryFunction& function, const Tensor& x) {
                                               : zeros(jacobian_shape(y, point), widened(point.dtype()));
 }
 
-TensorLists jvp_at(const TensorFunction& function, const Tensors& xs, const Tensors& vs) {
+std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x, const Tensor& v) {
+  check_direction(x, v, "jvp");
+  const bool follows_v = modes.tracking && v.tracked();
+  const TrackedCall call = call_at(function, x, "jvp");
+  const Tensor& y = checked_float(call.results[0], "result", "jvp");
+  Tensor value = call.value();
+  const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
+  Walk walk(node_of(y), call.targets);
+  return {std::move(value), walk.steps().empty() ? zeros(y.shape(), widened(y.dtype())) : push_forward(walk, v, "jvp")};
+}
+
+TensorLists jvp_of_lists(const TensorFunction& function, const Tensors& xs, const Tensors& vs) {
   const auto is_a_float = [](const Tensor& tensor) { return is_float(tensor.dtype()); };
   if (xs.empty()) refuse_placeholder("jvp");
   if (std::ranges::none_of(xs, is_a_float)) checked_float(xs[0], "argument", "jvp");
   for (std::size_t i = 0; i < xs.size(); ++i) check_direction(xs[i], vs[i], "jvp");
   const bool follows_v = modes.tracking && std::ranges::any_of(vs, &Tensor::tracked);
-  const TrackedCall call(function, xs, "jvp");
+  const TrackedCall call(
+      [&](std::span<const Tensor> points) {
+        return function({points.begin(), points.end()});
+      },
+      xs, "jvp");
   if (call.results.empty()) refuse_placeholder("jvp");
   if (std::ranges::none_of(call.results, is_a_float)) checked_float(call.results[0], "result", "jvp");
 
   TensorLists both;
   for (std::size_t i = 0; i < call.results.size(); ++i) both.first.push_back(call.value(i));
   const ModeGuard tracking(modes.tracking, modes.tracking || follows_v);
-  Tensors points;
-  Tensors directions;
+  PoolVector<Tensor> points;
+  PoolVector<Tensor> directions;
   for (std::size_t i = 0; i < xs.size(); ++i) {
     if (!is_a_float(xs[i])) continue;
     points.push_back(call.arguments[i]);

@@ -251,8 +251,12 @@ TEST(Compile, StopsRecordingWhileEveryOpIsSmallAndStartsAgain) {
 
 TEST(Compile, MakesNoPlansForLongRunsOfSmallOps) {
   Rng rng{1};
-  const nn::Lstm lstm(32, 32, rng);
-  const auto compiled = compile([&](const Tensor& x) { return sum(lstm(x).output).backward(); });
+  const nn::Linear projection(32, 128, rng);
+  const auto compiled = compile([&](const Tensor& x) {
+    Tensor state = zeros({1, 128});
+    for (const Tensor& row : unbind(projection(x))) state = sigmoid(row + state) * tanh(row - state);
+    return sum(state).backward();
+  });
   for (int call = 0; call < 60; ++call) compiled(ones({70 + call % 3, 1, 32}));
   EXPECT_EQ(compiled.statistics().plans, 0);
   EXPECT_LT(compiled.statistics().misses, 30);

@@ -60,7 +60,10 @@ TEST(Recompute, KeepsTheBitsOfRandomGraphsToSecondOrder) {
 TEST(Recompute, UsesTheValuesThatTheForwardPassSaw) {
   const Parameter w = parameter(floats({1, 2, 3}));
   int calls = 0;
-  const Tensor loss = recompute([&] { return ++calls, sum(square(square(w + 1))); })();
+  const Tensor loss = recompute([&] {
+    ++calls;
+    return sum(square(square(w + 1)));
+  })();
   optim::Sgd({w}, {.lr = 1}).step(sum(w).backward());
   EXPECT_TRUE(near(loss.backward()[w], {32, 108, 256}));
   EXPECT_EQ(calls, 1);

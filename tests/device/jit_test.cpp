@@ -5,6 +5,7 @@
 #include "core/backend.hpp"
 #include "core/remote.hpp"
 #include "device/test_device.hpp"
+#include "support/random_loops.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace pullback::test {
@@ -241,6 +242,63 @@ TEST(DeviceJit, RefusesWhatWouldRunOnTheCpu) {
   const auto search = [](optim::Lbfgs& optimizer, const Parameter& p) { optimizer.step([&] { return sum(p * p); }); };
   EXPECT_REFUSED(jit(search, options)(lbfgs, w), "cannot run on a device, since it gives a closure");
   EXPECT_REFUSED(jit([](const Tensor& x) { return -x; }, options).profile(ones({2})), "has a device");
+}
+
+TEST(DeviceJit, GivesElementsToATensorThatTheFunctionStores) {
+  Tensors seen;
+  const OnDevice doubled([&](const Tensors& x) {
+    seen.push_back(transpose(x[0] + 1));
+    return Tensors{2 * x[0]};
+  });
+  for (int call = 0; call < 3; ++call) {
+    EXPECT_TRUE(near(doubled({reshape(floats({1, 2, 3, 1.0 * call}), {2, 2})})[0], {2, 4, 6, 2.0 * call}));
+    EXPECT_TRUE(near(seen.at(call), {2, 4, 3, call + 1.0}));
+  }
+}
+
+TEST(DeviceJit, RunsNestedLoopsAndBranchesWithTheirGradients) {
+  for (const std::uint64_t seed : {1, 4, 5, 8}) {
+    const auto both = [seed](Control control) {
+      return [=](const Tensors& x) {
+        auto [value, gradients] =
+            value_and_grad([&](const Tensors& at) { return sum(square(random_loops(seed, at, control))); })(x);
+        gradients.push_back(value);
+        return gradients;
+      };
+    };
+    const Tensors x = random_loop_inputs(seed);
+    EXPECT_TRUE(agree(OnDevice(both(Control::as_ops))(x), both(Control::unrolled)(x), 1e-9)) << seed;
+  }
+}
+
+TEST(DeviceJit, DrawsChecksAndCheckpointsWithinALoop) {
+  const auto walk = [](Rng& rng, const Tensor& x) {
+    const auto noisy = [&](const Tensor& sample) {
+      return iterate(
+          3, [&](const Tensor& u) { return u + rand({2}, rng); }, sample);
+    };
+    return vmap(noisy)(x);
+  };
+  Rng first(1);
+  Rng second(1);
+  EXPECT_TRUE(near(jit(walk, {.device = test_device()})(first, zeros({2, 2})), walk(second, zeros({2, 2})), 1e-6));
+
+  const OnDevice followed([](const Tensors& x) {
+    const auto next = [&](const Tensor& i) { return take(x[0], i, 0); };
+    return Tensors{while_loop([](const Tensor& i) { return i != 0; }, next, x[0][0], {.most_turns = 20})};
+  });
+  EXPECT_EQ(followed({tensor({2, 0, 1})})[0].item(), 0);
+  EXPECT_REFUSED(followed({tensor({2, 0, 7})}), "index 7");
+  EXPECT_REFUSED(followed({tensor({2, 2, 1})}), "after 20 turns");
+
+  // d (1 + r)ⁿ / dr = n (1 + r)ⁿ⁻¹
+  const OnDevice slope([](const Tensors& x) {
+    return grad([](const Tensors& r) {
+      return mean(iterate(
+          1201, [&](const Tensor& u) { return u + u * r[0]; }, ones({2048}, f64)));
+    })(x);
+  });
+  EXPECT_TRUE(near(slope({full({}, 1e-3, f64)})[0], {1201 * std::pow(1.001, 1200)}, 1e-10));
 }
 
 }  // namespace

@@ -117,8 +117,12 @@ TEST(CheckGradients, FindsOneWrongElementAmongManyInFewCalls) {
   const Tensor wrong = reshape(arange(40'000) == 12'345, {200, 200});
   const CustomOp nearly = with_rule(square, [&](auto g, auto x, auto) { return g * x * where(wrong, 3, 2); });
   int calls = 0;
-  const GradientReport::Entry entry =
-      checked([&](const Tensor& x) { return ++calls, sum(nearly(x)); }, ones({200, 200}));
+  const GradientReport::Entry entry = checked(
+      [&](const Tensor& x) {
+        ++calls;
+        return sum(nearly(x));
+      },
+      ones({200, 200}));
   EXPECT_EQ(entry.verdict, Verdict::fail);
   EXPECT_EQ(entry.worst, (Shape{61, 145}));
   EXPECT_LT(calls, 800);  // Against 160,000 for every element.

@@ -40,7 +40,8 @@ int main(int /*argc*/, char** argv) try {
                                                            {"jit", [&] { return jitted(model, inputs); }}};
   const pb::NoGrad guard;
   for (const auto& [name, call] : ways) {
-    call(), call();  // The third call runs a plan.
+    call();
+    call();  // The third call runs a plan.
     pb::io::write_safetensors((folder + '/').append(name).append(".safetensors"), call());
   }
   pb::onnx::write(folder + "/written.onnx", model);

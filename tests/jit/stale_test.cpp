@@ -43,7 +43,10 @@ void expect_seen(const std::function<void(Training&)>& change) {
   const auto jitted = jit(descend);
   Training eager, replayed;
   for (int call = 1; call < 12; ++call) {
-    if (call == 9) change(eager), change(replayed);
+    if (call == 9) {
+      change(eager);
+      change(replayed);
+    }
     EXPECT_TRUE(same_bits(jitted(replayed.net, replayed.adam, replayed.x, replayed.weight),
                           descend(eager.net, eager.adam, eager.x, eager.weight)))
         << call;
@@ -148,7 +151,10 @@ TEST(JitSees, TheValuesOfGlobalParametersAndBuffers) {
   static const nn::Buffer total(scalar(0));
   total.assign(scalar(0));
   const auto add = jit([] { total.assign(total.value() + w); });
-  for (const double value : {1, 2, 4, 8}) w.assign(scalar(value)), add();
+  for (const double value : {1, 2, 4, 8}) {
+    w.assign(scalar(value));
+    add();
+  }
   EXPECT_EQ(total.value().item(), 15);
 }
 
@@ -214,12 +220,31 @@ TEST(JitRefuses, ToReadWhatVaries) {
   EXPECT_EQ(jit([] { return scalar(sum(arange(4)).item()); })().item(), 6);
 }
 
-TEST(JitRefuses, ATensorThatWasKeptFromATrace) {
+TEST(JitCallsTheFunctionItself, IfItStoresATensorWhichThenHasItsElements) {
+  static Tensor total;
+  static Tensors seen;
+  total = zeros({});
+  seen.clear();
+  const auto add = jit([](const Tensor& x) {
+    seen.insert(seen.end(), {x, transpose(outer(x, 2 * x))});
+    total = total + sum(x);
+    return -total;
+  });
+  for (int call = 1; call <= 4; ++call) EXPECT_EQ(add(floats({1, 1.0 * call})).item(), -call * (call + 3) / 2);
+  EXPECT_EQ(total.item(), 14);
+  ASSERT_EQ(seen.size(), 8);
+  EXPECT_TRUE(near(seen[0], {1, 1}));
+  EXPECT_TRUE(near(seen[1], {2, 2, 2, 2}));
+  EXPECT_TRUE(near(seen[7], {2, 8, 8, 32}));
+  EXPECT_THAT(add.text(), HasSubstr("stores a tensor"));
+}
+
+TEST(JitRefuses, ABackwardPassThroughATensorThatItsTraceStored) {
   static Tensor kept;
-  kept = zeros({});
-  const auto add = jit([](const Tensor& x) { return kept = kept + x; });
-  add(ones({}));
-  EXPECT_REFUSED(add(ones({})), "kept from an earlier trace");
+  const Parameter w = parameter(full({}, 2));
+  jit([](const Parameter& p) { kept = exp(p * p - 4); })(w);
+  EXPECT_EQ(kept.item(), 1);
+  EXPECT_REFUSED(kept.backward(), "released");
 }
 
 TEST(JitCallsTheFunctionItself, IfAReplayCouldNotRepeatIt) {

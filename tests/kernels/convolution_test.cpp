@@ -32,7 +32,9 @@ Tensors by_definition(const Tensor& x, const Tensor& w, const Tensor& g, const C
       for (std::int64_t c = 0; row >= 0 && row < height && column >= 0 && column < width && c < channels; ++c) {
         const std::int64_t i = ((plane + c) * height + row) * width + column,
                            k = (filter * channels + c) * down * across + tap;
-        ys[at] += xs[i] * ws[k], dxs[i] += gs[at] * ws[k], dws[k] += gs[at] * xs[i];
+        ys[at] += xs[i] * ws[k];
+        dxs[i] += gs[at] * ws[k];
+        dws[k] += gs[at] * xs[i];
       }
     }
   }

@@ -95,7 +95,7 @@ int count_run_in(const std::string& suite) {
   return run;
 }
 
-TEST(OnnxConformance, NodeTestsPassOrAreRefusedByName) { EXPECT_GE(count_run_in("node"), 791); }
+TEST(OnnxConformance, NodeTestsPassOrAreRefusedByName) { EXPECT_GE(count_run_in("node"), 795); }
 
 TEST(OnnxConformance, ModelsFromPyTorchPassOrAreRefusedByName) {
   EXPECT_GE(count_run_in("pytorch-converted"), 56);

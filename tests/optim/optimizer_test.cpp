@@ -197,7 +197,8 @@ TEST(Lbfgs, TakesItsHistoryInAnyOrderOfTheParameters) {
   };
   optim::Lbfgs first({a, b}, {.max_iter = 2}), second({d, c}, {.max_iter = 2});
   first.step([&] { return loss_of(a, b); });
-  c.assign(a), d.assign(b);
+  c.assign(a);
+  d.assign(b);
   second.load_state(first.state());
   first.step([&] { return loss_of(a, b); });
   second.step([&] { return loss_of(c, d); });

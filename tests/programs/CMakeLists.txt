@@ -44,6 +44,8 @@ if(PULLBACK_SAMPLES)
   expect_output(Samples.custom_op "snake.*pass.*after training +(0\\.00|[0-9.]+e-)" custom_op)
 endif()
 
+add_test(NAME Layers.EachFolderIncludesOnlyThoseBelowIt COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_layers ${PROJECT_SOURCE_DIR}/lib)
+
 add_executable(warm_step warm_step.cpp)
 target_link_libraries(warm_step PRIVATE pullback::pullback)
 add_test(NAME Memory.AWarmStepCallsNoAllocator COMMAND warm_step)

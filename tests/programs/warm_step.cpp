@@ -41,7 +41,11 @@ int main() {
   for (int i = 0; i < 16; ++i) jitted();
   const auto count = [&] {
     const long before = allocations;
-    for (int i = 0; i < 5; ++i) step(), compiled(), jitted();
+    for (int i = 0; i < 5; ++i) {
+      step();
+      compiled();
+      jitted();
+    }
     return allocations - before;
   };
   const long cold = count();

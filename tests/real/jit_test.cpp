@@ -57,7 +57,9 @@ TEST(RealJit, RandomProgramsAgreeWithTheTapeForwardModeAndDifferences) {
       EXPECT_NEAR(batch.values.at({row}), value, 1e-12);
       for (int i = 0; i < 4; ++i) {
         Values direction(4), above = x, below = x;
-        direction[i] = 1, above[i] += 1e-6, below[i] -= 1e-6;
+        direction[i] = 1;
+        above[i] += 1e-6;
+        below[i] -= 1e-6;
         forward.push_back(real::jvp(f, x, direction).tangents[0]);
         differences.push_back((f(std::span<const double>(above)) - f(std::span<const double>(below))) / 2e-6);
       }

@@ -409,5 +409,28 @@ TEST(Split, AWholeBatchUndoesWhatItsPartsChanged) {
   EXPECT_TRUE(same_bits(trained(3), trained(6)));
 }
 
+TEST(Split, JoinsThePartsOfARecurrentLossButNotThoseOfAScanOverTheBatch) {
+  Rng rng(1);
+  const nn::Lstm lstm(2, 3, rng, {.batch_first = true, .dtype = f64});
+  const Tensor x = randn({24, 6, 2}, rng, f64);
+  for (const bool mixes_rows : {false, true}) {
+    std::int64_t most_rows = 0;
+    const auto loss = [&](const Tensor& rows) {
+      most_rows = std::max(most_rows, rows.shape()[0]);
+      const Tensor output = lstm(rows).output;
+      const auto smoothed = [](const Tensor& last, const Tensor& row) { return std::pair(row, (last + row) / 2); };
+      return mean(square(mixes_rows ? scan(smoothed, zeros({6, 3}, f64), output).second : output));
+    };
+    optim::Sgd sgd(lstm.parameters(), {.lr = 1});
+    const Parameter weight = lstm.parameters()[0];
+    const Tensor expected = (weight - loss(x).backward()[weight]).detach();
+    most_rows = 0;
+    fit(loss, {x}, sgd,
+        {.batching = Batching::mini_batch(8), .epochs = 1, .shuffle = false, .progress = false, .accumulate = 3});
+    EXPECT_TRUE(near(weight, expected, 1e-12));
+    EXPECT_EQ(most_rows, mixes_rows ? 24 : 8);
+  }
+}
+
 }  // namespace
 }  // namespace pullback::test

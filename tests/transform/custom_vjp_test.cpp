@@ -31,6 +31,40 @@ TEST(CustomVjp, HasNoForwardModeUnlessItsRuleIsLinear) {
   const auto by_sign =
       custom_vjp([](X x) { return x; }, [](X g, const Tensors& /*x*/, X /*y*/) { return Tensors{sign(g)}; });
   EXPECT_REFUSED(jvp(by_sign, ones({2}), ones({2})), "linear");
+  EXPECT_REFUSED(jvp(with_clipped_gradient, ones({2}), ones({2})), "linear");
+  EXPECT_TRUE(near(jacobian([](X x) { return 5 * with_clipped_gradient(x) * ones({2}); })(ones({1})), {1, 1}));
+}
+
+TEST(CustomVjp, HasForwardModeWithinALoop) {
+  const auto doubled = custom_vjp([](const Tensors& x) { return x[0] + 0; },
+                                  [](X g, const Tensors& /*x*/, X /*y*/) { return Tensors{2 * g}; });
+  const auto twice = [&](X x) {
+    return iterate(
+        2, [&](X u) { return doubled(Tensors{u}); }, x);
+  };
+  EXPECT_TRUE(near(jvp(twice, ones({3}), floats({1, 2, 3})).second, {4, 8, 12}));
+}
+
+TEST(CustomVjp, IsNotAppliedWhereNothingDependsOnItsResult) {
+  const auto penalised =
+      custom_vjp([](X x) { return x; }, [](X g, const Tensors& x, X /*y*/) { return Tensors{g + x[0]}; });
+  const auto over_samples = [&](X w) {
+    const auto of_one = [&](X a) {
+      return cond(
+          a > 0, [&] { return penalised(a * w); }, [&] { return a * w; });
+    };
+    return sum(vmap(of_one)(floats({1, -3})));
+  };
+  EXPECT_EQ(grad(over_samples)(ones({})).item(), 2 - 3);
+  const auto with_unused_state = [&](X w) {
+    return iterate(
+        1,
+        [&](const Tensors& h) {
+          return Tensors{h[0] * w, penalised(h[1] * w)};
+        },
+        Tensors{ones({}), ones({})})[0];
+  };
+  EXPECT_EQ(grad(with_unused_state)(ones({})).item(), 1);
 }
 
 // Each sample's gradient by the shared w is clipped before they are added.

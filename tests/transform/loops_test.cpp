@@ -1,5 +1,6 @@
 // What loops and branches promise beyond their values: structures, errors, memory, draws and plans.
 #include <cmath>
+#include <set>
 #include <thread>
 
 #include "support/jit_checks.hpp"
@@ -332,6 +333,38 @@ TEST(Loops, AreNamedAsTheOriginOfANan) {
   };
   EXPECT_FALSE(find_nan(roots(100)));
   EXPECT_EQ(find_nan(roots(2)).value().op, "scan");
+}
+
+TEST(Loops, HaveSecondDerivativesThroughFactorisations) {
+  const Tensor matrix = reshape(tensor({2.0, 0.3, -0.4, 1.5}).to(f64), {2, 2});
+  const auto step = [](T a) { return inv(a) * det(a) + solve(a, a * a); };
+  const Tensor expected = hessian([&](T a) { return sum(square(step(step(a)))); })(matrix);
+  EXPECT_TRUE(near(hessian([&](T a) { return sum(square(iterate(2, step, a))); })(matrix), expected, 1e-11));
+}
+
+TEST(Loops, PassTheCheckerWithAStateInF32) {
+  const Parameter w = parameter(floats({0.5, 1, 2}));
+  const auto function = [&] {
+    const Tensor last = iterate(
+        3, [&](T h) { return sin(h * w); }, ones({3}));
+    return cond(
+        last[0] > 0, [&] { return last * w; }, [] { return zeros({3}); });
+  };
+  EXPECT_TRUE(check_gradients(function, {w}).ok());
+}
+
+TEST(WhileLoop, WithAVastLimitNeverDrawsTheSameNumbers) {
+  Rng rng(1);
+  std::set<double> seen;
+  for (int call = 0; call < 8; ++call) {
+    const auto step = [&](const Tensors& s) {
+      return Tensors{s[0] + 1, concat({narrow(s[1], 0, 1, 3), rand({1}, rng, f64)}, 0)};
+    };
+    const Tensors last = while_loop([](const Tensors& s) { return s[0] < 4; }, step,
+                                    Tensors{zeros({}), zeros({4}, f64)}, {.most_turns = INT64_MAX});
+    for (const double drawn : last[1].to_vector<double>()) seen.insert(drawn);
+  }
+  EXPECT_EQ(seen.size(), 32);
 }
 
 TEST(Recurrent, HasTheSameTraceAtAnyLength) {

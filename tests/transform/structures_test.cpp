@@ -101,6 +101,11 @@ TEST_F(FunctionalCall, LeavesTheModuleAsItWas) {
   EXPECT_REFUSED(nn::functional_call(net, {{"0.bias", ones({1})}}, x), "0.bias is f64 [4], but was given f32 [1]");
 }
 
+TEST_F(FunctionalCall, GivesACloneTheTensorsThatStandIn) {
+  const Tensor shifted = detail::with_state(net, {{"2.bias", net.parameters()[3] + 1}}, [&] { return net.clone()(x); });
+  EXPECT_TRUE(near(shifted, net(x) + 1, 1e-14));
+}
+
 TEST_F(FunctionalCall, ThreadsShareAModule) {
   const Tensor plain = net(x).detach();
   std::vector<std::thread> threads;

@@ -8,6 +8,7 @@
 #include <pullback/shape.hpp>
 #include <span>
 #include <tuple>
+#include <utility>
 
 namespace pullback {
 struct Size2d;

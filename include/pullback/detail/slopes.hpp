@@ -162,7 +162,10 @@ PULLBACK_RULE(of_tgamma) { return chain(r.g, r.y() * digamma(r.x())); }
 PULLBACK_RULE(of_copysign) { return r.wanted == 0 ? chain(r.g, sign(r.x()) * sign(r.y())) : r.none(); }
 PULLBACK_RULE(of_first) { return r.wanted == 0 ? r.g : r.none(); }
 PULLBACK_RULE(of_fma) { return r.wanted == 2 ? r.g : of_product(r); }
-PULLBACK_RULE(of_lerp) { return chain(r.g, r.wanted == 0 ? 1 - r.x(2) : r.wanted == 1 ? r.x(2) : r.x(1) - r.x(0)); }
+PULLBACK_RULE(of_lerp) {
+  if (r.wanted == 2) return chain(r.g, r.x(1) - r.x(0));
+  return chain(r.g, r.wanted == 0 ? 1 - r.x(2) : r.x(2));
+}
 /// The result is a − n·b, for some whole n.
 PULLBACK_RULE(of_leftover) { return r.wanted == 0 ? r.g : chain(r.g, rint((r.y() - r.x(0)) / r.x(1))); }
 /// The operands are a truth, the value if it holds, and the value if it does not.

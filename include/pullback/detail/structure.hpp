@@ -72,7 +72,7 @@ struct Flattened {
   }
 
   std::vector<Tensor> tensors;
-  std::vector<std::uint64_t> form;
+  PoolVector<std::uint64_t> form;
 };
 
 /// Throws unless they differ only in their tensors. `what` names the two.

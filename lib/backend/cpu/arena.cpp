@@ -104,7 +104,8 @@ class MemoryLayout {
         first = id;
         continue;
       }
-      const std::int64_t unit = arrays_[id].bytes > 16 ? 32 : arrays_[id].bytes > 8 ? 16 : 8;
+      std::int64_t unit = 8;
+      while (unit < std::min<std::int64_t>(arrays_[id].bytes, 32)) unit *= 2;
       const std::int64_t offset = kernels::divide_up(arrays_[first].bytes, unit) * unit;
       inner_.push_back({id, first, offset});
       arrays_[first].bytes = offset + arrays_[id].bytes;

@@ -8,9 +8,9 @@ namespace {
 
 using kernels::Elements;
 
-class PassageWriter final : private CodeWriter {
+class CodeBlockWriter final : private CodeWriter {
  public:
-  PassageWriter(const PlanGraph& program, const PlanOptions& options, Plan& plan)
+  CodeBlockWriter(const PlanGraph& program, const PlanOptions& options, Plan& plan)
       : program_(program),
         options_(options),
         plan_(plan),
@@ -39,15 +39,17 @@ class PassageWriter final : private CodeWriter {
         plan_.coded_ops += step.members.size();
         code.clear();
       }
-      step.passages.clear();
+      step.code_blocks.clear();
       for (const Id id : step.small_ops) {
         if (is_written(id)) {
-          ++open_ops_, last_op_ = id;
+          ++open_ops_;
+          last_op_ = id;
           continue;
         }
         close(step);
-        if (step.passages.empty() || step.passages.back().code != Passage::no_code) step.passages.emplace_back();
-        ++step.passages.back().ops;
+        if (step.code_blocks.empty() || step.code_blocks.back().code != CodeBlock::no_code)
+          step.code_blocks.emplace_back();
+        ++step.code_blocks.back().ops;
       }
       close(step, &step == &plan_.steps.back());
     }
@@ -55,7 +57,7 @@ class PassageWriter final : private CodeWriter {
     plan_.coded_ops = 0;
     for (PlanStep& step : plan_.steps) {
       step.fusion.code = nullptr;
-      step.passages = {{static_cast<std::uint32_t>(step.small_ops.size())}};
+      step.code_blocks = {{static_cast<std::uint32_t>(step.small_ops.size())}};
     }
   }
 
@@ -90,8 +92,8 @@ class PassageWriter final : private CodeWriter {
     for (; results_.size() > first; results_.pop_back()) computed_[results_.back().first] = no_id;
   }
 
-  /// Stores what others will read. The last passage writes leaves last of all, so that they may share arrays with its
-  /// inputs.
+  /// Stores what others will read. The last code block writes leaves last of all, so that they may share arrays with
+  /// its inputs.
   void close(PlanStep& step, bool is_last = false) {
     for (const auto& [id, elements] : results_) {
       if (last_reader_[id] > last_op_ || !program_.is_op(id))
@@ -99,7 +101,7 @@ class PassageWriter final : private CodeWriter {
                    static_cast<std::uint32_t>(homes_[id].offset), is_last && !program_.is_op(id));
     }
     if (open_ops_ > 0) {
-      step.passages.push_back({open_ops_, static_cast<std::uint32_t>(arrays_.size()), machine_code_->add(code)});
+      step.code_blocks.push_back({open_ops_, static_cast<std::uint32_t>(arrays_.size()), machine_code_->add(code)});
       step.arrays.insert(step.arrays.end(), arrays_.begin(), arrays_.end());
       most_arrays_ = std::max(most_arrays_, arrays_.size());
       plan_.coded_ops += std::exchange(open_ops_, 0);
@@ -173,7 +175,7 @@ class PassageWriter final : private CodeWriter {
   std::unique_ptr<kernels::MachineCode> machine_code_ = std::make_unique<kernels::MachineCode>();
   std::size_t instructions_ = 0, most_arrays_ = 0;
 
-  // The passage that is open.
+  // The code block that is open.
   std::vector<std::pair<Id, Elements>> results_;
   std::vector<Id> computed_;  // For each value, its place in `results_`.
   std::vector<Id> arrays_;
@@ -185,7 +187,7 @@ class PassageWriter final : private CodeWriter {
 }  // namespace
 
 void write_machine_code(const PlanGraph& program, const PlanOptions& options, Plan& plan) {
-  PassageWriter(program, options, plan).run();
+  CodeBlockWriter(program, options, plan).run();
 }
 
 }  // namespace pullback::detail

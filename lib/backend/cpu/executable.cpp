@@ -11,8 +11,8 @@ void for_each_op(const PlanStep& step, Visit visit) {
   if (step.head != no_id) visit(step.head, false);
   for (const Id id : step.members) visit(id, false);
   auto next = step.small_ops.begin();
-  for (const Passage& passage : step.passages) {
-    for (std::uint32_t i = 0; i < passage.ops; ++i) visit(*next++, passage.code != Passage::no_code);
+  for (const CodeBlock& block : step.code_blocks) {
+    for (std::uint32_t i = 0; i < block.ops; ++i) visit(*next++, block.code != CodeBlock::no_code);
   }
 }
 
@@ -45,8 +45,8 @@ Executable::Executable(const Program& traced, const PlanOptions& options) : node
     if (program().node(plan_.owned[place]).size > 512) large_outputs_.push_back(place);
   }
   if (const PlanStep* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
-      last != nullptr && !last->passages.empty() && last->passages.back().code != Passage::no_code)
-    first_in_last_code_ = last->small_ops[last->small_ops.size() - last->passages.back().ops];
+      last != nullptr && !last->code_blocks.empty() && last->code_blocks.back().code != CodeBlock::no_code)
+    first_in_last_code_ = last->small_ops[last->small_ops.size() - last->code_blocks.back().ops];
   for (Id id = 0; id < traced.size(); ++id) {
     if (Label* const label = traced.node(id).label) labels_.push_back(label);
   }

@@ -92,10 +92,13 @@ class FusionRunner {
     }
     for (const Fusion::Instruction& instruction : fusion_.instructions) {
       const Node& node = program_.node(instruction.id);
-      *slot++ = {!instruction.is_stored ? static_cast<void*>(scratch_.data() + instruction.scratch * block_elements)
-                 : instruction.loop == nullptr ? nullptr
-                                               : node.elements<std::byte>() + begin * width_of(node.dtype),
-                 false};
+      void* block = nullptr;
+      if (!instruction.is_stored) {
+        block = scratch_.data() + instruction.scratch * block_elements;
+      } else if (instruction.loop != nullptr) {
+        block = node.elements<std::byte>() + begin * width_of(node.dtype);
+      }
+      *slot++ = {block, false};
     }
     // Only a fusion of one dtype has code, so what that has done is as many bytes of each slot.
     const std::int64_t done = fusion_.code == nullptr ? 0 : run_code({slots.data(), slot}, count),
@@ -174,12 +177,12 @@ void run_step(const PlanStep& step, const Program& program, void* const* packed_
 void run_small_ops(const Plan& plan, const PlanStep& step, const Program& program, std::byte* arena,
                    kernels::Body<> before_kernels) {
   const Id *op = step.small_ops.data(), *array = step.arrays.data();
-  for (const Passage& passage : step.passages) {
-    const std::span ops(std::exchange(op, op + passage.ops), passage.ops);
-    if (passage.code != Passage::no_code) {
+  for (const CodeBlock& block : step.code_blocks) {
+    const std::span ops(std::exchange(op, op + block.ops), block.ops);
+    if (block.code != CodeBlock::no_code) {
       auto* const arrays = reinterpret_cast<void**>(arena + plan.arrays_offset);
-      for (std::uint32_t i = 0; i < passage.arrays; ++i) arrays[i] = program.node(*array++).data;
-      if (plan.code->run(passage.code, arena, arrays, arena + plan.spills_offset)) continue;
+      for (std::uint32_t i = 0; i < block.arrays; ++i) arrays[i] = program.node(*array++).data;
+      if (plan.code->run(block.code, arena, arrays, arena + plan.spills_offset)) continue;
       before_kernels();
     }
     for (const Id id : ops) {

@@ -48,7 +48,7 @@ struct Fusion {
 };
 
 /// Some of a step's small ops: all that one piece of machine code does, or some that have none.
-struct Passage {
+struct CodeBlock {
   static constexpr std::size_t no_code = SIZE_MAX;
 
   std::uint32_t ops = 0;     ///< How many.
@@ -62,8 +62,8 @@ struct PlanStep {
   std::vector<Id> members{};  ///< The pointwise ops and sums.
   Fusion fusion{};
   std::vector<Id> small_ops{};
-  std::vector<Passage> passages{};
-  std::vector<Id> arrays{};  ///< Those outside the arena that each passage touches.
+  std::vector<CodeBlock> code_blocks{};
+  std::vector<Id> arrays{};  ///< Those outside the arena that each code block touches.
   Id packed = no_id;         ///< The array that holds the head's second input, packed.
   bool packs = false;        ///< This step is the first to need it.
   bool packs_ahead = false;  ///< Likewise, but the input is invariant, so it is packed before the first run.

@@ -18,7 +18,7 @@ void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, 
     for (const Id id : std::span(ops).first(std::min(ops.size(), most_named)))
       step.title += sentence(step.title.empty() ? "" : ", ", program.node(id).op->name);
     if (ops.size() > most_named) step.title += sentence(" and ", ops.size() - most_named, " more small ops");
-    step.passages = {{static_cast<std::uint32_t>(ops.size())}};
+    step.code_blocks = {{static_cast<std::uint32_t>(ops.size())}};
     return;
   }
   std::vector<Node*> operands;
@@ -89,7 +89,7 @@ std::size_t bytes_of(const Plan& plan) {
     bytes +=
         sizeof(PlanStep) + step.title.size() + step.inputs.size() +
         2 * (step.fusion.operands.size() * sizeof(Fusion::Operand) + step.members.size() * sizeof(Fusion::Instruction) +
-             step.small_ops.size() * sizeof(Id) + step.passages.size() * sizeof(Passage));
+             step.small_ops.size() * sizeof(Id) + step.code_blocks.size() * sizeof(CodeBlock));
   }
   return bytes + (plan.code != nullptr ? plan.code->bytes() : 0);
 }

@@ -55,7 +55,7 @@ void lay_out_memory(const PlanGraph& program, const std::vector<std::int64_t>& p
 /// Writes one turn of a loop for a fusion, and says in it how that goes. False if its ops are better left apart.
 bool write_loop(const PlanGraph& program, Fusion& fusion, kernels::Code& code);
 
-/// Cuts each run of small ops into passages, and makes the machine code of those and of fusions.
+/// Cuts each run of small ops into code blocks, and makes the machine code of those and of fusions.
 void write_machine_code(const PlanGraph& program, const PlanOptions& options, Plan& plan);
 
 }  // namespace pullback::detail

@@ -31,7 +31,7 @@ void PlanCache::run(const Program& program, const Signature& signature, Timing t
   plan != nullptr ? run_plan(*plan, program, timing) : run_unplanned(program);
 }
 
-bool PlanCache::is_resting() {
+bool PlanCache::is_backing_off() {
   return rest_.load(std::memory_order_relaxed) > 0 && rest_.fetch_sub(1, std::memory_order_relaxed) > 0;
 }
 
@@ -67,7 +67,7 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
     if (is_latest || found->second->signature == signature) {
       entries_.splice(entries_.begin(), entries_, found->second);
       ++statistics_.hits;
-      strangers_ = 0;
+      misses_in_a_row_ = 0;
       account_for(entries_.front().work, true);
       return entries_.front().plan;
     }
@@ -80,8 +80,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
   // A structure is forgotten once planned, so one whose plan is dropped has to earn the next.
   std::uint64_t& seen = seen_once_[hash % seen_once_.size()];
   if (std::exchange(seen, seen == hash ? 0 : hash) != hash && !at_first_sight) {
-    if (++strangers_ % patience == 0)
-      rest_.store(std::min(strangers_, longest_rest * patience), std::memory_order_relaxed);
+    if (++misses_in_a_row_ % patience == 0)
+      rest_.store(std::min(misses_in_a_row_, longest_rest * patience), std::memory_order_relaxed);
     return nullptr;
   }
   if (!(could_pay(work) && can_afford) && !at_first_sight) return nullptr;

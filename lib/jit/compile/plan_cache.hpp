@@ -23,7 +23,7 @@ class PlanCache {
 
   /// Whether this call should not be recorded at all. While every structure is new, or every op is small, recording
   /// gains nothing, so longer and longer runs of calls are skipped. So are enough to make up for any time that it lost.
-  bool is_resting();
+  bool is_backing_off();
   void note_call(bool put_ops_off);
 
   CompileStatistics statistics() const;
@@ -54,7 +54,7 @@ class PlanCache {
   TimeBudget budget_{2e6};
   double call_nanoseconds_ = 0;               ///< Of the ops that were recorded since a call last ended.
   bool has_lost_time_ = false;                ///< Since then too.
-  std::int64_t strangers_ = 0;                ///< Structures in a row that had never been seen.
+  std::int64_t misses_in_a_row_ = 0;          ///< Structures in a row that had never been seen.
   std::atomic<std::int64_t> small_calls_{0};  ///< Calls in a row that put nothing off.
   std::atomic<std::int64_t> rest_{0};
 };

@@ -28,10 +28,8 @@ std::string steps_text(const Plan& plan) {
   TextRows rows;
   for (std::size_t i = 0; i < std::min(plan.steps.size(), most_shown_steps); ++i) {
     const PlanStep& step = plan.steps[i];
-    rows.push_back({sentence("  ", i + 1), step.title, step.inputs,
-                    step.packed == no_id ? ""
-                    : step.packs         ? "packs its weight"
-                                         : "reuses a packed weight"});
+    const char* const packing = step.packs ? "packs its weight" : "reuses a packed weight";
+    rows.push_back({sentence("  ", i + 1), step.title, step.inputs, step.packed == no_id ? "" : packing});
   }
   if (plan.steps.size() > most_shown_steps)
     rows.push_back({sentence("… ", plan.steps.size() - most_shown_steps, " steps left out")});

@@ -174,7 +174,10 @@ void Tape::finish(bool ran) {
       continue;
     }
     node->become(ran ? ValueState::ready : ValueState::symbolic);
-    if (output != program_.outputs.rend() && *output == id) release(node), ++output;
+    if (output != program_.outputs.rend() && *output == id) {
+      release(node);
+      ++output;
+    }
     release_structure(node);
   }
   ran ? assigned_.forget() : assigned_.undo();
@@ -185,7 +188,7 @@ void Tape::finish(bool ran) {
 }
 
 Recording::Recording(PlanCache& cache, Profile* profile) {
-  if (modes.recorder != nullptr || (profile == nullptr && cache.is_resting())) return;
+  if (modes.recorder != nullptr || (profile == nullptr && cache.is_backing_off())) return;
   modes.recorder = tape_ = Tape::open(cache, profile);
 }
 

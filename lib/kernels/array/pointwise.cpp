@@ -88,7 +88,8 @@ class RowCursor {
     if (rows_left_-- > 0) return at_ += step_;
     const auto& [rank, extents, strides] = source.layout;
     const std::size_t axis = rank > 1 && extents[rank - 1] == row ? rank - 2 : rank - 1;
-    const std::int64_t rows = rank == 0 ? INT64_MAX : axis == rank - 1 ? extents[axis] / row : extents[axis];
+    std::int64_t rows = INT64_MAX;
+    if (rank != 0) rows = axis == rank - 1 ? extents[axis] / row : extents[axis];
     step_ = rank == 0 ? 0 : strides[axis] * (axis == rank - 1 ? row : 1) * source.width;
     rows_left_ = rows - 1 - begin / row % rows;
     return at_ = source.data + source.layout.offset_of(begin) * source.width;

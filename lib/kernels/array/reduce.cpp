@@ -215,7 +215,10 @@ bool in_all_parts(std::int64_t count, Holds holds) {
 }
 
 /// What folds the partial results.
-Fold continued(Fold kind) { return kind == Fold::squares ? Fold::sum : kind == Fold::magnitude ? Fold::max : kind; }
+Fold continued(Fold kind) {
+  if (kind == Fold::squares) return Fold::sum;
+  return kind == Fold::magnitude ? Fold::max : kind;
+}
 
 template <class T>
 auto kernel_for(Fold kind) {
@@ -338,7 +341,8 @@ std::optional<Folding> plain_folding(std::span<const FoldAxis> axes) {
     const auto [extent, stride, is_folded] = axes[i];
     if (extent == 1) continue;
     is_plain = is_plain && stride == shape.outer * shape.length * shape.inner && (!is_folded || shape.outer == 1);
-    (is_folded ? shape.length : shape.length != 1 ? shape.outer : shape.inner) *= extent;
+    std::int64_t& kept = shape.length != 1 ? shape.outer : shape.inner;
+    (is_folded ? shape.length : kept) *= extent;
   }
   return is_plain || shape.length == 0 ? std::optional(shape) : std::nullopt;
 }

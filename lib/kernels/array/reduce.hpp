@@ -31,7 +31,10 @@ inline constexpr std::int64_t most_folded_vectors = 128;
 
 /// The rows in a chunk. Wide rows take short chunks, so that a chunk stays in the first cache while its columns are
 /// walked.
-constexpr std::int64_t chunk_for(std::int64_t inner) { return inner == 1 ? block_elements : inner <= 32 ? 256 : 16; }
+constexpr std::int64_t chunk_for(std::int64_t inner) {
+  if (inner == 1) return block_elements;
+  return inner <= 32 ? 256 : 16;
+}
 
 /// Writes [outer, inner] results. Long axes are folded in chunks, then the chunks likewise: a tree that the shape alone
 /// fixes, so rounding grows with the logarithm of the length and never depends on threads.

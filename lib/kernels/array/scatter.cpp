@@ -187,10 +187,8 @@ void scatter_rows(const T* base, T start, Folding shape, std::span<const Addends
 void pick(const void* table, Folding shape, std::int64_t width, const Picks& picks, void* results) {
   const std::int64_t count = shape.outer * picks.count, bytes = shape.inner * width;
   const bool by_rows = !picks.each_element && shape.inner > 4;
-  const auto by_elements = width == 4   ? pick_elements<4>
-                           : width == 8 ? pick_elements<8>
-                           : width == 2 ? pick_elements<2>
-                                        : pick_elements<1>;
+  constexpr std::array by_width{pick_elements<1>, pick_elements<2>, pick_elements<4>, pick_elements<8>};
+  const auto by_elements = by_width[static_cast<std::size_t>(__builtin_ctzll(static_cast<std::uint64_t>(width)))];
   const auto* const from = static_cast<const std::byte*>(table);
   auto* const to = static_cast<std::byte*>(results);
   parallel_for(count, static_cast<double>(count * (by_rows ? 4 + bytes / 16 : shape.inner)),

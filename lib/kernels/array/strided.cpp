@@ -62,10 +62,10 @@ void copy_any(const Axis& rows, const Axis& columns, std::int64_t width, const s
   const auto as = [&]<class T>(T) {
     copy_rectangle(rows, columns, reinterpret_cast<const T*>(from), reinterpret_cast<T*>(to));
   };
-  width == 4   ? as(std::uint32_t{})
-  : width == 8 ? as(std::uint64_t{})
-  : width == 2 ? as(std::uint16_t{})
-               : as(std::uint8_t{});
+  if (width == 4) return as(std::uint32_t{});
+  if (width == 8) return as(std::uint64_t{});
+  if (width == 2) return as(std::uint16_t{});
+  return as(std::uint8_t{});
 }
 
 }  // namespace

@@ -31,7 +31,10 @@ Value interned(const T& item, std::vector<T>& items, std::vector<Value>& table) 
     for (Value place = 0; place < items.size(); ++place) slot_of(items[place]) = place;
   }
   Value& place = slot_of(item);
-  if (place == Code::none) place = static_cast<Value>(items.size()), items.push_back(item);
+  if (place == Code::none) {
+    place = static_cast<Value>(items.size());
+    items.push_back(item);
+  }
   return place;
 }
 
@@ -70,8 +73,14 @@ bool Code::is_uniform(Value value) const { return instructions[value].operation 
 
 /// A vector made of a half of each of two. Without `high`, only the low half counts.
 Value Code::halves(Value low, unsigned low_half, Value high, unsigned high_half, bool is_wide) {
-  if (low == none) low = high, low_half = 0;
-  if (high == none) high = low, high_half = 1;
+  if (low == none) {
+    low = high;
+    low_half = 0;
+  }
+  if (high == none) {
+    high = low;
+    high_half = 1;
+  }
   if (low_half == 0 && high_half == 1)
     return low == high ? low : add({Operation::blend, false, true, 0xF0, {low, high, none}});
   return add({Operation::pick_halves,
@@ -97,7 +106,7 @@ Value Code::by_halves(const Sources& sources, const Words& places, unsigned used
   for (unsigned i = 0; i < half_words; ++i) {
     const bool has_low = source_at(i) != none, has_high = source_at(i + half_words) != none;
     if (has_low && has_high && places[i] % half_words != places[i + half_words] % half_words) return none;
-    words[i] = has_low ? places[i] % half_words : has_high ? places[i + half_words] % half_words : i;
+    words[i] = has_low || has_high ? places[has_low ? i : i + half_words] % half_words : i;
   }
   std::array<Value, half_words> joined{};
   // A word that is wanted in only one half shares the vector of another if it can.
@@ -115,11 +124,13 @@ Value Code::by_halves(const Sources& sources, const Words& places, unsigned used
       };
       std::size_t k = half_words;
       for (const std::size_t flip : {3U, 2U, 1U}) k = serves(i ^ flip) ? i ^ flip : k;
-      joined[i] =
-          k < half_words ? joined[k]
-          : source_at(i) == none && source_at(high) == none
-              ? none
-              : halves(source_at(i), places[i] / half_words, source_at(high), places[high] / half_words, is_wide);
+      if (k < half_words) {
+        joined[i] = joined[k];
+      } else if (source_at(i) == none && source_at(high) == none) {
+        joined[i] = none;
+      } else {
+        joined[i] = halves(source_at(i), places[i] / half_words, source_at(high), places[high] / half_words, is_wide);
+      }
     }
   }
   for (const std::size_t flip : {1U, 2U, 3U}) {
@@ -178,7 +189,8 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
               : add({Operation::load, false, run * each > half_words, static_cast<std::uint8_t>(run * each), operands});
     }
     const bool is_anywhere = from == none || (is_uniform(from) && instructions[from].is_wide >= is_wide);
-    const std::size_t first = is_anywhere ? i : kind == Element::Kind::lane ? place : 0;
+    const std::size_t own_lane = kind == Element::Kind::lane ? place : 0;
+    const std::size_t first = is_anywhere ? i : own_lane;
     for (std::size_t word = 0; word < run * each; ++word) {
       sources[i * each + word] = from;
       places[i * each + word] = static_cast<std::uint32_t>(first * each + word);
@@ -200,9 +212,12 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
     const Value source = sources[static_cast<std::size_t>(std::countr_zero(left))];
     unsigned used = 0;
     for (std::size_t word = 0; word < count; ++word) used |= sources[word] == source ? 1U << word : 0;
-    Value part = source == none            ? constant(numbers)
-                 : (used & ~in_place) == 0 ? source
-                                           : by_halves(sources, places, used, is_wide);
+    Value part = source;
+    if (source == none) {
+      part = constant(numbers);
+    } else if ((used & ~in_place) != 0) {
+      part = by_halves(sources, places, used, is_wide);
+    }
     if (part == none) part = add({Operation::permute, false, true, 0, {constant(places), source, none}});
     result = result == none
                  ? part

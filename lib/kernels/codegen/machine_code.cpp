@@ -19,7 +19,8 @@ namespace pullback::kernels {
 
 std::size_t matched_vector_bytes() {
   const std::string_view target = target_name(choose_target());
-  return target == "AVX-512" ? 64 : target == "AVX2" ? 32 : 0;
+  if (target == "AVX-512") return 64;
+  return target == "AVX2" ? 32 : 0;
 }
 
 // The arguments are the arena or a loop's place in rdi, the list of arrays in rsi, the constants in rdx and the spills
@@ -49,7 +50,9 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
       Xbyak::CodeGenerator::add(rdi, stride);
       flush();
       // The top has left the buffer, so this jnz is written out.
-      db(0x0F), db(0x85), dd(static_cast<std::uint32_t>(top - (bytes.size() + 6)));
+      db(0x0F);
+      db(0x85);
+      dd(static_cast<std::uint32_t>(top - (bytes.size() + 6)));
     }
     xor_(eax, eax);
     finish();
@@ -189,7 +192,10 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
       if (holder == none) return pin(number);
       // One that need not be written out counts as further off.
       const std::uint64_t wait = std::uint64_t{places_[holder].next_use - now_ + 1} * (needs_spill(holder) ? 1 : 3);
-      if (wait > furthest) furthest = wait, chosen = number;
+      if (wait > furthest) {
+        furthest = wait;
+        chosen = number;
+      }
     }
     evict(chosen);
     return pin(chosen);
@@ -206,7 +212,10 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     places_[value].in_register = -1;
   }
 
-  int pin(int number) { return pinned_ |= 1U << number, number; }
+  int pin(int number) {
+    pinned_ |= 1U << number;
+    return number;
+  }
   bool needs_spill(Value value) const {
     return !is_in_memory(at(value)) && places_[value].spill == none && places_[value].stored_by == none;
   }
@@ -302,7 +311,10 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     static constexpr std::array<Form, 12> forms{&G::vfmadd231ps,  &G::vfmadd231pd,  &G::vfmadd213ps,  &G::vfmadd213pd,
                                                 &G::vfnmadd231ps, &G::vfnmadd231pd, &G::vfnmadd213ps, &G::vfnmadd213pd,
                                                 &G::vfmsub231ps,  &G::vfmsub231pd,  &G::vfmsub213ps,  &G::vfmsub213pd};
-    const std::size_t taken = ends_in_register(i, 2) ? 2 : ends_in_register(i, 0) ? 0 : ends_in_register(i, 1) ? 1 : 2;
+    // The result goes over an operand that is not needed afterwards, and best over the addend.
+    std::size_t taken = 2;
+    if (!ends_in_register(i, 2) && ends_in_register(i, 1)) taken = 1;
+    if (!ends_in_register(i, 2) && ends_in_register(i, 0)) taken = 0;
     Value second = i.operands[taken == 0 ? 1 : 0], third = i.operands[taken == 2 ? 1 : 2];
     if (taken == 2 && is_read_in_place(second, i.is_wide)) std::swap(second, third);
     const int factor = register_of(second);
@@ -409,7 +421,11 @@ class MachineCode::Assembler : private Xbyak::CodeGenerator {
     for (const Value operand : operands) {
       if (places_[operand].in_register >= 0) pin(places_[operand].in_register);
     }
-    if (i.operation == Operation::call) return emit_call(i, operands), hold(0, value);
+    if (i.operation == Operation::call) {
+      emit_call(i, operands);
+      hold(0, value);
+      return;
+    }
     int target = -1;
     if (i.operation == Operation::store) {
       store_words(register_of(operands[0]), i.operands[0], i.operands[1], i.setting);

@@ -12,7 +12,8 @@ std::size_t kernel_lanes(bool is_double) { return matched_vector_bytes() / (is_d
 
 /// An empty bundle stands for −0, which changes no sum.
 Bundle plus(const Bundle& a, const Bundle& b) {
-  return a.group == nullptr ? b : b.group == nullptr ? a : write(Operation::add, a, b);
+  if (a.group == nullptr) return b;
+  return b.group == nullptr ? a : write(Operation::add, a, b);
 }
 
 /// As `fold_vectors`.

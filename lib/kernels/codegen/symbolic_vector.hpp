@@ -64,17 +64,17 @@ void write_guard(const Bundle& mask, bool expected);
 namespace written {
 
 template <class T>
-struct Written : Bundle {};
+struct SymbolicVector : Bundle {};
 
 // NOLINTBEGIN(readability-identifier-naming): these are Highway's names.
 #define PULLBACK_WRITTEN(name, parameters, ...) \
   template <class T>                            \
-  Written<T> name parameters {                  \
+  SymbolicVector<T> name parameters {           \
     return {__VA_ARGS__};                       \
   }
-#define PULLBACK_ONE (const Written<T>& a)
-#define PULLBACK_TWO (const Written<T>& a, const Written<T>& b)
-#define PULLBACK_THREE (const Written<T>& a, const Written<T>& b, const Written<T>& c)
+#define PULLBACK_ONE (const SymbolicVector<T>& a)
+#define PULLBACK_TWO (const SymbolicVector<T>& a, const SymbolicVector<T>& b)
+#define PULLBACK_THREE (const SymbolicVector<T>& a, const SymbolicVector<T>& b, const SymbolicVector<T>& c)
 
 PULLBACK_WRITTEN(Add, PULLBACK_TWO, write(Operation::add, a, b))
 PULLBACK_WRITTEN(Sub, PULLBACK_TWO, write(Operation::subtract, a, b))
@@ -99,13 +99,13 @@ PULLBACK_WRITTEN(IfThenElseZero, PULLBACK_TWO, And(a, b))
 PULLBACK_WRITTEN(IfThenZeroElse, PULLBACK_TWO, write(Operation::and_not, a, b))
 PULLBACK_WRITTEN(Neg, PULLBACK_ONE, write(Operation::bit_xor, a, write_number(a, -0.0)))
 PULLBACK_WRITTEN(Abs, PULLBACK_ONE, write(Operation::and_not, write_number(a, -0.0), a))
-PULLBACK_WRITTEN(CopySignToAbs, PULLBACK_TWO, Or(a, And(b, Written<T>{write_number(a, -0.0)})))
+PULLBACK_WRITTEN(CopySignToAbs, PULLBACK_TWO, Or(a, And(b, SymbolicVector<T>{write_number(a, -0.0)})))
 PULLBACK_WRITTEN(CopySign, PULLBACK_TWO, CopySignToAbs(Abs(a), b))
 // NOLINTEND(readability-identifier-naming)
 
 // Those of vectors-inl.hpp.
 PULLBACK_WRITTEN(same_bits, PULLBACK_TWO, write(Operation::same_bits, a, b))
-PULLBACK_WRITTEN(splat, (const Written<T>& like, double number), write_number(like, number))
+PULLBACK_WRITTEN(splat, (const SymbolicVector<T>& like, double number), write_number(like, number))
 
 #undef PULLBACK_WRITTEN
 #undef PULLBACK_ONE
@@ -113,7 +113,7 @@ PULLBACK_WRITTEN(splat, (const Written<T>& like, double number), write_number(li
 #undef PULLBACK_THREE
 
 template <int places, class T>
-Written<T> shifted_left(const Written<T>& x) {
+SymbolicVector<T> shifted_left(const SymbolicVector<T>& x) {
   return {write(Operation::shift_left, x, {}, {}, places)};
 }
 
@@ -122,6 +122,6 @@ Written<T> shifted_left(const Written<T>& x) {
 template <class V>
 inline constexpr bool is_written = false;
 template <class T>
-inline constexpr bool is_written<written::Written<T>> = true;
+inline constexpr bool is_written<written::SymbolicVector<T>> = true;
 
 }  // namespace pullback::kernels

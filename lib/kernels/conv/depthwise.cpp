@@ -99,7 +99,8 @@ HWY_NOINLINE void convolve_row(const Band<T>& band, std::int64_t y, const T* wei
         depth, [&](std::int64_t k, int) { return hn::Load(D{}, weights + k * lanes); },
         [&](std::int64_t k, int v) { return hn::Load(D{}, from + taps[k] + v * step); },
         [&](int, int v, auto sum) { hn::Store(hn::Add(sum, hn::Load(D{}, bias)), D{}, to + v * lanes); });
-    from += count * step, to += count * lanes;
+    from += count * step;
+    to += count * lanes;
     return count;
   };
   for (std::int64_t left = band.w.across.output; left > 0;) {
@@ -119,7 +120,8 @@ void forward(const Convolution& c, const T* x, const T* w, const T* bias, T* y, 
     bias != nullptr ? band.by_lane(bias, c.groups, 1, shift) : void(std::fill_n(shift, band.lanes, T{0}));
     interleave(band.inputs(x), band.rows, band.columns, band.large.data());
     const std::int64_t stride = c.windows.across.stride;
-    const auto convolve = stride == 1 ? convolve_row<1, T> : stride == 2 ? convolve_row<2, T> : convolve_row<0, T>;
+    auto convolve = stride == 1 ? convolve_row<1, T> : convolve_row<0, T>;
+    if (stride == 2) convolve = convolve_row<2, T>;
     for (std::int64_t row = own.begin; row < own.end; ++row) convolve(band, row, weights.data(), shift);
     separate(band.small.data(), width, band.outputs(y), own);
     if (epilogue != nullptr)

@@ -69,10 +69,10 @@ HWY_NOINLINE void strip_of(const Strip<T>& strip) {
 
 template <class T>
 void multiply_strip(std::int64_t rows, const Strip<T>& strip) {
-  rows == tile_rows ? strip_of<tile_rows>(strip)
-  : rows == 4       ? strip_of<4>(strip)
-  : rows == 2       ? strip_of<2>(strip)
-                    : strip_of<1>(strip);
+  if (rows == tile_rows) return strip_of<tile_rows>(strip);
+  if (rows == 4) return strip_of<4>(strip);
+  if (rows == 2) return strip_of<2>(strip);
+  return strip_of<1>(strip);
 }
 
 Taps forward_taps(const Slide& slide) {

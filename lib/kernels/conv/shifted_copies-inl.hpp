@@ -34,7 +34,10 @@ struct Taps {
       return (shift - start) % stride == 0 && (shift - start) / stride <= furthest;
     };
     while (copy >= 0 && !serves(starts.data()[copy])) --copy;
-    if (copy < 0) copy = std::ssize(starts), starts.push_back(shift);
+    if (copy < 0) {
+      copy = std::ssize(starts);
+      starts.push_back(shift);
+    }
     taps.push_back({weight, copy, (shift - starts.data()[copy]) / stride});
     halo = std::max(halo, taps.back().offset);
   }
@@ -140,7 +143,10 @@ class ShiftedCopies {
         kernels::prefetch(from + plane_size);
         hn::StoreU(hn::LoadU(D{}, from), D{}, to + i);
       }
-      if (i < inside.end) hn::StoreU(FirstLanes<D>(inside.end - i).load_part(from), D{}, to + i), i += lanes;
+      if (i < inside.end) {
+        hn::StoreU(FirstLanes<D>(inside.end - i).load_part(from), D{}, to + i);
+        i += lanes;
+      }
 #if HWY_TARGET != HWY_SCALAR
     } else if (stride == 2) {
       for (; i + lanes < inside.end; i += lanes, from += 2 * lanes) {

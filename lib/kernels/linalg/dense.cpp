@@ -55,9 +55,13 @@ template <class T>
 void subtract_block(Product<T> p) {
   while (p.rows > 0) {
     const std::int64_t rows = p.rows < 4 ? 1 : next_tile_rows(p.rows);
-    (rows == 1 ? subtract_rows<1, T> : rows == 4 ? subtract_rows<4, T> : subtract_rows<tile_rows, T>)(p, 1);
+    const auto of_several = rows == 4 ? subtract_rows<4, T> : subtract_rows<tile_rows, T>;
+    (rows == 1 ? subtract_rows<1, T> : of_several)(p, 1);
     p.rows -= rows;
-    if (p.rows > 0) p.a = p.a.from(rows, 0), p.c += rows * p.c_stride;
+    if (p.rows > 0) {
+      p.a = p.a.from(rows, 0);
+      p.c += rows * p.c_stride;
+    }
   }
 }
 

@@ -26,11 +26,13 @@ void rotate_away(double* z, std::int64_t i, std::int64_t j, std::span<const Dens
   if (z[i] == 0) return;
   const double most = std::max(std::abs(z[i]), std::abs(z[j])), length = std::hypot(z[i] / most, z[j] / most);
   const double c = z[j] / most / length, s = z[i] / most / length;
-  z[i] = 0, z[j] = most * length;
+  z[i] = 0;
+  z[j] = most * length;
   for (const Dense<double>& basis : bases) {
     for (std::int64_t k = 0; k < basis.columns; ++k) {
       const double x = basis(i, k), y = basis(j, k);
-      basis(i, k) = c * x - s * y, basis(j, k) = s * x + c * y;
+      basis(i, k) = c * x - s * y;
+      basis(j, k) = s * x + c * y;
     }
   }
 }
@@ -42,7 +44,10 @@ class Join {
   Join(double* values, double* z, std::int64_t half, std::span<const Dense<double>> bases)
       : values_(values), z_(z), n_(bases.back().rows), half_(half), bases_(bases), kept_(n_), sides_(n_) {
     for (std::int64_t i = 0; i < n_; ++i) sides_[i] = i < half ? Side::first : Side::second;
-    if (bases[0].rows > n_) rotate_away(z, n_, half - 1, bases.first(1)), sides_[half - 1] = Side::both;
+    if (bases[0].rows > n_) {
+      rotate_away(z, n_, half - 1, bases.first(1));
+      sides_[half - 1] = Side::both;
+    }
   }
 
   bool run() {
@@ -89,7 +94,10 @@ class Join {
   bool solve() {
     const OwnDense<double> vectors(count_, count_), lists(3, count_);
     double *const poles = &lists(0, 0), *const z = &lists(1, 0), *const roots = &lists(2, 0);
-    for (std::int64_t j = 0; j < count_; ++j) poles[j] = values_[kept_[j]], z[j] = z_[kept_[j]];
+    for (std::int64_t j = 0; j < count_; ++j) {
+      poles[j] = values_[kept_[j]];
+      z[j] = z_[kept_[j]];
+    }
     if (!solve_secular({poles, z, count_, is_singular()}, roots, vectors)) return false;
     for (std::int64_t j = 0; j < count_; ++j) values_[kept_[j]] = roots[j];
     const double nanoseconds = static_cast<double>(count_ * count_ * (n_ + 100)) / 20;
@@ -117,7 +125,8 @@ class Join {
       std::copy_n(&basis(kept_[order[i]], 0), width, &rows(i, 0));
       for (std::int64_t place = 0; place < count_; ++place) {
         const std::int64_t j = order[place];
-        weights(i, place) = poles == nullptr ? vectors(i, j) : j == 0 ? -1 : poles[j] * vectors(i, j);
+        weights(i, place) = vectors(i, j);
+        if (poles != nullptr) weights(i, place) = j == 0 ? -1 : poles[j] * vectors(i, j);
       }
       divide_row(&weights(i, 0), count_, std::sqrt(dot_product(&weights(i, 0), &weights(i, 0), count_)));
     }

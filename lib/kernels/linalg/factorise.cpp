@@ -191,7 +191,10 @@ typename Sensitivity<T>::OfMatrix Sensitivity<T>::of_matrix(Matrix<T> a, const T
     }
   }
   double total = 0, magnitudes = 0;
-  for (std::int64_t j = 0; j < n_; ++j) total += sums(0, j) * along[j], magnitudes += sums(1, j) * std::abs(along[j]);
+  for (std::int64_t j = 0; j < n_; ++j) {
+    total += sums(0, j) * along[j];
+    magnitudes += sums(1, j) * std::abs(along[j]);
+  }
   return {magnitudes / size_of_v_, std::abs(total / size_of_v_ - 1)};
 }
 

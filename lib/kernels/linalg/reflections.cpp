@@ -24,7 +24,10 @@ T make_reflection(const Reflections<T>& q, std::int64_t i) {
   std::fill(x - i, x, T{0});
   T squares = dot_product(x + 1, x + 1, rest), scale = 1;
   if (squares < std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon()) {
-    if (largest_of(x + 1, rest) == 0) return divisor = 1, std::exchange(*x, 0);
+    if (largest_of(x + 1, rest) == 0) {
+      divisor = 1;
+      return std::exchange(*x, 0);
+    }
     divide_row(x, rest + 1, scale = largest_of(x, rest + 1));
     squares = dot_product(x + 1, x + 1, rest);
   }

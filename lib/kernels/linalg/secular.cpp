@@ -32,7 +32,10 @@ double find_root(const RankOneUpdate& update, const double* weights, std::int64_
                    right = sum_over_poles(weights + i + 1, gaps + i + 1, later, x);
     const double value = 1 + left.sum + right.sum;
     if (step == 0 && value < 0 && later > 0) {
-      origin = i + 1, x -= width, low -= width, high = 0;
+      origin = i + 1;
+      x -= width;
+      low -= width;
+      high = 0;
       measure_from_origin();
     }
     (value < 0 ? low : high) = x;
@@ -44,9 +47,14 @@ double find_root(const RankOneUpdate& update, const double* weights, std::int64_
     const double to_left = gaps[i] - x, to_right = later > 0 ? gaps[i + 1] - x : 0;
     const double constant = value - to_left * left.slope - to_right * right.slope;
     const double of_left = to_left * to_left * left.slope, of_right = to_right * to_right * right.slope;
-    double next = later == 0    ? of_left / constant
-                  : origin == i ? root_between_poles(constant, of_left, of_right, width)
-                                : -root_between_poles(-constant, of_right, of_left, width);
+    double next = 0;
+    if (later == 0) {
+      next = of_left / constant;
+    } else if (origin == i) {
+      next = root_between_poles(constant, of_left, of_right, width);
+    } else {
+      next = -root_between_poles(-constant, of_right, of_left, width);
+    }
     // A step that rounding has swallowed is lengthened, so that the bracket closes.
     if (const double least = rounding * std::abs(x); std::abs(next - x) < least)
       next = x + (value < 0 ? least : -least);
@@ -73,8 +81,10 @@ bool solve_secular(const RankOneUpdate& update, double* roots, const Dense<doubl
       for (; j < stop; ++j) exact[j] *= vectors(i, j) / update.gap(j, i);
     };
     for (std::int64_t j = begin; j < end; ++j) exact[j] = -vectors(j, j);
-    for (std::int64_t i = 0; i < count; ++i)
-      take_in(i, begin, std::min(i, end)), take_in(i, std::max(i + 1, begin), end);
+    for (std::int64_t i = 0; i < count; ++i) {
+      take_in(i, begin, std::min(i, end));
+      take_in(i, std::max(i + 1, begin), end);
+    }
     for (std::int64_t j = begin; j < end; ++j) exact[j] = std::copysign(std::sqrt(exact[j]), update.z[j]);
   });
   parallel_for(count, size * size, [&](std::int64_t i, std::int64_t end) {

@@ -106,7 +106,8 @@ struct Balanced {
   Balanced(Matrix<T> a, std::int64_t n) : rows(n), columns(n), b(n, n), all(n + 1, n), factors(all.data, n) {
     copy(a, b);
     const auto power_of = [&](std::int64_t i, std::int64_t j) {
-      return b(i, j) == 0 ? 2 * vanishing : std::isfinite(b(i, j)) ? std::logb(b(i, j)) : 0;
+      const auto exponent = std::isfinite(b(i, j)) && b(i, j) != 0 ? std::logb(b(i, j)) : 0;
+      return b(i, j) == 0 ? 2 * vanishing : exponent;
     };
     std::fill_n(rows.data(), n, vanishing);
     std::fill_n(columns.data(), n, vanishing);
@@ -118,14 +119,20 @@ struct Balanced {
     double shift = 0;
     for (std::int64_t j = 0; j < n; ++j) shift = columns[j] > vanishing ? std::min(shift, columns[j]) : shift;
     shift = std::floor(shift / 2);
-    for (std::int64_t i = 0; i < n; ++i) rows[i] += shift, columns[i] -= shift;
+    for (std::int64_t i = 0; i < n; ++i) {
+      rows[i] += shift;
+      columns[i] -= shift;
+    }
     // A matrix that spans more than the whole range, within one row and one column, is left as it is.
     bool loses_one = false;
     for (std::int64_t i = 0; i < n; ++i) {
       for (std::int64_t j = 0; j < n; ++j)
         loses_one |= std::isnormal(b(i, j)) && power_of(i, j) - rows[i] - columns[j] < -1022;
     }
-    if (loses_one) std::fill_n(rows.data(), n, 0), std::fill_n(columns.data(), n, 0);
+    if (loses_one) {
+      std::fill_n(rows.data(), n, 0);
+      std::fill_n(columns.data(), n, 0);
+    }
     for (std::int64_t i = 0; i < n; ++i) {
       for (std::int64_t j = 0; j < n; ++j) b(i, j) = WideNumber{b(i, j), -rows[i] - columns[j]}.value();
     }

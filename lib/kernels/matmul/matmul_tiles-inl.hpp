@@ -77,7 +77,9 @@ HWY_INLINE void outer_tile(const kernels::Product<T>& p, std::int64_t top, bool 
 
 /// How many of the rows that are `left` go in the next tile. Two of 4 are faster than one of 6 and one of 2.
 constexpr std::int64_t next_tile_rows(std::int64_t left) {
-  return left == 8 ? 4 : left >= tile_rows ? tile_rows : left >= 4 ? 4 : std::min<std::int64_t>(left, 2);
+  if (left == 8) return 4;
+  if (left >= tile_rows) return tile_rows;
+  return left >= 4 ? 4 : std::min<std::int64_t>(left, 2);
 }
 
 /// All rows of a product that is at most `vectors` wide.

@@ -14,7 +14,8 @@ namespace {
 
 /// Turns scores into weights. Query i sees the keys up to number `reach + i`.
 template <class T>
-void weigh(T* scores, std::int64_t keys, std::int64_t queries, std::int64_t stride, T scale, std::int64_t reach) {
+void softmax_of_scores(T* scores, std::int64_t keys, std::int64_t queries, std::int64_t stride, T scale,
+                       std::int64_t reach) {
   using D = hn::ScalableTag<T>;
   const D d;
   const auto hidden = hn::Set(d, -std::numeric_limits<T>::infinity());
@@ -48,7 +49,8 @@ void weigh(T* scores, std::int64_t keys, std::int64_t queries, std::int64_t stri
 
 /// Turns the weights' gradient into the scores': scale · P ⊙ (G − Σ P ⊙ G), and 0 wherever P is.
 template <class T>
-void unweigh(const T* weights, T* slopes, std::int64_t keys, std::int64_t queries, std::int64_t stride, T scale) {
+void softmax_backward(const T* weights, T* slopes, std::int64_t keys, std::int64_t queries, std::int64_t stride,
+                      T scale) {
   using D = hn::ScalableTag<T>;
   const D d;
   const auto weighted = [&](std::int64_t at, auto value) {
@@ -84,7 +86,7 @@ struct Block {
         weights(keys * stride),
         gains(head.dropout.p > 0 ? keys * stride : 0) {
     static constexpr PerTarget<void(T*, std::int64_t, std::int64_t, std::int64_t, T, std::int64_t)> targets =
-        PULLBACK_PER_TARGET(weigh<T>);
+        PULLBACK_PER_TARGET(softmax_of_scores<T>);
     by_keys(head.k, head.q.from(first, 0), head.width, weights.data());
     for (std::int64_t key = 0; head.mask.data != nullptr && key < keys; ++key) {
       T* row = weights.data() + key * stride;
@@ -154,7 +156,7 @@ class BackwardPass {
 
   void add_block(std::int64_t first, const std::array<T*, 3>& gradients) const {
     static constexpr PerTarget<void(const T*, T*, std::int64_t, std::int64_t, std::int64_t, T)> targets =
-        PULLBACK_PER_TARGET(unweigh<T>);
+        PULLBACK_PER_TARGET(softmax_backward<T>);
     const auto [of_q, of_k, of_v] = gradients;
     const Block<T> block(head_, first);
     const Scratch<T> slopes(block.keys * block.stride);

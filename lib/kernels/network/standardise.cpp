@@ -107,7 +107,10 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
           return std::array{d, hn::Mul(d, d), g, hn::Mul(g, d)};
         });
         for (std::size_t k = 0; k < 4; ++k) sums[k] += is_by_run && k >= 2 ? own[k] * a.weight[p] : own[k];
-        if (is_by_run) a.first_sums[p] = static_cast<T>(own[3]), a.second_sums[p] = static_cast<T>(own[2]);
+        if (is_by_run) {
+          a.first_sums[p] = static_cast<T>(own[3]);
+          a.second_sums[p] = static_cast<T>(own[2]);
+        }
       }
     }
     left = a.centres ? sums[0] / n : 0;
@@ -134,8 +137,10 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
                     a.results + at + i);
       });
     }
-    if (a.first_sums != nullptr)
-      *a.first_sums = static_cast<T>(guess + left), *a.second_sums = static_cast<T>(variance);
+    if (a.first_sums != nullptr) {
+      *a.first_sums = static_cast<T>(guess + left);
+      *a.second_sums = static_cast<T>(variance);
+    }
     return true;
   }
 
@@ -156,7 +161,10 @@ HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool
     });
     if (is_by_run) a.first_sums[p] = static_cast<T>((a.first_sums[p] - left * a.second_sums[p]) * scale) + 0;
   }
-  if (!by_column && !is_by_run) *a.first_sums = static_cast<T>(along_y) + 0, *a.second_sums = static_cast<T>(sums[2]);
+  if (!by_column && !is_by_run) {
+    *a.first_sums = static_cast<T>(along_y) + 0;
+    *a.second_sums = static_cast<T>(sums[2]);
+  }
   return true;
 }
 
@@ -225,7 +233,8 @@ void standardise_lines(Standardising<T> a, std::int64_t count, std::int64_t hop,
     } else if (!standardise_line<by_column>(a, line, false)) {
       standardise_scaled<by_column>(a, line);
     }
-    a = a.from(hop, by_column ? 0 : a.is_by_run ? runs : 1);
+    const std::int64_t sums_of_line = a.is_by_run ? runs : 1;
+    a = a.from(hop, by_column ? 0 : sums_of_line);
   }
 }
 
@@ -313,8 +322,10 @@ void standardise_groups(Standardising<T> arrays, std::int64_t samples, std::int6
   parallel_for(samples * groups, nanoseconds, [&](std::int64_t line, std::int64_t end) {
     for (; line < end; ++line) {
       Standardising<T> own = arrays.from(line * channels * length, line % groups * channels);
-      if (own.g != nullptr)
-        own.first_sums = arrays.first_sums + line * channels, own.second_sums = arrays.second_sums + line * channels;
+      if (own.g != nullptr) {
+        own.first_sums = arrays.first_sums + line * channels;
+        own.second_sums = arrays.second_sums + line * channels;
+      }
       kernel(own, 1, 0, channels, length, length);
     }
   });

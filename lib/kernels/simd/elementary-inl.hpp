@@ -1,6 +1,6 @@
 // The elementary functions that networks spend their time in, inline, as `simd::exp(v)` and so on.
 //
-// Each leaves rare arguments to SLEEF, lane by lane. The polynomials interpolate at Chebyshev's points.
+// Each leaves rare arguments to SLEEF, lane by lane. tools/polynomials.py makes the polynomials' coefficients.
 #if defined(PULLBACK_ELEMENTARY_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef PULLBACK_ELEMENTARY_INL
 #undef PULLBACK_ELEMENTARY_INL
@@ -83,7 +83,8 @@ template <class V, class Rare>
 HWY_INLINE V within_exponents(V x, V usual, [[maybe_unused]] Rare rare) {
   const auto is_usual = hn::Lt(hn::Abs(x), splat(x, usual_exponent<V>));
   if constexpr (kernels::is_written<V>) {
-    return is_as_usual<true, V>(is_usual), usual;
+    is_as_usual<true, V>(is_usual);
+    return usual;
   } else {
     return is_as_usual<true, V>(is_usual) ? usual : hn::IfThenElse(is_usual, usual, rare(x, is_usual));
   }

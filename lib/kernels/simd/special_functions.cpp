@@ -22,7 +22,10 @@ using QuietDoubles =
 double polygamma(int order, double x) {
   if (std::isnan(x) || x == -HUGE_VAL) return NAN;
   if (x == HUGE_VAL) return order == 0 ? x : 0;
-  if (x <= 0 && x == std::floor(x)) return order % 2 == 1 ? HUGE_VAL : x == 0 ? -1 / x : NAN;
+  if (x <= 0 && x == std::floor(x)) {
+    if (order % 2 == 1) return HUGE_VAL;
+    return x == 0 ? -1 / x : NAN;
+  }
   return order == 0 ? boost::math::digamma(x, QuietDoubles()) : boost::math::polygamma(order, x, QuietDoubles());
 }
 

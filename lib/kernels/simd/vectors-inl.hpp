@@ -39,7 +39,7 @@ struct LaneOf {
   using Type = hn::TFromV<V>;
 };
 template <class T>
-struct LaneOf<hn::Written<T>> {
+struct LaneOf<hn::SymbolicVector<T>> {
   using Type = T;
 };
 template <class T>
@@ -88,7 +88,8 @@ HWY_INLINE V shifted_left(V x) {
 template <bool expected, class V, class Mask>
 HWY_INLINE bool is_as_usual(Mask mask) {
   if constexpr (kernels::is_written<V>) {
-    return kernels::write_guard(mask, expected), true;
+    kernels::write_guard(mask, expected);
+    return true;
   } else if constexpr (hn::is_lowered<V>) {
     return false;
   } else {

@@ -167,7 +167,10 @@ class Einsum {
     auto least = cost(rest[0], rest[1]);
     for (std::size_t second = 2; second < rest.size(); ++second) {
       for (std::size_t first = 0; first < second; ++first) {
-        if (const auto own = cost(rest[first], rest[second]); own < least) least = own, best = {first, second};
+        if (const auto own = cost(rest[first], rest[second]); own < least) {
+          least = own;
+          best = {first, second};
+        }
       }
     }
     return best;

@@ -121,7 +121,8 @@ constexpr Op lstsq_op{
           for_each_matrix(*inputs[0], "lstsq", [&](double, std::int64_t i) {
             const kernels::Matrix<double> b = matrix_in<double>(*inputs[1], i);
             fit_columns({*inputs[2], i}, result.attributes.as<bool>(), b, dense_in<double>(result, i));
-            return pass_selection_on(b, inputs[1]->shape[-2], dense_in<double>(result, i)), "";
+            pass_selection_on(b, inputs[1]->shape[-2], dense_in<double>(result, i));
+            return "";
           });
         },
     .derivative = lstsq_rule,

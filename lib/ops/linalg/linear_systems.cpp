@@ -86,7 +86,9 @@ constexpr Op substitute_op{
           if (r.wanted == 1) return by_sides;
           const Tensor whole = matmul(chain_negate(by_sides), transpose(r.y()));
           const std::int64_t n = r.node.shape[-2];
-          const Tensor rows = row_numbers(n) + (!is_unit ? 0 : is_upper ? 1 : -1), columns = arange(n);
+          const int off_diagonal = is_upper ? 1 : -1;
+          const Tensor rows = row_numbers(n) + (is_unit ? off_diagonal : 0);
+          const Tensor columns = arange(n);
           return where(is_upper ? columns >= rows : columns <= rows, whole, selected_zero(r.node.dtype));
         },
     .reads = {reads_first | reads_result, reads_first},
@@ -231,7 +233,8 @@ constexpr Op cofactors_op{
     .kernel =
         [](const Node& result, Inputs inputs) {
           for_each_matrix(*inputs[0], "det", [&]<class T>(T, std::int64_t i) {
-            return system_in<T>(*inputs[0], *inputs[1], i).cofactors(dense_in<T>(result, i)), "";
+            system_in<T>(*inputs[0], *inputs[1], i).cofactors(dense_in<T>(result, i));
+            return "";
           });
         },
     .derivative = [](const RuleInputs& r) { return apply<cofactor_slopes_op>(r.x(), r.g); },
@@ -239,6 +242,11 @@ constexpr Op cofactors_op{
 };
 
 enum class OfDeterminant { value, log, sign };
+
+constexpr const char* by_part(OfDeterminant part, const char* of_value, const char* of_log, const char* of_sign) {
+  if (part == OfDeterminant::value) return of_value;
+  return part == OfDeterminant::log ? of_log : of_sign;
+}
 
 template <OfDeterminant part>
 double part_of(const kernels::WideNumber& determinant) {
@@ -252,16 +260,11 @@ double part_of(const kernels::WideNumber& determinant) {
 // The inputs are the matrix and its factors. The slope of log |det A| is A⁻ᵀ.
 template <OfDeterminant part>
 constexpr Op determinant_op{
-    .name = part == OfDeterminant::value ? "det"
-            : part == OfDeterminant::log ? "logabsdet"
-                                         : "det_sign",
+    .name = by_part(part, "det", "logabsdet", "det_sign"),
     .batch = batch_leading_axes,
-    .notation = {.text = part == OfDeterminant::value ? "det(#0)"
-                         : part == OfDeterminant::log ? "log|det(#0)|"
-                                                      : "sign(det(#0))",
-                 .latex = part == OfDeterminant::value ? "\\det(#0)"
-                          : part == OfDeterminant::log ? "\\log\\lvert\\det(#0)\\rvert"
-                                                       : "\\operatorname{sign}(\\det(#0))"},
+    .notation = {.text = by_part(part, "det(#0)", "log|det(#0)|", "sign(det(#0))"),
+                 .latex =
+                     by_part(part, "\\det(#0)", "\\log\\lvert\\det(#0)\\rvert", "\\operatorname{sign}(\\det(#0))")},
     .shape = [](Node& result, Inputs x) { result.shape = std::vector(x[0]->shape.begin(), x[0]->shape.end() - 2); },
     .kernel =
         [](const Node& result, Inputs inputs) {
@@ -307,7 +310,10 @@ constexpr Op cholesky_slope_op{
             const std::span slopes(g.data, static_cast<std::size_t>(g.rows * g.rows));
             std::int64_t row = 0;
             while (row < g.rows && std::all_of(&g(row, row), &g(row, 0) + g.rows, is_selected_zero<T>)) ++row;
-            if (row == g.rows) return std::ranges::fill(slopes, -T{0}), "";
+            if (row == g.rows) {
+              std::ranges::fill(slopes, -T{0});
+              return "";
+            }
             const kernels::OwnDense<T> upper(g.rows, g.rows);
             kernels::copy(matrix_in<T>(*inputs[0], index).transposed(), upper);
             kernels::definite_slopes(upper, g);
@@ -326,7 +332,9 @@ template <class Work, class T>
 std::string factorise_into(kernels::Matrix<Work> a, const kernels::Dense<T>& lower, bool allows_any) {
   constexpr bool is_wary = std::is_same_v<Work, float>;
   constexpr double most = is_wary ? kernels::clear_single_sensitivity : kernels::most_sensitivity;
-  constexpr Work share = is_wary ? 1 / most : std::is_same_v<T, float> ? 0x1p-23 : 0, floor = is_wary ? 0x1p-100 : 0;
+  constexpr Work usual_share = std::is_same_v<T, float> ? 0x1p-23 : 0;
+  constexpr Work share = is_wary ? 1 / most : usual_share;
+  constexpr Work floor = is_wary ? 0x1p-100 : 0;
   const std::int64_t n = lower.rows;
   const kernels::OwnDense<Work> upper(n, n);
   if (std::string fault = take_symmetric(a, upper, allows_any); !fault.empty()) return fault;

@@ -240,7 +240,8 @@ Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection
   view.data = x.data;
   view.traits.store(x.traits.load(std::memory_order_relaxed), std::memory_order_relaxed);
   if (x.layout == Layout::contiguous && x.rank() == 2) {
-    view.strides[0] = 1, view.strides[1] = x.extent(1);
+    view.strides[0] = 1;
+    view.strides[1] = x.extent(1);
     if (x.extent(0) > 1 && x.extent(1) > 1) view.layout = Layout::strided;
   } else {
     transpose_strides(view, x);
@@ -254,9 +255,12 @@ Tensor product_with_transposed(const Tensor& a, const Tensor& b, const Selection
 bool is_worth_joining(const Node& a, const Node& b) {
   const bool is_transposed = b.input_count == 1 && b.op->notation.form == Form::transpose;
   const Node& weight = is_transposed ? *b.inputs()[0] : b;
-  return b.size > 1024 && b.rank() == 2 && a.extent(0) <= 128 &&
-         a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size && weight.layout == Layout::contiguous &&
-         (b.consumers() > 1 || weight.consumers() > 1 || is_symbolic(b) || modes.tracing != nullptr) && !is_watched();
+  const bool is_shallow =
+      b.size > 1024 && b.rank() == 2 && a.extent(0) <= 128 && a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size;
+  if (!is_shallow || is_watched()) return false;
+  const bool is_argument_of_loop = b.op == nullptr && is_symbolic(b) && modes.tracing == nullptr;
+  const bool may_be_shared = b.consumers() > 1 || weight.consumers() > 1 || modes.tracing != nullptr;
+  return is_argument_of_loop || (weight.layout == Layout::contiguous && may_be_shared);
 }
 
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.

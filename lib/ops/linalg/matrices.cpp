@@ -22,7 +22,10 @@ void for_each_matrix(const Node& a, std::string_view caller, double steps,
       work(i, fault);
       if (fault.empty()) continue;
       const std::lock_guard lock(mutex);
-      if (i < first) first = i, first_fault = fault;
+      if (i < first) {
+        first = i;
+        first_fault = fault;
+      }
     }
   });
   if (first < count) fail(caller, a.rank() == 2 ? "" : sentence("matrix ", first, " of "), a, " ", first_fault);

@@ -38,7 +38,8 @@ AttentionSettings settings_of(const Node& node) { return node.attributes.as<Atte
 
 /// Query i sees the keys up to number i + this.
 std::int64_t last_key_seen_first(Causal causal, std::int64_t queries, std::int64_t keys) {
-  return causal == Causal::from_start ? 0 : causal == Causal::from_end ? keys - queries : keys;
+  if (causal == Causal::from_start) return 0;
+  return causal == Causal::from_end ? keys - queries : keys;
 }
 
 /// The matrices in the last two axes.

@@ -40,7 +40,10 @@ constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& lo
   if constexpr (requires { Definition::cost; }) op.element_cost = Definition::cost;
   if constexpr (requires { Definition::selects; }) op.selects = Definition::selects;
   if constexpr (requires { Definition::needs_no_trap_guard; }) op.needs_no_trap_guard = Definition::needs_no_trap_guard;
-  if constexpr (Definition::has_formula()) op.code = pointwise_code, op.formula = Definition::formula;
+  if constexpr (Definition::has_formula()) {
+    op.code = pointwise_code;
+    op.formula = Definition::formula;
+  }
   if constexpr (requires { Definition::stablehlo; }) {
     op.stablehlo = Definition::stablehlo;
   } else {

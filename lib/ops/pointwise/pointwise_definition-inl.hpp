@@ -93,7 +93,7 @@ struct Pointwise {
   static constexpr bool has_formula() { return has_vector<Definition> && !Definition::only_loops; }
   static kernels::Bundle formula(std::span<const kernels::Bundle> x, bool is_double) {
     const auto write = [&]<class T, std::size_t... i>(T, std::index_sequence<i...>) -> kernels::Bundle {
-      return Definition::vector(hn::Written<T>{x[i]}...);
+      return Definition::vector(hn::SymbolicVector<T>{x[i]}...);
     };
     return is_double ? write(double{}, std::make_index_sequence<arity>{})
                      : write(float{}, std::make_index_sequence<arity>{});

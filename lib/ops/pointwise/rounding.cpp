@@ -121,7 +121,8 @@ struct Remainder : Pointwise<Remainder, 2> {
   template <Divisible T>
   static T element(T a, T b) {
     const Truncated<T> division(a, b);
-    return division.overshoots ? division.rest + b : division.rest == 0 && b < 0 ? -T{0} : division.rest + T{0};
+    if (division.overshoots) return division.rest + b;
+    return division.rest == 0 && b < 0 ? -T{0} : division.rest + T{0};
   }
   static constexpr ReadsByInput reads{0, reads_inputs};
   static Tensor derivative(const RuleInputs& r) {

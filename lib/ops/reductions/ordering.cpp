@@ -30,9 +30,12 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
     for (std::int64_t next = 0; next < length; ++next) {
       if (next >= count && !is_better(row[next], values.data()[count - 1])) continue;
       std::int64_t at = std::min(next, count - 1);
-      for (; at > 0 && is_better(row[next], values.data()[at - 1]); --at)
-        values.data()[at] = values.data()[at - 1], positions[at] = positions[at - 1];
-      values.data()[at] = row[next], positions[at] = next;
+      for (; at > 0 && is_better(row[next], values.data()[at - 1]); --at) {
+        values.data()[at] = values.data()[at - 1];
+        positions[at] = positions[at - 1];
+      }
+      values.data()[at] = row[next];
+      positions[at] = next;
     }
     return;
   }
@@ -127,11 +130,14 @@ constexpr Op search_op{
                 result.size, 20 * static_cast<double>(result.size), [&](std::int64_t i, std::int64_t end) {
                   for (; i < end; ++i) {
                     const T value = values.elements<T>()[i], *const row = rows.elements<T>() + i / run * length;
-                    result.elements<std::int64_t>()[i] =
-                        value != value
-                            ? count_before(row, length, [&](T other) { return passes_equals || other == other; })
-                        : passes_equals ? count_before(row, length, [&](T other) { return other <= value; })
-                                        : count_before(row, length, [&](T other) { return other < value; });
+                    std::int64_t& place = result.elements<std::int64_t>()[i];
+                    if (value != value) {
+                      place = count_before(row, length, [&](T other) { return passes_equals || other == other; });
+                    } else if (passes_equals) {
+                      place = count_before(row, length, [&](T other) { return other <= value; });
+                    } else {
+                      place = count_before(row, length, [&](T other) { return other < value; });
+                    }
                   }
                 });
           });

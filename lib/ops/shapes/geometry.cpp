@@ -21,7 +21,8 @@ Tensor diagonal(const Tensor& a, Index offset) {
   const Shape shape = checked_matrix(a, "diagonal").shape;
   const std::int64_t rows = shape[-2], columns = shape[-1], shift = std::clamp(offset.value, -rows, columns);
   const std::int64_t count = shift < 0 ? std::min(rows + shift, columns) : std::min(rows, columns - shift);
-  const std::int64_t first = count == 0 ? 0 : shift < 0 ? -shift * columns : shift;
+  std::int64_t first = 0;
+  if (count != 0) first = shift < 0 ? -shift * columns : shift;
   return slice(flatten(a, -2), -1, first, count == 0 ? 0 : first + (count - 1) * (columns + 1) + 1, columns + 1);
 }
 

@@ -243,7 +243,8 @@ constexpr Op one_hot_op{
 };
 
 const char* name_of(IndexRole role) {
-  return role == IndexRole::label ? "label" : role == IndexRole::length ? "length" : "index";
+  if (role == IndexRole::label) return "label";
+  return role == IndexRole::length ? "length" : "index";
 }
 
 struct IndexRange {

@@ -218,9 +218,9 @@ Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const 
                                         broadcast_to(ones({}, i64), indices.shape()));
       return total / maximum(counts, 1);
     }
-    const Scattering how{along, combine == Combine::max   ? Meeting::max
-                                : combine == Combine::min ? Meeting::min
-                                                          : Meeting::prod};
+    const Meeting extreme = combine == Combine::max ? Meeting::max : Meeting::min;
+    const bool is_extreme = combine == Combine::max || combine == Combine::min;
+    const Scattering how{along, is_extreme ? extreme : Meeting::prod};
     const std::int64_t extent = part.shape()[along];
     const Tensor alike = convert(values, Promotion(node_of(part)));
     if (!include_self) return where(is_missed(), part, met(alike, indices, extent, how));

@@ -285,10 +285,11 @@ Tensor placed(std::span<const Piece> pieces, const Shape& shape, bool marks, con
   if (base.defined()) inputs.push_back(&node_of(base));
   const bool is_one = inputs.size() == 2;
   const Piece& first = pieces[0];
-  const Op& op = first.kind == Piece::Kind::slice     ? (is_one ? use<place_op>() : use<place_all_op>())
-                 : !is_one                            ? use<add_all_at_op>()
-                 : first.kind == Piece::Kind::indices ? use<add_at_op>()
-                                                      : use<scatter_op>();
+  const Op& op = [&]() -> const Op& {
+    if (first.kind == Piece::Kind::slice) return is_one ? use<place_op>() : use<place_all_op>();
+    if (!is_one) return use<add_all_at_op>();
+    return first.kind == Piece::Kind::indices ? use<add_at_op>() : use<scatter_op>();
+  }();
   const Placing placing{first.axis, marks, first.kind, base.defined(), first.step};
   Tensor result = run(op, inputs, Attributes::of(placing), &shape);
   return base.defined() ? result : set_selective(std::move(result), marks);

@@ -22,9 +22,10 @@ Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, 
 Tensor convert(const Operand& operand, Promotion dtype) {
   const Tensor* tensor = operand.tensor();
   if (tensor != nullptr && node_of(*tensor).dtype == dtype) return *tensor;
-  Tensor converted = tensor != nullptr ? tensor->to(dtype)
-                     : is_half(dtype)  ? literal(operand.number(), f64).to(dtype)
-                                       : literal(operand.number(), dtype);
+  const auto from_number = [&] {
+    return is_half(dtype) ? literal(operand.number(), f64).to(dtype) : literal(operand.number(), dtype);
+  };
+  Tensor converted = tensor != nullptr ? tensor->to(dtype) : from_number();
   if (dtype.is_weak) node_of(converted).add(trait::weak);
   return converted;
 }
