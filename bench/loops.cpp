@@ -3,6 +3,8 @@
 
 #include <pullback/pullback.hpp>
 
+#include "resident_memory.hpp"
+
 namespace {
 
 namespace pb = pullback;
@@ -23,7 +25,9 @@ std::vector<Tensor> pde_gradient(std::int64_t steps, const std::vector<Tensor>& 
 void long_pde(benchmark::State& state) {
   const std::vector<Tensor> inputs{(0.5 + 0.4 * pb::sin(pb::arange(state.range(0)))).to(pb::f64), pb::full({}, 0.7, pb::f64),
                                    pb::full({}, 1.3, pb::f64)};
+  const bench::PeakGrowth growth;
   for (auto _ : state) benchmark::DoNotOptimize(pde_gradient(state.range(1), inputs));
+  state.counters["peak_MB"] = growth.megabytes();
 }
 BENCHMARK(long_pde)->Args({50, 100'000})->Args({3, 100'000})->Args({2000, 10'000})->Unit(benchmark::kMillisecond);
 

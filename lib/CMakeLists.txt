@@ -61,7 +61,7 @@ if(PULLBACK_QUICK)
   pullback_optimise(-Og ${pullback_unit_ops} ${pullback_unit_inspect})
 else()
   pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo;nn|optim|train;jit|program|backend|transform" ${sources})
-  pullback_optimise(-O1 ${pullback_unit_inspect})
+  pullback_optimise(-Os ${pullback_unit_inspect})
   pullback_optimise(-O2 ${pullback_unit_nn})
 endif()
 # They make a unit so large that GCC would stop inlining part of the way through.
@@ -86,6 +86,8 @@ endfunction()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
 target_link_libraries(pullback PRIVATE ${links})
+# A shared library calls its own functions directly, and so needs no table of them.
+target_link_options(pullback PRIVATE $<$<BOOL:${BUILD_SHARED_LIBS}>:LINKER:-Bsymbolic-functions>)
 # A template sees only the overloads of std::max that were declared before it.
 target_compile_options(pullback INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-includepullback/real/std_overloads.hpp>)
 

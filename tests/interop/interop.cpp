@@ -74,6 +74,29 @@ Tensors slopes_and_sequences(const nn::Gru& gated, const nn::Rnn& plain, const p
           plain(sequence).output};
 }
 
+/// Scan, Loop and If, alone, nested and differentiated, on x [batch, 2, 4, 6].
+Tensors loops(const Tensors& inputs) {
+  using Pair = std::pair<pb::Tensor, pb::Tensor>;
+  const pb::Tensor& x = inputs[0];
+  const pb::Tensor sequence = pb::transpose(pb::sum(x, 1), 0, 1);
+  const auto scanned = [](const pb::Tensor& rows, bool reverse) {
+    const auto step = [](const pb::Tensor& state, const pb::Tensor& row) {
+      const pb::Tensor next = pb::tanh(state + row);
+      return Pair(next, next * row);
+    };
+    return pb::scan(step, rows[0], rows, {.reverse = reverse}).second;
+  };
+  const auto halved_or_turned = [&](const pb::Tensor& state) {
+    return pb::cond(
+        pb::max(state) > 1, [&] { return state / 2; }, [&] { return pb::sin(state) + x / 4; });
+  };
+  const auto is_large = [](const pb::Tensor& state) { return pb::max(pb::abs(state)) > 0.1; };
+  return {scanned(sequence, false), scanned(sequence, true),
+          pb::grad([&](const pb::Tensor& at) { return pb::sum(scanned(at, false)); })(sequence),
+          pb::iterate(5, halved_or_turned, x),
+          pb::while_loop(is_large, [](const pb::Tensor& state) { return state * 0.7; }, x)};
+}
+
 /// The exports that the four models leave out, on x [batch, 2, 4, 6].
 Tensors other_ops(const Tensors& inputs) {
   const pb::Tensor& x = inputs[0];
@@ -193,6 +216,7 @@ int main(int /*argc*/, char** argv) try {
   const nn::Rnn plain(6, 3, rng, {.activation = pb::relu});
   const auto slopes = [&](const Tensors& x) { return slopes_and_sequences(gated, plain, x[0]); };
   export_ops(folder + "/slopes", slopes, images);
+  export_ops(folder + "/loops", loops, images);
   export_ops(folder + "/corners", corners, images);
   for (int i = 0; std::filesystem::exists(folder + "/tune" + std::to_string(i) + ".onnx"); ++i)
     fine_tune(folder + "/tune" + std::to_string(i));

@@ -130,7 +130,7 @@ def main() -> None:
         subprocess.run([sys.argv[1], folder], check=True)
 
         rows = [row for name, (model, x) in cases.items() for row in compare_model(folder, name, model, x)]
-        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes", "corners")]
+        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes", "loops", "corners")]
         rows += [compare_step(folder / f"tune{i}", case, stepped[i]) for i, case in enumerate(CASES)]
         read = load_file(folder / "types.read.safetensors")
         rows.append(("eight dtypes", max(difference(read[name], value.double()) for name, value in types.items())))

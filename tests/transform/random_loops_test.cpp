@@ -9,10 +9,10 @@ namespace {
 class RandomLoops : public testing::TestWithParam<std::uint64_t> {
  protected:
   static auto program(Control control) {
-    return [control, seed = GetParam()](const Tensors& x) { return random_loops(seed, x, control); };
+    return [control, seed = GetParam()](const Tensors& at) { return random_loops(seed, at, control); };
   }
   static auto loss(Control control) {
-    return [control](const Tensors& x) { return probe(program(control)(x)); };
+    return [control](const Tensors& at) { return probe(program(control)(at)); };
   }
   static void expect_near(const Tensors& found, const Tensors& expected) {
     ASSERT_EQ(found.size(), expected.size());
