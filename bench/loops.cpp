@@ -10,7 +10,8 @@ namespace {
 namespace pb = pullback;
 using pb::Tensor;
 
-/// Diffusion with logistic growth on a ring of cells, by Euler's method. The gradient is by the first state and both rates.
+/// Diffusion with logistic growth on a ring of cells, by Euler's method. The gradient is by the first state and both
+/// rates.
 std::vector<Tensor> pde_gradient(std::int64_t steps, const std::vector<Tensor>& inputs) {
   const auto loss = [steps](const std::vector<Tensor>& x) {
     const auto step = [&](const Tensor& u) {
@@ -23,8 +24,8 @@ std::vector<Tensor> pde_gradient(std::int64_t steps, const std::vector<Tensor>& 
 }
 
 void long_pde(benchmark::State& state) {
-  const std::vector<Tensor> inputs{(0.5 + 0.4 * pb::sin(pb::arange(state.range(0)))).to(pb::f64), pb::full({}, 0.7, pb::f64),
-                                   pb::full({}, 1.3, pb::f64)};
+  const std::vector<Tensor> inputs{(0.5 + 0.4 * pb::sin(pb::arange(state.range(0)))).to(pb::f64),
+                                   pb::full({}, 0.7, pb::f64), pb::full({}, 1.3, pb::f64)};
   const bench::PeakGrowth growth;
   for (auto _ : state) benchmark::DoNotOptimize(pde_gradient(state.range(1), inputs));
   state.counters["peak_MB"] = growth.megabytes();
@@ -37,7 +38,8 @@ void first_jitted_lstm_gradient(benchmark::State& state) {
   const pb::nn::Lstm lstm(32, 64, rng);
   const Tensor x = pb::randn({state.range(0), 16, 32}, rng);
   for (auto _ : state) {
-    const auto jitted = pb::jit([](const pb::nn::Lstm& layer, const Tensor& rows) { return pb::sum(layer(rows).output).backward(); });
+    const auto jitted =
+        pb::jit([](const pb::nn::Lstm& layer, const Tensor& rows) { return pb::sum(layer(rows).output).backward(); });
     benchmark::DoNotOptimize(jitted(lstm, x));
     state.counters["trace_bytes"] = static_cast<double>(jitted.statistics().cache_bytes);
     state.counters["tracing_ms"] = 1e3 * jitted.statistics().compiling_seconds;

@@ -77,7 +77,8 @@ void add_product_cases(Cases& cases) {
   // What an imported model does with a constant weight, but here the packing is timed too.
   cases.push_back({"product", "matmul_packed", [](Draw& d) {
                      const std::int64_t inner = d.size(64, 1000);
-                     return Work{{d.normal({d.size(16, 500), inner}), d.normal({d.size(64, 1000), inner})}, "a @ b.T",
+                     return Work{{d.normal({d.size(16, 500), inner}), d.normal({d.size(64, 1000), inner})},
+                                 "a @ b.T",
                                  [](X x) { return pb::detail::RepeatedFactor(pb::transpose(x[1])).after(x[0]); }};
                    }});
   add_matmul(cases, "square", {150, 700}, {150, 700}, {150, 700});

@@ -7,11 +7,9 @@
 
 #include "core/modes.hpp"
 
-namespace pullback {
-namespace optim {
+namespace pullback::optim {
 class Optimizer;
-}  // namespace optim
-}  // namespace pullback
+}  // namespace pullback::optim
 
 namespace pullback::detail {
 

@@ -67,7 +67,8 @@ std::vector<std::vector<std::size_t>> states_under_outputs(const Loop& loop) {
     const Flags reached =
         outputs_reached(*loop.body, spread_over_turns(loop, marked, Dependence::any), Dependence::any);
     for (std::size_t i = 0; i < states.size(); ++i) {
-      const bool decides_end = loop.ending == Loop::Ending::by_flag && (reached[Loop::flag_state] || state == Loop::flag_state);
+      const bool decides_end =
+          loop.ending == Loop::Ending::by_flag && (reached[Loop::flag_state] || state == Loop::flag_state);
       if (reached[i] || i == state || decides_end) states[i].push_back(state);
     }
   }

@@ -1,6 +1,8 @@
-// A function that is traced may keep a tensor in a global, a container or a member, where it would be left with no elements.
+// A function that is traced may keep a tensor in a global, a container or a member, where it would be left with no
+// elements.
 //
-// Such a tensor has more holders than the trace can account for. It becomes one more result, and is filled in when the call has run.
+// Such a tensor has more holders than the trace can account for. It becomes one more result, and is filled in when the
+// call has run.
 #include "jit/trace.hpp"
 #include "ops/support/results.hpp"
 

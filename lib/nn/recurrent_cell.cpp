@@ -77,7 +77,8 @@ Tensor RecurrentCell::scanned(const Tensor& incoming, const Tensor& is_within, b
   };
   const Rows rows(incoming, is_within);
   const bool is_short = incoming.shape()[0] <= most_unrolled_steps;
-  const auto [last, hiddens] = is_short ? unrolled(step, first, rows, reverse) : scan(step, first, rows, {.reverse = reverse});
+  const auto [last, hiddens] =
+      is_short ? unrolled(step, first, rows, reverse) : scan(step, first, rows, {.reverse = reverse});
   state.hidden = last.hidden;
   if (has_cell) state.cell = last.cell;
   return is_within.defined() ? where(is_within, hiddens, 0) : hiddens;

@@ -309,7 +309,7 @@ class Exporter final : public NodeWriter {
     if (const std::optional<std::size_t> number = result_number(node())) return results_.at(x())[*number];
     if (is_tuple(node()) && has_export(*node().op)) {
       Names results = node().op->several->onnx(*this);
-      const Name first = results.front();
+      Name first = results.front();
       results_.emplace(first, std::move(results));
       return first;
     }

@@ -74,7 +74,7 @@ Tensor with_rule(const CustomRule& rule, std::shared_ptr<const void> owner, cons
 
 /// Every sample has a gradient of its own by each argument, so all of those are batched.
 Tensor batch_custom_vjp(const BatchedOp& b) {
-  CustomRule rule = b.node.attributes.as<CustomRule>();
+  auto rule = b.node.attributes.as<CustomRule>();
   Tensors inputs;
   Flags is_batched{true};
   for (std::size_t i = 0; i < b.x.size(); ++i) {

@@ -62,7 +62,7 @@ struct SavingLoop {
 // The op's rules.
 Tensor loop_rule(const RuleInputs& rule);
 Tensor while_rule(const RuleInputs& rule);
-Tensors loop_tangents(const Node& node, std::span<const Tensor> tangents, const Flags& wanted);
+Tensors loop_tangents(const Node& node, std::span<const Tensor> given, const Flags& wanted);
 Tensors batch_loop(const BatchedOp& b);
 OnnxWriter::Names export_loop(OnnxWriter& w);
 hlo::Values lower_loop(const LoweredOp& op);

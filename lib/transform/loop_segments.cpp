@@ -64,7 +64,7 @@ class Segments {
     if (!by_segment.defined()) return by_segment;
     Shape shape = without_first_axis(by_segment.shape());
     shape.set(0, whole_ * length_);
-    const Tensor first = reshape(by_segment, shape);
+    Tensor first = reshape(by_segment, shape);
     if (!has_left_over()) return first;
     shape.set(0, left_over_);
     const Tensor last = left_over.defined() ? left_over : stretched(selected_zero(first.dtype()), shape);

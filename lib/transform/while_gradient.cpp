@@ -1,8 +1,9 @@
 // The gradient of a loop that ends by a flag is that of as many plain turns as it took.
 //
-// In a trace that number is not known, and no array can be sized for it. So the turns are split by its binary digits: for each power
-// of two, a branch takes that many turns or none. Each of those loops has a fixed length, and its usual gradient. Where the number
-// is known the same loops run with no branches, so that the terms of a gradient are added in the same order.
+// In a trace that number is not known, and no array can be sized for it. So the turns are split by its binary digits:
+// for each power of two, a branch takes that many turns or none. Each of those loops has a fixed length, and its usual
+// gradient. Where the number is known the same loops run with no branches, so that the terms of a gradient are added in
+// the same order.
 #include <bit>
 #include <pullback/ops/pointwise.hpp>
 
@@ -25,7 +26,8 @@ Loop with_fixed_turns(const Loop& loop, std::int64_t turns) {
   return fixed;
 }
 
-/// Changes a list of the loop's inputs, followed by the number of turns that are left. Only the states and that number change.
+/// Changes a list of the loop's inputs, followed by the number of turns that are left. Only the states and that number
+/// change.
 using Advance = std::function<void(Tensors& values)>;
 
 SubprogramPtr branch_of(const Loop& loop, CacheKey key, const Advance& advance) {
@@ -42,7 +44,8 @@ SubprogramPtr branch_of(const Loop& loop, CacheKey key, const Advance& advance) 
 }
 
 /// `key` says what `advance` does.
-void advance_if_at_least(const Loop& loop, std::int64_t turns, const CacheKey& key, const Advance& advance, Tensors& values) {
+void advance_if_at_least(const Loop& loop, std::int64_t turns, const CacheKey& key, const Advance& advance,
+                         Tensors& values) {
   Tensors results;
   if (is_unknown(node_of(values.back()))) {
     const SubprogramPtr no_turns = branch_of(loop, CacheKey("no turns"), [](const Tensors& /*same*/) {});

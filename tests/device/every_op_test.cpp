@@ -18,7 +18,7 @@ const std::set<std::string_view> only_on_the_cpu{
 TEST(DeviceOps, EachOpHasAFormOrAnExpansion) {
   for (const detail::Op* op : detail::all_ops()) {
     if (op->kernel == nullptr && op->view == nullptr) continue;  // It only stands for ops in an equation.
-    if (op->name == "result") continue;  // The form of an op with several results gives each.
+    if (op->name == "result") continue;                          // The form of an op with several results gives each.
     const bool has_form = op->stablehlo.exists() || (op->several != nullptr && op->several->stablehlo != nullptr);
     EXPECT_NE(has_form || detail::has_expansion(*op), only_on_the_cpu.contains(op->name)) << op->name;
   }

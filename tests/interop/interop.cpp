@@ -94,7 +94,8 @@ Tensors loops(const Tensors& inputs) {
   return {scanned(sequence, false), scanned(sequence, true),
           pb::grad([&](const pb::Tensor& at) { return pb::sum(scanned(at, false)); })(sequence),
           pb::iterate(5, halved_or_turned, x),
-          pb::while_loop(is_large, [](const pb::Tensor& state) { return state * 0.7; }, x)};
+          pb::while_loop(
+              is_large, [](const pb::Tensor& state) { return state * 0.7; }, x)};
 }
 
 /// The exports that the four models leave out, on x [batch, 2, 4, 6].

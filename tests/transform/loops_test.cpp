@@ -61,7 +61,7 @@ TEST(Scan, SumsAWeightsGradientAsOneProductAndATablesByRows) {
 }
 
 TEST(Loops, AdaptAStateThatWasMadeFromIntegers) {
-  const Tensor rate = floats({0.5, 2});
+  Tensor rate = floats({0.5, 2});
   EXPECT_TRUE(same_bits(iterate(
                             2, [&](T u) { return u * rate; }, arange(1, 3) * 0.5),
                         floats({0.125, 4})));
