@@ -71,7 +71,7 @@ TEST(Loops, AdaptAStateThatWasMadeFromIntegers) {
 }
 
 TEST(Loops, RefuseWhatTheyCouldNotRepeat) {
-  const Tensor x = ones({2});
+  Tensor x = ones({2});
   EXPECT_REFUSED(iterate(
                      3,
                      [](T u) {
