@@ -325,15 +325,19 @@ std::int64_t pack_whole(const Product<T, Stored>& p, T* packed) {
   constexpr std::int64_t unit = 8 * panel_columns<T>;
   const std::int64_t chain = chain_of(p.depth), size = p.depth * in_vectors<T>(p.columns);
   if (packed == nullptr) return size;
-  kernels::parallel_for(
-      divide_up(p.columns, unit), 0.3 * static_cast<double>(size), [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t left = begin * unit; left < end * unit; left += unit) {
-          for (std::int64_t front = 0; front < p.depth; front += chain) {
-            const Product<T, Stored> block = depths_of(columns_of(p, left, left + unit), front, front + chain);
-            pack_panels(block, packed + front * in_vectors<T>(p.columns) + left * block.depth);
-          }
-        }
-      });
+  kernels::parallel_for(divide_up(p.columns, unit), 0.3 * static_cast<double>(size),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          for (std::int64_t left = begin * unit; left < end * unit; left += unit) {
+                            for (std::int64_t front = 0; front < p.depth; front += chain) {
+                              // A loop packs b before a and c have any memory.
+                              Product<T, Stored> block = p;
+                              block.b = p.b.from(front, left);
+                              block.columns = std::min(unit, p.columns - left);
+                              block.depth = std::min(chain, p.depth - front);
+                              pack_panels(block, packed + front * in_vectors<T>(p.columns) + left * block.depth);
+                            }
+                          }
+                        });
   return size;
 }
 
