@@ -55,10 +55,7 @@ Tensors branch_gradients(const RuleInputs& rule) {
   const auto backward = [&](const Subprogram& side) {
     return derived_from(side, CacheKey("backward branch", is_tracked, wanted, has_seed), [&] {
       const Tensors arguments = stand_ins_for(side, is_tracked);
-      Tensors seeds(has_seed.size());
-      for (std::size_t i = 0; i < seeds.size(); ++i) {
-        if (has_seed[i]) seeds[i] = derivative_stand_in(side.output(i));
-      }
+      const Tensors seeds = seed_stand_ins(side, has_seed);
       return trace_subprogram(all_defined({arguments, seeds}), [&] {
         Pullback pullback(side, arguments, seeds, wanted);
         Tensors gradients;
@@ -96,10 +93,7 @@ Tensors branch_tangents(const Node& node, std::span<const Tensor> given, const F
   const auto forward = [&](const Subprogram& side) {
     return derived_from(side, CacheKey("tangent branch", is_tracked, moves, is_given), [&] {
       const Tensors arguments = stand_ins_for(side, is_tracked);
-      Tensors tangents(arguments.size());
-      for (std::size_t i = 0; i < tangents.size(); ++i) {
-        if (moves[i]) tangents[i] = derivative_stand_in(side.argument(i));
-      }
+      const Tensors tangents = tangent_stand_ins(side, moves);
       return trace_subprogram(all_defined({arguments, tangents}), [&] {
         const Pushforward pushed(side, arguments, tangents);
         Tensors outputs;

@@ -34,10 +34,7 @@ struct TurnGradient {
   TurnGradient(const Loop& loop, const Flags& is_tracked, const Flags& wanted, const Flags& has_seed) {
     const Subprogram& body = *loop.body;
     const Tensors arguments = stand_ins_for(body, is_tracked);
-    Tensors seeds(body.output_count());
-    for (std::size_t i = 0; i < seeds.size(); ++i) {
-      if (has_seed[i]) seeds[i] = derivative_stand_in(body.output(i));
-    }
+    const Tensors seeds = seed_stand_ins(body, has_seed);
     parts.resize(arguments.size());
     program = trace_subprogram(all_defined({arguments, seeds}), [&] {
       Pullback pullback(body, arguments, seeds, wanted);

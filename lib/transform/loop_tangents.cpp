@@ -19,10 +19,7 @@ SubprogramPtr tangent_body(const Loop& loop, const Flags& is_tracked, const Flag
   const Subprogram& body = *loop.body;
   return derived_from(body, CacheKey("tangent loop", loop.states, loop.sequences, is_tracked, moves, is_given), [&] {
     const Tensors arguments = stand_ins_for(body, is_tracked);
-    Tensors tangents(arguments.size());
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (moves[i]) tangents[i] = derivative_stand_in(body.argument(i));
-    }
+    const Tensors tangents = tangent_stand_ins(body, moves);
     return trace_subprogram(interleaved(loop, arguments, tangents), [&] {
       const Pushforward pushed(body, arguments, tangents);
       Tensors outputs = part_of(pushed.outputs, 0, loop.states);

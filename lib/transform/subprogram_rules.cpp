@@ -42,6 +42,22 @@ Tensor derivative_stand_in(const Node& value) {
   return stand_in_of(value.shape, widened(value.dtype), trait::selective);
 }
 
+Tensors seed_stand_ins(const Subprogram& subprogram, const Flags& has_seed) {
+  Tensors seeds(subprogram.output_count());
+  for (std::size_t i = 0; i < seeds.size(); ++i) {
+    if (has_seed[i]) seeds[i] = derivative_stand_in(subprogram.output(i));
+  }
+  return seeds;
+}
+
+Tensors tangent_stand_ins(const Subprogram& subprogram, const Flags& moves) {
+  Tensors tangents(subprogram.argument_count());
+  for (std::size_t i = 0; i < tangents.size(); ++i) {
+    if (moves[i]) tangents[i] = derivative_stand_in(subprogram.argument(i));
+  }
+  return tangents;
+}
+
 Tensor filled_derivative(const Node& value, const Tensor& derivative) {
   const DType dtype = widened(value.dtype);
   if (!derivative.defined()) return stretched(selected_zero(dtype), value.shape);

@@ -17,6 +17,9 @@ Tensors stand_ins_for(const Subprogram& subprogram, const Flags& is_tracked);
 
 /// A stand-in for a gradient or a tangent of `value`.
 Tensor derivative_stand_in(const Node& value);
+/// One of those for each output, or each argument, that is marked. The others are undefined.
+Tensors seed_stand_ins(const Subprogram& subprogram, const Flags& has_seed);
+Tensors tangent_stand_ins(const Subprogram& subprogram, const Flags& moves);
 
 /// A derivative of `value` with its full shape and dtype. An undefined one becomes selected zeros.
 Tensor filled_derivative(const Node& value, const Tensor& derivative);
