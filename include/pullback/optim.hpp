@@ -6,16 +6,17 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <pullback/gradients.hpp>
 #include <pullback/operand.hpp>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 namespace pullback::detail {
 struct FusedUpdate;
 struct OptimizerAccess;
+struct OptimizerState;
 }  // namespace pullback::detail
 
 namespace pullback::optim {
@@ -26,7 +27,7 @@ using Closure = std::function<Evaluation()>;
 /// Everything that an optimizer has learned, by name.
 using State = std::map<std::string, Tensor>;
 
-/// What an optimizer keeps for one parameter.
+/// What an optimizer keeps for one parameter, as its `update` is shown it.
 struct Slot {
   Parameter parameter;
   std::int64_t steps = 0;       ///< The number of updates, counting the one under way.
@@ -50,7 +51,7 @@ class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
-  virtual ~Optimizer() = default;
+  virtual ~Optimizer();
 
   /// Updates each parameter that has a gradient and is not frozen. The others, and their state, are left alone.
   /// Throws if there is no such parameter, or a gradient came through an outdated snapshot. Updates are never tracked.
@@ -86,7 +87,7 @@ class Optimizer {
  protected:
   /// `buffer_names` declares the tensors that the rule keeps for each parameter, such as a momentum.
   Optimizer(const Parameters& parameters, double lr, std::vector<std::string> buffer_names = {});
-  Optimizer(Optimizer&&) = default;
+  Optimizer(Optimizer&& other) noexcept;
 
   /// Gives `slot.parameter` and `slot.buffers` their next values.
   virtual void update(Slot& slot, const Tensor& gradient) = 0;
@@ -106,14 +107,7 @@ class Optimizer {
   virtual detail::FusedUpdate fused(const Slot& slot) const;
 
   Parameters parameters_;
-  std::vector<Slot> slots_;
-  std::unordered_map<std::uint64_t, std::size_t> slot_of_;  // By the parameter's identity.
-  Slot rows_;                                               // Some rows of another, while they are updated.
-  std::vector<std::string> buffer_names_;
-  double lr_ = 0;
-  double peak_lr_ = 0;
-  std::uint64_t serial_ = 0;  // Changes with the slots and their settings.
-  std::int64_t epochs_ = 0;   // Begun by `fit`, so that the next call shuffles in another way.
+  std::unique_ptr<detail::OptimizerState> state_;
 };
 
 /// Options of `Sgd`.

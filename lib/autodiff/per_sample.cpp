@@ -56,7 +56,7 @@ class Samples {
     if (!modes.tracking) fail(caller, "called under NoGrad, where no graph is built");
     if (modes.recorder == nullptr) return;
     modes.recorder->flush();
-    if (!modes.recorder->watches() && modes.tracing == nullptr) modes_.recorder = nullptr;
+    if (!modes.recorder->watches() && !is_for_replay()) modes_.recorder = nullptr;
   }
 
   std::size_t tasks() const { return modes_.recorder != nullptr ? 1 : 8 * static_cast<std::size_t>(threads()); }

@@ -38,11 +38,13 @@ void UndoLog::undo() noexcept {
   const ModeGuard unfollowed(modes.streams, nullptr);
   for (; !cells_.empty(); cells_.pop_back()) put(*cells_.back().first, std::move(cells_.back().second));
   for (; !generators_.empty(); generators_.pop_back()) *generators_.back().first = generators_.back().second;
+  for (; !counts_.empty(); counts_.pop_back()) *counts_.back().first = counts_.back().second;
 }
 
 void UndoLog::forget() noexcept {
   cells_.clear();
   generators_.clear();
+  counts_.clear();
 }
 
 void Transaction::note(const std::shared_ptr<Cell>& cell) {
@@ -58,6 +60,12 @@ void Transaction::note(const std::shared_ptr<Rng>& rng) {
   const std::lock_guard lock(mutex_);
   if (outer_ != nullptr) outer_->note(rng);
   log_.note(rng);
+}
+
+void Transaction::note(const std::shared_ptr<std::int64_t>& count) {
+  const std::lock_guard lock(mutex_);
+  if (outer_ != nullptr) outer_->note(count);
+  log_.note(count);
 }
 
 void Transaction::note(const std::vector<Rng*>& generators) {

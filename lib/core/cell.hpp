@@ -1,4 +1,4 @@
-// The things that change: the cells of parameters and buffers, and generators. A transaction can undo the changes.
+// The things that change: cells, counts and generators. A transaction can undo the changes.
 #pragma once
 
 #include <functional>
@@ -8,8 +8,8 @@
 
 #include "core/modes.hpp"
 #include "core/node.hpp"
+#include "core/state_recorder.hpp"
 #include "core/substitutes.hpp"
-#include "core/tracing.hpp"
 
 namespace pullback::detail {
 
@@ -21,7 +21,7 @@ Cell& cell_of(const Handle& handle) {
 
 inline const Tensor& value_in(const std::shared_ptr<Part>& cell) {
   if (const Tensor* const substitute = Substitutes::find(static_cast<const Cell&>(*cell))) return *substitute;
-  return modes.tracing != nullptr ? modes.tracing->value_in(cell) : static_cast<const Cell&>(*cell).value;
+  return is_for_replay() ? modes.state->value_in(cell) : static_cast<const Cell&>(*cell).value;
 }
 
 inline std::uint64_t identity_of(const Parameter& parameter) { return node_of(Access::value(parameter)).identity(); }
@@ -31,6 +31,13 @@ void put(Cell& cell, Tensor value) noexcept;
 
 /// The same, after the transactions that are open have noted the old value.
 void write(const std::shared_ptr<Part>& cell, Tensor value);
+
+/// Whether a cell's next value may be written over this one, which the cell holds.
+inline bool is_overwritable(const Node& node) {
+  // A graph that was kept must be able to tell that the parameter has left it behind.
+  const bool is_under_graph = node.has(trait::under_kept_graph) && node.consumers() > 0;
+  return is_sole_holder(node) && !node.literal && !is_under_graph && node.layout == Layout::contiguous;
+}
 
 /// A module's generator.
 struct GeneratorState final : Part {
@@ -43,6 +50,7 @@ class UndoLog {
  public:
   void note(const std::shared_ptr<Cell>& cell) { cells_.emplace_back(cell, cell->value); }
   void note(const std::shared_ptr<Rng>& rng) { generators_.emplace_back(rng, *rng); }
+  void note(const std::shared_ptr<std::int64_t>& count) { counts_.emplace_back(count, *count); }
   void undo() noexcept;
   void forget() noexcept;
   /// Each with its value from before.
@@ -51,10 +59,14 @@ class UndoLog {
  private:
   PoolVector<std::pair<std::shared_ptr<Cell>, Tensor>> cells_;
   PoolVector<std::pair<std::shared_ptr<Rng>, Rng>> generators_;
+  PoolVector<std::pair<std::shared_ptr<std::int64_t>, std::int64_t>> counts_;
 };
 
 /// Unless it is committed, its end undoes every assignment, and every draw by a module, that this thread and its
 /// per-sample tasks made while it lived.
+///
+/// An update in place does not tell it, since holding the old value would force a copy. Whoever needs one undone notes
+/// its cells and counts beforehand.
 class Transaction {
  public:
   Transaction() : outer_(std::exchange(modes.transaction, this)) {}
@@ -71,6 +83,7 @@ class Transaction {
   /// Each is called before a change.
   void note(const std::shared_ptr<Cell>& cell);
   void note(const std::shared_ptr<Rng>& rng);
+  void note(const std::shared_ptr<std::int64_t>& count);
   /// For generators that outlive the transaction.
   void note(const std::vector<Rng*>& generators);
 

@@ -19,8 +19,8 @@ class CodeWriter {
 
   /// Gives the result its elements.
   virtual void write(kernels::Elements elements) = 0;
-  /// Likewise an input that is only room for the op to write in.
-  virtual void fill(std::size_t input, kernels::Elements elements) = 0;
+  /// Likewise one result of an update.
+  virtual void write_next_value(std::size_t result, kernels::Elements elements) = 0;
 
   kernels::Code code;
   std::size_t budget = 0;  ///< An op's kernel is quicker than this many instructions.

@@ -17,9 +17,8 @@ Tensor tracked_leaf(const Tensor& value, std::string_view name, Labelled kind) {
     fail(caller, "only floats have gradients, but ", node, " is ", node.dtype, ". Use .to(f32)");
   const NoGrad no_grad;
   // Under vmap it has no elements to share, so an op must show the program where they come from.
-  Tensor result = kind == Labelled::variable && is_symbolic(node) && modes.tracing == nullptr
-                      ? value.named("")
-                      : leaf(value, nullptr, false);
+  Tensor result = kind == Labelled::variable && is_symbolic(node) && !is_for_replay() ? value.named("")
+                                                                                      : leaf(value, nullptr, false);
   Node& own = node_of(result);
   delete std::exchange(own.label, new_label(name.empty() && node.label != nullptr ? node.label->name : name, kind));
   own.tracked = true;
@@ -50,8 +49,8 @@ Tensor detail::literal(const Number& number, DType dtype) {
 }
 
 Tensor detail::leaf(const Tensor& value, Label* label, bool tracked) {
-  if (modes.tracing != nullptr && is_unknown(node_of(value, "parameter"))) {
-    Tensor copy = modes.tracing->copy_of(value);
+  if (is_for_replay() && is_unknown(node_of(value, "parameter"))) {
+    Tensor copy = modes.state->copy_of(value);
     node_of(copy).label = label;
     node_of(copy).tracked = tracked;
     return copy;
@@ -74,7 +73,7 @@ Tensor detail::leaf(const Tensor& value, Label* label, bool tracked) {
 void detail::give_value(const std::shared_ptr<Part>& cell, const Tensor& value) {
   const Node& old = node_of(value_in(cell));
   if (is_parameter(old.identity())) {
-    if (modes.tracing == nullptr) ensure_value(node_of(value));  // First, since it may throw.
+    if (!is_for_replay()) ensure_value(node_of(value));  // First, since it may throw.
     return write(cell, leaf(value, retain(old.label), old.tracked));
   }
   // A table of positions, say, stays as adaptable as it was made.
@@ -95,7 +94,7 @@ Tensor detail::assignable(const Node& old, const Tensor& value) {
 }
 
 std::shared_ptr<Part> Cell::duplicate() const {
-  give_up_any_trace("clones a module");
+  note_side_effect("clones a module");
   const bool learns = is_parameter(node_of(value).identity());
   const std::shared_ptr<Cell> copy =
       learns ? parameter_cell(substitute_or_value(), value.name()) : std::make_shared<Cell>(*this);

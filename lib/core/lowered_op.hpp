@@ -17,8 +17,6 @@ class LoweringContext {
   virtual bool fixes(const Node& input) = 0;
   /// The program fails unless all these flags hold. The CPU then runs it, and finds the cause.
   virtual void require(hlo::Value flags) = 0;
-  /// For an op that writes into one of its inputs.
-  virtual void fill(const Node& input, hlo::Value value) = 0;
 
   /// Writes a program that an op holds, within a region of that op, and gives its outputs. No value may leave a region
   /// but as a result, so `status` has what its checks found. The op must hand that on to `report` outside the region.

@@ -9,9 +9,9 @@ namespace pullback::detail {
 
 class PassCheck;
 class Recorder;
+class StateRecorder;
 class Streams;
 class Substitutes;
-class Tracing;
 class Transaction;
 struct SampleTask;
 struct SavedState;
@@ -27,7 +27,7 @@ struct Modes {
   bool traps_are_masked = false;  ///< Floating-point ones. Asking the processor takes longer than a small op.
   DType default_dtype = f32;
   Recorder* recorder = nullptr;
-  Tracing* tracing = nullptr;          ///< Set while `jit` traces a call.
+  StateRecorder* state = nullptr;      ///< Set while cells and counts must be part of a program.
   Streams* streams = nullptr;          ///< Set while draws must be ops.
   Substitutes* substitutes = nullptr;  ///< Set during a functional call.
   SampleTask* sample = nullptr;

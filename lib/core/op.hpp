@@ -142,6 +142,16 @@ struct TensorType {
   DType dtype;
 };
 
+inline constexpr std::size_t most_next_values = 4;
+
+/// An *update* is an op whose results are the next values of its last inputs, as an optimizer's step is. It is as pure
+/// as any other, but a plan gives each result an array of its own, which may be that of the value before.
+struct Update {
+  std::size_t first_replaced;  ///< The input that the first result follows.
+  /// In place of `Op::kernel`. It reads each element of those inputs before it writes that of any result.
+  void (*kernel)(const Node& tuple, Inputs inputs, std::span<void* const> results);
+};
+
 /// What an op with several results adds to its definition. Its node is a *tuple*: a block of memory that only `result`
 /// ops read, each of which is a view of one result in its own dtype. See ops/support/results.hpp.
 struct SeveralResults {
@@ -157,6 +167,7 @@ struct SeveralResults {
   std::vector<OnnxWriter::Name> (*onnx)(OnnxWriter& w) = nullptr;
   /// As `Op::stablehlo`.
   hlo::Values (*stablehlo)(const LoweredOp& op) = nullptr;
+  const Update* update = nullptr;
 };
 
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
@@ -236,6 +247,11 @@ struct Op {
 };
 
 inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
+
+/// Null unless the node is the tuple of an update.
+inline const Update* update_of(const Node& node) {
+  return node.op != nullptr && node.op->several != nullptr ? node.op->several->update : nullptr;
+}
 
 /// Whether a part of its definition was made at run time: a user's op or rule, or a program that it holds. The node's
 /// label keeps that alive.

@@ -23,7 +23,7 @@ void supply_value(const Node& node) {
 }
 
 void refuse_reading(const Node& node) {
-  if (modes.tracing != nullptr)
+  if (is_for_replay())
     fail("jit", "the function reads the elements of ", node,
          ", which a replay could not do. Return the tensor and read it outside, choose with where(), or use compile");
   fail("read", node,

@@ -5,7 +5,7 @@
 
 #include "core/modes.hpp"
 #include "core/node.hpp"
-#include "core/tracing.hpp"
+#include "core/state_recorder.hpp"
 
 namespace pullback::detail {
 
@@ -106,9 +106,7 @@ inline void ensure_value_somewhere(const Node& node) {
 inline bool is_symbolic(const Node& node) { return node.is(ValueState::symbolic); }
 
 /// Whether only an op may read its elements, since they are not yet those that will count.
-inline bool is_unknown(const Node& node) {
-  return is_symbolic(node) || (modes.tracing != nullptr && modes.tracing->varies(node));
-}
+inline bool is_unknown(const Node& node) { return is_symbolic(node) || (is_for_replay() && modes.state->varies(node)); }
 
 [[noreturn]] void refuse_reading(const Node& node);
 

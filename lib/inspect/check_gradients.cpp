@@ -4,7 +4,7 @@
 #include "core/cell.hpp"
 #include "core/failure.hpp"
 #include "core/leaf.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "inspect/elements.hpp"
 #include "inspect/finite_differences.hpp"
 #include "ops/shapes/views.hpp"

@@ -3,7 +3,7 @@
 
 #include "core/failure.hpp"
 #include "core/layout.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "inspect/elements.hpp"
 #include "program/program.hpp"
 #include "pullback/pullback.hpp"

@@ -5,7 +5,7 @@
 
 #include "core/failure.hpp"
 #include "core/op.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "core/stopwatch.hpp"
 
 namespace pullback {

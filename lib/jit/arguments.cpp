@@ -12,7 +12,7 @@ bool can_replay() {
   const Modes& own = modes;
   if (own.recorder == nullptr)
     return !own.checking && own.sample == nullptr && own.share == nullptr && own.substitutes == nullptr;
-  if (own.recorder->watches() || own.tracing != nullptr) return false;
+  if (own.recorder->watches() || own.state != nullptr) return false;
   own.recorder->flush();
   const ModeGuard flushed(modes.recorder, nullptr);
   return can_replay();
@@ -80,16 +80,17 @@ void JitArguments::operator()(const nn::Activation& activation) {
 }
 
 void JitArguments::operator()(const optim::Optimizer& optimizer) {
-  words.push_back(OptimizerAccess::serial(optimizer));
+  words.push_back(OptimizerAccess::state(optimizer).serial);
 }
 
 // Neighbours that have taken as many steps share their coefficients.
 void JitArguments::operator()(optim::Optimizer& optimizer) {
-  optimizers.push_back(&optimizer);
-  (*this)(std::as_const(optimizer));
-  const std::vector<optim::Slot>& slots = OptimizerAccess::slots(optimizer);
+  const OptimizerState& state = OptimizerAccess::state(optimizer);
+  changeable.push_back(state.serial);
+  words.push_back(state.serial);
+  const Slots& slots = state.slots.declared();
   for (std::size_t i = 1; i < slots.size(); ++i) {
-    if (slots[i].steps != slots[i - 1].steps) words.push_back(i);
+    if (slots[i]->steps != slots[i - 1]->steps) words.push_back(i);
   }
   words.push_back(0);
 }
@@ -124,12 +125,18 @@ void complete_signature(JitArguments& arguments) {
   }
 }
 
+void give_up_on_hidden_members() {
+  note_side_effect(
+      "takes or returns a class that may have members which a replay could not see. Use a standard container, or a "
+      "plain struct with the container as a member");
+}
+
 void for_each_part_of(const Gradients& gradients, const std::function<void(std::uint64_t)>& word,
                       const std::function<void(Tensor&)>& tensor) {
   word(gradients.size());
   // Those who only read are given the same references as those who own a copy and replace its tensors.
   for (GradientTable::Entry& entry : GradientTable::entries(const_cast<Gradients&>(gradients))) {
-    if (!is_parameter(entry.identity)) give_up_any_trace("takes or returns the Gradients of a variable");
+    if (!is_parameter(entry.identity)) note_side_effect("takes or returns the Gradients of a variable");
     word(entry.identity);
     word(static_cast<std::uint64_t>(entry.extent) << 2 | (entry.is_outdated ? 2U : 0U) |
          (entry.has_distinct_rows ? 1U : 0U));

@@ -7,9 +7,12 @@
 #include <atomic>
 
 #include "core/stopwatch.hpp"
-#include "core/tracing.hpp"
 
 namespace pullback::detail {
+
+/// Rises when `fit` starts and after each callback, where users change what a loss depends on. A trace from before
+/// then is not replayed until the function has been traced again.
+inline constinit std::atomic<std::uint64_t> callbacks_run{0};
 
 /// What has happened since a trace was made or last audited.
 class AuditRecord {

@@ -49,7 +49,7 @@ CompileHints hints_for(const Program& program, bool is_awaited) {
 void check_runs_on_device(const Trace& trace) {
   if (!trace.direct_because.empty())
     fail("device", "the function cannot run on a device, since it ", trace.direct_because);
-  if (!trace.later_steps.empty()) {
+  if (!trace.effects.empty()) {
     fail("device", "the function steps a custom optimizer, whose update runs on the CPU. Return the gradients and ",
          "step it outside, or use fit");
   }
@@ -61,11 +61,10 @@ void check_runs_on_device(const Trace& trace) {
 
 void bind_leaves(const Trace& trace, const JitArguments& arguments, LeafValues& values) {
   for (const auto& [tensor, leaf] : trace.arguments) values[leaf] = *Borrowed(arguments.tensors.items()[tensor]);
-  for (const Trace::Variable& variable : trace.variables) values[variable.leaf] = place_of(variable, arguments);
-  for (const Trace::Rates& rates : trace.rates) {
-    const DType dtype = slot_at(arguments, rates.optimizer, rates.slot).parameter.dtype();
-    values[rates.leaf] = uninitialised({std::tuple_size_v<Coefficients>}, dtype, "device");
-    write_rates(rates, arguments, node_of(values[rates.leaf]));
+  for (const Trace::Variable& variable : trace.variables) values[variable.leaf] = variable.cell->value;
+  for (const Trace::Input& input : trace.inputs) {
+    values[input.leaf] = uninitialised(input.type.shape, input.type.dtype, "device");
+    input.write(node_of(values[input.leaf]));
   }
   for (const Trace::Generator& generator : trace.generators) {
     const auto [key, draws] = RngAccess::state(rng_of(generator, arguments));
@@ -104,11 +103,9 @@ void DeviceProgram::copy_program(const Recorded& recorded) {
 
 void DeviceProgram::sort_leaves(const Trace& trace) {
   std::vector<bool> is_unsorted = needed_values(program_);
-  for (const Id output_buffer : trace.output_buffers) is_unsorted[output_buffer] = false;
   for (const Trace::Variable& variable : trace.variables) {
-    const bool is_updated = variable.output_buffer != no_id;
-    variables_.push_back(
-        {variable.leaf, variable.next, is_updated && variable.cell != nullptr, is_updated && variable.cell == nullptr});
+    const bool learns = is_parameter(node_of(variable.cell->value).identity());
+    variables_.push_back({variable.leaf, variable.next, variable.is_updated && learns, variable.is_updated && !learns});
     is_unsorted[variable.leaf] = false;
   }
   for (Id id = 0; id < program_.size(); ++id) {
@@ -167,8 +164,7 @@ std::shared_ptr<const DeviceArray> DeviceProgram::table_of(std::span<const Feed*
   return last_table_array_;
 }
 
-DeviceProgram::Launch DeviceProgram::launch(const Trace& trace, const JitArguments& arguments,
-                                            std::span<const Feed* const> feeds) {
+DeviceProgram::Launch DeviceProgram::launch(const Trace& trace, std::span<const Feed* const> feeds) {
   const std::lock_guard lock(mutex_);
   const bool is_careful = careful_launches_left_ > 0;
   const Code& code = code_for({feeds.size(), is_careful});
@@ -177,7 +173,7 @@ DeviceProgram::Launch DeviceProgram::launch(const Trace& trace, const JitArgumen
   DeviceArrays inputs;
   std::size_t changing = 0;
   for (std::size_t i = 0; i < variables_.size(); ++i) {
-    const Node& value = node_of(place_of(trace.variables[i], arguments));
+    const Node& value = node_of(trace.variables[i].cell->value);
     const bool changes = variables_[i].next != no_id;
     inputs.push_back(changes ? array_on(*backend_, value) : variables_[i].input.array_for(*backend_, value));
     changing += changes ? 1 : 0;
@@ -203,11 +199,9 @@ DeviceProgram::Status DeviceProgram::Launch::status() const {
   return {numbers[0] != 0, numbers[1] != 0, {numbers.begin() + status_flags, numbers.end()}};
 }
 
-std::pair<DeviceProgram::Launch, DeviceProgram::Status> DeviceProgram::call(const Trace& trace,
-                                                                            const JitArguments& arguments,
-                                                                            const Feed& feed) {
+std::pair<DeviceProgram::Launch, DeviceProgram::Status> DeviceProgram::call(const Trace& trace, const Feed& feed) {
   while (true) {
-    const Launch started = launch(trace, arguments, std::array{&feed});
+    const Launch started = launch(trace, std::array{&feed});
     const Status status = started.status();
     if (!status.is_doubtful || !has_plain_products_ || started.is_careful) return {started, status};
     const std::lock_guard lock(mutex_);
@@ -215,13 +209,13 @@ std::pair<DeviceProgram::Launch, DeviceProgram::Status> DeviceProgram::call(cons
   }
 }
 
-void DeviceProgram::commit(const Trace& trace, const JitArguments& arguments, const Launch& launch) const {
+void DeviceProgram::commit(const Trace& trace, const Launch& launch) const {
   // All are made before any is given, in case memory runs out.
   std::vector<Tensor> values;
   auto array = launch.next.begin();
   for (const Trace::Variable& variable : trace.variables) {
     if (variable.next == no_id) continue;
-    const Node& old = node_of(place_of(variable, arguments));
+    const Node& old = node_of(variable.cell->value);
     Node& node = node_of(values.emplace_back(remote_tensor(old, *array++)));
     if (is_parameter(old.identity())) node.label = retain(old.label);
     node.tracked = old.tracked;
@@ -229,9 +223,7 @@ void DeviceProgram::commit(const Trace& trace, const JitArguments& arguments, co
   auto value = values.begin();
   for (const Trace::Variable& variable : trace.variables) {
     if (variable.next == no_id) continue;
-    if (variable.cell == nullptr) {
-      place_of(variable, arguments) = std::move(*value++);
-    } else if (variable.output_buffer != no_id) {
+    if (variable.is_updated) {
       put(*variable.cell, std::move(*value++));
     } else {
       write(variable.owner.lock(), std::move(*value++));
@@ -241,7 +233,7 @@ void DeviceProgram::commit(const Trace& trace, const JitArguments& arguments, co
 
 std::optional<PoolVector<Tensor>> call_on_device(DeviceProgram& program, const Trace& trace,
                                                  const JitArguments& arguments, const LeafValues& values) {
-  const auto [launch, status] = program.call(trace, arguments, program.feed_of(values));
+  const auto [launch, status] = program.call(trace, program.feed_of(values));
   if (status.has_failed) return std::nullopt;
   PoolVector<Tensor> results;
   for (std::size_t i = 0; i < trace.results.size(); ++i) {
@@ -252,7 +244,7 @@ std::optional<PoolVector<Tensor>> call_on_device(DeviceProgram& program, const T
       results.push_back(id != no_id ? values[id] : Tensor());
     }
   }
-  program.commit(trace, arguments, launch);
+  program.commit(trace, launch);
   count_calls(trace, arguments, 1);
   return results;
 }

@@ -14,10 +14,10 @@
 
 namespace pullback::detail {
 
-/// The tensors that the leaves of a trace stand for in one call. Those of output buffers and ops are undefined.
+/// The tensors that the leaves of a trace stand for in one call. Those of ops are undefined.
 using LeafValues = std::vector<Tensor>;
 
-/// `values` has the constants. This adds the arguments, variables, rates and generators.
+/// `values` has the constants. This adds the arguments, variables, host's inputs and generators.
 void bind_leaves(const Trace& trace, const JitArguments& arguments, LeafValues& values);
 
 /// What a program is for, if it is more than a plain call.
@@ -68,13 +68,13 @@ class DeviceProgram {
 
   /// Starts one call for each feed, from the values that the variables have now. Only steps can take more than one
   /// feed, and those must have the same arrays.
-  Launch launch(const Trace& trace, const JitArguments& arguments, std::span<const Feed* const> feeds);
+  Launch launch(const Trace& trace, std::span<const Feed* const> feeds);
 
   /// Makes one call and waits for it, and makes it again in the careful form if that could give another result.
-  std::pair<Launch, Status> call(const Trace& trace, const JitArguments& arguments, const Feed& feed);
+  std::pair<Launch, Status> call(const Trace& trace, const Feed& feed);
 
   /// Gives the variables their next values.
-  void commit(const Trace& trace, const JitArguments& arguments, const Launch& launch) const;
+  void commit(const Trace& trace, const Launch& launch) const;
 
   const Program& program() const { return program_; }
   const CompileHints& hints() const { return hints_; }

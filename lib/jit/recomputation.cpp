@@ -16,11 +16,11 @@ void Recomputation::mark(Id first, Id result) {
 
 void Recomputation::note_rule(const Node* node) { is_in_rule_ = node != nullptr; }
 
-Id Recomputation::append(Tensor value, std::span<const Id> inputs, bool is_tracked) {
-  Node& node = node_of(recorded_.nodes.emplace_back(std::move(value)));
+Id Recomputation::append(const Tensor& value, std::span<const Id> inputs, bool is_tracked) {
+  Node& node = node_of(value);
   node.become(ValueState::symbolic);
   recorded_.is_constant.push_back(false);
-  const Id id = recorded_.program.append(node, inputs);
+  const Id id = recorded_.program.keep(node, inputs);
   node.tracked = is_tracked;
   if (is_tracked) link(node, recorded_.program.operands(id), 0);
   return id;
@@ -57,7 +57,7 @@ Id Recomputation::copy_of(Id root) {
     node_of(copy).op = original.op;
     node_of(copy).attributes = original.attributes;
     if (is_custom(original)) node_of(copy).label = retain(original.label);
-    copies_[id] = append(std::move(copy), inputs, true);
+    copies_[id] = append(copy, inputs, true);
   }
   return copies_[root];
 }

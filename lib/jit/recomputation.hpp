@@ -26,7 +26,7 @@ class Recomputation {
   bool is_marked(Id id) const { return id < is_marked_.size() && is_marked_[id]; }
   Id copy_of(Id root);
   Id behind_barrier(Id id);
-  Id append(Tensor value, std::span<const Id> inputs, bool is_tracked);
+  Id append(const Tensor& value, std::span<const Id> inputs, bool is_tracked);
 
   Recorded& recorded_;
   std::vector<bool> is_marked_;

@@ -1,3 +1,5 @@
+// A replay binds the program's leaves, runs its plan, and only then gives the cells their next values. Most calls find
+// the same nodes in the same cells as the last one did, so a binding is kept until its cell holds something else.
 #include "jit/replay.hpp"
 
 #include "core/leaf.hpp"
@@ -5,8 +7,6 @@
 #include "jit/changing_parts.hpp"
 #include "jit/device_program.hpp"
 #include "ops/random/random_keys.hpp"
-#include "optim/access.hpp"
-#include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -16,9 +16,9 @@ bool has_signature(const Trace& trace, const JitArguments& arguments) {
   return std::equal(words.begin(), words.end(), trace.signature.begin(), trace.signature.end());
 }
 
-bool has_form(const Trace::Variable& variable, const JitArguments& arguments) {
-  if (variable.cell != nullptr && variable.owner.expired()) return false;
-  const Node &value = *Access::node(place_of(variable, arguments)), &form = *Access::node(variable.form);
+bool has_form(const Trace::Variable& variable) {
+  if (variable.owner.expired()) return false;
+  const Node &value = *Access::node(variable.cell->value), &form = *Access::node(variable.form);
   return kind_word(value) == variable.kind && value.shape == form.shape &&
          (value.layout != Layout::strided ||
           std::equal(form.strides.begin(), form.strides.begin() + form.rank(), value.strides.begin()));
@@ -61,13 +61,13 @@ void give_history(const Trace::Result& result, Node& node, Source source_of) {
 
 bool matches(const Trace& trace, const JitArguments& arguments) {
   return has_signature(trace, arguments) && has_generators(trace, arguments) &&
-         std::ranges::all_of(trace.variables, [&](const Trace::Variable& v) { return has_form(v, arguments); });
+         std::ranges::all_of(trace.variables, has_form);
 }
 
 Replayer::Replayer(std::shared_ptr<const Trace> replayed)
     : trace(std::move(replayed)),
       bindings_(trace->variables.size()),
-      own_(trace->output_buffers.size() + trace->rates.size() + 2 * trace->generators.size()) {
+      own_(trace->output_buffers.size() + trace->inputs.size() + 2 * trace->generators.size()) {
   if (trace->executable != nullptr && trace->on_device == nullptr) frame_.emplace(*trace->executable);
   loose_.reserve(bindings_.size());
 }
@@ -87,10 +87,10 @@ bool Replayer::serves(const JitArguments& arguments) {
   const Trace::Variable* variable = trace->variables.data();
   for (const Binding& binding : bindings_) {
     const Node* const node = binding.node;
-    const bool is_alive = variable->cell == nullptr || !variable->owner.expired();
-    if (node == nullptr || !is_alive || node != Access::node(*binding.place) || node->data != binding.data ||
+    if (node == nullptr || variable->owner.expired() || node != Access::node(variable->cell->value) ||
+        node->data != binding.data ||
         (binding.is_written && (!is_sole_holder(*node) || node->has(trait::under_kept_graph)))) {
-      if (!has_form(*variable, arguments)) return false;
+      if (!has_form(*variable)) return false;
       loose_.push_back(static_cast<std::uint32_t>(&binding - bindings_.data()));
     }
     ++variable;
@@ -108,22 +108,23 @@ Node& Replayer::own(std::size_t place, Id leaf) {
   return *Access::node(tensor);
 }
 
-void Replayer::bind_variables(const JitArguments& arguments) {
+void Replayer::bind_variables() {
   for (const std::uint32_t number : loose_) {
     const Trace::Variable& variable = trace->variables[number];
     Binding& binding = bindings_[number];
     let_go(binding);
-    binding.place = &place_of(variable, arguments);
-    Node& value = *Access::node(*binding.place);
+    Node& value = *Access::node(variable.cell->value);
     ensure_value(value);
     frame_->bind(variable.leaf, value);
-    const bool is_in_place = variable.update != no_id && is_overwritable(value);
-    if (variable.output_buffer != no_id)
-      is_in_place ? frame_->bind(trace->output_buffers[variable.output_buffer], value)
-                  : void(own(variable.output_buffer, trace->output_buffers[variable.output_buffer]));
+    const bool is_in_place = variable.overwriting != Executable::Overwriting::never && is_overwritable(value);
+    if (is_in_place) {
+      frame_->bind(variable.next, value);
+    } else if (variable.is_updated) {
+      own(variable.output_buffer, variable.next);
+    }
     if (!is_in_place && variable.next != no_id) continue;
     retain_structure(value);
-    binding = {binding.place, &value, value.data, is_in_place};
+    binding = {&value, value.data, is_in_place};
   }
 }
 
@@ -131,9 +132,9 @@ void Replayer::bind_variables(const JitArguments& arguments) {
 void Replayer::separate_output_buffers() {
   for (std::uint32_t number = 0; number < bindings_.size(); ++number) {
     const Trace::Variable& variable = trace->variables[number];
-    if (!variable.is_overwritten_by_code || bindings_[number].node == nullptr) continue;
+    if (variable.overwriting != Executable::Overwriting::only_by_code || bindings_[number].node == nullptr) continue;
     let_go(bindings_[number]);
-    own(variable.output_buffer, trace->output_buffers[variable.output_buffer]);
+    own(variable.output_buffer, variable.next);
   }
 }
 
@@ -143,11 +144,11 @@ void Replayer::bind(const JitArguments& arguments) {
     ensure_value(argument);
     frame_->bind(leaf, argument);
   }
-  if (!loose_.empty()) bind_variables(arguments);
+  if (!loose_.empty()) bind_variables();
   for (const std::uint32_t output_buffer : trace->temporary_buffers)
     own(output_buffer, trace->output_buffers[output_buffer]);
   std::size_t place = trace->output_buffers.size();
-  for (const Trace::Rates& rates : trace->rates) write_rates(rates, arguments, own(place++, rates.leaf));
+  for (const Trace::Input& input : trace->inputs) input.write(own(place++, input.leaf));
   for (const Trace::Generator& generator : trace->generators) {
     const auto [key, draws] = RngAccess::state(rng_of(generator, arguments));
     *own(place++, generator.key).elements<std::uint64_t>() = key;
@@ -158,7 +159,7 @@ void Replayer::bind(const JitArguments& arguments) {
 // As `fit` and `vmap` are told of each change by the code that makes it.
 void Replayer::check_changes(const JitArguments& arguments) const {
   for (const Trace::Variable& variable : trace->variables) {
-    if (variable.next != no_id && variable.cell != nullptr && !is_parameter(node_of(variable.cell->value).identity()))
+    if (variable.next != no_id && !variable.is_updated && !is_parameter(node_of(variable.cell->value).identity()))
       modes.saved_state->check(static_cast<const Part*>(variable.cell), SavedState::Kind::buffer);
   }
   for (const Trace::Generator& generator : trace->generators) {
@@ -175,7 +176,7 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
     tensors.push_back(result.value == no_id || result.variable != no_id ? Tensor() : frame_->output(result.value));
   for (std::size_t i = 0; trace->assignments > 0 && i < trace->variables.size(); ++i) {
     const Trace::Variable& variable = trace->variables[i];
-    if (variable.next != no_id && variable.output_buffer == no_id) tensors.push_back(frame_->output(variable.next));
+    if (variable.next != no_id && !variable.is_updated) tensors.push_back(frame_->output(variable.next));
   }
   frame_->finish();
   for (std::size_t i = 0; i < trace->own_results; ++i) {
@@ -188,14 +189,15 @@ void Replayer::take_results(PoolVector<Tensor>& tensors) {
   }
 }
 
-void Replayer::commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned) {
-  if (variable.output_buffer == no_id) return give_value(variable.owner.lock(), *assigned++);
-  Node &old = *Access::node(value), &output_buffer = frame_->source(trace->output_buffers[variable.output_buffer]);
+void Replayer::commit_variable(const Trace::Variable& variable, const Tensor*& assigned) {
+  if (!variable.is_updated) return give_value(variable.owner.lock(), *assigned++);
+  Node& old = *Access::node(variable.cell->value);
+  Node& output_buffer = frame_->source(variable.next);
   if (!is_overwritable(old)) {
     Tensor next = sharing(output_buffer);
     node_of(next).label = retain(old.label);
     node_of(next).tracked = old.tracked;
-    return variable.cell != nullptr ? put(*variable.cell, std::move(next)) : void(value = std::move(next));
+    return put(*variable.cell, std::move(next));
   }
   if (old.buffer != nullptr && output_buffer.buffer != nullptr) {
     std::swap(old.buffer, output_buffer.buffer);
@@ -203,14 +205,14 @@ void Replayer::commit_variable(const Trace::Variable& variable, Tensor& value, c
   } else {
     std::memcpy(old.data, output_buffer.data, static_cast<std::size_t>(old.size * width_of(old.dtype)));
   }
-  if (variable.cell != nullptr) ++old.label->version;
+  if (old.label != nullptr) ++old.label->version;
 }
 
 void Replayer::commit(const JitArguments& arguments, const Tensor* assigned) {
   const Trace::Variable* variable = trace->variables.data();
   for (const Binding& binding : bindings_) {
     if (binding.node == nullptr) {
-      commit_variable(*variable, *binding.place, assigned);
+      commit_variable(*variable, assigned);
     } else if (binding.is_written && binding.node->label != nullptr) {
       ++binding.node->label->version;
     }
@@ -248,48 +250,32 @@ void Replayer::run_on_host(const JitArguments& arguments, JitResults& results, T
   commit(arguments, results.tensors.data() + trace->results.size());
 }
 
-// A custom optimizer steps after the program has committed, and may throw. So the old values are held until it is done.
+// A user's code runs after the program has committed, and may throw. So the old values are held until it is done.
 void Replayer::run(const JitArguments& arguments, JitResults& results, Timing timing) {
-  const std::span optimizers = arguments.optimizers.items();
-  const auto is_custom = [&](const Trace::LaterStep& later) {
-    return !OptimizerAccess::is_fused_on_device(*optimizers[later.optimizer]);
-  };
-  if (trace->later_steps.empty() || std::ranges::none_of(trace->later_steps, is_custom))
-    return run_and_step(arguments, results, timing);
+  if (!trace->runs_users_code) return run_with_effects(arguments, results, timing);
 
   Transaction transaction;
   const std::span generators = arguments.generators.items();
   transaction.note(std::vector<Rng*>(generators.begin(), generators.end()));
-  std::vector<std::pair<optim::Slot*, optim::Slot>> old_slots;
-  for (optim::Optimizer* optimizer : optimizers) {
-    for (optim::Slot& slot : OptimizerAccess::slots(*optimizer)) {
-      transaction.note(std::static_pointer_cast<Cell>(Access::member(slot.parameter).part()));
-      old_slots.emplace_back(&slot, slot);
-    }
+  for (const Trace::Variable& variable : trace->variables) {
+    if (variable.is_updated) transaction.note(std::static_pointer_cast<Cell>(variable.owner.lock()));
   }
+  for (const Trace::Count& count : trace->counts) transaction.note(count.owner.lock());
+  for (const Trace::Effect& effect : trace->effects) effect.work->note_in(transaction);
   serves(arguments);  // Again, since what is held now cannot be updated in place.
-  try {
-    run_and_step(arguments, results, timing);
-  } catch (...) {
-    for (auto& [slot, old] : old_slots) {
-      slot->steps = old.steps;
-      std::ranges::move(old.buffers, slot->buffers.begin());
-    }
-    throw;
-  }
+  run_with_effects(arguments, results, timing);
   transaction.commit();
 }
 
 // If a check fails on the device, the CPU makes the same call, and so throws its usual error.
-void Replayer::run_and_step(const JitArguments& arguments, JitResults& results, Timing timing) {
+void Replayer::run_with_effects(const JitArguments& arguments, JitResults& results, Timing timing) {
   if (modes.saved_state != nullptr) check_changes(arguments);
   if (trace->on_device == nullptr || !run_on_device(arguments, results)) run_on_host(arguments, results, timing);
   if (!trace->stored.empty()) fill_stored_tensors(*trace, std::span(results.tensors).first(trace->results.size()));
   const Tensor* next = results.tensors.data() + trace->own_results;
-  for (const Trace::LaterStep& later : trace->later_steps) {
-    Gradients gradients = later.form;
-    replace_tensors(gradients, next);
-    arguments.optimizers.items()[later.optimizer]->step(gradients);
+  for (const Trace::Effect& effect : trace->effects) {
+    effect.work->run({next, effect.tensors});
+    next += effect.tensors;
   }
   if (results.tensors.size() > trace->own_results) results.tensors.resize(trace->own_results);
   for (std::size_t i = 0; i < trace->own_results; ++i) {

@@ -25,7 +25,6 @@ class Replayer {
  private:
   /// A variable that the next call need not bind again, if it still has this node and these elements.
   struct Binding {
-    Tensor* place = nullptr;
     Node* node = nullptr;  ///< Its structure is retained, so no other can take its address.
     void* data = nullptr;
     bool is_written = false;
@@ -33,14 +32,14 @@ class Replayer {
 
   void let_go(Binding& binding) noexcept;
   Node& own(std::size_t place, Id leaf);
-  void bind_variables(const JitArguments& arguments);
+  void bind_variables();
   void separate_output_buffers();
-  void commit_variable(const Trace::Variable& variable, Tensor& value, const Tensor*& assigned);
+  void commit_variable(const Trace::Variable& variable, const Tensor*& assigned);
   void bind(const JitArguments& arguments);
   void take_results(PoolVector<Tensor>& tensors);
   /// False if a check failed. Then nothing has changed.
   bool run_on_device(const JitArguments& arguments, JitResults& results) const;
-  void run_and_step(const JitArguments& arguments, JitResults& results, Timing timing);
+  void run_with_effects(const JitArguments& arguments, JitResults& results, Timing timing);
   void run_on_host(const JitArguments& arguments, JitResults& results, Timing timing);
   void check_changes(const JitArguments& arguments) const;
   void commit(const JitArguments& arguments, const Tensor* assigned);

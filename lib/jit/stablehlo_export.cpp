@@ -16,16 +16,18 @@ std::string stablehlo_of(const JitArguments& arguments, const TracedFunction& fu
     leaves[leaf] = main.add_argument(lowered_type(program.node(leaf)), "pullback.name = " + hlo::quoted(name));
   };
   for (const auto& [place, leaf] : trace.arguments) add_argument(leaf, sentence("argument ", place));
+  std::size_t optimizer_tensors = 0;
   for (const Trace::Variable& variable : trace.variables) {
+    const Tensor& value = variable.cell->value;
     if (variable.next == no_id) {
-      leaves[variable.leaf] = lowered_constant(main, node_of(variable.cell->value));
-    } else if (variable.cell != nullptr) {
-      add_argument(variable.leaf, "variable " + variable.cell->value.name());
+      leaves[variable.leaf] = lowered_constant(main, node_of(value));
+    } else if (variable.is_updated && !is_parameter(node_of(value).identity())) {
+      add_argument(variable.leaf, sentence("optimizer state ", optimizer_tensors++));
     } else {
-      add_argument(variable.leaf, sentence("optimizer state ", variable.slot, ".", variable.buffer));
+      add_argument(variable.leaf, "variable " + value.name());
     }
   }
-  for (const Trace::Rates& rates : trace.rates) add_argument(rates.leaf, "coefficients of an update");
+  for (const Trace::Input& input : trace.inputs) add_argument(input.leaf, input.name);
   for (const Trace::Generator& generator : trace.generators) {
     add_argument(generator.key, "key of a generator");
     add_argument(generator.draws, "draws of a generator");

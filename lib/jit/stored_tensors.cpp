@@ -11,14 +11,12 @@ namespace {
 
 /// The trace's own hold on each value, and those that derivative rules have.
 std::vector<std::uint64_t> expected_holders(const Program& program) {
-  NodeMap ids;
-  for (Id id = 0; id < program.size(); ++id) ids.insert(&program.node(id), id);
   std::vector<std::uint64_t> holders(program.size(), 1);
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program.node(id);
     if (node.readers.load() == Node::released) continue;
     for (std::size_t i = 0; i < node.input_count; ++i) {
-      const Id input = ids.find(node.inputs()[i]);
+      const Id input = program.find(*node.inputs()[i]);
       if (input != no_id && saves_input(node.saved, i)) ++holders[input];
     }
   }

@@ -13,16 +13,16 @@ enum Ancestry : std::uint8_t {
   tracked_leaf = 1,  // These three lie along tracked ops.
   released = 2,
   changed_parameter = 4,
-  output_buffer = 8,
+  updated = 8,
 };
 
-std::vector<std::uint8_t> ancestries(const Program& program, const Trace& trace) {
+std::vector<std::uint8_t> ancestries(const Program& program) {
   std::vector<std::uint8_t> found(program.size());
-  for (const Id id : trace.output_buffers) found[id] = output_buffer;
   for (Id id = 0; id < program.size(); ++id) {
     const Node& node = program.node(id);
     const bool is_linked = node.tracked && node.input_count > 0;
-    for (const Id input : program.inputs(id)) found[id] |= is_linked ? found[input] : found[input] & output_buffer;
+    for (const Id input : program.inputs(id)) found[id] |= is_linked ? found[input] : found[input] & updated;
+    if (program.is_next_value(id)) found[id] |= updated;
     if (is_linked && node.readers.load() == Node::released) found[id] |= released;
     if (node.tracked && program.is_leaf(id)) found[id] |= tracked_leaf;
     if (node.tracked && !program.is_leaf(id) && is_parameter(node.identity())) found[id] |= changed_parameter;
@@ -39,6 +39,47 @@ bool are_linked(const Program& program, std::span<Trace::Result* const> results)
     const std::vector<bool> is_under = differentiated_under(program, upper->value);
     return std::ranges::any_of(results, [&](const Trace::Result* r) { return r != upper && is_under[r->value]; });
   });
+}
+
+/// Finds out what history each result needs, and returns those that a later backward pass could go through.
+std::vector<Trace::Result*> sort_results(const Program& program, Trace& trace) {
+  const std::vector<std::uint8_t> under = ancestries(program);
+  std::vector<Trace::Result*> differentiable;
+  for (Trace::Result& result : std::span(trace.results).first(trace.own_results)) {
+    if (result.value == no_id || result.variable != no_id || program.is_leaf(result.value)) continue;
+    Node& node = program.node(result.value);
+    const std::uint8_t found = under[result.value];
+    if (node.tracked && node.identity() != 0) trace.direct_because = "returns a variable that it made";
+    if (node.label != nullptr && node.identity() == 0)
+      node_of(result.labelled = node_like(node)).label = retain(node.label);
+    if ((found & released) != 0) {
+      result.released = *Borrowed(&node);
+    } else if ((found & (tracked_leaf | changed_parameter)) != 0) {
+      differentiable.push_back(&result);
+      if ((found & (updated | changed_parameter)) != 0)
+        trace.direct_because = "returns a graph on parameters that it changed";
+    }
+  }
+  return differentiable;
+}
+
+/// Lists the results of updates, and says which may take the arrays of the values before them.
+void place_updates(Trace& trace, bool may_overwrite) {
+  const Executable& executable = *trace.executable;
+  std::vector<bool> is_placed(executable.program().size());
+  const auto add_buffer = [&](Id id) {
+    is_placed[id] = true;
+    trace.output_buffers.push_back(id);
+    return static_cast<std::uint32_t>(trace.output_buffers.size() - 1);
+  };
+  for (Trace::Variable& variable : trace.variables) {
+    if (!variable.is_updated) continue;
+    variable.output_buffer = add_buffer(variable.next);
+    if (may_overwrite) variable.overwriting = executable.overwriting(variable.next, variable.leaf);
+  }
+  for (Id id = 0; id < is_placed.size(); ++id) {
+    if (!is_placed[id] && executable.program().is_next_value(id)) trace.temporary_buffers.push_back(add_buffer(id));
+  }
 }
 
 }  // namespace
@@ -59,23 +100,7 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   if (!trace.direct_because.empty()) return;
   const Program& program = recorded.program;
   trace.work = work_of(program);
-  const std::vector<std::uint8_t> under = ancestries(program, trace);
-  std::vector<Trace::Result*> differentiable;
-  for (Trace::Result& result : std::span(trace.results).first(trace.own_results)) {
-    if (result.value == no_id || result.variable != no_id || program.is_leaf(result.value)) continue;
-    Node& node = program.node(result.value);
-    const std::uint8_t found = under[result.value];
-    if (node.tracked && node.identity() != 0) trace.direct_because = "returns a variable that it made";
-    if (node.label != nullptr && node.identity() == 0)
-      node_of(result.labelled = node_like(node)).label = retain(node.label);
-    if ((found & released) != 0) {
-      result.released = *Borrowed(&node);
-    } else if ((found & (tracked_leaf | changed_parameter)) != 0) {
-      differentiable.push_back(&result);
-      if ((found & (output_buffer | changed_parameter)) != 0)
-        trace.direct_because = "returns a graph on parameters that it changed";
-    }
-  }
+  const std::vector<Trace::Result*> differentiable = sort_results(program, trace);
   // Each has a backward pass of its own.
   constexpr std::size_t most_differentiable = 4;
   if (!options.device &&
@@ -101,13 +126,7 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
     const std::string name = result->labelled.defined() ? result->labelled.name() : "";
     node_of(result->labelled = node_like(program.node(result->value))).label = new Label{1, 0, name, result->call};
   }
-  for (Trace::Variable& variable : trace.variables) {
-    if (variable.update == no_id) continue;
-    using enum Executable::Overwriting;
-    const auto way = differentiable.empty() ? trace.executable->overwriting(variable.update, variable.leaf) : never;
-    if (way == never) variable.update = no_id;
-    variable.is_overwritten_by_code = way == only_by_code;
-  }
+  place_updates(trace, differentiable.empty());
 }
 
 }  // namespace pullback::detail

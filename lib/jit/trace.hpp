@@ -18,15 +18,15 @@ struct Trace {
     Id leaf;
   };
 
-  /// A parameter, a buffer, or one of the tensors that an optimizer keeps for a parameter.
+  /// A cell that the call reads or writes: a parameter, a buffer, or one of an optimizer's.
   struct Variable {
     Cell* cell = nullptr;
-    std::uint32_t optimizer = 0, slot = 0, buffer = 0;  ///< If it has no cell.
     Id leaf = no_id;
     Id next = no_id;                      ///< Its value after the call, if that is another.
-    std::uint32_t output_buffer = no_id;  ///< The one that holds `next`, if only the optimizer changed it.
-    Id update = no_id;                    ///< The op that may write the output buffer over `leaf`.
-    bool is_overwritten_by_code = false;
+    bool is_updated = false;              ///< `next` is the result of an update.
+    std::uint32_t output_buffer = no_id;  ///< Then this is its place in `output_buffers`,
+    Executable::Overwriting overwriting =
+        Executable::Overwriting::never;  ///< and this says if it may take `leaf`'s array.
     std::uint64_t kind = 0;
     Tensor form{};
     std::weak_ptr<Part> owner{};
@@ -39,22 +39,24 @@ struct Trace {
     std::uint64_t drawn = 0;
   };
 
-  /// The coefficients of some updates, as that of one slot will have them after so many steps.
-  struct Rates {
-    std::uint32_t optimizer, slot;
-    std::int64_t steps;
+  /// A leaf that the host fills.
+  struct Input {
     Id leaf;
+    HostInput write;
+    TensorType type;
+    std::string_view name;
   };
 
-  struct Steps {
-    std::uint32_t optimizer, slot;
-    std::int64_t count;
+  struct Count {
+    std::int64_t* value;
+    std::int64_t rise;  ///< In one call.
+    std::weak_ptr<std::int64_t> owner;
   };
 
-  /// A step that is not made of ops, and so is taken after the program. Its gradients follow the results.
-  struct LaterStep {
-    std::uint32_t optimizer;
-    Gradients form;
+  /// Its tensors follow the function's own results.
+  struct Effect {
+    std::shared_ptr<const HostEffect> work;
+    std::size_t tensors;
   };
 
   struct Result {
@@ -67,7 +69,7 @@ struct Trace {
   };
 
   bool has_expired() const {
-    return std::ranges::any_of(variables, [](const Variable& v) { return v.cell != nullptr && v.owner.expired(); });
+    return std::ranges::any_of(variables, [](const Variable& v) { return v.owner.expired(); });
   }
 
   std::vector<std::uint64_t> signature;
@@ -79,12 +81,13 @@ struct Trace {
   std::vector<Argument> arguments;
   std::vector<Variable> variables;
   std::vector<Generator> generators;
-  std::vector<Rates> rates;
-  std::vector<Id> output_buffers;                ///< Leaves that are only written.
+  std::vector<Input> inputs;
+  std::vector<Id> output_buffers;                ///< The results of updates, whose arrays a replay provides.
   std::vector<std::uint32_t> temporary_buffers;  ///< Those of them that no variable ends in.
   std::size_t assignments = 0;                   ///< The variables that end in something else.
-  std::vector<Steps> steps;
-  std::vector<LaterStep> later_steps;
+  std::vector<Count> counts;
+  std::vector<Effect> effects;
+  bool runs_users_code = false;  ///< In an effect.
   std::vector<Result> results;
   std::size_t own_results = 0;  ///< Those that the function returned.
   std::shared_ptr<const void> form;
@@ -109,7 +112,6 @@ struct Recorded {
   std::shared_ptr<Trace> trace;
   Program program{};
   std::vector<bool> is_constant{};
-  PoolVector<Tensor> nodes{};  ///< Keeps those of the program.
 };
 
 struct RecordingOptions {

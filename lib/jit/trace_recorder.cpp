@@ -5,7 +5,6 @@
 #include "kernels/array/philox.hpp"
 #include "ops/random/random_keys.hpp"
 #include "ops/shapes/views.hpp"
-#include "optim/access.hpp"
 
 namespace pullback::detail {
 
@@ -18,20 +17,14 @@ TraceRecorder::TraceRecorder(const JitArguments& arguments, Recorded& recorded, 
   std::ranges::sort(sorted_words_);
 }
 
-TraceRecorder::~TraceRecorder() {
-  for (const BorrowedGenerator& generator : borrowed_) RngAccess::set_state(*generator.rng, generator.state);
-}
-
 void TraceRecorder::give_up(std::string_view because) {
   if (trace_.direct_because.empty()) trace_.direct_because = because;
   throw GivingUp{};
 }
 
 Id TraceRecorder::add(Node& node, std::span<const Id> inputs, bool is_constant) {
-  recorded_.nodes.push_back(*Borrowed(&node));
   recorded_.is_constant.push_back(is_constant);
-  ids_.insert(&node, recorded_.program.size());
-  return recorded_.program.append(node, inputs);
+  return recorded_.program.keep(node, inputs);
 }
 
 Tensor TraceRecorder::new_leaf(const Node& like) {
@@ -68,18 +61,18 @@ void TraceRecorder::calls(const std::shared_ptr<Part>& stage) {
 bool TraceRecorder::varies(const Node& node) const {
   keep_if_member(node);
   if (is_parameter(node.identity())) return true;
-  const Id id = ids_.find(&node);
+  const Id id = recorded_.program.find(node);
   return id != no_id && !recorded_.is_constant[id];
 }
 
 Id TraceRecorder::id_of(Node& node) {
   keep_if_member(node);
   if (is_parameter(node.identity())) {
-    check_is_stepped(node);
+    check_precedes_effects(node);
     const std::shared_ptr<Cell> cell = node.label->cell.lock();
     if (cell != nullptr && Access::node(cell->value) == &node) variable_of(cell);
   }
-  if (const Id known = ids_.find(&node); known != no_id) return known;
+  if (const Id known = recorded_.program.find(node); known != no_id) return known;
   if (is_symbolic(node))
     fail("jit", "the function uses ", node, ", which was kept from an earlier trace. Keep what changes in a Buffer");
   ensure_value(node);
@@ -105,7 +98,7 @@ void TraceRecorder::record(Node& result, Inputs inputs) {
 Tensor TraceRecorder::call_for_recomputing(const std::function<Tensor()>& function) {
   const Id first = recorded_.program.size();
   Tensor result = function();
-  if (!options_.is_for_device) recomputation_.mark(first, ids_.find(&node_of(result, "recompute")));
+  if (!options_.is_for_device) recomputation_.mark(first, recorded_.program.find(node_of(result, "recompute")));
   return result;
 }
 
@@ -115,15 +108,6 @@ Tensor TraceRecorder::copy_of(const Tensor& value) {
   Tensor copy = depend(adjacent, adjacent);
   node_of(copy).traits = 0;
   return copy;
-}
-
-std::size_t TraceRecorder::add_variable(Trace::Variable variable, const Node& value, Tensor first) {
-  variable.leaf = ids_.find(&node_of(first));
-  variable.kind = kind_word(value);
-  variable.form = node_like(value);
-  trace_.variables.push_back(std::move(variable));
-  held_.push_back({std::move(first)});
-  return held_.size() - 1;
 }
 
 // A parameter's node is its own. A buffer's may be a constant too, so something stands in for it.
@@ -136,28 +120,66 @@ std::size_t TraceRecorder::variable_of(const std::shared_ptr<Part>& part) {
   const bool is_own = is_parameter(value.identity());
   if (is_own) add(value);
   const Tensor first = is_own ? cell.value : new_leaf(value);
-  return variables_[&cell] = add_variable({.cell = &cell, .owner = part}, value, first);
+  trace_.variables.push_back({.cell = &cell,
+                              .leaf = recorded_.program.find(node_of(first)),
+                              .kind = kind_word(value),
+                              .form = node_like(value),
+                              .owner = part});
+  cells_.push_back({first});
+  return variables_[&cell] = cells_.size() - 1;
 }
 
 const Tensor& TraceRecorder::value_in(const std::shared_ptr<Part>& cell) {
-  check_no_custom_step();
+  check_precedes_users_code();
   const Tensor& value = static_cast<Cell&>(*cell).value;
   if (is_parameter(node_of(value).identity())) return value;
-  const Held& held = held_[variable_of(cell)];
-  return held.is_assigned ? value : held.first;
+  const CellUse& use = cells_[variable_of(cell)];
+  return use.is_assigned ? value : use.first;
 }
 
 void TraceRecorder::assigning(const std::shared_ptr<Cell>& cell) {
-  check_no_custom_step();
-  if (const Node& value = node_of(cell->value); is_parameter(value.identity())) check_is_stepped(value);
-  held_[variable_of(cell)].is_assigned = true;
+  check_precedes_users_code();
+  if (const Node& value = node_of(cell->value); is_parameter(value.identity())) check_precedes_effects(value);
+  cells_[variable_of(cell)].is_assigned = true;
+}
+
+std::int64_t TraceRecorder::advance(const std::shared_ptr<std::int64_t>& count) {
+  const auto [known, is_new] = counts_.try_emplace(count.get(), trace_.counts.size());
+  if (is_new) trace_.counts.push_back({count.get(), 0, count});
+  return ++trace_.counts[known->second].rise;
+}
+
+bool TraceRecorder::is_given(std::uint64_t serial) const {
+  return std::ranges::count(arguments_.changeable.items(), serial) > 0;
+}
+
+Tensor TraceRecorder::add_input(std::string_view name, const Shape& shape, DType dtype, HostInput write) {
+  trace_.inputs.push_back({recorded_.program.size(), std::move(write), {shape, dtype}, name});
+  return new_leaf(shape, dtype);
+}
+
+void TraceRecorder::add_effect(std::shared_ptr<const HostEffect> effect, std::span<const Tensor> tensors) {
+  trace_.runs_users_code |= effect->runs_users_code();
+  trace_.effects.push_back({std::move(effect), tensors.size()});
+  tensors_of_effects_.insert(tensors_of_effects_.end(), tensors.begin(), tensors.end());
+}
+
+void TraceRecorder::check_precedes_users_code() {
+  if (trace_.runs_users_code) give_up("uses a parameter, buffer or generator after the step of a custom optimizer");
+}
+
+void TraceRecorder::check_precedes_effects(const Node& parameter) {
+  check_precedes_users_code();
+  for (const Trace::Effect& effect : trace_.effects) {
+    if (effect.work->changes(parameter)) give_up("uses a parameter after a sparse step");
+  }
 }
 
 // A generator that varies has a key that is found nowhere else.
 const Stream* TraceRecorder::stream_of(const Rng& rng) {
   const auto found = streams_.find(RngAccess::state(rng)[0]);
   if (found == streams_.end()) return nullptr;
-  check_no_custom_step();
+  check_precedes_users_code();
   return &found->second;
 }
 
@@ -167,25 +189,26 @@ void TraceRecorder::check_use(const Rng& rng, Use use) {
   fail("jit", "the function reads random bits, which a replay could not do. Draw a tensor, use split, or use compile");
 }
 
-void TraceRecorder::borrow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner) {
+void TraceRecorder::follow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner) {
   const Stream stream{new_leaf({}, i64), new_leaf({}, i64)};
   generator.key = id_of(node_of(stream.key));
   generator.draws = id_of(node_of(stream.draws));
   trace_.generators.push_back(std::move(generator));
   const std::uint64_t stand_in = kernels::philox(new_serial(), UINT64_MAX, UINT64_MAX)[0];
-  borrowed_.push_back({&rng, std::move(owner), RngAccess::state(rng), stand_in});
+  undone_->note(std::shared_ptr<Rng>(owner, &rng));
+  generators_.push_back({&rng, std::move(owner), stand_in});
   add_stream(stand_in, stream);
   RngAccess::set_state(rng, {stand_in, 0});
 }
 
 void TraceRecorder::uses(const std::shared_ptr<Rng>& generator) {
-  const auto known = std::ranges::find(borrowed_, generator.get(), &BorrowedGenerator::rng);
-  if (known == borrowed_.end()) return borrow(*generator, {.of_module = generator}, generator);
+  const auto known = std::ranges::find(generators_, generator.get(), &GeneratorUse::rng);
+  if (known == generators_.end()) return follow(*generator, {.of_module = generator}, generator);
   if (known->owner == nullptr) give_up("is given a module's generator as an argument too");
 }
 
 void TraceRecorder::check_change(const void* address, SavedState::Kind kind) const {
-  if (kind == SavedState::Kind::generator && std::ranges::count(borrowed_, address, &BorrowedGenerator::rng) == 0)
+  if (kind == SavedState::Kind::generator && std::ranges::count(generators_, address, &GeneratorUse::rng) == 0)
     fail("jit", "the function draws from an Rng that a replay could not advance. Pass it as an argument, as Rng&, or ",
          "give the module one with add_generator");
 }
@@ -216,8 +239,22 @@ std::vector<Tensor> TraceRecorder::take_arguments(bool stands_in) {
     node.misused_in = 0;
     if (is_parameter(given->identity()) && given->has(trait::spent)) node.add(trait::spent);
   }
-  for (std::uint32_t place = 0; Rng * rng : arguments_.generators.items()) borrow(*rng, {.argument = place++}, nullptr);
+  for (std::uint32_t place = 0; Rng * rng : arguments_.generators.items()) follow(*rng, {.argument = place++}, nullptr);
   return stand_ins;
+}
+
+// A pass stops at the stand-in for the result of an op, where it would have gone on.
+void TraceRecorder::check_pass(std::span<const Tensor> stand_ins, Node& root, Walk& walk, bool gives_constants) {
+  for (const Tensor& stand_in : stand_ins) {
+    Node* const node = Access::node(stand_in);
+    if (node == nullptr || node->depth == 0 || !depends_on(root, std::array{node})) continue;
+    const auto lies_outside = [&](const Walk::Step& step) {
+      const Id id = recorded_.program.find(*step.node);
+      return step.is_target && step.node != node && (id == no_id || recorded_.program.is_leaf(id));
+    };
+    if (gives_constants || walk.steps().empty() || std::ranges::any_of(walk.steps(), lies_outside))
+      give_up("differentiates through an argument into what that was made from");
+  }
 }
 
 void TraceRecorder::run(const TracedFunction& function) {
@@ -227,24 +264,13 @@ void TraceRecorder::run(const TracedFunction& function) {
                          .traps_are_masked = modes.traps_are_masked,
                          .default_dtype = modes.default_dtype,
                          .recorder = this,
-                         .tracing = this,
+                         .state = this,
                          .streams = this,
                          .saved_state = &changes});
-  const Transaction undone;
+  Transaction undone;
+  const ModeGuard undoing(undone_, &undone);
   const std::vector<Tensor> stand_ins = take_arguments(options_.stands_in);
-  // A pass stops at the stand-in for the result of an op, where it would have gone on.
-  const PassCheck check([&](Node& root, Walk& walk, bool gives_constants) {
-    for (const Tensor& stand_in : stand_ins) {
-      Node* const node = Access::node(stand_in);
-      if (node == nullptr || node->depth == 0 || !depends_on(root, std::array{node})) continue;
-      const auto lies_outside = [&](const Walk::Step& step) {
-        const Id id = ids_.find(step.node);
-        return step.is_target && step.node != node && (id == no_id || recorded_.program.is_leaf(id));
-      };
-      if (gives_constants || walk.steps().empty() || std::ranges::any_of(walk.steps(), lies_outside))
-        give_up("differentiates through an argument into what that was made from");
-    }
-  });
+  const PassCheck check(std::bind_front(&TraceRecorder::check_pass, this, std::span(stand_ins)));
   JitResults results;
   function(stand_ins.data(), results);
   if (!trace_.direct_because.empty()) throw GivingUp{};  // The function caught the first one.
@@ -254,35 +280,29 @@ void TraceRecorder::run(const TracedFunction& function) {
 }
 
 void TraceRecorder::note_changes() {
-  for (std::size_t i = 0; i < held_.size(); ++i) {
+  for (std::size_t i = 0; i < cells_.size(); ++i) {
     Trace::Variable& variable = trace_.variables[i];
-    const Tensor& value = variable.cell != nullptr ? variable.cell->value : held_[i].latest;
-    if (held_[i].is_assigned) variable.output_buffer = variable.update = no_id;
-    if (!held_[i].is_assigned && variable.output_buffer == no_id) continue;
-    const Node& first = node_of(held_[i].first);
+    if (!cells_[i].is_assigned) continue;
+    const Tensor& value = variable.cell->value;
+    const Node& first = node_of(cells_[i].first);
     if (value.tracked() != first.tracked || value.dtype() != first.dtype || value.shape() != first.shape)
       give_up("freezes, unfreezes or converts a parameter");
-    const Id known = ids_.find(&node_of(value));
-    recorded_.program.outputs.push_back(variable.next = known != no_id ? known : id_of(node_of(value)));
+    const Id known = recorded_.program.find(node_of(value));
+    variable.next = known != no_id ? known : id_of(node_of(value));
+    variable.is_updated = recorded_.program.is_next_value(variable.next);
+    recorded_.program.outputs.push_back(variable.next);
+    if (!variable.is_updated) ++trace_.assignments;
   }
-  std::vector<bool> is_kept(trace_.output_buffers.size());
-  for (const Trace::Variable& variable : trace_.variables) {
-    if (variable.output_buffer != no_id) is_kept[variable.output_buffer] = true;
-    trace_.assignments += variable.next != no_id && variable.output_buffer == no_id ? 1 : 0;
-  }
-  for (std::uint32_t output_buffer = 0; output_buffer < is_kept.size(); ++output_buffer) {
-    if (!is_kept[output_buffer]) trace_.temporary_buffers.push_back(output_buffer);
-  }
-  for (std::size_t i = 0; i < borrowed_.size(); ++i) {
-    const auto [key, draws] = RngAccess::state(*borrowed_[i].rng);
-    if (key != borrowed_[i].stand_in) give_up("assigns to a generator");
+  for (std::size_t i = 0; i < generators_.size(); ++i) {
+    const auto [key, draws] = RngAccess::state(*generators_[i].rng);
+    if (key != generators_[i].stand_in) give_up("assigns to a generator");
     trace_.generators[i].drawn = draws;
   }
 }
 
 void TraceRecorder::note_results(const JitResults& results) {
   std::vector<Tensor> all(results.tensors.begin(), results.tensors.end());
-  all.insert(all.end(), later_gradients_.begin(), later_gradients_.end());
+  all.insert(all.end(), tensors_of_effects_.begin(), tensors_of_effects_.end());
   for (const Tensor& tensor : all) {
     Trace::Result& result = trace_.results.emplace_back();
     if (!tensor.defined()) continue;
@@ -295,18 +315,22 @@ void TraceRecorder::note_results(const JitResults& results) {
   }
   trace_.own_results = results.tensors.size();
   trace_.form = results.form;
+  trace_.digest = digest(results);
+}
 
+std::uint64_t TraceRecorder::digest(const JitResults& results) const {
   std::vector<std::uint64_t> words;
   recorded_.program.write_signature(words);
   words.insert(words.end(), results.words.begin(), results.words.end());
   for (const Trace::Result& result : trace_.results) words.push_back(result.value);
   for (const Id output : recorded_.program.outputs) words.push_back(kind_word(recorded_.program.node(output)));
-  for (const Trace::Variable& v : trace_.variables)
-    words.insert(words.end(), {v.cell != nullptr ? v.cell->serial : v.slot, v.leaf, v.next});
-  for (std::size_t i = 0; i < borrowed_.size(); ++i)
-    words.insert(words.end(), {reinterpret_cast<std::uintptr_t>(borrowed_[i].owner.get()), trace_.generators[i].drawn});
-  for (const Trace::LaterStep& later : trace_.later_steps) words.push_back(later.optimizer);
-  trace_.digest = hash_of(words);
+  for (const Trace::Variable& v : trace_.variables) words.insert(words.end(), {v.cell->serial, v.leaf, v.next});
+  for (std::size_t i = 0; i < generators_.size(); ++i)
+    words.insert(words.end(),
+                 {reinterpret_cast<std::uintptr_t>(generators_[i].owner.get()), trace_.generators[i].drawn});
+  for (const Trace::Count& count : trace_.counts) words.push_back(reinterpret_cast<std::uintptr_t>(count.value));
+  for (const Trace::Effect& effect : trace_.effects) words.push_back(effect.work->subject());
+  return hash_of(words);
 }
 
 Recorded record_call(const JitArguments& arguments, const TracedFunction& function, const RecordingOptions& options) {

@@ -2,7 +2,7 @@
 
 #include "core/cell.hpp"
 #include "core/leaf.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::detail {

@@ -26,7 +26,7 @@ void nn::Buffer::assign(const Tensor& value) const {
 
 Generator::Generator() : member_(std::make_shared<GeneratorState>()) {}
 Generator::Generator(Rng& seed) : Generator() {
-  give_up_any_trace("makes a module that draws random numbers");
+  note_side_effect("makes a module that draws random numbers");
   const std::uint64_t key = seed();
   const ModeGuard unchecked(modes.saved_state, nullptr);
   source() = Rng(key);

@@ -1,5 +1,5 @@
 #include "pullback/nn/convolution.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "nn/weights.hpp"
 
 namespace pullback::nn {

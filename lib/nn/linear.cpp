@@ -5,7 +5,7 @@
 
 #include "core/layout.hpp"
 #include "core/node.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "nn/weights.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/shapes/views.hpp"

@@ -95,9 +95,8 @@ void Module::unfreeze() const {
 
 void Module::train(bool training) const {
   for (const auto& [name, mode] : ModuleTree::of(*this).named_modes()) {
-    if (*mode == training) continue;
-    give_up_any_trace("changes a module's mode");
-    *mode = training;
+    if (mode->declared() == training) continue;
+    mode->change() = training;
     ++module_changes;
   }
 }
@@ -173,7 +172,7 @@ void Module::check_shares_nothing_with(const Module& original) const {
 
 Tensor Activation::operator()(const Tensor& x) const {
   AnyFunction& function = held();
-  if (modes.tracing != nullptr) modes.tracing->calls(member_.part());
+  if (is_for_replay()) modes.state->calls(member_.part());
   return function.call(x);
 }
 

@@ -1,7 +1,7 @@
 #include "nn/module_tree.hpp"
 
 #include "core/failure.hpp"
-#include "core/tracing.hpp"
+#include "core/state_recorder.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -102,10 +102,10 @@ nn::Module::Named<std::shared_ptr<Part>> ModuleTree::named_cells() const {
   return cells;
 }
 
-nn::Module::Named<bool*> ModuleTree::named_modes() const {
-  nn::Module::Named<bool*> all{{"", &is_training()}};
+nn::Module::Named<Setting<bool>*> ModuleTree::named_modes() const {
+  nn::Module::Named<Setting<bool>*> all{{"", &own_mode()}};
   walk([&](const std::string& name, EntryKind kind, const std::shared_ptr<Part>& part) {
-    if (kind == EntryKind::module) all.emplace_back(name, &static_cast<const ModuleTree&>(*part).is_training());
+    if (kind == EntryKind::module) all.emplace_back(name, &static_cast<const ModuleTree&>(*part).own_mode());
   });
   return all;
 }

@@ -7,7 +7,7 @@
 #include <pullback/nn/activation.hpp>
 #include <unordered_set>
 
-#include "core/tracing.hpp"
+#include "core/setting.hpp"
 #include "kernels/array/philox.hpp"
 #include "nn/place.hpp"
 
@@ -36,7 +36,7 @@ struct ModuleSummary {
 struct ModuleTree final : Part {
   struct Mode final : Part {
     std::shared_ptr<Part> duplicate() const override { return std::make_shared<Mode>(*this); }
-    bool is_training = true;
+    Setting<bool> is_training{"a module's mode", true};
   };
 
   struct Entry {
@@ -57,13 +57,15 @@ struct ModuleTree final : Part {
   void inherit(const ModuleTree& other);
 
   void walk(const Visit& visit, const std::string& prefix = "") const;
-  bool& is_training() const { return static_cast<Mode&>(*mode.part()).is_training; }
+  /// It is part of the module's signature.
+  bool is_training() const { return own_mode().declared(); }
+  Setting<bool>& own_mode() const { return static_cast<Mode&>(*mode.part()).is_training; }
 
   /// The cell of each parameter and buffer.
   nn::Module::Named<std::shared_ptr<Part>> named_cells() const;
 
   /// The mode of the module, under "", and those of its descendants.
-  nn::Module::Named<bool*> named_modes() const;
+  nn::Module::Named<Setting<bool>*> named_modes() const;
 
   /// The object must be alive. It is worked out again only after some module has changed.
   const ModuleSummary& summary() const {

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/tracing.hpp"
+#include "core/state_recorder.hpp"
 
 namespace pullback::detail {
 

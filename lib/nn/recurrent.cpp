@@ -1,5 +1,5 @@
 // The recurrent layers: their parameters, and the passes of a stack of them.
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "nn/recurrent_cell.hpp"
 #include "nn/recurrent_pass.hpp"
 #include "nn/weights.hpp"

@@ -1,6 +1,6 @@
 // Normalisation and dropout as layers.
 #include "core/op.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "nn/team_share.hpp"
 #include "nn/team_sum.hpp"
 #include "nn/weights.hpp"

@@ -1,5 +1,5 @@
 // Vaswani and others, 2017.
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "ops/network/attention.hpp"
 #include "pullback/pullback.hpp"
 

@@ -1,7 +1,7 @@
 // What layers share in making and passing their parameters.
 #pragma once
 
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "pullback/parameter.hpp"
 #include "pullback/random.hpp"
 

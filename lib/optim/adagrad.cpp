@@ -1,5 +1,5 @@
 // Adagrad (Duchi, Hazan and Singer, 2011).
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,5 +1,5 @@
 // Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019).
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "kernels/simd/selected_zeros-inl.hpp"
 #include "optim/update_loop-inl.hpp"
 

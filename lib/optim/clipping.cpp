@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "autodiff/gradient_table.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "ops/reductions/lowered_moments.hpp"
 #include "ops/support/promotion.hpp"
 #include "pullback/pullback.hpp"
@@ -78,7 +78,7 @@ GradientNorm clip_grad_norm(Gradients& gradients, double max_norm) {
   PoolVector<Node*> parts;
   for (const Tensor* gradient : chosen)
     parts.insert(parts.end(), {&node_of(*gradient), &node_of(norms.emplace_back(norm(*gradient)))});
-  if (modes.tracing != nullptr && !chosen.empty()) {
+  if (is_for_replay() && !chosen.empty()) {
     const Shape scalar;
     const Tensor factor =
         run(use<clipping_op>(), parts, Attributes::of(std::bit_cast<std::uint64_t>(max_norm)), &scalar);

@@ -5,6 +5,7 @@
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "core/op.hpp"
+#include "ops/support/results.hpp"
 #include "optim/slot_arrays.hpp"
 
 namespace pullback::detail {
@@ -28,60 +29,66 @@ void check_fits(const Node& gradient, const Node& array) {
     fail("step", "the gradient ", gradient.dtype, " ", gradient, " does not fit ", array.dtype, " ", array);
 }
 
-// The op's inputs are the coefficients, the gradient, the arrays and then their rooms.
+// The op's inputs are the coefficients, the gradient, and then the arrays.
 constexpr std::size_t first_array = 2;
 
-void update_kernel(const Node& result, Inputs inputs) {
+PoolVector<TensorType> types_of_arrays(const Attributes& /*rule*/, Inputs inputs) {
+  PoolVector<TensorType> types;
+  for (const Node* array : inputs.subspan(first_array)) types.push_back({array->shape, array->dtype});
+  return types;
+}
+
+void update_kernel(const Node& result, Inputs inputs, std::span<void* const> next) {
   FusedUpdate update{result.attributes.as<const UpdateKernels*>()};
   with_float_type(result.dtype, [&]<class T>(T) {
     std::copy_n(inputs[0]->elements<T>(), update.coefficients.size(), update.coefficients.begin());
   });
   const RowMajor gradient(*inputs[1]);
   UpdateArrays arrays{.gradient = gradient.elements<void>(), .before = {}, .after = {}};
-  const std::size_t count = (inputs.size() - first_array) / 2;
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < next.size(); ++i) {
     arrays.before[i] = inputs[first_array + i]->data;
-    arrays.after[i] = inputs[first_array + count + i]->data;
+    arrays.after[i] = next[i];
   }
-  update_arrays(update, arrays, count, *inputs[1]);
+  update_arrays(update, arrays, next.size(), *inputs[1]);
 }
 
 bool update_code(CodeWriter& w, const Node& result, Inputs inputs) {
-  const std::size_t count = (inputs.size() - first_array) / 2, size = static_cast<std::size_t>(inputs[1]->size);
+  const std::size_t count = inputs.size() - first_array;
+  const auto size = static_cast<std::size_t>(inputs[1]->size);
   if (size * count > w.budget) return false;
   PoolVector<kernels::Elements> operands;
   for (const kernels::Element& coefficient : w.read(0, inputs[0]->shape)) operands.emplace_back(size, coefficient);
   for (std::size_t i = 1; i < first_array + count; ++i) operands.push_back(w.read(i, inputs[i]->shape));
-  std::array<kernels::Elements, most_updated> next;
+  std::array<kernels::Elements, most_next_values> next;
   const auto update = [&](std::span<kernels::Bundle> x) {
     result.attributes.as<const UpdateKernels*>()->formula(x, result.dtype == f64);
     for (std::size_t i = 0; i < count; ++i) x[0].group->append_to(next[i], x.last(count)[i]);
   };
   kernels::for_each_group(w.code, result.dtype == f64, operands, kernels::Body<std::span<kernels::Bundle>>(update));
-  for (std::size_t i = 0; i < count; ++i) w.fill(first_array + count + i, std::move(next[i]));
+  for (std::size_t i = 0; i < count; ++i) w.write_next_value(i, std::move(next[i]));
   return true;
 }
 
-hlo::Value lowered_update(const LoweredOp& op) {
-  const std::size_t count = (op.x.size() - first_array) / 2;
+hlo::Values lowered_update(const LoweredOp& op) {
   hlo::Values operands;
   for (std::int64_t k = 0; k < op.x[0].extent(0); ++k)
     operands.push_back(hlo::broadcast(hlo::reshape(hlo::slice(op.x[0], 0, k, 1), {}), op.x[1].dims()));
-  for (std::size_t i = 1; i < first_array + count; ++i) operands.push_back(op.x[i]);
+  operands.insert(operands.end(), op.x.begin() + 1, op.x.end());
   op.node.attributes.as<const UpdateKernels*>()->stablehlo(operands, op.node.dtype == f64);
-  for (std::size_t i = 0; i < count; ++i)
-    op.context.fill(*op.inputs[first_array + count + i], std::span(operands).last(count)[i]);
-  return op.number(0);
+  const std::span next = std::span(operands).last(op.x.size() - first_array);
+  return {next.begin(), next.end()};
 }
 
-constexpr Op update_op{
-    .name = "update", .kernel = update_kernel, .code = update_code, .stablehlo = {.write = lowered_update}};
+constexpr Update update_of_arrays{.first_replaced = first_array, .kernel = update_kernel};
+constexpr SeveralResults update_results{
+    .types = types_of_arrays, .stablehlo = lowered_update, .update = &update_of_arrays};
+constexpr Op update_op{.name = "update", .several = &update_results, .code = update_code};
 
 }  // namespace
 
-PreparedUpdate::PreparedUpdate(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient)
-    : update_(update), slot_(slot), gradient_(&value_of(gradient, "step")), next_(slot) {
-  for (std::size_t i = 0; i <= slot.buffers.size(); ++i) check_fits(*gradient_, node_of(array_of(slot, i)));
+PreparedUpdate::PreparedUpdate(const FusedUpdate& update, const SlotTensors& tensors, const Tensor& gradient)
+    : update_(update), gradient_(&value_of(gradient, "step")), next_(tensors) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) check_fits(*gradient_, node_of(tensors[i]));
   if (gradient_->layout == Layout::contiguous) return;
   row_major_ = leaf(gradient, nullptr, false);
   gradient_ = &node_of(row_major_);
@@ -89,9 +96,9 @@ PreparedUpdate::PreparedUpdate(const FusedUpdate& update, optim::Slot& slot, con
 
 void PreparedUpdate::apply() {
   UpdateArrays arrays{.gradient = gradient_->data, .before = {}, .after = {}};
-  const std::size_t count = 1 + slot_.buffers.size();
+  const std::size_t count = next_.size();
   for (std::size_t i = 0; i < count; ++i) {
-    arrays.before[i] = node_of(array_of(slot_, i)).data;
+    arrays.before[i] = next_.before(i).data;
     arrays.after[i] = next_.after(i);
   }
   update_arrays(update_, arrays, count, *gradient_);
@@ -99,16 +106,15 @@ void PreparedUpdate::apply() {
 }
 
 void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient) {
-  PreparedUpdate(update, slot, gradient).apply();
+  PreparedUpdate(update, SlotTensors::as_shown(slot), gradient).apply();
 }
 
-Tensor update_as_op(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,
-                    std::span<const Tensor> arrays, std::span<const Tensor> rooms) {
+PoolVector<Tensor> next_values(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,
+                               std::span<const Tensor> arrays) {
   PoolVector<Node*> inputs{&node_of(coefficients), &node_of(gradient)};
   for (const Tensor& array : arrays) check_fits(node_of(gradient), *inputs.emplace_back(&node_of(array)));
-  for (const Tensor& room : rooms) inputs.push_back(&node_of(room));
-  const Shape scalar;
-  return run(use<update_op>(), inputs, Attributes::of(&kernels), &scalar);
+  const Shape holds_nothing;
+  return results_of(run(use<update_op>(), inputs, Attributes::of(&kernels), &holds_nothing), inputs);
 }
 
 }  // namespace pullback::detail

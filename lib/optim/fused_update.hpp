@@ -6,13 +6,12 @@
 
 #include <span>
 
+#include "core/op.hpp"
 #include "kernels/codegen/symbolic_vector.hpp"
 #include "kernels/simd/simd_target.hpp"
 #include "stablehlo/function.hpp"
 
 namespace pullback::detail {
-
-inline constexpr std::size_t most_updated = 4;
 
 /// The numbers that an update rule needs, in an order of its own.
 using Coefficients = std::array<double, 8>;
@@ -20,8 +19,8 @@ using Coefficients = std::array<double, 8>;
 /// The parameter comes first, then its buffers.
 struct UpdateArrays {
   const void* gradient;
-  std::array<const void*, most_updated> before;
-  std::array<void*, most_updated> after;
+  std::array<const void*, most_next_values> before;
+  std::array<void*, most_next_values> after;
 };
 
 using UpdateLoop = void(const Coefficients&, const UpdateArrays&, DType dtype, std::int64_t begin, std::int64_t end);
@@ -42,8 +41,8 @@ struct FusedUpdate {
 
 void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient);
 
-/// The same as an op, whose result means nothing. It writes the next value of each of `arrays` into its one of `rooms`.
-Tensor update_as_op(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,
-                    std::span<const Tensor> arrays, std::span<const Tensor> rooms);
+/// The same as an op, which gives the next value of each of `arrays`. Only a plan or a device can run it.
+PoolVector<Tensor> next_values(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,
+                               std::span<const Tensor> arrays);
 
 }  // namespace pullback::detail

@@ -8,7 +8,7 @@
 #include "base/float_traps.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "ops/support/promotion.hpp"
 #include "optim/access.hpp"
 #include "optim/line_search.hpp"
@@ -99,7 +99,7 @@ void Lbfgs::add_group(const Parameters& parameters, const GroupOptions& options)
 
 void Lbfgs::bound(const Parameter& parameter, const Operand& low, const Operand& high) {
   const Node& node = node_of(Access::value(parameter));
-  if (!OptimizerAccess::has(*this, node.identity()))
+  if (!OptimizerAccess::state(*this).has(node.identity()))
     fail("Lbfgs", "it cannot bound ", node, ", which is not among its parameters");
   const auto filled = [&](const Operand& given) {
     const Tensor values = convert(given, parameter.dtype()).detach();

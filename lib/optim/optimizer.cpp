@@ -8,7 +8,7 @@
 #include "autodiff/outdated.hpp"
 #include "base/float_traps.hpp"
 #include "core/leaf.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "ops/shapes/views.hpp"
 #include "optim/access.hpp"
 #include "text/type_name.hpp"
@@ -17,69 +17,90 @@ namespace pullback::optim {
 
 using namespace detail;
 
+namespace {
+
+std::shared_ptr<SlotState> new_slot(const Parameter& parameter, std::size_t buffers) {
+  auto slot = std::make_shared<SlotState>();
+  slot->parameter = parameter;
+  slot->cells.push_back(std::static_pointer_cast<Cell>(Access::member(parameter).part()));
+  const Tensor zero = first_buffer_for(parameter);
+  for (std::size_t i = 0; i < buffers; ++i) slot->cells.emplace_back(std::make_shared<Cell>())->value = zero;
+  return slot;
+}
+
+}  // namespace
+
 Optimizer::Optimizer(const Parameters& parameters, double lr, std::vector<std::string> buffer_names)
-    : buffer_names_(std::move(buffer_names)) {
+    : state_(new OptimizerState{.owner = this, .buffer_names = std::move(buffer_names)}) {
   if (parameters.empty()) fail("optimizer", "the list of parameters is empty");
   set_lr(lr);
   Optimizer::add_group(parameters);
 }
 
+Optimizer::Optimizer(Optimizer&& other) noexcept
+    : parameters_(std::move(other.parameters_)), state_(std::move(other.state_)) {
+  if (state_ != nullptr) state_->owner = this;
+}
+
+Optimizer::~Optimizer() = default;
+
 void Optimizer::add_group(const Parameters& parameters, const GroupOptions& options) {
-  give_up_any_trace("adds parameters to an optimizer");
+  OptimizerState& state = OptimizerAccess::state(*this);
+  Slots& slots = state.slots.change();
   check_not_negative("add_group", "lr", options.lr.value_or(0));
   check_not_negative("add_group", "weight_decay", options.weight_decay.value_or(0));
-  if (options.lr && peak_lr_ == 0)
+  if (options.lr && state.peak_lr.read() == 0)
     fail("add_group", "a group's rate is kept as a ratio to the optimizer's, which is 0");
-  serial_ = new_serial();
+  state.serial = new_serial();
   for (const Parameter& parameter : Parameters(parameters)) {
-    const auto [place, is_new] = slot_of_.emplace(identity_of(parameter), slots_.size());
+    const auto [place, is_new] = state.slot_of.emplace(identity_of(parameter), slots.size());
     if (is_new) {
       // A handle of its own, which takes no part in what a module lists.
       parameters_.push_back(Access::handle<Parameter>(Access::member(parameter).part()));
-      const Tensor zero = first_buffer_for(parameter);
-      slots_.push_back({.parameter = parameters_.back(), .buffers = std::vector(buffer_names_.size(), zero)});
+      slots.push_back(new_slot(parameters_.back(), state.buffer_names.size()));
     }
-    Slot& slot = slots_[place->second];
+    Slot& slot = *slots[place->second];
     if (options.lr) {
       slot.group_lr = options.lr;
-      slot.reference_lr = lr_;
+      slot.reference_lr = lr();
     }
     if (options.weight_decay) slot.weight_decay = options.weight_decay;
   }
 }
 
-double Optimizer::lr() const {
-  give_up_any_trace("reads an optimizer's rate");
-  return lr_;
-}
+double Optimizer::lr() const { return OptimizerAccess::state(*this).lr.read(); }
 
 void Optimizer::set_lr(double lr) {
-  give_up_any_trace("makes an optimizer or sets its rate");
+  OptimizerState& state = OptimizerAccess::state(*this);
+  double& rate = state.lr.change();
+  double& peak = state.peak_lr.change();
   check_not_negative("optimizer", "lr", lr);
-  for (std::size_t i = 0; lr > lr_ && i < slots_.size(); ++i) {
-    if (slots_[i].group_lr) slots_[i].reference_lr = std::max(slots_[i].reference_lr, std::min(lr, peak_lr_));
+  if (lr > rate) {
+    for (const std::shared_ptr<SlotState>& slot : state.slots.change()) {
+      if (slot->group_lr) slot->reference_lr = std::max(slot->reference_lr, std::min(lr, peak));
+    }
   }
-  lr_ = lr;
-  peak_lr_ = std::max(peak_lr_, lr);
+  rate = lr;
+  peak = std::max(peak, lr);
 }
 
 void Optimizer::step(const Gradients& gradients) {
   const NoGrad no_grad;
-  if (modes.tracing != nullptr) return modes.tracing->step(*this, gradients);
+  OptimizerState& state = OptimizerAccess::state(*this);
+  if (is_for_replay()) return record_step(state, gradients);
   // State must never wait for an op that may not run.
   const bool defers = modes.recorder != nullptr && !modes.recorder->watches();
   if (defers) modes.recorder->flush();
   const ModeGuard at_once(modes.recorder, defers ? nullptr : modes.recorder);
   const kernels::NoFloatTraps quiet;
 
-  OptimizerAccess::apply(*this, OptimizerAccess::updates(*this, gradients));
+  take_step(state, slot_updates(state, gradients));
 }
 
 FusedUpdate Optimizer::fused(const Slot& /*slot*/) const { return {}; }
 
 Tensor Optimizer::step(const Closure& closure) {
-  if (modes.tracing != nullptr && !OptimizerAccess::is_fused(*this))
-    modes.tracing->give_up("gives a closure to an optimizer that may search");
+  if (is_for_replay() && !is_fused(*this)) note_side_effect("gives a closure to an optimizer that may search");
   return minimize(closure).detach();
 }
 
@@ -100,32 +121,44 @@ Tensor first_buffer_for(const Parameter& parameter) {
 }
 
 // Whatever can be refused, or needs memory for good, comes before the first update.
-OptimizerAccess::Updates OptimizerAccess::updates(optim::Optimizer& optimizer, const Gradients& gradients) {
-  Updates updates;
-  updates.reserve(optimizer.slots_.size());
-  for (optim::Slot& slot : optimizer.slots_) {
-    const Node& parameter = node_of(Access::value(slot.parameter));
+SlotUpdates slot_updates(const OptimizerState& state, const Gradients& gradients) {
+  const Slots& slots = state.slots.declared();
+  SlotUpdates updates;
+  updates.reserve(slots.size());
+  for (const std::shared_ptr<SlotState>& slot : slots) {
+    const Node& parameter = node_of(Access::value(slot->parameter));
     const GradientTable::Entry* entry = GradientTable::find_entry(gradients, parameter, updates.size());
     if (entry == nullptr || !parameter.tracked) continue;
     if (entry->is_outdated) refuse_outdated(parameter, "step");
     if (is_half(parameter.dtype))
       fail("step", parameter, " is ", parameter.dtype,
            ", in which most updates would be rounded away. Freeze it, or convert it to f32");
-    for (Tensor& buffer : slot.buffers) {
+    for (const std::shared_ptr<Cell>& cell : std::span(slot->cells).subspan(1)) {
+      Tensor& buffer = cell->value;
       const Node& node = node_of(buffer);
       if (is_float(node.dtype) && (node.dtype != parameter.dtype || node.layout != Layout::contiguous))
         buffer = contiguous(buffer.to(parameter.dtype));
     }
-    updates.emplace_back(&slot, entry);
+    updates.push_back({slot, *entry});
   }
   if (updates.empty()) {
-    fail("step", "none of the optimizer's ", optimizer.slots_.size(),
+    fail("step", "none of the optimizer's ", slots.size(),
          " parameters has a gradient: they are frozen, or the loss does not depend on them");
   }
   return updates;
 }
 
-bool OptimizerAccess::is_fused(const optim::Optimizer& optimizer) {
+void OptimizerAccess::refuse_moved_from() { fail("optimizer", "it was moved from"); }
+
+void OptimizerAccess::truncate(optim::Optimizer& optimizer, std::size_t count) {
+  OptimizerState& own = state(optimizer);
+  own.slots.change().resize(count);
+  std::erase_if(own.slot_of, [&](const auto& entry) { return entry.second >= count; });
+  optimizer.parameters_.resize(count);
+  own.serial = new_serial();
+}
+
+bool is_fused(const optim::Optimizer& optimizer) {
   const std::type_info& kind = typeid(optimizer);
   return kind == typeid(optim::Sgd) || kind == typeid(optim::Adam) || kind == typeid(optim::AdamW) ||
          kind == typeid(optim::RmsProp) || kind == typeid(optim::Adagrad);

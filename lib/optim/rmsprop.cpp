@@ -1,5 +1,5 @@
 // RMSprop (Tieleman and Hinton, 2012), and its centred form (Graves, 2013).
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

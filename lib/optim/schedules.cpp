@@ -3,7 +3,7 @@
 #include <numbers>
 #include <pullback/schedules.hpp>
 
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 
 namespace pullback::optim {
 

@@ -1,5 +1,5 @@
 // Gradient descent with momentum (Polyak, 1964), and in Nesterov's form as Sutskever and others wrote it (2013).
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "optim/update_loop-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -49,7 +49,7 @@ std::string Sgd::description() const {
 
 // A class that is derived from this one may have an update of its own.
 bool Sgd::takes_rows(const Slot& slot, bool is_held_as_rows) const {
-  return is_held_as_rows && slot.buffers.empty() && slot.weight_decay.value_or(options_.weight_decay) == 0 &&
+  return is_held_as_rows && options_.momentum == 0 && slot.weight_decay.value_or(options_.weight_decay) == 0 &&
          typeid(*this) == typeid(Sgd);
 }
 
@@ -59,7 +59,7 @@ FusedUpdate Sgd::fused(const Slot& slot) const {
   static constexpr UpdateKernels plain = PULLBACK_UPDATE_KERNELS(PlainDescent);
   static constexpr UpdateKernels with_momentum = PULLBACK_UPDATE_KERNELS(MomentumDescent);
   return {
-      slot.buffers.empty() ? &plain : &with_momentum,
+      options_.momentum == 0 ? &plain : &with_momentum,
       {slot.lr, slot.weight_decay.value_or(options_.weight_decay), options_.momentum, options_.nesterov ? 1.0 : 0.0}};
 }
 

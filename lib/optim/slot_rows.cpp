@@ -9,20 +9,20 @@
 
 namespace pullback::detail {
 
-SlotRows::SlotRows(const optim::Slot& slot, const Tensor& indices) : rows(contiguous(indices)) {
+SlotRows::SlotRows(const SlotState& slot, const Tensor& indices) : rows(contiguous(indices)) {
   const NoGrad no_grad;
-  for (std::size_t i = 0; i <= slot.buffers.size(); ++i) values.push_back(take_unchecked(array_of(slot, i), rows, 0));
+  for (const std::shared_ptr<Cell>& cell : slot.cells) values.push_back(take_unchecked(cell->value, rows, 0));
 }
 
-void SlotRows::write_to(optim::Slot& slot) const {
-  SlotArrays arrays(slot);
-  write_to(slot, arrays);
+void SlotRows::write_to(const SlotState& slot) const {
+  SlotArrays arrays(SlotTensors::in_cells(slot));
+  write_to(arrays);
 }
 
-void SlotRows::write_to(optim::Slot& slot, SlotArrays& arrays) const {
+void SlotRows::write_to(SlotArrays& arrays) const {
   const Node& indices = value_of(rows, "step");
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const Node& whole = node_of(array_of(slot, i));
+    const Node& whole = arrays.before(i);
     auto* const table = static_cast<std::byte*>(arrays.after(i));
     if (table != whole.data) kernels::gather_all(source_of(whole, whole.shape), table);
     const std::int64_t bytes = extent_product(whole, 1, whole.rank()) * width_of(whole.dtype);

@@ -8,15 +8,16 @@
 namespace pullback::detail {
 
 class SlotArrays;
+struct SlotState;
 
 struct SlotRows {
   /// `indices` is a vector, with each row once and none negative.
-  SlotRows(const optim::Slot& slot, const Tensor& indices);
+  SlotRows(const SlotState& slot, const Tensor& indices);
 
   /// In place, unless something else can see the array.
-  void write_to(optim::Slot& slot) const;
+  void write_to(const SlotState& slot) const;
   /// The same, where `arrays` have been made for it. It needs no more memory.
-  void write_to(optim::Slot& slot, SlotArrays& arrays) const;
+  void write_to(SlotArrays& arrays) const;
 
   Tensor rows;
   PoolVector<Tensor> values;  ///< The parameter's, and then each buffer's.

@@ -1,8 +1,7 @@
 // A step that updates every parameter or none.
 //
 // The built-in rules write in place, which cannot be undone. So all their updates get their memory first, and then
-// nothing is left that can throw. Any other rule runs while the old values are held, and those are put back if it
-// throws.
+// nothing is left that can throw. Any other rule runs in a transaction.
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/reductions.hpp>
@@ -28,72 +27,79 @@ GradientTable::Entry with_nonzero_rows(const GradientTable::Entry& entry) {
   return {entry.identity, take(entry.gradient, indices, 0), false, indices, extent, true};
 }
 
-struct PreparedRows {
-  optim::Slot& slot;
-  SlotRows rows;
-  SlotArrays arrays{slot};
-};
-
-}  // namespace
-
-SlotRows OptimizerAccess::updated_rows(optim::Optimizer& optimizer, const optim::Slot& slot,
-                                       const GradientTable::Entry& entry) {
+/// The next values of some rows of a slot, which itself stays as it is.
+SlotRows updated_rows(OptimizerState& state, const SlotState& slot, const GradientTable::Entry& entry) {
   const auto by_rows = entry.rows.defined() ? GradientTable::with_distinct_rows(entry) : with_nonzero_rows(entry);
   SlotRows part(slot, by_rows.rows);
-  optim::Slot& scratch = optimizer.rows_;
+  optim::Slot& scratch = state.rows;
   const Parameter own = scratch.parameter.defined() ? scratch.parameter : parameter(part.values[0]);
   scratch = slot;
   scratch.parameter = own;
   put(cell_of(own), leaf(std::exchange(part.values[0], {}), retain(node_of(Access::value(own)).label), true));
-  std::ranges::move(std::span(part.values).subspan(1), scratch.buffers.begin());
-  optimizer.update(scratch, by_rows.gradient);
+  std::ranges::move(std::span(part.values).subspan(1), std::back_inserter(scratch.buffers));
+  OptimizerAccess::update(*state.owner, scratch, by_rows.gradient);
   part.values[0] = own;
   std::ranges::move(scratch.buffers, part.values.begin() + 1);
   return part;
 }
 
-void OptimizerAccess::apply(optim::Optimizer& optimizer, const Updates& updates) {
-  const bool is_built_in = is_fused(optimizer);
+struct PreparedRows {
+  SlotRows rows;
+  SlotArrays arrays;
+};
+
+/// Shows a rule the slot with its buffers, and keeps what it makes of them.
+void update_by_own_rule(optim::Optimizer& optimizer, SlotState& slot, const Tensor& gradient) {
+  struct Shown {
+    std::vector<Tensor>& buffers;
+    ~Shown() { buffers.clear(); }
+  } shown{slot.buffers};
+  const std::span cells = std::span(slot.cells).subspan(1);
+  for (const std::shared_ptr<Cell>& cell : cells) slot.buffers.push_back(cell->value);
+  OptimizerAccess::update(optimizer, slot, gradient);
+  if (slot.buffers.size() != cells.size() || !std::ranges::all_of(slot.buffers, &Tensor::defined))
+    fail("step", "update must leave one tensor in slot.buffers for each of the ", cells.size(),
+         " names that it declared");
+  for (std::size_t i = 0; i < cells.size(); ++i) put(*cells[i], std::move(slot.buffers[i]));
+}
+
+}  // namespace
+
+void take_step(OptimizerState& state, const SlotUpdates& updates) {
+  optim::Optimizer& optimizer = *state.owner;
+  const bool writes_in_place = is_fused(optimizer);
   PoolVector<PreparedUpdate> prepared;
   PoolVector<PreparedRows> prepared_rows;
   PoolVector<Tensor> dense_gradients;
-  PoolVector<std::pair<optim::Slot*, std::vector<Tensor>>> old_buffers;
-  std::optional<Transaction> custom_updates;
-  if (is_built_in) {
+  std::optional<Transaction> transaction;
+  if (writes_in_place) {
     prepared.reserve(updates.size());
   } else {
-    custom_updates.emplace();
+    transaction.emplace();
   }
 
-  std::size_t counted = 0;
-  try {
-    for (const auto& [slot, entry] : updates) {
-      slot->lr = rate_of(optimizer, *slot);
-      const bool by_rows = optimizer.takes_rows(*slot, entry->rows.defined());
-      ++slot->steps;
-      ++counted;
-      if (by_rows) {
-        prepared_rows.push_back({*slot, updated_rows(optimizer, *slot, *entry)});
-        continue;
-      }
-      const Tensor& gradient =
-          entry->rows.defined() ? dense_gradients.emplace_back(GradientTable::dense(*entry)) : entry->gradient;
-      if (is_built_in) {
-        prepared.emplace_back(optimizer.fused(*slot), *slot, gradient);
-        continue;
-      }
-      custom_updates->note(std::static_pointer_cast<Cell>(Access::member(slot->parameter).part()));
-      old_buffers.emplace_back(slot, slot->buffers);
-      optimizer.update(*slot, gradient);
+  for (const auto& [slot, entry] : updates) {
+    slot->lr = state.rate_of(*slot);
+    const bool by_rows = OptimizerAccess::takes_rows(optimizer, *slot, entry.rows.defined());
+    if (!by_rows && !writes_in_place) note_slot(*transaction, slot);
+    const ModeGuard under_way(slot->steps, slot->steps + 1);
+    if (by_rows) {
+      prepared_rows.push_back({updated_rows(state, *slot, entry), SlotArrays(SlotTensors::in_cells(*slot))});
+      continue;
     }
-  } catch (...) {
-    for (std::size_t i = 0; i < counted; ++i) --updates[i].first->steps;
-    for (auto& [slot, buffers] : old_buffers) slot->buffers = std::move(buffers);
-    throw;
+    const Tensor& gradient =
+        entry.rows.defined() ? dense_gradients.emplace_back(GradientTable::dense(entry)) : entry.gradient;
+    if (writes_in_place) {
+      prepared.emplace_back(OptimizerAccess::fused(optimizer, *slot), SlotTensors::in_cells(*slot), gradient);
+    } else {
+      update_by_own_rule(optimizer, *slot, gradient);
+    }
   }
-  if (custom_updates) custom_updates->commit();
+
+  if (transaction) transaction->commit();
   for (PreparedUpdate& update : prepared) update.apply();
-  for (PreparedRows& update : prepared_rows) update.rows.write_to(update.slot, update.arrays);
+  for (PreparedRows& update : prepared_rows) update.rows.write_to(update.arrays);
+  for (const SlotUpdate& update : updates) ++update.slot->steps;
 }
 
 }  // namespace pullback::detail

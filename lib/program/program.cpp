@@ -3,6 +3,8 @@
 #include <boost/graph/depth_first_search.hpp>
 #include <boost/graph/topological_sort.hpp>
 
+#include "core/op.hpp"
+
 namespace pullback::detail {
 
 Program::Id Program::append(Node& node, std::span<const Id> inputs, bool is_expanded) {
@@ -18,6 +20,13 @@ Program::Id Program::add(Node& node, std::span<const Id> inputs, bool is_expande
   ids_.insert(&node, size());
   return append(node, inputs, is_expanded);
 }
+
+Program::Id Program::keep(Node& node, std::span<const Id> inputs, bool is_expanded) {
+  kept_.push_back(*Borrowed(&node));
+  return add(node, inputs, is_expanded);
+}
+
+bool Program::is_next_value(std::size_t id) const { return !is_leaf(id) && update_of(*operands(id)[0]) != nullptr; }
 
 void Program::clear() {
   values_.clear();

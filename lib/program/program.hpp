@@ -24,6 +24,8 @@ class Program {
 
   /// Adds a value, which is a leaf if it has no inputs. The caller keeps the node alive, and `find` will not know it.
   Id append(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
+  /// The same, but the program holds the node and `find` knows it. Every tracer builds with this.
+  Id keep(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
   /// Keeps its memory for the next values.
   void clear();
 
@@ -51,6 +53,8 @@ class Program {
     return std::span(operands_).subspan(values_[id].first_input, values_[id].input_count);
   }
   bool is_leaf(std::size_t id) const { return values_[id].input_count == 0; }
+  /// Whether it is a result of an update. Those follow their tuple at once.
+  bool is_next_value(std::size_t id) const;
   bool is_expanded(std::size_t id) const { return values_[id].is_expanded; }
 
   /// For each value, whether it is among `roots` or one of them reads it, at any remove. The search goes no further
@@ -89,7 +93,6 @@ class Program {
 
  private:
   friend class Subprogram;
-  friend class Tracer;
 
   struct Value {
     Node* node;

@@ -39,18 +39,13 @@ Tensor symbolic_tensor(const Shape& shape, DType dtype) {
 }
 
 Tensor Tracer::add_argument(Tensor symbolic) {
-  program_.argument_count = keep(node_of(symbolic)) + 1;
+  program_.argument_count = program_.keep(node_of(symbolic)) + 1;
   return symbolic;
-}
-
-Tracer::Id Tracer::keep(Node& node, std::span<const Id> inputs, bool is_expanded) {
-  program_.kept_.push_back(*Borrowed(&node));
-  return program_.add(node, inputs, is_expanded);
 }
 
 Tracer::Id Tracer::id_of(Node& node) {
   const Id id = program_.find(node);
-  return id != Program::absent ? id : keep(node);
+  return id != Program::absent ? id : program_.keep(node);
 }
 
 // A tensor of an outer tracer has no elements either, but is a mere leaf here.
@@ -106,7 +101,7 @@ void Tracer::record(Node& result, Inputs inputs) {
     for (const Tensor& value : *values) read.push_back(id_of(node_of(value)));
     is_expanded = true;
   }
-  keep(result, read, is_expanded);
+  program_.keep(result, read, is_expanded);
 }
 
 void Tracer::differentiating(const Node* /*node*/, const Node* gradient) {

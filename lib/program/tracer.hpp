@@ -70,7 +70,6 @@ class Tracer final : private Recorder {
   bool is_reached(const Node& node) const;
   bool is_traced(const Node& result, Inputs inputs) const;
   void leave_out(Node& result, Inputs inputs);
-  Id keep(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
 
   Unreached unreached_;
   Expander expander_;

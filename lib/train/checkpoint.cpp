@@ -222,7 +222,7 @@ void load_entries(const FileContext& file, const TrainingState& state, const Che
   optim::State of_optimizer;
   if (optimizer != nullptr) of_optimizer = optimizer_state_in(file, state, checkpoint.entries());
   // The built-in rules look only at the shapes and dtypes of their buffers.
-  const bool takes_placeholders = optimizer != nullptr && OptimizerAccess::is_fused_on_device(*optimizer);
+  const bool takes_placeholders = optimizer != nullptr && is_built_in(*optimizer);
   CellEntries large;
   {
     Transaction transaction;

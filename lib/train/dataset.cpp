@@ -4,7 +4,7 @@
 
 #include <mutex>
 #include "core/node.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 
 namespace pullback {
 

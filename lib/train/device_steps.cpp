@@ -31,7 +31,7 @@ std::int64_t best_run_length(std::int64_t steps) {
 }  // namespace
 
 bool DeviceSteps::is_possible(const Loss& loss, const optim::Optimizer& optimizer, const FitOptions& options) {
-  return options.device && loss.team() == nullptr && OptimizerAccess::is_fused_on_device(optimizer);
+  return options.device && loss.team() == nullptr && is_built_in(optimizer);
 }
 
 DeviceSteps::DeviceSteps(Loss& loss, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options,
@@ -178,7 +178,7 @@ void DeviceSteps::launch_up_to(std::size_t end) {
   while (runs_.size() > (has_room ? 1 : 0)) confirm_oldest();
 
   Run run{count, {}};
-  for (const Trace::Variable& variable : traced->trace->variables) run.before.push_back(place_of(variable, handles_));
+  for (const Trace::Variable& variable : traced->trace->variables) run.before.push_back(variable.cell->value);
   std::vector<const DeviceProgram::Feed*> feeds;
   for (std::size_t i = 0; i < count; ++i) feeds.push_back(&queue_[launched_ + i].feed);
   runs_.push_back(std::move(run));
@@ -186,8 +186,8 @@ void DeviceSteps::launch_up_to(std::size_t end) {
 
   const std::size_t at_once = count == run_length_ ? count : 1;
   for (std::size_t i = 0; i < count; i += at_once) {
-    DeviceProgram::Launch launch = program.launch(*traced->trace, handles_, std::span(feeds).subspan(i, at_once));
-    program.commit(*traced->trace, handles_, launch);
+    DeviceProgram::Launch launch = program.launch(*traced->trace, std::span(feeds).subspan(i, at_once));
+    program.commit(*traced->trace, launch);
     launch.next.clear();
     runs_.back().launches.push_back(std::move(launch));
   }
@@ -226,12 +226,7 @@ void DeviceSteps::roll_back() noexcept {
     auto before = runs_.back().before.begin();
     for (const Trace::Variable& variable : queue_[launched_].traced->trace->variables) {
       Tensor old = std::move(*before++);
-      if (variable.next == no_id) continue;
-      if (variable.cell != nullptr) {
-        put(*variable.cell, std::move(old));
-      } else {
-        place_of(variable, handles_) = std::move(old);
-      }
+      if (variable.next != no_id) put(*variable.cell, std::move(old));
     }
   }
   for (const Queued& queued : queue_) count_calls(*queued.traced->trace, handles_, -1);
@@ -244,9 +239,9 @@ void DeviceSteps::take_one_by_one() {
   for (const Queued& queued : steps) {
     const Trace& trace = *queued.traced->trace;
     DeviceProgram& program = *queued.traced->program;
-    const auto [launch, status] = program.call(trace, handles_, queued.feed);
+    const auto [launch, status] = program.call(trace, queued.feed);
     if (status.has_failed || status.is_doubtful) return take_on_host(queued.index);
-    program.commit(trace, handles_, launch);
+    program.commit(trace, launch);
     count_calls(trace, handles_, 1);
     count_in(queued, status.losses[0]);
   }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/leaf.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "optim/access.hpp"
 #include "pullback/random.hpp"
 #include "train/device_steps.hpp"
@@ -112,7 +112,7 @@ class Training {
   }
 
   void count_in(const Step& step, std::int64_t rows) {
-    OptimizerAccess::epochs(optimizer_) = position_.earlier_epochs + step.epoch;
+    OptimizerAccess::state(optimizer_).epochs.change() = position_.earlier_epochs + step.epoch;
     ++position_.steps;
     ++position_.batches;
     position_.total += step.loss * static_cast<double>(rows);

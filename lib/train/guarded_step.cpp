@@ -15,14 +15,14 @@ namespace pullback::detail {
 
 class GuardedSteps::Attempt {
  public:
-  Attempt(const GuardedSteps& steps, const Batch& batch, const Step& step)
-      : loss_(steps.loss_), optimizer_(steps.optimizer_), options_(steps.options_), batch_(batch), step_(step) {
-    const std::vector<optim::Slot>& slots = OptimizerAccess::slots(optimizer_);
-    before_.reserve(slots.size());
-    for (const optim::Slot& slot : slots) {
-      before_.push_back({slot.parameter, slot.steps});
-      for (const Tensor& buffer : slot.buffers) buffers_.push_back(buffer);
-    }
+  Attempt(const GuardedSteps& steps, const Batch& batch, const Step& step, Transaction& transaction)
+      : loss_(steps.loss_),
+        optimizer_(steps.optimizer_),
+        options_(steps.options_),
+        batch_(batch),
+        step_(step),
+        transaction_(transaction),
+        before_(optimizer_.parameters().begin(), optimizer_.parameters().end()) {
     if (steps.has_own_state_) own_state_ = optimizer_.state();
   }
 
@@ -33,60 +33,43 @@ class GuardedSteps::Attempt {
       optimizer_.step([this] { return evaluate(); });
       for (std::size_t i = 0; i < before_.size(); ++i) {
         const Tensor& after = Access::value(optimizer_.parameters()[i]);
-        if (before_[i].value.defined()) check_update(after, before_[i].value, after);
+        if (before_[i].defined()) check_update(after, before_[i], after);
       }
       for (const auto& [slot, before] : rows_before_)
         check_update(slot->parameter, before.values[0],
                      take_unchecked(Access::value(slot->parameter).detach(), before.rows, 0));
     } catch (...) {
-      put_back();
+      for (const auto& [slot, before] : rows_before_) before.write_to(*slot);
+      if (!own_state_.empty()) optimizer_.load_state(own_state_);
       throw;
     }
     return value_;
   }
 
  private:
-  struct Before {
-    Tensor value;
-    std::int64_t steps;
-  };
-
   void check_update(const Tensor& parameter, const Tensor& before, const Tensor& after) const {
     if (!all_finite(after) && all_finite(before))
       diverge(sentence("the update made ", node_of(parameter), " not finite"));
   }
 
-  /// Where only some rows will change, only those are kept. Holding the whole would make the update copy it.
-  void keep_only_rows(Gradients& gradients) {
+  /// Makes the coming update one that can be undone. Where only some rows will change, only those are kept, since
+  /// holding the whole would make the update copy it.
+  void keep_old_state(Gradients& gradients) {
+    const OptimizerState& state = OptimizerAccess::state(optimizer_);
+    const Slots& slots = state.slots.read();
     for (GradientTable::Entry& entry : GradientTable::entries(gradients)) {
-      if (!entry.rows.defined()) continue;
-      auto buffer = buffers_.begin();
-      for (std::size_t i = 0; i < before_.size(); ++i) {
-        optim::Slot& slot = OptimizerAccess::slots(optimizer_)[i];
-        if (identity_of(slot.parameter) == entry.identity && OptimizerAccess::updates_rows(optimizer_, slot)) {
-          entry = GradientTable::with_distinct_rows(entry);
-          rows_before_.emplace_back(&slot, SlotRows(slot, entry.rows));
-          before_[i].value = {};
-          std::fill_n(buffer, slot.buffers.size(), Tensor());
-        }
-        buffer += std::ssize(slot.buffers);
+      if (!state.has(entry.identity)) continue;
+      const std::size_t place = state.slot_of.at(entry.identity);
+      const std::shared_ptr<SlotState>& slot = slots[place];
+      if (!entry.rows.defined() || !OptimizerAccess::takes_rows(optimizer_, *slot, true)) {
+        note_slot(transaction_, slot);
+        continue;
       }
+      entry = GradientTable::with_distinct_rows(entry);
+      rows_before_.emplace_back(slot.get(), SlotRows(*slot, entry.rows));
+      transaction_.note(step_count_of(slot));
+      before_[place] = {};
     }
-  }
-
-  void put_back() {
-    auto buffer = buffers_.begin();
-    for (std::size_t i = 0; i < before_.size(); ++i) {
-      optim::Slot& slot = OptimizerAccess::slots(optimizer_)[i];
-      slot.steps = before_[i].steps;
-      if (before_[i].value.defined()) {
-        put(cell_of(slot.parameter), before_[i].value);
-        std::copy_n(buffer, slot.buffers.size(), slot.buffers.begin());
-      }
-      buffer += std::ssize(slot.buffers);
-    }
-    for (const auto& [slot, before] : rows_before_) before.write_to(*slot);
-    if (!own_state_.empty()) optimizer_.load_state(own_state_);
   }
 
   /// Later evaluations in one step belong to a line search, which may overshoot and come back.
@@ -95,7 +78,7 @@ class GuardedSteps::Attempt {
     Evaluation evaluation = first_ ? *std::exchange(first_, {}) : anew();
     if (!std::exchange(evaluated_, true)) {
       check(evaluation);
-      keep_only_rows(evaluation);
+      keep_old_state(evaluation);
     }
     clip_for(optimizer_, options_, evaluation);
     return evaluation;
@@ -105,9 +88,10 @@ class GuardedSteps::Attempt {
     Evaluation own;
     try {
       own = loss_.evaluate(batch_);
-      for (const Before& before : before_) {
-        const GradientTable::Entry* entry = GradientTable::find_entry(own, node_of(before.value));
-        if (entry != nullptr && entry->is_outdated) refuse_outdated(node_of(before.value), "step");
+      for (const Tensor& before : before_) {
+        if (!before.defined()) continue;
+        const GradientTable::Entry* entry = GradientTable::find_entry(own, node_of(before));
+        if (entry != nullptr && entry->is_outdated) refuse_outdated(node_of(before), "step");
       }
     } catch (const Error& error) {
       team.abort(error.what());  // A line search would go on alone.
@@ -119,7 +103,7 @@ class GuardedSteps::Attempt {
     value_ = evaluation.loss.item();
     if (!std::isfinite(value_)) diverge(sentence("the loss is ", value_, origin()));
     for (std::size_t i = 0; i < before_.size(); ++i) {
-      const Node& parameter = node_of(before_[i].value);
+      const Node& parameter = node_of(before_[i]);
       const GradientTable::Entry* entry = GradientTable::find_entry(evaluation, parameter, i);
       if (entry != nullptr && !all_finite(entry->gradient))
         diverge(sentence("the gradient of ", parameter, " is not finite", origin()));
@@ -144,9 +128,9 @@ class GuardedSteps::Attempt {
   const FitOptions& options_;
   const Batch& batch_;
   const Step& step_;
-  PoolVector<Before> before_;
-  PoolVector<Tensor> buffers_;
-  PoolVector<std::pair<optim::Slot*, SlotRows>> rows_before_;
+  Transaction& transaction_;
+  PoolVector<Tensor> before_;  // Each parameter's value, unless only its rows are kept.
+  PoolVector<std::pair<const SlotState*, SlotRows>> rows_before_;
   optim::State own_state_;
   std::optional<Evaluation> first_;
   double value_ = 0;
@@ -173,7 +157,7 @@ double GuardedSteps::take(const Batch& batch, const Step& step) {
   };
   std::optional<Evaluation> first;
   if (replayed_.is_possible()) first = loss_.evaluate(batch, std::cref(takes_over));
-  if (first || !replayed_.is_possible()) value = Attempt(*this, batch, step).take(std::move(first));
+  if (first || !replayed_.is_possible()) value = Attempt(*this, batch, step, transaction).take(std::move(first));
   transaction.commit();
   return value;
 }

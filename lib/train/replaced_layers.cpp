@@ -6,9 +6,9 @@
 namespace pullback::detail {
 
 ReplacedLayers::ReplacedLayers(const optim::Optimizer& optimizer, const nn::Module* model)
-    : optimizer_(optimizer), model_(model), optimizer_serial_(OptimizerAccess::serial(optimizer)) {
+    : optimizer_(optimizer), model_(model), optimizer_serial_(OptimizerAccess::state(optimizer).serial) {
   // An optimizer has two handles to each parameter, in its list and in its slot.
-  constexpr long own_handles = 2;
+  constexpr long own_handles = 3;
   std::unordered_set<const Part*> in_model;
   if (model != nullptr) {
     for (const Parameter& parameter : model->parameters()) in_model.insert(&cell_of(parameter));
@@ -35,7 +35,7 @@ void ReplacedLayers::check(const Tensor& loss) {
     }
     used.insert(node.identity());
     std::shared_ptr<Cell> cell = node.label->cell.lock();
-    if (cell == nullptr || !cell->is_in_module || OptimizerAccess::has(optimizer_, node.identity())) continue;
+    if (cell == nullptr || !cell->is_in_module || OptimizerAccess::state(optimizer_).has(node.identity())) continue;
     if (newest_outsider == nullptr || cell->serial > newest_outsider->serial) newest_outsider = std::move(cell);
   }
   for (const Parameter& parameter : newest_outsider != nullptr ? optimizer_.parameters() : Parameters()) {
@@ -61,7 +61,7 @@ void ReplacedLayers::check_none_is_new(const std::unordered_set<std::uint64_t>& 
   for (const auto& [name, parameter] : model_->named_parameters()) {
     const Cell& cell = cell_of(parameter);
     const std::uint64_t identity = node_of(cell.value).identity();
-    if (cell.serial < optimizer_serial_ || !used.contains(identity) || OptimizerAccess::has(optimizer_, identity))
+    if (cell.serial < optimizer_serial_ || !used.contains(identity) || OptimizerAccess::state(optimizer_).has(identity))
       continue;
     fail("fit", "the model's ", name,
          " is newer than the optimizer, which lacks it. Make the optimizer afterwards, or ",

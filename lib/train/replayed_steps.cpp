@@ -34,7 +34,7 @@ constexpr std::int64_t least_steps = 256;
 void clip_for(const optim::Optimizer& optimizer, const FitOptions& options, Gradients& gradients) {
   if (!options.clip_norm) return;
   std::erase_if(GradientTable::entries(gradients),
-                [&](const auto& entry) { return !OptimizerAccess::has(optimizer, entry.identity); });
+                [&](const auto& entry) { return !OptimizerAccess::state(optimizer).has(entry.identity); });
   optim::clip_grad_norm(gradients, *options.clip_norm);
 }
 
@@ -42,8 +42,7 @@ ReplayedSteps::ReplayedSteps(Loss& loss, optim::Optimizer& optimizer, const FitO
     : loss_(loss),
       optimizer_(optimizer),
       options_(options),
-      is_possible_(OptimizerAccess::is_fused(optimizer) && loss.team() == nullptr && options.accumulate == 1 &&
-                   !options.device),
+      is_possible_(is_fused(optimizer) && loss.team() == nullptr && options.accumulate == 1 && !options.device),
       credit_for_graphs_(options.compile && steps >= least_steps ? 128 : 0),
       rest_([this](const Tensor& value) {
         require_finite(checked_loss(value));
@@ -59,8 +58,8 @@ void ReplayedSteps::describe_step(JitArguments& arguments) const {
 
 void ReplayedSteps::finish_step(const Tensor& loss, bool keep_graph) const {
   Gradients gradients = loss.backward({.keep_graph = keep_graph});
-  const OptimizerAccess::Updates updates = OptimizerAccess::updates(optimizer_, gradients);
-  for (const auto& [slot, entry] : updates) require_finite(entry->gradient);
+  const SlotUpdates updates = slot_updates(OptimizerAccess::state(optimizer_), gradients);
+  for (const auto& [slot, entry] : updates) require_finite(entry.gradient);
   clip_for(optimizer_, options_, gradients);
   optimizer_.step(gradients);
   for (const auto& [slot, entry] : updates) require_finite(slot->parameter);

@@ -54,8 +54,10 @@ bool SavedRun::is_kept_here() const {
 
 Position SavedRun::begin() {
   const double lr = optimizer_.lr();
-  Position position{
-      .earlier_epochs = OptimizerAccess::epochs(optimizer_), .starting_lr = lr, .lr = lr, .applied_lr = lr};
+  Position position{.earlier_epochs = OptimizerAccess::state(optimizer_).epochs.read(),
+                    .starting_lr = lr,
+                    .lr = lr,
+                    .applied_lr = lr};
   if (is_kept_here() || loss_.team() != nullptr) start_ = Setup(state_);
   if (is_kept_here()) {
     fingerprints_ = tensor({fingerprint_of(data_), fingerprint_of(options_.validation)});
@@ -160,7 +162,8 @@ Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
   const Setup given(state_);
   const double given_lr = optimizer_.lr();
   std::vector<double> given_reference_rates;
-  for (const optim::Slot& slot : OptimizerAccess::slots(optimizer_)) given_reference_rates.push_back(slot.reference_lr);
+  const Slots& slots = OptimizerAccess::state(optimizer_).slots.change();
+  for (const std::shared_ptr<SlotState>& slot : slots) given_reference_rates.push_back(slot->reference_lr);
   const std::size_t given_count = given_reference_rates.size();
   const bool checks_loss = is_own && has_loss_to_check(entries) && has_same_first_rows(entries);
   Setup setup;
@@ -187,8 +190,7 @@ Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
   if (is_own) setup.take_changes(given, start_);
   if (is_own && given_lr != position.starting_lr && given_lr != position.applied_lr) {
     // The groups that the program has set up go by its new rate, as they would in a new run.
-    for (std::size_t i = 0; i < given_count; ++i)
-      OptimizerAccess::slots(optimizer_)[i].reference_lr = given_reference_rates[i];
+    for (std::size_t i = 0; i < given_count; ++i) slots[i]->reference_lr = given_reference_rates[i];
     position.starting_lr = position.lr = position.applied_lr = given_lr;
   }
   setup.apply_to_model(state_);

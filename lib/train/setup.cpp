@@ -1,6 +1,6 @@
 #include "train/setup.hpp"
 
-#include "core/tracing.hpp"
+#include "core/state_recorder.hpp"
 #include "nn/module_tree.hpp"
 #include "optim/access.hpp"
 #include "pullback/creation.hpp"
@@ -9,10 +9,10 @@ namespace pullback::detail {
 
 namespace {
 
-enum Setting : std::size_t { frozen_setting, listed_setting, rate_setting, decay_setting };
+enum SettingPlace : std::size_t { frozen_setting, listed_setting, rate_setting, decay_setting };
 
-nn::Module::Named<bool*> modes_of(const TrainingState& state) {
-  return state.model != nullptr ? ModuleTree::of(*state.model).named_modes() : nn::Module::Named<bool*>{};
+nn::Module::Named<Setting<bool>*> modes_of(const TrainingState& state) {
+  return state.model != nullptr ? ModuleTree::of(*state.model).named_modes() : nn::Module::Named<Setting<bool>*>{};
 }
 
 void take_change(double given, double& saved, double& start) {
@@ -25,11 +25,11 @@ Setup::Setup(const TrainingState& state) {
   for (const auto& [name, cell] : named_cells(state)) {
     if (!is_parameter(node_of(value_in(cell)).identity())) continue;
     const auto parameter = Access::handle<Parameter>(cell);
-    const optim::Slot* slot = OptimizerAccess::slot_of(*state.optimizer, parameter);
+    const optim::Slot* slot = OptimizerAccess::state(*state.optimizer).find(parameter);
     OfParameter& own = parameters_[cell] = {parameter.frozen() ? 1.0 : 0.0, 0, -1, -1};
     if (slot != nullptr) own = {own[frozen_setting], 1, slot->group_lr.value_or(-1), slot->weight_decay.value_or(-1)};
   }
-  for (const auto& [name, mode] : modes_of(state)) modes_[name] = *mode ? 1 : 0;
+  for (const auto& [name, mode] : modes_of(state)) modes_[name] = mode->read() ? 1 : 0;
 }
 
 Setup::Setup(const TrainingState& state, const NamedTensors& entries) {
@@ -59,7 +59,8 @@ void Setup::take_changes(const Setup& given, Setup& start) {
     // One that a callback added was in no group at the start.
     OfParameter& first =
         start.parameters_.try_emplace(cell, OfParameter{settings[frozen_setting], 0, -1, -1}).first->second;
-    for (const Setting i : {frozen_setting, rate_setting, decay_setting}) take_change(settings[i], saved[i], first[i]);
+    for (const SettingPlace i : {frozen_setting, rate_setting, decay_setting})
+      take_change(settings[i], saved[i], first[i]);
   }
   for (const auto& [name, mode] : given.modes_)
     take_change(mode, modes_.try_emplace(name, mode).first->second, start.modes_.try_emplace(name, mode).first->second);
@@ -71,7 +72,7 @@ void Setup::apply_to_model(const TrainingState& state) const {
     settings[frozen_setting] != 0 ? parameter.freeze() : parameter.unfreeze();
   }
   for (const auto& [name, mode] : modes_of(state)) {
-    if (modes_.contains(name)) *mode = modes_.at(name) != 0;
+    if (modes_.contains(name)) mode->change() = modes_.at(name) != 0;
   }
   ++module_changes;
 }
@@ -79,13 +80,13 @@ void Setup::apply_to_model(const TrainingState& state) const {
 void Setup::apply_to_optimizer(optim::Optimizer& optimizer, double lr) const {
   const auto optional = [](double value) { return value >= 0 ? std::optional(value) : std::nullopt; };
   for (const auto& [cell, settings] : parameters_) {
-    optim::Slot* slot = OptimizerAccess::slot_of(optimizer, Access::handle<Parameter>(cell));
+    optim::Slot* slot = OptimizerAccess::state(optimizer).find(Access::handle<Parameter>(cell));
     if (slot == nullptr) continue;
     if (slot->group_lr != optional(settings[rate_setting])) slot->reference_lr = lr;
     slot->group_lr = optional(settings[rate_setting]);
     slot->weight_decay = optional(settings[decay_setting]);
   }
-  OptimizerAccess::note_new_settings(optimizer);
+  OptimizerAccess::state(optimizer).serial = new_serial();
 }
 
 }  // namespace pullback::detail

@@ -120,10 +120,10 @@ Loss::Terms Loss::terms_of(const Batch& part) {
   Tail tail;
   // A trace cannot read the batch, so a second trial would find the same rule.
   const auto known = rules_.find(form);
-  if (known == rules_.end() || (!serves(known->second) && modes.tracing == nullptr)) {
+  if (known == rules_.end() || (!serves(known->second) && !is_for_replay())) {
     tail = watcher.tail_of(loss);
     const Sighting seen(watcher, tail, form, part.tensors[0].shape()[0]);
-    if (modes.tracing != nullptr) throw Sighting(seen);
+    if (is_for_replay()) throw Sighting(seen);
     find_rule(seen);
   }
   const SplitRule& rule = rules_.at(form);
@@ -195,7 +195,7 @@ Evaluation Loss::evaluate(const Batch& batch) {
   if (!objective_.of_batch) return evaluate_samples(batch);
   if (team() != nullptr || batch.all_rows > batch_size()) {
     const auto attempt = [&] { return whole_ ? evaluate_whole(batch) : evaluate_parts(batch); };
-    return modes.tracing != nullptr ? attempt() : restarted(attempt);  // A trace starts again as a whole.
+    return is_for_replay() ? attempt() : restarted(attempt);  // A trace starts again as a whole.
   }
   if (!uses_device) return *evaluate(batch, nullptr);
   Gathered whole = gather(batch, [&](const Batch& given) {
@@ -207,7 +207,7 @@ Evaluation Loss::evaluate(const Batch& batch) {
 
 Evaluation Loss::evaluate_parts(const Batch& batch) {
   // A trace holds every value anyway, and cannot undo an assignment. A single part needs no more memory for its graph.
-  const bool keeps_graphs = modes.tracing != nullptr || (batch.all_rows <= batch_size() && !uses_device);
+  const bool keeps_graphs = is_for_replay() || (batch.all_rows <= batch_size() && !uses_device);
   PoolVector<Terms> kept;
   std::optional<Transaction> first_pass;
   if (!keeps_graphs) first_pass.emplace().note(generators());

@@ -146,8 +146,8 @@ Tensor call_with_rule(const ScalarFunction& function, const std::shared_ptr<cons
   if (std::ranges::none_of(x, &Tensor::tracked)) return y;
 
   const Tensors inputs = all_defined({{y}, x});
-  const bool is_traced = modes.tracing != nullptr ||
-                         std::ranges::any_of(nodes_of(inputs), [](const Node* node) { return is_symbolic(*node); });
+  const bool is_traced =
+      is_for_replay() || std::ranges::any_of(nodes_of(inputs), [](const Node* node) { return is_symbolic(*node); });
   if (!is_traced) return with_rule({rule.get(), nullptr, x.size()}, rule, inputs);
   if (nested_rules == most_nested_rules)
     return with_rule({nullptr, nullptr, x.size()}, std::make_shared<char>(), inputs);

@@ -42,8 +42,8 @@ struct JitArguments {
   }
 
   ShortList<std::uint64_t, 256> words;
-  ShortList<Node*, 32> tensors;  ///< Null for a placeholder.
-  ShortList<optim::Optimizer*, 2> optimizers;
+  ShortList<Node*, 32> tensors;            ///< Null for a placeholder.
+  ShortList<std::uint64_t, 2> changeable;  ///< The serial numbers of the optimizers that it may step.
   ShortList<Rng*, 2> generators;
   bool has_users_module = false;  ///< A call may change its members.
   /// If the words leave out something that the function can reach, this says what. It follows "since the function".

@@ -17,7 +17,7 @@ class MemoryLayout {
     for (const Id output : program.recorded.outputs) is_output_[output] = true;
     for (Id id = 0; id < program.size(); ++id) {
       arrays_[id].bytes = program.node(id).size * width_of(program.node(id).dtype);
-      if (program.held[id]) arrays_[program.base(program.same_as[id])].is_owned = true;
+      if (program.held[id]) arrays_[program.array(program.same_as[id])].is_owned = true;
     }
     for (std::size_t i = 0; i < packed_bytes.size(); ++i) arrays_[program.size() + i].bytes = packed_bytes[i];
   }
@@ -55,20 +55,20 @@ class MemoryLayout {
       written_.push_back(id);
     };
     for (const Id id : step.small_ops) {
-      for (const Id input : program_.inputs(id)) arrays_[program_.base(input)].last = time;
+      for (const Id input : program_.inputs(id)) arrays_[program_.array(input)].last = time;
       write(id);
     }
     if (step.packs) write(step.packed);
     if (step.packed != no_id) arrays_[step.packed].last = time;
     if (step.head != no_id) {
-      for (const auto input : program_.inputs(step.head)) arrays_[program_.base(input)].last = time;
+      for (const auto input : program_.inputs(step.head)) arrays_[program_.array(input)].last = time;
       if (const Id successor = successor_of_head(step); successor != no_id) {
         inner_.push_back({step.head, successor});
       } else {
         write(step.head);
       }
     }
-    for (const auto& operand : step.fusion.operands) arrays_[program_.base(operand.id)].last = time;
+    for (const auto& operand : step.fusion.operands) arrays_[program_.array(operand.id)].last = time;
     for (const auto& instruction : step.fusion.instructions) {
       if (instruction.is_stored) write(instruction.id);
     }
@@ -153,12 +153,12 @@ class MemoryLayout {
     }
   }
 
-  /// Views, and ops that were merged into others, read the array of their base.
+  /// Views, and ops that were merged into others, read the array of another value.
   void place_views() {
     std::vector<std::int64_t> offsets(program_.size());
     for (Id id = 0; id < program_.size(); ++id) {
       const Id same = program_.same_as[id];
-      if (same == id && !program_.is_view(id)) continue;
+      if (same == id && program_.array(id) == id) continue;
       if (same != id) {
         offsets[id] = offsets[same];
       } else {
@@ -168,7 +168,7 @@ class MemoryLayout {
         const std::int64_t start = view.op->view(view, program_.node(input));
         offsets[id] = offsets[input] + (program_.node(id).size == 0 ? 0 : start * width_of(view.dtype));
       }
-      const Placement placement{id, program_.base(same), offsets[id]};
+      const Placement placement{id, program_.array(same), offsets[id]};
       plan_.placements.push_back(placement);
       if (is_output_[id]) plan_.shared.push_back(placement);
     }

@@ -24,9 +24,9 @@ class CodeBlockWriter final : private CodeWriter {
     budget = std::clamp<std::size_t>(200'000 / small_ops, 200, 1500);
     for (Id id = 0; id < program.size(); ++id) {
       for (const Id input : program.inputs(id)) {
-        if (!program.is_view(id)) last_reader_[program.base(input)] = std::max(last_reader_[program.base(input)], id);
+        if (!program.is_view(id)) last_reader_[program.array(input)] = std::max(last_reader_[program.array(input)], id);
       }
-      if (program.held[id]) last_reader_[program.base(program.same_as[id])] = no_id;
+      if (program.held[id]) last_reader_[program.array(program.same_as[id])] = no_id;
     }
   }
 
@@ -92,13 +92,14 @@ class CodeBlockWriter final : private CodeWriter {
     for (; results_.size() > first; results_.pop_back()) computed_[results_.back().first] = no_id;
   }
 
-  /// Stores what others will read. The last code block writes leaves last of all, so that they may share arrays with
-  /// its inputs.
+  /// Stores what others will read. The last code block writes the results of updates last of all, so that they may
+  /// share arrays with its inputs.
   void close(PlanStep& step, bool is_last = false) {
     for (const auto& [id, elements] : results_) {
-      if (last_reader_[id] > last_op_ || !program_.is_op(id))
-        code.store(elements, program_.node(id).dtype == f64, array_of(id),
-                   static_cast<std::uint32_t>(homes_[id].offset), is_last && !program_.is_op(id));
+      const bool is_next_value = program_.recorded.is_next_value(id);
+      if (last_reader_[id] <= last_op_ && !is_next_value) continue;
+      code.store(elements, program_.node(id).dtype == f64, array_of(id), static_cast<std::uint32_t>(homes_[id].offset),
+                 is_last && is_next_value);
     }
     if (open_ops_ > 0) {
       step.code_blocks.push_back({open_ops_, static_cast<std::uint32_t>(arrays_.size()), machine_code_->add(code)});
@@ -131,7 +132,7 @@ class CodeBlockWriter final : private CodeWriter {
   }
 
   Elements read(std::size_t input, const Shape& shape) override {
-    const Id id = program_.inputs(op_)[input], base = program_.base(id);
+    const Id id = program_.inputs(op_)[input], base = program_.array(id);
     const Node& node = program_.node(id);
     const std::int64_t width = width_of(node.dtype), start = homes_[id].offset - homes_[base].offset;
     const kernels::Strided layout = collapse(shape, broadcast_strides(node, shape));
@@ -165,7 +166,9 @@ class CodeBlockWriter final : private CodeWriter {
     results_.emplace_back(id, std::move(elements));
   }
   void write(Elements elements) override { note(op_, std::move(elements)); }
-  void fill(std::size_t input, Elements elements) override { note(program_.inputs(op_)[input], std::move(elements)); }
+  void write_next_value(std::size_t result, Elements elements) override {
+    note(op_ + 1 + static_cast<Id>(result), std::move(elements));
+  }
 
   const PlanGraph& program_;
   const PlanOptions& options_;

@@ -80,7 +80,10 @@ void Executable::sort_placements() {
   }
 }
 
-Executable::Overwriting Executable::overwriting(Id op, Id leaf) const {
+Executable::Overwriting Executable::overwriting(Id next_value, Id leaf) const {
+  const Id op = program().inputs(next_value)[0];
+  const std::size_t replaced = update_of(program().node(op))->first_replaced + (next_value - op - 1);
+  if (program().inputs(op)[replaced] != leaf) return Overwriting::never;
   if (std::ranges::any_of(program().outputs, [&](Id output) { return homes_[output].within == leaf; }))
     return Overwriting::never;
   if (first_in_last_code_ != no_id && op >= first_in_last_code_) return Overwriting::only_by_code;

@@ -8,7 +8,7 @@ namespace pullback::detail {
 class Executable {
  public:
   /// The leaves that the options mark as constant keep the elements which they have now. Every other is bound for each
-  /// run.
+  /// run, and so is each result of an update.
   Executable(const Program& traced, const PlanOptions& options);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -24,9 +24,10 @@ class Executable {
   /// What each further frame takes.
   std::size_t frame_bytes() const;
 
-  /// Whether `op` may write over the array of `leaf`: nothing reads that afterwards, and nothing can refuse the run.
+  /// Whether this result of an update may take the array of `leaf`. It must be that leaf's next value, nothing may read
+  /// the leaf afterwards, and nothing may refuse the run.
   enum class Overwriting { never, by_kernel, only_by_code };
-  Overwriting overwriting(Id op, Id leaf) const;
+  Overwriting overwriting(Id next_value, Id leaf) const;
 
   /// Whether an output is no view, and no other output lies in it.
   bool has_own_array(Id output) const;

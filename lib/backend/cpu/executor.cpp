@@ -154,12 +154,26 @@ void run_fusion(const PlanStep& step, const Program& program) {
   }
 }
 
+void run_kernel(const Program& program, Id id) {
+  const Node& result = program.node(id);
+  const Inputs inputs = program.operands(id);
+  const Update* const update = update_of(result);
+  if (update == nullptr) {
+    result.op->kernel(result, inputs);
+    return;
+  }
+  std::array<void*, most_next_values> arrays{};
+  const std::size_t count = inputs.size() - update->first_replaced;
+  for (std::size_t i = 0; i < count; ++i) arrays[i] = program.node(id + 1 + i).data;
+  update->kernel(result, inputs, std::span(arrays).first(count));
+}
+
 void run_step(const PlanStep& step, const Program& program, void* const* packed_arrays) {
   if (step.head == no_id) return run_fusion(step, program);
   const Node& result = program.node(step.head);
   const Inputs inputs = program.operands(step.head);
   if (result.size == 0) return;
-  if (step.members.empty() && step.packed == no_id) return result.op->kernel(result, inputs);
+  if (step.members.empty() && step.packed == no_id) return run_kernel(program, step.head);
 
   void* packed = step.packed == no_id ? nullptr : packed_arrays[step.packed - program.size()];
   if (step.packs) result.op->by_patches->pack(result, inputs, packed);
@@ -186,7 +200,7 @@ void run_small_ops(const Plan& plan, const PlanStep& step, const Program& progra
       before_kernels();
     }
     for (const Id id : ops) {
-      if (const Node& result = program.node(id); result.size > 0) result.op->kernel(result, program.operands(id));
+      if (program.node(id).size > 0) run_kernel(program, id);
     }
   }
 }

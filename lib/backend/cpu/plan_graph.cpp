@@ -61,9 +61,11 @@ PlanGraph::PlanGraph(const Program& given) : recorded(given), graph(given), same
 
 void PlanGraph::index() {
   bases_.resize(size());
+  arrays_.resize(size());
   first_consumer_.assign(size() + 2, 0);
   for (Id id = 0; id < size(); ++id) {
     bases_[id] = is_view(id) ? bases_[inputs(id)[0]] : id;
+    arrays_[id] = is_view(id) && !recorded.is_next_value(id) ? arrays_[inputs(id)[0]] : id;
     for (const Id input : inputs(id)) ++first_consumer_[input + 2];
   }
   // A counting sort. Each list's start moves one place down as the list is filled.

@@ -16,13 +16,15 @@ class PlanGraph {
   bool is_op(Id id) const { return !graph.is_leaf(id); }
   bool is_view(Id id) const { return is_op(id) && node(id).op->view != nullptr; }
 
-  /// Fills in the next two, once `graph` will change no more.
+  /// Fills in the next three, once `graph` will change no more.
   void index();
   std::span<const Id> consumers(Id id) const {
     return std::span(consumers_).subspan(first_consumer_[id], first_consumer_[id + 1] - first_consumer_[id]);
   }
-  /// The value whose array `id` reads: itself, unless it is a view.
+  /// The value that gives `id` its elements: itself, unless it is a view.
   Id base(Id id) const { return bases_[id]; }
+  /// The value whose array `id` reads. That is its base, except that each result of an update has its own.
+  Id array(Id id) const { return arrays_[id]; }
 
   const Program& recorded;
   Program graph;
@@ -30,7 +32,7 @@ class PlanGraph {
   std::vector<bool> held;   ///< Whether it is an output, or an output was merged into it.
 
  private:
-  std::vector<Id> bases_, first_consumer_, consumers_;
+  std::vector<Id> bases_, arrays_, first_consumer_, consumers_;
 };
 
 /// Points the consumers of an op at an earlier one with the same inputs and settings. Returns how many it merged.

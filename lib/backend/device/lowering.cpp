@@ -71,8 +71,6 @@ class Lowering final : public Recorder, public LoweringContext {
 
   void require(hlo::Value flags) override { result_.failures.push_back(!hlo::all(flags)); }
 
-  void fill(const Node& input, hlo::Value value) override { values_[&input] = {{value}, is_spoilt_}; }
-
   bool heeds_selection() override {
     if (!options_.is_careful) is_spoilt_ = result_.has_plain_products = true;
     return options_.is_careful;

@@ -31,7 +31,7 @@ struct LoweredProgram {
 /// The values that the outputs and the checks need.
 std::vector<bool> needed_values(const Program& program);
 
-/// Appends the ops to `function`. `leaves` has a value for each leaf that is needed, but for those that an op fills.
+/// Appends the ops to `function`. `leaves` has a value for each leaf that is needed.
 /// Throws if an op has neither a form in StableHLO nor an expansion.
 LoweredProgram lower(const Program& program, const hlo::Values& leaves, hlo::Function& function,
                      const LoweringOptions& options);

@@ -68,7 +68,7 @@ bool is_untied(const Tensor& copy, const Tie& tie) {
     const ModeScope outside_any_trace({.tracking = false});
     has_values = copy.at(tie.probe) != 0;
   }
-  if (modes.tracing != nullptr) {
+  if (is_for_replay()) {
     Tensor element = copy.detach();
     for (const std::int64_t index : tie.probe) element = element[index];
     const Tensor is_nonzero = element != 0;

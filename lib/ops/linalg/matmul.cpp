@@ -258,8 +258,8 @@ bool is_worth_joining(const Node& a, const Node& b) {
   const bool is_shallow =
       b.size > 1024 && b.rank() == 2 && a.extent(0) <= 128 && a.extent(0) * (b.extent(0) + b.extent(1)) < 2 * b.size;
   if (!is_shallow || is_watched()) return false;
-  const bool is_argument_of_loop = b.op == nullptr && is_symbolic(b) && modes.tracing == nullptr;
-  const bool may_be_shared = b.consumers() > 1 || weight.consumers() > 1 || modes.tracing != nullptr;
+  const bool is_argument_of_loop = b.op == nullptr && is_symbolic(b) && !is_for_replay();
+  const bool may_be_shared = b.consumers() > 1 || weight.consumers() > 1 || is_for_replay();
   return is_argument_of_loop || (weight.layout == Layout::contiguous && may_be_shared);
 }
 

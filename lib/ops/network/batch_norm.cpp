@@ -1,4 +1,4 @@
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "kernels/network/standardise.hpp"
 #include "ops/network/normalisation.hpp"
 #include "ops/pointwise/pointwise.hpp"

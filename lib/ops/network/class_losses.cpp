@@ -1,5 +1,5 @@
 // Losses of a choice among classes.
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "kernels/network/softmax.hpp"
 #include "ops/network/losses.hpp"
 #include "ops/network/lowered_softmax.hpp"

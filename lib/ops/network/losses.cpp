@@ -1,6 +1,6 @@
 // Losses that compare element with element.
 #include "ops/network/losses.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "ops/pointwise/pointwise_definition-inl.hpp"
 #include "ops/reductions/reductions.hpp"
 

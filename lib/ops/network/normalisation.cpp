@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/layout.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "kernels/network/standardise.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/reductions/lowered_moments.hpp"

@@ -8,7 +8,7 @@
 #include "base/parallel.hpp"
 #include "core/layout.hpp"
 #include "core/op.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "kernels/array/normal.hpp"
 #include "ops/network/dropout.hpp"
 #include "ops/random/random_keys.hpp"

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/failure.hpp"
-#include "core/settings.hpp"
+#include "core/option_checks.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/reductions/lowered_moments.hpp"
 #include "ops/reductions/reductions.hpp"

@@ -80,7 +80,7 @@ Tensor CustomOp::operator()(const std::vector<Tensor>& inputs) const {
 }
 
 CustomOp custom_op(OpDefinition definition) {
-  give_up_any_trace("defines a custom op, whose kernel may refer to its local variables");
+  note_side_effect("defines a custom op, whose kernel may refer to its local variables");
   if (definition.name.empty()) fail("custom_op", "the op needs a name");
   if (!definition.kernel.for_double) fail("custom_op", definition.name, " needs a kernel");
   return CustomOp(std::make_shared<const CustomOp::Parts>(std::move(definition)));
