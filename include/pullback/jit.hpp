@@ -107,7 +107,7 @@ class Jitted : public Traces {
     with_bound([&](auto&... bound) { (detail::for_each_part(bound, described), ...); });
   }
 
-  /// For `fit`: replays a call and then `rest` of what it returns, as one trace. A placeholder if it cannot.
+  /// For `fit`: replays a call and then `rest` of what it returns, as one trace. Undefined if it cannot.
   template <class... Arguments>
   Tensor replay_with(detail::JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest,
                      const Arguments&... arguments) const {

@@ -273,7 +273,7 @@ class Lbfgs : public Optimizer {
 
   void update(Slot& slot, const Tensor& gradient) override;
   Tensor minimize(const Closure& closure) override;
-  /// Among the elements that are `free`, or all for a placeholder.
+  /// Among the elements that are `free`, or all for undefined.
   Tensor direction_from(const Tensor& gradient, const Tensor& free) const;
 
   LbfgsOptions options_;

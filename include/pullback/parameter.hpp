@@ -17,7 +17,7 @@ namespace pullback {
 /// Threads may read one parameter at once, but not while another assigns to it.
 class Parameter {
  public:
-  /// A placeholder to assign a parameter to. Any other use of it throws.
+  /// An undefined one, to assign a parameter to. Any other use of it throws.
   Parameter() = default;
 
   operator Tensor() const { return current(); }
@@ -49,11 +49,11 @@ class Parameter {
   friend class Operand;
 
   const Tensor& current() const {
-    if (!defined()) refuse_placeholder();
+    if (!defined()) refuse_undefined();
     const auto& cell = static_cast<const detail::Cell&>(*member_.part());
     return cell.may_have_substitute() ? cell.substitute_or_value() : cell.value;
   }
-  [[noreturn]] static void refuse_placeholder();
+  [[noreturn]] static void refuse_undefined();
   void set_tracked(bool tracked) const;
 
   detail::Member member_;

@@ -30,7 +30,7 @@ void release(Node* node) noexcept;
 /// Any number of threads may read one tensor at once.
 class Tensor {
  public:
-  /// A placeholder to assign to. Any other use of it throws.
+  /// An undefined tensor, to assign to. Any other use of it throws.
   Tensor() = default;
   Tensor(const Tensor& other) noexcept : node_(other.node_) {
     if (node_ != nullptr) detail::retain(node_);
@@ -53,7 +53,7 @@ class Tensor {
     if (node_ != nullptr) detail::release(node_);
   }
 
-  /// False for a placeholder.
+  /// False for undefined.
   bool defined() const { return node_ != nullptr; }
   Shape shape() const;
   DType dtype() const;

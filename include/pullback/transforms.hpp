@@ -52,7 +52,7 @@ std::vector<Tensor> vmap_at(const TensorFunction& function, const BatchAxes& axe
                             const std::vector<Tensor>& arguments);
 const Tensor& chosen_argument(const std::vector<Tensor>& arguments, std::size_t position, std::string_view caller);
 
-/// A placeholder stands for an argument that is not a tensor.
+/// An undefined tensor stands for an argument that is not a tensor.
 template <class... Arguments>
 std::vector<Tensor> tensors_among(const Arguments&... arguments) {
   const auto tensor_or_none = []<class T>(const T& argument) -> Tensor {

@@ -26,13 +26,13 @@ Tensor unit_seed(const Node& root, std::string_view caller, std::string_view adv
 /// For a user, whose zeros are all of one kind.
 Tensor for_user(Tensor gradient) { return is_selective(gradient) ? with_plain_zeros(std::move(gradient)) : gradient; }
 
-Tensor gradient_of(Walk::Step& step) {
+Tensor gradient_of(Walk::Entry& step) {
   return step.gradient.empty() ? zeros(step.node->shape, widened(step.node->dtype))
                                : for_user(std::move(step.gradient.whole()));
 }
 
 /// For a derivative rule, which passes it on.
-Tensor marked_gradient_of(Walk::Step& step) {
+Tensor marked_gradient_of(Walk::Entry& step) {
   return step.gradient.empty() ? broadcast_to(selected_zero(widened(step.node->dtype)), step.node->shape)
                                : std::move(step.gradient.whole());
 }
@@ -49,7 +49,7 @@ Gradients gradients_of(const Tensor& loss, Inputs targets, bool keep_graph) {
   auto& entries = GradientTable::entries(gradients);
   entries.reserve(16);
   bool ordered = true;
-  for (Walk::Step& step : walk.steps()) {
+  for (Walk::Entry& step : walk.steps()) {
     if (!step.is_target) continue;
     ordered = ordered && (entries.empty() || entries.back().identity < step.node->identity());
     GradientTable::Entry& entry = entries.emplace_back();
@@ -105,7 +105,7 @@ std::vector<Tensor> detail::derivatives_by(Walk& walk, const Tensor& y, Inputs t
   Gradients of_leaves;
   NodeMap inner_places;
   std::vector<Tensor> of_inner;
-  for (Walk::Step& step : walk.steps()) {
+  for (Walk::Entry& step : walk.steps()) {
     if (!step.is_target) continue;
     is_outdated(root, *step.node, "grad");
     Tensor gradient = is_in_rule ? marked_gradient_of(step) : gradient_of(step);

@@ -12,7 +12,7 @@ namespace pullback::detail {
 Node& tracked_root(const Tensor& y, std::string_view caller);
 Node& tracked_target(const Tensor& x, std::string_view caller);
 
-/// Runs a walk from `y` to `targets`, and gives the derivative by each. `seed` may be a placeholder.
+/// Runs a walk from `y` to `targets`, and gives the derivative by each. `seed` may be undefined.
 std::vector<Tensor> derivatives_by(Walk& walk, const Tensor& y, Inputs targets, const Tensor& seed, bool keep_graph);
 
 /// While it lives, it is shown each pass that a user starts, and throws if a transform would make that silently wrong.

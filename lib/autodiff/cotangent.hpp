@@ -23,7 +23,7 @@ class Cotangent {
   /// `whole` is the shape of the array, and `marks` is as for `placed`.
   void add(Piece piece, const Shape& whole, bool marks);
 
-  /// A placeholder if it is empty.
+  /// Undefined if it is empty.
   Tensor& whole() {
     if (pieces_ != nullptr) assemble();
     return dense_;
@@ -35,8 +35,8 @@ class Cotangent {
   /// Adds the transposes of its products to another, and forgets them.
   void pass_products_transposed(Cotangent& to, const Shape& whole);
 
-  /// If it is nothing but some rows, then those as one piece, with a vector of indices. Else the values are a
-  /// placeholder.
+  /// If it is nothing but some rows, then those as one piece, with a vector of indices. Else the values are
+  /// undefined.
   Piece rows() const { return pieces_ == nullptr || dense_.defined() ? Piece{} : joined_rows(); }
 
  private:

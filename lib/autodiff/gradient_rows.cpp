@@ -16,7 +16,7 @@ namespace {
 Tensor rows_placed(const Tensor& values, const Tensor& indices, std::int64_t extent) {
   Shape shape = values.shape();
   shape.set(0, extent);
-  return placed(std::array{Piece{Piece::Kind::indices, values, indices}}, shape, false);
+  return placed(std::array{Piece{PieceKind::indices, values, indices}}, shape, false);
 }
 
 /// Calls `visit(i, row, first)` for each index: the row that it stands for, and the first index that does too.

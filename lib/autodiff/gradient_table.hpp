@@ -21,7 +21,7 @@ struct GradientTable {
     return place != gradients.entries_.end() && place->identity == parameter.identity() ? &*place : nullptr;
   }
 
-  /// The whole array, or a placeholder if there is none.
+  /// The whole array, or undefined if there is none.
   static Tensor find(const Gradients& gradients, const detail::Node& parameter) {
     const Entry* entry = find_entry(gradients, parameter);
     return entry != nullptr ? dense(*entry) : Tensor();

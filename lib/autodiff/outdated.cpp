@@ -10,7 +10,7 @@ void refuse_outdated(const Node& parameter, std::string_view caller) {
 }
 
 void note_kept(Walk& walk, Traits of_ops) {
-  for (const Walk::Step& step : walk.steps())
+  for (const Walk::Entry& step : walk.steps())
     step.node->add(step.node->input_count > 0 ? of_ops : trait::under_kept_graph);
 }
 

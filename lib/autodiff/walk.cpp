@@ -39,9 +39,7 @@ std::uint32_t deepest_input(const Node& node) {
 /// Undoes a broadcast. If that only added axes of extent 1, a gradient that nothing else can see just loses them.
 void sum_down_to(const Node& input, Tensor& gradient) {
   Node& node = node_of(gradient);
-  const bool is_unseen = !node.tracked && !node.literal && node.is(ValueState::ready) && node.consumers() == 0 &&
-                         is_sole_holder(node) && !is_watched();
-  if (node.size == input.size && node.size > 0 && node.layout == Layout::contiguous && is_unseen) {
+  if (node.size == input.size && node.size > 0 && !node.tracked && is_overwritable(node) && !is_watched()) {
     node.shape = input.shape;
   } else {
     gradient = sum_to(gradient, input.shape);
@@ -96,7 +94,7 @@ inline std::uint32_t Walk::finish(Node& node, std::uint32_t first_input) {
   std::uint32_t step = no_step;
   if (target || leads_to_target) {
     step = static_cast<std::uint32_t>(steps_.size());
-    Step& added = steps_.emplace_back();
+    Entry& added = steps_.emplace_back();
     added.node = &node;
     added.first_input = first_input;
     added.is_target = target;
@@ -148,7 +146,7 @@ void Walk::order(Inputs roots, std::uint32_t depth) {
   }
 }
 
-void Walk::pull_back(const Step& step, const Tensor& gradient, std::span<const Tensor> of_results) {
+void Walk::pull_back(const Entry& step, const Tensor& gradient, std::span<const Tensor> of_results) {
   RuleInputs rule(*step.node, gradient);
   rule.of_results = of_results;
   rule.input_steps = {input_steps_.data() + step.first_input, step.node->input_count};
@@ -156,7 +154,7 @@ void Walk::pull_back(const Step& step, const Tensor& gradient, std::span<const T
     const std::uint32_t input = input_steps_[step.first_input + rule.wanted];
     if (input == no_step) continue;
     Tensor part = step.node->op->derivative(rule);
-    Step& receiver = steps_[input];
+    Entry& receiver = steps_[input];
     if (rule.piece) receiver.gradient.add(*std::exchange(rule.piece, {}), receiver.node->shape, rule.wants_selection());
     if (!part.defined()) continue;
     if (Access::node(part)->shape != receiver.node->shape) sum_down_to(*receiver.node, part);
@@ -164,7 +162,7 @@ void Walk::pull_back(const Step& step, const Tensor& gradient, std::span<const T
   }
 }
 
-bool Walk::pass_pieces_on(Step& step, bool keep_graph, std::string_view caller) {
+bool Walk::pass_pieces_on(Entry& step, bool keep_graph, std::string_view caller) {
   if (step.node->op->several != nullptr) {
     const PoolVector<Tensor> of_results = step.gradient.take_results(*step.node);
     const Claim claim(*step.node, keep_graph, caller);
@@ -172,7 +170,7 @@ bool Walk::pass_pieces_on(Step& step, bool keep_graph, std::string_view caller) 
       modes.recorder->differentiating(step.node, Access::node(*std::ranges::find_if(of_results, &Tensor::defined)));
     pull_back(step, {}, of_results);
   } else if (step.node->op->notation.form == Form::transpose && !step.is_target) {
-    Step& receiver = steps_[input_steps_[step.first_input]];
+    Entry& receiver = steps_[input_steps_[step.first_input]];
     step.gradient.pass_products_transposed(receiver.gradient, receiver.node->shape);
   }
   return step.gradient.empty();
@@ -186,7 +184,7 @@ void Walk::run(std::span<const Tensor> seeds, bool keep_graph, std::string_view 
   const kernels::NoFloatTraps quiet;
   const ModeGuard masked(modes.traps_are_masked, true);
   Recorder* const recorder = modes.recorder;
-  for (Step* step = steps_.data() + steps_.size(); step != steps_.data();) {
+  for (Entry* step = steps_.data() + steps_.size(); step != steps_.data();) {
     --step;
     if (step - steps_.data() > lookahead) prefetch_node(step[-lookahead].node);
     if (!step->leads_to_target || step->gradient.empty()) continue;
@@ -218,7 +216,7 @@ std::vector<Cotangent> pulled_back(std::span<const Tensor> results, std::span<co
   walk.run(given, true, "grad");
   NodeMap places;
   for (std::uint32_t i = 0; i < nodes.size(); ++i) places.insert(nodes[i], i);
-  for (Walk::Step& step : walk.steps()) {
+  for (Walk::Entry& step : walk.steps()) {
     if (step.is_target) gradients[places.find(step.node)] = std::move(step.gradient);
   }
   return gradients;

@@ -16,7 +16,7 @@ namespace pullback::detail {
 /// once.
 class Walk {
  public:
-  struct Step {
+  struct Entry {
     Node* node;
     std::uint32_t first_input;  ///< Where its inputs' steps are listed.
     bool is_target;
@@ -39,20 +39,20 @@ class Walk {
   std::uint32_t root_step(std::size_t i) const { return input_steps_[i]; }
 
   /// Inputs come before their consumers.
-  std::span<Step> steps() { return steps_; }
+  std::span<Entry> steps() { return steps_; }
 
   /// For a step that leads to a target: the step of its input `i`, or `no_step` if that leads to none.
-  std::uint32_t input_step(const Step& step, std::size_t i) const { return input_steps_[step.first_input + i]; }
+  std::uint32_t input_step(const Entry& step, std::size_t i) const { return input_steps_[step.first_input + i]; }
 
  private:
   void order(Inputs roots, std::uint32_t depth);
   std::uint32_t finish(Node& node, std::uint32_t first_input);
   bool is_target(const Node& node) const;
-  void pull_back(const Step& step, const Tensor& gradient, std::span<const Tensor> of_results = {});
+  void pull_back(const Entry& step, const Tensor& gradient, std::span<const Tensor> of_results = {});
   /// Deals with pieces that are better not put together here. Returns whether that leaves nothing.
-  bool pass_pieces_on(Step& step, bool keep_graph, std::string_view caller);
+  bool pass_pieces_on(Entry& step, bool keep_graph, std::string_view caller);
 
-  PoolVector<Step> steps_;
+  PoolVector<Entry> steps_;
   PoolVector<std::uint32_t> input_steps_;
   NodeMap step_of_;  ///< Only for nodes with several consumers: no other can be met twice.
   PoolVector<const Node*> inner_targets_;

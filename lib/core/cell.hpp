@@ -13,7 +13,7 @@
 
 namespace pullback::detail {
 
-/// Of a parameter or buffer that is not a placeholder.
+/// Of a parameter or buffer that is defined.
 template <class Handle>
 Cell& cell_of(const Handle& handle) {
   return static_cast<Cell&>(*Access::member(handle).part());
@@ -32,11 +32,9 @@ void put(Cell& cell, Tensor value) noexcept;
 /// The same, after the transactions that are open have noted the old value.
 void write(const std::shared_ptr<Part>& cell, Tensor value);
 
-/// Whether a cell's next value may be written over this one, which the cell holds.
-inline bool is_overwritable(const Node& node) {
-  // A graph that was kept must be able to tell that the parameter has left it behind.
-  const bool is_under_graph = node.has(trait::under_kept_graph) && node.consumers() > 0;
-  return is_sole_holder(node) && !node.literal && !is_under_graph && node.layout == Layout::contiguous;
+/// Whether a file may be read straight over a cell's value: nothing can see the old one go, or will want it back.
+inline bool may_load_over(const Node& value) {
+  return is_overwritable(value) && value.buffer != nullptr && modes.transaction == nullptr && modes.recorder == nullptr;
 }
 
 /// A module's generator.
@@ -95,12 +93,12 @@ class Transaction {
   bool is_committed_ = false;
 };
 
+enum class StateKind { buffer, module_generator, generator };
+
 /// What a run saves or shares. A loss that changed anything else could not be resumed, or would differ between ranks.
 struct SavedState {
-  enum class Kind { buffer, module_generator, generator };
-
   /// Throws unless the buffer's cell or the generator at this address may change.
-  std::function<void(const void* address, Kind kind)> check;
+  std::function<void(const void* address, StateKind kind)> check;
   std::uint64_t call = ++calls;  ///< Numbers this call of the function. A generator that it makes is its own.
 
   static inline constinit std::atomic<std::uint64_t> calls{0};

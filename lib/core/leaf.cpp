@@ -122,7 +122,7 @@ void Parameter::set_tracked(bool tracked) const {
   if (tracked != current().tracked()) write(member_.part(), leaf(current(), retain(node_of(current()).label), tracked));
 }
 
-void Parameter::refuse_placeholder() {
+void Parameter::refuse_undefined() {
   fail("parameter", "the parameter holds nothing: it was default-constructed or moved from");
 }
 

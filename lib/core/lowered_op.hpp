@@ -25,8 +25,8 @@ class LoweringContext {
   virtual hlo::Values clean_status() = 0;
   virtual void report(const hlo::Values& status) = 0;
 
-  /// Whether products must heed selected zeros. If not, the op that asks may give NaN where the CPU would not.
-  virtual bool heeds_selection() = 0;
+  /// Whether products must apply selected zeros. If not, the op that asks may give NaN where the CPU would not.
+  virtual bool applies_selection() = 0;
 
   Precision precision = Precision::full;
   bool has_cudnn_attention = false;

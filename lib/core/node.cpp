@@ -86,7 +86,7 @@ bool retain_if_held(Node& node) {
   return false;
 }
 
-void refuse_placeholder(std::string_view caller) {
+void refuse_undefined(std::string_view caller) {
   fail(caller, "the tensor holds nothing: it was default-constructed or moved from");
 }
 

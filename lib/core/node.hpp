@@ -214,11 +214,11 @@ struct Access {
   }
 };
 
-[[noreturn]] void refuse_placeholder(std::string_view caller);
+[[noreturn]] void refuse_undefined(std::string_view caller);
 
 /// The node of a tensor that a user passed to `caller`.
 inline Node& node_of(const Tensor& tensor, std::string_view caller = "tensor") {
-  if (!tensor.defined()) refuse_placeholder(caller);
+  if (!tensor.defined()) refuse_undefined(caller);
   return *Access::node(tensor);
 }
 
@@ -352,10 +352,23 @@ Tensor sharing(const Node& node);
 /// An untracked tensor whose elements the caller must fill in before anything reads them.
 Tensor uninitialised(const Shape& shape, DType dtype, std::string_view caller);
 
-/// Whether nothing but the one tensor that the caller holds can see these elements, so they may be overwritten.
+/// Whether nothing but the one tensor that the caller holds can see these elements.
 inline bool is_sole_holder(const Node& node) {
   return (node.counts.load(std::memory_order_acquire) & Node::value_bits) == Node::one_holder &&
          (node.buffer == nullptr || node.buffer->holders.load(std::memory_order_acquire) == 1);
+}
+
+/// What may be built on a node whose elements are overwritten.
+enum class Consumers : bool {
+  none,
+  used_up,  ///< For a parameter: any graph but one that was kept, which must be able to tell that it is outdated.
+};
+
+/// The one test of whether the holder of a tensor may write a row-major array over its elements.
+inline bool is_overwritable(const Node& node, Consumers allowed = Consumers::none) {
+  if (!is_sole_holder(node) || node.literal || node.layout != Layout::contiguous || !node.is(ValueState::ready))
+    return false;
+  return (allowed == Consumers::used_up && !node.has(trait::under_kept_graph)) || node.consumers() == 0;
 }
 
 /// Keeps a node's structure alive, but not its value, until `release_structure`.

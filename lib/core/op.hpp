@@ -14,6 +14,7 @@
 #include "core/node.hpp"
 #include "core/notation.hpp"
 #include "core/onnx_writer.hpp"
+#include "core/piece.hpp"
 #include "core/recorder.hpp"
 #include "kernels/array/pointwise.hpp"
 #include "kernels/codegen/symbolic_vector.hpp"
@@ -30,23 +31,6 @@ inline constexpr Reads reads_result = 16;
 inline constexpr Reads reads_inputs = reads_first | reads_second | reads_third | reads_later;
 
 constexpr bool saves_input(Reads saved, std::size_t input) { return (saved >> (input < 3 ? input : 3) & 1U) != 0; }
-
-/// A part of a gradient that is not yet written out in full.
-struct Piece {
-  enum class Kind : std::uint8_t {
-    slice,     ///< Every `step`-th index along `axis`, from the number in `place`.
-    indices,   ///< The indices along `axis` that `place` lists, as for `take`.
-    elements,  ///< Each value has its own index along `axis`, as for `gather`.
-    result,    ///< The gradient of result number `axis`, of an op with several.
-    product,   ///< valuesᵀ · place, with a `Selection` in `axis`.
-  };
-
-  Kind kind = Kind::indices;
-  Tensor values{};
-  Tensor place{};
-  std::uint32_t axis = 0;
-  std::int64_t step = 1;
-};
 
 /// What a derivative rule is given. It returns the gradient for input number `wanted`.
 class RuleInputs {
@@ -83,6 +67,16 @@ class RuleInputs {
     return kept;
   }
 
+  /// The same for a rule that makes several tensors at once, such as every gradient.
+  template <class Make>
+  const PoolVector<Tensor>& all_at_once(Make make) const {
+    if (shared.empty()) {
+      auto made = make();
+      shared.assign(std::make_move_iterator(made.begin()), std::make_move_iterator(made.end()));
+    }
+    return shared;
+  }
+
   /// A rule returns this if the gradient is one piece.
   Tensor only(Piece part) const {
     piece = std::move(part);
@@ -91,9 +85,9 @@ class RuleInputs {
 
   const Tensor& g;  ///< The gradient of the result.
   const Node& node;
-  std::span<const Tensor> of_results;          ///< In place of `g`, for an op with several. A placeholder stands for 0.
-  std::span<const std::uint32_t> input_steps;  ///< For `is_wanted`.
-  std::size_t wanted = 0;                      ///< Rises from call to call.
+  std::span<const Tensor> of_results;  ///< In place of `g`, for an op with several. An undefined tensor stands for 0.
+  std::span<const std::uint32_t> input_steps;      ///< For `is_wanted`.
+  std::size_t wanted = 0;                          ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
   mutable Tensor kept;                ///< Likewise, for work that several inputs' gradients have in common.
   mutable PoolVector<Tensor> shared;  ///< Likewise, for a rule that makes every gradient at once.
@@ -124,7 +118,7 @@ struct PatchKernel {
 };
 
 /// What an op is as a function. Forward mode follows from this, with no rule of its own.
-enum class Kind : std::uint8_t {
+enum class OpKind : std::uint8_t {
   other,
   pointwise,
   linear,    ///< In its first input. Any others are settings.
@@ -173,7 +167,7 @@ struct SeveralResults {
 /// The whole definition of an op. Backward, higher orders, equations and pictures need nothing else.
 struct Op {
   std::string_view name;
-  Kind kind = Kind::other;
+  OpKind kind = OpKind::other;
 
   /// Applies it to a batch of samples. A pointwise op needs none, and any other is then applied to each in turn.
   Tensor (*batch)(const BatchedOp& b) = nullptr;
@@ -196,8 +190,8 @@ struct Op {
   /// In place of a kernel: sets the strides with which the result reads its first input, and returns the offset.
   std::int64_t (*view)(Node& result, const Node& input) = nullptr;
 
-  /// Written in the library's own ops. A result that is larger than the input is summed down to it, and a placeholder
-  /// stands for 0. Null for an op whose results are not floats.
+  /// Written in the library's own ops. A result that is larger than the input is summed down to it, and an undefined
+  /// tensor stands for 0. Null for an op whose results are not floats.
   Tensor (*derivative)(const RuleInputs& rule) = nullptr;
 
   /// What `derivative` reads for each input. The last entry serves the rest too.
@@ -246,7 +240,7 @@ struct Op {
   StablehloForm stablehlo{};
 };
 
-inline bool is_pointwise(const Op& op) { return op.kind == Kind::pointwise; }
+inline bool is_pointwise(const Op& op) { return op.kind == OpKind::pointwise; }
 
 /// Null unless the node is the tuple of an update.
 inline const Update* update_of(const Node& node) {

@@ -9,6 +9,13 @@
 
 namespace pullback::detail {
 
+/// Ops that make up something which has a name of its own elsewhere, as the steps of an LSTM do in ONNX. A recorder
+/// that knows the name may look at the rest of the struct that is derived from this.
+struct Composite {
+  std::string_view name;
+  std::function<Tensor()> apply_ops;
+};
+
 /// While one is set in `Modes`, it is handed each op that the thread applies.
 class Recorder {
  public:
@@ -42,6 +49,8 @@ class Recorder {
     const ModeGuard scope(modes.recorder, watches() ? this : nullptr);
     return function();
   }
+
+  virtual Tensor call_composite(const Composite& composite) { return composite.apply_ops(); }
 
   /// Whether it must see every op, so that work which would go to other threads stays on this one.
   virtual bool watches() const { return true; }

@@ -31,7 +31,7 @@ bool Substitutes::assign(const Cell& cell, const Tensor& value) {
   Substitutes* const holder = holder_of(cell);
   if (holder == nullptr) return false;
   if (modes.saved_state != nullptr && modes.saved_state != holder->made_under_)
-    modes.saved_state->check(static_cast<const Part*>(&cell), SavedState::Kind::buffer);
+    modes.saved_state->check(static_cast<const Part*>(&cell), StateKind::buffer);
   holder->entries_.at(&cell).value = value.detach();
   return true;
 }

@@ -30,7 +30,7 @@ Indices written(IndexList position) {
 
 bool uses_index(const Term& term, std::size_t index) {
   const auto in_factor = [&](const std::shared_ptr<const Factor>& factor) {
-    if (factor->kind == Factor::Kind::element) return std::ranges::count(factor->indices, index) > 0;
+    if (factor->kind == Factor::Role::element) return std::ranges::count(factor->indices, index) > 0;
     return std::ranges::any_of(factor->operands, [&](const Term& operand) { return uses_index(operand, index); });
   };
   return std::ranges::any_of(term.factors, in_factor) || std::ranges::any_of(term.divisors, in_factor);
@@ -62,7 +62,7 @@ class Summation {
     if (used.empty()) return product_of(coefficient, summand);
     return product_of(
         coefficient,
-        term_from({.kind = Factor::Kind::index_sum, .shape = {}, .operands = {std::move(summand)}, .indices = used}));
+        term_from({.kind = Factor::Role::index_sum, .shape = {}, .operands = {std::move(summand)}, .indices = used}));
   }
 
  private:
@@ -110,9 +110,9 @@ std::optional<Term> element_of_stacked(const Factor& product, const IndexList& p
 
 Term element_of(const std::shared_ptr<const Factor>& factor, const IndexList& outer, std::size_t next) {
   const IndexList position = inside(outer, factor->shape);
-  if (factor->kind == Factor::Kind::broadcast) return element_of(factor->operands[0], position, next);
+  if (factor->kind == Factor::Role::broadcast) return element_of(factor->operands[0], position, next);
   const Node* const node = factor->node;
-  if (factor->kind == Factor::Kind::sum || (node != nullptr && is_pointwise(*node->op))) {
+  if (factor->kind == Factor::Role::sum || (node != nullptr && is_pointwise(*node->op))) {
     Factor same{.kind = factor->kind, .shape = {}, .node = node};
     for (const Term& operand : factor->operands) same.operands.push_back(element_of(operand, position, next));
     return term_from(std::move(same));
@@ -140,7 +140,7 @@ Term element_of(const std::shared_ptr<const Factor>& factor, const IndexList& ou
       return summation.of(element_of(factor->operands[0], inner, summation.next()));
   }
   return term_from(
-      {.kind = Factor::Kind::element, .shape = {}, .operands = {{.factors = {factor}}}, .indices = written(position)});
+      {.kind = Factor::Role::element, .shape = {}, .operands = {{.factors = {factor}}}, .indices = written(position)});
 }
 
 Term element_of(const Term& term, const IndexList& position, std::size_t next) {
@@ -150,7 +150,7 @@ Term element_of(const Term& term, const IndexList& position, std::size_t next) {
     element = product_of(element, reciprocal(element_of(divisor, position, next)));
   // A sum reaches to the end of its product, so it goes last.
   std::ranges::stable_partition(element.factors,
-                                [](const auto& factor) { return factor->kind != Factor::Kind::index_sum; });
+                                [](const auto& factor) { return factor->kind != Factor::Role::index_sum; });
   return element;
 }
 

@@ -43,12 +43,12 @@ Term sum_of_terms(const Term& a, const Term& b) {
   if (a.is_number() && b.is_number()) {
     return product_of({a.numerator * b.denominator + b.numerator * a.denominator, a.denominator * b.denominator}, {});
   }
-  Factor sum{.kind = Factor::Kind::sum, .shape = a.shape()};
+  Factor sum{.kind = Factor::Role::sum, .shape = a.shape()};
   broadcast_into(sum.shape, b.shape());
   // −a + b reads better as b − a.
   for (const Term* part : a.numerator<0 && b.numerator> 0 ? std::array{&b, &a} : std::array{&a, &b}) {
     const Factor* inner = part->sole_factor();
-    if (inner != nullptr && inner->kind == Factor::Kind::sum && part->numerator == part->denominator) {
+    if (inner != nullptr && inner->kind == Factor::Role::sum && part->numerator == part->denominator) {
       sum.operands.insert(sum.operands.end(), inner->operands.begin(), inner->operands.end());
     } else if (!part->is_number() || part->numerator != 0) {
       sum.operands.push_back(*part);
@@ -60,7 +60,7 @@ Term sum_of_terms(const Term& a, const Term& b) {
 Term pointwise_call(const Node& node, std::vector<Term> operands) {
   Shape shape;
   for (const Term& operand : operands) broadcast_into(shape, operand.shape());
-  return term_from({.kind = Factor::Kind::op, .shape = shape, .operands = std::move(operands), .node = &node});
+  return term_from({.kind = Factor::Role::op, .shape = shape, .operands = std::move(operands), .node = &node});
 }
 
 /// An op that needs its operands at their full shapes. The first `linear` of them give up their coefficients.
@@ -79,7 +79,7 @@ Term shaped_call(const Node& node, std::vector<Term> operands, std::size_t linea
   if (is_transpose(&node) && inner != nullptr && inner->node != nullptr &&
       inner->node->op->notation.form == Form::matrix_product) {
     if (const Factor* left = inner->operands[0].sole_factor(); left != nullptr && is_transpose(left->node)) {
-      Factor right{.kind = Factor::Kind::op,
+      Factor right{.kind = Factor::Role::op,
                    .shape = inner->operands[1].shape(),
                    .operands = {inner->operands[1]},
                    .node = &node};
@@ -88,7 +88,7 @@ Term shaped_call(const Node& node, std::vector<Term> operands, std::size_t linea
       const Factor* flipped = inner->operands[1].sole_factor();
       const Term first =
           flipped != nullptr && is_transpose(flipped->node) ? flipped->operands[0] : term_from(std::move(right));
-      return product_of(coefficient, term_from({.kind = Factor::Kind::op,
+      return product_of(coefficient, term_from({.kind = Factor::Role::op,
                                                 .shape = node.shape,
                                                 .operands = {first, left->operands[0]},
                                                 .node = inner->node}));
@@ -96,7 +96,7 @@ Term shaped_call(const Node& node, std::vector<Term> operands, std::size_t linea
   }
   return product_of(
       coefficient,
-      term_from({.kind = Factor::Kind::op, .shape = node.shape, .operands = std::move(operands), .node = &node}));
+      term_from({.kind = Factor::Role::op, .shape = node.shape, .operands = std::move(operands), .node = &node}));
 }
 
 }  // namespace
@@ -118,13 +118,13 @@ std::size_t Term::length() const {
 }
 
 Term symbol_term(std::size_t symbol, const Shape& shape) {
-  return term_from({.kind = Factor::Kind::symbol, .shape = shape, .symbol = symbol});
+  return term_from({.kind = Factor::Role::symbol, .shape = shape, .symbol = symbol});
 }
 
 void for_each_symbol(const Term& term, const std::function<void(std::size_t)>& visit) {
   for (const Factors* list : {&term.factors, &term.divisors}) {
     for (const auto& factor : *list) {
-      if (factor->kind == Factor::Kind::symbol) visit(factor->symbol);
+      if (factor->kind == Factor::Role::symbol) visit(factor->symbol);
       for (const Term& operand : factor->operands) for_each_symbol(operand, visit);
     }
   }
@@ -134,7 +134,7 @@ Term filled_out(Term term, const Shape& shape) {
   if (term.shape() == shape) return term;
   const Term coefficient = extract_coefficient(term);
   return product_of(coefficient,
-                    term_from({.kind = Factor::Kind::broadcast, .shape = shape, .operands = {std::move(term)}}));
+                    term_from({.kind = Factor::Role::broadcast, .shape = shape, .operands = {std::move(term)}}));
 }
 
 Term applied(const Node& node, std::vector<Term> operands) {

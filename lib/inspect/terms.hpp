@@ -31,9 +31,9 @@ struct Term {
 
 struct Factor {
   /// The last two are of the index form: an element of the operand, and the operand summed over indices.
-  enum class Kind { symbol, sum, broadcast, op, element, index_sum };
+  enum class Role { symbol, sum, broadcast, op, element, index_sum };
 
-  Kind kind;
+  Role kind;
   Shape shape;
   std::vector<Term> operands{};
   const Node* node = nullptr;  ///< For an op: its settings and notation.

@@ -57,7 +57,7 @@ class Typesetter {
         const std::string times = by_scalar ? either(" · ", " \\cdot ") : either(" ⊙ ", " \\odot ");
         phrase.text += indexed_ ? either(" ", "\\, ") : times;
         // A sum over indices reaches to the end of its product.
-        const bool may_be_bare = i + 1 == factors.size() && factors[i]->kind == Factor::Kind::index_sum;
+        const bool may_be_bare = i + 1 == factors.size() && factors[i]->kind == Factor::Role::index_sum;
         phrase.text += at_least(may_be_bare ? Binding::product : Binding::power, factor(*factors[i]));
       }
     }
@@ -97,16 +97,16 @@ class Typesetter {
 
   Phrase factor(const Factor& factor) const {
     switch (factor.kind) {
-      case Factor::Kind::symbol:
+      case Factor::Role::symbol:
         return {either(sheet_.symbol(factor.symbol)), Binding::atom};
-      case Factor::Kind::sum:
+      case Factor::Role::sum:
         return sum(factor.operands);
-      case Factor::Kind::broadcast:
+      case Factor::Role::broadcast:
         return {sentence(function_name("broadcast"), "(", term(factor.operands[0]).text, ", ", factor.shape, ")"),
                 Binding::atom};
-      case Factor::Kind::element:
+      case Factor::Role::element:
         return element(*factor.operands[0].factors[0], factor.indices);
-      case Factor::Kind::index_sum:
+      case Factor::Role::index_sum:
         return {either("Σ", "\\sum") + either(subscript(factor.indices)) + ' ' +
                     at_least(Binding::product, term(factor.operands[0])),
                 Binding::product};
@@ -117,7 +117,7 @@ class Typesetter {
 
   /// Of a symbol, or of an op that has no index form and so is written as a whole.
   Phrase element(const Factor& whole, const Indices& indices) const {
-    if (whole.kind == Factor::Kind::symbol)
+    if (whole.kind == Factor::Role::symbol)
       return {either(with_indices(sheet_.symbol(whole.symbol), indices)), Binding::atom};
     Phrase phrase = Typesetter(sheet_, latex_, false).factor(whole);
     if (indices.empty()) return phrase;

@@ -26,7 +26,7 @@ bool is_brief(const Term& term) {
   if (factor == nullptr) return term.is_number();
   if (factor->node != nullptr && is_part_of_recurrence(*factor->node)) return is_brief(factor->operands[0]);
   const bool transposed = factor->node != nullptr && factor->node->op->notation.form == Form::transpose;
-  return factor->kind == Factor::Kind::symbol || (transposed && is_brief(factor->operands[0]));
+  return factor->kind == Factor::Role::symbol || (transposed && is_brief(factor->operands[0]));
 }
 
 bool has_name(const Node& node) { return node.label != nullptr && !node.label->name.empty(); }

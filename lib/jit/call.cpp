@@ -8,10 +8,10 @@
 namespace pullback::detail {
 namespace {
 
-const Call& call_of(const Node& node) { return *static_cast<const Call*>(node.op); }
+const CallOp& call_of(const Node& node) { return *static_cast<const CallOp*>(node.op); }
 
 Tensor applied_again(const Node& call_node, std::span<const Tensor> operands) {
-  const Call& call = call_of(call_node);
+  const CallOp& call = call_of(call_node);
   const Program& program = call.executable->program();
   Tensors leaves(call.result + 1);
   for (Id id = 0; id < leaves.size(); ++id) leaves[id] = call.executable->constant(id);
@@ -38,7 +38,7 @@ void trace_backward(const Node& call_node, const Tensor* stand_ins, JitResults& 
   walk.run(stand_ins[call_node.input_count], false, "backward");
   NodeMap places;
   for (std::uint32_t i = 0; i < points.size(); ++i) places.insert(&node_of(points[i]), 2 * i);
-  for (Walk::Step& step : walk.steps()) {
+  for (Walk::Entry& step : walk.steps()) {
     if (!step.is_target || step.gradient.empty()) continue;
     const std::uint32_t place = places.find(step.node);
     Piece rows = step.node->depth == 0 ? step.gradient.rows() : Piece{};
@@ -59,12 +59,12 @@ Tensor call_rule(const RuleInputs& r) {
   }
   if (r.shared.size() != 2 * std::size_t{r.node.input_count}) return through_expansion(r);
   const Tensor &gradient = r.shared[2 * r.wanted], &rows = r.shared[2 * r.wanted + 1];
-  return rows.defined() ? r.only({Piece::Kind::indices, gradient, rows}) : gradient;
+  return rows.defined() ? r.only({PieceKind::indices, gradient, rows}) : gradient;
 }
 
 }  // namespace
 
-Call::Call(std::shared_ptr<const Executable> traced, Id output, const JitOptions& options)
+CallOp::CallOp(std::shared_ptr<const Executable> traced, Id output, const JitOptions& options)
     : Op{.name = "jit",
          .expansion = applied_again,
          .derivative = call_rule,

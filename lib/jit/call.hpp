@@ -6,8 +6,8 @@
 namespace pullback::detail {
 
 /// Its inputs are the leaves of the program that the result needs, but for constants that are not tracked.
-struct Call : Op {
-  Call(std::shared_ptr<const Executable> traced, Id output, const JitOptions& options);
+struct CallOp : Op {
+  CallOp(std::shared_ptr<const Executable> traced, Id output, const JitOptions& options);
 
   std::shared_ptr<const Executable> executable;
   Id result;

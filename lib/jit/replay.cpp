@@ -100,7 +100,7 @@ bool Replayer::serves(const JitArguments& arguments) {
 
 Node& Replayer::own(std::size_t place, Id leaf) {
   Tensor& tensor = own_[place];
-  if (!tensor.defined() || !is_sole_holder(*Access::node(tensor))) {
+  if (!tensor.defined() || !is_overwritable(*Access::node(tensor), Consumers::used_up)) {
     const Node& form = trace->executable->program().node(leaf);
     tensor = uninitialised(form.shape, form.dtype, "jit");
   }
@@ -116,7 +116,8 @@ void Replayer::bind_variables() {
     Node& value = *Access::node(variable.cell->value);
     ensure_value(value);
     frame_->bind(variable.leaf, value);
-    const bool is_in_place = variable.overwriting != Executable::Overwriting::never && is_overwritable(value);
+    const bool is_in_place =
+        variable.overwriting != Executable::Overwriting::never && is_overwritable(value, Consumers::used_up);
     if (is_in_place) {
       frame_->bind(variable.next, value);
     } else if (variable.is_updated) {
@@ -160,12 +161,12 @@ void Replayer::bind(const JitArguments& arguments) {
 void Replayer::check_changes(const JitArguments& arguments) const {
   for (const Trace::Variable& variable : trace->variables) {
     if (variable.next != no_id && !variable.is_updated && !is_parameter(node_of(variable.cell->value).identity()))
-      modes.saved_state->check(static_cast<const Part*>(variable.cell), SavedState::Kind::buffer);
+      modes.saved_state->check(static_cast<const Part*>(variable.cell), StateKind::buffer);
   }
   for (const Trace::Generator& generator : trace->generators) {
     if (generator.drawn == 0) continue;
     Rng& rng = rng_of(generator, arguments);
-    if (generator.argument == no_id) modes.saved_state->check(&rng, SavedState::Kind::module_generator);
+    if (generator.argument == no_id) modes.saved_state->check(&rng, StateKind::module_generator);
     rng.load_state(rng.state());
   }
 }
@@ -193,7 +194,7 @@ void Replayer::commit_variable(const Trace::Variable& variable, const Tensor*& a
   if (!variable.is_updated) return give_value(variable.owner.lock(), *assigned++);
   Node& old = *Access::node(variable.cell->value);
   Node& output_buffer = frame_->source(variable.next);
-  if (!is_overwritable(old)) {
+  if (!is_overwritable(old, Consumers::used_up)) {
     Tensor next = sharing(output_buffer);
     node_of(next).label = retain(old.label);
     node_of(next).tracked = old.tracked;

@@ -122,7 +122,7 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   for (Trace::Result& result : trace.results)
     result.is_alone = result.released.defined() && trace.executable->has_own_array(result.value);
   for (Trace::Result* result : differentiable) {
-    result->call = std::make_shared<const Call>(trace.executable, result->value, options);
+    result->call = std::make_shared<const CallOp>(trace.executable, result->value, options);
     const std::string name = result->labelled.defined() ? result->labelled.name() : "";
     node_of(result->labelled = node_like(program.node(result->value))).label = new Label{1, 0, name, result->call};
   }

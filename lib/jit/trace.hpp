@@ -9,7 +9,7 @@
 
 namespace pullback::detail {
 
-struct Call;
+struct CallOp;
 class DeviceProgram;
 
 struct Trace {
@@ -60,12 +60,12 @@ struct Trace {
   };
 
   struct Result {
-    Id value = no_id;                    ///< None for a placeholder.
-    std::uint32_t variable = no_id;      ///< It is this parameter, after the call.
-    Tensor released{};                   ///< Its traced graph, if a backward pass has used that up.
-    std::shared_ptr<const Call> call{};  ///< Its op, if it can be differentiated.
-    bool is_alone = false;               ///< It is `released`, and no other output has its array.
-    Tensor labelled{};                   ///< Holds its label.
+    Id value = no_id;                      ///< None for undefined.
+    std::uint32_t variable = no_id;        ///< It is this parameter, after the call.
+    Tensor released{};                     ///< Its traced graph, if a backward pass has used that up.
+    std::shared_ptr<const CallOp> call{};  ///< Its op, if it can be differentiated.
+    bool is_alone = false;                 ///< It is `released`, and no other output has its array.
+    Tensor labelled{};                     ///< Holds its label.
   };
 
   bool has_expired() const {

@@ -108,9 +108,9 @@ bool TraceCache::find_or_trace(Lent& replayer, const JitArguments& arguments, co
   return_to_pool(std::move(replayer));
   const std::uint64_t hash = lookup_hash(arguments);
   std::unique_lock lock(mutex_);
-  for (auto [found, end] = by_hash_.equal_range(hash); found != end; ++found) {
-    if (!matches(*found->second->trace, arguments)) continue;
-    replayer = lend(*found->second);
+  const auto fits = [&](const Entry& entry) { return matches(*entry.trace, arguments); };
+  if (const auto found = entries_.find(hash, fits); found != entries_.end()) {
+    replayer = lend(*found);
     lock.unlock();
     return replayer->serves(arguments) && confirm(replayer, arguments, function);
   }
@@ -232,16 +232,14 @@ bool TraceCache::add(Lent& replayer, Recorded recorded, const JitArguments& argu
   if (trace->executable == nullptr) ++replayer->calls;
 
   const std::lock_guard lock(mutex_);
-  entries_.push_front({trace, 0});
-  by_hash_.emplace(trace->hash, entries_.begin());
-  resize(entries_.front());
+  entries_.add(trace->hash, {trace}, bytes_of(*trace, 1));
   ++recordings_;
   budget_.spend(tracing_nanoseconds(*trace));
   call_nanoseconds_ = std::max(trace->work.eager_nanoseconds(), 1000.0);
   statistics_.traces += trace->executable != nullptr ? 1 : 0;
   statistics_.compiling_seconds += clock.seconds();
   for (auto entry = std::next(entries_.begin()); entry != entries_.end();) {
-    if (const auto each = entry++; each->trace->has_expired()) drop(each);
+    if (const auto each = entry++; each->trace->has_expired()) mark_dropped(entries_.remove(each));
   }
   trim();
   return trace->executable != nullptr && replayer->serves(arguments);
@@ -270,7 +268,7 @@ void TraceCache::count_direct_call(const char* because) {
   untraced_calls_.emplace_back(because, 1);
 }
 
-TraceCache::Lent TraceCache::lend(Entry& entry) {
+TraceCache::Lent TraceCache::lend(Entries::Entry& entry) {
   if (entry.idle.empty()) return std::make_unique<Replayer>(entry.trace);
   Lent replayer = std::move(entry.idle.back());
   entry.idle.pop_back();
@@ -282,7 +280,7 @@ void TraceCache::discard(Lent& replayer) {
   const std::shared_ptr<const Trace> trace = replayer->trace;
   return_to_pool(std::move(replayer));
   const std::lock_guard lock(mutex_);
-  if (const auto entry = entry_of(*trace); entry != entries_.end()) drop(entry);
+  if (const auto entry = entry_of(*trace); entry != entries_.end()) mark_dropped(entries_.remove(entry));
 }
 
 void TraceCache::return_to_pool(Lent replayer) {
@@ -297,44 +295,36 @@ void TraceCache::return_to_pool(Lent replayer) {
   if (entry == entries_.end()) return;
   entry->calls += calls;
   entry->idle.push_back(std::move(replayer));
-  entries_.splice(entries_.begin(), entries_, entry);
+  entries_.mark_used(entry);
   if (entry->idle.size() == 1) return;
   resize(*entry);
   trim();
 }
 
-void TraceCache::resize(Entry& entry) {
-  statistics_.cache_bytes -= entry.bytes;
-  entry.bytes = bytes_of(*entry.trace, std::max<std::size_t>(entry.idle.size(), 1));
-  statistics_.cache_bytes += entry.bytes;
+// An entry counts one replayer, or all that are idle.
+void TraceCache::resize(Entries::Entry& entry) {
+  entries_.resize(entry, bytes_of(*entry.trace, std::max<std::size_t>(entry.idle.size(), 1)));
 }
 
 // A replayer is much quicker to make again than a trace, so the spare ones go first.
 void TraceCache::trim() {
-  const auto is_full = [&] { return statistics_.cache_bytes > options_.cache_bytes; };
-  for (auto entry = entries_.rbegin(); is_full() && entry != entries_.rend(); ++entry) {
+  const auto is_full = [&] { return entries_.bytes() > options_.cache_bytes; };
+  for (auto entry = entries_.end(); is_full() && entry != entries_.begin();) {
+    --entry;
     while (is_full() && entry->idle.size() > 1) {
       entry->idle.pop_back();
       resize(*entry);
     }
   }
-  while (entries_.size() > 1 && (is_full() || entries_.size() > most_traces)) drop(std::prev(entries_.end()));
+  mark_dropped(entries_.trim(most_traces, options_.cache_bytes));
 }
 
-TraceCache::Entries::iterator TraceCache::entry_of(const Trace& trace) {
-  for (auto [found, end] = by_hash_.equal_range(trace.hash); found != end; ++found) {
-    if (found->second->trace.get() == &trace) return found->second;
-  }
-  return entries_.end();
+TraceCache::Entries::Place TraceCache::entry_of(const Trace& trace) {
+  return entries_.find(trace.hash, [&](const Entry& entry) { return entry.trace.get() == &trace; });
 }
 
-void TraceCache::drop(Entries::iterator entry) {
-  auto found = by_hash_.equal_range(entry->trace->hash).first;
-  while (found->second != entry) ++found;
-  by_hash_.erase(found);
-  entry->trace->is_dropped = true;
-  statistics_.cache_bytes -= entry->bytes;
-  entries_.erase(entry);
+void TraceCache::mark_dropped(const Entries::Entries& removed) {
+  for (const Entry& entry : removed) entry.trace->is_dropped = true;
 }
 
 JitStatistics TraceCache::statistics() {
@@ -343,6 +333,7 @@ JitStatistics TraceCache::statistics() {
   JitStatistics now = statistics_;
   now.hits = std::max<std::int64_t>(replays_ - now.traces, 0);
   now.cached = std::ssize(entries_);
+  now.cache_bytes = entries_.bytes();
   return now;
 }
 
@@ -354,7 +345,7 @@ std::string TraceCache::text() {
   const std::lock_guard lock(mutex_);
   for (const auto& [because, calls] : untraced_calls_)
     text += sentence(calls, " direct calls, since the function ", because, "\n");
-  for (std::size_t shown = 0; const Entry& entry : entries_) {
+  for (std::size_t shown = 0; const Entry& entry : entries_.entries()) {
     if (++shown > most_shown_traces) break;
     if (entry.trace->on_device != nullptr) {
       text += sentence(entry.calls, " calls on ", options_.device.name(), "\n");

@@ -6,12 +6,12 @@
 // instead, since a call would run on the CPU.
 #pragma once
 
-#include <list>
 #include <mutex>
 #include <unordered_map>
 
 #include "jit/program_reuse.hpp"
 #include "jit/replay.hpp"
+#include "program/recent_cache.hpp"
 
 namespace pullback::detail {
 
@@ -51,7 +51,6 @@ class TraceCache {
 
   struct Entry {
     std::shared_ptr<const Trace> trace;
-    std::size_t bytes;  ///< With one replayer, or with all that are idle.
     std::int64_t calls = 0;
     std::vector<Lent> idle{};
   };
@@ -60,7 +59,7 @@ class TraceCache {
     std::int64_t first_call;  ///< Among all direct calls.
     std::int64_t count = 0;
   };
-  using Entries = std::list<Entry>;
+  using Entries = RecentCache<Entry>;
 
   /// Each of these is false if the function must be called. Otherwise `replayer` serves the call.
   bool find_or_trace(Lent& replayer, const JitArguments& arguments, const TracedFunction& function);
@@ -77,13 +76,13 @@ class TraceCache {
   void return_to_pool(Lent replayer);
 
   // The mutex is held for these.
-  Lent lend(Entry& entry);
+  Lent lend(Entries::Entry& entry);
   const char* reason_not_to_trace(const JitArguments& arguments, std::uint64_t hash);
   void count_direct_call(const char* because);
-  Entries::iterator entry_of(const Trace& trace);
-  void resize(Entry& entry);
+  Entries::Place entry_of(const Trace& trace);
+  void resize(Entries::Entry& entry);
   void trim();
-  void drop(Entries::iterator entry);
+  static void mark_dropped(const Entries::Entries& removed);
 
   const JitOptions options_;
   const TracePolicy policy_;
@@ -93,8 +92,7 @@ class TraceCache {
   AuditClock audit_clock_;
 
   std::mutex mutex_;
-  Entries entries_;  // The one that was used last comes first.
-  std::unordered_multimap<std::uint64_t, Entries::iterator> by_hash_;
+  Entries entries_;
   std::unordered_map<std::uint64_t, Sightings> untraced_;  // By the hash of the signature.
   DevicePrograms device_programs_;
   TimeBudget budget_;

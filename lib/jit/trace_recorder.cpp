@@ -207,8 +207,8 @@ void TraceRecorder::uses(const std::shared_ptr<Rng>& generator) {
   if (known->owner == nullptr) give_up("is given a module's generator as an argument too");
 }
 
-void TraceRecorder::check_change(const void* address, SavedState::Kind kind) const {
-  if (kind == SavedState::Kind::generator && std::ranges::count(generators_, address, &GeneratorUse::rng) == 0)
+void TraceRecorder::check_change(const void* address, StateKind kind) const {
+  if (kind == StateKind::generator && std::ranges::count(generators_, address, &GeneratorUse::rng) == 0)
     fail("jit", "the function draws from an Rng that a replay could not advance. Pass it as an argument, as Rng&, or ",
          "give the module one with add_generator");
 }
@@ -248,7 +248,7 @@ void TraceRecorder::check_pass(std::span<const Tensor> stand_ins, Node& root, Wa
   for (const Tensor& stand_in : stand_ins) {
     Node* const node = Access::node(stand_in);
     if (node == nullptr || node->depth == 0 || !depends_on(root, std::array{node})) continue;
-    const auto lies_outside = [&](const Walk::Step& step) {
+    const auto lies_outside = [&](const Walk::Entry& step) {
       const Id id = recorded_.program.find(*step.node);
       return step.is_target && step.node != node && (id == no_id || recorded_.program.is_leaf(id));
     };

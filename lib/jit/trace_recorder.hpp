@@ -76,7 +76,7 @@ class TraceRecorder final : public Recorder, public StateRecorder, public Stream
   std::vector<Tensor> take_arguments(bool stands_in);
   void follow(Rng& rng, Trace::Generator generator, std::shared_ptr<Rng> owner);
   std::size_t variable_of(const std::shared_ptr<Part>& part);
-  void check_change(const void* address, SavedState::Kind kind) const;
+  void check_change(const void* address, StateKind kind) const;
   /// A replay has its effects last, so the program may not use what they change.
   void check_precedes_effects(const Node& parameter);
   void check_precedes_users_code();

@@ -20,7 +20,7 @@ void nn::Buffer::assign(const Tensor& value) const {
   const Tensor old = this->value();
   const Tensor fresh = assignable(node_of(old, "assign"), value);
   if (Substitutes::assign(cell_of(*this), fresh)) return;
-  if (modes.saved_state != nullptr) modes.saved_state->check(address(), SavedState::Kind::buffer);
+  if (modes.saved_state != nullptr) modes.saved_state->check(address(), StateKind::buffer);
   give_value(member_.part(), fresh);
 }
 
@@ -40,7 +40,7 @@ Rng& Generator::source() const {
 
 Rng Generator::next() const {
   const std::shared_ptr<Rng> rng(member_.part(), &source());
-  if (modes.saved_state != nullptr) modes.saved_state->check(rng.get(), SavedState::Kind::module_generator);
+  if (modes.saved_state != nullptr) modes.saved_state->check(rng.get(), StateKind::module_generator);
   if (modes.transaction != nullptr) modes.transaction->note(rng);
   const int rank = modes.share != nullptr ? modes.share->team.rank() : 0;
   return (modes.sample != nullptr ? modes.sample->split_from(rng) : RngAccess::spawn(*rng))

@@ -31,11 +31,11 @@ std::shared_ptr<Part> ModuleTree::duplicate() const {
 }
 
 void ModuleTree::inherit(const ModuleTree& other) {
-  std::vector<Entry> heirs = other.entries;
-  for (Entry& entry : heirs) entry.place = entry.place->heir_for(this);
+  std::vector<Entry> copies = other.entries;
+  for (Entry& entry : copies) entry.place = entry.place->copy_for(this);
   names = other.names;
   mode = other.mode;
-  entries = std::move(heirs);
+  entries = std::move(copies);
   serial = new_serial();
   ++module_changes;
 }

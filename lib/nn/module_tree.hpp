@@ -53,7 +53,7 @@ struct ModuleTree final : Part {
 
   std::shared_ptr<Part> duplicate() const override;
 
-  /// Gives this an heir for each of `other`'s entries, and its mode.
+  /// Gives this a copy of each of `other`'s entries, and its mode.
   void inherit(const ModuleTree& other);
 
   void walk(const Visit& visit, const std::string& prefix = "") const;

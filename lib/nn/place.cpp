@@ -63,8 +63,8 @@ void Member::follow(const Member& other, bool is_temporary) {
   if (other.link_ == nullptr || &other == this) return;
   const std::lock_guard lock(places_mutex());
   Place& place = *other.link_->place;
-  if (const std::shared_ptr<Place> heir = place.take_heir())
-    return heir->enrol(*this, heir->members_.end(), other.link_->was_given);
+  if (const std::shared_ptr<Place> copy = place.take_copy())
+    return copy->enrol(*this, copy->members_.end(), other.link_->was_given);
   // A variable that takes one `add_...` after another moves on to each new entry.
   const bool moves_on =
       link_ != nullptr && is_temporary && link_->place.get() != &place && link_->place->owner_ == place.owner_;
@@ -79,26 +79,26 @@ void Member::leave() const noexcept {
   if (link->place->members_.empty()) link->place->last_ = part_;
 }
 
-std::shared_ptr<Place> Place::of(const void* owner, const Member& speaker, const Member* given) {
+std::shared_ptr<Place> Place::of(const void* owner, const Member& returned, const Member* given) {
   const std::lock_guard lock(places_mutex());
   auto place = std::make_shared<Place>();
   place->owner_ = owner;
-  place->enrol(speaker, place->members_.end(), false);
-  // A member that already speaks for another entry stays with it.
+  place->enrol(returned, place->members_.end(), false);
+  // A member that already owns another entry stays with it.
   if (given != nullptr && (given->link_ == nullptr || given->link_->was_given))
     place->enrol(*given, place->members_.end(), true);
   return place;
 }
 
-std::shared_ptr<Place> Place::heir_for(const void* owner) {
+std::shared_ptr<Place> Place::copy_for(const void* owner) {
   const std::lock_guard lock(places_mutex());
-  auto heir = std::make_shared<Place>();
-  heir->owner_ = owner;
+  auto copy = std::make_shared<Place>();
+  copy->owner_ = owner;
   // Members that a container holds stay where they are when their module is moved.
-  heir->original_ = original_ != nullptr ? original_ : shared_from_this();
-  heir->original_->take_heir();
-  heir->original_->heirs_.emplace_back(std::this_thread::get_id(), heir);
-  return heir;
+  copy->original_ = original_ != nullptr ? original_ : shared_from_this();
+  copy->original_->take_copy();
+  copy->original_->copies_.emplace_back(std::this_thread::get_id(), copy);
+  return copy;
 }
 
 std::shared_ptr<Part> Place::part() const {
@@ -120,12 +120,12 @@ void Place::enrol(const Member& member, Members::iterator before, bool was_given
   if (std::exchange(original_, nullptr) != nullptr) ++module_changes;
 }
 
-std::shared_ptr<Place> Place::take_heir() {
+std::shared_ptr<Place> Place::take_copy() {
   std::shared_ptr<Place> own;
-  std::erase_if(heirs_, [&](const auto& heir) {
-    const bool is_own = heir.first == std::this_thread::get_id();
-    if (is_own) own = heir.second.lock();
-    return is_own || heir.second.expired();
+  std::erase_if(copies_, [&](const auto& copy) {
+    const bool is_own = copy.first == std::this_thread::get_id();
+    if (is_own) own = copy.second.lock();
+    return is_own || copy.second.expired();
   });
   return own;
 }

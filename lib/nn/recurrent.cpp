@@ -50,7 +50,7 @@ Tensor Recurrent::from_input(const Weights& weights, const Tensor& x) const {
 
 RecurrentCell Recurrent::cell_with(const Weights& weights) const {
   const auto squashed = [](const Tensor& x) { return tanh(x); };
-  RecurrentCell cell{.kind = static_cast<RecurrentCell::Kind>(cell_),
+  RecurrentCell cell{.kind = static_cast<RecurrentCell::Type>(cell_),
                      .weight = transpose(weights.hidden),
                      .of_gates = [](const Tensor& x) { return sigmoid(x); },
                      .of_candidate = squashed,
@@ -103,9 +103,20 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
       cells[n] = state.cell;
       return outputs;
     };
-    if (pass_watcher == nullptr) return work();
-    return (*pass_watcher)({static_cast<std::int64_t>(cell_), reverse, activation_, w.input, w.hidden, w.input_bias,
-                            w.hidden_bias, sequence, lengths, hiddens[n], cells[n], work});
+    if (modes.recorder == nullptr) return work();
+    const RecurrentPass whole{{RecurrentPass::own_name, work},
+                              static_cast<std::int64_t>(cell_),
+                              reverse,
+                              activation_,
+                              w.input,
+                              w.hidden,
+                              w.input_bias,
+                              w.hidden_bias,
+                              sequence,
+                              lengths,
+                              hiddens[n],
+                              cells[n]};
+    return modes.recorder->call_composite(whole);
   };
   for (std::size_t n = 0; n < weights_.size(); ++n) {
     if (n > 0 && dropout_.is_active()) sequence = dropout_(sequence);

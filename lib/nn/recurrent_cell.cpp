@@ -57,14 +57,14 @@ std::pair<nn::CellState, Tensor> unrolled(const Step& step, nn::CellState state,
 }  // namespace
 
 nn::CellState RecurrentCell::next(const Tensor& incoming, const nn::CellState& state) const {
-  if (kind == Kind::lstm) return next_of_lstm(*this, incoming, state);
-  if (kind == Kind::gru) return {next_of_gru(*this, incoming, state.hidden), state.cell};
+  if (kind == Type::lstm) return next_of_lstm(*this, incoming, state);
+  if (kind == Type::gru) return {next_of_gru(*this, incoming, state.hidden), state.cell};
   return {of_candidate(incoming + matmul(state.hidden, weight)), state.cell};
 }
 
 Tensor RecurrentCell::scanned(const Tensor& incoming, const Tensor& is_within, bool reverse,
                               nn::CellState& state) const {
-  const bool has_cell = kind == Kind::lstm;
+  const bool has_cell = kind == Type::lstm;
   const std::array given{incoming, state.hidden, has_cell ? state.cell : state.hidden};
   const Promotion dtype = common_dtype(given, Domain::floats, "recurrent");
   const nn::CellState first{convert(state.hidden, dtype), has_cell ? convert(state.cell, dtype) : Tensor()};

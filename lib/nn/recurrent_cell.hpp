@@ -9,7 +9,7 @@ namespace pullback::detail {
 
 struct RecurrentCell {
   using Activation = std::function<Tensor(const Tensor&)>;
-  enum class Kind { plain = 1, gru = 3, lstm = 4 };  // The number of gates.
+  enum class Type { plain = 1, gru = 3, lstm = 4 };  // The number of gates.
 
   /// `incoming` is the input's part of each gate, with the biases, for a batch of rows.
   nn::CellState next(const Tensor& incoming, const nn::CellState& state) const;
@@ -18,7 +18,7 @@ struct RecurrentCell {
   /// whole. Gives the hidden state at each time, and leaves the last in `state`.
   Tensor scanned(const Tensor& incoming, const Tensor& is_within, bool reverse, nn::CellState& state) const;
 
-  Kind kind;
+  Type kind;
   Tensor weight;  ///< [width, gates · width]
   /// Where these lie among the gates. For an LSTM: input, forget, cell and output. For a GRU: reset and update.
   std::array<std::size_t, 4> places{0, 1, 2, 3};

@@ -90,8 +90,7 @@ void assign_all(const std::vector<Matching::Match>& matches, const std::function
 bool can_overwrite(const Matching::Match& match, const StoredTensors::Entry& entry) {
   const Node& node = node_of(value_in(match.cell));
   return !match.is_tied && !entry.unpack && is_float(node.dtype) && is_float(entry.array.type.dtype(false)) &&
-         is_sole_holder(node) && node.consumers() == 0 && node.buffer != nullptr && node.layout == Layout::contiguous &&
-         node.is(ValueState::ready) && modes.transaction == nullptr && modes.recorder == nullptr;
+         may_load_over(node);
 }
 
 /// Reads an entry over a match's value. Without `writes`, it only throws if that would be refused.

@@ -16,7 +16,7 @@ inline Index positive(std::string_view caller, std::string_view name, Index size
   return size;
 }
 
-/// A placeholder for a parameter that the layer does not have.
+/// Undefined for a parameter that the layer does not have.
 inline Tensor if_present(const Parameter& parameter) { return parameter.defined() ? parameter.value() : Tensor(); }
 
 }  // namespace pullback::detail

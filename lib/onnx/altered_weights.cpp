@@ -80,15 +80,15 @@ class AlterationFinder {
 
   const Tensor& value_of(ValueId id) const { return graph_.values[id].tensor; }
 
-  static bool is_folded_batch_norm(const Step& step, std::string_view call) {
+  static bool is_folded_batch_norm(const GraphNode& step, std::string_view call) {
     return step.type != "BatchNormalization" && call.find("batch_norm") != std::string_view::npos;
   }
 
   std::string merging_by_record(ValueId id) const {
-    const std::vector<const Step*>& readers = flow_.readers[id];
+    const std::vector<const GraphNode*>& readers = flow_.readers[id];
     if (readers.size() < 2) return "";
     bool has_stranger = false;
-    for (const Step* reader : readers) {
+    for (const GraphNode* reader : readers) {
       const std::string_view call = record_.call_of(*reader);
       const std::vector<std::string> missing = record_.missing_from(*reader);
       const bool is_named = record_.names(*reader, id);
@@ -103,13 +103,13 @@ class AlterationFinder {
 
   /// PyTorch's older exporter keeps the name of each tensor that it merges, as an Identity of the first.
   std::string merging_by_graph(const Initializer& stored) const {
-    const std::vector<const Step*>& readers = flow_.readers[stored.id];
+    const std::vector<const GraphNode*>& readers = flow_.readers[stored.id];
     if (readers.size() < 2) return "";
     const bool is_weight = stored.role == Initializer::Role::weight;
     // Equal statistics may be shared, so long as no weight is among them.
     if (!is_weight && !is_scale_or_bias(stored.id)) return "";
     const Tensor& value = value_of(stored.id);
-    for (const Step* reader : readers) {
+    for (const GraphNode* reader : readers) {
       if (reader->type != "Identity") continue;
       // What was folded has no name of its own, and is equal too where one layer is applied twice.
       const std::string& name = provenance_.names[reader->outputs[0]];
@@ -121,17 +121,18 @@ class AlterationFinder {
   }
 
   bool is_scale_or_bias(ValueId id) const {
-    return std::ranges::any_of(flow_.readers[id], [&](const Step* reader) {
+    return std::ranges::any_of(flow_.readers[id], [&](const GraphNode* reader) {
       if (reader->type == "Identity") return is_scale_or_bias_itself(reader->outputs[0]);
       return is_scale_or_bias_in(*reader, id);
     });
   }
 
   bool is_scale_or_bias_itself(ValueId id) const {
-    return std::ranges::any_of(flow_.readers[id], [&](const Step* reader) { return is_scale_or_bias_in(*reader, id); });
+    return std::ranges::any_of(flow_.readers[id],
+                               [&](const GraphNode* reader) { return is_scale_or_bias_in(*reader, id); });
   }
 
-  static bool is_scale_or_bias_in(const Step& step, ValueId id) {
+  static bool is_scale_or_bias_in(const GraphNode& step, ValueId id) {
     const auto is_input = [&](std::size_t i) { return i < step.inputs.size() && step.inputs[i] == id; };
     if (step.type.ends_with("Normalization")) return is_input(1) || is_input(2);
     if (is_any_of(step.type, {"Gemm", "Conv", "ConvTranspose"})) return is_input(2);
@@ -139,7 +140,7 @@ class AlterationFinder {
   }
 
   std::string dropped_bias(ValueId id) const {
-    for (const Step* reader : flow_.readers[id]) {
+    for (const GraphNode* reader : flow_.readers[id]) {
       const bool lacks_bias = is_any_of(reader->type, {"Gemm", "Conv", "ConvTranspose"}) && reader->inputs.size() == 2;
       if (!lacks_bias || reader->inputs[1] != id || is_folded_batch_norm(*reader, record_.call_of(*reader))) continue;
       for (const std::string& missing : record_.missing_from(*reader)) {

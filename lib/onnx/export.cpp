@@ -340,14 +340,14 @@ class Exporter final : public NodeWriter {
     const Op& op = *node().op;
     if (!has_export(op)) file_.refuse("the op ", op.name, " cannot be exported");
     // A product widens a half as it reads it.
-    for (std::size_t i = 0; op.kind == Kind::bilinear && i < inputs_.size(); ++i) {
+    for (std::size_t i = 0; op.kind == OpKind::bilinear && i < inputs_.size(); ++i) {
       if (is_half(node().inputs()[i]->dtype)) inputs_[i] = cast(inputs_[i], node().dtype);
     }
     const auto applied = [&](std::vector<Name> operands) {
       const ModeGuard given(inputs_, std::move(operands));
       return op.onnx.write != nullptr ? op.onnx.write(*this) : add(op.onnx.type, inputs_);
     };
-    if (op.kind == Kind::bilinear) return product_with_selected_zeros(*this, applied);
+    if (op.kind == OpKind::bilinear) return product_with_selected_zeros(*this, applied);
     const auto written = [&] { return with_selected_zeros(*this, applied(inputs_)); };
     if (!op.onnx.needs_numbers || node().inputs().back()->dtype != boolean) return written();
     // The first of three is a condition.

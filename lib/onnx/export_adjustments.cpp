@@ -108,7 +108,7 @@ OnnxWriter::Name with_selected_zeros(OnnxWriter& w, const OnnxWriter::Name& resu
   return w.add("Where", {w.add("And", {is_stopped, w.add("IsNaN", {result})}), w.number(0), result});
 }
 
-// As `heed_selection` does, it multiplies the finite elements alone, and counts the other terms that nothing stopped.
+// As `apply_selection` does, it multiplies the finite elements alone, and counts the other terms that nothing stopped.
 OnnxWriter::Name product_with_selected_zeros(OnnxWriter& w, const ProductWriter& product) {
   const Node& op = w.node();
   const std::vector<OnnxWriter::Name> given = w.inputs();

@@ -39,7 +39,7 @@ Tensor note_pass(const RecurrentPass& pass, Tracer& tracer, std::map<Program::Id
   const auto is_single = [](DType dtype) { return widened(dtype) == f32; };
   if (pass.sequence.dtype() != f32 || pass.hidden.dtype() != f32 || pass.cell.dtype() != f32 ||
       !is_single(pass.input_weight.dtype()) || !is_single(pass.hidden_weight.dtype()))
-    return pass.unroll();
+    return pass.apply_ops();
   constexpr std::array<const char*, 5> types_by_gates{"", "RNN", "", "GRU", "LSTM"};
   RecurrentNode node{types_by_gates.at(static_cast<std::size_t>(gates)),
                      gates == 1 ? activation_name(pass) : "",
@@ -47,7 +47,7 @@ Tensor note_pass(const RecurrentPass& pass, Tracer& tracer, std::map<Program::Id
                      {{"hidden_size", pass.hidden.shape()[1]}},
                      {},
                      {}};
-  if (gates == 1 && node.activation.empty()) return pass.unroll();
+  if (gates == 1 && node.activation.empty()) return pass.apply_ops();
   if (gates == 3) node.settings.emplace_back("linear_before_reset", 1);
 
   const Tensor biases = pass.input_bias.defined()
@@ -61,7 +61,7 @@ Tensor note_pass(const RecurrentPass& pass, Tracer& tracer, std::map<Program::Id
   for (const Tensor& input : inputs)
     node.inputs.push_back(input.defined() ? tracer.id_of(node_of(input)) : Program::absent);
 
-  Tensor outputs = pass.unroll();
+  Tensor outputs = pass.apply_ops();
   const auto stand_in = [&](Tensor& result) {
     result = depend(result, result);
     node.results.push_back(tracer.id_of(node_of(result)));
@@ -88,11 +88,10 @@ ExportTrace traced(const TensorFunction& function, const std::vector<std::pair<S
     if (argument.tracked) argument.label = new_label("", Labelled::variable);
   }
   std::map<Program::Id, RecurrentNode> recurrent;
-  // Within a transform such as vmap, the layer's tensors are another tracer's.
-  const PassWatcher watcher = [&, own = modes.recorder](const RecurrentPass& pass) {
-    return modes.recorder == own ? note_pass(pass, tracer, recurrent) : pass.unroll();
-  };
-  const ModeGuard watching(pass_watcher, &watcher);
+  tracer.on_composite([&](const Composite& composite) {
+    if (composite.name != RecurrentPass::own_name) return composite.apply_ops();
+    return note_pass(static_cast<const RecurrentPass&>(composite), tracer, recurrent);
+  });
   Transaction undone;
   const std::vector<Tensor> outputs = function(inputs);
   for (const Tensor& output : outputs) node_of(output, "onnx");

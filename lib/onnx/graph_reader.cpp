@@ -153,7 +153,7 @@ class GraphReader {
       const bool is_needed = needed.includes(node);
       if (!is_needed && (depth > 1 || !is_standard(node.domain()))) continue;
       try {
-        Step step = read_step(node);
+        GraphNode step = read_step(node);
         if (step.type == "Constant") {
           graph_.values[step.outputs[0]] = step.kernel({}).first;
         } else {
@@ -185,19 +185,19 @@ class GraphReader {
     return body;
   }
 
-  void read_if(Step& step, NodeProto& node) {
+  void read_if(GraphNode& step, NodeProto& node) {
     if (node.attribute_size() != 2) reject("it needs a then_branch and an else_branch, and nothing else");
     for (const char* name : {"then_branch", "else_branch"})
       step.branches.push_back(read_subgraph(node, name, 0, node.output_size()));
   }
 
-  void read_loop(Step& step, NodeProto& node) {
+  void read_loop(GraphNode& step, NodeProto& node) {
     if (node.attribute_size() != 1) reject("it needs a body, and nothing else");
     if (node.output_size() + 2 < node.input_size()) reject("it must have an output for each state");
     step.branches = {read_subgraph(node, "body", step.inputs.size(), node.output_size() + 1)};
   }
 
-  void read_scan(Step& step, NodeProto& node) {
+  void read_scan(GraphNode& step, NodeProto& node) {
     NodeSettings settings = settings_of(node, 0);
     settings.attributes.erase("body");
     const auto sequences = settings.required<std::int64_t>("num_scan_inputs");
@@ -253,17 +253,17 @@ class GraphReader {
       reject("the attribute ", shortened(settings.attributes.begin()->first, 80), " is not supported");
   }
 
-  void bind(Step& step, NodeProto& node, std::size_t outputs) {
+  void bind(GraphNode& step, NodeProto& node, std::size_t outputs) {
     if (outputs > step.row->most_outputs) reject("output ", outputs - 1, " is not supported");
     NodeSettings settings = settings_of(node, outputs);
     step.kernel = step.row->bind(settings);
     if (step.type == "Identity" && node.doc_string() == detach_mark)
-      step.kernel = [](const Call& x) { return x[0].detach(); };
+      step.kernel = [](const NodeInputs& x) { return x[0].detach(); };
     refuse_unread(settings);
   }
 
   /// A Loop may leave out its first two.
-  static void check_inputs(const Step& step) {
+  static void check_inputs(const GraphNode& step) {
     const std::size_t optional = step.type == "Loop" ? 2 : 0;
     std::size_t least = std::max<std::size_t>(optional, 1);
     std::size_t most = step.type == "If" ? 1 : many;
@@ -278,8 +278,8 @@ class GraphReader {
     }
   }
 
-  Step read_step(NodeProto& node) {
-    Step step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
+  GraphNode read_step(NodeProto& node) {
+    GraphNode step{node.op_type(), node.name(), {}, {}, find_operator(node.op_type())};
     if (step.row == nullptr && !is_control_flow(step.type)) reject("it is not supported");
     if (step.type == "Scan" && opset_ < 9) reject("it is not supported before opset 9");
     for (const std::string& name : node.input()) step.inputs.push_back(name.empty() ? no_value : find(name));

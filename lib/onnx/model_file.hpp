@@ -22,7 +22,7 @@ inline constexpr std::string_view frozen_mark = "pullback.frozen";
 ::onnx::ModelProto read_model(const FileContext& file);
 
 /// Makes no copy of the weights. `constants` holds the elements of each of the model's initializers, which have none of
-/// their own, or a placeholder for one that has.
+/// their own, or undefined for one that has.
 void write_model(const FileContext& file, ::onnx::ModelProto model, const std::vector<Tensor>& constants);
 
 }  // namespace pullback::detail

@@ -15,13 +15,13 @@ class GeluFinder {
  public:
   explicit GeluFinder(const Graph& graph) : values_(graph.values), makers_(values_.size()) {
     for (const ValueId id : graph.optional_input_ids) values_[id] = {};  // A call may give another number.
-    for (const Step& step : graph.body.steps) makers_[step.outputs[0]] = &step;
+    for (const GraphNode& step : graph.body.steps) makers_[step.outputs[0]] = &step;
   }
 
   /// The x, or `no_value`.
-  ValueId argument_of(const Step& product) const {
+  ValueId argument_of(const GraphNode& product) const {
     for (std::size_t i = 0; product.type == "Mul" && i < 2; ++i) {
-      const Step* const inner = made_by("Mul", product.inputs[i]);
+      const GraphNode* const inner = made_by("Mul", product.inputs[i]);
       if (inner == nullptr) continue;
       std::array factors{inner->inputs[0], inner->inputs[1], product.inputs[1 - i]};
       std::ranges::sort(factors);
@@ -33,7 +33,7 @@ class GeluFinder {
   }
 
  private:
-  const Step* made_by(std::string_view type, ValueId id) const {
+  const GraphNode* made_by(std::string_view type, ValueId id) const {
     return makers_[id] != nullptr && makers_[id]->type == type ? makers_[id] : nullptr;
   }
 
@@ -44,15 +44,15 @@ class GeluFinder {
   }
 
   bool is_twice_cdf(ValueId id, ValueId x) const {
-    const Step* const total = made_by("Add", id);
-    const Step* const odd =
+    const GraphNode* const total = made_by("Add", id);
+    const GraphNode* const odd =
         total != nullptr && is_number(total->inputs[1], 1) ? made_by("Erf", total->inputs[0]) : nullptr;
-    const Step* const scaled = odd != nullptr ? made_by("Div", odd->inputs[0]) : nullptr;
+    const GraphNode* const scaled = odd != nullptr ? made_by("Div", odd->inputs[0]) : nullptr;
     return scaled != nullptr && scaled->inputs[0] == x && is_number(scaled->inputs[1], std::numbers::sqrt2);
   }
 
   std::vector<Value> values_;
-  std::vector<const Step*> makers_;
+  std::vector<const GraphNode*> makers_;
 };
 
 }  // namespace
@@ -64,7 +64,7 @@ void pack_constant_weights(Graph& graph) {
   };
   for (const Initializer& stored : graph.initializers) offer(graph.values[stored.id]);
   // A table of embeddings often serves as the last layer too, through a Transpose.
-  std::erase_if(graph.body.steps, [&](const Step& step) {
+  std::erase_if(graph.body.steps, [&](const GraphNode& step) {
     if ((step.type != "Transpose" && step.type != "Identity") || graph.values[step.inputs[0]].packed == nullptr)
       return false;
     if (std::ranges::count(graph.optional_input_ids, step.inputs[0]) > 0) return false;
@@ -76,7 +76,7 @@ void pack_constant_weights(Graph& graph) {
 
 void fuse_gelus(Graph& graph) {
   const GeluFinder finder(graph);
-  for (Step& step : graph.body.steps) {
+  for (GraphNode& step : graph.body.steps) {
     const ValueId x = finder.argument_of(step);
     if (x == no_value) continue;
     NodeSettings none;
@@ -88,8 +88,8 @@ void fuse_gelus(Graph& graph) {
 void schedule(Graph& graph) {
   std::vector<bool> is_needed(graph.values.size());
   for (const ValueId id : graph.body.outputs) is_needed[id] = true;
-  std::vector<Step> kept;
-  for (Step& step : std::views::reverse(graph.body.steps)) {
+  std::vector<GraphNode> kept;
+  for (GraphNode& step : std::views::reverse(graph.body.steps)) {
     if (std::ranges::none_of(step.outputs, [&](ValueId id) { return id != no_value && is_needed[id]; })) continue;
     std::vector<ValueId> touched = values_read_by(step);
     touched.insert(touched.end(), step.outputs.begin(), step.outputs.end());

@@ -179,16 +179,16 @@ const PyTorchRecord::Origin* PyTorchRecord::origin_of(ValueId initializer) const
   return found != origins_.end() ? &found->second : nullptr;
 }
 
-std::string_view PyTorchRecord::call_of(const Step& step) const {
+std::string_view PyTorchRecord::call_of(const GraphNode& step) const {
   return entry_of(provenance_.of_nodes.at(step.outputs[0]), call_key);
 }
 
-bool PyTorchRecord::names(const Step& step, ValueId initializer) const {
+bool PyTorchRecord::names(const GraphNode& step, ValueId initializer) const {
   const std::set<std::string>& own = arguments_.at(initializer);
   return std::ranges::any_of(arguments_in(call_of(step)), [&](const std::string& name) { return own.contains(name); });
 }
 
-std::vector<std::string> PyTorchRecord::missing_from(const Step& step) const {
+std::vector<std::string> PyTorchRecord::missing_from(const GraphNode& step) const {
   std::vector<std::string> missing;
   for (const std::string& argument : arguments_in(call_of(step))) {
     const auto name = name_of_argument_.find(argument);
@@ -198,7 +198,7 @@ std::vector<std::string> PyTorchRecord::missing_from(const Step& step) const {
 }
 
 // The call is like "...aten.embedding.default](args = (%p_weight, %ids, 0), kwargs = {})".
-std::optional<std::int64_t> PyTorchRecord::padding_row_of(const Step& step) const {
+std::optional<std::int64_t> PyTorchRecord::padding_row_of(const GraphNode& step) const {
   const std::string_view call = call_of(step);
   if (step.type != "Gather" || call.find("aten.embedding.default") == std::string_view::npos) return std::nullopt;
   const std::size_t end_of_ids = call.find_first_of(",)", call.rfind('%'));

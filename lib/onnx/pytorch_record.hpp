@@ -31,16 +31,16 @@ class PyTorchRecord {
   const Origin* origin_of(ValueId initializer) const;
 
   /// The Python call that a step came from, or an empty string.
-  std::string_view call_of(const Step& step) const;
+  std::string_view call_of(const GraphNode& step) const;
 
   /// Whether the step's call has this initializer as an argument, by its own name or that of a source.
-  bool names(const Step& step, ValueId initializer) const;
+  bool names(const GraphNode& step, ValueId initializer) const;
 
   /// The tensors that the step's call has as arguments, but that no initializer stands for.
-  std::vector<std::string> missing_from(const Step& step) const;
+  std::vector<std::string> missing_from(const GraphNode& step) const;
 
   /// The `padding_idx` of a step that looks rows up in an `nn.Embedding`, if it has one.
-  std::optional<std::int64_t> padding_row_of(const Step& step) const;
+  std::optional<std::int64_t> padding_row_of(const GraphNode& step) const;
 
   /// Whether the module has a tensor that no initializer stands for. It may just be unused, or a second name.
   bool lacks_any() const;

@@ -22,7 +22,7 @@ using Role = Initializer::Role;
 /// with no part for the model's inputs.
 std::vector<bool> taken_as(unsigned Operator::*kind, const DataFlow& flow) {
   std::vector<bool> is_taken(flow.varies.size());
-  for (const Step* step : std::views::reverse(flow.steps)) {
+  for (const GraphNode* step : std::views::reverse(flow.steps)) {
     if (step->row == nullptr || reads_only_shape(*step)) continue;
     const bool gives_one = std::ranges::any_of(
         step->outputs, [&](ValueId id) { return id != no_value && is_taken[id] && !flow.varies[id]; });
@@ -78,10 +78,10 @@ void choose_weights(Graph& graph, const DataFlow& flow, const Provenance& proven
 
 /// PyTorch gives an embedding's row for padding no gradient through its lookups.
 void fix_padding_rows(Graph& graph, const PyTorchRecord& record) {
-  for (Step& step : graph.body.steps) {
+  for (GraphNode& step : graph.body.steps) {
     const std::optional<std::int64_t> row = record.padding_row_of(step);
     if (!row) continue;
-    step.kernel = [look_up = step.kernel, padding = *row](const Call& x) {
+    step.kernel = [look_up = step.kernel, padding = *row](const NodeInputs& x) {
       Tensor rows = look_up(x).first.tensor;
       if (!rows.tracked()) return rows;
       return where(unsqueeze(x[1] == padding, -1), rows.detach(), rows);

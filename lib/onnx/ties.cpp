@@ -90,7 +90,7 @@ void tie_copies(Graph& graph, const DataFlow& flow, const PyTorchRecord& record,
   const auto is_original = [&](std::size_t position) {
     const ValueId id = graph.initializers[position].id;
     if (const PyTorchRecord::Origin* origin = record.origin_of(id)) return !origin->is_folded;
-    return std::ranges::count(flow.readers[id], "Gather", &Step::type) > 0;
+    return std::ranges::count(flow.readers[id], "Gather", &GraphNode::type) > 0;
   };
   std::vector<std::size_t> weights;
   for (std::size_t i = 0; i < graph.initializers.size(); ++i) {

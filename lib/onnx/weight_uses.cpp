@@ -29,7 +29,7 @@ enum class Stage {
   weighted,    ///< The result of a layer, which may be given a bias.
 };
 
-bool only_moves_elements(const Step& step) {
+bool only_moves_elements(const GraphNode& step) {
   return is_any_of(
       step.type, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"});
 }
@@ -40,28 +40,28 @@ class UseFinder {
       : graph_(graph), flow_(flow), uses_(graph.values.size()), stages_(graph.values.size()) {}
 
   std::vector<Uses> find() && {
-    for (const Step* step : flow_.steps) {
+    for (const GraphNode* step : flow_.steps) {
       const Stage stage = visit(*step);
       if (step->outputs[0] != no_value) stages_[step->outputs[0]] = stage;
     }
-    for (const Step* step : std::views::reverse(flow_.steps)) hand_back(*step);
+    for (const GraphNode* step : std::views::reverse(flow_.steps)) hand_back(*step);
     return std::move(uses_);
   }
 
  private:
-  void note(const Step& step, std::initializer_list<std::size_t> inputs, Uses use) {
+  void note(const GraphNode& step, std::initializer_list<std::size_t> inputs, Uses use) {
     for (const std::size_t i : inputs) {
       if (has_input(step, i) && !flow_.varies[step.inputs[i]]) uses_[step.inputs[i]] |= use;
     }
   }
 
-  static bool has_input(const Step& step, std::size_t i) {
+  static bool has_input(const GraphNode& step, std::size_t i) {
     return i < step.inputs.size() && step.inputs[i] != no_value;
   }
-  Stage stage_of(const Step& step, std::size_t i) const { return stages_[step.inputs[i]]; }
-  bool varies(const Step& step, std::size_t i) const { return flow_.varies[step.inputs[i]]; }
+  Stage stage_of(const GraphNode& step, std::size_t i) const { return stages_[step.inputs[i]]; }
+  bool varies(const GraphNode& step, std::size_t i) const { return flow_.varies[step.inputs[i]]; }
 
-  Stage visit(const Step& step) {
+  Stage visit(const GraphNode& step) {
     const std::string& type = step.type;
     if (only_moves_elements(step)) return stage_of(step, 0);
     if (is_any_of(type, {"MatMul", "Gemm", "Einsum"})) return visit_product(step);
@@ -87,7 +87,7 @@ class UseFinder {
     return value.defined() && value.rank() == 0;
   }
 
-  Stage visit_product(const Step& step) {
+  Stage visit_product(const GraphNode& step) {
     if (gives_angles(step.outputs[0])) return Stage::other;
     const std::size_t factors = step.type == "Gemm" ? 2 : step.inputs.size();
     bool has_weight = false;
@@ -111,7 +111,7 @@ class UseFinder {
     bool has_sine = false;
     bool has_cosine = false;
     for (std::size_t i = 0; i < std::min(reached.size(), farthest); ++i) {
-      for (const Step* reader : flow_.readers[reached[i]]) {
+      for (const GraphNode* reader : flow_.readers[reached[i]]) {
         has_sine = has_sine || reader->type == "Sin";
         has_cosine = has_cosine || reader->type == "Cos";
         if (only_moves_elements(*reader) || is_any_of(reader->type, {"Concat", "Tile"}))
@@ -121,13 +121,13 @@ class UseFinder {
     return has_sine && has_cosine;
   }
 
-  bool is_of_statistics(const Step& step) const {
+  bool is_of_statistics(const GraphNode& step) const {
     return flow_.varies[step.outputs[0]] && std::ranges::all_of(step.inputs, [&](ValueId id) {
              return !flow_.varies[id] || stages_[id] == Stage::statistic || stages_[id] == Stage::spread;
            });
   }
 
-  Stage visit_arithmetic(const Step& step) {
+  Stage visit_arithmetic(const GraphNode& step) {
     if (!is_any_of(step.type, {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Max", "Clip"}))
       return Stage::other;
     if (is_of_statistics(step)) return visit_statistics(step);
@@ -138,14 +138,14 @@ class UseFinder {
   }
 
   /// TensorFlow writes a normalisation as x · s + (bias − mean · s), where s is scale / spread.
-  Stage visit_statistics(const Step& step) {
+  Stage visit_statistics(const GraphNode& step) {
     const bool has_spread = std::ranges::any_of(step.inputs, [&](ValueId id) { return stages_[id] == Stage::spread; });
     if (has_spread && step.type == "Mul") note(step, {0, 1}, as_scale);
     if (has_spread && step.type == "Sub") note(step, {0}, as_bias);
     return has_spread || is_any_of(step.type, {"Sqrt", "Pow"}) ? Stage::spread : Stage::statistic;
   }
 
-  Stage visit_scaling(const Step& step) {
+  Stage visit_scaling(const GraphNode& step) {
     for (std::size_t i = 0; i < 2; ++i) {
       const Stage stage = stage_of(step, i);
       if (stage == Stage::spread) return Stage::normalised;
@@ -157,7 +157,7 @@ class UseFinder {
     return Stage::other;
   }
 
-  Stage visit_sum(const Step& step) {
+  Stage visit_sum(const GraphNode& step) {
     // A recurrent cell adds two products before their bias.
     if (stage_of(step, 0) == Stage::weighted && stage_of(step, 1) == Stage::weighted) return Stage::weighted;
     for (std::size_t i = 0; i < 2; ++i) {
@@ -167,7 +167,7 @@ class UseFinder {
     return Stage::other;
   }
 
-  void hand_back(const Step& step) {
+  void hand_back(const GraphNode& step) {
     if (reads_only_shape(step) || is_any_of(step.type, {"Sin", "Cos"})) return;
     Uses uses = 0;
     for (const ValueId id : step.outputs) uses |= id != no_value ? uses_[id] : 0;

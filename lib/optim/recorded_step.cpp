@@ -62,7 +62,7 @@ bool is_made_of_ops(const optim::Optimizer& optimizer, const SlotUpdates& update
 /// For `SparseAdam`: the whole gradient, with selected zeros in just the rows that its step leaves alone.
 Tensor with_other_rows_selected(const GradientTable::Entry& entry, const Shape& shape) {
   Tensor gradient = with_plain_zeros(entry.gradient);
-  if (entry.rows.defined()) return placed(std::array{Piece{Piece::Kind::indices, gradient, entry.rows}}, shape, true);
+  if (entry.rows.defined()) return placed(std::array{Piece{PieceKind::indices, gradient, entry.rows}}, shape, true);
   if (shape.empty()) return gradient;
   const Tensor is_used = sum_to(gradient != 0, column_of(shape[0], shape.size())) > 0;
   return where(is_used, gradient, selected_zero(gradient.dtype()));

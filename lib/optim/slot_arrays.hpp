@@ -67,7 +67,7 @@ class PreparedUpdate {
 [[gnu::always_inline]] inline SlotArrays::SlotArrays(const SlotTensors& tensors) : tensors_(tensors) {
   for (std::size_t i = 0; i < size(); ++i) {
     const Node& node = value_of(tensors[i], "step");
-    if (is_overwritable(node)) continue;
+    if (is_overwritable(node, Consumers::used_up)) continue;
     replacements_[i] = uninitialised(node.shape, node.dtype, "step");
     node_of(replacements_[i]).label = retain(node.label);
     node_of(replacements_[i]).tracked = node.tracked;

@@ -1,10 +1,10 @@
 #include "program/program_cache.hpp"
 
-#include <list>
 #include <mutex>
 #include <unordered_map>
 
 #include "program/program.hpp"
+#include "program/recent_cache.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 class ProgramCache {
  public:
   std::shared_ptr<const void> find(const CacheKey& key) {
-    std::list<CacheEntry> dropped;
+    Dropped dropped;
     const std::lock_guard lock(mutex_);
     const auto found = slots_.find(key.words);
     return found == slots_.end() ? nullptr : use(found->second, dropped);
@@ -20,7 +20,7 @@ class ProgramCache {
 
   /// If another thread was quicker, its entry is the one that counts.
   std::shared_ptr<const void> add(const CacheKey& key, const CacheEntry& made) {
-    std::list<CacheEntry> dropped;
+    Dropped dropped;
     const std::lock_guard lock(mutex_);
     if (slots_.size() > next_sweep_) sweep();
     Slot& slot = slots_[key.words];
@@ -42,29 +42,24 @@ class ProgramCache {
   struct Slot {
     std::weak_ptr<const void> value;
     std::size_t bytes = 0;
-    std::optional<std::list<Kept>::iterator> place;
+    std::optional<RecentCache<Kept>::Place> place;
   };
+  using Dropped = RecentCache<Kept>::Entries;
   struct Hash {
     std::size_t operator()(const std::vector<std::uint64_t>& words) const { return hash_of(words); }
   };
 
   /// What is `dropped` may hold a user's objects, so the caller destroys it after the lock has been released.
-  std::shared_ptr<const void> use(Slot& slot, std::list<CacheEntry>& dropped) {
+  std::shared_ptr<const void> use(Slot& slot, Dropped& dropped) {
     std::shared_ptr<const void> value = slot.value.lock();
     if (value == nullptr) return nullptr;
     if (slot.place) {
-      kept_.splice(kept_.begin(), kept_, *slot.place);
+      kept_.mark_used(*slot.place);
       return value;
     }
-    slot.place = kept_.insert(kept_.begin(), {value, &slot});
-    bytes_ += slot.bytes;
-    while (kept_.size() > 1 && (kept_.size() > most_entries || bytes_ > most_bytes)) {
-      Kept& oldest = kept_.back();
-      dropped.push_back({oldest.value, 0});
-      bytes_ -= oldest.slot->bytes;
-      oldest.slot->place.reset();
-      kept_.pop_back();
-    }
+    slot.place = kept_.add(reinterpret_cast<std::uintptr_t>(&slot), {value, &slot}, slot.bytes);
+    dropped = kept_.trim(most_entries, most_bytes);
+    for (const Kept& oldest : dropped) oldest.slot->place.reset();
     return value;
   }
 
@@ -75,8 +70,7 @@ class ProgramCache {
 
   std::mutex mutex_;
   std::unordered_map<std::vector<std::uint64_t>, Slot, Hash> slots_;
-  std::list<Kept> kept_;  // The one that was used last comes first.
-  std::size_t bytes_ = 0;
+  RecentCache<Kept> kept_;
   std::size_t next_sweep_ = most_entries;
 };
 

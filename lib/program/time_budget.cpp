@@ -34,7 +34,7 @@ Work work_of(const Program& program, std::int64_t least_elements) {
     if (largest < least_elements) {
       work.small_ops += 1;
     } else {
-      work.planned_saving += nanoseconds * (node.op->kind == Kind::pointwise ? saved_by_fusing : saved_by_placing);
+      work.planned_saving += nanoseconds * (node.op->kind == OpKind::pointwise ? saved_by_fusing : saved_by_placing);
     }
   }
   return work;

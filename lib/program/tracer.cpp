@@ -10,7 +10,7 @@ namespace {
 bool is_free(const Node& result, Inputs inputs) {
   if (result.op->view != nullptr) return true;
   const auto is_known_integer = [](const Node* input) { return !is_float(input->dtype) && !is_unknown(*input); };
-  const bool is_arithmetic = is_pointwise(*result.op) || result.op->kind == Kind::joining;
+  const bool is_arithmetic = is_pointwise(*result.op) || result.op->kind == OpKind::joining;
   return is_arithmetic && result.size <= static_cast<std::int64_t>(max_rank) &&
          std::ranges::all_of(inputs, is_known_integer);
 }
@@ -112,6 +112,10 @@ void Tracer::differentiating(const Node* /*node*/, const Node* gradient) {
 void Tracer::assigning(const std::shared_ptr<Cell>& cell) {
   if (refuse_assignment_) refuse_assignment_();
   if (outer_ != nullptr) outer_->assigning(cell);
+}
+
+Tensor Tracer::call_composite(const Composite& composite) {
+  return call_composite_ ? call_composite_(composite) : composite.apply_ops();
 }
 
 void Tracer::flush() {

@@ -43,6 +43,9 @@ class Tracer final : private Recorder {
   /// From now on, an assignment to a parameter or buffer calls this, which throws.
   void on_assignment(std::function<void()> refuse) { refuse_assignment_ = std::move(refuse); }
 
+  /// From now on, this is called in place of the ops of a composite. It must apply them.
+  void on_composite(std::function<Tensor(const Composite&)> call) { call_composite_ = std::move(call); }
+
   /// Whether the node is an argument, or the result of an op that was applied while the tracer lived.
   bool has_made(const Node& node) const;
 
@@ -62,6 +65,7 @@ class Tracer final : private Recorder {
   void differentiating(const Node* node, const Node* gradient) override;
   void assigning(const std::shared_ptr<Cell>& cell) override;
   void flush() override;
+  Tensor call_composite(const Composite& composite) override;
   bool watches() const override { return watches_; }
   bool is_for_transform() const override { return true; }
   bool is_for_equations() const override { return unreached_ == Unreached::symbolic; }
@@ -77,6 +81,7 @@ class Tracer final : private Recorder {
   ModeGuard<Recorder*> recording_;
   bool watches_ = true;
   std::function<void()> refuse_assignment_;
+  std::function<Tensor(const Composite&)> call_composite_;
   Program program_;
   NodeMap left_out_;
   std::vector<Id> gradients_;

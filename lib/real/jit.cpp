@@ -3,6 +3,8 @@
 #include <mutex>
 
 #include "core/failure.hpp"
+#include "program/program.hpp"
+#include "program/recent_cache.hpp"
 #include "real/pattern.hpp"
 #include "real/replay.hpp"
 #include "real/rows.hpp"
@@ -53,53 +55,31 @@ class Replays::Cache {
     call.describe(wanted);
     inputs.describe(call);
     std::unique_lock lock(mutex_);
-    const auto fits = [&](const Entry& entry) {
-      return std::ranges::equal(entry.replay->signature, call.words.items());
-    };
-    const auto found = std::ranges::find_if(entries_, fits);
-    std::int64_t next_look = 32;
+    const auto found = entry_for(call);
+    std::int64_t next_look = first_look;
     if (found == entries_.end()) {
-      // Once the cache is full, each new trace waits twice as long, so data that never repeat cost little more than the
-      // tape.
-      if (entries_.size() == most_traces) {
-        strangers_ += calls;
-        if (strangers_ < patience_) return nullptr;
-        strangers_ = 0;
-        patience_ *= 2;
-      }
-    } else if (!found->replay->has_code()) {
-      return found->replay;
-    } else if (found->misses < found->next_look) {
-      std::shared_ptr replay = found->replay;
-      if (!std::has_single_bit(++found->uses)) return replay;
-      lock.unlock();
-      if (replay->is_still_true(call, inputs)) return replay;
-      lock.lock();
-      std::erase_if(entries_, fits);
-      detail::fail("real::jit",
-                   "the function did something else when it was traced again, so earlier results may be stale. "
-                   "It reads something that is not among its arguments, such as a global variable");
+      if (!has_earned_trace(calls)) return nullptr;
     } else {
+      entries_.mark_used(found);
+      std::shared_ptr replay = found->replay;
+      if (!replay->has_code()) return replay;
+      if (found->misses < found->next_look) {
+        const bool is_audit_due = std::has_single_bit(++found->uses);
+        lock.unlock();
+        if (is_audit_due) audit(*replay, call, inputs);
+        return replay;
+      }
       // New code pays only if the branches have settled, which two calls in a row must show.
       const std::uint64_t seen = std::exchange(found->last_seen, 0);
       if (seen != 0) next_look = found->next_look = 2 * found->misses;
-      std::shared_ptr replay = found->replay;
       lock.unlock();
       const std::uint64_t digest = Replay::digest_at(call, inputs, inputs.row(0));
       lock.lock();
-      if (const auto same = std::ranges::find_if(entries_, fits); same != entries_.end() && seen == 0)
-        same->last_seen = digest;
+      if (const auto same = entry_for(call); same != entries_.end() && seen == 0) same->last_seen = digest;
       if (digest != seen || digest == replay->digest()) return replay;
     }
     lock.unlock();
-    auto made = std::make_shared<const Replay>(call, inputs, wanted);
-    lock.lock();
-    const auto old = std::ranges::find_if(entries_, fits);
-    std::shared_ptr pattern = old != entries_.end() ? old->pattern : made->pattern;
-    std::erase_if(entries_, fits);
-    if (entries_.size() == most_traces) entries_.erase(entries_.begin());
-    ++statistics_.traces;
-    return entries_.emplace_back(Entry{std::move(made), std::move(pattern), next_look}).replay;
+    return add(std::make_shared<const Replay>(call, inputs, wanted), call, next_look);
   }
 
   /// Every entry that matrices for this trace's data have had, if any is known.
@@ -132,6 +112,7 @@ class Replays::Cache {
 
  private:
   static constexpr std::size_t most_traces = 8;
+  static constexpr std::int64_t first_look = 32;
 
   struct Entry {
     std::shared_ptr<const Replay> replay;
@@ -142,14 +123,57 @@ class Replays::Cache {
     std::uint64_t last_seen = 0;  ///< The digest that the first of two looks found, or 0.
   };
 
+  using Entries = detail::RecentCache<Entry>;
+
+  void audit(const Replay& replay, JitCall& call, const Inputs& inputs) {
+    if (replay.is_still_true(call, inputs)) return;
+    const std::scoped_lock lock(mutex_);
+    if (const auto stale = entry_for(call); stale != entries_.end()) entries_.remove(stale);
+    detail::fail("real::jit",
+                 "the function did something else when it was traced again, so earlier results may be stale. "
+                 "It reads something that is not among its arguments, such as a global variable");
+  }
+
+  std::shared_ptr<const Replay> add(const std::shared_ptr<const Replay>& made, const JitCall& call,
+                                    std::int64_t next_look) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr pattern = made->pattern;
+    if (const auto old = entry_for(call); old != entries_.end()) pattern = entries_.remove(old).front().pattern;
+    entries_.add(detail::hash_of(call.words.items()), {made, std::move(pattern), next_look}, 0);
+    entries_.trim(most_traces, SIZE_MAX);
+    ++statistics_.traces;
+    return made;
+  }
+
+  // The mutex is held for the rest.
+
+  /// Once the cache is full, each new trace waits twice as long, so data that never repeat cost little more than the
+  /// tape.
+  bool has_earned_trace(std::int64_t calls) {
+    if (entries_.size() < most_traces) return true;
+    cache_misses_ += calls;
+    if (cache_misses_ < patience_) return false;
+    cache_misses_ = 0;
+    patience_ *= 2;
+    return true;
+  }
+
+  /// Most calls are like the last, which is quicker to compare with than to look up.
+  Entries::Place entry_for(const JitCall& call) {
+    const std::span words = call.words.items();
+    const auto fits = [&](const Entry& entry) { return std::ranges::equal(entry.replay->signature, words); };
+    if (entries_.size() > 0 && fits(*entries_.begin())) return entries_.begin();
+    return entries_.find(detail::hash_of(words), fits);
+  }
+
   Entry* entry_of(const Replay* replay) {
     const auto found = std::ranges::find(entries_, replay, [](const Entry& entry) { return entry.replay.get(); });
     return found != entries_.end() ? &*found : nullptr;
   }
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;                   // The oldest first.
-  std::int64_t strangers_ = 0, patience_ = 128;  // Calls with no trace, and how many earn one.
+  Entries entries_;
+  std::int64_t cache_misses_ = 0, patience_ = 128;  // Calls with no trace, and how many earn one.
   JitStatistics statistics_;
 };
 

@@ -12,7 +12,7 @@ using kernels::Operation;
 /// A narrow value is in both lanes of a 128-bit vector.
 class Lowering {
  public:
-  Lowering(const Trace& trace, std::span<const Place> roots, Place first_of_slopes, std::size_t lanes)
+  Lowering(const ScalarTrace& trace, std::span<const Place> roots, Place first_of_slopes, std::size_t lanes)
       : steps_(trace.steps),
         uses_(trace.uses_for(roots)),
         values_(steps_.size(), Code::none),
@@ -24,7 +24,7 @@ class Lowering {
     }
   }
 
-  void guard(const Trace::Guard& guard) {
+  void guard(const ScalarTrace::Guard& guard) {
     Code::Value faults = values_[guard.truth];
     if (guard.holds) faults = add(Operation::and_not, faults, constant(std::bit_cast<double>(UINT64_MAX)));
     code.effects.push_back(add(Operation::refuse_any, faults));
@@ -32,7 +32,7 @@ class Lowering {
 
   void store(Place place, std::size_t vector) {
     // x − x has no bit set if x is finite.
-    if (steps_[place].kind != Trace::Step::Kind::constant || !std::isfinite(steps_[place].value))
+    if (steps_[place].kind != ScalarTrace::Entry::Origin::constant || !std::isfinite(steps_[place].value))
       code.effects.push_back(add(Operation::refuse_any, add(Operation::subtract, values_[place], values_[place])));
     code.effects.push_back(
         code.add({Operation::store, false, !code.is_narrow, words(), {0, offset_of(vector), values_[place]}}));
@@ -54,7 +54,7 @@ class Lowering {
   }
 
   bool is(Place place, double value) const {
-    return steps_[place].kind == Trace::Step::Kind::constant && steps_[place].value == value;
+    return steps_[place].kind == ScalarTrace::Entry::Origin::constant && steps_[place].value == value;
   }
 
   /// Whether a step's code is one instruction of this kind, which serves nothing else.
@@ -74,13 +74,13 @@ class Lowering {
   }
 
   /// The tensor op's own formula, or a call of its loop.
-  Code::Value applied(const Trace::Step& step, const std::array<Code::Value, 3>& x) {
+  Code::Value applied(const ScalarTrace::Entry& step, const std::array<Code::Value, 3>& x) {
     const detail::Op* const op = step.primitive->op();
     if (op != nullptr && op->formula != nullptr) {
       std::array<kernels::Elements, 3> operands;
       for (std::size_t i = 0; i < step.primitive->arity; ++i) {
         for (std::size_t lane = 0; lane < std::max<std::size_t>(lanes_, 2); ++lane)
-          operands[i].push_back({kernels::Element::Kind::lane, x[i], lane});
+          operands[i].push_back({kernels::Element::Source::lane, x[i], lane});
       }
       const auto formula = [&](std::span<const kernels::Bundle> bundles) { return op->formula(bundles, true); };
       return kernels::mapped(code, true, std::span(operands).first(step.primitive->arity), formula)[0].source;
@@ -92,9 +92,9 @@ class Lowering {
   }
 
   Code::Value lower(Place place) {
-    const Trace::Step& step = steps_[place];
-    if (step.kind == Trace::Step::Kind::constant) return constant(step.value);
-    if (step.kind == Trace::Step::Kind::input)
+    const ScalarTrace::Entry& step = steps_[place];
+    if (step.kind == ScalarTrace::Entry::Origin::constant) return constant(step.value);
+    if (step.kind == ScalarTrace::Entry::Origin::input)
       return code.add({code.is_narrow ? Operation::load_one : Operation::load,
                        true,
                        !code.is_narrow,
@@ -116,8 +116,8 @@ class Lowering {
         return is(step.places[0], 1) ? b : add(Operation::multiply, a, b);
       case Form::divide:
         // A gradient need not round as the user's own division does.
-        if (const Trace::Step& divisor = steps_[step.places[1]];
-            is_slope && divisor.kind == Trace::Step::Kind::constant && std::isnormal(1 / divisor.value))
+        if (const ScalarTrace::Entry& divisor = steps_[step.places[1]];
+            is_slope && divisor.kind == ScalarTrace::Entry::Origin::constant && std::isnormal(1 / divisor.value))
           return add(Operation::multiply, a, constant(1 / divisor.value));
         return add(Operation::divide, a, b);
       case Form::negate:
@@ -144,7 +144,7 @@ class Lowering {
     return applied(step, x);
   }
 
-  std::span<const Trace::Step> steps_;
+  std::span<const ScalarTrace::Entry> steps_;
   detail::PoolVector<std::uint8_t> uses_;
   detail::PoolVector<Code::Value> values_;
   Place first_of_slopes_;
@@ -153,15 +153,15 @@ class Lowering {
 
 }  // namespace
 
-std::unique_ptr<Routine> Routine::of(Trace& trace, std::span<const Traced> results, Place first_of_slopes,
+std::unique_ptr<Routine> Routine::of(ScalarTrace& trace, std::span<const Traced> results, Place first_of_slopes,
                                      std::size_t lanes) {
   if (kernels::matched_vector_bytes() == 0) return nullptr;
   const kernels::NoFloatTraps masked;
   detail::PoolVector<Place> roots;
   for (const Traced& result : results) roots.push_back(trace.place_of(result));
-  for (const Trace::Guard& guard : trace.guards) roots.push_back(guard.truth);
+  for (const ScalarTrace::Guard& guard : trace.guards) roots.push_back(guard.truth);
   Lowering lowering(trace, roots, first_of_slopes, lanes);
-  for (const Trace::Guard& guard : trace.guards) lowering.guard(guard);
+  for (const ScalarTrace::Guard& guard : trace.guards) lowering.guard(guard);
   for (std::size_t i = 0; i < results.size(); ++i) lowering.store(roots[i], trace.inputs().size() + i);
   auto routine = std::make_unique<Routine>();
   routine->start_ = routine->machine_.add(lowering.code);

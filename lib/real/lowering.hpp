@@ -15,7 +15,7 @@ class Routine {
 
   /// Null if this machine cannot run it. The steps from `first_of_slopes` on make the derivatives: they may be
   /// fused, and give NaN where a selected zero meets an infinity.
-  static std::unique_ptr<Routine> of(Trace& trace, std::span<const Traced> results, Place first_of_slopes,
+  static std::unique_ptr<Routine> of(ScalarTrace& trace, std::span<const Traced> results, Place first_of_slopes,
                                      std::size_t lanes);
 
   std::size_t spill_bytes() const { return machine_.spill_bytes(); }

@@ -6,13 +6,13 @@ namespace {
 /// Longer code would come from memory as slowly as the tape does.
 constexpr std::size_t most_steps = 4'000'000;
 
-std::vector<Traced> call_in(const Trace& trace, const JitCall& call, const Inputs& inputs) {
+std::vector<Traced> call_in(const ScalarTrace& trace, const JitCall& call, const Inputs& inputs) {
   return inputs.call(call.traced, trace.inputs().first(inputs.point_size()),
                      trace.inputs().subspan(inputs.point_size()));
 }
 
 /// Appends the entries of the Jacobian, with a reverse pass for each row.
-SparseMatrix by_rows(Trace& trace, std::span<const Traced> y, std::size_t columns, std::vector<Traced>& entries) {
+SparseMatrix by_rows(ScalarTrace& trace, std::span<const Traced> y, std::size_t columns, std::vector<Traced>& entries) {
   SparseMatrix pattern{std::ssize(y), static_cast<std::int64_t>(columns), {0}, {}, {}, std::ssize(y)};
   for (const Traced& output : y) {
     std::vector<Traced> row;
@@ -32,12 +32,12 @@ SparseMatrix by_rows(Trace& trace, std::span<const Traced> y, std::size_t column
 }  // namespace
 
 std::uint64_t Replay::digest_at(const JitCall& call, const Inputs& inputs, std::span<const double> numbers) {
-  Trace trace(numbers);
+  ScalarTrace trace(numbers);
   return trace.digest(call_in(trace, call, inputs));
 }
 
 SparseMatrix Replay::pattern_at(const JitCall& call, const Inputs& inputs, Wanted wanted) {
-  Trace trace(inputs.row(0));
+  ScalarTrace trace(inputs.row(0));
   const std::vector<Traced> y = call_in(trace, call, inputs);
   if (wanted == Wanted::jacobian) return trace.jacobian_pattern(y, inputs.point_size());
   std::vector<Traced> slopes;
@@ -47,7 +47,7 @@ SparseMatrix Replay::pattern_at(const JitCall& call, const Inputs& inputs, Wante
 
 Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
     : signature(call.words.items().begin(), call.words.items().end()), traced_at_(inputs.row(0)) {
-  Trace trace(traced_at_);
+  ScalarTrace trace(traced_at_);
   std::vector<Traced> y = call_in(trace, call, inputs);
   digest_ = trace.digest(y);
   std::vector<Traced> results{wanted == Wanted::jacobian ? Traced(0) : only(y)};

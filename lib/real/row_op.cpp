@@ -45,7 +45,7 @@ class SavedPass {
   }
 
   void write_values(Row x, std::span<double> y) const {
-    const Call own;
+    const TapeScope own;
     const std::vector<Real> results = function.on_tape(detail::PoolVector<Real>(x.begin(), x.end()));
     if (std::ranges::any_of(results, &Real::stamp)) refuse_stale_value();
     std::ranges::transform(results, y.begin(), &Real::number);
@@ -61,7 +61,7 @@ class SavedPass {
 
   void check_unchanged(Row x, Row saved) const {
     if (saved[outputs + 1] != 0 && saved[outputs + 1] != digest_of_trace(x)) refuse_change();
-    const Recording recording(x, room_for<SavedPass>);
+    const Recording recording(x, expected_edges_of<SavedPass>);
     call_again(recording, saved);
   }
 
@@ -73,7 +73,7 @@ class SavedPass {
 
   /// Returns whether an input or a slope is 0.
   bool save_tape(Row x, std::span<double> saved) const {
-    const Recording recording(x, room_for<SavedPass>);
+    const Recording recording(x, expected_edges_of<SavedPass>);
     const std::vector<Real> y = function.on_tape(recording.inputs());
     std::ranges::transform(y, saved.begin(), &Real::number);
     saved[outputs] = digest_of(recording, y);
@@ -85,7 +85,7 @@ class SavedPass {
   /// 0 if the function cannot be traced. It then has no higher derivatives either.
   double digest_of_trace(Row x) const {
     try {
-      Trace trace(x);
+      ScalarTrace trace(x);
       return static_cast<double>(trace.digest(function.traced(trace.inputs())) >> 11U | 1U);
     } catch (const Error&) {
       return 0;
@@ -133,7 +133,7 @@ T weighted(const std::vector<T>& y, std::span<const Weight> g) {
 
 void SavedPass::pull_back(Row x, Row g, Row saved, std::span<double> slope) const {
   if (!keeps_jacobian(x.size())) {
-    const Recording recording(x, room_for<SavedPass>);
+    const Recording recording(x, expected_edges_of<SavedPass>);
     recording.gradient(weighted(call_again(recording, saved), g), slope);
     return;
   }

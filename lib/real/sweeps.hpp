@@ -10,8 +10,8 @@ namespace pullback::real::inner {
 
 enum class Way : std::uint8_t { forward, reverse };
 
-/// With `heeds_zeros`, −0 marks a place that nothing has reached, which stops any slope.
-template <Way way, bool heeds_zeros, std::size_t width>
+/// With `keeps_selection`, −0 marks a place that nothing has reached, which stops any slope.
+template <Way way, bool keeps_selection, std::size_t width>
 void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
   const auto follow = [&](const Edge& edge) {
     if (edge.operand == 0) return;
@@ -19,11 +19,11 @@ void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
     const std::array<double, width> from = values[way == Way::forward ? edge.operand : edge.result];
     std::array<double, width>& to = values[way == Way::forward ? edge.result : edge.operand];
     for (std::size_t lane = 0; lane < width; ++lane)
-      to[lane] += heeds_zeros ? apply<Chain>(from[lane], slope) : slope * from[lane];
+      to[lane] += keeps_selection ? apply<Chain>(from[lane], slope) : slope * from[lane];
   };
   if constexpr (way == Way::forward) {
     std::ranges::for_each(edges, follow);
-  } else if constexpr (width == 1 && !heeds_zeros) {
+  } else if constexpr (width == 1 && !keeps_selection) {
     // A running sum's first operand is the entry before it. That share skips memory, since it is needed at once.
     if (edges.empty()) return;
     Place result = edges.back().result;
@@ -55,12 +55,12 @@ void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& se
   for (std::size_t first = 0; first < count; first += width) {
     const std::size_t end = std::min(first + width, count);
     // Any zero that meets an infinity leaves a NaN. Only then is it worth telling the kinds of zero apart.
-    const auto gives_nan = [&]<bool heeds_zeros>() {
+    const auto gives_nan = [&]<bool keeps_selection>() {
       std::array<double, width> zeros;
-      zeros.fill(heeds_zeros ? -0.0 : 0.0);
+      zeros.fill(keeps_selection ? -0.0 : 0.0);
       std::fill_n(values.data(), places, zeros);
       seed(first, end, [&](std::size_t k, Place at) { values[at][k - first] = 1; });
-      sweep<way, heeds_zeros>(edges, values.data());
+      sweep<way, keeps_selection>(edges, values.data());
       bool has_nan = false;
       read(first, end, [&](std::size_t k, Place at) {
         const double slope = values[at][width == 1 ? 0 : k - first];

@@ -48,10 +48,10 @@ void check_lengths(const char* caller, const char* what, std::size_t length, std
   if (length != of_x) detail::fail(caller, what, " has ", length, " elements, but the point has ", of_x);
 }
 
-Call::Call() : outer_(std::exchange(tape, {.stamp = new_stamp()})) {}
+TapeScope::TapeScope() : outer_(std::exchange(tape, {.stamp = new_stamp()})) {}
 
-Recording::Recording(std::span<const double> x, std::size_t& room)
-    : inputs_(x.size()), edges_(std::max(room, least_edges)), room_(room) {
+Recording::Recording(std::span<const double> x, std::size_t& expected_edges)
+    : inputs_(x.size()), edges_(std::max(expected_edges, least_edges)), expected_edges_(expected_edges) {
   const Stamp stamp = tape.stamp;
   for (std::size_t i = 0; i < x.size(); ++i) std::construct_at(&inputs_.data()[i], x[i], place_of_input(i), stamp);
   tape.next = edges_.data();
@@ -60,7 +60,9 @@ Recording::Recording(std::span<const double> x, std::size_t& room)
   tape.recording = this;
 }
 
-Recording::~Recording() { room_ = std::bit_ceil(static_cast<std::size_t>(tape.next - edges_.data()) + most_terms + 1); }
+Recording::~Recording() {
+  expected_edges_ = std::bit_ceil(static_cast<std::size_t>(tape.next - edges_.data()) + most_terms + 1);
+}
 
 void Recording::grow() {
   // If this throws and the user's code goes on, the entry that did not fit is gone with its result.

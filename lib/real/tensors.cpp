@@ -25,14 +25,14 @@ GradientReport compare_gradients(const RowOp& op, std::span<const double> x, std
 Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, const std::vector<std::string>& names,
                     const EquationOptions& options) {
   if (!names.empty()) check_lengths("equations", "the list of names", names.size(), x.size());
-  Trace trace(x);
+  ScalarTrace trace(x);
   const std::vector<Traced> results = f(trace.inputs());
   if (results.size() != 1) detail::fail("equations", "the function must give one scalar, but gave ", results.size());
   const detail::ModeScope plain({});
   std::size_t lines = 0;
-  const auto as_tensor = [&](const Trace::Step& step, const Tensor* operands) {
-    if (step.kind == Trace::Step::Kind::constant) return detail::literal(step.value, f64);
-    if (step.kind == Trace::Step::Kind::input)
+  const auto as_tensor = [&](const ScalarTrace::Entry& step, const Tensor* operands) {
+    if (step.kind == ScalarTrace::Entry::Origin::constant) return detail::literal(step.value, f64);
+    if (step.kind == ScalarTrace::Entry::Origin::input)
       return variable(scalar(step.value),
                       names.empty() ? detail::sentence("x", step.places[0]) : names[step.places[0]]);
     Tensor result = step.primitive->on_tensors(operands);

@@ -12,9 +12,9 @@ namespace pullback::real {
 namespace inner {
 namespace {
 
-using Kind = Trace::Step::Kind;
+using Origin = ScalarTrace::Entry::Origin;
 
-constinit thread_local Trace* current_trace = nullptr;
+constinit thread_local ScalarTrace* current_trace = nullptr;
 
 bool is_constant(const Traced& x, double value) { return x.stamp == 0 && x.number == value; }
 
@@ -24,41 +24,41 @@ void accumulate(Traced& total, const Traced& part) {
 
 }  // namespace
 
-Trace::Trace(std::span<const double> x, bool is_nested) : stamp_(new_stamp()), is_nested_(is_nested) {
+ScalarTrace::ScalarTrace(std::span<const double> x, bool is_nested) : stamp_(new_stamp()), is_nested_(is_nested) {
   steps.reserve(2 * x.size() + 2048);
   inputs_.reserve(x.size());
-  for (const double value : x) inputs_.push_back(add(value, Kind::input, {static_cast<Place>(inputs_.size())}));
+  for (const double value : x) inputs_.push_back(add(value, Origin::input, {static_cast<Place>(inputs_.size())}));
   outer_ = std::exchange(current_trace, this);
 }
 
-Trace::~Trace() { current_trace = outer_; }
+ScalarTrace::~ScalarTrace() { current_trace = outer_; }
 
-Trace& Trace::current() {
+ScalarTrace& ScalarTrace::current() {
   if (current_trace == nullptr) refuse_stale_value();
   return *current_trace;
 }
 
-void Trace::refuse_length() { detail::fail("Real", "one call can trace at most ", UINT32_MAX, " ops"); }
+void ScalarTrace::refuse_length() { detail::fail("Real", "one call can trace at most ", UINT32_MAX, " ops"); }
 
-Place Trace::place_of(const Traced& value) {
+Place ScalarTrace::place_of(const Traced& value) {
   if (value.stamp == stamp_) return value.place;
   if (value.stamp != 0) refuse_stale_value();
-  return add(value.number, Kind::constant).place;
+  return add(value.number, Origin::constant).place;
 }
 
-Traced Trace::at(Place place) const {
-  return steps[place].kind == Kind::constant ? Traced(steps[place].value) : Traced(steps[place].value, place, stamp_);
+Traced ScalarTrace::at(Place place) const {
+  return steps[place].kind == Origin::constant ? Traced(steps[place].value) : Traced(steps[place].value, place, stamp_);
 }
 
-Traced Trace::outer_value(std::variant<Real, Dual> value) {
+Traced ScalarTrace::outer_value(std::variant<Real, Dual> value) {
   if (!is_nested_) refuse_stale_value();
   outer_values.push_back(value);
   const double number = std::visit([](const auto& x) { return x.number; }, value);
-  return add(number, Kind::outer, {static_cast<Place>(outer_values.size() - 1)});
+  return add(number, Origin::outer, {static_cast<Place>(outer_values.size() - 1)});
 }
 
-void Trace::for_each_slope(Place place, const auto& visit) {
-  const Step step = steps[place];
+void ScalarTrace::for_each_slope(Place place, const auto& visit) {
+  const Entry step = steps[place];
   std::array<Traced, 3> operands;
   Rule<Traced> rule{0, operands.data(), at(place), 0, 0};
   for (std::size_t i = 0; i < step.operands().size(); ++i) {
@@ -75,8 +75,8 @@ void Trace::for_each_slope(Place place, const auto& visit) {
   }
 }
 
-std::optional<SparseMatrix> Trace::differentiate_forward(std::span<const Traced> y, std::size_t count, std::size_t most,
-                                                         std::vector<Traced>& entries) {
+std::optional<SparseMatrix> ScalarTrace::differentiate_forward(std::span<const Traced> y, std::size_t count,
+                                                               std::size_t most, std::vector<Traced>& entries) {
   const kernels::NoFloatTraps masked;
   detail::PoolVector<Place> outputs;
   for (const Traced& output : y) outputs.push_back(place_of(output));
@@ -115,7 +115,7 @@ std::optional<SparseMatrix> Trace::differentiate_forward(std::span<const Traced>
   return pattern;
 }
 
-SparseMatrix Trace::jacobian_pattern(std::span<const Traced> y, std::size_t count) {
+SparseMatrix ScalarTrace::jacobian_pattern(std::span<const Traced> y, std::size_t count) {
   const kernels::NoFloatTraps masked;
   detail::PoolVector<Place> outputs;
   for (const Traced& output : y) outputs.push_back(place_of(output));
@@ -133,7 +133,7 @@ SparseMatrix Trace::jacobian_pattern(std::span<const Traced> y, std::size_t coun
   return find_pattern(edges, uses.size() + 1, count, outputs);
 }
 
-void Trace::differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients) {
+void ScalarTrace::differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients) {
   const kernels::NoFloatTraps masked;
   const Place last = place_of(y);
   detail::PoolVector<Traced> of(std::max<std::size_t>(last + 1, first + count) - first, -0.0);
@@ -148,7 +148,7 @@ void Trace::differentiate(const Traced& y, Place first, std::size_t count, std::
   gradients.insert(gradients.end(), of.begin(), of.begin() + static_cast<std::ptrdiff_t>(count));
 }
 
-detail::PoolVector<std::uint8_t> Trace::uses_for(std::span<const Place> roots) const {
+detail::PoolVector<std::uint8_t> ScalarTrace::uses_for(std::span<const Place> roots) const {
   detail::PoolVector<std::uint8_t> uses(steps.size());
   const auto use = [&](Place place) { uses[place] = uses[place] == 0 ? 1 : 2; };
   std::ranges::for_each(roots, use);
@@ -163,25 +163,25 @@ Traced trace(const Primitive& primitive, const Traced* x, double value) {
   if (primitive.form == Form::choice && x[0].stamp == 0) return x[x[0].number != 0 ? 1 : 2];
   if (primitive.form == Form::multiply && (is_constant(x[0], 1) || is_constant(x[1], 1)))
     return x[x[0].stamp == 0 ? 1 : 0];
-  Trace& into = Trace::current();
+  ScalarTrace& into = ScalarTrace::current();
   const auto place_of = [&](std::size_t i) { return i < primitive.arity ? into.place_of(x[i]) : 0; };
-  return into.add(value, Kind::op, {place_of(0), place_of(1), place_of(2)}, &primitive);
+  return into.add(value, Origin::op, {place_of(0), place_of(1), place_of(2)}, &primitive);
 }
 
-const Traced& kept(const Traced& x) { return Trace::current().kept_values.emplace_front(x); }
+const Traced& kept(const Traced& x) { return ScalarTrace::current().kept_values.emplace_front(x); }
 
 bool guard(const Traced& truth) {
-  if (truth.stamp != 0) Trace::current().guards.push_back({truth.place, truth.number != 0});
+  if (truth.stamp != 0) ScalarTrace::current().guards.push_back({truth.place, truth.number != 0});
   return truth.number != 0;
 }
 
-std::uint64_t Trace::digest(std::span<const Traced> results) {
+std::uint64_t ScalarTrace::digest(std::span<const Traced> results) {
   std::uint64_t hash = 0;
   const auto mix = [&](std::uint64_t word) { hash = std::rotl((hash ^ word) * 0x9E3779B97F4A7C15U, 29); };
   for (const Traced& y : results) mix(place_of(y));
-  for (const Step& step : steps) {
-    mix(step.kind == Step::Kind::constant ? std::bit_cast<std::uint64_t>(step.value)
-                                          : reinterpret_cast<std::uintptr_t>(step.primitive));
+  for (const Entry& step : steps) {
+    mix(step.kind == Entry::Origin::constant ? std::bit_cast<std::uint64_t>(step.value)
+                                             : reinterpret_cast<std::uintptr_t>(step.primitive));
     std::ranges::for_each(step.places, mix);
   }
   for (const Guard& guard : guards) mix(std::uint64_t{guard.truth} << 1U | (guard.holds ? 1U : 0U));
@@ -192,17 +192,17 @@ template <class T>
 std::vector<T> through_trace(const VectorFunction<Traced>& function, std::span<const T> x) {
   detail::PoolVector<double> numbers(x.size());
   std::ranges::transform(x, numbers.begin(), &T::number);
-  Trace nested(numbers, true);
+  ScalarTrace nested(numbers, true);
   const std::vector<Traced> results = function(nested.inputs());
   const kernels::NoFloatTraps masked;
-  return nested.evaluate<T>(results, [&](const Trace::Step& step, const T* operands) -> T {
-    if (step.kind == Kind::op) {
+  return nested.evaluate<T>(results, [&](const ScalarTrace::Entry& step, const T* operands) -> T {
+    if (step.kind == Origin::op) {
       if constexpr (std::same_as<T, Real>)
         return step.primitive->on_tape(operands);
       else
         return step.primitive->on_duals(operands);
     }
-    if (step.kind != Kind::outer) return step.kind == Kind::input ? x[step.places[0]] : T(step.value);
+    if (step.kind != Origin::outer) return step.kind == Origin::input ? x[step.places[0]] : T(step.value);
     const T* const outer = std::get_if<T>(&nested.outer_values[step.places[0]]);
     if (outer == nullptr) refuse_stale_value();
     return *outer;
@@ -213,12 +213,12 @@ template std::vector<Real> through_trace(const VectorFunction<Traced>& function,
 
 // The function gets steps of its own for its inputs, which keeps them apart from any that it has captured.
 std::vector<Traced> values_and_rows(const VectorFunction<Traced>& function, std::span<const Traced> x) {
-  Trace& into = Trace::current();
+  ScalarTrace& into = ScalarTrace::current();
   detail::PoolVector<Place> sources(x.size());
   std::ranges::transform(x, sources.begin(), [&](const Traced& value) { return into.place_of(value); });
   const auto first = static_cast<Place>(into.steps.size());
   detail::PoolVector<Traced> own(x.size());
-  for (std::size_t i = 0; i < x.size(); ++i) own[i] = into.add(x[i].number, Kind::op, {sources[i]}, &primitive<Same>);
+  for (std::size_t i = 0; i < x.size(); ++i) own[i] = into.add(x[i].number, Origin::op, {sources[i]}, &primitive<Same>);
   std::vector<Traced> all = function(own);
   for (std::size_t i = 0, count = all.size(); i < count; ++i) into.differentiate(Traced(all[i]), first, x.size(), all);
   return all;
@@ -251,9 +251,9 @@ double run_kernel(const detail::Op* op, const Plain* x, std::size_t arity) {
 }  // namespace inner
 
 Traced::Traced(const Real& outer)
-    : Traced(outer.stamp == 0 ? outer.number : inner::Trace::current().outer_value(outer)) {}
+    : Traced(outer.stamp == 0 ? outer.number : inner::ScalarTrace::current().outer_value(outer)) {}
 Traced::Traced(const Dual& outer)
-    : Traced(outer.stamp == 0 ? outer.number : inner::Trace::current().outer_value(outer)) {}
+    : Traced(outer.stamp == 0 ? outer.number : inner::ScalarTrace::current().outer_value(outer)) {}
 
 double Traced::read(Part part) const {
   if (part == Part::truth) return *this != 0 ? 1 : 0;

@@ -13,15 +13,15 @@ namespace pullback::real::inner {
 inline bool is_unreached(const Traced& g) { return g.stamp == 0 && is_selected(g.number); }
 
 /// While one lives, this thread's `Traced` values add to it.
-class Trace {
+class ScalarTrace {
  public:
-  struct Step {
-    enum class Kind : std::uint8_t { op, constant, input, outer };
+  struct Entry {
+    enum class Origin : std::uint8_t { op, constant, input, outer };
 
-    std::span<const Place> operands() const { return {places.data(), kind == Kind::op ? primitive->arity : 0}; }
+    std::span<const Place> operands() const { return {places.data(), kind == Origin::op ? primitive->arity : 0}; }
 
     double value;
-    Kind kind;
+    Origin kind;
     std::array<Place, 3> places{};  ///< Its operands, or its number among the inputs or the outer call's values.
     const Primitive* primitive = nullptr;
   };
@@ -33,19 +33,19 @@ class Trace {
   };
 
   /// Only one that `is_nested` may meet the values of an outer call.
-  explicit Trace(std::span<const double> x, bool is_nested = false);
-  Trace(const Trace&) = delete;
-  Trace& operator=(const Trace&) = delete;
-  ~Trace();
+  explicit ScalarTrace(std::span<const double> x, bool is_nested = false);
+  ScalarTrace(const ScalarTrace&) = delete;
+  ScalarTrace& operator=(const ScalarTrace&) = delete;
+  ~ScalarTrace();
 
   /// Throws if this thread has none.
-  static Trace& current();
+  static ScalarTrace& current();
 
   std::span<const Traced> inputs() const { return inputs_; }
-  Traced add(double value, Step::Kind kind, std::array<Place, 3> places = {}, const Primitive* primitive = nullptr) {
+  Traced add(double value, Entry::Origin kind, std::array<Place, 3> places = {}, const Primitive* primitive = nullptr) {
     if (steps.size() == UINT32_MAX) refuse_length();
     // Field by field, since a copy of the whole would wait for the stores that made it.
-    Step& step = steps.emplace_back();
+    Entry& step = steps.emplace_back();
     step.value = value;
     step.kind = kind;
     step.primitive = primitive;
@@ -94,7 +94,7 @@ class Trace {
   /// For each step, how often `roots` and the steps that they need read it: 0, 1 or more.
   detail::PoolVector<std::uint8_t> uses_for(std::span<const Place> roots) const;
 
-  detail::PoolVector<Step> steps;
+  detail::PoolVector<Entry> steps;
   detail::PoolVector<Guard> guards;
   std::vector<std::variant<Real, Dual>> outer_values;
   std::forward_list<Traced, detail::PoolAllocator<Traced>> kept_values;
@@ -108,7 +108,7 @@ class Trace {
   Stamp stamp_;
   bool is_nested_;
   detail::PoolVector<Traced> inputs_;
-  Trace* outer_ = nullptr;
+  ScalarTrace* outer_ = nullptr;
 };
 
 /// Calls `function` on a trace of its own, and does what it did in the scalars of the call that is under way.

@@ -26,8 +26,7 @@ bool copy_rows(const Node& all, const Tensor& order, std::int64_t begin, std::in
       bytes > (order.defined() ? 1 << 16 : 1 << 11))
     return false;
   const Node* own = Access::node(part);
-  if (own == nullptr || own->op != nullptr || own->extent(0) != end - begin || !is_sole_holder(*own) ||
-      own->consumers() > 0) {
+  if (own == nullptr || own->op != nullptr || own->extent(0) != end - begin || !is_overwritable(*own)) {
     Shape shape = all.shape;
     shape.set(0, end - begin);
     own = &node_of(part = uninitialised(shape, all.dtype, "fit"));

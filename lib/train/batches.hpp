@@ -24,7 +24,7 @@ struct Batch {
 /// One epoch's batches.
 class Batches {
  public:
-  /// `order` lists the rows, or is a placeholder for the dataset's own order.
+  /// `order` lists the rows, or is undefined for the dataset's own order.
   Batches(const Dataset& data, Batching batching, Tensor order = {});
 
   std::int64_t count() const { return count_; }

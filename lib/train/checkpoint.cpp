@@ -142,10 +142,8 @@ CellEntries load_cells(const FileContext& file, const TrainingState& state, cons
 /// Over the old value, unless something else can see that.
 void load_in_place(const std::shared_ptr<Part>& cell, const Tensor& entry, const CheckpointFile& checkpoint) {
   const Node& node = node_of(value_in(cell));
-  const bool can_overwrite = node.is(ValueState::ready) && is_sole_holder(node) && node.consumers() == 0 &&
-                             node.buffer != nullptr && node.layout == Layout::contiguous &&
-                             node.dtype == entry.dtype() && modes.transaction == nullptr && modes.recorder == nullptr;
-  if (!can_overwrite) return give_value(cell, widened_for(value_in(cell), checkpoint.read(entry)));
+  if (!may_load_over(node) || node.dtype != entry.dtype())
+    return give_value(cell, widened_for(value_in(cell), checkpoint.read(entry)));
   checkpoint.read_into(entry, node);
   if (is_parameter(node.identity())) ++node.label->version;
 }
@@ -213,7 +211,7 @@ NamedTensors entries_of(const TrainingState& state) {
   return entries;
 }
 
-// All that can be refused is tried first, on placeholders for the large arrays. Those then replace the old ones one at
+// All that can be refused is tried first, on stand-ins for the large arrays. Those then replace the old ones one at
 // a time, so the two states are never both in memory.
 void load_entries(const FileContext& file, const TrainingState& state, const CheckpointFile& checkpoint,
                   const std::function<void()>& verify) {
@@ -222,7 +220,7 @@ void load_entries(const FileContext& file, const TrainingState& state, const Che
   optim::State of_optimizer;
   if (optimizer != nullptr) of_optimizer = optimizer_state_in(file, state, checkpoint.entries());
   // The built-in rules look only at the shapes and dtypes of their buffers.
-  const bool takes_placeholders = optimizer != nullptr && is_built_in(*optimizer);
+  const bool takes_stand_ins = optimizer != nullptr && is_built_in(*optimizer);
   CellEntries large;
   {
     Transaction transaction;
@@ -230,12 +228,12 @@ void load_entries(const FileContext& file, const TrainingState& state, const Che
     load_generators(state, checkpoint.entries(), transaction);
     if (verify) verify();
     // It goes last, since it alone knows what state suits it, and changes nothing unless all is well.
-    if (!takes_placeholders) of_optimizer = read_all(checkpoint, of_optimizer);
+    if (!takes_stand_ins) of_optimizer = read_all(checkpoint, of_optimizer);
     if (optimizer != nullptr) naming_the_file(file, "optimizer", [&] { optimizer->load_state(of_optimizer); });
     transaction.commit();
   }
   for (const auto& [cell, entry] : large) load_in_place(cell, entry, checkpoint);
-  if (takes_placeholders) optimizer->load_state(read_all(checkpoint, of_optimizer));
+  if (takes_stand_ins) optimizer->load_state(read_all(checkpoint, of_optimizer));
 }
 
 }  // namespace pullback::detail

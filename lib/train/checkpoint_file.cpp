@@ -95,9 +95,9 @@ CheckpointFile::CheckpointFile(const std::shared_ptr<const ByteSource>& source, 
       entries_[name] = StoredTensors::read(entry, true);
       continue;
     }
-    const Tensor placeholder = broadcast_to(zeros({}, entry.array.type.dtype(true)), entry.array.shape);
-    entries_[name] = placeholder;
-    unread_.emplace(&node_of(placeholder), std::pair(placeholder, entry));
+    const Tensor stand_in = broadcast_to(zeros({}, entry.array.type.dtype(true)), entry.array.shape);
+    entries_[name] = stand_in;
+    unread_.emplace(&node_of(stand_in), std::pair(stand_in, entry));
   }
   if (version == "1") entries_ = from_version_1(std::move(entries_), state);
 }

@@ -19,7 +19,7 @@ class CheckpointFile {
   /// has.
   CheckpointFile(const std::shared_ptr<const ByteSource>& source, const TrainingState& state);
 
-  /// For an array that is still in the file, a placeholder of its shape and dtype that takes no memory.
+  /// For an array that is still in the file, a stand-in of its shape and dtype that takes no memory.
   const NamedTensors& entries() const { return entries_; }
 
   bool is_unread(const Tensor& entry) const { return unread_.contains(&node_of(entry)); }
@@ -30,7 +30,7 @@ class CheckpointFile {
 
  private:
   NamedTensors entries_;
-  /// Each also holds its placeholder, so that no other node gets that address.
+  /// Each also holds its stand-in, so that no other node gets that address.
   std::unordered_map<const Node*, std::pair<Tensor, StoredTensors::Entry>> unread_;
 };
 

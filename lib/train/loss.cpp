@@ -24,8 +24,7 @@ Loss::Scope::Scope(Loss& loss, Team* team, std::int64_t rows) : generators_(loss
     }
   }
   if (!options.checkpoint.path.empty() || options.keep_best || loss.team() != nullptr)
-    saved_.emplace(
-        SavedState{[&loss](const void* address, SavedState::Kind kind) { loss.check_saved(address, kind); }});
+    saved_.emplace(SavedState{[&loss](const void* address, StateKind kind) { loss.check_saved(address, kind); }});
   modes.share = share_ ? &*share_ : nullptr;
   modes.saved_state = saved_ ? &*saved_ : nullptr;
 }
@@ -35,8 +34,8 @@ Loss::Scope::~Scope() {
   for (std::size_t i = own_.size(); i-- > 0;) (*generators_[i] = own_[i])();
 }
 
-void Loss::check_saved(const void* address, SavedState::Kind kind) {
-  if (kind != SavedState::Kind::buffer && options_.checkpoint.path.empty() && team() == nullptr) return;
+void Loss::check_saved(const void* address, StateKind kind) {
+  if (kind != StateKind::buffer && options_.checkpoint.path.empty() && team() == nullptr) return;
   const std::lock_guard lock(mutex_);
   if (saved_.contains(address)) return;
   // A callback may have changed the model. A trace would take a look at a generator for a draw.
@@ -47,9 +46,9 @@ void Loss::check_saved(const void* address, SavedState::Kind kind) {
     for (const auto& entry : options_.model->named_generators()) saved_.insert(&entry.second.source());
   }
   if (saved_.contains(address)) return;
-  if (kind == SavedState::Kind::generator)
+  if (kind == StateKind::generator)
     fail("fit", "the loss draws from an Rng that a checkpoint or a team must include. List it in .generators");
-  fail("fit", "the loss uses a module's ", kind == SavedState::Kind::buffer ? "buffer" : "random generator",
+  fail("fit", "the loss uses a module's ", kind == StateKind::buffer ? "buffer" : "random generator",
        ", which a checkpoint, .keep_best or a team must include. Pass the whole module as .model");
 }
 

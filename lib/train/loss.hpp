@@ -148,7 +148,7 @@ class Loss {
   Evaluation evaluate_samples(const Batch& batch);
   /// The sum of the rows' losses, if the loss is a mean.
   double total_of(const Batch& batch) const;
-  void check_saved(const void* address, SavedState::Kind kind);
+  void check_saved(const void* address, StateKind kind);
 
   const Objective& objective_;
   const Dataset& data_;

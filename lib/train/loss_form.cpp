@@ -56,7 +56,7 @@ void LossForm::add_input(std::uint64_t& pattern, const Node& input, const Op* ma
 
 void LossForm::add_jitted_call(const Node& call) {
   if (std::exchange(last_call_, call.op) == call.op) return;
-  const Executable& executable = *static_cast<const Call*>(call.op)->executable;
+  const Executable& executable = *static_cast<const CallOp*>(call.op)->executable;
   const Program& program = executable.program();
   for (Program::Id id = 0; id < program.size(); ++id) {
     if (program.is_leaf(id)) continue;

@@ -25,9 +25,9 @@ bool is_linear_in_the_rest(const Node& node, const Node& first, std::span<const 
   const std::string_view name = node.op->name;
   const auto varying = std::ssize(inputs) - std::ranges::count(inputs, Combination::constant);
   const bool only_first_varies = varying == 1 && inputs[0] != Combination::constant;
-  if (name == "add" || name == "subtract" || name == "negate" || node.op->kind == Kind::joining) return true;
-  if (name == "multiply" || node.op->kind == Kind::bilinear) return varying == 1;
-  if (name == "divide" || node.op->kind == Kind::linear) return only_first_varies;
+  if (name == "add" || name == "subtract" || name == "negate" || node.op->kind == OpKind::joining) return true;
+  if (name == "multiply" || node.op->kind == OpKind::bilinear) return varying == 1;
+  if (name == "divide" || node.op->kind == OpKind::linear) return only_first_varies;
   const bool is_conversion = inputs.size() == 1 && is_float(node.dtype) && node.dtype != first.dtype;
   return is_conversion;
 }
@@ -43,7 +43,7 @@ Combination combination_of_op(const Node& node, const Node& first, std::span<con
   if (has(Combination::formula) || has(Combination::reciprocal)) return Combination::formula;
   if (!is_linear_in_the_rest(node, first, inputs)) return Combination::formula;
   if (!has(Combination::total)) return Combination::mean;
-  const bool adds = node.op->name == "add" || node.op->name == "subtract" || node.op->kind == Kind::joining;
+  const bool adds = node.op->name == "add" || node.op->name == "subtract" || node.op->kind == OpKind::joining;
   const bool has_others = has(Combination::mean) || (adds && has(Combination::constant));
   return has_others ? Combination::formula : Combination::total;
 }

@@ -31,7 +31,7 @@ class LossFormula {
   void add(PoolVector<Tensor>& totals, std::span<const Tensor> terms, std::int64_t rows) const;
   /// The whole batch's loss. That of a single term stays f64.
   Tensor value(std::span<const Tensor> totals, std::int64_t all_rows) const;
-  /// Its derivative by each tracked term, with placeholders for the others.
+  /// Its derivative by each tracked term, with undefined tensors for the others.
   PoolVector<Tensor> slopes(std::span<const Tensor> totals, std::int64_t all_rows) const;
   std::size_t tracked_terms() const;
 

@@ -7,7 +7,7 @@ namespace pullback::detail {
 
 ReplacedLayers::ReplacedLayers(const optim::Optimizer& optimizer, const nn::Module* model)
     : optimizer_(optimizer), model_(model), optimizer_serial_(OptimizerAccess::state(optimizer).serial) {
-  // An optimizer has two handles to each parameter, in its list and in its slot.
+  // An optimizer has three handles to each parameter: in its list, in its slot, and among its cells.
   constexpr long own_handles = 3;
   std::unordered_set<const Part*> in_model;
   if (model != nullptr) {

@@ -18,7 +18,7 @@ namespace {
 void check_pass_within_sample(const Tensor& sample, const Tensor& batch, Node& root, Walk& walk) {
   if (!batch.tracked()) return;
   PoolVector<Node*> targets;
-  for (const Walk::Step& step : walk.steps()) {
+  for (const Walk::Entry& step : walk.steps()) {
     if (step.is_target) targets.push_back(step.node);
   }
   if (depends_on(root, std::array{&node_of(sample)}) && depends_on(node_of(batch), targets))

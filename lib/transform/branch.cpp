@@ -76,11 +76,7 @@ Tensors branch_gradients(const RuleInputs& rule) {
 }
 
 Tensor branch_rule(const RuleInputs& rule) {
-  if (rule.shared.empty()) {
-    const Tensors gradients = branch_gradients(rule);
-    rule.shared.assign(gradients.begin(), gradients.end());
-  }
-  return rule.shared[rule.wanted - 1];
+  return rule.all_at_once([&] { return branch_gradients(rule); })[rule.wanted - 1];
 }
 
 Tensors branch_tangents(const Node& node, std::span<const Tensor> given, const Flags& wanted) {

@@ -78,7 +78,7 @@ Tensor jacobian(const Tensor& y, const Tensor& x) {
   // A custom op's rule need not be linear in its gradient, and may read its elements. Then a way that asks less is
   // taken.
   const bool is_plain = std::ranges::none_of(
-      walk.steps(), [](const Walk::Step& step) { return is_custom(*step.node) || step.node->rank() + 1 >= max_rank; });
+      walk.steps(), [](const Walk::Entry& step) { return is_custom(*step.node) || step.node->rank() + 1 >= max_rank; });
   const auto attempt = [&](const std::function<Tensor()>& way) -> Tensor {
     try {
       return way();

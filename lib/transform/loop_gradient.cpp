@@ -19,8 +19,8 @@ namespace {
 /// Where the parts of one input's gradient are, among some list of values.
 struct GradientParts {
   struct PiecePlaces {
-    Piece::Kind kind;
-    std::uint32_t axis;
+    PieceKind kind;
+    Selection selection;
     std::size_t values, place;
   };
 
@@ -53,11 +53,11 @@ struct TurnGradient {
 
   static void take_pieces(Cotangent& gradient, GradientParts& found, Tensors& outputs) {
     const auto can_be_stacked = [](const Piece& piece) {
-      const bool is_of_rows = piece.kind == Piece::Kind::indices && piece.axis == 0;
-      return (piece.kind == Piece::Kind::product || is_of_rows) && node_of(piece.values).rank() < max_rank;
+      const bool is_of_rows = piece.kind == PieceKind::indices && piece.axis == 0;
+      return (piece.kind == PieceKind::product || is_of_rows) && node_of(piece.values).rank() < max_rank;
     };
     for (const Piece& piece : gradient.take_if(can_be_stacked)) {
-      found.pieces.push_back({piece.kind, piece.axis, outputs.size(), outputs.size() + 1});
+      found.pieces.push_back({piece.kind, piece.selection, outputs.size(), outputs.size() + 1});
       outputs.push_back(piece.values);
       outputs.push_back(piece.place);
     }
@@ -197,7 +197,7 @@ class BackwardLoop {
       const GradientParts& found = turn.parts[i];
       if (i < first_fixed_ && found.dense) parts_[i].dense = stacked(*found.dense);
       for (const GradientParts::PiecePlaces& piece : found.pieces)
-        parts_[i].pieces.push_back({piece.kind, piece.axis, stacked(piece.values), stacked(piece.place)});
+        parts_[i].pieces.push_back({piece.kind, piece.selection, stacked(piece.values), stacked(piece.place)});
     }
     return part_of(all, rows.size(), all.size());
   }
@@ -205,8 +205,11 @@ class BackwardLoop {
   static Tensor assembled(const GradientParts& parts, const Tensors& values, const Node& input) {
     Tensor total = parts.dense ? values[*parts.dense] : Tensor();
     for (const GradientParts::PiecePlaces& places : parts.pieces) {
-      Piece piece{places.kind, values[places.values], values[places.place], places.axis};
-      if (piece.kind == Piece::Kind::indices) {
+      Piece piece{.kind = places.kind,
+                  .values = values[places.values],
+                  .place = values[places.place],
+                  .selection = places.selection};
+      if (piece.kind == PieceKind::indices) {
         total = placed(std::array{piece}, input.shape, true, total);
       } else {
         const Tensor product = product_of_stacks(std::move(piece), input);
@@ -280,16 +283,14 @@ Tensors loop_gradients(const Loop& loop, const Tensors& inputs, const Tensors& r
 }
 
 Tensor loop_rule(const RuleInputs& rule) {
-  if (rule.shared.empty()) {
+  const auto gradients = [&] {
     const auto loop = rule.node.attributes.as<Loop>();
     const PoolVector<Tensor> results = results_of(rule.y(), rule.node.inputs());
     const Flags is_tracked = spread_over_turns(loop, tracked_among(rule.node.inputs()), Dependence::differentiable);
-    const Tensors gradients =
-        loop_gradients(loop, inputs_of(rule.node), {results.begin(), results.end()},
-                       {rule.of_results.begin(), rule.of_results.end()}, is_tracked, wanted_inputs(rule));
-    rule.shared.assign(gradients.begin(), gradients.end());
-  }
-  return rule.shared[rule.wanted];
+    return loop_gradients(loop, inputs_of(rule.node), {results.begin(), results.end()},
+                          {rule.of_results.begin(), rule.of_results.end()}, is_tracked, wanted_inputs(rule));
+  };
+  return rule.all_at_once(gradients)[rule.wanted];
 }
 
 }  // namespace pullback::detail

@@ -19,7 +19,7 @@ constexpr double most_saved_per_given = 8;
 
 bool is_cheap(const Node& node) {
   const Op& op = *node.op;
-  if (op.view != nullptr || op.kind == Kind::linear || op.kind == Kind::joining) return true;
+  if (op.view != nullptr || op.kind == OpKind::linear || op.kind == OpKind::joining) return true;
   return is_pointwise(op) && op.element_cost < 0.3;
 }
 

@@ -7,16 +7,16 @@
 namespace pullback::detail {
 
 Repetition::Repetition(std::string_view caller, Tensor number)
-    : caller_(caller), number_(std::move(number)), changes_{[this](const void* address, SavedState::Kind kind) {
+    : caller_(caller), number_(std::move(number)), changes_{[this](const void* address, StateKind kind) {
         check_change(address, kind);
       }} {}
 
-void Repetition::check_change(const void* address, SavedState::Kind kind) const {
-  if (kind == SavedState::Kind::buffer)
+void Repetition::check_change(const void* address, StateKind kind) const {
+  if (kind == StateKind::buffer)
     fail(caller_, "the function assigns to a buffer, as BatchNorm does in training. Call eval() on the module");
   if (outer_changes_ == nullptr) return;
   const ModeGuard outside(modes.saved_state, outer_changes_);
-  if (kind == SavedState::Kind::module_generator) {
+  if (kind == StateKind::module_generator) {
     outer_changes_->check(address, kind);
   } else if (const Rng& rng = *static_cast<const Rng*>(address); is_from_outside(rng)) {
     RngAccess::check_saved(rng);

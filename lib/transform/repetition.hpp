@@ -43,7 +43,7 @@ class Repetition final : private Streams {
 
   bool is_from_outside(const Rng& rng) const { return RngAccess::made_in(rng) < changes_.call; }
   const Stream& add_generator(const Rng& rng);
-  void check_change(const void* address, SavedState::Kind kind) const;
+  void check_change(const void* address, StateKind kind) const;
 
   std::string_view caller_;
   Tensor number_;

@@ -21,7 +21,7 @@ namespace pullback::detail {
 
 namespace {
 
-/// One for each input of an op. A placeholder stands for 0.
+/// One for each input of an op. An undefined tensor stands for 0.
 using Tangents = std::span<const Tensor>;
 
 /// Its Jacobian is diagonal, and so its own transpose.
@@ -38,7 +38,7 @@ Tensor pointwise_tangent(Node& node, Tangents tangents) {
 }
 
 Tensor linear_tangent(const Node& node, Tangents tangents) {
-  const bool joins = node.op->kind == Kind::joining;
+  const bool joins = node.op->kind == OpKind::joining;
   if (!joins && !tangents[0].defined()) return {};
   PoolVector<Tensor> zeros;
   PoolVector<Node*> inputs(node.inputs().begin(), node.inputs().end());
@@ -141,17 +141,17 @@ Tensors transposed_tangents(Node& node, Tangents tangents, std::size_t first) {
 
 Tensor tangent_of(Node& node, Tangents tangents) {
   switch (node.op->kind) {
-    case Kind::pointwise:
+    case OpKind::pointwise:
       return pointwise_tangent(node, tangents);
-    case Kind::linear:
-    case Kind::joining:
+    case OpKind::linear:
+    case OpKind::joining:
       return linear_tangent(node, tangents);
-    case Kind::bilinear: {
+    case OpKind::bilinear: {
       const Tensor first = bilinear_tangent(node, tangents[0], 0);
       const Tensor both = sum_of_defined(first, bilinear_tangent(node, tangents[1], 1));
       return sum_of_defined(both, transposed_tangents(node, tangents, 2)[0]);
     }
-    case Kind::other:
+    case OpKind::other:
       break;
   }
   return transposed_tangents(node, tangents, 0)[0];
@@ -196,7 +196,7 @@ class ForwardPass {
 
   template <class Visit>
   void for_each_input(std::uint32_t s, Visit visit) const {
-    const Walk::Step& step = steps_[s];
+    const Walk::Entry& step = steps_[s];
     for (std::size_t i = 0; step.leads_to_target && i < step.node->input_count; ++i) visit(walk_.input_step(step, i));
   }
 
@@ -236,7 +236,7 @@ class ForwardPass {
   }
 
   Walk& walk_;
-  std::span<const Walk::Step> steps_;
+  std::span<const Walk::Entry> steps_;
   std::string_view caller_;
   PoolVector<std::uint32_t> last_reader_;
   PoolVector<Tensor> tangents_;

@@ -27,7 +27,7 @@ void FunctionTrace::check_pass(Node& root, Walk& walk, bool gives_constants) con
   for (const Tensor& stand_in : stand_ins_) {
     if (stand_in.tracked()) tracked.push_back(&node_of(stand_in));
   }
-  for (const Walk::Step& step : walk.steps()) {
+  for (const Walk::Entry& step : walk.steps()) {
     const Node& target = *step.node;
     const bool is_inside = target.identity() != 0 ? target.identity() >= first_identity_ : tracer_.has_made(target);
     if (!step.is_target || is_inside || !depends_on(root, tracked)) continue;

@@ -76,7 +76,7 @@ void take_gradients(const TrackedCall& call, const Take& take) {
   if (!call.targets.empty()) {
     Walk walk(node_of(y), call.targets);
     PoolVector<Node*> by_address;
-    for (const Walk::Step& step : walk.steps()) {
+    for (const Walk::Entry& step : walk.steps()) {
       if (step.is_target) by_address.push_back(step.node);
     }
     std::ranges::sort(by_address);
@@ -138,7 +138,7 @@ std::pair<Tensor, Tensor> jvp_at(const UnaryFunction& function, const Tensor& x,
 
 TensorLists jvp_of_lists(const TensorFunction& function, const Tensors& xs, const Tensors& vs) {
   const auto is_a_float = [](const Tensor& tensor) { return is_float(tensor.dtype()); };
-  if (xs.empty()) refuse_placeholder("jvp");
+  if (xs.empty()) refuse_undefined("jvp");
   if (std::ranges::none_of(xs, is_a_float)) checked_float(xs[0], "argument", "jvp");
   for (std::size_t i = 0; i < xs.size(); ++i) check_direction(xs[i], vs[i], "jvp");
   const bool follows_v = modes.tracking && std::ranges::any_of(vs, &Tensor::tracked);
@@ -147,7 +147,7 @@ TensorLists jvp_of_lists(const TensorFunction& function, const Tensors& xs, cons
         return function({points.begin(), points.end()});
       },
       xs, "jvp");
-  if (call.results.empty()) refuse_placeholder("jvp");
+  if (call.results.empty()) refuse_undefined("jvp");
   if (std::ranges::none_of(call.results, is_a_float)) checked_float(call.results[0], "result", "jvp");
 
   TensorLists both;
@@ -197,7 +197,7 @@ std::vector<Tensor> vmap_at(const TensorFunction& function, const BatchAxes& axe
     std::vector<Tensor> all = arguments;
     for (std::size_t i = 0; i < samples.size(); ++i) all[positions[i]] = samples[i];
     Tensors outputs = function(all);
-    if (outputs.empty()) refuse_placeholder("vmap");
+    if (outputs.empty()) refuse_undefined("vmap");
     return outputs;
   };
   return BatchedFunction(of_samples, batches)(batches);

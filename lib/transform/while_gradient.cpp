@@ -91,15 +91,14 @@ Tensor while_rule(const RuleInputs& rule) {
       return by_binary_digits(loop, inputs, results_of(rule.y(), rule.node.inputs())[Loop::counter_state]);
     });
   }
-  if (rule.shared.empty()) {
+  const auto gradients = [&] {
     Loop shown = with_fixed_turns(loop, 1);
     shown.ending = Loop::Ending::unknown;
     const Flags is_tracked = spread_over_turns(shown, tracked_among(rule.node.inputs()), Dependence::differentiable);
     const Tensors seeds(rule.of_results.begin(), rule.of_results.end());
-    const Tensors gradients = loop_gradients(shown, inputs_of(rule.node), {}, seeds, is_tracked, wanted_inputs(rule));
-    rule.shared.assign(gradients.begin(), gradients.end());
-  }
-  return rule.shared[rule.wanted];
+    return loop_gradients(shown, inputs_of(rule.node), {}, seeds, is_tracked, wanted_inputs(rule));
+  };
+  return rule.all_at_once(gradients)[rule.wanted];
 }
 
 }  // namespace pullback::detail

@@ -47,7 +47,7 @@ Tensor TermEvaluator::value_of(const detail::Term& term, const Turns& turns) {
 }
 
 Tensor TermEvaluator::value_of(const detail::Factor& factor, const Turns& turns) {
-  using Kind = detail::Factor::Kind;
+  using Kind = detail::Factor::Role;
   if (factor.kind == Kind::symbol) return value_of_symbol(factor.symbol, turns);
   if (factor.node != nullptr && detail::is_part_of_recurrence(*factor.node)) {
     const auto row = factor.node->op->notation.settings;
@@ -92,7 +92,7 @@ Tensor TermEvaluator::row_of(const detail::Term& whole, const std::string& row, 
   const detail::Factor* factor = whole.sole_factor();
   if (factor != nullptr && factor->node != nullptr && factor->node->op->name == "whole_stack")
     factor = factor->operands[0].sole_factor();
-  const bool is_recurrence = factor != nullptr && factor->kind == detail::Factor::Kind::symbol &&
+  const bool is_recurrence = factor != nullptr && factor->kind == detail::Factor::Role::symbol &&
                              lines_.contains(factor->symbol) && detail::recurrence_line(sheet_->node(factor->symbol));
   if (!is_recurrence) return value_of(whole, turns)[number];
   return whole.numerator / whole.denominator * row_of_symbol(factor->symbol, number, turns);

@@ -42,7 +42,7 @@ struct JitArguments {
   }
 
   ShortList<std::uint64_t, 256> words;
-  ShortList<Node*, 32> tensors;            ///< Null for a placeholder.
+  ShortList<Node*, 32> tensors;            ///< Null for undefined.
   ShortList<std::uint64_t, 2> changeable;  ///< The serial numbers of the optimizers that it may step.
   ShortList<Rng*, 2> generators;
   bool has_users_module = false;  ///< A call may change its members.
@@ -50,7 +50,7 @@ struct JitArguments {
   const char* incomplete_because = nullptr;
 };
 
-/// What a traced call returned. `form` is the whole of it, with placeholders for `tensors`.
+/// What a traced call returned. `form` is the whole of it, with undefined tensors for `tensors`.
 struct JitResults {
   PoolVector<Tensor> tensors;
   PoolVector<std::uint64_t> words;

@@ -49,7 +49,7 @@ struct Cell final : Part {
 class Place;
 
 /// A handle to a part. One that a module's `add_...` returned has a place in that module, and so have its copies. The
-/// oldest of them speaks for the place, so assigning to a module's member changes the module, and assigning to a copy
+/// oldest of them owns the place, so assigning to a module's member changes the module, and assigning to a copy
 /// of the member does not.
 class Member {
  public:

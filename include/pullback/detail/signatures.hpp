@@ -27,7 +27,7 @@ template <class...>
 inline char tag_of = 0;
 
 /// A list that needs no allocation while it is short.
-template <class T, std::size_t room>
+template <class T, std::size_t capacity>
 class ShortList {
  public:
   ShortList() {}  // NOLINT(modernize-use-equals-default): that would let braces fill the array with zeros.
@@ -61,8 +61,8 @@ class ShortList {
     end_ = copy + larger;
   }
 
-  std::array<T, room> first_;
-  T *begin_ = first_.data(), *next_ = begin_, *end_ = begin_ + room;
+  std::array<T, capacity> first_;
+  T *begin_ = first_.data(), *next_ = begin_, *end_ = begin_ + capacity;
 };
 
 template <class T, class... Bases>

@@ -23,7 +23,7 @@ class Linear : public Layer {
   [[nodiscard]] Linear clone() const { return nn::clone(*this); }
 
   Parameter weight;  ///< [outputs, inputs]
-  Parameter bias;    ///< [outputs], or a placeholder if there is none.
+  Parameter bias;    ///< [outputs], or undefined if there is none.
 };
 
 /// Layers and functions, applied in turn. A layer's parameters are named by its position: "0.weight".

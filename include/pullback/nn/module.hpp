@@ -52,7 +52,7 @@ struct LoadReport {
 /// A value that a module keeps and saves but does not learn, such as a running mean. Copies are the same buffer.
 class Buffer {
  public:
-  /// A placeholder to assign a buffer to.
+  /// An undefined one, to assign a buffer to.
   Buffer() = default;
   explicit Buffer(const Tensor& value);
 

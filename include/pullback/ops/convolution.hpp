@@ -28,7 +28,7 @@ struct ConvOptions {
   bool same_padding = false;  ///< In place of `padding`: as much as keeps the size. It needs a stride of 1.
 };
 
-/// Cross-correlation with `weight` [outputs, channels / groups, kernel...]. `bias` is [outputs], or a placeholder.
+/// Cross-correlation with `weight` [outputs, channels / groups, kernel...]. `bias` is [outputs], or undefined.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 

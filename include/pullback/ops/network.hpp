@@ -17,7 +17,7 @@ Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}
 Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}, std::optional<double> eps = {});
 
 /// (x − mean) / √(variance + eps) · weight + bias for `x` [batch, channels, ...]. The others are [channels].
-/// With placeholders for the mean and variance, those of the batch are used.
+/// With undefined tensors for the mean and variance, those of the batch are used.
 Tensor batch_norm(const Tensor& x, const Tensor& mean = {}, const Tensor& variance = {}, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 

@@ -32,12 +32,12 @@ struct ValuesAndTangents {
 namespace inner {
 
 /// Gives this thread a new stamp for one scope, in which the values of other calls are refused.
-class Call {
+class TapeScope {
  public:
-  Call();
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() { tape = outer_; }
+  TapeScope();
+  TapeScope(const TapeScope&) = delete;
+  TapeScope& operator=(const TapeScope&) = delete;
+  ~TapeScope() { tape = outer_; }
 
  private:
   Tape outer_;
@@ -53,10 +53,10 @@ struct Block : std::span<T> {
 };
 
 /// Owns the tape of one call.
-class Recording : Call {
+class Recording : TapeScope {
  public:
-  /// `room` is how many edges to expect, and is set to what they took.
-  Recording(std::span<const double> x, std::size_t& room);
+  /// `expected_edges` is how many edges to expect, and is set to what they took.
+  Recording(std::span<const double> x, std::size_t& expected_edges);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
   ~Recording();
@@ -81,11 +81,11 @@ class Recording : Call {
 
   Block<Real> inputs_;
   Block<Edge> edges_;
-  std::size_t& room_;
+  std::size_t& expected_edges_;
 };
 
 template <class Function>
-inline thread_local std::size_t room_for = 0;
+inline thread_local std::size_t expected_edges_of = 0;
 
 void check_lengths(const char* caller, const char* what, std::size_t length, std::size_t of_x);
 Tensor vector_of(std::span<const double> values);
@@ -146,21 +146,21 @@ auto slope_function(auto& f, const auto& v) {
 /// Writes the gradient of `f` at `x` to `slope`, which must be as long, and returns the value.
 template <class Function>
 double gradient(Function&& f, std::span<const double> x, std::span<double> slope) {
-  inner::Recording recording(x, inner::room_for<Function>);
+  inner::Recording recording(x, inner::expected_edges_of<Function>);
   return recording.gradient(f(recording.inputs()), slope);
 }
 
 /// The matrix [outputs, inputs] of the slopes of `g`. It takes forward or reverse passes, whichever are fewer.
 template <class Function>
 Tensor jacobian(Function&& g, std::span<const double> x) {
-  inner::Recording recording(x, inner::room_for<Function>);
+  inner::Recording recording(x, inner::expected_edges_of<Function>);
   return recording.jacobian(inner::listed<Real>(g(recording.inputs())));
 }
 
 /// The same with only the entries that the ops at this point connect. Columns that share no row share a pass.
 template <class Function>
 SparseMatrix sparse_jacobian(Function&& g, std::span<const double> x) {
-  inner::Recording recording(x, inner::room_for<Function>);
+  inner::Recording recording(x, inner::expected_edges_of<Function>);
   return recording.sparse_jacobian(inner::listed<Real>(g(recording.inputs())));
 }
 
@@ -188,7 +188,7 @@ Tensor hvp(Function&& f, std::span<const double> x, std::span<const double> v) {
 template <class Function>
 ValuesAndTangents jvp(Function&& g, std::span<const double> x, std::span<const double> v) {
   inner::check_lengths("jvp", "the direction", v.size(), x.size());
-  const inner::Call call;
+  const inner::TapeScope call;
   std::vector<Dual> inputs;
   for (std::size_t i = 0; i < x.size(); ++i) inputs.emplace_back(x[i], v[i] == 0 ? -0.0 : v[i], inner::tape.stamp);
   ValuesAndTangents result;

@@ -147,7 +147,7 @@ struct Primitive {
   Traced (*rule)(const Rule<Traced>& r);
   Real (*on_tape)(const Real* x);
   Dual (*on_duals)(const Dual* x);
-  Tensor (*on_tensors)(const Tensor* x);  ///< It may give a placeholder, if tensors have no such op.
+  Tensor (*on_tensors)(const Tensor* x);  ///< It may give an undefined tensor, if tensors have no such op.
   const detail::Op* (*op)();
   void (*loop)(const void* const* operands, unsigned uniform, void* result, std::int64_t count);
 };

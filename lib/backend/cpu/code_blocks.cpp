@@ -146,11 +146,11 @@ class CodeBlockWriter final : private CodeWriter {
       if (computed_[base] != no_id) {
         element = results_[computed_[base]].second.data()[offset / width];
       } else if (is_number) {
-        element = {kernels::Element::Kind::number, 0, 0};
+        element = {kernels::Element::Source::number, 0, 0};
         std::memcpy(&element.place, program_.node(base).elements<std::byte>() + offset,
                     static_cast<std::size_t>(width));
       } else {
-        element = {kernels::Element::Kind::memory, array, static_cast<std::uint64_t>(homes_[base].offset + offset)};
+        element = {kernels::Element::Source::memory, array, static_cast<std::uint64_t>(homes_[base].offset + offset)};
         const std::int64_t along = offset / width % row * width, first = along / 16 * 16;
         element.words_before = static_cast<std::uint8_t>((along - first) / 4);
         element.words_around = static_cast<std::uint8_t>(std::min<std::int64_t>(16, row * width - first) / 4);

@@ -17,7 +17,7 @@ class Executable {
   /// Its nodes describe the ops, with their names and whether they were tracked. Only frames may read their elements.
   const Program& program() const { return nodes_.program; }
   const Plan& plan() const { return plan_; }
-  /// A placeholder unless the value is one.
+  /// Undefined unless the value is one.
   const Tensor& constant(Id id) const { return constants_[id]; }
   /// With one frame.
   std::size_t bytes() const;

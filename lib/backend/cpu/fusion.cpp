@@ -91,7 +91,7 @@ bool write_loop(const PlanGraph& program, Fusion& fusion, kernels::Code& code) {
       const auto step = static_cast<std::size_t>(operand.is_coded_as_uniform ? 0 : fusion.loop_width);
       const auto array = static_cast<std::uint32_t>(slots.size() + 1);
       slots.push_back(group.read([&](std::size_t i) {
-        return kernels::Element{kernels::Element::Kind::memory, array, i * step};
+        return kernels::Element{kernels::Element::Source::memory, array, i * step};
       }));
     }
     const auto store = [&](std::size_t slot) {

@@ -71,7 +71,7 @@ class Lowering final : public Recorder, public LoweringContext {
 
   void require(hlo::Value flags) override { result_.failures.push_back(!hlo::all(flags)); }
 
-  bool heeds_selection() override {
+  bool applies_selection() override {
     if (!options_.is_careful) is_spoilt_ = result_.has_plain_products = true;
     return options_.is_careful;
   }

@@ -9,7 +9,7 @@ namespace pullback::detail {
 struct LoweringOptions {
   Precision precision = Precision::full;
   bool has_cudnn_attention = false;
-  /// Whether products heed selected zeros, which takes five products in place of one. Without it, a value may be NaN
+  /// Whether products apply selected zeros, which takes five products in place of one. Without it, a value may be NaN
   /// where the CPU's is not, and is otherwise the same.
   bool is_careful = false;
   bool are_leaves_spoilt = false;  ///< Whether they may hold such a NaN, as the state of a loop may.

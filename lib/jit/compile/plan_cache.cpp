@@ -61,17 +61,15 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
                                                 bool at_first_sight) {
   const std::lock_guard lock(mutex_);
   // Most functions have one plan, which is quicker to compare with than to look up.
-  const bool is_latest = !entries_.empty() && entries_.front().signature == signature;
-  const std::uint64_t hash = is_latest ? entries_.front().hash : hash_of(signature);
-  if (const auto found = by_hash_.find(hash); found != by_hash_.end()) {
-    if (is_latest || found->second->signature == signature) {
-      entries_.splice(entries_.begin(), entries_, found->second);
-      ++statistics_.hits;
-      misses_in_a_row_ = 0;
-      account_for(entries_.front().work, true);
-      return entries_.front().plan;
-    }
-    drop(found->second);
+  const auto fits = [&](const Entry& entry) { return entry.signature == signature; };
+  const bool is_latest = entries_.size() > 0 && fits(*entries_.begin());
+  const std::uint64_t hash = is_latest ? 0 : hash_of(signature);
+  if (const auto found = is_latest ? entries_.begin() : entries_.find(hash, fits); found != entries_.end()) {
+    entries_.mark_used(found);
+    ++statistics_.hits;
+    misses_in_a_row_ = 0;
+    account_for(found->work, true);
+    return found->plan;
   }
   ++statistics_.misses;
   const Work work = work_of(program, options.least_elements);
@@ -89,32 +87,25 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
   if (options.least_elements != 0) budget_.spend(planning_a_program + planning_an_op * work.ops);
   const Stopwatch clock;
   auto plan = std::make_shared<const Plan>(make_plan(program));
-  entries_.push_front({hash, signature, plan, bytes_of(*plan) + signature.size() * sizeof(signature[0]), work});
-  by_hash_[hash] = entries_.begin();
-  statistics_.cache_bytes += entries_.front().bytes;
+  entries_.add(hash, {signature, plan, work}, bytes_of(*plan) + signature.size() * sizeof(signature[0]));
   statistics_.arena_bytes = std::max(statistics_.arena_bytes, static_cast<std::size_t>(plan->arena_bytes));
   statistics_.planning_seconds += clock.seconds();
-  while (statistics_.cache_bytes > options.cache_bytes && entries_.size() > 1) drop(std::prev(entries_.end()));
+  entries_.trim(SIZE_MAX, options.cache_bytes);
   return plan;
-}
-
-void PlanCache::drop(std::list<Entry>::iterator entry) {
-  statistics_.cache_bytes -= entry->bytes;
-  by_hash_.erase(entry->hash);
-  entries_.erase(entry);
 }
 
 CompileStatistics PlanCache::statistics() const {
   const std::lock_guard lock(mutex_);
   CompileStatistics now = statistics_;
   now.plans = std::ssize(entries_);
+  now.cache_bytes = entries_.bytes();
   return now;
 }
 
 std::vector<std::shared_ptr<const Plan>> PlanCache::plans() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<const Plan>> all;
-  for (const Entry& entry : entries_) all.push_back(entry.plan);
+  for (const Entry& entry : entries_.entries()) all.push_back(entry.plan);
   return all;
 }
 

@@ -1,11 +1,10 @@
 // The plans of one compiled function.
 #pragma once
 
-#include <list>
 #include <mutex>
-#include <unordered_map>
 
 #include "backend/cpu/plan.hpp"
+#include "program/recent_cache.hpp"
 #include "program/time_budget.hpp"
 #include "pullback/compile.hpp"
 
@@ -34,21 +33,17 @@ class PlanCache {
 
  private:
   struct Entry {
-    std::uint64_t hash;
     Signature signature;
     std::shared_ptr<const Plan> plan;
-    std::size_t bytes;
     Work work;
   };
 
   std::shared_ptr<const Plan> plan_for(const Program& program, const Signature& signature, bool at_first_sight);
-  // The mutex is held for these.
+  // The mutex is held for this.
   void account_for(const Work& work, bool has_plan);
-  void drop(std::list<Entry>::iterator entry);
 
   mutable std::mutex mutex_;
-  std::list<Entry> entries_;
-  std::unordered_map<std::uint64_t, std::list<Entry>::iterator> by_hash_;
+  RecentCache<Entry> entries_;
   std::array<std::uint64_t, 1024> seen_once_{};  ///< Hashes, each in a slot that it shares with others.
   CompileStatistics statistics_;
   TimeBudget budget_{2e6};

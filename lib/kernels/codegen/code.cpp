@@ -151,7 +151,7 @@ Value Code::from_pieces(std::span<const Element> elements, std::size_t each) {
   const auto is_as_first = [&](const Element& e) {
     return e.source == elements[0].source && e.place == elements[0].place;
   };
-  const auto has_piece = [&](const Element& e) { return e.kind == Element::Kind::memory && e.words_around > each; };
+  const auto has_piece = [&](const Element& e) { return e.kind == Element::Source::memory && e.words_around > each; };
   if (!std::ranges::all_of(elements, has_piece) || std::ranges::all_of(elements, is_as_first) ||
       adjacent(elements, 4 * each) > 1)
     return none;
@@ -179,9 +179,9 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
   Words places{}, numbers{};
   for (std::size_t i = 0; i < elements.size();) {
     const auto [kind, source, place, before, around] = elements[i];
-    const std::size_t run = kind == Element::Kind::memory ? adjacent(elements.subspan(i), 4 * each) : 1;
-    Value from = kind == Element::Kind::lane ? source : none;
-    if (kind == Element::Kind::memory) {
+    const std::size_t run = kind == Element::Source::memory ? adjacent(elements.subspan(i), 4 * each) : 1;
+    Value from = kind == Element::Source::lane ? source : none;
+    if (kind == Element::Source::memory) {
       const std::array operands{source, static_cast<Value>(place), none};
       from =
           run == 1
@@ -189,7 +189,7 @@ Value Code::gather(std::span<const Element> elements, bool is_double) {
               : add({Operation::load, false, run * each > half_words, static_cast<std::uint8_t>(run * each), operands});
     }
     const bool is_anywhere = from == none || (is_uniform(from) && instructions[from].is_wide >= is_wide);
-    const std::size_t own_lane = kind == Element::Kind::lane ? place : 0;
+    const std::size_t own_lane = kind == Element::Source::lane ? place : 0;
     const std::size_t first = is_anywhere ? i : own_lane;
     for (std::size_t word = 0; word < run * each; ++word) {
       sources[i * each + word] = from;
@@ -232,7 +232,7 @@ void Code::store(std::span<const Element> elements, bool is_double, std::uint32_
   const std::size_t each = is_double ? 2 : 1;
   while (!elements.empty()) {
     std::size_t count = std::min(elements.size(), vector_words / each);
-    if (elements[0].kind == Element::Kind::lane) count = adjacent(elements.first(count), 1);
+    if (elements[0].kind == Element::Source::lane) count = adjacent(elements.first(count), 1);
     const auto words = static_cast<std::uint8_t>(count * each);
     const Value value = gather(elements.first(count), is_double);
     (is_last ? last_stores : effects)
@@ -243,7 +243,7 @@ void Code::store(std::span<const Element> elements, bool is_double, std::uint32_
 }
 
 Element number_element(double value, bool is_double) {
-  return {Element::Kind::number, 0,
+  return {Element::Source::number, 0,
           is_double ? std::bit_cast<std::uint64_t>(value) : std::bit_cast<std::uint32_t>(static_cast<float>(value))};
 }
 
@@ -288,7 +288,7 @@ void VectorGroup::guard_finite(const Bundle& x) { guard(write(Operation::subtrac
 void VectorGroup::append_to(Elements& results, const Bundle& bundle) const {
   for (std::size_t v = 0; v < vectors_; ++v) {
     for (std::size_t lane = 0; lane < lanes_[v]; ++lane)
-      results.push_back({Element::Kind::lane, bundle.values[v], lane});
+      results.push_back({Element::Source::lane, bundle.values[v], lane});
   }
 }
 
@@ -302,7 +302,7 @@ void write_guard(const Bundle& mask, bool expected) { mask.group->guard(mask, ex
 
 void for_each_group(Code& code, bool is_double, std::span<const Elements> operands, Body<std::span<Bundle>> body) {
   const auto is_computed = [](const Elements& x) {
-    return x.size() > 1 && x[0].kind == Element::Kind::lane && adjacent(std::span(x).first(2), 1) == 2;
+    return x.size() > 1 && x[0].kind == Element::Source::lane && adjacent(std::span(x).first(2), 1) == 2;
   };
   const auto found = std::ranges::find_if(operands, is_computed);
   const std::size_t most = VectorGroup::most_lanes(is_double);
@@ -311,7 +311,7 @@ void for_each_group(Code& code, bool is_double, std::span<const Elements> operan
     const std::span<const Element> rest = std::span(*found).subspan(first);
     std::size_t count = 0;
     while (count < rest.size()) {
-      const std::size_t run = rest[count].kind == Element::Kind::lane ? adjacent(rest.subspan(count), 1) : 1;
+      const std::size_t run = rest[count].kind == Element::Source::lane ? adjacent(rest.subspan(count), 1) : 1;
       if (count + run > most) break;
       count += run;
     }

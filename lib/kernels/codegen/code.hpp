@@ -16,9 +16,9 @@ namespace pullback::kernels {
 
 /// Where one number of a tensor is to be found.
 struct Element {
-  enum class Kind : std::uint8_t { lane, memory, number };
+  enum class Source : std::uint8_t { lane, memory, number };
 
-  Kind kind;
+  Source kind;
   std::uint32_t source;  ///< A value, or an array. Array 0 is the arena.
   std::uint64_t place;   ///< A lane, an offset in bytes, or the bits of the number.
   /// In memory, the rows of its tensor are cut into pieces of up to 4 words. These are the words of its piece that come

@@ -10,9 +10,9 @@ template <class T>
 struct Reflections {
   static constexpr std::int64_t group = 24;
 
-  /// In the rows of `room`, each of which holds a vector and then its overlaps.
-  static Reflections in(const Dense<T>& room) {
-    return {room.block(0, 0, room.rows, room.columns - group), room.from(0, room.columns - group)};
+  /// In the rows of `storage`, each of which holds a vector and then its overlaps.
+  static Reflections in(const Dense<T>& storage) {
+    return {storage.block(0, 0, storage.rows, storage.columns - group), storage.from(0, storage.columns - group)};
   }
 
   /// c ← Q c, or Qᵀ c.

@@ -127,7 +127,7 @@ struct Block {
 
 /// 0 · ∞ is NaN, so each element of a product that is not finite is summed again, without the terms that do not count.
 template <class T, class Counts>
-void mend(const Product<T>& p, Counts counts) {
+void recompute(const Product<T>& p, Counts counts) {
   if (p.rows == 0 || all_finite(p.c, (p.rows - 1) * p.c_stride + p.columns)) return;
   for (std::int64_t row = 0; row < p.rows; ++row) {
     for (std::int64_t column = 0; column < p.columns; ++column) {
@@ -163,8 +163,8 @@ class BackwardPass {
     const Matrix<T> g = g_.from(first, 0);
     block.by_keys(head_.v, g, head_.outputs, slopes.data());
     if (selective_) {
-      mend<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), slopes.data(), block.stride},
-              [&](std::int64_t, std::int64_t output, std::int64_t i) { return !is_selected(first + i, output); });
+      recompute<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), slopes.data(), block.stride},
+                   [&](std::int64_t, std::int64_t output, std::int64_t i) { return !is_selected(first + i, output); });
     }
     block.drop_from(slopes);
     for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, block.stride,
@@ -222,7 +222,7 @@ class BackwardPass {
     const Scratch<T> part(is_first ? 0 : product.rows * product.columns);
     T* const total = is_first ? nullptr : std::exchange(product.c, part.data());
     multiply(product);
-    mend(product, term_counts);
+    recompute(product, term_counts);
     for (std::int64_t i = 0; !is_first && i < product.rows * product.columns; ++i) total[i] += part[i];
   }
 
@@ -244,7 +244,7 @@ void attend(const Head<T>& head, std::int64_t first, T* result) {
                          head.outputs};
   multiply(mixed);
   if (head.hides_any())
-    mend(mixed, [&](std::int64_t i, std::int64_t key, std::int64_t) { return !head.hides(first + i, key); });
+    recompute(mixed, [&](std::int64_t i, std::int64_t key, std::int64_t) { return !head.hides(first + i, key); });
 }
 
 template <class T>

@@ -43,7 +43,7 @@ Tensor as_flag(const Tensor& condition) {
   return reshape(condition.dtype() == boolean ? condition : condition != 0, {});
 }
 
-Values run_if(const Step& step, std::span<Value> values) {
+Values run_if(const GraphNode& step, std::span<Value> values) {
   const Tensor flag = as_flag(values[step.inputs[0]].tensor);
   if (!is_unknown(node_of(flag))) return run_graph(step.branches[flag.item() != 0 ? 0 : 1], {}, values);
   Values traced;
@@ -60,7 +60,7 @@ Tensor with_axis_moved(const Tensor& x, std::int64_t from, std::int64_t to) {
   return moved_axis(x, checked_axis(node_of(x), from, "Scan"), checked_axis(node_of(x), to, "Scan"));
 }
 
-Values run_scan(const Step& step, std::span<Value> values) {
+Values run_scan(const GraphNode& step, std::span<Value> values) {
   const ScanSettings& settings = step.scan;
   const Values inputs = values_at(step.inputs, values);
   const std::size_t states = inputs.size() - settings.sequences;
@@ -91,7 +91,7 @@ Values run_scan(const Step& step, std::span<Value> values) {
 /// and rows.
 class LoopStep {
  public:
-  LoopStep(const Step& step, std::span<Value> values)
+  LoopStep(const GraphNode& step, std::span<Value> values)
       : body_(step.branches[0]),
         values_(values),
         limit_(values[step.inputs[0]].tensor),
@@ -157,7 +157,7 @@ class LoopStep {
 
 }  // namespace
 
-std::vector<Value> run_control_flow(const Step& step, std::span<Value> values) {
+std::vector<Value> run_control_flow(const GraphNode& step, std::span<Value> values) {
   if (step.type == "If") return run_if(step, values);
   return step.type == "Scan" ? run_scan(step, values) : LoopStep(step, values).run();
 }

@@ -6,15 +6,15 @@ namespace pullback::detail::importing {
 
 namespace {
 
-void run_graphs_of(const Step& step, std::span<Value> values) {
+void run_graphs_of(const GraphNode& step, std::span<Value> values) {
   std::vector<Value> results = run_control_flow(step, values);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] != no_value) values[step.outputs[i]] = std::move(results[i]);
   }
 }
 
-void run_operator(const Step& step, std::span<Value> values) {
-  const Call call{step.inputs, values};
+void run_operator(const GraphNode& step, std::span<Value> values) {
+  const NodeInputs call{step.inputs, values};
   Results results = step.kernel(call);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] == no_value) continue;
@@ -33,7 +33,7 @@ std::string describe_node(std::string_view type, std::string_view name) {
 }
 
 void run_steps(const Body& body, std::span<Value> values) {
-  for (const Step& step : body.steps) {
+  for (const GraphNode& step : body.steps) {
     try {
       if (step.row != nullptr) {
         run_operator(step, values);

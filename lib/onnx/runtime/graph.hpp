@@ -8,10 +8,10 @@
 
 namespace pullback::detail::importing {
 
-struct Step;
+struct GraphNode;
 
 struct Body {
-  std::vector<Step> steps;
+  std::vector<GraphNode> steps;
   std::vector<ValueId> outputs;
   std::vector<ValueId> inputs{};  ///< Of the body of a Loop or a Scan.
 };
@@ -23,7 +23,7 @@ struct ScanSettings {
 };
 
 /// One node.
-struct Step {
+struct GraphNode {
   std::string type, name;
   std::vector<ValueId> inputs, outputs;
   const Operator* row = nullptr;  ///< Null for an If, a Loop or a Scan.
@@ -90,7 +90,7 @@ void run_steps(const Body& body, std::span<Value> values);
 inline bool is_control_flow(std::string_view type) { return type == "If" || type == "Loop" || type == "Scan"; }
 
 /// The outputs of such a step.
-std::vector<Value> run_control_flow(const Step& step, std::span<Value> values);
+std::vector<Value> run_control_flow(const GraphNode& step, std::span<Value> values);
 
 /// Runs `work`, and adds the caller and the file to any error that does not begin with them.
 template <class Work>

@@ -19,12 +19,13 @@ Tensor positions_along(std::int64_t extent, std::int64_t axis, std::int64_t rank
 }
 
 Kernel bind_gather(NodeSettings& a) {
-  return [axis = a.integer("axis", 0)](const Call& x) { return take(x[0], x[1], axis); };
+  return [axis = a.integer("axis", 0)](const NodeInputs& x) { return take(x[0], x[1], axis); };
 }
 
 Kernel bind_gather_elements(NodeSettings& a) {
-  return
-      [axis = a.integer("axis", 0)](const Call& x) { return gather(x[0], axis, from_start(x[1], x[0].shape()[axis])); };
+  return [axis = a.integer("axis", 0)](const NodeInputs& x) {
+    return gather(x[0], axis, from_start(x[1], x[0].shape()[axis]));
+  };
 }
 
 /// The data with the axes that the tuples in `indices` address joined into one, and each tuple as an index of that.
@@ -44,7 +45,7 @@ std::pair<Tensor, Tensor> as_rows(const Tensor& data, const Tensor& indices, std
 }
 
 Kernel bind_gather_nd(NodeSettings& a) {
-  return [batch_axes = a.integer("batch_dims", 0)](const Call& x) {
+  return [batch_axes = a.integer("batch_dims", 0)](const NodeInputs& x) {
     const auto [table, rows] = as_rows(x[0], x[1], batch_axes);
     return take(table, rows, 0);
   };
@@ -63,13 +64,13 @@ Tensor updated(const Tensor& x, std::int64_t axis, const Tensor& indices, const 
 }
 
 Kernel bind_scatter_elements(NodeSettings& a) {
-  return [axis = a.integer("axis", 0), combine = scatter_reduction(a)](const Call& x) {
+  return [axis = a.integer("axis", 0), combine = scatter_reduction(a)](const NodeInputs& x) {
     return updated(x[0], axis, from_start(x[1], x[0].shape()[axis]), x[2], combine);
   };
 }
 
 Kernel bind_scatter_nd(NodeSettings& a) {
-  return [combine = scatter_reduction(a)](const Call& x) {
+  return [combine = scatter_reduction(a)](const NodeInputs& x) {
     const auto [table, rows] = as_rows(x[0], x[1], 0);
     Shape wanted = rows.shape();
     for (const std::int64_t extent : extents_of(table, 1)) wanted.push_back(extent);
@@ -81,7 +82,7 @@ Kernel bind_scatter_nd(NodeSettings& a) {
 }
 
 Kernel bind_one_hot(NodeSettings& a) {
-  return [axis = a.integer("axis", -1)](const Call& x) {
+  return [axis = a.integer("axis", -1)](const NodeInputs& x) {
     if (x[2].shape() != Shape{2}) reject("it needs two values, but got ", x[2].shape());
     const std::int64_t depth = count_in(x[1], "the depth");
     if (depth < 1) reject("the depth must be positive, but is ", depth);
@@ -93,16 +94,16 @@ Kernel bind_one_hot(NodeSettings& a) {
 
 Kernel bind_top_k(NodeSettings& a) {
   a.flag("sorted");  // Where any order will do, so will the sorted one.
-  return [axis = a.integer("axis", -1), largest = a.flag("largest", true)](const Call& x) {
+  return [axis = a.integer("axis", -1), largest = a.flag("largest", true)](const NodeInputs& x) {
     const auto [values, indices] = topk(x[0], x.integer(1), axis, largest);
     return std::vector<Value>{{values}, as_int64(indices)};
   };
 }
 
-Results non_zero(const Call& x) { return as_int64(stack(nonzero(x[0]))); }
+Results non_zero(const NodeInputs& x) { return as_int64(stack(nonzero(x[0]))); }
 
 Kernel bind_compress(NodeSettings& a) {
-  return [axis = a.take<std::int64_t>("axis")](const Call& x) {
+  return [axis = a.take<std::int64_t>("axis")](const NodeInputs& x) {
     if (x[1].rank() != 1) reject("the condition must be a vector, but is ", x[1].shape());
     return take(axis ? x[0] : reshape(x[0], {x[0].size()}), nonzero(x[1])[0], axis.value_or(0));
   };
@@ -111,7 +112,7 @@ Kernel bind_compress(NodeSettings& a) {
 Kernel bind_reverse_sequence(NodeSettings& a) {
   const std::int64_t batch = a.integer("batch_axis", 1), time = a.integer("time_axis", 0);
   if (std::minmax(batch, time) != std::minmax<std::int64_t>(0, 1)) reject("batch_axis and time_axis must be 0 and 1");
-  return [batch, time](const Call& x) {
+  return [batch, time](const NodeInputs& x) {
     const Shape shape = x[0].shape();
     check_indices(x[1], shape[time] + 1, IndexRole::length, "lengths");
     const Tensor lengths = reshape(x[1], column_of(shape[batch], shape.size() - static_cast<std::size_t>(batch)));

@@ -23,7 +23,7 @@ template <class... Parts>
 
 /// Checks `given`, and puts it in `value`, which has the declared type.
 void bind_input(const Input& input, const Tensor& given, Value& value) {
-  if (!given.defined()) reject_input(input, "is a placeholder");
+  if (!given.defined()) reject_input(input, "is undefined");
   const Node& node = node_of(given);
   const bool has_dtype = is_float(input.dtype) ? is_float(node.dtype) : node.dtype == input.dtype;
   if (!has_dtype) reject_input(input, "must be ", input.dtype, ", but is ", node.dtype);

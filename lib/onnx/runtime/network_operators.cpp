@@ -36,16 +36,16 @@ Tensor integer_product(const Tensor& a, const Tensor& b, const Product& product)
   return total;
 }
 
-Results matrix_product(const Call& x) {
+Results matrix_product(const NodeInputs& x) {
   if (x[0].dtype() != i64 || x[1].dtype() != i64) return times(x[0], x.value(1), false);
   return integer_product(x[0], x[1], [](const Tensor& a, const Tensor& b) { return matmul(a, b); });
 }
 
-Results determinant(const Call& x) { return det(x[0]); }
+Results determinant(const NodeInputs& x) { return det(x[0]); }
 
 Kernel bind_gemm(NodeSettings& a) {
   return [alpha = a.number("alpha", 1), beta = a.number("beta", 1), turns_a = a.flag("transA"),
-          turns_b = a.flag("transB")](const Call& x) {
+          turns_b = a.flag("transB")](const NodeInputs& x) {
     if (x[0].rank() != 2 || x[1].rank() != 2)
       reject("it needs two matrices, but got ", x[0].shape(), " and ", x[1].shape());
     const auto scaled = [](double factor, const Tensor& term) { return factor == 1 ? term : factor * term; };
@@ -99,7 +99,7 @@ Kernel bind_einsum(NodeSettings& a) {
       terms.back() += symbol;
     }
   }
-  return [equation, terms](const Call& x) {
+  return [equation, terms](const NodeInputs& x) {
     const std::vector<Tensor> operands = broadcast_by_letter(terms, x.all());
     const bool is_of_two_integers = x.size() == 2 && x[0].dtype() == i64 && x[1].dtype() == i64;
     if (!is_of_two_integers) return einsum(equation, operands);
@@ -118,7 +118,7 @@ Kernel bind_batch_normalization(NodeSettings& a) {
   a.only("spatial", 1);
   const bool is_training = a.flag("training_mode");
   if (a.outputs > 1 && !is_training) reject("more than one output is not supported without training_mode");
-  return [is_training, eps = epsilon_of(a), momentum = a.number("momentum", 0.9F)](const Call& x) -> Results {
+  return [is_training, eps = epsilon_of(a), momentum = a.number("momentum", 0.9F)](const NodeInputs& x) -> Results {
     if (!is_training) return batch_norm(x[0], x[3], x[4], x[1], x[2], eps);
     const Tensor y = batch_norm(x[0], {}, {}, x[1], x[2], eps), channels = as_matrix(transpose(x[0], 0, 1), 1);
     const auto moved = [&](const Tensor& old, const Tensor& now) { return momentum * old + (1 - momentum) * now; };
@@ -137,7 +137,7 @@ Tensor spread_over(const Tensor& given, const Shape& shape) {
 }
 
 Kernel bind_layer_normalization(NodeSettings& a) {
-  return [given = a.integer("axis", -1), eps = epsilon_of(a), outputs = a.outputs](const Call& x) -> Results {
+  return [given = a.integer("axis", -1), eps = epsilon_of(a), outputs = a.outputs](const NodeInputs& x) -> Results {
     const std::int64_t axis = x.axis(given);
     const Shape shape = extents_of(x[0], axis);
     const Tensor y = layer_norm(x[0], shape, spread_over(x[1], shape), spread_over(x[2], shape), eps);
@@ -152,18 +152,18 @@ Kernel bind_layer_normalization(NodeSettings& a) {
 }
 
 Kernel bind_rms_normalization(NodeSettings& a) {
-  return [axis = a.integer("axis", -1), eps = epsilon_of(a)](const Call& x) {
+  return [axis = a.integer("axis", -1), eps = epsilon_of(a)](const NodeInputs& x) {
     const Shape shape = extents_of(x[0], x.axis(axis));
     return Value{rms_norm(x[0], shape, spread_over(x[1], shape), eps), x.type(1)};
   };
 }
 
 Kernel bind_instance_normalization(NodeSettings& a) {
-  return [eps = epsilon_of(a)](const Call& x) { return group_norm(x[0], x[0].shape()[1], x[1], x[2], eps); };
+  return [eps = epsilon_of(a)](const NodeInputs& x) { return group_norm(x[0], x[0].shape()[1], x[1], x[2], eps); };
 }
 
 Kernel bind_group_normalization(NodeSettings& a) {
-  return [groups = a.required<std::int64_t>("num_groups"), eps = epsilon_of(a)](const Call& x) {
+  return [groups = a.required<std::int64_t>("num_groups"), eps = epsilon_of(a)](const NodeInputs& x) {
     return group_norm(x[0], groups, x[1], x[2], eps);
   };
 }
@@ -172,7 +172,7 @@ Kernel bind_lrn(NodeSettings& a) {
   const auto size = a.required<std::int64_t>("size");
   if (size < 1 || size > UINT16_MAX) reject("size must be from 1 to 65535, but is ", size);
   return [size, alpha = a.number("alpha", 1e-4F), beta = a.number("beta", 0.75),
-          bias = a.number("bias", 1)](const Call& x) {
+          bias = a.number("bias", 1)](const NodeInputs& x) {
     const Shape shape = x[0].shape();
     const Tensor squares = reshape(square(x[0]), {shape[0], 1, shape[1], size_between(x[0], 2)});
     const Tensor means =
@@ -185,7 +185,7 @@ template <bool takes_logits>
 Kernel bind_class_loss(NodeSettings& a) {
   const ClassLossOptions fixed{.ignore_index = a.take<std::int64_t>("ignore_index"),
                                .reduction = a.choice<Reduce>("reduction", {"mean", "sum", "none"})};
-  return [fixed, outputs = a.outputs](const Call& x) -> Results {
+  return [fixed, outputs = a.outputs](const NodeInputs& x) -> Results {
     if (x[1].dtype() != i64) reject("the labels must be integers, but are ", x[1].dtype());
     ClassLossOptions options = fixed;
     options.weight = x[2];

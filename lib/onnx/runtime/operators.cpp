@@ -6,29 +6,29 @@
 
 namespace pullback::detail::importing {
 
-std::vector<Tensor> Call::all() const {
+std::vector<Tensor> NodeInputs::all() const {
   std::vector<Tensor> tensors;
   for (const ValueId id : ids) tensors.push_back(values[id].tensor);
   return tensors;
 }
 
-Integers Call::integers(std::size_t i) const {
+Integers NodeInputs::integers(std::size_t i) const {
   const Tensor& list = (*this)[i];
   if (list.dtype() != i64 || list.rank() > 1)
     reject("input ", i, " must be a list of integers, but is ", list.dtype(), " ", list.shape());
   return list.to_vector<std::int64_t>();
 }
 
-std::int64_t Call::integer(std::size_t i) const {
+std::int64_t NodeInputs::integer(std::size_t i) const {
   if ((*this)[i].size() != 1) reject("input ", i, " must be one integer, but is ", (*this)[i].shape());
   return integers(i)[0];
 }
 
-std::int64_t Call::axis(std::int64_t given) const {
+std::int64_t NodeInputs::axis(std::int64_t given) const {
   return static_cast<std::int64_t>(checked_axis(node_of((*this)[0]), given, "axis"));
 }
 
-std::optional<Integers> MovedList::operator()(const Call& x) const {
+std::optional<Integers> MovedList::operator()(const NodeInputs& x) const {
   if (attribute && x.has(input)) reject("input ", input, " is also given as an attribute");
   return x.has(input) ? x.integers(input) : attribute;
 }

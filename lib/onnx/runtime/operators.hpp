@@ -23,13 +23,13 @@ struct Value {
 };
 
 using ValueId = std::size_t;
-/// Stands for an input or output that a node leaves out. Its value is always a placeholder.
+/// Stands for an input or output that a node leaves out. Its value is always undefined.
 inline constexpr ValueId no_value = 0;
 
 inline Value as_int64(Tensor tensor) { return {std::move(tensor), ElementType::int64}; }
 
-/// A node's inputs in one call. One that was left out is a placeholder.
-struct Call {
+/// A node's inputs in one call. One that was left out is undefined.
+struct NodeInputs {
   const Value& value(std::size_t i) const { return values[i < ids.size() ? ids[i] : no_value]; }
   const Tensor& operator[](std::size_t i) const { return value(i).tensor; }
   std::size_t size() const { return ids.size(); }
@@ -60,11 +60,11 @@ struct Results {
   std::vector<Value> rest;
 };
 
-using Kernel = std::function<Results(const Call&)>;
+using Kernel = std::function<Results(const NodeInputs&)>;
 
 /// A list that is an attribute in older opsets, and an input in newer ones.
 struct MovedList {
-  std::optional<Integers> operator()(const Call& x) const;
+  std::optional<Integers> operator()(const NodeInputs& x) const;
 
   std::optional<Integers> attribute;
   std::size_t input;

@@ -9,7 +9,7 @@ namespace pullback::detail::importing {
 namespace {
 
 template <Tensor (*function)(const Tensor&)>
-Results of_one(const Call& x) {
+Results of_one(const NodeInputs& x) {
   return function(x[0]);
 }
 
@@ -19,7 +19,7 @@ constexpr Operator unary(std::string_view name) {
 }
 
 template <class Argument, Tensor (*function)(const Argument&, const Argument&)>
-Results folded(const Call& x) {
+Results folded(const NodeInputs& x) {
   if (x.size() == 1) return x[0];
   Tensor total = function(x[0], x[1]);
   for (std::size_t i = 2; i < x.size(); ++i) total = function(total, x[i]);
@@ -38,7 +38,7 @@ Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
 /// With the sign of `a`, as in C.
 Tensor truncated_remainder(const Tensor& a, const Tensor& b) { return remainder(a, where((a < 0) == (b < 0), b, -b)); }
 
-Results quotient(const Call& x) {
+Results quotient(const NodeInputs& x) {
   return is_float(x[0].dtype()) ? x[0] / x[1] : floor_divide(x[0] - truncated_remainder(x[0], x[1]), x[1]);
 }
 
@@ -58,7 +58,7 @@ Tensor integer_power(const Tensor& base, const Tensor& exponent) {
   return where(is_fraction, 0, power);
 }
 
-Results raised(const Call& x) {
+Results raised(const NodeInputs& x) {
   if (!is_float(x[0].dtype())) {
     if (!is_float(x[1].dtype())) return integer_power(x[0], x[1]);
     return cast_to(pow(x[0].to(f64), x[1].to(f64)), x.type(0));
@@ -69,24 +69,24 @@ Results raised(const Call& x) {
   return pow(x[0], x[1].to(widened(x[0].dtype())));
 }
 
-Results average(const Call& x) { return folded < Operand, operator+>(x).first.tensor / x.size(); }
-Results chosen(const Call& x) { return Value{where(x[0], x[1], x[2]), x.type(1)}; }
-Results leaky_by_channel(const Call& x) { return where(x[0] > 0, x[0], x[0] * x[1]); }
+Results average(const NodeInputs& x) { return folded < Operand, operator+>(x).first.tensor / x.size(); }
+Results chosen(const NodeInputs& x) { return Value{where(x[0], x[1], x[2]), x.type(1)}; }
+Results leaky_by_channel(const NodeInputs& x) { return where(x[0] > 0, x[0], x[0] * x[1]); }
 
 Kernel bind_mod(NodeSettings& a) {
-  return [truncates = a.flag("fmod")](const Call& x) {
+  return [truncates = a.flag("fmod")](const NodeInputs& x) {
     return truncates ? truncated_remainder(x[0], x[1]) : remainder(x[0], x[1]);
   };
 }
 
 Kernel bind_clip(NodeSettings& a) {
   if (a.opset < 11) {
-    return [low = a.number("min", -FLT_MAX), high = a.number("max", FLT_MAX)](const Call& x) {
+    return [low = a.number("min", -FLT_MAX), high = a.number("max", FLT_MAX)](const NodeInputs& x) {
       if (x.has(1) || x.has(2)) reject("before opset 11, the bounds are attributes");
       return low <= high ? clip(x[0], low, high) : minimum(maximum(x[0], low), high);
     };
   }
-  return [](const Call& x) {
+  return [](const NodeInputs& x) {
     if (x.has(1) && x.has(2)) return clip(x[0], x[1], x[2]);
     if (x.has(1)) return maximum(x[0], x[1]);
     return x.has(2) ? minimum(x[0], x[2]) : x[0];
@@ -94,47 +94,49 @@ Kernel bind_clip(NodeSettings& a) {
 }
 
 Kernel bind_is_inf(NodeSettings& a) {
-  return [low = a.flag("detect_negative", true), high = a.flag("detect_positive", true)](const Call& x) {
+  return [low = a.flag("detect_negative", true), high = a.flag("detect_positive", true)](const NodeInputs& x) {
     return isinf(x[0]) & where(x[0] > 0, high, low);
   };
 }
 
 Kernel bind_leaky_relu(NodeSettings& a) {
-  return [alpha = a.number("alpha", 0.01F)](const Call& x) { return leaky_relu(x[0], alpha); };
+  return [alpha = a.number("alpha", 0.01F)](const NodeInputs& x) { return leaky_relu(x[0], alpha); };
 }
 
 Kernel bind_elu(NodeSettings& a) {
-  return [alpha = a.number("alpha", 1)](const Call& x) { return elu(x[0], alpha); };
+  return [alpha = a.number("alpha", 1)](const NodeInputs& x) { return elu(x[0], alpha); };
 }
 
 Kernel bind_selu(NodeSettings& a) {
-  return [alpha = a.number("alpha", 1.6732632F), gamma = a.number("gamma", 1.050701F)](const Call& x) {
+  return [alpha = a.number("alpha", 1.6732632F), gamma = a.number("gamma", 1.050701F)](const NodeInputs& x) {
     return gamma * elu(x[0], alpha);
   };
 }
 
 Kernel bind_celu(NodeSettings& a) {
-  return [alpha = a.number("alpha", 1)](const Call& x) { return where(x[0] > 0, x[0], alpha * expm1(x[0] / alpha)); };
+  return [alpha = a.number("alpha", 1)](const NodeInputs& x) {
+    return where(x[0] > 0, x[0], alpha * expm1(x[0] / alpha));
+  };
 }
 
 Kernel bind_hard_sigmoid(NodeSettings& a) {
-  return [alpha = a.number("alpha", 0.2F), beta = a.number("beta", 0.5)](const Call& x) {
+  return [alpha = a.number("alpha", 0.2F), beta = a.number("beta", 0.5)](const NodeInputs& x) {
     return clip(alpha * x[0] + beta, 0, 1);
   };
 }
 
 Kernel bind_thresholded_relu(NodeSettings& a) {
-  return [alpha = a.number("alpha", 1)](const Call& x) { return where(x[0] > alpha, x[0], 0); };
+  return [alpha = a.number("alpha", 1)](const NodeInputs& x) { return where(x[0] > alpha, x[0], 0); };
 }
 
 Kernel bind_shrink(NodeSettings& a) {
-  return [bias = a.number("bias", 0), bound = a.number("lambd", 0.5)](const Call& x) {
+  return [bias = a.number("bias", 0), bound = a.number("lambd", 0.5)](const NodeInputs& x) {
     return where(x[0] < -bound, x[0] + bias, where(x[0] > bound, x[0] - bias, 0));
   };
 }
 
 Kernel bind_swish(NodeSettings& a) {
-  return [alpha = a.number("alpha", 1)](const Call& x) { return x[0] * sigmoid(alpha * x[0]); };
+  return [alpha = a.number("alpha", 1)](const NodeInputs& x) { return x[0] * sigmoid(alpha * x[0]); };
 }
 
 Kernel bind_gelu(NodeSettings& a) {
@@ -145,7 +147,7 @@ Kernel bind_dropout(NodeSettings& a) {
   // Both matter only in training mode.
   a.take<double>("ratio");
   a.take<std::int64_t>("seed");
-  return [](const Call& x) {
+  return [](const NodeInputs& x) {
     if (x.has(2) && x[2].item() != 0 && (!x.has(1) || x[1].item() != 0)) reject("training_mode is not supported");
     return std::vector<Value>{{x[0]}, {broadcast_to(ones({}, boolean), x[0].shape())}};
   };
@@ -159,17 +161,17 @@ void skip_float8_settings(NodeSettings& a) {
 
 Kernel bind_cast(NodeSettings& a) {
   skip_float8_settings(a);
-  return [type = element_type_numbered(a.required<std::int64_t>("to"))](const Call& x) {
+  return [type = element_type_numbered(a.required<std::int64_t>("to"))](const NodeInputs& x) {
     return Value{cast_to(x[0], type), type};
   };
 }
 
 Kernel bind_cast_like(NodeSettings& a) {
   skip_float8_settings(a);
-  return [](const Call& x) { return Value{cast_to(x[0], x.type(1)), x.type(1)}; };
+  return [](const NodeInputs& x) { return Value{cast_to(x[0], x.type(1)), x.type(1)}; };
 }
 
-Results passed_on(const Call& x) { return x[0]; }
+Results passed_on(const NodeInputs& x) { return x[0]; }
 
 }  // namespace
 

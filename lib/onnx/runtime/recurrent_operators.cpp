@@ -8,7 +8,7 @@ namespace pullback::detail::importing {
 
 namespace {
 
-using Gates = RecurrentCell::Kind;
+using Gates = RecurrentCell::Type;
 
 class RecurrentOperator {
  public:
@@ -29,7 +29,7 @@ class RecurrentOperator {
       activations_.push_back(named(given ? (*given)[i] : usual[i % usual.size()]));
   }
 
-  std::vector<Value> operator()(const Call& x) const {
+  std::vector<Value> operator()(const NodeInputs& x) const {
     const Tensor sequence = time_first(x[0]);
     const Shape state{directions(), sequence.shape()[1], x[2].shape()[-1]};
     check_shapes(x, sequence, state);
@@ -61,7 +61,7 @@ class RecurrentOperator {
   std::int64_t directions() const { return direction_ == Direction::both ? 2 : 1; }
   Tensor time_first(const Tensor& x) const { return is_batch_first_ ? transpose(x, 0, 1) : x; }
 
-  void check_shapes(const Call& x, const Tensor& sequence, const Shape& state) const {
+  void check_shapes(const NodeInputs& x, const Tensor& sequence, const Shape& state) const {
     const std::int64_t width = state[2], ways = directions();
     if (sequence.rank() != 3 || sequence.shape()[0] == 0 || width > INT32_MAX || width != width_.value_or(width))
       reject("the sequence ", x[0].shape(), " or the weights ", x[2].shape(), " do not fit the operator");
@@ -81,7 +81,7 @@ class RecurrentOperator {
   }
 
   // ONNX has an LSTM's gates in the order input, output, forget, cell, and a GRU's in the order update, reset, new.
-  RecurrentCell cell_of_direction(const Call& x, std::size_t d) const {
+  RecurrentCell cell_of_direction(const NodeInputs& x, std::size_t d) const {
     const std::size_t count = activations_.size() / static_cast<std::size_t>(directions());
     const std::span own = std::span(activations_).subspan(d * count, count);
     RecurrentCell cell{
@@ -96,8 +96,8 @@ class RecurrentOperator {
     return cell;
   }
 
-  Tensor one_direction(const Call& x, std::size_t d, const Tensor& sequence, const Tensor& is_within, Tensor& hidden,
-                       Tensor& cell_state) const {
+  Tensor one_direction(const NodeInputs& x, std::size_t d, const Tensor& sequence, const Tensor& is_within,
+                       Tensor& hidden, Tensor& cell_state) const {
     RecurrentCell cell = cell_of_direction(x, d);
     Tensor incoming =
         matmul(is_within.defined() ? where(is_within, sequence, 0) : sequence, transpose(x[from_input][d]));

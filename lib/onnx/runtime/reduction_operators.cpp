@@ -20,7 +20,7 @@ Integers axes_from(std::int64_t first, const Tensor& x) {
 template <class Reduce>
 Kernel reducing(NodeSettings& a, Reduce reduce) {
   return [reduce, listed = a.moved("axes", 1), keeps = a.flag("keepdims", true),
-          none_means_none = a.flag("noop_with_empty_axes")](const Call& x) {
+          none_means_none = a.flag("noop_with_empty_axes")](const NodeInputs& x) {
     const Integers axes = listed(x).value_or(Integers{});
     return reduce(x.value(0), axes.empty() && !none_means_none ? axes_from(0, x[0]) : axes, keeps);
   };
@@ -61,21 +61,21 @@ Tensor sum_of_squares(const Tensor& x, const Axes& axes, Flag keeps) { return su
 Tensor log_of_sum(const Tensor& x, const Axes& axes, Flag keeps) { return log(sum(x, axes, keeps)); }
 
 template <Reduction reduce>
-Results over_space(const Call& x) {
+Results over_space(const NodeInputs& x) {
   return reduce(x[0], axes_from(2, x[0]), true);
 }
 
 template <Tensor (*find)(const Tensor&, Index, Flag)>
 Kernel bind_position(NodeSettings& a) {
   return [axis = a.integer("axis", 0), keeps = a.flag("keepdims", true),
-          wants_last = a.flag("select_last_index")](const Call& x) {
+          wants_last = a.flag("select_last_index")](const NodeInputs& x) {
     return as_int64(wants_last ? x[0].shape()[axis] - 1 - find(flip(x[0], axis), axis, keeps)
                                : find(x[0], axis, keeps));
   };
 }
 
 Kernel bind_cumsum(NodeSettings& a) {
-  return [is_exclusive = a.flag("exclusive"), is_reversed = a.flag("reverse")](const Call& x) {
+  return [is_exclusive = a.flag("exclusive"), is_reversed = a.flag("reverse")](const NodeInputs& x) {
     const std::int64_t axis = x.axis(x.integer(1));
     Tensor sums = cumsum(is_reversed ? flip(x[0], axis) : x[0], axis);
     if (is_exclusive && sums.size() > 0) {
@@ -98,7 +98,7 @@ Tensor hardmax(const Tensor& x, Index axis) {
 template <Tensor (*function)(const Tensor&, Index)>
 Kernel bind_softmax(NodeSettings& a) {
   const bool joins = a.opset < 13;
-  return [joins, given = a.integer("axis", joins ? 1 : -1)](const Call& x) {
+  return [joins, given = a.integer("axis", joins ? 1 : -1)](const NodeInputs& x) {
     const std::int64_t axis = x.axis(given);
     if (!joins || axis == x[0].rank() - 1) return function(x[0], axis);
     return reshape(function(as_matrix(x[0], axis), 1), x[0].shape());
@@ -108,14 +108,14 @@ Kernel bind_softmax(NodeSettings& a) {
 Kernel bind_lp_normalization(NodeSettings& a) {
   const std::int64_t p = a.integer("p", 2);
   if (p != 1 && p != 2) reject("p = ", p, " is not supported");
-  return [p, axis = a.integer("axis", -1)](const Call& x) {
+  return [p, axis = a.integer("axis", -1)](const NodeInputs& x) {
     const Tensor length = vector_norm(x[0], static_cast<double>(p), axis, true);
     return where(length == 0, 0, x[0] / length);
   };
 }
 
 Kernel bind_mean_variance_normalization(NodeSettings& a) {
-  return [axes = a.take<Integers>("axes").value_or(Integers{0, 2, 3})](const Call& x) {
+  return [axes = a.take<Integers>("axes").value_or(Integers{0, 2, 3})](const NodeInputs& x) {
     return (x[0] - mean(x[0], axes, true)) / (pullback::std(x[0], axes, true) + 1e-9);
   };
 }

@@ -26,7 +26,7 @@ class Resizer {
     a.take<double>("extrapolation_value");  // Like the region, it is only for tf_crop_and_resize, which is refused.
   }
 
-  Tensor operator()(const Call& x) const {
+  Tensor operator()(const NodeInputs& x) const {
     Integers axes(x[0].shape().size());
     std::iota(axes.begin(), axes.end(), 0);
     axes = axes_.value_or(axes);

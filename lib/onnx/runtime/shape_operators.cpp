@@ -21,17 +21,17 @@ Kernel bind_constant(NodeSettings& a) {
     value = {tensor(*all).to(f32), ElementType::float32};
   if (const auto one = a.take<std::int64_t>("value_int")) value = as_int64(full({}, *one, i64));
   if (const auto all = a.take<Integers>("value_ints")) value = as_int64(tensor(*all));
-  return [value](const Call&) { return value; };
+  return [value](const NodeInputs&) { return value; };
 }
 
 Kernel bind_constant_of_shape(NodeSettings& a) {
   const Value fill = a.take<Value>("value").value_or(Value{zeros({}, f32), ElementType::float32});
-  return [one = reshape(fill.tensor, {}), type = fill.type](const Call& x) {
+  return [one = reshape(fill.tensor, {}), type = fill.type](const NodeInputs& x) {
     return Value{broadcast_to(one, x.integers(0)), type};
   };
 }
 
-Results counted_range(const Call& x) {
+Results counted_range(const NodeInputs& x) {
   if (x[0].dtype() == i64) return arange(x.integer(0), x.integer(1), x.integer(2));
   // As in ONNX Runtime, the span has the operator's own type and the quotient is an f64. In f32 it could round down
   // to a whole number, which would lose the last element.
@@ -43,7 +43,7 @@ Results counted_range(const Call& x) {
 Kernel bind_eye_like(NodeSettings& a) {
   const auto number = a.take<std::int64_t>("dtype");
   return [given = number ? element_type_numbered(*number) : ElementType::undefined,
-          offset = a.integer("k", 0)](const Call& x) {
+          offset = a.integer("k", 0)](const NodeInputs& x) {
     if (x[0].rank() != 2) reject("it needs a matrix, but got ", x[0].shape());
     const ElementType type = given != ElementType::undefined ? given : x.type(0);
     return Value{cast_to(arange(x[0].shape()[1]) - unsqueeze(arange(x[0].shape()[0]), 1) == offset, type), type};
@@ -51,16 +51,16 @@ Kernel bind_eye_like(NodeSettings& a) {
 }
 
 Kernel bind_shape(NodeSettings& a) {
-  return [start = a.integer("start", 0), end = a.integer("end", max_rank)](const Call& x) {
+  return [start = a.integer("start", 0), end = a.integer("end", max_rank)](const NodeInputs& x) {
     const std::int64_t rank = x[0].rank();
     return as_int64(tensor(extents_of(x[0], clamped(start, rank, 0, rank), clamped(end, rank, 0, rank))));
   };
 }
 
-Results element_count(const Call& x) { return as_int64(full({}, x[0].size(), i64)); }
+Results element_count(const NodeInputs& x) { return as_int64(full({}, x[0].size(), i64)); }
 
 Kernel bind_reshape(NodeSettings& a) {
-  return [allows_zero = a.flag("allowzero")](const Call& x) {
+  return [allows_zero = a.flag("allowzero")](const NodeInputs& x) {
     Shape shape = x.integers(1);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] == 0 && !allows_zero) shape.set(axis, x[0].shape()[axis]);
@@ -70,20 +70,20 @@ Kernel bind_reshape(NodeSettings& a) {
 }
 
 Kernel bind_flatten(NodeSettings& a) {
-  return [axis = a.integer("axis", 1)](const Call& x) {
+  return [axis = a.integer("axis", 1)](const NodeInputs& x) {
     return as_matrix(x[0], axis == x[0].rank() ? axis : x.axis(axis));
   };
 }
 
 Kernel bind_squeeze(NodeSettings& a) {
-  return [listed = a.moved("axes", 1)](const Call& x) {
+  return [listed = a.moved("axes", 1)](const NodeInputs& x) {
     const std::optional<Integers> axes = listed(x);
     return axes ? squeeze(x[0], *axes) : squeeze(x[0]);
   };
 }
 
 Kernel bind_unsqueeze(NodeSettings& a) {
-  return [listed = a.moved("axes", 1)](const Call& x) {
+  return [listed = a.moved("axes", 1)](const NodeInputs& x) {
     std::optional<Integers> axes = listed(x);
     if (!axes) reject("the axes are missing");
     const std::int64_t rank = x[0].rank() + std::ssize(*axes);
@@ -101,34 +101,34 @@ Kernel bind_unsqueeze(NodeSettings& a) {
 
 Kernel bind_transpose(NodeSettings& a) {
   if (const std::optional<Integers> given = a.take<Integers>("perm"))
-    return [order = Axes(*given)](const Call& x) { return permute(x[0], order); };
-  return [](const Call& x) {
+    return [order = Axes(*given)](const NodeInputs& x) { return permute(x[0], order); };
+  return [](const NodeInputs& x) {
     Integers reversed(x[0].shape().size());
     std::iota(reversed.rbegin(), reversed.rend(), 0);
     return permute(x[0], reversed);
   };
 }
 
-Results expanded(const Call& x) {
+Results expanded(const NodeInputs& x) {
   const Shape wanted = x.integers(1);
   Shape shape = x[0].shape();
   if (!broadcast_into(shape, wanted)) reject(x[0].shape(), " does not broadcast with ", wanted);
   return broadcast_to(x[0], shape);
 }
 
-Results tiled(const Call& x) {
+Results tiled(const NodeInputs& x) {
   if (x[1].size() != x[0].rank()) reject("it needs a count for each axis of ", x[0].shape());
   return tile(x[0], x.integers(1));
 }
 
 Kernel bind_concat(NodeSettings& a) {
-  return [axis = a.required<std::int64_t>("axis")](const Call& x) { return concat(x.all(), axis); };
+  return [axis = a.required<std::int64_t>("axis")](const NodeInputs& x) { return concat(x.all(), axis); };
 }
 
 Kernel bind_split(NodeSettings& a) {
   const auto count = static_cast<std::int64_t>(a.outputs);
   a.only("num_outputs", count);
-  return [count, axis = a.integer("axis", 0), listed = a.moved("split", 1)](const Call& x) {
+  return [count, axis = a.integer("axis", 0), listed = a.moved("split", 1)](const NodeInputs& x) {
     const std::int64_t extent = x[0].shape()[x.axis(axis)];
     const std::optional<Integers> sizes = listed(x);
     if (sizes && std::ssize(*sizes) != count) reject("it has ", count, " outputs, but ", sizes->size(), " sizes");
@@ -156,7 +156,7 @@ Tensor sliced_along(const Tensor& x, std::int64_t axis, std::int64_t start, std:
 }
 
 Kernel bind_slice(NodeSettings& a) {
-  return [listed = std::array{a.moved("starts", 1), a.moved("ends", 2), a.moved("axes", 3)}](const Call& x) {
+  return [listed = std::array{a.moved("starts", 1), a.moved("ends", 2), a.moved("axes", 3)}](const NodeInputs& x) {
     const std::optional<Integers> starts = listed[0](x), ends = listed[1](x);
     if (!starts || !ends) reject("the starts or the ends are missing");
     Integers leading(starts->size());
@@ -173,7 +173,7 @@ Kernel bind_slice(NodeSettings& a) {
 }
 
 /// Before each axis, and then after each.
-Integers pad_widths(const Call& x, const std::optional<Integers>& pads) {
+Integers pad_widths(const NodeInputs& x, const std::optional<Integers>& pads) {
   Integers axes(x[0].shape().size()), widths(2 * axes.size());
   std::iota(axes.begin(), axes.end(), 0);
   if (x.has(3)) axes = x.integers(3);
@@ -186,7 +186,7 @@ Integers pad_widths(const Call& x, const std::optional<Integers>& pads) {
 Kernel bind_pad(NodeSettings& a) {
   enum class Mode { constant, reflect, edge };
   return [mode = a.choice<Mode>("mode", {"constant", "reflect", "edge"}), listed = a.moved("pads", 1),
-          fill = a.number("value", 0)](const Call& x) {
+          fill = a.number("value", 0)](const NodeInputs& x) {
     Integers widths = pad_widths(x, listed(x));
     if (mode == Mode::constant && !x.has(2)) return padded_or_cut(x[0], widths, fill);
     if (mode == Mode::constant) {
@@ -205,7 +205,7 @@ Kernel bind_pad(NodeSettings& a) {
 }
 
 Kernel bind_trilu(NodeSettings& a) {
-  return [is_upper = a.flag("upper", true)](const Call& x) {
+  return [is_upper = a.flag("upper", true)](const NodeInputs& x) {
     return (is_upper ? triu : tril)(x[0], x.has(1) ? x.integer(1) : 0);
   };
 }
@@ -214,7 +214,7 @@ template <bool to_space>
 Kernel bind_blocks(NodeSettings& a) {
   const auto side = a.required<std::int64_t>("blocksize");
   if (side < 1 || side > UINT16_MAX) reject("blocksize must be from 1 to 65535, but is ", side);
-  return [side, is_depth_first = a.choice<bool>("mode", {"DCR", "CRD"})](const Call& x) {
+  return [side, is_depth_first = a.choice<bool>("mode", {"DCR", "CRD"})](const NodeInputs& x) {
     if (x[0].rank() != 4) reject("it needs [batch, channels, height, width], but got ", x[0].shape());
     const Shape s = x[0].shape();
     if (!to_space) {

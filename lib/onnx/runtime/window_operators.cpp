@@ -105,7 +105,7 @@ ConvOptions convolution_options(const Window& window, std::int64_t groups) {
 }
 
 Kernel bind_conv(NodeSettings& a) {
-  return [settings = WindowSettings(a), groups = a.integer("group", 1)](const Call& x) {
+  return [settings = WindowSettings(a), groups = a.integer("group", 1)](const NodeInputs& x) {
     const Window window = settings.over(x[0], extents_of(x[1], 2));
     ConvOptions options = convolution_options(window, groups);
     Tensor image = window.as_image(x[0]);
@@ -121,7 +121,7 @@ Kernel bind_conv(NodeSettings& a) {
 // The padding is cut from the whole output.
 Kernel bind_conv_transpose(NodeSettings& a) {
   return [settings = WindowSettings(a), groups = a.integer("group", 1), extra = window_list(a, "output_padding", 0),
-          sizes = window_list(a, "output_shape", 1)](const Call& x) {
+          sizes = window_list(a, "output_shape", 1)](const NodeInputs& x) {
     Window window = settings.over(x[0], extents_of(x[1], 2));
     for (std::size_t i = 0; i < 2; ++i) {
       WindowAxis& axis = window.axes[i];
@@ -146,9 +146,9 @@ Kernel bind_conv_transpose(NodeSettings& a) {
 /// With as much more padding at the end as a last, partial window needs. That window must start before the padding.
 Window rounded_up(Window window) {
   for (WindowAxis& axis : window.axes) {
-    const std::int64_t room = axis.before + axis.extent + axis.after - axis.span();
-    const std::int64_t last_start = (room + axis.stride - 1) / axis.stride * axis.stride;
-    if (last_start > room && last_start < axis.before + axis.extent) axis.after += last_start - room;
+    const std::int64_t slack = axis.before + axis.extent + axis.after - axis.span();
+    const std::int64_t last_start = (slack + axis.stride - 1) / axis.stride * axis.stride;
+    if (last_start > slack && last_start < axis.before + axis.extent) axis.after += last_start - slack;
   }
   return window;
 }
@@ -194,7 +194,7 @@ Kernel bind_max_pool(NodeSettings& a) {
   const bool wants_places = a.outputs > 1;
   if (a.flag("storage_order") && wants_places) reject("storage_order = 1 is not supported");
   const WindowSettings settings(a);
-  return [wants_places, settings, rounds_up = rounds_up_in(a, settings)](const Call& x) -> Results {
+  return [wants_places, settings, rounds_up = rounds_up_in(a, settings)](const NodeInputs& x) -> Results {
     Window window = settings.pooling_over(x[0]);
     const Tensor image = window.as_image(is_float(x[0].dtype()) ? x[0] : x[0].to(f64));
     if (rounds_up) window = rounded_up(window);
@@ -208,20 +208,20 @@ Kernel bind_max_pool(NodeSettings& a) {
 Kernel bind_average_pool(NodeSettings& a) {
   const WindowSettings settings(a);
   if (settings.dilations != Integers(settings.dilations.size(), 1)) reject("dilations are not supported");
-  return
-      [settings, rounds_up = rounds_up_in(a, settings), counts_padding = a.flag("count_include_pad")](const Call& x) {
-        const Window given = settings.pooling_over(x[0]);
-        Window window = rounds_up ? rounded_up(given) : given;
-        const Tensor means = pooled(avg_pool2d, window.as_image(x[0]), window, 0);
-        // What is left as padding here does not count, so each mean is divided by the share of its window that does.
-        for (std::size_t i = 0; counts_padding && i < 2; ++i) {
-          window.axes[i].extent += std::exchange(window.axes[i].before, 0) + given.axes[i].after;
-          window.axes[i].after -= given.axes[i].after;
-        }
-        if (window.widths() == Integers(8)) return window.from_image(means);
-        const Tensor counted = ones({1, 1, window.axes[0].extent, window.axes[1].extent}, means.dtype());
-        return window.from_image(means / pooled(avg_pool2d, counted, window, 0));
-      };
+  return [settings, rounds_up = rounds_up_in(a, settings),
+          counts_padding = a.flag("count_include_pad")](const NodeInputs& x) {
+    const Window given = settings.pooling_over(x[0]);
+    Window window = rounds_up ? rounded_up(given) : given;
+    const Tensor means = pooled(avg_pool2d, window.as_image(x[0]), window, 0);
+    // What is left as padding here does not count, so each mean is divided by the share of its window that does.
+    for (std::size_t i = 0; counts_padding && i < 2; ++i) {
+      window.axes[i].extent += std::exchange(window.axes[i].before, 0) + given.axes[i].after;
+      window.axes[i].after -= given.axes[i].after;
+    }
+    if (window.widths() == Integers(8)) return window.from_image(means);
+    const Tensor counted = ones({1, 1, window.axes[0].extent, window.axes[1].extent}, means.dtype());
+    return window.from_image(means / pooled(avg_pool2d, counted, window, 0));
+  };
 }
 
 }  // namespace

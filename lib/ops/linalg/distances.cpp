@@ -34,7 +34,7 @@ Tensor differences_of(const Tensor& a, const Tensor& b) { return unsqueeze(a, -2
 
 /// Mends a row of sums over `count` terms, each a factor times a difference, whose factors may be selected zeros.
 template <class T, class Difference>
-void heed_selected_factors(std::span<T> sums, kernels::Matrix<T> factors, std::int64_t count, Difference difference) {
+void apply_selected_factors(std::span<T> sums, kernels::Matrix<T> factors, std::int64_t count, Difference difference) {
   std::int64_t selected = 0;
   while (selected < count && is_selected_zero(*factors.from(0, selected).data)) ++selected;
   if (selected == count) {
@@ -88,7 +88,7 @@ void weigh_differences(const Node& result, Inputs inputs) {
       const auto difference = [&](std::int64_t j, std::int64_t k) {
         return *points.from(i, k).data - others[j * width + k];
       };
-      heed_selected_factors(std::span(&sums(i, 0), &sums(i, 0) + width), weights.from(i, 0), count, difference);
+      apply_selected_factors(std::span(&sums(i, 0), &sums(i, 0) + width), weights.from(i, 0), count, difference);
     }
   });
 }
@@ -137,7 +137,7 @@ void project_differences(const Node& result, Inputs inputs) {
       const auto difference = [&](std::int64_t k, std::int64_t j) {
         return *points.from(i, k).data - others[k * count + j];
       };
-      heed_selected_factors(std::span(row, row + count), directions.from(i, 0), width, difference);
+      apply_selected_factors(std::span(row, row + count), directions.from(i, 0), width, difference);
     }
   });
 }

@@ -145,7 +145,7 @@ void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& s
 }
 
 /// Mends a product that was made without regard to its selection.
-[[gnu::noinline]] void mend_product(const Node& result, Inputs inputs, const Selection& selection) {
+[[gnu::noinline]] void recompute_product(const Node& result, Inputs inputs, const Selection& selection) {
   if (!may_ignore_selection(result, selection)) return;
   if (selection.marks != 0) {
     with_product_types(*inputs[1], [&]<class T, class Stored>(T, Stored) {
@@ -154,7 +154,7 @@ void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& s
     const bool is_one_sided = selection.stop[0] == Zeros::none || selection.stop[1] == Zeros::none;
     if (is_one_sided ? all_finite(result) : !may_ignore_selection(result, selection)) return;
   }
-  heed_selection(result, inputs, selection, multiply_batches);
+  apply_selection(result, inputs, selection, multiply_batches);
 }
 
 /// An epilogue is only for a product with no selection.
@@ -163,7 +163,7 @@ void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& s
   const auto selection = selection_of(result);
   if (!selection.is_plain() && fill_if_all_stopped(result, inputs, selection)) return;
   multiply_packed(result, inputs, packed, epilogue);
-  if (!selection.is_plain()) mend_product(result, inputs, selection);
+  if (!selection.is_plain()) recompute_product(result, inputs, selection);
 }
 
 void matmul_kernel(const Node& result, Inputs inputs) {
@@ -181,8 +181,8 @@ kernels::Bundle stopping(Zeros zeros, const kernels::Bundle& x) {
 }
 
 /// A sum that is not finite is left to the kernel. One whose terms are all stopped is +0, and needs only its sign.
-kernels::Bundle with_selection_heeded(const Selection& selection, std::size_t depth, const kernels::Bundle& sum,
-                                      const kernels::FactorAt& factor) {
+kernels::Bundle selection_code(const Selection& selection, std::size_t depth, const kernels::Bundle& sum,
+                               const kernels::FactorAt& factor) {
   using kernels::Operation;
   if (!selection.is_plain()) sum.group->guard_finite(sum);
   if (selection.is_plain() || selection.marks == 0) return sum;
@@ -213,7 +213,7 @@ bool matmul_code(CodeWriter& w, const Node& result, Inputs inputs) {
   w.write(kernels::write_product(w.code, b.dtype == f64,
                                  {first, second, static_cast<std::size_t>(left[-2]),
                                   static_cast<std::size_t>(right[-1]), depth, order == kernels::SumOrder::by_lanes},
-                                 std::bind_front(with_selection_heeded, selection_of(result), depth)));
+                                 std::bind_front(selection_code, selection_of(result), depth)));
   return true;
 }
 
@@ -266,8 +266,7 @@ bool is_worth_joining(const Node& a, const Node& b) {
 /// aᵀ g. The gradient of a transposed weight is made transposed too, so that the weight's own is contiguous.
 Tensor right_gradient(const Tensor& a, const Tensor& g, const RuleInputs& r) {
   const Node& b = *r.node.inputs()[1];
-  if (is_worth_joining(node_of(a), b))
-    return r.only({Piece::Kind::product, a, g, std::bit_cast<std::uint32_t>(selection_for(r, false))});
+  if (is_worth_joining(node_of(a), b)) return r.only(Piece::outer_product(a, g, selection_for(r, false)));
   const bool transposed = b.layout == Layout::strided && b.strides[b.rank() - 2] == 1;
   const Selection selection = selection_for(r, transposed);
   return transposed ? transpose(product_with_transposed<0>(g, a, selection))
@@ -319,7 +318,7 @@ Tensor matmul_rule(const RuleInputs& r) {
 
 constexpr Op matmul_op{
     .name = "matmul",
-    .kind = Kind::bilinear,
+    .kind = OpKind::bilinear,
     .batch = batch_matmul,
     .notation = {.form = Form::matrix_product},
     .shape = matmul_shape,
@@ -337,10 +336,10 @@ constexpr Op matmul_op{
 /// For products with a matrix of this many rows. Without `packed`, it only counts the elements.
 std::int64_t pack_for_rows(const Node& b, std::int64_t rows, void* packed) {
   return with_product_types(b, [&]<class T, class Stored>(T, Stored) {
-    T* const room = static_cast<T*>(packed);  // It also stands in for a and c, which are never touched.
+    T* const buffer = static_cast<T*>(packed);  // It also stands in for a and c, which are never touched.
     const kernels::Product<T, Stored> product{
-        rows, b.extent(1), b.extent(0), {room, b.extent(0), 1}, matrix_of<Stored>(b), room, 0};
-    return kernels::pack_right(product, room);
+        rows, b.extent(1), b.extent(0), {buffer, b.extent(0), 1}, matrix_of<Stored>(b), buffer, 0};
+    return kernels::pack_right(product, buffer);
   });
 }
 
@@ -360,7 +359,7 @@ constexpr Op pack_op{
 // After a and b comes b packed.
 constexpr Op packed_matmul_op{
     .name = "packed_matmul",
-    .kind = Kind::bilinear,
+    .kind = OpKind::bilinear,
     .batch = [](const BatchedOp& b) { return chain_matmul(b.x[0], b.x[1], selection_of(b.node)); },
     .expansion = [](const Node& node,
                     std::span<const Tensor> x) { return chain_matmul(x[0], x[1], selection_of(node)); },
@@ -416,15 +415,13 @@ Tensor detail::sum_of_products(std::span<const Piece> pieces) {
     for (const Piece& piece : pieces) parts.push_back(piece.*side);
     return concat(parts, 0);
   };
-  return product_with_transposed<0>(joined(&Piece::values), joined(&Piece::place),
-                                    std::bit_cast<Selection>(pieces[0].axis));
+  return product_with_transposed<0>(joined(&Piece::values), joined(&Piece::place), pieces[0].selection);
 }
 
 Piece detail::transposed_product(Piece piece) {
-  auto selection = std::bit_cast<Selection>(piece.axis);
+  Selection selection = piece.selection;
   std::swap(selection.stop[0], selection.stop[1]);
-  return {Piece::Kind::product, std::move(piece.place), std::move(piece.values),
-          std::bit_cast<std::uint32_t>(selection)};
+  return Piece::outer_product(std::move(piece.place), std::move(piece.values), selection);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -157,7 +157,7 @@ std::optional<hlo::CudnnAttention> in_cudnn(const LoweredOp& op) {
     return std::nullopt;
   const hlo::CudnnAttention fused{op.x[query_input], op.x[key_input], op.x[value_input], literal_value(scale),
                                   settings.causal != Causal::no};
-  return fused.applies() && !op.context.heeds_selection() ? std::optional(fused) : std::nullopt;
+  return fused.applies() && !op.context.applies_selection() ? std::optional(fused) : std::nullopt;
 }
 
 hlo::Value lowered_attention(const LoweredOp& op) {

@@ -9,7 +9,7 @@ namespace pullback::detail {
 Tensor attention_with_dropout(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
                               double p, Rng* rng);
 
-/// All the masks of `options` as one that is added to `scores`, with −∞ where a key is hidden. A placeholder if there
+/// All the masks of `options` as one that is added to `scores`, with −∞ where a key is hidden. Undefined if there
 /// are none.
 Tensor additive_mask(const AttentionOptions& options, const Shape& scores, DType dtype);
 

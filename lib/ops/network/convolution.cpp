@@ -73,12 +73,12 @@ double convolution_arithmetic(const Node& y, const Node& w) {
 }
 
 template <void (*kernel)(const Node&, Inputs, Rounding)>
-void heeding_selection(const Node& result, Inputs inputs) {
+void with_selection_applied(const Node& result, Inputs inputs) {
   const Selection selection = selection_of(result);
   kernel(result, inputs, Rounding::any);
   if (may_ignore_selection(result, selection))
-    heed_selection(result, inputs, selection,
-                   [](const Node& made, Inputs operands) { kernel(made, operands, Rounding::direct); });
+    apply_selection(result, inputs, selection,
+                    [](const Node& made, Inputs operands) { kernel(made, operands, Rounding::direct); });
 }
 
 /// One of the three ops on the rule's gradient and its other input.
@@ -204,13 +204,13 @@ Tensor conv_weight_rule(const RuleInputs& r);
 
 constexpr Op conv_weight_op{
     .name = "conv_weight",
-    .kind = Kind::bilinear,
+    .kind = OpKind::bilinear,
     .batch = [](const BatchedOp& b) { return batch_as_groups(b, true); },
     .notation = {.form = Form::linear,
                  .text = "correlate(#0, #1, @)",
                  .latex = "\\operatorname{correlate}(#0, #1, @)",
                  .settings = sliding_settings},
-    .kernel = heeding_selection<conv_weight_kernel>,
+    .kernel = with_selection_applied<conv_weight_kernel>,
     .derivative = conv_weight_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(*inputs[0], result); },
@@ -219,10 +219,10 @@ constexpr Op conv_weight_op{
 
 constexpr Op conv_transpose_op{
     .name = "conv_transpose",
-    .kind = Kind::bilinear,
+    .kind = OpKind::bilinear,
     .batch = batch_convolution,
     .notation = {.form = Form::linear, .settings = sliding_settings},
-    .kernel = heeding_selection<conv_transpose_kernel>,
+    .kernel = with_selection_applied<conv_transpose_kernel>,
     .derivative = conv_transpose_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node&, Inputs inputs) { return convolution_arithmetic(*inputs[0], *inputs[1]); },
@@ -248,10 +248,10 @@ OnnxWriter::Name export_conv(OnnxWriter& w) {
 // A third input is the bias, which is added while each image is in cache.
 constexpr Op conv_op{
     .name = "conv",
-    .kind = Kind::bilinear,
+    .kind = OpKind::bilinear,
     .batch = batch_convolution,
     .notation = {.settings = sliding_settings},
-    .kernel = heeding_selection<conv_kernel>,
+    .kernel = with_selection_applied<conv_kernel>,
     .derivative = conv_rule,
     .reads = {reads_second, reads_first},
     .arithmetic = [](const Node& result, Inputs inputs) { return convolution_arithmetic(result, *inputs[1]); },

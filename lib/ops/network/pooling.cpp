@@ -57,7 +57,7 @@ template <Pooling kind>
 constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const RuleInputs&), Reads reads,
                         OnnxExport onnx = {}) {
   return {.name = name,
-          .kind = form == Form::linear ? Kind::linear : Kind::other,
+          .kind = form == Form::linear ? OpKind::linear : OpKind::other,
           .batch = batch_pooling,
           .notation = {.form = form, .settings = sliding_settings},
           .kernel = [](const Node& result, Inputs inputs) { pool_planes<kind>(result, inputs, nullptr, nullptr); },

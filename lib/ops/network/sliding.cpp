@@ -36,14 +36,14 @@ Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& slidi
   for (std::size_t i = 0; i < 2; ++i) {
     const std::int64_t span = std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1;
     const std::int64_t padded = image[2 + i] + 2 * std::int64_t{sliding.padding[i]};
-    const std::int64_t stride = sliding.stride[i], room = padded - span + (rounds_up ? stride - 1 : 0);
-    if (room < 0 || image[2 + i] == 0) {
+    const std::int64_t stride = sliding.stride[i], slack = padded - span + (rounds_up ? stride - 1 : 0);
+    if (slack < 0 || image[2 + i] == 0) {
       fail(caller_, "the kernel is larger than its input: it spans ", span, ", but ", node_of(x), " has ", image[2 + i],
            " on that axis, and a padding of ", sliding.padding[i]);
     }
     // A window that is added by rounding up must start before the padding at the end.
-    const bool is_past_end = rounds_up && room / stride * stride >= image[2 + i] + sliding.padding[i];
-    image.set(2 + i, room / stride + (is_past_end ? 0 : 1));
+    const bool is_past_end = rounds_up && slack / stride * stride >= image[2 + i] + sliding.padding[i];
+    image.set(2 + i, slack / stride + (is_past_end ? 0 : 1));
   }
   return image;
 }

@@ -56,7 +56,7 @@ struct Softplus : Pointwise<Softplus, 1> {
   static constexpr auto derivative = slopes::of_softplus<RuleInputs>;
 };
 
-struct Step : Pointwise<Step, 1> {
+struct Heaviside : Pointwise<Heaviside, 1> {
   static constexpr auto name = "step";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
     const auto step = w.cast(w.add("GreaterOrEqual", {w.x(), w.number(0)}), w.node().dtype);
@@ -239,7 +239,7 @@ PULLBACK_POINTWISE_OP(sigmoid_op, Sigmoid);
 PULLBACK_POINTWISE_OP(tanh_op, Tanh);
 PULLBACK_POINTWISE_OP(relu_op, Relu);
 PULLBACK_POINTWISE_OP(softplus_op, Softplus);
-PULLBACK_POINTWISE_OP(step_op, Step);
+PULLBACK_POINTWISE_OP(step_op, Heaviside);
 PULLBACK_POINTWISE_OP(silu_op, Silu);
 PULLBACK_POINTWISE_OP(leaky_relu_op, LeakyRelu);
 PULLBACK_POINTWISE_OP(elu_op, Elu);

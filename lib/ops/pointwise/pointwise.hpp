@@ -27,7 +27,7 @@ bool pointwise_code(CodeWriter& w, const Node& result, Inputs inputs);
 template <class Definition>
 constexpr Op define_pointwise(const kernels::PerTarget<const kernels::Loops>& loops) {
   Op op{.name = Definition::name,
-        .kind = Kind::pointwise,
+        .kind = OpKind::pointwise,
         .shape = pointwise_shape,
         .kernel = pointwise_kernel,
         .loops = loops};

@@ -214,7 +214,7 @@ Tensor detail::with_plain_zeros(Tensor g) {
   }
   // A gradient that has no −0, or that nothing else can see, needs no new array.
   const bool is_at_hand = is_unseen && node.is(ValueState::ready) && !node.literal && node.layout == Layout::contiguous;
-  const bool is_own = is_at_hand && is_sole_holder(node);
+  const bool is_own = is_at_hand && is_overwritable(node, Consumers::used_up);
   if (is_at_hand && node.size > kernels::block_elements &&
       !with_float_type(node.dtype, [&]<class T>(T) { return kernels::has_minus_zero(node.elements<T>(), node.size); }))
     return set_selective(is_own ? std::move(g) : depend(g, g), false);

@@ -110,7 +110,7 @@ Rng::Rng(std::uint64_t seed) : key_(seed), made_in_(modes.saved_state != nullptr
 
 void Rng::check_saved() const {
   const SavedState* saved = modes.saved_state;
-  if (saved != nullptr && saved->call != made_in_) saved->check(this, SavedState::Kind::generator);
+  if (saved != nullptr && saved->call != made_in_) saved->check(this, StateKind::generator);
 }
 
 std::uint64_t Rng::operator()() {

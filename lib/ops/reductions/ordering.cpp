@@ -39,16 +39,16 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
     }
     return;
   }
-  const std::int64_t room = std::min(length, 2 * count + 8);
-  const kernels::Scratch<Candidate> kept(room);
+  const std::int64_t capacity = std::min(length, 2 * count + 8);
+  const kernels::Scratch<Candidate> kept(capacity);
   std::int64_t next = 0;
-  for (; next < room; ++next) kept[next] = {row[next], next};
-  for (std::int64_t held = room;;) {
+  for (; next < capacity; ++next) kept[next] = {row[next], next};
+  for (std::int64_t held = capacity;;) {
     if (count == length) break;
     std::nth_element(kept.data(), kept.data() + count - 1, kept.data() + held, comes_first);
     if (next == length) break;
     const T worst = kept[count - 1].value;
-    for (held = count; next < length && held < room; ++next) {
+    for (held = count; next < length && held < capacity; ++next) {
       if (is_better(row[next], worst)) kept[held++] = {row[next], next};
     }
   }

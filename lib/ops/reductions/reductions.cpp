@@ -22,20 +22,20 @@ namespace {
 
 using FoldAxes = std::array<kernels::FoldAxis, max_rank>;
 
-std::span<const kernels::FoldAxis> fold_axes_of(const Node& result, const Node& x, FoldAxes& room) {
+std::span<const kernels::FoldAxis> fold_axes_of(const Node& result, const Node& x, FoldAxes& storage) {
   const AxisSet folded = result.attributes.as<Reduction>().axes;
   Strides strides;
   copy_strides(strides, x);
   for (std::size_t axis = 0; axis < x.rank(); ++axis)
-    room[axis] = {x.extent(axis), strides[axis], has_axis(folded, axis)};
-  return std::span(room).first(x.rank());
+    storage[axis] = {x.extent(axis), strides[axis], has_axis(folded, axis)};
+  return std::span(storage).first(x.rank());
 }
 
 // For a mean too. With a divisor that it holds exactly, an f32 rounds as the kernel's f64 does.
 bool sum_code(CodeWriter& w, const Node& result, Inputs inputs) {
   const Node& x = *inputs[0];
-  FoldAxes room;
-  const std::optional<kernels::Folding> shape = kernels::plain_folding(fold_axes_of(result, x, room));
+  FoldAxes storage;
+  const std::optional<kernels::Folding> shape = kernels::plain_folding(fold_axes_of(result, x, storage));
   const std::int64_t divisor = result.attributes.as<Reduction>().divisor;
   if (!is_coded(x.dtype) || x.size == 0 || !shape || divisor > 1 << 24 ||
       shape->length > std::min(kernels::most_coded_terms, kernels::chunk_for(shape->inner)))
@@ -72,7 +72,7 @@ hlo::Value lowered_sum(const LoweredOp& op) {
 
 constexpr Op sum_op{
     .name = "sum",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_reduction,
     .notation = {.form = Form::summation,
                  .text = "Σ_@ #0",
@@ -110,7 +110,7 @@ Tensor divided(const Tensor& g, std::int64_t divisor) {
 
 constexpr Op mean_op{
     .name = "mean",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_reduction,
     .expansion =
         [](const Node& node, std::span<const Tensor> x) {
@@ -143,7 +143,7 @@ constexpr Op mean_op{
 
 /// Where a sum has overflowed, its terms are divided first.
 template <class T>
-void mend_overflowed_means(const Node& result, const Node& x) {
+void recompute_overflowed_means(const Node& result, const Node& x) {
   const auto divisor = static_cast<double>(divisor_of(result));
   for_each_row<T>(result, x, [&](std::int64_t i, const T* row, std::int64_t length) {
     if (length == 0 || std::isfinite(result.elements<T>()[i])) return;
@@ -159,7 +159,7 @@ constexpr Op centre_op = [] {
   op.kernel = [](const Node& result, Inputs inputs) {
     mean_op.kernel(result, inputs);
     if (all_finite(result)) return;
-    with_float_type(result.dtype, [&]<class T>(T) { mend_overflowed_means<T>(result, *inputs[0]); });
+    with_float_type(result.dtype, [&]<class T>(T) { recompute_overflowed_means<T>(result, *inputs[0]); });
   };
   op.from_block_sums = nullptr;
   op.needs_no_trap_guard = false;
@@ -189,8 +189,8 @@ void detail::fold_into(kernels::Fold kind, const Node& result, const Node& x) {
   const auto fold = [&]<class T>(T) {
     if (result.size == 1 && x.layout == Layout::contiguous)
       return kernels::fold(kind, x.elements<T>(), {1, x.size, 1}, result.elements<T>());
-    FoldAxes room;
-    kernels::fold_axes(kind, x.elements<T>(), fold_axes_of(result, x, room), result.elements<T>());
+    FoldAxes storage;
+    kernels::fold_axes(kind, x.elements<T>(), fold_axes_of(result, x, storage), result.elements<T>());
   };
   result.dtype == i64 ? fold(std::uint64_t{}) : with_float_type(result.dtype, fold);
 }

@@ -208,7 +208,7 @@ Tensor running_sum(const Tensor& x, Running running);
 
 constexpr Op cumsum_op{
     .name = "cumsum",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_next_axis<Running>,
     .notation = {.form = Form::linear,
                  .settings =

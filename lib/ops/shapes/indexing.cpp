@@ -86,7 +86,7 @@ bool concat_code(CodeWriter& w, const Node& result, Inputs inputs) {
 
 constexpr Op concat_op{
     .name = "concat",
-    .kind = Kind::joining,
+    .kind = OpKind::joining,
     .batch = batch_next_axis<Along>,
     .notation = {.text = "concat(#*, @)", .latex = "\\operatorname{concat}(#*, @)", .settings = axis_settings},
     .shape =
@@ -153,7 +153,7 @@ void pick_kernel(const Node& result, Inputs inputs) {
 
 constexpr Op take_op{
     .name = "take",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_take,
     .notation = {.form = Form::linear,
                  .text = "take(#0, #1, @)",
@@ -173,7 +173,7 @@ constexpr Op take_op{
     .kernel = pick_kernel<false>,
     .derivative =
         [](const RuleInputs& r) {
-          return r.only({Piece::Kind::indices, r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
+          return r.only({PieceKind::indices, r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
         },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("Gather", w.inputs(), onnx_axis(w)); }},
@@ -183,7 +183,7 @@ constexpr Op take_op{
 
 constexpr Op gather_op{
     .name = "gather",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_next_axis<Along>,
     .notation = {.form = Form::linear,
                  .text = "gather(#0, #1, @)",
@@ -193,7 +193,7 @@ constexpr Op gather_op{
     .kernel = pick_kernel<true>,
     .derivative =
         [](const RuleInputs& r) {
-          return r.only({Piece::Kind::elements, r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
+          return r.only({PieceKind::elements, r.g, r.x(1), static_cast<std::uint32_t>(axis_of(r.node))});
         },
     .reads = {reads_second},
     .onnx = {.write = [](OnnxWriter& w) { return w.add("GatherElements", w.inputs(), onnx_axis(w)); }},
@@ -297,7 +297,7 @@ detail::ElementIndices::ElementIndices(const Node& x, Index given_axis, const Te
   if (is_repeated) {
     for (std::size_t i = 0; i < x.rank(); ++i) each = i == axis ? each : slice(each, i, 0, 1);
     each = reshape(each, {picks.extent(axis)});
-    kind = Piece::Kind::indices;
+    kind = PieceKind::indices;
   }
   check_indices(each, x.extent(axis), IndexRole::from_start, caller);
 }
@@ -354,7 +354,7 @@ Tensor gather(const Tensor& x, Index axis, const Tensor& indices) {
   for (std::size_t i = 0; i < picks.reached.size(); ++i) {
     if (picks.reached[i] != x.shape()[i]) corner = slice(corner, i, 0, picks.reached[i]);
   }
-  return (picks.kind == Piece::Kind::indices ? take_unchecked : gather_unchecked)(corner, picks.each, picks.axis);
+  return (picks.kind == PieceKind::indices ? take_unchecked : gather_unchecked)(corner, picks.each, picks.axis);
 }
 
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values) {
@@ -378,7 +378,7 @@ Tensor index_add(const Tensor& x, Index axis, const Tensor& indices, const Tenso
     fail("index_add", "needs a vector of indices and values ", wanted, " for ", node, ", but got ", node_of(indices),
          " and ", node_of(values));
   check_indices(indices, node.extent(along), IndexRole::from_either_end, "index_add");
-  return with_added(x, {Piece::Kind::indices, values, indices, static_cast<std::uint32_t>(along)}, "index_add");
+  return with_added(x, {PieceKind::indices, values, indices, static_cast<std::uint32_t>(along)}, "index_add");
 }
 
 }  // namespace pullback

@@ -23,8 +23,8 @@ struct ElementIndices {
 
   std::size_t axis;
   Tensor each;
-  Shape reached;                             ///< The corner of x that they pick from.
-  Piece::Kind kind = Piece::Kind::elements;  ///< Indices that were broadcast from a vector pick whole rows.
+  Shape reached;                         ///< The corner of x that they pick from.
+  PieceKind kind = PieceKind::elements;  ///< Indices that were broadcast from a vector pick whole rows.
 };
 
 /// Throws unless there is a value for each index.

@@ -74,9 +74,8 @@ Tensor slice_scatter(Tensor x, const Tensor& values, Index axis, Index begin) {
   const bool is_weak = node.has(trait::weak) && (given.has(trait::weak) || !is_float(given.dtype));
   const Tensor part = convert(values, {node.dtype, is_weak});
 
-  const bool is_own = is_sole_holder(node) && node.consumers() == 0 && node.label == nullptr &&
-                      node.buffer != nullptr && node.layout == Layout::contiguous && node.is(ValueState::ready) &&
-                      node.traits == 0 && !is_selective(part) && &node != &given;
+  const bool is_own = is_overwritable(node) && node.label == nullptr && node.buffer != nullptr && node.traits == 0 &&
+                      !is_selective(part) && &node != &given;
   if (!is_own || node.tracked || (modes.tracking && part.tracked()) || is_watched() || is_unknown(given))
     return concat({slice(x, along, 0, first), part, slice(x, along, first + given.extent(along), extent)}, along);
   const Node& source = value_of(part, "slice_scatter");

@@ -19,7 +19,7 @@ namespace {
 struct Placing {
   std::uint32_t axis;
   std::uint16_t marks;
-  Piece::Kind kind;
+  PieceKind kind;
   bool has_base;
   std::int64_t step;
 };
@@ -86,14 +86,14 @@ void place_pieces(const Node& result, Inputs inputs) {
   arrays.reserve(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); i += 2) arrays.push_back(static_cast<const T*>(in_order(*inputs[i])));
   const T start = placing.marks != 0 ? -T{} : T{};
-  if (placing.kind == Piece::Kind::slice) return place_slices<T>(result, inputs, arrays, start);
+  if (placing.kind == PieceKind::slice) return place_slices<T>(result, inputs, arrays, start);
 
   const kernels::Folding shape = around(result, placing.axis);
   PoolVector<kernels::Addends<T>> addends;
   for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
     addends.push_back({arrays[i / 2],
                        {static_cast<const std::int64_t*>(in_order(*inputs[i + 1])),
-                        inputs[i]->size / shape.outer / shape.inner, placing.kind == Piece::Kind::elements}});
+                        inputs[i]->size / shape.outer / shape.inner, placing.kind == PieceKind::elements}});
   }
   kernels::scatter<T>(placing.has_base ? arrays.back() : nullptr, start, shape, addends, result.elements<T>());
 }
@@ -105,7 +105,7 @@ void placing_kernel(const Node& result, Inputs inputs) {
 
 bool placing_code(CodeWriter& w, const Node& result, Inputs inputs) {
   const auto placing = result.attributes.as<Placing>();
-  if (!is_coded(result.dtype) || placing.kind != Piece::Kind::slice) return false;
+  if (!is_coded(result.dtype) || placing.kind != PieceKind::slice) return false;
   const bool is_double = result.dtype == f64;
   const auto [outer, length, inner] = around(result, placing.axis);
   kernels::Elements sums = placing.has_base
@@ -132,8 +132,8 @@ bool placing_code(CodeWriter& w, const Node& result, Inputs inputs) {
 Tensor placing_rule(const RuleInputs& r) {
   const auto [axis, marks, kind, has_base, step] = r.node.attributes.as<Placing>();
   if (r.wanted + 1 == r.node.input_count) return r.g;
-  if (kind != Piece::Kind::slice)
-    return (kind == Piece::Kind::indices ? take_unchecked : gather_unchecked)(r.g, r.any_input(r.wanted + 1), axis);
+  if (kind != PieceKind::slice)
+    return (kind == PieceKind::indices ? take_unchecked : gather_unchecked)(r.g, r.any_input(r.wanted + 1), axis);
   const std::int64_t begin = start_of(*r.node.inputs()[r.wanted + 1]), count = r.wanted_shape()[axis];
   return slice(r.g, axis, begin, count == 0 ? begin : begin + (count - 1) * step + 1, step);
 }
@@ -142,7 +142,7 @@ Tensor batch_placing(const BatchedOp& b) {
   auto placing = b.node.attributes.as<Placing>();
   PoolVector<Tensor> inputs;
   for (std::size_t i = 0; i < b.x.size(); ++i) {
-    const bool is_shared = i % 2 == 1 && placing.kind != Piece::Kind::elements;
+    const bool is_shared = i % 2 == 1 && placing.kind != PieceKind::elements;
     if (is_shared && b.is_batched(i)) return batch_one_by_one(b);
     inputs.push_back(is_shared ? b.x[i] : b.full(i));
   }
@@ -175,12 +175,12 @@ OnnxWriter::Name export_placing(OnnxWriter& w) {
   const OnnxWriter::Name shape = folded(true);
   const auto in_shape = [&](const OnnxWriter::Name& x) { return w.add("Reshape", {x, shape}, {{"allowzero", 1}}); };
   OnnxWriter::Name places = w.x(1);
-  if (placing.kind == Piece::Kind::slice) {
+  if (placing.kind == PieceKind::slice) {
     const auto counted = w.add("Range", {w.number(0), w.add("Gather", {shape, w.number(1)}), w.number(1)});
     places = w.add("Add", {w.add("Mul", {counted, w.integer(placing.step)}), places});
   }
   places =
-      placing.kind == Piece::Kind::elements
+      placing.kind == PieceKind::elements
           ? in_shape(places)
           : w.add("Expand", {w.add("Flatten", {w.add("Unsqueeze", {places, w.integer(-1)})}, {{"axis", -1}}), shape});
   const auto zeros = w.add("Expand", {w.cast(w.number(0), w.node().dtype), folded(false)});
@@ -211,9 +211,9 @@ hlo::Value with_lowered_piece(const LoweredOp& op, hlo::Value total, std::size_t
   const std::int64_t extent = op.node.extent(placing.axis);
   const hlo::Value values = op.x[i];
   const hlo::Value places = op.x[i + 1];
-  if (placing.kind == Piece::Kind::indices)
+  if (placing.kind == PieceKind::indices)
     return hlo::scatter("add", total, hlo::from_start(places, extent), values, placing.axis);
-  if (placing.kind == Piece::Kind::elements)
+  if (placing.kind == PieceKind::elements)
     return hlo::scatter_elements("add", total, hlo::from_start(places, extent), values, placing.axis);
   if (const Node& start = *op.inputs[i + 1]; op.context.fixes(start))
     return total +
@@ -226,7 +226,7 @@ hlo::Value lowered_placing(const LoweredOp& op) {
   const auto placing = op.node.attributes.as<Placing>();
   const hlo::Value start = hlo::hidden(op.number(placing.marks != 0 ? -0.0 : 0.0));
   hlo::Value total = placing.has_base ? op.x.back() : hlo::broadcast(start, op.dims());
-  if (const hlo::Value joined = placing.kind == Piece::Kind::slice ? joined_slices(op) : hlo::Value(); joined.defined())
+  if (const hlo::Value joined = placing.kind == PieceKind::slice ? joined_slices(op) : hlo::Value(); joined.defined())
     return total + joined;
   for (std::size_t i = 0; i + 1 < op.x.size(); i += 2) total = with_lowered_piece(op, total, i);
   return total;
@@ -234,7 +234,7 @@ hlo::Value lowered_placing(const LoweredOp& op) {
 
 constexpr Op placing_op(std::string_view name, const Notation& notation, Reads reads, bool is_for_many = false) {
   return {.name = name,
-          .kind = Kind::joining,
+          .kind = OpKind::joining,
           .batch = batch_placing,
           .notation = notation,
           .expansion = is_for_many ? placed_one_by_one : nullptr,
@@ -286,9 +286,9 @@ Tensor placed(std::span<const Piece> pieces, const Shape& shape, bool marks, con
   const bool is_one = inputs.size() == 2;
   const Piece& first = pieces[0];
   const Op& op = [&]() -> const Op& {
-    if (first.kind == Piece::Kind::slice) return is_one ? use<place_op>() : use<place_all_op>();
+    if (first.kind == PieceKind::slice) return is_one ? use<place_op>() : use<place_all_op>();
     if (!is_one) return use<add_all_at_op>();
-    return first.kind == Piece::Kind::indices ? use<add_at_op>() : use<scatter_op>();
+    return first.kind == PieceKind::indices ? use<add_at_op>() : use<scatter_op>();
   }();
   const Placing placing{first.axis, marks, first.kind, base.defined(), first.step};
   Tensor result = run(op, inputs, Attributes::of(placing), &shape);

@@ -22,7 +22,7 @@ std::string shape_settings(const Node& node) { return to_string(node.shape); }
 
 constexpr Op identity_op{
     .name = "identity",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_leading_axes,
     .notation = {.form = Form::identity},
     .view = same_view,
@@ -33,7 +33,7 @@ constexpr Op identity_op{
 
 constexpr Op depend_op{
     .name = "depend",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = [](const BatchedOp& b) { return depend(b.full(0), b.x[1]); },
     .notation = {.form = Form::identity},
     .view = same_view,
@@ -54,7 +54,7 @@ constexpr Op detach_op{
 
 constexpr Op copy_op{
     .name = "copy",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = [](const BatchedOp& b) { return contiguous(b.x[0]); },
     .notation = {.form = Form::identity},
     .kernel = [](const Node& result,
@@ -91,7 +91,7 @@ bool only_adds_unit_axes(const Shape& from, const Shape& to) {
 // Its input is strided only if it adds axes of extent 1.
 constexpr Op reshape_op{
     .name = "reshape",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = [](const BatchedOp& b) { return reshape(b.x[0], b.shape()); },
     .notation = {.form = Form::linear,
                  .text = "reshape(#0, @)",
@@ -114,7 +114,7 @@ constexpr Op reshape_op{
 
 constexpr Op broadcast_op{
     .name = "broadcast_to",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = [](const BatchedOp& b) { return broadcast_to(b.aligned(0), b.shape()); },
     .notation = {.form = Form::broadcast,
                  .text = "broadcast(#0, @)",
@@ -134,7 +134,7 @@ constexpr Op broadcast_op{
 
 constexpr Op transpose_op{
     .name = "transpose",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_leading_axes,
     .notation = {.form = Form::transpose},
     .shape =
@@ -180,7 +180,7 @@ Tensor batch_permute(const BatchedOp& b) {
 
 constexpr Op permute_op{
     .name = "permute",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_permute,
     .notation = {.form = Form::linear,
                  .text = "permute(#0, @)",
@@ -233,7 +233,7 @@ struct Slice {
 
 constexpr Op slice_op{
     .name = "slice",
-    .kind = Kind::linear,
+    .kind = OpKind::linear,
     .batch = batch_next_axis<Slice>,
     .notation = {.form = Form::power,
                  .text = "#0[@]",
@@ -252,7 +252,7 @@ constexpr Op slice_op{
     .derivative =
         [](const RuleInputs& r) {
           const auto [axis, begin, step] = r.node.attributes.as<Slice>();
-          return r.only({Piece::Kind::slice, r.g, literal(begin, i64), static_cast<std::uint32_t>(axis), step});
+          return r.only({PieceKind::slice, r.g, literal(begin, i64), static_cast<std::uint32_t>(axis), step});
         },
     .onnx = {.write =
                  [](OnnxWriter& w) {

@@ -37,10 +37,7 @@ constexpr Op result_op{
           set_row_major(result.strides, result.shape);
           return result.attributes.as<ResultPlace>().offset / width_of(result.dtype);
         },
-    .derivative =
-        [](const RuleInputs& r) {
-          return r.only({Piece::Kind::result, r.g, {}, static_cast<std::uint32_t>(*result_number(r.node))});
-        },
+    .derivative = [](const RuleInputs& r) { return r.only(Piece::of_result(r.g, *result_number(r.node))); },
 };
 
 }  // namespace

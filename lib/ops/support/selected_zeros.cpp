@@ -22,8 +22,8 @@ Tensor mapped(const Node& x, Map map) {
 }
 
 template <class T>
-void heed_selection_in(const Node& result, Inputs inputs, const Selection& selection,
-                       void (*kernel)(const Node&, Inputs)) {
+void apply_selection_in(const Node& result, Inputs inputs, const Selection& selection,
+                        void (*kernel)(const Node&, Inputs)) {
   const auto product = [&](const Tensor& a, const Tensor& b) {
     Tensor made = uninitialised(result.shape, result.dtype, "backward");
     node_of(made).attributes = result.attributes;
@@ -87,15 +87,15 @@ bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& sel
   });
 }
 
-void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
-                    void (*kernel)(const Node& result, Inputs inputs)) {
-  with_float_type(result.dtype, [&]<class T>(T) { heed_selection_in<T>(result, inputs, selection, kernel); });
+void apply_selection(const Node& result, Inputs inputs, const Selection& selection,
+                     void (*kernel)(const Node& result, Inputs inputs)) {
+  with_float_type(result.dtype, [&]<class T>(T) { apply_selection_in<T>(result, inputs, selection, kernel); });
 }
 
 hlo::Value lowered_product(const LoweredOp& op, const std::function<hlo::Value(hlo::Value, hlo::Value)>& product) {
   const Selection selection = selection_of(op.node);
   const hlo::Value plain = product(op.x[0], op.x[1]);
-  if (selection.is_plain() || !op.context.heeds_selection()) return plain;
+  if (selection.is_plain() || !op.context.applies_selection()) return plain;
 
   std::array<hlo::Value, 2> live, finite, faulty;
   for (std::size_t side = 0; side < 2; ++side) {
@@ -108,8 +108,8 @@ hlo::Value lowered_product(const LoweredOp& op, const std::function<hlo::Value(h
   }
   // A convolution may round the counts.
   const hlo::Value is_clean = product(faulty[0], live[1]) + product(live[0], faulty[1]) < 0.5;
-  const hlo::Value mended = hlo::plain_zeros(hlo::select(is_clean, product(finite[0], finite[1]), plain));
-  return selection.marks == 0 ? mended : hlo::select(product(live[0], live[1]) < 0.5, -0.0, mended);
+  const hlo::Value corrected = hlo::plain_zeros(hlo::select(is_clean, product(finite[0], finite[1]), plain));
+  return selection.marks == 0 ? corrected : hlo::select(product(live[0], live[1]) < 0.5, -0.0, corrected);
 }
 
 }  // namespace pullback::detail

@@ -46,17 +46,6 @@ inline Tensor as_gradient_of(const Node& value, const Tensor& g) {
 /// The same gradient, with +0 for every zero.
 Tensor with_plain_zeros(Tensor g);
 
-/// Which zeros in one operand of a matrix product or convolution stop the other operand's elements.
-enum class Zeros : std::uint8_t { none, selected, all };
-
-/// The last part of the attributes of such an op. A forward pass has the default.
-struct Selection {
-  std::array<Zeros, 2> stop{};
-  std::uint16_t marks = 0;  ///< Whether an element whose terms were all stopped must be −0.
-
-  bool is_plain() const { return stop[0] == Zeros::none && stop[1] == Zeros::none; }
-};
-
 struct WithSelection {
   std::array<std::uint32_t, 5> settings;
   Selection selection;
@@ -78,7 +67,7 @@ inline Selection selection_for(const RuleInputs& rule, bool gradient_first) {
   return selection;
 }
 
-/// Whether a result that a kernel made without regard to selection may need `heed_selection`.
+/// Whether a result that a kernel made without regard to selection may need `apply_selection`.
 bool may_ignore_selection(const Node& result, const Selection& selection);
 
 /// Where one input is nothing but selected zeros, as is the gradient of a part that nothing reads, this writes the
@@ -87,10 +76,11 @@ bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& sel
 
 /// Mends a result that may ignore selection, for an op that is linear in each of two inputs. `kernel` is the op's own,
 /// without regard to selection. It is run on indicators, which counts the terms that were not stopped.
-void heed_selection(const Node& result, Inputs inputs, const Selection& selection,
-                    void (*kernel)(const Node& result, Inputs inputs));
+void apply_selection(const Node& result, Inputs inputs, const Selection& selection,
+                     void (*kernel)(const Node& result, Inputs inputs));
 
-/// On a device: `product` of the op's first two inputs. If the program heeds selection, it is mended in the same way.
+/// On a device: `product` of the op's first two inputs. If the program applies selection, it is corrected in the same
+/// way.
 hlo::Value lowered_product(const LoweredOp& op, const std::function<hlo::Value(hlo::Value, hlo::Value)>& product);
 
 template <class T>
