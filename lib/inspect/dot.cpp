@@ -18,6 +18,18 @@ std::string dot_box(const std::string& id, const std::string& title, const Shape
                   "<br/><font point-size=\"10\" color=\"#64748b\">", shape, "</font>>, fillcolor=\"", colour, "\"];\n");
 }
 
+std::string box_of_line(const Worksheet& sheet, const Worksheet::Line& line, const std::string& id, bool backward) {
+  std::string title = sheet.left_side(line).text + " = " + term_text(line.term, sheet);
+  if (const std::string range = sheet.range_of(line).text; !range.empty()) title += "  for " + range;
+  const char* const plain_colour = backward ? "#fff7ed" : "white";
+  return dot_box(id, title, sheet.shape_of(line), line.is_gradient ? "#fed7aa" : plain_colour);
+}
+
+std::string box_of_leaf(const Worksheet& sheet, std::size_t leaf) {
+  const Node& node = sheet.node(leaf);
+  return dot_box(sentence("v", leaf), sheet.symbol(leaf).text, node.shape, node.tracked ? "#bfdbfe" : "#e2e8f0");
+}
+
 std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_lines) {
   std::vector<Worksheet::Line> lines = backward ? sheet.backward : sheet.forward;
   const std::string left_out = sheet.keep_ends(lines, max_lines, "ops");
@@ -33,18 +45,11 @@ std::string dot_pass(const Worksheet& sheet, bool backward, std::size_t max_line
   std::set<std::size_t> drawn;
   for (const Worksheet::Line& line : lines) {
     const std::string id = sentence(line.is_gradient ? "g" : "v", line.value);
-    const std::string range = sheet.range_of(line).text;
-    const char* const plain_colour = backward ? "#fff7ed" : "white";
-    dot += dot_box(
-        id, sheet.left_side(line).text + " = " + term_text(line.term, sheet) + (range.empty() ? "" : "  for " + range),
-        sheet.shape_of(line), line.is_gradient ? "#fed7aa" : plain_colour);
+    dot += box_of_line(sheet, line, id, backward);
     std::set<std::string> sources;
     for_each_symbol(line.term, [&](std::size_t symbol) {
       if (sheet.derivation().is_backward(symbol) != backward) return;
-      if (sheet.program().is_leaf(symbol) && drawn.insert(symbol).second) {
-        dot += dot_box(sentence("v", symbol), sheet.symbol(symbol).text, sheet.node(symbol).shape,
-                       sheet.node(symbol).tracked ? "#bfdbfe" : "#e2e8f0");
-      }
+      if (sheet.program().is_leaf(symbol) && drawn.insert(symbol).second) dot += box_of_leaf(sheet, symbol);
       sources.insert(drawn.contains(symbol) ? sentence("v", symbol) : title);
     });
     for (const std::string& source : sources) edge(source, id);

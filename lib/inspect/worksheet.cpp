@@ -88,6 +88,13 @@ std::vector<std::size_t> Worksheet::count_uses() const {
   return uses;
 }
 
+bool Worksheet::needs_line(std::size_t value, const Term& term, Lines lines, bool is_shared_or_long) const {
+  if (names_.contains(value)) return true;
+  const bool is_step =
+      lines == Lines::every_op && (derivation_.originals[value] != nullptr || derivation_.is_gradient[value]);
+  return (is_step || is_shared_or_long) && !is_slight(program(), value) && !is_brief(term);
+}
+
 void Worksheet::write_lines(Lines lines) {
   const std::vector<std::size_t> uses = count_uses();
   std::unordered_multimap<std::size_t, std::size_t> parameters_of;
@@ -97,6 +104,7 @@ void Worksheet::write_lines(Lines lines) {
   for (std::size_t i = 0; i < program().size(); ++i) {
     if (uses[i] == 0) continue;
     const Shape& shape = node(i).shape;
+    std::vector<Line>& pass = derivation_.is_backward(i) ? backward : forward;
     if (program().is_leaf(i) && node(i).literal) {
       terms[i] = {literal_value(node(i))};
     } else if (program().is_leaf(i)) {
@@ -105,18 +113,15 @@ void Worksheet::write_lines(Lines lines) {
     } else if (recurrence_line(node(i))) {
       const Term& given = terms[program().inputs(i).back()];
       const Term right = given.is_number() ? given : filled_out(given, without_first_axis(shape));
-      (derivation_.is_backward(i) ? backward : forward).push_back({i, right});
+      pass.push_back({i, right});
       terms[i] = symbol_term(i, shape);
     } else if (!is_tuple(node(i)) || !program().is_expanded(i)) {
       std::vector<Term> operands;
       for (const std::size_t input : program().inputs(i)) operands.push_back(terms[input]);
       terms[i] = program().is_expanded(i) ? operands[0] : applied(node(i), std::move(operands));
-      const bool is_step =
-          lines == Lines::every_op && (derivation_.originals[i] != nullptr || derivation_.is_gradient[i]);
       const bool is_long = terms[i].length() > longest_inline && !parameters_of.contains(i);
-      if (names_.contains(i) ||
-          ((uses[i] > 1 || is_step || is_long) && !is_slight(program(), i) && !is_brief(terms[i]))) {
-        (derivation_.is_backward(i) ? backward : forward).push_back({i, filled_out(terms[i], shape)});
+      if (needs_line(i, terms[i], lines, uses[i] > 1 || is_long)) {
+        pass.push_back({i, filled_out(terms[i], shape)});
         terms[i] = symbol_term(i, shape);
       }
     }
@@ -124,8 +129,11 @@ void Worksheet::write_lines(Lines lines) {
     for (auto entry = first; entry != last; ++entry)
       backward.push_back({entry->second, filled_out(terms[i], shape), true});
   }
+  order_gradients();
+}
 
-  // Each gradient moves up to just after the last line that it reads, in the order of the parameters.
+// Each gradient moves up to just after the last line that it reads, in the order of the parameters.
+void Worksheet::order_gradients() {
   std::vector<std::pair<std::pair<std::size_t, std::size_t>, Line>> keyed;
   for (Line& line : backward) {
     std::size_t after = line.is_gradient ? 0 : line.value;

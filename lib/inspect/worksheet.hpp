@@ -46,7 +46,9 @@ class Worksheet {
  private:
   std::vector<std::size_t> count_uses() const;
   void find_roles();
+  bool needs_line(std::size_t value, const Term& term, Lines lines, bool is_shared_or_long) const;
   void write_lines(Lines lines);
+  void order_gradients();
   void name_values();
   void mark_rows();
   std::optional<RecurrenceLine> recurrence_of(const Line& line) const;

@@ -69,6 +69,17 @@ class TableReader {
     for (Column& column : columns_) column = labels.contains(column.position) ? labels[column.position] : column;
   }
 
+  void check_width(const CsvRow& row) const {
+    const std::size_t width = layout_.names.size();
+    for (std::size_t c = 0; c < std::max(width, row.cells.size()); ++c) {
+      const bool expected = c < width && (!layout_.names[c].empty() || (c == 0 && layout_.has_row_index));
+      if (expected ? c < row.cells.size() : c >= row.cells.size() || row.cells[c].empty()) continue;
+      if (row.cells.size() == width)
+        file_.refuse("line ", row.line, ", column ", c + 1, ": a value stands in a column that is empty above");
+      file_.refuse("line ", row.line, " has ", row.cells.size(), " cells, but the table has ", width, " columns");
+    }
+  }
+
   /// Visits the rows of data until `visit` returns false.
   void for_each_row(auto visit) const {
     const std::size_t width = layout_.names.size();
@@ -89,13 +100,7 @@ class TableReader {
       if (unclear_line != 0)
         file_.refuse("line ", unclear_line,
                      " may be a blank row, or one whose values are all missing. Set .keep_empty_rows");
-      for (std::size_t c = 0; c < std::max(width, row->cells.size()); ++c) {
-        const bool expected = c < width && (!layout_.names[c].empty() || (c == 0 && layout_.has_row_index));
-        if (expected ? c < row->cells.size() : c >= row->cells.size() || row->cells[c].empty()) continue;
-        if (row->cells.size() == width)
-          file_.refuse("line ", row->line, ", column ", c + 1, ": a value stands in a column that is empty above");
-        file_.refuse("line ", row->line, " has ", row->cells.size(), " cells, but the table has ", width, " columns");
-      }
+      check_width(*row);
       if (!visit(*row)) return;
     }
   }

@@ -80,6 +80,54 @@ struct Bounds {
   Tensor low, high;
 };
 
+Bounds joined_bounds(const Parameters& parameters, const std::map<std::uint64_t, std::pair<Tensor, Tensor>>& given) {
+  const auto side = [&](Tensor std::pair<Tensor, Tensor>::*end, double open) {
+    return joined(parameters, [&](const Parameter& p) {
+      const auto found = given.find(identity_of(p));
+      return found != given.end() ? found->second.*end : full(p.shape(), open, f64);
+    });
+  };
+  return {side(&std::pair<Tensor, Tensor>::first, -HUGE_VAL), side(&std::pair<Tensor, Tensor>::second, HUGE_VAL)};
+}
+
+/// The loss along one direction from a point.
+struct LossAlongLine {
+  /// If it throws, the parameters are at the point again.
+  Trial search(const Trial& start, double first_length, double rounding) {
+    try {
+      Trial best = search_line(std::bind_front(&LossAlongLine::at, this), start, first_length, rounding);
+      if (refusal && best.length == 0) std::rethrow_exception(refusal);
+      return best;
+    } catch (...) {
+      move_to(parameters, point);
+      throw;
+    }
+  }
+
+  Trial at(double length) {
+    const Tensor reached = bounds.inside(point + length * direction);
+    move_to(parameters, reached);
+    Evaluation there;
+    try {
+      refusal = nullptr;
+      there = closure();
+    } catch (const Error&) {
+      refusal = std::current_exception();  // The point may lie outside the function's domain.
+      return {length, NAN, NAN, {}};
+    }
+    const Tensor gradient = bounds.tamed(reached, gradient_in(there, parameters));
+    return {length, there.loss.item(), dot(gradient, Bounds::only(bounds.allows(reached, direction), direction)),
+            gradient};
+  }
+
+  const Closure& closure;
+  const Parameters& parameters;
+  const Bounds& bounds;
+  const Tensor& point;
+  const Tensor& direction;
+  std::exception_ptr refusal{};
+};
+
 }  // namespace
 
 Lbfgs::Lbfgs(const Parameters& parameters, const LbfgsOptions& options)
@@ -147,13 +195,7 @@ Tensor Lbfgs::direction_from(const Tensor& gradient, const Tensor& free) const {
 Tensor Lbfgs::minimize(const Closure& closure) {
   Bounds bounds;
   if (!bounds_.empty()) {
-    const auto side = [&](Tensor std::pair<Tensor, Tensor>::*end, double open) {
-      return joined(parameters(), [&](const Parameter& p) {
-        const auto found = bounds_.find(identity_of(p));
-        return found != bounds_.end() ? found->second.*end : full(p.shape(), open, f64);
-      });
-    };
-    bounds = {side(&std::pair<Tensor, Tensor>::first, -HUGE_VAL), side(&std::pair<Tensor, Tensor>::second, HUGE_VAL)};
+    bounds = joined_bounds(parameters(), bounds_);
     move_to(parameters(), bounds.inside(joined(parameters(), &Parameter::value)));
   }
   const Evaluation first = closure();
@@ -168,32 +210,9 @@ Tensor Lbfgs::minimize(const Closure& closure) {
     const Tensor direction = Bounds::only(bounds.allows(point, wanted), wanted);
     current = {0, current.value, dot(current.gradient, direction), current.gradient};
     const double rounding = (is_narrow ? 0x1p-22 : 0x1p-51) * std::abs(current.value);
-    std::exception_ptr refusal;
-    const auto evaluate = [&](double length) {
-      const Tensor reached = bounds.inside(point + length * direction);
-      move_to(parameters(), reached);
-      Evaluation there;
-      try {
-        refusal = nullptr;
-        there = closure();
-      } catch (const Error&) {
-        refusal = std::current_exception();  // The point may lie outside the function's domain.
-        return Trial{length, NAN, NAN, {}};
-      }
-      const Tensor gradient = bounds.tamed(reached, gradient_in(there, parameters()));
-      return Trial{length, there.loss.item(), dot(gradient, Bounds::only(bounds.allows(reached, direction), direction)),
-                   gradient};
-    };
-    Trial next = current;
-    try {
-      if (current.slope < 0)
-        next = search_line(evaluate, current,
-                           history_.empty() ? lr() * std::min(1.0, 1 / sum(abs(direction)).item()) : lr(), rounding);
-      if (refusal && next.length == 0) std::rethrow_exception(refusal);
-    } catch (...) {
-      move_to(parameters(), point);
-      throw;
-    }
+    const double first_length = history_.empty() ? lr() * std::min(1.0, 1 / sum(abs(direction)).item()) : lr();
+    LossAlongLine line{closure, parameters(), bounds, point, direction};
+    const Trial next = current.slope < 0 ? line.search(current, first_length, rounding) : current;
     const Tensor reached = next.length == 0 ? point : bounds.inside(point + next.length * direction);
     const Tensor step = bounds_.empty() ? next.length * direction : reached - point,
                  change = next.gradient - current.gradient;

@@ -123,6 +123,9 @@ class Loss {
   }
 
   Evaluation evaluate_parts(const Batch& batch);
+  /// The gradient, once the formula's slopes are known. `kept` has each part's terms, or is empty.
+  Gradients second_pass(const Batch& batch, const LossFormula& formula, std::span<const Tensor> slopes,
+                        std::span<Terms> kept);
   double value_of_parts(const Dataset& data);
   PoolVector<Batch> parts_of(const Batch& batch) const;
   Terms terms_of(const Batch& part);

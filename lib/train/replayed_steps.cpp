@@ -26,6 +26,22 @@ hlo::Value are_finite(const LoweredOp& op) { return hlo::is_finite(op.x[0]); }
 
 void require_finite(const Tensor& x) { check_elements<check_finite, are_finite, check_finite_code>(node_of(x), {}); }
 
+/// Of a node in a graph that is no parameter.
+void describe_value(Node& node, JitArguments& arguments) {
+  const bool has_value = (node.counts.load(std::memory_order_relaxed) & Node::value_bits) != 0;
+  // A rule may look at a number, unless it is a random key or an index.
+  const bool is_number = node.literal && !(has_value && node.dtype == i64);
+  arguments(std::uint64_t{node.input_count} << 16 | std::uint64_t{node.saved} << 8 | (node.identity() != 0 ? 16U : 0U) |
+            (is_number ? 8U : 0U) | (has_value ? 4U : 0U));
+  describe_form(arguments, node);
+  if (is_number) {
+    arguments(width_of(node.dtype) == 8 ? *node.elements<std::uint64_t>()
+                                        : std::bit_cast<std::uint64_t>((*Borrowed(&node)).item()));
+  } else if (has_value) {
+    arguments.tensors.push_back(&node);
+  }
+}
+
 /// A shorter run would not pay for its trace.
 constexpr std::int64_t least_steps = 256;
 
@@ -90,23 +106,12 @@ bool ReplayedSteps::describe_graph(Node& root, JitArguments& arguments) {
     if (!node.is(ValueState::ready) || node.has(trait::spent) || node.readers.load(std::memory_order_relaxed) != 0 ||
         next == most_nodes)
       return false;
-    const bool has_value = (node.counts.load(std::memory_order_relaxed) & Node::value_bits) != 0;
     if (is_parameter(node.identity())) {
       arguments(node.identity() << 2 | 3);  // The trace itself checks its form.
       arguments(kind_word(node));
       continue;
     }
-    // A rule may look at a number, unless it is a random key or an index.
-    const bool is_number = node.literal && !(has_value && node.dtype == i64);
-    arguments(std::uint64_t{node.input_count} << 16 | std::uint64_t{node.saved} << 8 |
-              (node.identity() != 0 ? 16U : 0U) | (is_number ? 8U : 0U) | (has_value ? 4U : 0U));
-    describe_form(arguments, node);
-    if (is_number) {
-      arguments(width_of(node.dtype) == 8 ? *node.elements<std::uint64_t>()
-                                          : std::bit_cast<std::uint64_t>((*Borrowed(&node)).item()));
-    } else if (has_value) {
-      arguments.tensors.push_back(&node);
-    }
+    describe_value(node, arguments);
     if (node.input_count == 0) continue;
     if (is_custom(node)) return false;
     arguments(reinterpret_cast<std::uintptr_t>(node.op));

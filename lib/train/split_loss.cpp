@@ -248,12 +248,17 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
     return {loss, std::move(gathered.gradients)};
   }
 
+  return {loss, second_pass(batch, formula, slopes, kept)};
+}
+
+Gradients Loss::second_pass(const Batch& batch, const LossFormula& formula, std::span<const Tensor> slopes,
+                            std::span<Terms> kept) {
   Gathered second = gather(batch, [&](const Batch& given) {
     Gathered own;
     const PoolVector<Batch> parts = parts_of(given);
     for (std::size_t i = 0; i < parts.size(); ++i) {
       in_call(team(), parts[i].rows, [&] {
-        const Terms terms = keeps_graphs ? std::move(kept[i]) : terms_of(parts[i]);
+        const Terms terms = kept.empty() ? terms_of(parts[i]) : std::move(kept[i]);
         if (terms.formula.digest() != formula.digest())
           fail("fit", "the loss function built another loss when it was called again on the same rows");
         own.gradients += gradients_of(terms, parts[i], slopes);
@@ -261,7 +266,7 @@ Evaluation Loss::evaluate_parts(const Batch& batch) {
     }
     return own;
   });
-  return {loss, std::move(second.gradients)};
+  return std::move(second.gradients);
 }
 
 void Loss::check_takes_whole(const SplitRule& rule, std::int64_t rows, bool builds_graph) const {

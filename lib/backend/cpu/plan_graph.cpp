@@ -8,16 +8,37 @@
 namespace pullback::detail {
 namespace {
 
+std::string title_of_small_ops(const PlanGraph& program, std::span<const Id> ops) {
+  constexpr std::size_t most_named = 6;
+  std::string title;
+  for (const Id id : ops.first(std::min(ops.size(), most_named)))
+    title += sentence(title.empty() ? "" : ", ", program.node(id).op->name);
+  if (ops.size() > most_named) title += sentence(" and ", ops.size() - most_named, " more small ops");
+  return title;
+}
+
+/// What a step's fusion reads and writes.
+double bytes_of_fusion(const PlanGraph& program, const PlanStep& step) {
+  double bytes = 0;
+  const auto add = [&](Id id) {
+    bytes += static_cast<double>(program.node(id).size * width_of(program.node(id).dtype));
+  };
+  for (const auto& operand : step.fusion.operands) {
+    if (operand.id != step.head && !operand.layout.is_uniform()) add(operand.id);
+  }
+  for (const auto& instruction : step.fusion.instructions) {
+    if (instruction.is_stored) add(instruction.id);
+  }
+  return bytes;
+}
+
 /// Fills in what a step costs, what it is called, and which steps it follows.
 void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, std::size_t index, PlanStep& step) {
   std::vector<Id> ops = step.small_ops.empty() ? step.members : step.small_ops;
   if (step.head != no_id) ops.insert(ops.begin(), step.head);
   for (const Id id : ops) step_of[id] = index;
   if (!step.small_ops.empty()) {
-    constexpr std::size_t most_named = 6;
-    for (const Id id : std::span(ops).first(std::min(ops.size(), most_named)))
-      step.title += sentence(step.title.empty() ? "" : ", ", program.node(id).op->name);
-    if (ops.size() > most_named) step.title += sentence(" and ", ops.size() - most_named, " more small ops");
+    step.title = title_of_small_ops(program, ops);
     step.code_blocks = {{static_cast<std::uint32_t>(ops.size())}};
     return;
   }
@@ -37,15 +58,7 @@ void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, 
       if (operands.size() < 8) operands.push_back(&program.recorded.node(input));
     }
   }
-  const auto add_bytes = [&](Id id) {
-    step.cost.bytes += static_cast<double>(program.node(id).size * width_of(program.node(id).dtype));
-  };
-  for (const auto& operand : step.fusion.operands) {
-    if (operand.id != step.head && !operand.layout.is_uniform()) add_bytes(operand.id);
-  }
-  for (const auto& instruction : step.fusion.instructions) {
-    if (instruction.is_stored) add_bytes(instruction.id);
-  }
+  step.cost.bytes += bytes_of_fusion(program, step);
   std::ranges::sort(step.after);
   step.after.erase(std::unique(step.after.begin(), step.after.end()), step.after.end());
   // Not names or numbers, which may differ on the next call.

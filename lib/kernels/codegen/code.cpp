@@ -97,42 +97,53 @@ Value Code::shuffled(Value first, Value second, const std::array<unsigned, 4>& w
   return add({Operation::shuffle_in_halves, false, is_wide, pattern, {first, second, none}});
 }
 
+/// For each word of a half, a vector that has it in the low half and its partner in the high half. None for a word that
+/// is wanted in neither. `sources` has none for a word that is not wanted.
+Code::HalfSources Code::joined_halves(const Sources& sources, const Words& places, bool is_wide) {
+  HalfSources joined{};
+  const auto is_in_both = [&](std::size_t i) { return sources[i] != none && sources[i + half_words] != none; };
+  const auto join = [&](std::size_t i) {
+    const std::size_t high = i + half_words;
+    if (sources[i] == none && sources[high] == none) return none;
+    return halves(sources[i], places[i] / half_words, sources[high], places[high] / half_words, is_wide);
+  };
+  for (std::size_t i = 0; i < half_words; ++i) {
+    if (is_in_both(i)) joined[i] = join(i);
+  }
+
+  // A word that is wanted in only one half shares the vector of another if it can.
+  const auto agrees = [&](std::size_t own, std::size_t other) {
+    return sources[own] == none ||
+           (sources[own] == sources[other] && places[own] / half_words == places[other] / half_words);
+  };
+  for (std::size_t i = 0; i < half_words; ++i) {
+    if (is_in_both(i)) continue;
+    const std::array others{i ^ 1U, i ^ 2U, i ^ 3U};
+    const auto* const shared = std::ranges::find_if(others, [&](std::size_t k) {
+      const bool is_made = k < i || is_in_both(k);
+      return is_made && joined[k] != none && agrees(i, k) && agrees(i + half_words, k + half_words);
+    });
+    joined[i] = shared != others.end() ? joined[*shared] : join(i);
+  }
+  return joined;
+}
+
 /// A vector whose word i is word `places[i]` of `sources[i]`, for each i in the set `used`. None unless both halves
 /// take their words in the same order. Its steps serve the neighbouring words too, so that gathering each column of a
 /// matrix in turn comes to the usual transposition.
 Value Code::by_halves(const Sources& sources, const Words& places, unsigned used, bool is_wide) {
-  const auto source_at = [&](std::size_t i) { return (used >> i & 1U) != 0 ? sources[i] : none; };
+  Sources wanted;
+  for (std::size_t i = 0; i < vector_words; ++i) wanted[i] = (used >> i & 1U) != 0 ? sources[i] : none;
   std::array<unsigned, half_words> words{};
   for (unsigned i = 0; i < half_words; ++i) {
-    const bool has_low = source_at(i) != none, has_high = source_at(i + half_words) != none;
+    const bool has_low = wanted[i] != none;
+    const bool has_high = wanted[i + half_words] != none;
     if (has_low && has_high && places[i] % half_words != places[i + half_words] % half_words) return none;
-    words[i] = has_low || has_high ? places[has_low ? i : i + half_words] % half_words : i;
+    words[i] = i;
+    if (has_high) words[i] = places[i + half_words] % half_words;
+    if (has_low) words[i] = places[i] % half_words;
   }
-  std::array<Value, half_words> joined{};
-  // A word that is wanted in only one half shares the vector of another if it can.
-  for (const bool is_whole : {true, false}) {
-    for (std::size_t i = 0; i < half_words; ++i) {
-      const std::size_t high = i + half_words;
-      if ((source_at(i) != none && source_at(high) != none) != is_whole) continue;
-      const auto serves = [&](std::size_t k) {
-        const auto agrees = [&](std::size_t own, std::size_t other) {
-          return source_at(own) == none ||
-                 (source_at(own) == source_at(other) && places[own] / half_words == places[other] / half_words);
-        };
-        const bool is_made = k < i || (source_at(k) != none && source_at(k + half_words) != none);
-        return !is_whole && k != i && is_made && joined[k] != none && agrees(i, k) && agrees(high, k + half_words);
-      };
-      std::size_t k = half_words;
-      for (const std::size_t flip : {3U, 2U, 1U}) k = serves(i ^ flip) ? i ^ flip : k;
-      if (k < half_words) {
-        joined[i] = joined[k];
-      } else if (source_at(i) == none && source_at(high) == none) {
-        joined[i] = none;
-      } else {
-        joined[i] = halves(source_at(i), places[i] / half_words, source_at(high), places[high] / half_words, is_wide);
-      }
-    }
-  }
+  HalfSources joined = joined_halves(wanted, places, is_wide);
   for (const std::size_t flip : {1U, 2U, 3U}) {
     for (std::size_t i = 0; i < half_words; ++i) joined[i] = joined[i] == none ? joined[i ^ flip] : joined[i];
   }
@@ -169,44 +180,67 @@ Value Code::from_pieces(std::span<const Element> elements, std::size_t each) {
   return by_halves(sources, places, (1U << elements.size() * each) - 1, elements.size() * each > half_words);
 }
 
-Value Code::gather(std::span<const Element> elements, bool is_double) {
-  const std::size_t each = is_double ? 2 : 1, count = elements.size() * each;
-  const bool is_wide = count > half_words;
-  if (const Value whole = from_pieces(elements, each); whole != none) return whole;
-  // Each word is first given a vector to come from, and its place there.
-  Sources sources;
-  unsigned in_place = 0, anywhere = 0;
-  Words places{}, numbers{};
+/// For each word of a vector that is being gathered, the vector that it comes from and its place there.
+struct Code::WordOrigins {
+  Sources sources;  ///< None for a number.
+  Words places{};
+  Words numbers{};
+  unsigned in_place = 0;  ///< The set of those that are where they are wanted.
+  unsigned anywhere = 0;  ///< Those whose vector has them in every lane.
+};
+
+/// So many adjacent elements of memory.
+Value Code::loaded(const Element& first, std::size_t run, bool is_double, bool is_wide) {
+  const std::array operands{first.source, static_cast<Value>(first.place), none};
+  if (run == 1) return add({Operation::load_one, is_double, is_wide, 0, operands});
+  const std::size_t words = run * (is_double ? 2 : 1);
+  return add({Operation::load, false, words > half_words, static_cast<std::uint8_t>(words), operands});
+}
+
+Code::WordOrigins Code::origins_of(std::span<const Element> elements, bool is_double, bool is_wide) {
+  const std::size_t each = is_double ? 2 : 1;
+  WordOrigins origins;
   for (std::size_t i = 0; i < elements.size();) {
-    const auto [kind, source, place, before, around] = elements[i];
-    const std::size_t run = kind == Element::Source::memory ? adjacent(elements.subspan(i), 4 * each) : 1;
-    Value from = kind == Element::Source::lane ? source : none;
-    if (kind == Element::Source::memory) {
-      const std::array operands{source, static_cast<Value>(place), none};
-      from =
-          run == 1
-              ? add({Operation::load_one, is_double, is_wide, 0, operands})
-              : add({Operation::load, false, run * each > half_words, static_cast<std::uint8_t>(run * each), operands});
+    const Element& element = elements[i];
+    std::size_t run = 1;
+    std::size_t own_lane = 0;
+    Value from = none;
+    if (element.kind == Element::Source::memory) {
+      run = adjacent(elements.subspan(i), 4 * each);
+      from = loaded(element, run, is_double, is_wide);
+    } else if (element.kind == Element::Source::lane) {
+      own_lane = element.place;
+      from = element.source;
     }
     const bool is_anywhere = from == none || (is_uniform(from) && instructions[from].is_wide >= is_wide);
-    const std::size_t own_lane = kind == Element::Source::lane ? place : 0;
     const std::size_t first = is_anywhere ? i : own_lane;
+    const unsigned set_of_run = ((1U << run * each) - 1) << i * each;
+    if (first == i) origins.in_place |= set_of_run;
+    if (is_anywhere) origins.anywhere |= set_of_run;
     for (std::size_t word = 0; word < run * each; ++word) {
-      sources[i * each + word] = from;
-      places[i * each + word] = static_cast<std::uint32_t>(first * each + word);
-      in_place |= first == i ? 1U << (i * each + word) : 0;
-      anywhere |= is_anywhere ? 1U << (i * each + word) : 0;
-      if (from == none) numbers[i * each + word] = static_cast<std::uint32_t>(place >> 32 * word);
+      origins.sources[i * each + word] = from;
+      origins.places[i * each + word] = static_cast<std::uint32_t>(first * each + word);
+      if (from == none) origins.numbers[i * each + word] = static_cast<std::uint32_t>(element.place >> 32 * word);
     }
     i += run;
   }
   // Spare lanes repeat the first number, so that a number is one constant whatever the count.
-  for (std::size_t word = count; word < vector_words; ++word) numbers[word] = numbers[word % each];
+  for (std::size_t word = elements.size() * each; word < vector_words; ++word)
+    origins.numbers[word] = origins.numbers[word % each];
+  return origins;
+}
+
+Value Code::gather(std::span<const Element> elements, bool is_double) {
+  const std::size_t each = is_double ? 2 : 1;
+  const std::size_t count = elements.size() * each;
+  const bool is_wide = count > half_words;
+  if (const Value whole = from_pieces(elements, each); whole != none) return whole;
+  const auto [sources, places, numbers, in_place, anywhere] = origins_of(elements, is_double, is_wide);
 
   const unsigned all = (1U << count) - 1;
-  if (const Value whole = in_place != all && anywhere == 0 ? by_halves(sources, places, all, is_wide) : none;
-      whole != none)
-    return whole;
+  if (in_place != all && anywhere == 0) {
+    if (const Value whole = by_halves(sources, places, all, is_wide); whole != none) return whole;
+  }
   Value result = none;
   for (unsigned left = all; left != 0;) {
     const Value source = sources[static_cast<std::size_t>(std::countr_zero(left))];

@@ -69,6 +69,11 @@ class Code {
   using Sources = std::array<Value, vector_words>;
   Value halves(Value low, unsigned low_half, Value high, unsigned high_half, bool is_wide);
   Value shuffled(Value first, Value second, const std::array<unsigned, 4>& words, bool is_wide);
+  using HalfSources = std::array<Value, vector_words / 2>;
+  HalfSources joined_halves(const Sources& sources, const Words& places, bool is_wide);
+  struct WordOrigins;
+  Value loaded(const Element& first, std::size_t run, bool is_double, bool is_wide);
+  WordOrigins origins_of(std::span<const Element> elements, bool is_double, bool is_wide);
   Value by_halves(const Sources& sources, const Words& places, unsigned used, bool is_wide);
   Value from_pieces(std::span<const Element> elements, std::size_t each);
 

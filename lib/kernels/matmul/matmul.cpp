@@ -111,33 +111,88 @@ bool transposes_a(const Product<T, Stored>& p) {
          p.a.column_stride * chain_of(p.depth) * bytes_of<T> > unpacked_bytes;
 }
 
+/// How a part of a product is cut into blocks of b, and where each block comes from.
+template <class T, class Stored>
+struct Blocking {
+  static constexpr std::int64_t width = panel_columns<T>;
+
+  /// `given` has the columns of `whole` from `first` on.
+  HWY_INLINE Blocking(const Product<T, Stored>& whole, const Product<T, Stored>& given, std::int64_t first,
+                      const T* all_packed)
+      : part(given),
+        packed(all_packed),
+        packed_stride(in_vectors<T>(whole.columns)),
+        first_column(first),
+        chain(chain_of(whole.depth)),
+        in_place(packed == nullptr && reads_in_place(part)),
+        is_far(!in_place && whole.depth * whole.columns * bytes_of<Stored> > 4 * packed_bytes) {
+    const std::int64_t block_bytes = is_far && part.rows <= 96 ? packed_bytes / 2 : packed_bytes;
+    columns = in_place ? part.columns : std::max(width, block_bytes / bytes_of<T> / chain / width * width);
+  }
+
+  const T* packed_at(std::int64_t front, std::int64_t left) const {
+    return packed + front * packed_stride + (first_column + left) * std::min(chain, part.depth - front);
+  }
+
+  /// Fetches the block that follows this one.
+  HWY_INLINE Lookahead lookahead_after(std::int64_t front, std::int64_t left) const {
+    front += chain;
+    if (front >= part.depth) {
+      front = 0;
+      left += columns;
+    }
+    if (!is_far || left >= part.columns) return {};
+    const Product<T, Stored> next = depths_of(columns_of(part, left, left + columns), front, front + chain);
+    const std::int64_t steps =
+        divide_up(part.rows, tile_rows) * (columns / width) * divide_up(chain, Lookahead::interval);
+    if (packed != nullptr) return {packed_at(front, left), next.columns * next.depth, 1, 0, steps};
+    if (next.b.column_stride == 1) return {next.b.data, next.columns, next.depth, next.b.row_stride, steps};
+    return {next.b.data, next.depth, next.b.row_stride == 1 ? next.columns : 0, next.b.column_stride, steps};
+  }
+
+  const Product<T, Stored>& part;
+  const T* packed;
+  std::int64_t packed_stride;
+  std::int64_t first_column;
+  std::int64_t chain;  ///< The depth of a block.
+  bool in_place;
+  bool is_far;               ///< Whether b is too large for the caches.
+  std::int64_t columns = 0;  ///< Of a block.
+};
+
+/// Where the rows of a transposed a are copied.
+template <class T>
+struct Bands {
+  T* data;
+  std::int64_t stride;
+  bool holds_all_rows;  ///< Otherwise each band takes the place of the last.
+  bool is_filled;
+};
+
+template <class T>
+HWY_INLINE void multiply_by_bands(const Product<T>& block, const Bands<T>& bands, const T* panels, bool add,
+                                  Lookahead* ahead) {
+  for (std::int64_t row = 0; row < block.rows; row += band_rows) {
+    Product<T> band = rows_of(block, row, row + band_rows);
+    T* const copy = bands.data + (bands.holds_all_rows ? row : 0) * bands.stride;
+    if (!bands.is_filled)
+      kernels::copy_box({{band.rows, 1, bands.stride}, {band.depth, band.a.column_stride, 1}}, sizeof(T), band.a.data,
+                        copy);
+    band.a = {copy, bands.stride, 1};
+    multiply_block(band, panels, add, ahead);
+  }
+}
+
 /// The rows from `top` and the columns from `first` of `whole`, which are `part`.
 template <class T, class Stored>
 void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>& part, std::int64_t top,
                        std::int64_t first, const Extras<T>& extras) {
-  constexpr std::int64_t width = panel_columns<T>;
-  const std::int64_t chain = chain_of(whole.depth);
-  const bool in_place = extras.packed == nullptr && reads_in_place(part), transposes = transposes_a(part);
-  const bool is_far = !in_place && whole.depth * whole.columns * bytes_of<Stored> > 4 * packed_bytes;
-  const std::int64_t block_bytes = is_far && part.rows <= 96 ? packed_bytes / 2 : packed_bytes;
-  const std::int64_t block_columns =
-      in_place ? part.columns : std::max(width, block_bytes / bytes_of<T> / chain / width * width);
-  const auto packed_at = [&](std::int64_t front, std::int64_t left) {
-    return extras.packed + front * in_vectors<T>(whole.columns) + (first + left) * std::min(chain, part.depth - front);
-  };
-  const auto lookahead_to = [&](std::int64_t front, std::int64_t left) -> Lookahead {
-    if (!is_far || left >= part.columns) return {};
-    const Product<T, Stored> next = depths_of(columns_of(part, left, left + block_columns), front, front + chain);
-    const std::int64_t steps =
-        divide_up(part.rows, tile_rows) * (block_columns / width) * divide_up(chain, Lookahead::interval);
-    if (extras.packed != nullptr) return {packed_at(front, left), next.columns * next.depth, 1, 0, steps};
-    if (next.b.column_stride == 1) return {next.b.data, next.columns, next.depth, next.b.row_stride, steps};
-    return {next.b.data, next.depth, next.b.row_stride == 1 ? next.columns : 0, next.b.column_stride, steps};
-  };
+  const Blocking<T, Stored> blocks(whole, part, first, extras.packed);
+  const std::int64_t chain = blocks.chain;
+  const bool transposes = transposes_a(part);
 
   // Transposed bands are kept for the other blocks of columns, if there are any.
-  const bool keeps_bands = transposes && part.columns > block_columns;
-  const std::int64_t band_stride = in_vectors<T>(chain) + 64 / bytes_of<T>, chains = divide_up(part.depth, chain);
+  const bool keeps_bands = transposes && part.columns > blocks.columns;
   const std::int64_t most_rows =
       std::max<std::int64_t>(transposed_bytes / bytes_of<T> / part.depth / band_rows, 4) * band_rows;
   if (keeps_bands && part.rows > most_rows) {
@@ -145,31 +200,28 @@ void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>
     multiply_by_tiles(whole, rows_of(part, 0, half), top, first, extras);
     return multiply_by_tiles(whole, rows_of(part, half, part.rows), top + half, first, extras);
   }
-  const Scratch<T> bands(!transposes ? 0 : (keeps_bands ? chains * part.rows : band_rows) * band_stride);
-  const Scratch<T> own(
-      in_place || extras.packed != nullptr ? 0 : chain * std::min(block_columns, in_vectors<T>(part.columns)));
+  const std::int64_t band_stride = in_vectors<T>(chain) + 64 / bytes_of<T>;
+  const std::int64_t kept_rows = keeps_bands ? part.rows : 0;  // For each chain.
+  const Scratch<T> bands(transposes ? std::max(divide_up(part.depth, chain) * kept_rows, band_rows) * band_stride : 0);
+  const bool packs = !blocks.in_place && extras.packed == nullptr;
+  const Scratch<T> own(packs ? chain * std::min(blocks.columns, in_vectors<T>(part.columns)) : 0);
 
-  for (std::int64_t left = 0; left < part.columns; left += block_columns) {
-    const Product<T, Stored> columns = columns_of(part, left, left + block_columns);
+  for (std::int64_t left = 0; left < part.columns; left += blocks.columns) {
+    const Product<T, Stored> columns = columns_of(part, left, left + blocks.columns);
     for (std::int64_t front = 0; front < part.depth; front += chain) {
       const Product<T, Stored> stored = depths_of(columns, front, front + chain);
       if (own.data() != nullptr) pack_panels(stored, own.data());
-      const T* const panels = extras.packed == nullptr ? own.data() : packed_at(front, left);
-      Lookahead next =
-          front + chain < part.depth ? lookahead_to(front + chain, left) : lookahead_to(0, left + block_columns);
-      Lookahead* const ahead = is_far ? &next : nullptr;
+      const T* const panels = extras.packed == nullptr ? own.data() : blocks.packed_at(front, left);
+      Lookahead next = blocks.lookahead_after(front, left);
+      Lookahead* const ahead = blocks.is_far ? &next : nullptr;
       Product<T> block{stored.rows,        stored.columns, stored.depth,   stored.a,
                        {own.data(), 0, 0}, stored.c,       stored.c_stride};
       if constexpr (std::is_same_v<T, Stored>) block.b = stored.b;
-      if (!transposes) multiply_block(block, panels, front > 0, ahead);
-      for (std::int64_t row = 0; transposes && row < block.rows; row += band_rows) {
-        Product<T> band = rows_of(block, row, row + band_rows);
-        T* const copy = bands.data() + (keeps_bands ? front / chain * part.rows + row : 0) * band_stride;
-        if (left == 0)
-          kernels::copy_box({{band.rows, 1, band_stride}, {band.depth, band.a.column_stride, 1}}, sizeof(T),
-                            band.a.data, copy);
-        band.a = {copy, band_stride, 1};
-        multiply_block(band, panels, front > 0, ahead);
+      if (transposes) {
+        T* const copies = bands.data() + front / chain * kept_rows * band_stride;
+        multiply_by_bands(block, {copies, band_stride, keeps_bands, left > 0}, panels, front > 0, ahead);
+      } else {
+        multiply_block(block, panels, front > 0, ahead);
       }
     }
     if (extras.epilogue != nullptr)

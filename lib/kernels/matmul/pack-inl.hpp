@@ -83,6 +83,38 @@ HWY_INLINE hn::Vec<D> load_widened(D d, const Stored* from, std::int64_t count) 
   }
 }
 
+template <class T, class Stored>
+HWY_INLINE void pack(kernels::Matrix<Stored> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t stride);
+
+#if HWY_TARGET != HWY_SCALAR
+/// `pack` for a vector's worth of columns, whose elements are adjacent.
+template <class T, class Stored>
+HWY_INLINE void pack_columns(kernels::Matrix<Stored> from, std::int64_t rows, T* to, std::int64_t stride) {
+  using D = hn::ScalableTag<T>;
+  constexpr std::int64_t lanes = lanes_of<D>;
+  if constexpr (std::is_same_v<Stored, T>) {
+    constexpr std::int64_t side = 16 / sizeof(T);
+    for (std::int64_t top = 0; top < rows; top += side) {
+      const std::int64_t row = std::min(top, rows - side);
+      transpose_strip(from.data + row, from.column_stride, to + row * stride, stride);
+    }
+  } else {
+    constexpr std::int64_t at_once = 128;
+    alignas(64) std::array<T, lanes * at_once> wide;
+    for (std::int64_t top = 0; top < rows; top += at_once) {
+      const std::int64_t count = std::min(at_once, rows - top);
+      for (std::int64_t i = 0; i < lanes; ++i) {
+        const Stored* const line = from.from(top, i).data;
+        for (std::int64_t k = 0; k < count; k += lanes)
+          hn::Store(k + lanes <= count ? load_widened(D{}, line + k) : load_widened(D{}, line + k, count - k), D{},
+                    wide.data() + i * at_once + k);
+      }
+      pack(kernels::Matrix<T>{wide.data(), 1, at_once}, count, lanes, to + top * stride, stride);
+    }
+  }
+}
+#endif
+
 /// Copies `from[rows, columns]` to rows that lie `stride` apart.
 template <class T, class Stored>
 HWY_INLINE void pack(kernels::Matrix<Stored> from, std::int64_t rows, std::int64_t columns, T* to,
@@ -104,26 +136,7 @@ HWY_INLINE void pack(kernels::Matrix<Stored> from, std::int64_t rows, std::int64
     // The last strip each way overlaps the one before it.
     for (std::int64_t left = 0; left < columns; left += lanes) {
       const std::int64_t column = std::min(left, columns - lanes);
-      if constexpr (std::is_same_v<Stored, T>) {
-        for (std::int64_t top = 0; top < rows; top += side) {
-          const std::int64_t row = std::min(top, rows - side);
-          transpose_strip(from.data + row + column * from.column_stride, from.column_stride, to + row * stride + column,
-                          stride);
-        }
-      } else {
-        constexpr std::int64_t at_once = 128;
-        alignas(64) std::array<T, lanes * at_once> wide;
-        for (std::int64_t top = 0; top < rows; top += at_once) {
-          const std::int64_t count = std::min(at_once, rows - top);
-          for (std::int64_t i = 0; i < lanes; ++i) {
-            const Stored* const line = from.from(top, column + i).data;
-            for (std::int64_t k = 0; k < count; k += lanes)
-              hn::Store(k + lanes <= count ? load_widened(D{}, line + k) : load_widened(D{}, line + k, count - k), D{},
-                        wide.data() + i * at_once + k);
-          }
-          pack(kernels::Matrix<T>{wide.data(), 1, at_once}, count, lanes, to + top * stride + column, stride);
-        }
-      }
+      pack_columns(from.from(0, column), rows, to + column, stride);
     }
     return;
   }

@@ -67,103 +67,152 @@ T rough_mean(const T* x, const Line line) {
 }
 
 /// One line, whose first element, weight, bias and sums the arrays point at. `by_column` says that the last three run
-/// along it. If the squares leave the range of T, it writes no results and returns false, unless it `must`.
+/// along it.
 template <bool by_column, class T>
-HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool must) {
-  using D = hn::ScalableTag<T>;
-  const auto all = [](double value) { return hn::Set(D{}, static_cast<T>(value)); };
-  const auto n = static_cast<double>(line.size());
-  const auto weighted = [&](const auto& lanes, std::int64_t i) {
-    return by_column && a.weight != nullptr ? hn::Mul(lanes.load(a.g + i), lanes.load(a.weight + i))
-                                            : lanes.load(a.g + i);
-  };
+class LineStandardiser {
+ public:
+  HWY_INLINE LineStandardiser(const Standardising<T>& arrays, const Line line)
+      : a_(arrays),
+        line_(line),
+        is_by_run_(!by_column && arrays.is_by_run),
+        parts_(is_by_run_ ? line.runs : 1),
+        part_{is_by_run_ ? 1 : line.runs, line.length, line.stride} {}
 
-  // The parts of the line that each have one weight.
-  const bool is_by_run = !by_column && a.is_by_run;
-  const std::int64_t parts = is_by_run ? line.runs : 1;
-  const Line part{is_by_run ? 1 : line.runs, line.length, line.stride};
-
-  // Deviations are from a guess at the mean. If that was more than a deviation out, the squares are summed again.
-  T guess = a.centres ? rough_mean(a.x, line) : 0;
-  std::array<double, 4> sums{};
-  double left = 0, variance = 0;
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    guess += static_cast<T>(left);
-    const auto deviation = [&, rough = hn::Set(D{}, guess)](const auto& lanes, std::int64_t i) {
-      return hn::Sub(lanes.load(a.x + i), rough);
-    };
-    if (a.g == nullptr) {
-      std::ranges::copy(sums_along<D, 2>(is_by_run ? Line{1, line.size(), 0} : line,
-                                         [&](const auto& lanes, std::int64_t i) {
-                                           const auto d = deviation(lanes, i);
-                                           return std::array{d, hn::Mul(d, d)};
-                                         }),
-                        sums.begin());
-    } else {
-      sums.fill(-0.0);
-      for (std::int64_t p = 0, at = 0; p < parts; ++p, at += line.stride) {
-        const auto own = sums_along<D, 4>(part, [&](const auto& lanes, std::int64_t i) {
-          const auto d = deviation(lanes, at + i), g = weighted(lanes, at + i);
-          return std::array{d, hn::Mul(d, d), g, hn::Mul(g, d)};
-        });
-        for (std::size_t k = 0; k < 4; ++k) sums[k] += is_by_run && k >= 2 ? own[k] * a.weight[p] : own[k];
-        if (is_by_run) {
-          a.first_sums[p] = static_cast<T>(own[3]);
-          a.second_sums[p] = static_cast<T>(own[2]);
-        }
+  /// Deviations are from a guess at the mean. If that was more than a deviation out, the squares are summed again.
+  HWY_INLINE void find_moments() {
+    guess_ = a_.centres ? rough_mean(a_.x, line_) : 0;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      guess_ += static_cast<T>(left_);
+      if (a_.g == nullptr) {
+        sum_deviations();
+      } else {
+        sum_with_gradient();
       }
+      left_ = a_.centres ? sums_[0] / count() : 0;
+      variance_ = sums_[1] / count() - left_ * left_;
+      if (!(left_ * left_ > variance_)) break;
     }
-    left = a.centres ? sums[0] / n : 0;
-    variance = sums[1] / n - left * left;
-    if (!(left * left > variance)) break;
+    variance_ = std::max(variance_, 0.0);
   }
-  variance = std::max(variance, 0.0);
-  if (!must &&
-      !(std::isfinite(sums[1]) && std::isfinite(sums[3]) && variance + a.eps > 0x1p30 * std::numeric_limits<T>::min()))
-    return false;
 
-  const double scale = 1 / std::sqrt(variance + a.eps);
-  const auto gain = [&](std::int64_t p) -> double { return !by_column && a.weight != nullptr ? a.weight[p] : 1; };
-  const auto y = [&, rough = hn::Set(D{}, guess), rest = all(left), factor = all(scale)](const auto& lanes,
-                                                                                         std::int64_t i) {
-    return hn::Mul(hn::Sub(hn::Sub(lanes.load(a.x + i), rough), rest), factor);
-  };
-  if (a.g == nullptr) {
-    for (std::int64_t p = 0, at = 0; p < parts; ++p, at += line.stride) {
-      const auto weight = all(gain(p)), bias = all(!by_column && a.bias != nullptr ? a.bias[p] : -0.0);
-      part.for_each<D>([&](const auto& lanes, std::int64_t i) {
-        lanes.store(hn::MulAdd(y(lanes, at + i), by_column && a.weight != nullptr ? lanes.load(a.weight + i) : weight,
-                               by_column && a.bias != nullptr ? lanes.load(a.bias + i) : bias),
-                    a.results + at + i);
+  /// Whether the squares stayed in the range of T.
+  HWY_INLINE bool is_in_range() const {
+    return std::isfinite(sums_[1]) && std::isfinite(sums_[3]) &&
+           variance_ + a_.eps > 0x1p30 * std::numeric_limits<T>::min();
+  }
+
+  HWY_INLINE void write_values() const {
+    const auto y = standardised(scale());
+    for (std::int64_t p = 0, at = 0; p < parts_; ++p, at += line_.stride) {
+      const auto weight = all(gain(p));
+      const auto bias = all(!by_column && a_.bias != nullptr ? a_.bias[p] : -0.0);
+      part_.template for_each<D>([&](const auto& lanes, std::int64_t i) {
+        const auto own_weight = by_column && a_.weight != nullptr ? lanes.load(a_.weight + i) : weight;
+        const auto own_bias = by_column && a_.bias != nullptr ? lanes.load(a_.bias + i) : bias;
+        lanes.store(hn::MulAdd(y(lanes, at + i), own_weight, own_bias), a_.results + at + i);
       });
     }
-    if (a.first_sums != nullptr) {
-      *a.first_sums = static_cast<T>(guess + left);
-      *a.second_sums = static_cast<T>(variance);
-    }
-    return true;
+    if (a_.first_sums == nullptr) return;
+    *a_.first_sums = static_cast<T>(guess_ + left_);
+    *a_.second_sums = static_cast<T>(variance_);
   }
 
-  // (g − mean g − y · mean(g y)) / spread
-  const double along_y = (sums[3] - left * sums[2]) * scale;
-  const auto shift = all(a.centres ? sums[2] / n : 0), tilt = all(along_y / n);
-  const auto factor = all(is_by_run ? scale : scale * gain(0));
-  for (std::int64_t p = 0, at = 0; p < parts; ++p, at += line.stride) {
-    const auto weight = all(is_by_run ? gain(p) : 1);
-    part.for_each<D>([&](const auto& lanes, std::int64_t i) {
-      const auto own = y(lanes, at + i), g = by_column ? weighted(lanes, i) : hn::Mul(weighted(lanes, at + i), weight);
-      const auto slope = hn::Mul(hn::NegMulAdd(own, tilt, hn::Sub(g, shift)), factor);
-      if (by_column && a.first_sums != nullptr) {
-        lanes.store(hn::Add(lanes.load(a.first_sums + i), chained(lanes.load(a.g + i), own)), a.first_sums + i);
-        lanes.store(hn::Add(lanes.load(a.second_sums + i), lanes.load(a.g + i)), a.second_sums + i);
-      }
-      lanes.store(hn::Add(slope, hn::Zero(D{})), a.results + at + i);  // Any zero here was computed.
-    });
-    if (is_by_run) a.first_sums[p] = static_cast<T>((a.first_sums[p] - left * a.second_sums[p]) * scale) + 0;
+  /// (g − mean g − y · mean(g y)) / spread
+  HWY_INLINE void write_gradient() const {
+    const double inverse_spread = scale();
+    const auto y = standardised(inverse_spread);
+    const double along_y = (sums_[3] - left_ * sums_[2]) * inverse_spread;
+    const auto shift = all(a_.centres ? sums_[2] / count() : 0);
+    const auto tilt = all(along_y / count());
+    const auto factor = all(is_by_run_ ? inverse_spread : inverse_spread * gain(0));
+    for (std::int64_t p = 0, at = 0; p < parts_; ++p, at += line_.stride) {
+      const auto weight = all(is_by_run_ ? gain(p) : 1);
+      part_.template for_each<D>([&](const auto& lanes, std::int64_t i) {
+        const auto own = y(lanes, at + i);
+        const auto g = by_column ? weighted(lanes, i) : hn::Mul(weighted(lanes, at + i), weight);
+        const auto gradient = hn::Mul(hn::NegMulAdd(own, tilt, hn::Sub(g, shift)), factor);
+        if (by_column && a_.first_sums != nullptr) {
+          lanes.store(hn::Add(lanes.load(a_.first_sums + i), chained(lanes.load(a_.g + i), own)), a_.first_sums + i);
+          lanes.store(hn::Add(lanes.load(a_.second_sums + i), lanes.load(a_.g + i)), a_.second_sums + i);
+        }
+        lanes.store(hn::Add(gradient, hn::Zero(D{})), a_.results + at + i);  // Any zero here was computed.
+      });
+      if (is_by_run_)
+        a_.first_sums[p] = static_cast<T>((a_.first_sums[p] - left_ * a_.second_sums[p]) * inverse_spread) + 0;
+    }
+    if (by_column || is_by_run_) return;
+    *a_.first_sums = static_cast<T>(along_y) + 0;
+    *a_.second_sums = static_cast<T>(sums_[2]);
   }
-  if (!by_column && !is_by_run) {
-    *a.first_sums = static_cast<T>(along_y) + 0;
-    *a.second_sums = static_cast<T>(sums[2]);
+
+ private:
+  using D = hn::ScalableTag<T>;
+
+  static HWY_INLINE hn::Vec<D> all(double value) { return hn::Set(D{}, static_cast<T>(value)); }
+  HWY_INLINE double count() const { return static_cast<double>(line_.size()); }
+  HWY_INLINE double scale() const { return 1 / std::sqrt(variance_ + a_.eps); }
+  HWY_INLINE double gain(std::int64_t part) const { return !by_column && a_.weight != nullptr ? a_.weight[part] : 1; }
+
+  HWY_INLINE hn::Vec<D> weighted(const auto& lanes, std::int64_t i) const {
+    const auto g = lanes.load(a_.g + i);
+    return by_column && a_.weight != nullptr ? hn::Mul(g, lanes.load(a_.weight + i)) : g;
+  }
+
+  /// Gives the vector at any place.
+  HWY_INLINE auto standardised(double inverse_spread) const {
+    return [x = a_.x, rough = hn::Set(D{}, guess_), rest = all(left_), factor = all(inverse_spread)](const auto& lanes,
+                                                                                                     std::int64_t i) {
+      return hn::Mul(hn::Sub(hn::Sub(lanes.load(x + i), rough), rest), factor);
+    };
+  }
+
+  HWY_INLINE void sum_deviations() {
+    const auto rough = hn::Set(D{}, guess_);
+    const auto terms = [&](const auto& lanes, std::int64_t i) {
+      const auto d = hn::Sub(lanes.load(a_.x + i), rough);
+      return std::array{d, hn::Mul(d, d)};
+    };
+    std::ranges::copy(sums_along<D, 2>(is_by_run_ ? Line{1, line_.size(), 0} : line_, terms), sums_.begin());
+  }
+
+  HWY_INLINE void sum_with_gradient() {
+    const auto rough = hn::Set(D{}, guess_);
+    sums_.fill(-0.0);
+    for (std::int64_t p = 0, at = 0; p < parts_; ++p, at += line_.stride) {
+      const auto own = sums_along<D, 4>(part_, [&](const auto& lanes, std::int64_t i) {
+        const auto d = hn::Sub(lanes.load(a_.x + at + i), rough);
+        const auto g = weighted(lanes, at + i);
+        return std::array{d, hn::Mul(d, d), g, hn::Mul(g, d)};
+      });
+      for (std::size_t k = 0; k < 4; ++k) sums_[k] += is_by_run_ && k >= 2 ? own[k] * a_.weight[p] : own[k];
+      if (!is_by_run_) continue;
+      a_.first_sums[p] = static_cast<T>(own[3]);
+      a_.second_sums[p] = static_cast<T>(own[2]);
+    }
+  }
+
+  const Standardising<T> a_;
+  const Line line_;
+  const bool is_by_run_;
+  const std::int64_t parts_;  // Of the line, which each have one weight.
+  const Line part_;
+
+  T guess_ = 0;
+  double left_ = 0;  // The mean less the guess.
+  double variance_ = 0;
+  std::array<double, 4> sums_{};  // Of d, d², g and g d, where d is the deviation from the guess.
+};
+
+/// If the squares leave the range of T, it writes no results and returns false, unless it `must`.
+template <bool by_column, class T>
+HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool must) {
+  LineStandardiser<by_column, T> standardiser(a, line);
+  standardiser.find_moments();
+  if (!must && !standardiser.is_in_range()) return false;
+  if (a.g == nullptr) {
+    standardiser.write_values();
+  } else {
+    standardiser.write_gradient();
   }
   return true;
 }
