@@ -80,16 +80,20 @@ void Replayer::let_go(Binding& binding) noexcept {
   if (binding.node != nullptr) release_structure(std::exchange(binding.node, nullptr));
 }
 
+inline bool Replayer::still_holds(const Binding& binding, const Trace::Variable& variable) {
+  const Node* const node = binding.node;
+  if (node == nullptr || (!binding.is_written && variable.owner.expired())) return false;
+  if (node != Access::node(*binding.place) || node->data != binding.data) return false;
+  return !binding.is_written || (is_sole_holder(*node) && !node->has(trait::under_kept_graph));
+}
+
 bool Replayer::serves(const JitArguments& arguments) {
   if (!has_signature(*trace, arguments) || (!trace->generators.empty() && !has_generators(*trace, arguments)))
     return false;
   loose_.clear();
   const Trace::Variable* variable = trace->variables.data();
   for (const Binding& binding : bindings_) {
-    const Node* const node = binding.node;
-    if (node == nullptr || variable->owner.expired() || node != Access::node(variable->cell->value) ||
-        node->data != binding.data ||
-        (binding.is_written && (!is_sole_holder(*node) || node->has(trait::under_kept_graph)))) {
+    if (!still_holds(binding, *variable)) {
       if (!has_form(*variable)) return false;
       loose_.push_back(static_cast<std::uint32_t>(&binding - bindings_.data()));
     }
@@ -125,7 +129,7 @@ void Replayer::bind_variables() {
     }
     if (!is_in_place && variable.next != no_id) continue;
     retain_structure(value);
-    binding = {&value, value.data, is_in_place};
+    binding = {&variable.cell->value, &value, value.data, is_in_place};
   }
 }
 

@@ -25,11 +25,13 @@ class Replayer {
  private:
   /// A variable that the next call need not bind again, if it still has this node and these elements.
   struct Binding {
+    const Tensor* place = nullptr;
     Node* node = nullptr;  ///< Its structure is retained, so no other can take its address.
     void* data = nullptr;
-    bool is_written = false;
+    bool is_written = false;  ///< Then an optimizer among the arguments keeps its cell alive.
   };
 
+  static bool still_holds(const Binding& binding, const Trace::Variable& variable);
   void let_go(Binding& binding) noexcept;
   Node& own(std::size_t place, Id leaf);
   void bind_variables();

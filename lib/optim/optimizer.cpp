@@ -20,11 +20,13 @@ using namespace detail;
 namespace {
 
 std::shared_ptr<SlotState> new_slot(const Parameter& parameter, std::size_t buffers) {
-  auto slot = std::make_shared<SlotState>();
+  auto slot = std::allocate_shared<SlotState>(PoolAllocator<SlotState>());
+  slot->cells.reserve(1 + buffers);
   slot->parameter = parameter;
   slot->cells.push_back(std::static_pointer_cast<Cell>(Access::member(parameter).part()));
   const Tensor zero = first_buffer_for(parameter);
-  for (std::size_t i = 0; i < buffers; ++i) slot->cells.emplace_back(std::make_shared<Cell>())->value = zero;
+  for (std::size_t i = 0; i < buffers; ++i)
+    slot->cells.emplace_back(std::allocate_shared<Cell>(PoolAllocator<Cell>()))->value = zero;
   return slot;
 }
 

@@ -11,7 +11,7 @@ namespace pullback::detail {
 
 /// Its tensors are in cells. The `buffers` of the slot itself are filled only while a rule's `update` is shown it.
 struct SlotState : optim::Slot {
-  std::vector<std::shared_ptr<Cell>> cells;  ///< The parameter's, and then one for each buffer.
+  PoolVector<std::shared_ptr<Cell>> cells;  ///< The parameter's, and then one for each buffer.
 };
 
 using Slots = std::vector<std::shared_ptr<SlotState>>;

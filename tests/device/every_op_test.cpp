@@ -1,6 +1,5 @@
 // Every row of the op table on a device, against the CPU, which the table's other tests hold to its formulas.
 #include <random>
-#include <set>
 
 #include "core/op.hpp"
 #include "device/test_device.hpp"
@@ -10,17 +9,13 @@
 namespace pullback::test {
 namespace {
 
-/// StableHLO has no LU and no SVD, and these all stand on such factors.
-const std::set<std::string_view> only_on_the_cpu{
-    "lu",   "solve", "det", "logabsdet", "det_sign",           "cofactors",
-    "eigh", "svd",   "qr",  "lstsq",     "orthogonal_factors", "cofactor_slopes"};
-
 TEST(DeviceOps, EachOpHasAFormOrAnExpansion) {
   for (const detail::Op* op : detail::all_ops()) {
-    if (op->kernel == nullptr && op->view == nullptr) continue;  // It only stands for ops in an equation.
-    if (op->name == "result") continue;                          // The form of an op with several results gives each.
+    if (op->kernel == nullptr && op->view == nullptr && op->several == nullptr)
+      continue;                          // It only stands for ops in an equation.
+    if (op->name == "result") continue;  // The form of an op with several results gives each.
     const bool has_form = op->stablehlo.exists() || (op->several != nullptr && op->several->stablehlo != nullptr);
-    EXPECT_NE(has_form || detail::has_expansion(*op), only_on_the_cpu.contains(op->name)) << op->name;
+    EXPECT_TRUE(has_form || detail::has_expansion(*op)) << op->name;
   }
 }
 
@@ -92,15 +87,6 @@ class RowOnDevice {
   bool is_convolution_;
 };
 
-/// Whether it is refused by the name of one of those ops.
-bool is_only_for_the_cpu(const OpCase& row) {
-  const std::string error = error_from(
-      [&] { stablehlo([&](const Tensors& x) { return with_gradients(row, x, 2); }, inputs_in(f64, row.inputs())); });
-  return std::ranges::any_of(only_on_the_cpu, [&](std::string_view name) {
-    return error.find("the op " + std::string(name) + " runs only on the CPU") != std::string::npos;
-  });
-}
-
 // Loading a plugin takes longer than compiling a row, so each test has a share of the rows.
 constexpr std::size_t shares_of_rows = 16;
 class DeviceRows : public testing::TestWithParam<std::size_t> {};
@@ -108,7 +94,6 @@ class DeviceRows : public testing::TestWithParam<std::size_t> {};
 TEST_P(DeviceRows, AgreeWithTheCpu) {
   for (std::size_t number = GetParam(); number < op_table().size(); number += shares_of_rows) {
     const OpCase& row = op_table()[number];
-    if (is_only_for_the_cpu(row)) continue;
     const RowOnDevice first_order(row, 1);
     EXPECT_TRUE(first_order.agrees(inputs_in(f32, row.inputs()))) << row.name;
     for (std::uint64_t seed = 0; seed < 14; ++seed) {

@@ -236,7 +236,8 @@ TEST(DeviceJit, FitSeesALossChangeItsModule) {
 
 TEST(DeviceJit, RefusesWhatWouldRunOnTheCpu) {
   const JitOptions options{.device = test_device()};
-  EXPECT_REFUSED(jit([](const Tensor& a) { return det(a); }, options)(eye(2)), "the op lu runs only on the CPU");
+  static const CustomOp own = custom_op({.name = "own", .kernel = [](auto y, const auto& x) { y[0] = x[0][0]; }});
+  EXPECT_REFUSED(jit([](const Tensor& x) { return own(x); }, options)(ones({1})), "the op own runs only on the CPU");
   const Parameter w = parameter(ones({2}));
   optim::Lbfgs lbfgs({w});
   const auto search = [](optim::Lbfgs& optimizer, const Parameter& p) { optimizer.step([&] { return sum(p * p); }); };

@@ -21,9 +21,7 @@ OpCase rearrangement(const std::string& name, Tensor (*op)(const Tensor&), Shape
           }};
 }
 
-}  // namespace
-
-void add_shape_cases(OpTable& table) {
+void add_scatters(OpTable& table) {
   table.push_back({"index_add",
                    {{3, any}, {4, any}},
                    [](const Tensors& x) {
@@ -63,10 +61,15 @@ void add_shape_cases(OpTable& table) {
                               }));
                      });
                    }});
+}
 
+}  // namespace
+
+void add_shape_cases(OpTable& table) {
   using X = const Tensor&;
   using A = const Array&;
 
+  add_scatters(table);
   table.insert(
       table.end(),
       {

@@ -37,6 +37,51 @@ TEST(WholeStep, ACustomRuleThatThrowsChangesNothing) {
   }
 }
 
+TEST(WholeStep, ARuleMustKeepItsBuffers) {
+  class Forgetful : public optim::Optimizer {
+   public:
+    explicit Forgetful(const Parameters& parameters) : Optimizer(parameters, 1, {"total"}) {}
+
+   private:
+    void update(optim::Slot& slot, const Tensor& gradient) override {
+      slot.parameter.assign(slot.parameter - gradient);
+      slot.buffers.clear();
+    }
+  };
+  const Parameter w = parameter(floats({3}));
+  Forgetful forgetful({w});
+  EXPECT_REFUSED(forgetful.step(sum(w).backward()), "one tensor in slot.buffers for each");
+  EXPECT_TRUE(near(w, {3}));
+  EXPECT_TRUE(near(forgetful.state().at("0.total"), {0}));
+}
+
+TEST(WholeStep, AReplayFollowsAnOptimizerThatWasMoved) {
+  const Parameter w = parameter(floats({0}));
+  const auto step = jit([](optim::Sgd& sgd) { sgd.step(sum(sgd.parameters()[0]).backward()); });
+  auto first = std::make_unique<optim::Sgd>(Parameters{w}, optim::SgdOptions{.lr = 1, .momentum = 0.5});
+  for (int call = 0; call < 2; ++call) step(*first);
+  optim::Sgd second = std::move(*first);
+  first.reset();
+  second.set_lr(2);
+  step(second);
+  EXPECT_TRUE(near(w, {-(1 + 1.5 + 2 * 1.75)}));
+  EXPECT_EQ(step.statistics().traces, 1);
+}
+
+TEST(WholeStep, ALoopUnderJitRefusesAStep) {
+  const Parameter w = parameter(floats({1}));
+  optim::Sgd sgd({w});
+  const auto looping = jit([](optim::Sgd& optimizer, const Tensor& start) {
+    const auto body = [&](const Tensor& x) {
+      optimizer.step(sum(x * optimizer.parameters()[0]).backward());
+      return x;
+    };
+    return iterate(3, body, start);
+  });
+  EXPECT_REFUSED(looping(sgd, floats({1})), "iterate: ");
+  EXPECT_TRUE(near(w, {1}));
+}
+
 TEST(WholeStep, AReplayIsUndoneIfItsCustomRuleThrows) {
   const nn::BatchNorm norm(1);
   const Parameter scale = parameter(floats({1}));

@@ -19,12 +19,14 @@ double scale_to_one(const Dense<double>& a) {
 }
 
 /// Scales the last row, and turns each column of the others so that the largest of its first `deciding` is positive.
+/// Of those that are equal to within rounding, the first counts.
 void finish_parts(const Dense<double>& parts, std::int64_t deciding, double scale) {
+  constexpr double clearly_more = 1 + 0x1p-30;
   const Scratch<double> factors(parts.columns);
   std::fill_n(factors.data(), parts.columns, 0);
   for (std::int64_t i = 0; i < deciding; ++i) {
     for (std::int64_t j = 0; j < parts.columns; ++j)
-      factors[j] = std::abs(parts(i, j)) > std::abs(factors[j]) ? parts(i, j) : factors[j];
+      factors[j] = std::abs(parts(i, j)) > clearly_more * std::abs(factors[j]) ? parts(i, j) : factors[j];
   }
   for (std::int64_t j = 0; j < parts.columns; ++j) factors[j] = factors[j] < 0 ? -1 : 1;
   for (std::int64_t i = 0; i < parts.rows; ++i) {

@@ -8,6 +8,7 @@
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/support/batching.hpp"
 #include "pullback/pullback.hpp"
+#include "stablehlo/decompositions.hpp"
 
 namespace pullback {
 
@@ -43,6 +44,27 @@ void decompose_each(const Node& result, const Node& a, decltype(kernels::decompo
     kernels::copy(parts.view(), dense_in<T>(result, i));
     return {};
   });
+}
+
+hlo::Value lowered_parts(const LoweredOp& op, const hlo::Values& parts) {
+  const hlo::Value all = hlo::plain_zeros(hlo::convert(hlo::concat(parts, parts[0].rank() - 2), op.scalar()));
+  op.context.require(hlo::is_finite(all));
+  return all;
+}
+
+hlo::Value lowered_qr(const LoweredOp& op) {
+  const auto [q, r] = hlo::qr(op.x[0], requirements_of(op));
+  return lowered_parts(op, {q, hlo::transpose(r)});
+}
+
+hlo::Value lowered_eigh(const LoweredOp& op) {
+  const auto [values, vectors] = hlo::eigh(op.x[0], requirements_of(op));
+  return lowered_parts(op, {vectors, hlo::as_row(values)});
+}
+
+hlo::Value lowered_svd(const LoweredOp& op) {
+  const auto [u, v, values] = hlo::svd(op.x[0], requirements_of(op));
+  return lowered_parts(op, {u, v, hlo::as_row(values)});
 }
 
 /// Of a square R. With M = R Gᵣᵀ − G_qᵀ Q, and S its lower triangle mirrored, this is (G_q + Q S) R⁻ᵀ.
@@ -83,6 +105,7 @@ constexpr Op qr_op{
         },
     .reads = {reads_first | reads_result},
     .immediate = true,
+    .stablehlo = {.write = lowered_qr},
 };
 
 /// NaN in place of each number that rounding cannot tell from 0, among these `values` [..., 1, k].
@@ -125,6 +148,7 @@ constexpr Op eigh_op{
         },
     .reads = {reads_result},
     .immediate = true,
+    .stablehlo = {.write = lowered_eigh},
 };
 
 // Townsend, 2016.
@@ -157,6 +181,7 @@ constexpr Op svd_op{
     .derivative = svd_rule,
     .reads = {reads_result},
     .immediate = true,
+    .stablehlo = {.write = lowered_svd},
 };
 
 template <const Op& op>

@@ -7,6 +7,8 @@
 #include "ops/linalg/matrices.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "pullback/pullback.hpp"
+#include "stablehlo/decompositions.hpp"
+#include "stablehlo/products.hpp"
 
 namespace pullback {
 
@@ -43,6 +45,31 @@ bool has_full_rank(const kernels::Dense<double>& lower, double rounding) {
   return second * rounding < first;
 }
 
+/// On a device, each row holds a row of Rᵀ and then a column of Q.
+hlo::Value lowered_factors(const LoweredOp& op) {
+  const hlo::Value a = op.x[0];
+  const auto [q, r] = hlo::qr(a.extent(-2) < a.extent(-1) ? hlo::transpose(a) : a, requirements_of(op));
+  hlo::require_full_rank(r, op.node.attributes.as<bool>() ? 0x1p-14 : 0x1p-30, requirements_of(op));
+  const hlo::Value both = hlo::concat({hlo::transpose(r), hlo::transpose(q)}, a.rank() - 1);
+  return hlo::place(both, op.number(0), a.rank() - 1, 0, 1, op.node.shape[-1]);
+}
+
+hlo::Value lowered_fit(const LoweredOp& op) {
+  const hlo::Value b = op.x[1];
+  const hlo::Value factors = op.x[2];
+  if (hlo::size_of(b.dims()) == 0) return hlo::zeros(op.function(), op.type());
+  const std::int64_t k = factors.extent(-2);
+  const hlo::Value lower = hlo::slice(factors, b.rank() - 1, 0, k);
+  const hlo::Value rows_of_q = hlo::slice(factors, b.rank() - 1, k, std::max(op.x[0].extent(-2), op.x[0].extent(-1)));
+  op.context.require(hlo::is_finite(b));
+  if (op.node.attributes.as<bool>()) {
+    const hlo::Value shares = hlo::substituted(lower, b, {.is_upper = false});
+    return hlo::with_selection_of(b, hlo::matmul(hlo::transpose(rows_of_q), shares, Precision::full));
+  }
+  const hlo::Value shares = hlo::matmul(rows_of_q, b, Precision::full);
+  return hlo::with_selection_of(b, hlo::substituted(hlo::transpose(lower), shares, {.is_upper = true}));
+}
+
 // It has no rule, since `lstsq_op` is differentiated by the matrix itself. Its attribute says whether that was f32.
 constexpr Op orthogonal_factors_op{
     .name = "orthogonal_factors",
@@ -70,6 +97,7 @@ constexpr Op orthogonal_factors_op{
         },
     .immediate = true,
     .onnx = {.write = [](OnnxWriter& w) { return w.x(); }},  // No export reads it.
+    .stablehlo = {.write = lowered_factors},
 };
 
 /// A⁺ B. With `is_wide`, the factors are those of Aᵀ.
@@ -127,6 +155,7 @@ constexpr Op lstsq_op{
         },
     .derivative = lstsq_rule,
     .reads = {reads_inputs | reads_result, reads_first | reads_third},
+    .stablehlo = {.write = lowered_fit},
 };
 
 Tensor fitted(const Tensor& a, const Tensor& b, const Tensor& factors, bool is_wide) {

@@ -37,27 +37,9 @@ struct TriangleKind {
   bool is_upper, has_unit_diagonal;
 };
 
-/// Each element's row less its column.
-hlo::Value places_below_diagonal(hlo::Value a) {
-  const hlo::Type type{hlo::Scalar::i64, a.dims()};
-  return hlo::iota(*a.function, type, a.rank() - 2) - hlo::iota(*a.function, type, a.rank() - 1);
-}
-
-hlo::Value lowered_diagonal(hlo::Value a) {
-  return hlo::sum(hlo::select(hlo::equal(places_below_diagonal(a), 0), a, 0), {a.rank() - 1});
-}
-
 hlo::Value lowered_substitution(const LoweredOp& op) {
   const auto kind = op.node.attributes.as<TriangleKind>();
-  const auto text_of = [](bool flag) { return flag ? "true" : "false"; };
-  const hlo::Value b = op.x[1];
-  const hlo::Value x = hlo::apply("triangular_solve", op.x, op.type(),
-                                  sentence("left_side = true, lower = ", text_of(!kind.is_upper),
-                                           ", unit_diagonal = ", text_of(kind.has_unit_diagonal),
-                                           ", transpose_a = #stablehlo<transpose NO_TRANSPOSE>"));
-  const hlo::Dims down{b.rank() - 2};
-  const hlo::Value is_selected = hlo::restored(hlo::smallest(hlo::is_minus_zero(b), down), b, down);
-  return hlo::select(is_selected, -0.0, hlo::plain_zeros(x));
+  return hlo::with_selection_of(op.x[1], hlo::substituted(op.x[0], op.x[1], {kind.is_upper, kind.has_unit_diagonal}));
 }
 
 // For X = A⁻¹B: ∂B = A⁻ᵀ G and ∂A = −∂B Xᵀ.
@@ -106,7 +88,7 @@ void check_pivots(const Node& a, const Attributes& attributes) {
   });
 }
 
-hlo::Value are_pivots(const LoweredOp& op) { return hlo::not_equal(lowered_diagonal(op.x[0]), 0); }
+hlo::Value are_pivots(const LoweredOp& op) { return hlo::not_equal(hlo::diagonal(op.x[0]), 0); }
 
 // It has no rule. The ops that read its factors are differentiated by the matrix itself. Its attribute is the caller's
 // name, or null if a singular matrix is let through.
@@ -127,6 +109,7 @@ constexpr Op lu_op{
     .arithmetic = [](const Node&, Inputs x) { return static_cast<double>(x[0]->size * x[0]->shape[-1]) * 2 / 3; },
     .immediate = true,
     .onnx = {.write = [](OnnxWriter& w) { return w.x(); }},  // No export reads it.
+    .stablehlo = {.write = [](const LoweredOp& op) { return hlo::lu_factors(op.x[0], requirements_of(op)); }},
 };
 
 template <class T>
@@ -138,6 +121,10 @@ kernels::SquareSystem<T> system_in(const Node& a, const Node& factors, std::int6
 
 /// With `are_transposed`, the factors are those of aᵀ.
 Tensor solved(const Tensor& a, const Tensor& b, const Tensor& factors, bool are_transposed);
+
+hlo::Value lowered_solution(const LoweredOp& op) {
+  return hlo::solved(op.x[0], op.x[1], op.x[2], op.node.attributes.as<bool>(), requirements_of(op));
+}
 
 constexpr Op solve_op{
     .name = "solve",
@@ -162,6 +149,7 @@ constexpr Op solve_op{
         },
     .reads = {reads_first | reads_third | reads_result, reads_first | reads_third},
     .arithmetic = solving_arithmetic,
+    .stablehlo = {.write = lowered_solution},
 };
 
 Tensor solved(const Tensor& a, const Tensor& b, const Tensor& factors, bool are_transposed) {
@@ -196,6 +184,11 @@ void find_cofactor_slopes(const Node& result, Inputs inputs, std::int64_t index)
 
 Tensor cofactor_slopes_of(Inputs matrix_and_directions);
 
+hlo::Value lowered_cofactor_slopes(const LoweredOp& op) {
+  const hlo::Value factors = hlo::lu_factors(hlo::widest(op.x[0]), requirements_of(op));
+  return hlo::cofactors(op.x[0], factors, {op.x.begin() + 1, op.x.end()}, requirements_of(op));
+}
+
 // The inputs are a matrix and some directions. A mixed derivative of det is the same in any order of its directions. So
 // the gradient is one more direction for the matrix, and takes the place of any other input.
 constexpr Op cofactor_slopes_op{
@@ -219,6 +212,7 @@ constexpr Op cofactor_slopes_op{
           return cofactor_slopes_of(inputs);
         },
     .reads = {reads_inputs, reads_inputs, reads_inputs},
+    .stablehlo = {.write = lowered_cofactor_slopes},
 };
 
 Tensor cofactor_slopes_of(Inputs matrix_and_directions) {
@@ -239,6 +233,8 @@ constexpr Op cofactors_op{
         },
     .derivative = [](const RuleInputs& r) { return apply<cofactor_slopes_op>(r.x(), r.g); },
     .reads = {reads_first},
+    .stablehlo = {.write =
+                      [](const LoweredOp& op) { return hlo::cofactors(op.x[0], op.x[1], {}, requirements_of(op)); }},
 };
 
 enum class OfDeterminant { value, log, sign };
@@ -255,6 +251,13 @@ double part_of(const kernels::WideNumber& determinant) {
   if (part == OfDeterminant::sign)
     return fraction == 0 || std::isnan(fraction) ? fraction + 0 : std::copysign(1, fraction);
   return determinant.value() + 0;
+}
+
+template <OfDeterminant part>
+hlo::Value lowered_determinant(const LoweredOp& op) {
+  if (part == OfDeterminant::log) return hlo::convert(hlo::log_determinant(op.x[1]), op.scalar());
+  if (part == OfDeterminant::sign) return hlo::convert(hlo::determinant_sign(op.x[1]), op.scalar());
+  return hlo::convert(hlo::determinant(op.x[1], requirements_of(op)), op.scalar());
 }
 
 // The inputs are the matrix and its factors. The slope of log |det A| is A⁻ᵀ.
@@ -287,6 +290,7 @@ constexpr Op determinant_op{
                    if (part != OfDeterminant::value) fail("onnx", "the op slogdet cannot be exported");
                    return w.add("Det", {w.x()});
                  }},
+    .stablehlo = {.write = lowered_determinant<part>},
 };
 
 // Murray, 2016: with Φ keeping the lower triangle and half the diagonal, ∂A is the symmetric part of L⁻ᵀ Φ(Lᵀ G) L⁻¹.
@@ -356,12 +360,12 @@ hlo::Value lowered_cholesky(const LoweredOp& op) {
   const hlo::Value a = hlo::widest(op.x[0]);
   const hlo::Value gaps = hlo::transpose(a) - a;
   const hlo::Value factor = hlo::apply("cholesky", {a + gaps / 2}, a.type(), "lower = true");
-  const hlo::Value diagonal = lowered_diagonal(a);
-  const hlo::Value pivots = lowered_diagonal(factor);
+  const hlo::Value diagonal = hlo::diagonal(a);
+  const hlo::Value pivots = hlo::diagonal(factor);
   const hlo::Value sizes = hlo::restored(hlo::sqrt(hlo::abs(diagonal)), a, {a.rank() - 1});
   op.context.require(hlo::abs(gaps) <= 0x1p-10 * sizes * hlo::transpose(sizes));
   op.context.require(pivots * pivots > diagonal * (op.node.dtype == f32 ? 0x1p-22 : 0x1p-40));
-  return hlo::convert(hlo::select(places_below_diagonal(a) >= 0, factor, 0), op.scalar());
+  return hlo::convert(hlo::select(hlo::places_below_diagonal(a) >= 0, factor, 0), op.scalar());
 }
 
 constexpr Op cholesky_op{

@@ -105,7 +105,10 @@ template void pass_selection_on(kernels::Matrix<double>, std::int64_t, const ker
 Tensor batch_solve(const BatchedOp& b) {
   if (b.is_batched(0) || (b.x.size() > 2 && b.is_batched(2))) return batch_leading_axes(b);
   const Tensor beside = moved_axis(b.x[1], 0, b.node.rank() - 1);
-  const auto widened = [&](Shape shape) { return shape.set(-1, b.size * shape[-1]), shape; };
+  const auto widened = [&](Shape shape) {
+    shape.set(-1, b.size * shape[-1]);
+    return shape;
+  };
   PoolVector<Tensor> inputs(b.x.begin(), b.x.end());
   inputs[1] = reshape(beside, widened(b.node.inputs()[1]->shape));
   Shape apart = beside.shape();

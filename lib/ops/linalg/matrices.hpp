@@ -6,6 +6,7 @@
 #include "kernels/linalg/dense.hpp"
 #include "ops/support/batching.hpp"
 #include "ops/support/promotion.hpp"
+#include "stablehlo/square_systems.hpp"
 
 namespace pullback::detail {
 
@@ -54,6 +55,11 @@ std::string take_symmetric(kernels::Matrix<T> a, const kernels::Dense<T>& to, bo
 /// side is, and clears them from the others.
 template <class T>
 void pass_selection_on(kernels::Matrix<T> b, std::int64_t rows, const kernels::Dense<T>& x);
+
+/// What makes a call on a device go to the CPU, unless the flags hold.
+inline hlo::Require requirements_of(const LoweredOp& op) {
+  return [&context = op.context](hlo::Value flags) { context.require(flags); };
+}
 
 /// For an op whose inputs are a matrix, a right side, and any factors.
 Tensor batch_solve(const BatchedOp& b);
