@@ -31,6 +31,6 @@ add_executable(pullback_bench EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(pullback_bench PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
 
 # At the optimisation that users most often have, since their code holds the tape's.
-add_executable(pullback_scalars EXCLUDE_FROM_ALL scalars/pullback.cpp)
+add_executable(pullback_scalars EXCLUDE_FROM_ALL scalars/pullback.cpp scalars/eigen.cpp)
 target_link_libraries(pullback_scalars PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
 target_compile_options(pullback_scalars PRIVATE -O2)

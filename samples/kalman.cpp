@@ -1,5 +1,4 @@
 // Finds the noise levels of a Kalman filter by maximum likelihood. The filter is ordinary Eigen code.
-#include <Eigen/Cholesky>
 #include <cstdio>
 #include <pullback/eigen.hpp>
 #include <random>

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp ops/*_cases.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp ops/*_cases.cpp eigen/families.cpp)
 if(NOT PULLBACK_ONNX)
   list(FILTER sources EXCLUDE REGEX "/tests/onnx/")
 endif()

@@ -72,6 +72,7 @@ int main(int argc, char** argv) {
   add_sizes("rosenbrock/hessian", {100}, [](const Numbers& x) { return real::hessian(rosenbrock, x); });
   add_sizes("rosenbrock/sparse_hessian", {100, 10'000},
             [](const Numbers& x) { return real::sparse_hessian(rosenbrock, x); });
+  add_sizes("rosenbrock/hvp", {2, 100, 10'000}, [](const Numbers& x) { return real::hvp(rosenbrock, x, x); });
   add_sizes("bands/jacobian", {500}, [](const Numbers& x) { return real::jacobian(bands, x); });
   add_sizes("bands/sparse_jacobian", {500, 50'000}, [](const Numbers& x) { return real::sparse_jacobian(bands, x); });
   const auto fast_rosenbrock = real::jit(rosenbrock);

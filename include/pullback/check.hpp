@@ -32,6 +32,7 @@ struct GradientReport {
 
   std::vector<Entry> entries;
   std::string reference;  ///< What the engine was held against.
+  std::string warning{};  ///< Empty unless a comparison in scalar code found two values exactly equal.
 
   /// No entry failed.
   bool ok() const;

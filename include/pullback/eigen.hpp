@@ -1,10 +1,16 @@
 /// @file
-/// Lets Eigen's matrices hold `Real`, and copies between them and tensors. It needs Eigen 3.4.
+/// Lets Eigen's matrices hold `Real`, and copies between them and tensors. It needs Eigen 3.4 or 5.0.
 #pragma once
 
 #include <pullback/creation.hpp>
 #include <pullback/real.hpp>
-#include <pullback/real/eigen_traits.hpp>
+#include <pullback/real/eigen/cholesky.hpp>
+#include <pullback/real/eigen/eigenvalues.hpp>
+#include <pullback/real/eigen/geometry.hpp>
+#include <pullback/real/eigen/matrix_functions.hpp>
+#include <pullback/real/eigen/qr.hpp>
+#include <pullback/real/eigen/sparse_solvers.hpp>
+#include <pullback/real/eigen/svd.hpp>
 
 namespace pullback {
 

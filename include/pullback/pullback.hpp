@@ -20,6 +20,7 @@
 #include <pullback/io.hpp>
 #include <pullback/jit.hpp>
 #include <pullback/loops.hpp>
+#include <pullback/matrix_functions.hpp>
 #include <pullback/nn.hpp>
 #include <pullback/operand.hpp>
 #include <pullback/ops/convolution.hpp>
@@ -37,6 +38,7 @@
 #include <pullback/runtime.hpp>
 #include <pullback/schedules.hpp>
 #include <pullback/shape.hpp>
+#include <pullback/solve.hpp>
 #include <pullback/team.hpp>
 #include <pullback/tensor.hpp>
 #include <pullback/transforms.hpp>

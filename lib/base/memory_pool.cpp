@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <pullback/error.hpp>
 #include <pullback/runtime.hpp>
@@ -56,6 +57,16 @@ void* map_large(std::size_t bytes, bool in_huge_pages = true) {
   return block;
 }
 
+/// Puts a mapped block's pages at the start of a larger one, and unmaps it. False if the system cannot.
+bool move_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t bytes, [[maybe_unused]] void* larger,
+                [[maybe_unused]] std::size_t larger_bytes) {
+#ifdef MREMAP_FIXED
+  return mremap(block, bytes, larger_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, larger) != MAP_FAILED;
+#else
+  return false;
+#endif
+}
+
 constexpr bool is_mapped(std::size_t bytes) { return recycle && bytes >= huge_page; }
 
 class Depot {
@@ -84,6 +95,17 @@ class Depot {
       if (void* slab = slabs_[size_class].give(block)) keep(slab, slab_class);
       if (++moved > 256 || thread_cache[size_class].head == nullptr) return;
     }
+  }
+
+  bool has_idle(std::size_t size_class) {
+    const std::lock_guard lock(mutex_);
+    return size_class < class_count && idle_[size_class] != nullptr;
+  }
+
+  /// For a block that is no longer mapped.
+  void forget(std::size_t size_class) {
+    const std::lock_guard lock(mutex_);
+    usage_.reserved_bytes -= class_bytes(size_class);
   }
 
   void trim() {
@@ -222,6 +244,19 @@ void* allocate_from_depot(std::size_t size_class) {
 }
 
 void return_to_depot(void* block, std::size_t size_class) noexcept { depot.give(block, size_class); }
+
+void* grow_block(void* block, std::size_t size_class, std::size_t larger_class, std::size_t used_bytes) {
+  const bool is_warm = depot.has_idle(larger_class);  // To copy is then quicker than to lose its pages.
+  void* const larger = allocate_block(larger_class);
+  const std::size_t bytes = class_bytes(size_class);
+  if (is_mapped(bytes) && !is_warm && move_pages(block, bytes, larger, class_bytes(larger_class))) {
+    depot.forget(size_class);
+    return larger;
+  }
+  std::memcpy(larger, block, used_bytes);
+  free_block(block, size_class);
+  return larger;
+}
 
 PoolUsage pool_usage() { return depot.usage(); }
 

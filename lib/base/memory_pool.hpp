@@ -67,6 +67,10 @@ inline void free_block(void* block, std::size_t size_class) noexcept {
   return_to_depot(block, size_class);
 }
 
+/// Gives a block of the larger class that starts with the first `used_bytes` of this one, which it frees. A large one's
+/// pages are moved, and not copied.
+void* grow_block(void* block, std::size_t size_class, std::size_t larger_class, std::size_t used_bytes);
+
 struct PoolUsage {
   std::size_t reserved_bytes = 0;  ///< Obtained from the system and not given back.
   std::size_t peak_bytes = 0;      ///< The most that was ever reserved.

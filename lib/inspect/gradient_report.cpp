@@ -19,7 +19,7 @@ std::string GradientReport::text() const {
     rows.push_back({verdicts.at(static_cast<std::size_t>(entry.verdict)), shortened(entry.name, 60),
                     to_string(entry.worst), to_text(entry.engine, 8), to_text(entry.reference, 8), entry.note});
   }
-  return text_table(rows, "lllrrl");
+  return text_table(rows, "lllrrl") + (warning.empty() ? "" : warning + "\n");
 }
 
 std::ostream& operator<<(std::ostream& stream, const GradientReport& report) { return stream << report.text(); }

@@ -50,8 +50,18 @@ Tensor Recording::jacobian(std::span<const Real> y) const {
   return matrix;
 }
 
+void Recording::jacobian(std::span<const Real> y, std::span<double> rows) const {
+  check_room("values_and_jacobian", "the Jacobian", y.size() * inputs_.size(), rows.size());
+  write_jacobian<Zeros::alike>(edges_to(y), y, inputs_.size(), rows.data());
+}
+
 void Recording::write_slopes(std::span<const Real> y, std::span<double> rows) const {
   write_jacobian<Zeros::told_apart>(edges_to(y), y, inputs_.size(), rows.data());
+}
+
+void write_outputs(const char* caller, std::span<const Real> y, std::span<double> values) {
+  check_room(caller, "the function's result", y.size(), values.size());
+  std::ranges::transform(y, values.begin(), &Real::number);
 }
 
 Tensor vector_of(std::span<const double> values) { return tensor(values); }

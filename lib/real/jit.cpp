@@ -27,7 +27,8 @@ double gradient_by_tape(const JitCall& call, const Inputs& inputs, std::size_t r
   return gradient(f, {numbers.data(), slope.size()}, slope);
 }
 
-SparseMatrix matrix_by_tape(const JitCall& call, const Inputs& inputs, Wanted wanted) {
+SparseMatrix matrix_by_tape(const JitCall& call, const Inputs& inputs, Wanted wanted,
+                            const std::span<double>* outputs) {
   const PoolVector<double> numbers = inputs.row(0);
   const std::span<const double> x(numbers.data(), inputs.point_size());
   const auto f = [&](std::span<const Traced> at) {
@@ -36,7 +37,24 @@ SparseMatrix matrix_by_tape(const JitCall& call, const Inputs& inputs, Wanted wa
   const auto g = [&](std::span<const Real> at) {
     return inputs.call<Real>(call.on_tape, at, data_of<Real>(inputs, numbers));
   };
-  return wanted == Wanted::hessian ? sparse_hessian(f, x) : sparse_jacobian(g, x);
+  if (wanted == Wanted::hessian) return sparse_hessian(f, x);
+  return outputs != nullptr ? values_and_sparse_jacobian(g, x, *outputs) : sparse_jacobian(g, x);
+}
+
+/// The entries of a matrix and then a Jacobian's outputs, if the code answers.
+std::optional<PoolVector<double>> replayed_entries(const Replay* replay, const Inputs& inputs, Wanted wanted) {
+  if (replay == nullptr || !replay->has_code()) return std::nullopt;
+  const auto outputs = static_cast<std::size_t>(wanted == Wanted::jacobian ? replay->pattern->rows : 0);
+  PoolVector<double> numbers(replay->pattern->values.size() + outputs);
+  double unused = 0;
+  if (!replay->run<1>(inputs, 0, &unused, numbers)) return std::nullopt;
+  return numbers;
+}
+
+void copy_outputs(const char* caller, const SparseMatrix& pattern, std::span<const double> entries,
+                  std::span<double> outputs) {
+  check_room(caller, "the function's result", static_cast<std::size_t>(pattern.rows), outputs.size());
+  std::ranges::copy(entries.last(outputs.size()), outputs.begin());
 }
 
 void add_all(Inputs& inputs, std::span<const double> x, const JitCall& call) {
@@ -193,16 +211,41 @@ double Replays::run(JitCall& call, std::span<const double> x, const std::span<do
   return is_replayed ? value : gradient_by_tape(call, inputs, 0, wanted);
 }
 
-SparseMatrix Replays::matrix(JitCall& call, std::span<const double> x, Wanted wanted, Pattern pattern) const {
+void Replays::dense_matrix(JitCall& call, std::span<const double> x, std::span<double> outputs,
+                           std::span<double> rows) const {
+  constexpr auto caller = "values_and_jacobian";
+  Inputs inputs;
+  add_all(inputs, x, call);
+  const std::shared_ptr replay = cache_->find(call, inputs, Wanted::jacobian, 1);
+  const std::optional entries = replayed_entries(replay.get(), inputs, Wanted::jacobian);
+  cache_->count(replay.get(), entries ? 1 : 0, entries ? 0 : 1);
+  if (!entries) {
+    const PoolVector<Real> data = data_of<Real>(inputs, inputs.row(0));
+    const auto g = [&](std::span<const Real> at) { return inputs.call<Real>(call.on_tape, at, data); };
+    values_and_jacobian(g, x, outputs, rows);
+    return;
+  }
+  copy_outputs(caller, *replay->pattern, *entries, outputs);
+  check_room(caller, "the Jacobian", outputs.size() * x.size(), rows.size());
+  std::ranges::fill(rows, 0);
+  for (std::size_t row = 0; row < outputs.size(); ++row)
+    for_each_entry(*replay->pattern, row,
+                   [&](std::size_t j, std::size_t entry) { rows[row * x.size() + j] = (*entries)[entry]; });
+}
+
+SparseMatrix Replays::matrix(JitCall& call, std::span<const double> x, Wanted wanted, Pattern pattern,
+                             const std::span<double>* outputs) const {
   Inputs inputs;
   add_all(inputs, x, call);
   const std::shared_ptr replay = cache_->find(call, inputs, wanted, 1);
-  const bool has_code = replay != nullptr && replay->has_code();
-  SparseMatrix result = has_code ? *replay->pattern : SparseMatrix();
-  double unused = 0;
-  const bool is_replayed = has_code && replay->run<1>(inputs, 0, &unused, result.values);
+  const std::optional entries = replayed_entries(replay.get(), inputs, wanted);
+  const bool is_replayed = entries.has_value();
   cache_->count(replay.get(), is_replayed ? 1 : 0, is_replayed ? 0 : 1);
-  if (!is_replayed) result = matrix_by_tape(call, inputs, wanted);
+  SparseMatrix result = is_replayed ? *replay->pattern : matrix_by_tape(call, inputs, wanted, outputs);
+  if (entries) {
+    std::copy_n(entries->begin(), result.values.size(), result.values.begin());
+    if (outputs != nullptr) copy_outputs("values_and_sparse_jacobian", result, *entries, *outputs);
+  }
   if (pattern == Pattern::any) return result;
 
   // A solver is told the pattern once, but the tape gives only the entries of this point.

@@ -51,22 +51,25 @@ Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
   std::vector<Traced> y = call_in(trace, call, inputs);
   digest_ = trace.digest(y);
   std::vector<Traced> results{wanted == Wanted::jacobian ? Traced(0) : only(y)};
-  if (trace.steps.size() > most_steps) return;
+  if (trace.steps.size() > most_steps || !trace.is_replayable) return;
   const auto first_of_slopes = static_cast<Place>(trace.steps.size());
   const std::size_t columns = inputs.point_size();
   if (wanted == Wanted::gradient || wanted == Wanted::batch) trace.differentiate(only(y), 0, columns, results);
   if (wanted == Wanted::hessian) {
     y.clear();
     trace.differentiate(results[0], 0, columns, y);
+    if (!trace.is_replayable) return;
   }
   if (wanted == Wanted::hessian || wanted == Wanted::jacobian) {
     const bool is_wide = y.size() < columns && y.size() * trace.steps.size() <= most_steps;
     std::optional<SparseMatrix> found =
         is_wide ? by_rows(trace, y, columns, results) : trace.differentiate_forward(y, columns, most_steps, results);
-    if (!found) return;
+    if (!found || !trace.is_replayable) return;
     found->values.resize(found->column_indices.size());
     pattern = std::make_shared<const SparseMatrix>(std::move(*found));
+    if (wanted == Wanted::jacobian) results.insert(results.end(), y.begin(), y.end());
   }
+  if (!trace.is_replayable) return;  // A rule has made a call.
   narrow_ = Routine::of(trace, results, first_of_slopes, Routine::narrow);
   if (wanted == Wanted::batch) wide_ = Routine::of(trace, results, first_of_slopes, Routine::wide);
 }

@@ -51,7 +51,8 @@ class Replay {
   }
 
   std::vector<std::uint64_t> signature;
-  /// Of a Jacobian or Hessian, whose entries are the slopes. Null if they are too many for code.
+  /// Of a Jacobian or Hessian, whose entries are the slopes. A Jacobian's outputs follow them. Null if they are too
+  /// many for code.
   std::shared_ptr<const SparseMatrix> pattern;
 
  private:

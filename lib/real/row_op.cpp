@@ -13,6 +13,7 @@
 #include "core/layout.hpp"
 #include "core/modes.hpp"
 #include "ops/support/promotion.hpp"
+#include "real/nested.hpp"
 #include "real/rows.hpp"
 #include "real/trace.hpp"
 

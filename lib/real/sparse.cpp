@@ -3,26 +3,13 @@
 #include <boost/iterator/counting_iterator.hpp>
 #include <numeric>
 
-#include "core/node.hpp"
 #include "real/pattern.hpp"
 #include "real/sweeps.hpp"
 
-namespace pullback::real {
-namespace inner {
+namespace pullback::real::inner {
 namespace {
 
 using detail::PoolVector;
-
-std::size_t length_of(const SparseMatrix& matrix, std::size_t row) {
-  return static_cast<std::size_t>(matrix.row_starts[row + 1] - matrix.row_starts[row]);
-}
-
-/// Calls `visit(column, entry)`.
-void for_each_entry(const SparseMatrix& matrix, std::size_t row, const auto& visit) {
-  const auto first = static_cast<std::size_t>(matrix.row_starts[row]), end = first + length_of(matrix, row);
-  for (std::size_t entry = first; entry < end; ++entry)
-    visit(static_cast<std::size_t>(matrix.column_indices[entry]), entry);
-}
 
 /// A Boost graph of the columns, in which two are neighbours if one of `rows` has both. Its edges are never stored.
 /// A column that is common has none, since it gets a colour of its own.
@@ -168,17 +155,4 @@ SparseMatrix Recording::sparse_jacobian(std::span<const Real> y) const {
   return matrix;
 }
 
-}  // namespace inner
-
-Tensor SparseMatrix::dense() const {
-  Tensor matrix = detail::uninitialised({rows, columns}, f64, "dense");
-  auto* const all = detail::node_of(matrix).elements<double>();
-  std::fill_n(all, rows * columns, 0);
-  for (std::size_t row = 0; row + 1 < row_starts.size(); ++row) {
-    double* const line = all + static_cast<std::int64_t>(row) * columns;
-    inner::for_each_entry(*this, row, [&](std::size_t j, std::size_t entry) { line[j] = values[entry]; });
-  }
-  return matrix;
-}
-
-}  // namespace pullback::real
+}  // namespace pullback::real::inner

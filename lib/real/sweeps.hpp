@@ -1,7 +1,7 @@
 // Passes over the tape, in several directions at once.
 #pragma once
 
-#include <pullback/real/derivatives.hpp>
+#include <pullback/real/callee.hpp>
 
 #include "base/float_traps.hpp"
 #include "base/memory_pool.hpp"
@@ -45,12 +45,30 @@ void sweep(std::span<const Edge> edges, std::array<double, width>* values) {
   }
 }
 
+/// Applies a call's own rule in each direction. Those of a place are `width` numbers in a row.
+void sweep_call(Way way, const TapeCall& call, std::span<const Edge> edges, double* values, std::size_t width);
+
+/// A pass that stops at each call. Their rules must know what nothing has reached, so it keeps selection.
+template <Way way, std::size_t width>
+void sweep_with_calls(std::span<const Edge> edges, std::span<const TapeCall> calls, std::array<double, width>* values) {
+  const auto end_of = [](const TapeCall& call) { return call.first_edge + call.inputs + call.callee->values.size(); };
+  for (std::size_t turn = 0; turn <= calls.size(); ++turn) {
+    const std::size_t i = way == Way::forward ? turn : calls.size() - turn;
+    const std::size_t begin = i == 0 ? 0 : end_of(calls[i - 1]);
+    const std::size_t end = i == calls.size() ? edges.size() : calls[i].first_edge;
+    sweep<way, true>(edges.subspan(begin, end - begin), values);
+    if (turn == calls.size()) break;
+    sweep_call(way, calls[way == Way::forward ? i : i - 1], edges, reinterpret_cast<double*>(values), width);
+  }
+}
+
 /// How a slope of 0 is read: as +0, or as −0 where nothing has reached it.
 enum class Zeros : std::uint8_t { alike, told_apart };
 
 template <Way way, Zeros kinds, std::size_t width>
 void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& seed, const auto& read) {
   const std::size_t places = tape.places;
+  const std::span<const TapeCall> calls = tape.recording->calls();
   const kernels::Scratch<std::array<double, width>> values(static_cast<std::int64_t>(places));
   for (std::size_t first = 0; first < count; first += width) {
     const std::size_t end = std::min(first + width, count);
@@ -60,7 +78,11 @@ void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& se
       zeros.fill(keeps_selection ? -0.0 : 0.0);
       std::fill_n(values.data(), places, zeros);
       seed(first, end, [&](std::size_t k, Place at) { values[at][k - first] = 1; });
-      sweep<way, keeps_selection>(edges, values.data());
+      if constexpr (keeps_selection) {
+        sweep_with_calls<way>(edges, calls, values.data());
+      } else {
+        sweep<way, false>(edges, values.data());
+      }
       bool has_nan = false;
       read(first, end, [&](std::size_t k, Place at) {
         const double slope = values[at][width == 1 ? 0 : k - first];
@@ -69,7 +91,8 @@ void sweep_groups(std::span<const Edge> edges, std::size_t count, const auto& se
       });
       return has_nan;
     };
-    if (kinds == Zeros::told_apart || gives_nan.template operator()<false>()) gives_nan.template operator()<true>();
+    const bool needs_selection = kinds == Zeros::told_apart || !calls.empty();
+    if (needs_selection || gives_nan.template operator()<false>()) gives_nan.template operator()<true>();
   }
 }
 

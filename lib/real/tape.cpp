@@ -48,6 +48,10 @@ void check_lengths(const char* caller, const char* what, std::size_t length, std
   if (length != of_x) detail::fail(caller, what, " has ", length, " elements, but the point has ", of_x);
 }
 
+void check_room(const char* caller, const char* what, std::size_t count, std::size_t room) {
+  if (count != room) detail::fail(caller, what, " has ", count, " elements, but the room for it has ", room);
+}
+
 TapeScope::TapeScope() : outer_(std::exchange(tape, {.stamp = new_stamp()})) {}
 
 Recording::Recording(std::span<const double> x, std::size_t& expected_edges)
@@ -69,13 +73,49 @@ void Recording::grow() {
   Edge* const end = tape.next;
   const Place places = tape.places--;
   while (tape.next != edges_.data() && tape.next[-1].result == end[-1].result) --tape.next;
-  if (edges_.size() + inputs_.size() >= most_edges)
-    detail::fail("Real", "one call can record at most ", most_edges, " slopes");
-  Block<Edge> larger(2 * edges_.size());
-  tape.next = std::copy(edges_.data(), end, larger.data());
-  tape.limit = larger.data() + larger.size() - most_terms;
+  const std::ptrdiff_t last_entry = end - tape.next;
+  std::array<Edge, most_terms> entry{};
+  std::copy_n(tape.next, last_entry, entry.begin());
+  make_room_for(edges_.size() / 2);
+  tape.next = std::copy_n(entry.begin(), last_entry, tape.next);
   tape.places = places;
-  std::swap<std::span<Edge>>(edges_, larger);
+}
+
+void Recording::make_room_for(std::size_t edges) {
+  const auto used = static_cast<std::size_t>(tape.next - edges_.data());
+  if (used + edges + most_terms < edges_.size()) return;
+  const std::size_t size = std::bit_ceil(used + edges + most_terms + 1);
+  if (size + inputs_.size() > most_edges) detail::fail("Real", "one call can record at most ", most_edges, " slopes");
+  auto* const larger =
+      static_cast<Edge*>(kernels::grow_block(edges_.data(), kernels::size_class(edges_.size_bytes()),
+                                             kernels::size_class(size * sizeof(Edge)), used * sizeof(Edge)));
+  static_cast<std::span<Edge>&>(edges_) = {larger, size};
+  tape.next = larger + used;
+  tape.limit = larger + size - most_terms;
+}
+
+Real Recording::add_entry(double value, std::span<const Real> x, std::span<const double> slopes) {
+  edges_to(x);
+  make_room_for(x.size());
+  Edge* const first = tape.next;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (x[i].stamp != 0 && !is_selected(slopes[i])) *tape.next++ = {slopes[i], x[i].place, tape.places};
+  }
+  return tape.next == first ? Real(value) : Real(value, tape.places++, tape.stamp);
+}
+
+std::vector<Real> Recording::add_call(const CalleePtr& callee, std::span<const Real> x) {
+  std::vector<Real> y;
+  y.reserve(callee->values.size());
+  make_room_for(x.size() + callee->values.size());
+  calls_.push_back({callee, static_cast<std::size_t>(tape.next - edges_.data()), x.size()});
+  const Place all = tape.places++;
+  for (const Real& input : x) *tape.next++ = {0, input.place, all};
+  for (const double value : callee->values) {
+    *tape.next++ = {0, all, tape.places};
+    y.emplace_back(value, tape.places++, tape.stamp);
+  }
+  return y;
 }
 
 std::uint64_t Recording::digest(std::span<const Real> y) const {

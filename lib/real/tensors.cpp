@@ -9,9 +9,32 @@
 
 namespace pullback::real::inner {
 
-GradientReport check_gradients(const RowOp& op, std::span<const double> x, const CheckOptions& options) {
+namespace {
+
+/// Words for the comparisons that found two values equal. Empty if there are none.
+std::string ties_in(const VectorFunction<Traced>& f, std::span<const double> x) {
+  ScalarTrace trace(x);
+  f(trace.inputs());
+  std::vector<double> ties;
+  for (const ScalarTrace::Guard& guard : trace.guards) {
+    const std::span sides = trace.steps[guard.truth].operands();
+    const double value = trace.steps[sides[0]].value;
+    if (!guard.is_read && sides[0] != sides[1] && value == trace.steps[sides[1]].value) ties.push_back(value);
+  }
+  if (ties.empty()) return "";
+  return detail::sentence("The point lies on an exact tie: a comparison had ", ties[0], " on both sides",
+                          ties.size() > 1 ? detail::sentence(", and ", ties.size() - 1, " more tied") : "",
+                          ". A branch may hide a slope there.");
+}
+
+}  // namespace
+
+GradientReport check_gradients(const RowOp& op, const VectorFunction<Traced>& f, std::span<const double> x,
+                               const CheckOptions& options) {
   const Parameter point = parameter(tensor(x), "x");
-  return pullback::check_gradients([&] { return op(point); }, {point}, options);
+  GradientReport report = pullback::check_gradients([&] { return op(point); }, {point}, options);
+  report.warning = ties_in(f, x);
+  return report;
 }
 
 GradientReport compare_gradients(const RowOp& op, std::span<const double> x, std::span<const double> by_hand,
@@ -35,6 +58,8 @@ Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, 
     if (step.kind == ScalarTrace::Entry::Origin::input)
       return variable(scalar(step.value),
                       names.empty() ? detail::sentence("x", step.places[0]) : names[step.places[0]]);
+    if (step.kind == ScalarTrace::Entry::Origin::call)
+      detail::fail("equations", "a call with rules of its own has no notation");
     Tensor result = step.primitive->on_tensors(operands);
     if (!result.defined()) detail::fail("equations", step.primitive->name, " has no tensor op, and so no notation");
     const bool is_last = &step == &trace.steps[results[0].place];

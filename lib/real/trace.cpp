@@ -33,6 +33,8 @@ ScalarTrace::ScalarTrace(std::span<const double> x, bool is_nested) : stamp_(new
 
 ScalarTrace::~ScalarTrace() { current_trace = outer_; }
 
+bool ScalarTrace::is_under_way() { return current_trace != nullptr; }
+
 ScalarTrace& ScalarTrace::current() {
   if (current_trace == nullptr) refuse_stale_value();
   return *current_trace;
@@ -48,6 +50,41 @@ Place ScalarTrace::place_of(const Traced& value) {
 
 Traced ScalarTrace::at(Place place) const {
   return steps[place].kind == Origin::constant ? Traced(steps[place].value) : Traced(steps[place].value, place, stamp_);
+}
+
+std::vector<Traced> ScalarTrace::add_call(const CalleePtr& callee, std::span<const Traced> x) {
+  Invocation call{callee, {}, 0};
+  for (const Traced& input : x) call.inputs.push_back(place_of(input));
+  const auto number = static_cast<Place>(calls.size());
+  call.entry = add(0, Origin::call, {number}).place;
+  calls.push_back(std::move(call));
+  is_replayable = false;
+  std::vector<Traced> y;
+  for (const double value : callee->values) y.push_back(add(value, Origin::call_result, {number}));
+  return y;
+}
+
+void ScalarTrace::differentiate_call(const Invocation& call, Place first, std::span<Traced> of) {
+  const std::size_t count = call.callee->values.size();
+  std::vector<Traced> y;
+  std::vector<Traced> of_y;
+  for (Place place = call.entry + 1; y.size() < count; ++place) {
+    y.push_back(at(place));
+    of_y.push_back(place - first < of.size() ? of[place - first] : -0.0);
+  }
+  if (std::ranges::all_of(of_y, is_unreached)) return;
+  std::vector<Traced> x;
+  for (const Place input : call.inputs) x.push_back(at(input));
+  const std::vector<Traced> of_x = call.callee->traced_pull(x, y, of_y);
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (x[i].stamp != 0 && call.inputs[i] >= first) accumulate(of[call.inputs[i] - first], of_x[i]);
+  }
+}
+
+void ScalarTrace::add_edges_of_call(Place place, detail::PoolVector<Edge>& edges) const {
+  const Invocation& call = calls[steps[place].places[0]];
+  if (place != call.entry) return edges.push_back({0, call.entry + 1, place + 1});
+  for (const Place input : call.inputs) edges.push_back({0, input + 1, place + 1});
 }
 
 Traced ScalarTrace::outer_value(std::variant<Real, Dual> value) {
@@ -124,6 +161,7 @@ SparseMatrix ScalarTrace::jacobian_pattern(std::span<const Traced> y, std::size_
   detail::PoolVector<Edge> edges;
   for (Place place = 0; place < uses.size(); ++place) {
     if (uses[place] == 0) continue;
+    if (steps[place].kind == Origin::call || steps[place].kind == Origin::call_result) add_edges_of_call(place, edges);
     for_each_slope(place, [&](Place operand, const auto& pull) {
       if (!is_unreached(pull(1))) edges.push_back({0, operand + 1, place + 1});
     });
@@ -139,6 +177,8 @@ void ScalarTrace::differentiate(const Traced& y, Place first, std::size_t count,
   detail::PoolVector<Traced> of(std::max<std::size_t>(last + 1, first + count) - first, -0.0);
   if (last >= first) of[last - first] = 1;
   for (std::size_t place = last + 1; place-- > first + count;) {
+    // A copy, since the rule may add calls.
+    if (steps[place].kind == Origin::call) differentiate_call(Invocation(calls[steps[place].places[0]]), first, of);
     const Traced g = of[place - first];
     if (is_unreached(g)) continue;
     for_each_slope(static_cast<Place>(place), [&](Place operand, const auto& pull) {
@@ -153,7 +193,11 @@ detail::PoolVector<std::uint8_t> ScalarTrace::uses_for(std::span<const Place> ro
   const auto use = [&](Place place) { uses[place] = uses[place] == 0 ? 1 : 2; };
   std::ranges::for_each(roots, use);
   for (std::size_t place = steps.size(); place-- > 0;) {
-    if (uses[place] != 0) std::ranges::for_each(steps[place].operands(), use);
+    if (uses[place] == 0) continue;
+    const Entry& step = steps[place];
+    std::ranges::for_each(step.operands(), use);
+    if (step.kind == Origin::call_result) use(calls[step.places[0]].entry);
+    if (step.kind == Origin::call) std::ranges::for_each(calls[step.places[0]].inputs, use);
   }
   return uses;
 }
@@ -188,50 +232,6 @@ std::uint64_t ScalarTrace::digest(std::span<const Traced> results) {
   return hash;
 }
 
-template <class T>
-std::vector<T> through_trace(const VectorFunction<Traced>& function, std::span<const T> x) {
-  detail::PoolVector<double> numbers(x.size());
-  std::ranges::transform(x, numbers.begin(), &T::number);
-  ScalarTrace nested(numbers, true);
-  const std::vector<Traced> results = function(nested.inputs());
-  const kernels::NoFloatTraps masked;
-  return nested.evaluate<T>(results, [&](const ScalarTrace::Entry& step, const T* operands) -> T {
-    if (step.kind == Origin::op) {
-      if constexpr (std::same_as<T, Real>)
-        return step.primitive->on_tape(operands);
-      else
-        return step.primitive->on_duals(operands);
-    }
-    if (step.kind != Origin::outer) return step.kind == Origin::input ? x[step.places[0]] : T(step.value);
-    const T* const outer = std::get_if<T>(&nested.outer_values[step.places[0]]);
-    if (outer == nullptr) refuse_stale_value();
-    return *outer;
-  });
-}
-
-template std::vector<Real> through_trace(const VectorFunction<Traced>& function, std::span<const Real> x);
-
-// The function gets steps of its own for its inputs, which keeps them apart from any that it has captured.
-std::vector<Traced> values_and_rows(const VectorFunction<Traced>& function, std::span<const Traced> x) {
-  ScalarTrace& into = ScalarTrace::current();
-  detail::PoolVector<Place> sources(x.size());
-  std::ranges::transform(x, sources.begin(), [&](const Traced& value) { return into.place_of(value); });
-  const auto first = static_cast<Place>(into.steps.size());
-  detail::PoolVector<Traced> own(x.size());
-  for (std::size_t i = 0; i < x.size(); ++i) own[i] = into.add(x[i].number, Origin::op, {sources[i]}, &primitive<Same>);
-  std::vector<Traced> all = function(own);
-  for (std::size_t i = 0, count = all.size(); i < count; ++i) into.differentiate(Traced(all[i]), first, x.size(), all);
-  return all;
-}
-
-std::vector<Real> values_and_rows(const VectorFunction<Traced>& function, std::span<const Real> x) {
-  return through_trace([&](std::span<const Traced> at) { return values_and_rows(function, at); }, x);
-}
-
-std::vector<Dual> values_and_rows(const VectorFunction<Traced>& function, std::span<const Dual> x) {
-  return through_trace([&](std::span<const Traced> at) { return values_and_rows(function, at); }, x);
-}
-
 const detail::Op* find_op(Tensor (*on_tensors)(const Tensor* x), std::size_t arity) {
   const detail::ModeScope plain({});
   const std::vector<Tensor> x(arity, variable(scalar(1)));
@@ -258,8 +258,12 @@ Traced::Traced(const Dual& outer)
 double Traced::read(Part part) const {
   if (part == Part::truth) return *this != 0 ? 1 : 0;
   const Traced seen = part == Part::whole ? trunc(*this) : *this;
+  if (seen.stamp == 0) return seen.number;
+  auto& guards = inner::ScalarTrace::current().guards;
+  const std::size_t first = guards.size();
   // Each test leaves a guard.
   if (!isnan(seen) && seen == seen.number && seen.number == 0 && part == Part::all) signbit(seen);
+  for (inner::ScalarTrace::Guard& guard : std::span(guards).subspan(first)) guard.is_read = true;
   return seen.number;
 }
 

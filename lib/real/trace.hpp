@@ -4,7 +4,7 @@
 #include <forward_list>
 #include <optional>
 #include <pullback/detail/pool_allocator.hpp>
-#include <pullback/real/derivatives.hpp>
+#include <pullback/real/callee.hpp>
 #include <variant>
 
 namespace pullback::real::inner {
@@ -16,20 +16,28 @@ inline bool is_unreached(const Traced& g) { return g.stamp == 0 && is_selected(g
 class ScalarTrace {
  public:
   struct Entry {
-    enum class Origin : std::uint8_t { op, constant, input, outer };
+    enum class Origin : std::uint8_t { op, constant, input, outer, call, call_result };
 
     std::span<const Place> operands() const { return {places.data(), kind == Origin::op ? primitive->arity : 0}; }
 
     double value;
     Origin kind;
-    std::array<Place, 3> places{};  ///< Its operands, or its number among the inputs or the outer call's values.
+    std::array<Place, 3> places{};  ///< Its operands, or its number among the inputs, outer values or calls.
     const Primitive* primitive = nullptr;
+  };
+
+  /// A function with rules of its own. One entry stands for it, and one for each of its results follows.
+  struct Invocation {
+    CalleePtr callee;
+    std::vector<Place> inputs;
+    Place entry;
   };
 
   /// A comparison, and how it came out.
   struct Guard {
     Place truth;
     bool holds;
+    bool is_read = false;  ///< It stands for the reading of a value, and not for a comparison in the user's code.
   };
 
   /// Only one that `is_nested` may meet the values of an outer call.
@@ -38,6 +46,7 @@ class ScalarTrace {
   ScalarTrace& operator=(const ScalarTrace&) = delete;
   ~ScalarTrace();
 
+  static bool is_under_way();
   /// Throws if this thread has none.
   static ScalarTrace& current();
 
@@ -54,9 +63,17 @@ class ScalarTrace {
     step.places[2] = places[2];
     return {value, static_cast<Place>(steps.size() - 1), stamp_};
   }
+  Traced at(Place place) const;
   /// Gives a constant a step. Throws for a value of another trace.
   Place place_of(const Traced& value);
+  std::vector<Traced> add_call(const CalleePtr& callee, std::span<const Traced> x);
   Traced outer_value(std::variant<Real, Dual> value);
+  template <class T>
+  const T& outer_value_as(const Entry& step) const {
+    const T* const outer = std::get_if<T>(&outer_values[step.places[0]]);
+    if (outer == nullptr) refuse_stale_value();
+    return *outer;
+  }
 
   /// Adds the reverse pass from `y` to `count` steps in a row, and appends their gradients.
   void differentiate(const Traced& y, Place first, std::size_t count, std::vector<Traced>& gradients);
@@ -78,7 +95,16 @@ class ScalarTrace {
     detail::PoolVector<T> values(steps.size());
     std::array<T, 3> operands{};
     for (std::size_t at = 0; at < steps.size(); ++at) {
-      if (uses[at] == 0) continue;
+      if (uses[at] == 0 || steps[at].kind == Entry::Origin::call_result) continue;
+      if constexpr (Scalar<T>) {
+        if (steps[at].kind == Entry::Origin::call) {
+          const Invocation& call = calls[steps[at].places[0]];
+          detail::PoolVector<T> x;
+          for (const Place input : call.inputs) x.push_back(values[input]);
+          std::ranges::copy(results_of(call.callee, std::span<const T>(x)), values.data() + at + 1);
+          continue;
+        }
+      }
       std::ranges::transform(steps[at].operands(), operands.begin(), [&](Place operand) { return values[operand]; });
       values[at] = make(steps[at], operands.data());
     }
@@ -96,23 +122,24 @@ class ScalarTrace {
 
   detail::PoolVector<Entry> steps;
   detail::PoolVector<Guard> guards;
+  std::vector<Invocation> calls;
+  bool is_replayable = true;  ///< Whether it holds at any point where the guards do.
   std::vector<std::variant<Real, Dual>> outer_values;
   std::forward_list<Traced, detail::PoolAllocator<Traced>> kept_values;
 
  private:
   [[noreturn]] static void refuse_length();
-  Traced at(Place place) const;
   /// Calls `visit(operand, pull)` for each operand of a step that is no constant. `pull(g)` is g times its slope.
   void for_each_slope(Place place, const auto& visit);
+  /// Appends the edges of a call or of its result, as a tape has them.
+  void add_edges_of_call(Place place, detail::PoolVector<Edge>& edges) const;
+  /// `of` has the gradients of the places from `first` on.
+  void differentiate_call(const Invocation& call, Place first, std::span<Traced> of);
 
   Stamp stamp_;
   bool is_nested_;
   detail::PoolVector<Traced> inputs_;
   ScalarTrace* outer_ = nullptr;
 };
-
-/// Calls `function` on a trace of its own, and does what it did in the scalars of the call that is under way.
-template <class T>
-std::vector<T> through_trace(const VectorFunction<Traced>& function, std::span<const T> x);
 
 }  // namespace pullback::real::inner

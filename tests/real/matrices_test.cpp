@@ -141,5 +141,65 @@ TEST(RealSparseJacobian, AgreesWithForwardModeOnRandomPatterns) {
   }
 }
 
+TEST(RealForSolvers, GiveValuesWithAJacobian) {
+  const auto g = []<class T>(std::span<const T> p) { return std::array<T, 3>{p[0] * p[1], 7, sqrt(p[1])}; };
+  const auto fast = real::jit(g);
+  // At the second point a slope is not finite, so the tape answers for the jitted function too.
+  for (const double b : {4, 0}) {
+    const Values x{3, b}, outputs{3 * b, 7, std::sqrt(b)}, slopes{b, 3, 0, 0, 0, 0.5 / std::sqrt(b)};
+    for (const bool is_jitted : {false, true}) {
+      Values values(3, -1), rows(6, -1), again(3, -1);
+      is_jitted ? fast.values_and_jacobian(x, values, rows) : real::values_and_jacobian(g, x, values, rows);
+      EXPECT_EQ(values, outputs);
+      EXPECT_EQ(rows, slopes);
+      const real::SparseMatrix sparse =
+          is_jitted ? fast.values_and_sparse_jacobian(x, again) : real::values_and_sparse_jacobian(g, x, again);
+      EXPECT_EQ(again, outputs);
+      EXPECT_TRUE(near(sparse.dense(), slopes));
+    }
+    Values three(3), five(5);
+    EXPECT_REFUSED(fast.values_and_jacobian(x, three, five), "the Jacobian has 6 elements, but the room for it has 5");
+    EXPECT_REFUSED(fast.values_and_sparse_jacobian(x, five), "result has 3 elements");
+  }
+}
+
+TEST(RealForSolvers, KeepOneTriangleInAFixedPattern) {
+  const auto f = []<class T>(std::span<const T> p) { return p[0] * p[0] * p[0] + (p[0] > 0 ? T(p[1] * p[2]) : T(0)); };
+  const real::SparseMatrix wide = real::sparse_hessian(f, Values{1, 2, 3}).lower_triangle();
+  const real::SparseMatrix narrow = real::sparse_hessian(f, Values{-1, 2, 3}).lower_triangle();
+  EXPECT_TRUE(near(wide.dense(), {6, 0, 0, 0, 0, 0, 0, 1, 0}));
+  Values values(2, 9);
+  narrow.write_values(wide, values);
+  EXPECT_EQ(values, (Values{-6, 0}));
+  EXPECT_REFUSED(wide.write_values(narrow, std::span(values).first(1)), "row 2 and column 1");
+}
+
+TEST(RealHessian, AgreesWithATracedReversePassOnRandomPrograms) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    const auto f = [&]<class T>(std::span<const T> x) {
+      std::mt19937 random(seed);
+      std::vector<T> all(x.begin(), x.end());
+      all.insert(all.end(), {T(0), T(2)});
+      for (int i = 0; i < 12; ++i) {
+        const T a = all[random() % all.size()], b = all[random() % all.size()], c = all.back();
+        const std::array<T, 8> choices{a * b,       a - b,         a / (2 + sin(b)), std::max(a, b),
+                                       relu(a) * b, lerp(a, b, c), sqrt(abs(a)) * b, a + a};
+        all.push_back(choices.at(random() % choices.size()));
+      }
+      return T(all.back() * all[all.size() - 2] + all[all.size() - 3]);
+    };
+    // A function with two outputs is differentiated within its trace.
+    const auto by_trace = [&]<class T>(std::span<const T> x) {
+      return real::jacobian([&](auto at) { return std::array{f(at), at[0]}; }, x)[0];
+    };
+    const Values x{0.7, -1.3, 0};
+    const real::SparseMatrix expected = real::sparse_jacobian(by_trace, x);
+    EXPECT_TRUE(near(real::hessian(f, x), expected.dense(), 1e-12)) << seed;
+    EXPECT_TRUE(near(real::sparse_hessian(f, x).dense(), expected.dense(), 1e-12)) << seed;
+    EXPECT_TRUE(near(real::hvp(f, x, Values{1, 2, 3}), real::jvp(by_trace, x, Values{1, 2, 3}).tangents, 1e-12))
+        << seed;
+  }
+}
+
 }  // namespace
 }  // namespace pullback::test

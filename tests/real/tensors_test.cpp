@@ -134,5 +134,13 @@ Backward
   EXPECT_REFUSED(equations([](auto at) { return tgamma(at[0]); }, Values{1}), "tgamma has no tensor op");
 }
 
+TEST(RealCheck, SaysWhenThePointLiesOnATie) {
+  const auto f = []<class T>(std::span<const T> x) {
+    return x[0] == 0 || isnan(x[1]) ? T(0) : T(x[0] * x[1] + 0 * value_of(x[1]));
+  };
+  EXPECT_THAT(check_gradients(f, Values{0, 2}).text(), HasSubstr("exact tie: a comparison had 0 on both sides."));
+  EXPECT_EQ(check_gradients(f, Values{1, 2}).warning, "");
+}
+
 }  // namespace
 }  // namespace pullback::test

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <pullback/detail/pool_allocator.hpp>
 #include <pullback/real/operators.hpp>
 #include <span>
@@ -22,6 +23,11 @@ struct SparseMatrix {
   std::int64_t passes = 0;  ///< How many directions were differentiated to find them.
 
   Tensor dense() const;
+  /// The entries on and below the diagonal, which is how Ipopt takes a Hessian.
+  SparseMatrix lower_triangle() const;
+  /// Writes a value for each entry of `pattern`, in its order, with 0 where this matrix has none. Throws if the sizes
+  /// differ, or if an entry that is not 0 lies outside the pattern.
+  void write_values(const SparseMatrix& pattern, std::span<double> into) const;
 };
 
 /// What `jvp` returns.
@@ -52,6 +58,15 @@ struct Block : std::span<T> {
   ~Block() { detail::PoolAllocator<T>().deallocate(this->data(), this->size()); }
 };
 
+class Callee;
+
+/// A function with rules of its own, on the tape. Its edges have no slopes, and say only what depends on what: one from
+/// each input to a place that stands for them all, and one from that place to each result.
+struct TapeCall {
+  std::shared_ptr<const Callee> callee;
+  std::size_t first_edge, inputs;
+};
+
 /// Owns the tape of one call.
 class Recording : TapeScope {
  public:
@@ -66,6 +81,7 @@ class Recording : TapeScope {
   /// Returns the value.
   double gradient(const Real& y, std::span<double> slope) const;
   Tensor jacobian(std::span<const Real> y) const;
+  void jacobian(std::span<const Real> y, std::span<double> rows) const;
   SparseMatrix sparse_jacobian(std::span<const Real> y) const;
   /// The Jacobian by rows, with −0 where an output does not depend on an input.
   void write_slopes(std::span<const Real> y, std::span<double> rows) const;
@@ -75,12 +91,18 @@ class Recording : TapeScope {
   bool has_zero_slope(std::span<const Real> y) const;
 
   void grow();
+  /// A value with these slopes by `x`. One that is −0 is left out.
+  Real add_entry(double value, std::span<const Real> x, std::span<const double> slopes);
+  std::vector<Real> add_call(const std::shared_ptr<const Callee>& callee, std::span<const Real> x);
+  std::span<const TapeCall> calls() const { return calls_; }
 
  private:
+  void make_room_for(std::size_t edges);
   std::span<const Edge> edges_to(std::span<const Real> y) const;
 
   Block<Real> inputs_;
   Block<Edge> edges_;
+  std::vector<TapeCall> calls_;
   std::size_t& expected_edges_;
 };
 
@@ -88,6 +110,8 @@ template <class Function>
 inline thread_local std::size_t expected_edges_of = 0;
 
 void check_lengths(const char* caller, const char* what, std::size_t length, std::size_t of_x);
+void check_room(const char* caller, const char* what, std::size_t count, std::size_t room);
+void write_outputs(const char* caller, std::span<const Real> y, std::span<double> values);
 Tensor vector_of(std::span<const double> values);
 
 /// One scalar, or the elements of a range.
@@ -157,11 +181,31 @@ Tensor jacobian(Function&& g, std::span<const double> x) {
   return recording.jacobian(inner::listed<Real>(g(recording.inputs())));
 }
 
-/// The same with only the entries that the ops at this point connect. Columns that share no row share a pass.
+/// Writes the outputs of `g` to `values`, and its Jacobian to `rows` a row at a time, as Ceres takes them. Throws
+/// unless both have exactly the room for that.
+template <class Function>
+void values_and_jacobian(Function&& g, std::span<const double> x, std::span<double> values, std::span<double> rows) {
+  inner::Recording recording(x, inner::expected_edges_of<Function>);
+  const std::vector<Real> y = inner::listed<Real>(g(recording.inputs()));
+  inner::write_outputs("values_and_jacobian", y, values);
+  recording.jacobian(y, rows);
+}
+
+/// The Jacobian of `g` with only the entries that the ops at this point connect. Columns that share no row share a
+/// pass.
 template <class Function>
 SparseMatrix sparse_jacobian(Function&& g, std::span<const double> x) {
   inner::Recording recording(x, inner::expected_edges_of<Function>);
   return recording.sparse_jacobian(inner::listed<Real>(g(recording.inputs())));
+}
+
+/// Writes the outputs of `g` to `values`, which must be as long, and returns its `sparse_jacobian`.
+template <class Function>
+SparseMatrix values_and_sparse_jacobian(Function&& g, std::span<const double> x, std::span<double> values) {
+  inner::Recording recording(x, inner::expected_edges_of<Function>);
+  const std::vector<Real> y = inner::listed<Real>(g(recording.inputs()));
+  inner::write_outputs("values_and_sparse_jacobian", y, values);
+  return recording.sparse_jacobian(y);
 }
 
 /// The matrix of second derivatives.
@@ -170,18 +214,10 @@ Tensor hessian(Function&& f, std::span<const double> x) {
   return real::jacobian(inner::gradient_function(f), x);
 }
 
-/// Both of its triangles.
+/// Both triangles of the Hessian, with only the entries that the ops at this point connect.
 template <class Function>
 SparseMatrix sparse_hessian(Function&& f, std::span<const double> x) {
   return real::sparse_jacobian(inner::gradient_function(f), x);
-}
-
-/// The Hessian times `v`, at a cost that does not grow with the number of inputs.
-template <class Function>
-Tensor hvp(Function&& f, std::span<const double> x, std::span<const double> v) {
-  std::vector<double> product(x.size());
-  real::gradient(inner::slope_function(f, v), x, product);
-  return inner::vector_of(product);
 }
 
 /// Forward mode: the values of `f` or `g`, and their slopes along `v`. Its memory does not grow with the ops.
@@ -190,6 +226,7 @@ ValuesAndTangents jvp(Function&& g, std::span<const double> x, std::span<const d
   inner::check_lengths("jvp", "the direction", v.size(), x.size());
   const inner::TapeScope call;
   std::vector<Dual> inputs;
+  inputs.reserve(x.size());
   for (std::size_t i = 0; i < x.size(); ++i) inputs.emplace_back(x[i], v[i] == 0 ? -0.0 : v[i], inner::tape.stamp);
   ValuesAndTangents result;
   for (const Dual& y : inner::listed<Dual>(g(std::span<const Dual>(inputs)))) {
@@ -198,6 +235,13 @@ ValuesAndTangents jvp(Function&& g, std::span<const double> x, std::span<const d
     result.tangents.push_back(y.tangent + 0.0);
   }
   return result;
+}
+
+/// The Hessian times `v`, by forward over reverse, at a cost that does not grow with the number of inputs.
+template <class Function>
+Tensor hvp(Function&& f, std::span<const double> x, std::span<const double> v) {
+  inner::check_lengths("hvp", "the direction", v.size(), x.size());
+  return inner::vector_of(real::jvp(inner::gradient_function(f), x, v).tangents);
 }
 
 /// @name Nested calls

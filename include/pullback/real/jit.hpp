@@ -109,7 +109,10 @@ class Replays {
   /// Without a slope, it gives only the value.
   double run(JitCall& call, std::span<const double> x, const std::span<double>* slope) const;
   Batch run(JitCall& call, const Tensor& points) const;
-  SparseMatrix matrix(JitCall& call, std::span<const double> x, Wanted wanted, Pattern pattern) const;
+  /// `outputs` gets the values of the function of a Jacobian, unless it is null.
+  SparseMatrix matrix(JitCall& call, std::span<const double> x, Wanted wanted, Pattern pattern,
+                      const std::span<double>* outputs = nullptr) const;
+  void dense_matrix(JitCall& call, std::span<const double> x, std::span<double> outputs, std::span<double> rows) const;
 
  private:
   class Cache;
@@ -152,6 +155,23 @@ class Jitted : public inner::Replays {
   template <class... Data>
   SparseMatrix sparse_jacobian(std::span<const double> x, const Data&... data) const {
     return matrix_of(x, inner::Wanted::jacobian, inner::Pattern::fixed, data...);
+  }
+
+  /// Writes the function's outputs to `values`, which must be as long, and returns its `sparse_jacobian`.
+  template <class... Data>
+  SparseMatrix values_and_sparse_jacobian(std::span<const double> x, std::span<double> values,
+                                          const Data&... data) const {
+    const auto body = [&](inner::JitCall& call) {
+      return matrix(call, x, inner::Wanted::jacobian, inner::Pattern::fixed, &values);
+    };
+    return with_call(body, data...);
+  }
+
+  /// Writes the function's outputs to `values`, and its Jacobian to `rows` a row at a time, as Ceres takes them.
+  template <class... Data>
+  void values_and_jacobian(std::span<const double> x, std::span<double> values, std::span<double> rows,
+                           const Data&... data) const {
+    with_call([&](inner::JitCall& call) { dense_matrix(call, x, values, rows); }, data...);
   }
 
   /// Both triangles of the Hessian in compressed rows, with a pattern that holds as that of `sparse_jacobian` does.

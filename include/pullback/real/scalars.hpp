@@ -90,7 +90,7 @@ concept Operands = Numbers<T...> &&(Scalar<T> || ...);
 
 /// For what only rules call. A user's function of the same name then always comes first.
 template <class... T>
-concept Alike = (std::same_as<T, Plain> && ...) || (std::same_as<T, Traced> && ...);
+concept Alike = (std::same_as<T, Plain> && ...) || (std::same_as<T, Dual> && ...) || (std::same_as<T, Traced> && ...);
 
 template <class... T>
 concept TapeOperands = ((OnTape<T> || Arithmetic<T>)&&...);
@@ -145,6 +145,8 @@ struct Primitive {
   Form form;
   Form quick_form;  ///< What it comes to wherever no zero meets an infinity.
   Traced (*rule)(const Rule<Traced>& r);
+  Dual (*rule_on_duals)(const Rule<Dual>& r);
+  double (*rule_on_numbers)(const Rule<Plain>& r);
   Real (*on_tape)(const Real* x);
   Dual (*on_duals)(const Dual* x);
   Tensor (*on_tensors)(const Tensor* x);  ///< It may give an undefined tensor, if tensors have no such op.
@@ -188,11 +190,18 @@ void loop_for(const void* const* operands, unsigned /*uniform*/, void* result, s
 }
 
 template <class Function>
+double rule_on_numbers(const Rule<Plain>& r) {
+  return Function::template rule<Plain>(r).number;
+}
+
+template <class Function>
 inline constexpr Primitive primitive{Function::name,
                                      Function::arity,
                                      Function::form,
                                      Function::quick_form,
                                      Function::template rule<Traced>,
+                                     Function::template rule<Dual>,
+                                     rule_on_numbers<Function>,
                                      apply_to_array<Function, Real>,
                                      apply_to_array<Function, Dual>,
                                      Function::on_tensors,

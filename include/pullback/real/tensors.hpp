@@ -51,7 +51,8 @@ RowOp op(const std::string& name, const Function& g, Index outputs) {
 
 namespace inner {
 
-GradientReport check_gradients(const RowOp& op, std::span<const double> x, const CheckOptions& options);
+GradientReport check_gradients(const RowOp& op, const VectorFunction<Traced>& f, std::span<const double> x,
+                               const CheckOptions& options);
 GradientReport compare_gradients(const RowOp& op, std::span<const double> x, std::span<const double> by_hand,
                                  const CompareOptions& options);
 Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, const std::vector<std::string>& names,
@@ -59,12 +60,13 @@ Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, 
 
 }  // namespace inner
 
-/// Holds the derivatives of `f` or `g` at `x` against finite differences.
+/// Holds the derivatives of `f` or `g` at `x` against finite differences. The report also says if a comparison
+/// found two values exactly equal there, since a branch may then hide a slope.
 template <class Function>
 GradientReport check_gradients(const Function& g, std::span<const double> x, const CheckOptions& options = {}) {
   const std::vector<Real> constants(x.begin(), x.end());
-  return inner::check_gradients(op("check_gradients", std::cref(g), inner::on<Real>(std::cref(g))(constants).size()), x,
-                                options);
+  const RowOp rows = op("check_gradients", std::cref(g), inner::on<Real>(std::cref(g))(constants).size());
+  return inner::check_gradients(rows, inner::on<Traced>(std::cref(g)), x, options);
 }
 
 /// Holds a gradient that you derived against that of `f` at `x`.

@@ -1,5 +1,7 @@
 // QR, eigenvalues and singular values. Each op gives its parts one below another, so that one rule sees all their
 // gradients. Those of a part that nothing reads are selected zeros, which stop the slopes that do not exist.
+#include "ops/linalg/decompositions.hpp"
+
 #include <cmath>
 
 #include "kernels/linalg/decompose.hpp"
@@ -190,6 +192,30 @@ Tensor parts_of(const Tensor& a) {
   return apply_promoted<op>({}, a);
 }
 
+void copy_second_input(const Node& result, Inputs inputs) {
+  kernels::gather_all(source_of(*inputs[1], result.shape), result.data);
+}
+
+/// The op with its parts as a second input, which is a constant.
+template <const Op& op>
+Tensor given_parts(const Tensor& a, const std::vector<Tensor>& parts) {
+  static constexpr Op with_parts{
+      .name = op.name, .shape = op.shape, .kernel = copy_second_input, .derivative = op.derivative, .reads = op.reads};
+  const Tensor joined = concat(parts, -2);
+  return run(with_parts, std::array{&node_of(a), &node_of(joined)}, {});
+}
+
+Eigensystem eigensystem_in(const Tensor& parts) {
+  const std::int64_t n = parts.shape()[-1];
+  return {select(parts, -2, n), rows_of(parts, 0, n)};
+}
+
+Svd svd_in(const Tensor& parts, const Shape& shape) {
+  const std::int64_t m = shape[-2];
+  const std::int64_t n = shape[-1];
+  return {rows_of(parts, 0, m), select(parts, -2, m + n), transpose(rows_of(parts, m, n))};
+}
+
 }  // namespace
 
 Qr qr(const Tensor& a) {
@@ -199,15 +225,18 @@ Qr qr(const Tensor& a) {
 }
 
 Eigensystem eigh(const Tensor& a) {
-  const std::int64_t n = checked_square(a, "eigh").shape[-1];
-  const Tensor parts = parts_of<eigh_op>(a);
-  return {select(parts, -2, n), rows_of(parts, 0, n)};
+  checked_square(a, "eigh");
+  return eigensystem_in(parts_of<eigh_op>(a));
 }
 
-Svd svd(const Tensor& a) {
-  const Tensor parts = parts_of<svd_op>(a);
-  const std::int64_t m = a.shape()[-2], n = a.shape()[-1];
-  return {rows_of(parts, 0, m), select(parts, -2, m + n), transpose(rows_of(parts, m, n))};
+Svd svd(const Tensor& a) { return svd_in(parts_of<svd_op>(a), a.shape()); }
+
+Eigensystem detail::eigh_given(const Tensor& a, const Eigensystem& known) {
+  return eigensystem_in(given_parts<eigh_op>(a, {known.vectors, unsqueeze(known.values, -2)}));
+}
+
+Svd detail::svd_given(const Tensor& a, const Svd& known) {
+  return svd_in(given_parts<svd_op>(a, {known.u, transpose(known.vh), unsqueeze(known.s, -2)}), a.shape());
 }
 
 }  // namespace pullback

@@ -1,0 +1,47 @@
+#include "solve/iteration.hpp"
+
+#include <pullback/loops.hpp>
+#include <pullback/ops/pointwise.hpp>
+#include <pullback/ops/shapes.hpp>
+
+namespace pullback::detail {
+namespace {
+
+struct Requirement {
+  const char* caller;
+  Complaint complaint;
+};
+
+// The first element is the flag, and the report follows.
+void check_requirement(const Node& numbers, const Attributes& attributes) {
+  const std::span all(numbers.elements<double>(), static_cast<std::size_t>(numbers.size));
+  if (all[0] != 0) return;
+  const auto [caller, complaint] = attributes.as<Requirement>();
+  fail(caller, complaint(all.subspan(1)));
+}
+
+hlo::Value is_required_flag_set(const LoweredOp& op) { return hlo::not_equal(hlo::slice(op.x[0], 0, 0, 1), 0); }
+
+}  // namespace
+
+Tensors repeat_while(const std::function<Tensor(const Tensors&)>& goes_on,
+                     const std::function<Tensors(const Tensors&)>& body, Tensors state) {
+  while (true) {
+    const Tensor flag = goes_on(state);
+    if (is_unknown(node_of(flag))) return while_list(goes_on, body, state, {});
+    if (flag.item() == 0) return state;
+    state = body(state);
+  }
+}
+
+void require(const Tensor& holds, const char* caller, Complaint complaint, const Tensors& report) {
+  if (!is_unknown(node_of(holds)) && holds.item() != 0) return;
+  const NoGrad no_grad;
+  Tensors numbers{reshape(holds, {1}).to(f64)};
+  for (const Tensor& number : report) numbers.push_back(reshape(number, {1}).to(f64));
+  const Tensor joined = concat(numbers, 0) + 0;  // An array of its own, in order.
+  check_elements<check_requirement, is_required_flag_set>(node_of(joined),
+                                                          Attributes::of(Requirement{caller, complaint}));
+}
+
+}  // namespace pullback::detail

@@ -1,0 +1,206 @@
+// Matrix functions from products and systems alone, so that no derivative meets a gap between eigenvalues.
+//
+// An iteration that stopped as soon as its value had settled would have the wrong derivative, as at the identity, where
+// it need take no step at all. Newton's method doubles the number of orders that are right with each step, so each one
+// here takes a few more than its value needs. The scales that speed it up are constants.
+#include <cmath>
+
+#include "ops/linalg/matrices.hpp"
+#include "pullback/pullback.hpp"
+#include "solve/iteration.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+/// For each matrix, [..., 1, 1]. It is a constant.
+Tensor size_of_each(const Tensor& a) { return max(sum(abs(a.detach()), -2, true), -1, true); }
+
+Tensor identity_for(const Tensor& a) { return eye(a.shape()[-1], f64); }
+
+/// Calls `function` on the matrices in f64, unless there are no elements.
+template <class Function>
+Tensor in_f64(const Tensor& a, const char* caller, const Function& function) {
+  const Tensor given = promote(a, Domain::floats, caller);
+  if (given.size() == 0) return given;
+  return convert(function(given.to(f64)), common_dtype(std::span(&given, 1), Domain::floats, caller));
+}
+
+/// Σ xᵏ/k! up to k = 19, in 7 products (Paterson and Stockmeyer, 1973).
+Tensor exponential_series(const Tensor& x) {
+  constexpr int group = 4;
+  constexpr int terms = 20;
+  const Tensor square = matmul(x, x);
+  const std::array<Tensor, group> powers{identity_for(x), x, square, matmul(square, x)};
+  const Tensor fourth = matmul(square, square);
+  Tensor total;
+  for (int first = terms - group; first >= 0; first -= group) {
+    Tensor part = powers[0] / std::tgamma(first + 1);
+    for (int k = 1; k < group; ++k) part += powers[static_cast<std::size_t>(k)] / std::tgamma(first + k + 1);
+    total = total.defined() ? part + matmul(total, fourth) : part;
+  }
+  return total;
+}
+
+Tensor exponential(const Tensor& a) {
+  const Tensor size = size_of_each(a);
+  const Tensor halvings = where(isfinite(size), maximum(ceil(log2(size)), 0), 0);
+  const auto has_more = [](const Tensors& now) { return any(now[1] > 0); };
+  const auto square_once = [](const Tensors& now) {
+    const Tensor goes_on = now[1] > 0;
+    const Tensor factor = where(goes_on, now[0], 0);
+    return Tensors{where(goes_on, matmul(factor, factor), now[0]), now[1] - 1};
+  };
+  return repeat_while(has_more, square_once, {exponential_series(a * pow(0.5, halvings)), halvings})[0];
+}
+
+/// Gives the next matrices, from a flag for each that says whether it is still far from its limit.
+using NewtonStep = std::function<Tensors(const Tensors& matrices, const Tensor& is_far)>;
+
+/// The first matrix decides. Returns it, and whether it converged.
+std::pair<Tensor, Tensor> newtons_limit(Tensors matrices, const NewtonStep& step) {
+  constexpr int steps_once_near = 4;
+  constexpr int most_steps = 100;
+  const std::size_t count = matrices.size();
+  const auto turn = [&](const Tensors& now) {
+    const Tensor& change = now[count];
+    Tensors next = step({now.begin(), now.begin() + static_cast<std::ptrdiff_t>(count)}, change > 0.01);
+    next.push_back(size_of_each(next[0].detach() - now[0].detach()) / size_of_each(next[0]));
+    next.push_back(where(all(next[count] < 1e-5), now[count + 1] + 1, 0));
+    next.push_back(now[count + 2] + 1);
+    return next;
+  };
+  const auto goes_on = [&](const Tensors& now) {
+    return (now[count + 1] < steps_once_near) & (now[count + 2] < most_steps);
+  };
+  // The counts are made from the matrices, so that they are known only if those are.
+  const Tensor first_change = size_of_each(matrices[0]) * 0 + 1;
+  const Tensor none = any(first_change < 0).to(i64);
+  matrices.insert(matrices.end(), {first_change, none, none});
+  const Tensors last = repeat_while(goes_on, turn, std::move(matrices));
+  return {last[0], last[count + 1] == steps_once_near};
+}
+
+/// Eagerly, a matrix that `inv` refuses gets the caller's own error.
+Tensor inverse_for(const Tensor& a, const char* caller, const char* complaint) {
+  try {
+    return inv(a);
+  } catch (const Error&) {
+    fail(caller, complaint);
+  }
+}
+
+constexpr auto has_no_root = "a matrix is singular, is not finite, or has a negative eigenvalue";
+
+/// Y → √A and Z → 1/√A (Denman and Beavers, 1976).
+Tensor square_root(const Tensor& a, const char* caller) {
+  const auto step = [caller](const Tensors& now, const Tensor& is_far) {
+    const Tensor of_y = inverse_for(now[0], caller, has_no_root);
+    const Tensor of_z = inverse_for(now[1], caller, has_no_root);
+    const Tensor balance = size_of_each(of_y) / size_of_each(now[0]) * size_of_each(of_z) / size_of_each(now[1]);
+    const Tensor scale = where(is_far, sqrt(sqrt(balance)), 1);
+    return Tensors{(scale * now[0] + of_z / scale) / 2, (scale * now[1] + of_y / scale) / 2};
+  };
+  const Tensor size = size_of_each(a);
+  const auto [root, has_converged] = newtons_limit({a / size, identity_for(a) + zeros(a.shape(), f64)}, step);
+  require(has_converged, caller, [](std::span<const double>) { return std::string(has_no_root); });
+  return root * sqrt(size);
+}
+
+/// log(I + X) = ∫₀¹ (I + tX)⁻¹ X dt, by Gauss's rule with 8 points. It is exact to rounding for a size up to 0.25.
+Tensor logarithm_near_identity(const Tensor& x) {
+  constexpr std::array points{0.1834346424956498, 0.525532409916329, 0.7966664774136267, 0.9602898564975363};
+  constexpr std::array weights{0.362683783378362, 0.3137066458778873, 0.2223810344533745, 0.1012285362903763};
+  Tensor total = zeros({}, f64);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    for (const double side : {-1, 1})
+      total += weights[i] / 2 * solve(identity_for(x) + (1 + side * points[i]) / 2 * x, x);
+  }
+  return total;
+}
+
+/// log A = 2ᵏ log A^(1/2ᵏ)
+Tensor logarithm(const Tensor& a) {
+  const auto is_far = [](const Tensor& root) { return !(size_of_each(root - identity_for(root)) <= 0.25); };
+  const auto has_more = [&](const Tensors& now) { return any(is_far(now[0])); };
+  const auto halve = [&](const Tensors& now) {
+    const Tensor goes_on = is_far(now[0]);
+    return Tensors{where(goes_on, square_root(now[0], "matrix_log"), now[0]), where(goes_on, 2 * now[1], now[1])};
+  };
+  const Tensors last = repeat_while(has_more, halve, {a, ones(size_of_each(a).shape(), f64)});
+  return last[1] * logarithm_near_identity(last[0] - identity_for(a));
+}
+
+/// X → (X + X⁻ᵀ) / 2 (Higham, 1986).
+Tensor nearest_orthogonal(const Tensor& a) {
+  if (a.shape()[-2] < a.shape()[-1]) return transpose(nearest_orthogonal(transpose(a)));
+  if (a.shape()[-2] > a.shape()[-1]) {
+    const auto [q, r] = qr(a);
+    return matmul(q, nearest_orthogonal(r));
+  }
+  static constexpr auto lacks_rank = "a matrix lacks full rank, or is not finite";
+  const auto step = [](const Tensors& now, const Tensor& is_far) {
+    const Tensor inverse = transpose(inverse_for(now[0], "polar_decomposition", lacks_rank));
+    const Tensor scale = where(is_far, sqrt(size_of_each(inverse) / size_of_each(now[0])), 1);
+    return Tensors{(scale * now[0] + inverse / scale) / 2};
+  };
+  const auto [nearest, has_converged] = newtons_limit({a / size_of_each(a)}, step);
+  require(has_converged, "polar_decomposition", [](std::span<const double>) { return std::string(lacks_rank); });
+  return nearest;
+}
+
+Tensor inverse_by_svd(const Tensor& a, double rtol) {
+  const auto [u, s, vh] = svd(a);
+  const Tensor inverses = where(s > rtol * narrow(s, -1, 0, 1), 1 / s, 0);
+  return matmul(transpose(vh) * unsqueeze(inverses, -2), transpose(u));
+}
+
+// Golub and Pereyra, 1973. With P = A⁺: ∂A = −Pᵀ G Pᵀ + (I − A P) Gᵀ P Pᵀ + Pᵀ P Gᵀ (I − P A).
+Tensors pinv_rule(const Tensor& g, const Tensors& x, const Tensor& p) {
+  const bool is_wide = x[0].shape()[-2] < x[0].shape()[-1];
+  if (is_wide) return {transpose(pinv_rule(transpose(g), {transpose(x[0])}, transpose(p))[0])};
+  // In this order no product is larger than the tall matrix.
+  const Tensor& a = x[0];
+  const Tensor within = matmul(transpose(p), matmul(g, transpose(p)));
+  const Tensor columns = matmul(transpose(g), matmul(p, transpose(p)));
+  const Tensor rows = matmul(transpose(p), matmul(p, transpose(g)));
+  return {columns - matmul(a, matmul(p, columns)) + rows - matmul(rows, matmul(p, a)) - within};
+}
+
+}  // namespace
+
+Tensor matrix_exp(const Tensor& a) {
+  checked_square(a, "matrix_exp");
+  return in_f64(a, "matrix_exp", exponential);
+}
+
+Tensor matrix_sqrt(const Tensor& a) {
+  checked_square(a, "matrix_sqrt");
+  return in_f64(a, "matrix_sqrt", [](const Tensor& wide) { return square_root(wide, "matrix_sqrt"); });
+}
+
+Tensor matrix_log(const Tensor& a) {
+  checked_square(a, "matrix_log");
+  return in_f64(a, "matrix_log", logarithm);
+}
+
+Polar polar_decomposition(const Tensor& a) {
+  checked_matrix(a, "polar_decomposition");
+  const Tensor u = in_f64(a, "polar_decomposition", nearest_orthogonal);
+  const Tensor stretch = matmul(transpose(u), a);
+  return {u, (stretch + transpose(stretch)) / 2};
+}
+
+Tensor pinv(const Tensor& a, std::optional<double> rtol) {
+  const Shape shape = checked_matrix(a, "pinv").shape;
+  if (rtol && !(*rtol >= 0)) fail("pinv", "rtol must not be negative or NaN, but is ", *rtol);
+  if (a.size() == 0) return transpose(promote(a, Domain::floats, "pinv"));
+  const double usual =
+      static_cast<double>(std::max(shape[-2], shape[-1])) * epsilon_of(a.dtype() == i64 ? f64 : a.dtype());
+  static const auto inverse = custom_vjp(inverse_by_svd, pinv_rule);
+  return in_f64(a, "pinv", [&](const Tensor& wide) { return inverse(wide, rtol.value_or(usual)); });
+}
+
+}  // namespace pullback

@@ -1,0 +1,185 @@
+// Newton's method, and the derivative of a root.
+//
+// The iteration is not differentiated. If f(x, p) = 0, then ∂x/∂p = −(∂f/∂x)⁻¹ ∂f/∂p. That rule is written in ops on
+// the root itself, so higher orders follow.
+#include <cmath>
+
+#include "core/option_checks.hpp"
+#include "ops/support/promotion.hpp"
+#include "ops/support/selected_zeros.hpp"
+#include "pullback/pullback.hpp"
+#include "solve/closed_function.hpp"
+#include "solve/iteration.hpp"
+#include "transform/subprogram_rules.hpp"
+
+namespace pullback {
+
+using namespace detail;
+
+namespace {
+
+struct RootProblem {
+  /// The residual, in the shape of `x`.
+  Tensor at(const Tensor& x, std::span<const Tensor> captured) const {
+    return reshape(function({x}, captured), x.shape());
+  }
+
+  /// J⁻¹ b, or J⁻ᵀ b, where J is the Jacobian at `x`.
+  Tensor divided(const Tensor& b, const Tensor& x, std::span<const Tensor> captured, bool is_transposed) const {
+    if (are_apart) {
+      const auto total = [&](const Tensor& point) { return sum(at(point, captured)); };
+      return b / value_and_grad_at(total, x).second;
+    }
+    const auto residual = [&](const Tensor& point) { return at(point, captured); };
+    const Tensor slopes = reshape(jacobian_at(residual, x), {x.size(), x.size()});
+    try {
+      return reshape(solve(is_transposed ? transpose(slopes) : slopes, reshape(b, {x.size()})), x.shape());
+    } catch (const Error&) {
+      fail(caller, "the Jacobian of the function is singular or not finite", place_in_words(x));
+    }
+  }
+
+  static std::string place_in_words(const Tensor& x) {
+    constexpr std::int64_t most_shown = 6;
+    if (is_unknown(node_of(x))) return "";
+    std::string text;
+    for (const double number : narrow(reshape(x, {x.size()}), 0, 0, std::min(x.size(), most_shown)).to_vector<double>())
+      text += sentence(text.empty() ? "" : ", ", number);
+    return sentence(" at x = (", text, x.size() > most_shown ? ", …)" : ")");
+  }
+
+  /// One for each equation that is solved alone, or one for them all.
+  Tensor size_of(const Tensor& x) const { return are_apart ? abs(x) : norm(x); }
+  Tensor in_all(const Tensor& flags) const { return are_apart ? flags : all(flags); }
+
+  const char* caller;
+  ClosedFunction function;
+  bool are_apart;
+};
+
+/// Gives `x` the dtype of the function's result, and its shape too if that is elementwise.
+RootProblem problem_of(const Residual& f, Tensor& x, const char* caller) {
+  const auto of_one = [&](const Tensors& arguments) { return f(arguments[0]); };
+  ClosedFunction function = ClosedFunction::of(caller, of_one, {x});
+  const bool is_wider = function.is_elementwise() && function.result().size > x.size();
+  if (function.result().dtype != x.dtype() || is_wider) {
+    x = x.to(function.result().dtype);
+    if (is_wider) x = broadcast_to(x, function.result().shape);
+    function = ClosedFunction::of(caller, of_one, {x});
+  }
+  if (function.result().size != x.size())
+    fail(caller, "there must be an equation for each unknown, but x is ", x.shape(), " and f(x) is ",
+         function.result().shape);
+  const bool are_apart = function.is_elementwise() || x.size() <= 1;
+  return {caller, std::move(function), are_apart};
+}
+
+Tensors detached(Tensors tensors) {
+  for (Tensor& tensor : tensors) tensor = tensor.detach();
+  return tensors;
+}
+
+Tensor with_implicit_derivative(RootProblem problem, const Tensor& root) {
+  const Tensors inputs = all_defined({{root}, std::exchange(problem.function.captured, {})});
+  const auto rule = [problem](const Tensor& g, const Tensors& x, const Tensor& y) {
+    const Tensors captured = part_of(x, 1, x.size());
+    const Tensor multipliers = with_plain_zeros(problem.divided(g, y, captured, true));
+    const auto weighted = [&](const Tensors& given) { return -sum(multipliers * problem.at(y, given)); };
+    Tensors gradients = value_and_grads_at(weighted, captured).second;
+    gradients.insert(gradients.begin(), Tensor());
+    return gradients;
+  };
+  return custom_vjp([](const Tensors& x) { return x[0]; }, rule)(inputs);
+}
+
+/// Names the first element of `x` whose flag is not set, with its residual.
+void require_all(const Tensor& flags, const Tensor& x, const Tensor& residual, const char* caller,
+                 Complaint complaint) {
+  const Tensor holds = all(flags);
+  if (x.size() == 0 || (!is_unknown(node_of(holds)) && holds.item() != 0)) return;
+  const Tensor badness = where(flags, -1, where(isnan(residual), HUGE_VAL, abs(residual)));
+  const Tensor worst = argmax(reshape(badness, {x.size()}), 0);
+  const auto there = [&](const Tensor& all) { return take(reshape(all, {x.size()}), worst, 0); };
+  require(holds, caller, complaint, {worst, there(x), there(residual)});
+}
+
+std::string where_it_stopped(std::span<const double> report) {
+  return sentence("element ", report[0], " of x is ", report[1], ", and that of f(x) is ", report[2]);
+}
+
+/// A step that does not bring the residual down is tried again at half the length.
+Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOptions& options) {
+  enum Part : std::size_t { point, residual, step, share, is_done, turns };
+  const NoGrad no_grad;
+  const Tensors captured = detached(problem.function.captured);
+  const double tolerance = options.tolerance.value_or(std::sqrt(epsilon_of(start.dtype())));
+  const double least_noise = 16 * epsilon_of(start.dtype());
+  const double most_noise = problem.are_apart ? least_noise : std::sqrt(epsilon_of(start.dtype()));
+  const auto newton_step = [&](const Tensor& x, const Tensor& at_x) {
+    return where(problem.in_all(at_x == 0), 0, -problem.divided(at_x, x, captured, false));
+  };
+  const auto turn = [&](const Tensors& now) {
+    const Tensor trial = now[point] + now[share] * now[step];
+    const Tensor at_trial = problem.at(trial, captured);
+    const Tensor gains = problem.size_of(at_trial) < problem.size_of(now[residual]);
+    const Tensor is_last = problem.in_all((abs(now[step]) <= tolerance * abs(now[point])) & isfinite(at_trial));
+    // Near 0 a step is no small share of x. There it ends when rounding hides any gain from one that is small beside
+    // the start.
+    const Tensor scale = problem.size_of(abs(now[point]) + where(start == 0, 1, abs(start)));
+    const Tensor noise = where(now[share] < 0x1p-8, most_noise, least_noise) * scale;
+    const Tensor is_stalled = (!gains) & (problem.size_of(now[step]) <= noise);
+    const Tensor moves = (gains | is_last) & !now[is_done];
+    const Tensor x = where(moves, trial, now[point]);
+    const Tensor at_x = where(moves, at_trial, now[residual]);
+    return Tensors{x,
+                   at_x,
+                   newton_step(x, at_x),
+                   where(moves, 1, now[share] / 2),
+                   now[is_done] | is_last | is_stalled,
+                   now[turns] + 1};
+  };
+  const auto goes_on = [&](const Tensors& now) {
+    const Tensor has_hope = (now[share] > 0x1p-100) & problem.in_all(isfinite(now[step]));
+    return any(has_hope & !now[is_done]) & (now[turns] < options.most_steps);
+  };
+
+  const Tensor first = problem.at(start, captured);
+  const Tensor is_root = problem.in_all(first == 0);
+  const Tensors last = repeat_while(
+      goes_on, turn,
+      {start, first, newton_step(start, first), ones(is_root.shape(), start.dtype()), is_root, zeros({}, i64)});
+  require_all(last[is_done], last[point], last[residual], "find_root", [](std::span<const double> report) {
+    return "it did not converge. Where it stopped, " + where_it_stopped(report) + ". Try another start";
+  });
+  return last[point];
+}
+
+}  // namespace
+
+Tensor find_root(const Residual& f, const Operand& start, const RootOptions& options) {
+  check_not_negative("find_root", "tolerance", options.tolerance.value_or(0));
+  check_positive("find_root", "most_steps", options.most_steps);
+  const Tensor given = start.tensor() != nullptr ? *start.tensor() : zeros({}, i64) * 1.0 + start;
+  Tensor x = promote(given, Domain::floats, "find_root").detach();
+  RootProblem problem = problem_of(f, x, "find_root");
+  const Tensor root = by_newton(problem, x, options);
+  return with_implicit_derivative(std::move(problem), root);
+}
+
+Tensor at_root(const Residual& f, const Tensor& solution) {
+  Tensor x = promote(solution, Domain::floats, "at_root").detach();
+  RootProblem problem = problem_of(f, x, "at_root");
+  {
+    const NoGrad no_grad;
+    const Tensors captured = detached(problem.function.captured);
+    const Tensor residual = problem.at(x, captured);
+    const Tensor distance = problem.size_of(problem.divided(residual, x, captured, false));
+    const Tensor is_near = problem.in_all(residual == 0) | (distance <= maximum(problem.size_of(x), 1) / 100);
+    require_all(is_near, x, residual, "at_root", [](std::span<const double> report) {
+      return "the solution is not a root of the function: " + where_it_stopped(report);
+    });
+  }
+  return with_implicit_derivative(std::move(problem), x);
+}
+
+}  // namespace pullback

@@ -1,0 +1,122 @@
+// Points at which Eigen or the standard library would lose a slope, with the slopes that formulas give.
+#include "eigen/families.hpp"
+
+namespace pullback::test {
+namespace {
+
+Values gradient_at(const std::function<Real(std::span<const Real>)>& f, const Values& x) {
+  Values slope(x.size());
+  real::gradient(f, x, slope);
+  return slope;
+}
+
+template <class T>
+Eigen::MatrixX<T> square_of(std::span<const T> x) {
+  const auto n = static_cast<Eigen::Index>(std::sqrt(x.size()));
+  return real::as_vector(x).reshaped(n, n);
+}
+
+TEST(EigenShortCuts, AnIterationThatStopsEarlyKeepsItsSlope) {
+  const auto nuclear = [](std::span<const Real> x) { return square_of(x).jacobiSvd().singularValues().sum(); };
+  EXPECT_TRUE(
+      near(tensor(gradient_at(nuclear, {2, 1, 0.5, 1, 3, 0.7, 0.5, 0.7, 4})), reshape(eye(3, f64), {9}), 1e-14));
+
+  const Eigen::MatrixX<Real> a{{2, 1}, {1, 2}};
+  const Eigen::ConjugateGradient<Eigen::MatrixX<Real>, Eigen::Lower | Eigen::Upper> solver(a);
+  const auto cold = [&](std::span<const Real> b) { return solver.solve(real::as_vector(b))[0]; };
+  const auto warm = [&](std::span<const Real> b) {
+    return solver.solveWithGuess(real::as_vector(b), Eigen::VectorXd::Constant(2, 1. / 3))[0];
+  };
+  EXPECT_TRUE(near(tensor(gradient_at(cold, {1, 1})), {2. / 3, -1. / 3}, 1e-14));
+  EXPECT_TRUE(near(tensor(gradient_at(warm, {1, 1})), {2. / 3, -1. / 3}, 1e-14));
+}
+
+TEST(EigenShortCuts, ARotationHasASlopeOrNaNAtTheIdentity) {
+  const auto about_z = [](std::span<const Real> p) {
+    return Eigen::AngleAxis<Real>(Eigen::Quaternion<Real>(1, 0, 0, p[0])).angle();
+  };
+  EXPECT_EQ(gradient_at(about_z, {0}), Values{2});
+  EXPECT_NEAR(gradient_at(about_z, {0.5})[0], 2 / 1.25, 1e-15);
+  const auto about_any = [](std::span<const Real> p) {
+    return Eigen::AngleAxis<Real>(Eigen::Quaternion<Real>(1, p[0], p[1], 0)).angle();
+  };
+  EXPECT_TRUE(near(tensor(gradient_at(about_any, {0, 0})), {not_a_number, not_a_number}));
+}
+
+TEST(EigenShortCuts, DecompositionsServeEveryKindOfDerivative) {
+  // For [[1, p], [p, 2]] the lower eigenvalue is 3/2 − √(1/4 + p²), and its vector has v₀v₁ = −p / √(1 + 4p²).
+  const auto f = []<class T>(std::span<const T> p) {
+    const Eigen::SelfAdjointEigenSolver<Eigen::Matrix2<T>> solver(Eigen::Matrix2<T>{{1, p[0]}, {p[0], 2}});
+    return T(solver.eigenvalues()[0] + solver.eigenvectors()(0, 0) * solver.eigenvectors()(1, 0));
+  };
+  const Values zero{0};
+  EXPECT_NEAR(gradient_at(f, zero)[0], -1, 1e-15);
+  EXPECT_NEAR(real::jvp(f, zero, Values{1}).tangents[0], -1, 1e-15);
+  EXPECT_TRUE(near(real::hessian(f, zero), {-2}, 1e-15));
+  EXPECT_TRUE(near(real::sparse_hessian(f, zero).dense(), {-2}, 1e-15));
+  const auto fast = real::jit(f);
+  Values slope(1);
+  fast.gradient(Values{0.3}, slope);
+  fast.gradient(Values{0.5}, slope);
+  EXPECT_NEAR(slope[0], -std::sqrt(0.5) - std::pow(2, -1.5), 1e-15);
+}
+
+TEST(EigenShortCuts, ASparseSolutionHasSecondDerivatives) {
+  // The first unknown of [[a, 1], [0, b]] x = (1, 1) is (1 − 1/b) / a.
+  const auto f = []<class T>(std::span<const T> p) {
+    const Eigen::SparseMatrix<T> matrix = Eigen::MatrixX<T>{{p[0], 1}, {0, p[1]}}.sparseView();
+    return Eigen::BiCGSTAB<Eigen::SparseMatrix<T>>(matrix).solve(Eigen::VectorXd::Ones(2))[0];
+  };
+  EXPECT_TRUE(near(real::hessian(f, Values{2, 4}), {3. / 16, -1. / 64, -1. / 64, -1. / 64}, 1e-13));
+  EXPECT_NEAR(real::jvp(f, Values{2, 4}, Values{1, 1}).tangents[0], -3. / 16 + 1. / 32, 1e-14);
+}
+
+TEST(EigenShortCuts, AGeneralEigenvalueHasNoWrongSecondDerivative) {
+  const auto f = []<class T>(std::span<const T> x) { return square_of(x).eigenvalues().real().maxCoeff(); };
+  EXPECT_EQ(all(isnan(real::hessian(f, Values{1, 2, 3, 4}))).item(), 1);
+}
+
+TEST(EigenShortCuts, ALargeProductKeepsConstantZerosOutOfThePattern) {
+  constexpr int n = 40;
+  const auto g = [](std::span<const Real> x) {
+    return Eigen::VectorX<Real>((Eigen::MatrixXd::Identity(n, n) * square_of(x)).reshaped());
+  };
+  EXPECT_EQ(real::sparse_jacobian(g, Values(std::size_t{n} * n, 2)).values, Values(std::size_t{n} * n, 1));
+}
+
+TEST(ComplexScalars, HaveTheSlopesOfTheirFormulasOnTheAxes) {
+  using Number = std::complex<double>;
+  using Complex = std::complex<Real>;
+  const auto expect_slope = [](const char* name, const std::function<Complex(const Complex&)>& f,
+                               const std::function<Number(Number)>& slope) {
+    for (const Number z :
+         {Number(4, 0), Number(0, 2), Number(0, -0.5), Number(-3, 0), Number(1, 0), Number(0.3, 0.4)}) {
+      const auto parts = [&](std::span<const Real> x) {
+        const Complex y = f({x[0], x[1]});
+        return std::array{y.real(), y.imag()};
+      };
+      const Number d = slope(z);
+      EXPECT_TRUE(
+          near(real::jacobian(parts, Values{z.real(), z.imag()}), {d.real(), -d.imag(), d.imag(), d.real()}, 1e-14))
+          << name << " at " << z;
+    }
+  };
+  // clang-format off
+  expect_slope("square", [](const Complex& z) { return pow(z, 2); }, [](Number z) { return 2.0 * z; });
+  expect_slope("pow", [](const Complex& z) { return pow(z, 2.5); }, [](Number z) { return 2.5 * std::pow(z, 1.5); });
+  expect_slope("own power", [](const Complex& z) { return std::pow(z, z); },
+               [](Number z) { return std::pow(z, z) * (std::log(z) + 1.0); });
+  expect_slope("sqrt", [](const Complex& z) { return std::sqrt(z); }, [](Number z) { return 0.5 / std::sqrt(z); });
+  expect_slope("log", [](const Complex& z) { return log(z); }, [](Number z) { return 1.0 / z; });
+  expect_slope("exp", [](const Complex& z) { return exp(z); }, [](Number z) { return std::exp(z); });
+  expect_slope("sin", [](const Complex& z) { return sin(z); }, [](Number z) { return std::cos(z); });
+  expect_slope("tanh", [](const Complex& z) { return z + tanh(z); },
+               [](Number z) { return 1.0 + std::pow(std::cosh(z), -2); });
+  expect_slope("polar", [](const Complex& z) { return std::polar(abs(z), arg(z)); }, [](Number) { return 1.0; });
+  expect_slope("mixed", [](const Complex& z) { return 2.0 / z + Number(1, 3) * z - 1; },
+               [](Number z) { return Number(1, 3) - 2.0 / (z * z); });
+  // clang-format on
+}
+
+}  // namespace
+}  // namespace pullback::test

@@ -1,0 +1,68 @@
+#include "support/expectations.hpp"
+
+namespace pullback::test {
+namespace {
+
+Tensor root_of_square(const Tensor& p) {
+  return find_root([&](const Tensor& x) { return x * x - p; }, 2);
+}
+
+TEST(FindRoot, HasTheDerivativesOfTheSolutionToAnyOrder) {
+  // At 4 it starts on the root, and takes no step.
+  for (const double p : {2.0, 4.0}) {
+    const Tensor at = scalar(p);
+    EXPECT_TRUE(near(root_of_square(at), {std::sqrt(p)}, 1e-15));
+    EXPECT_TRUE(near(grad(root_of_square)(at), {std::pow(p, -0.5) / 2}, 1e-15));
+    EXPECT_TRUE(near(grad(grad(root_of_square))(at), {-std::pow(p, -1.5) / 4}, 1e-15));
+    EXPECT_TRUE(near(grad(grad(grad(root_of_square)))(at), {std::pow(p, -2.5) * 3 / 8}, 1e-14));
+    EXPECT_TRUE(near(jvp(root_of_square, at, scalar(3.0)).second, {1.5 / std::sqrt(p)}, 1e-15));
+  }
+}
+
+TEST(FindRoot, SolvesEachElementAloneAndUnderTransforms) {
+  const Tensor p = tensor({1e-12, 0.5, 9.0, 1e12});
+  const Tensor ones_like = ones({4}, f64);
+  EXPECT_TRUE(near(root_of_square(p) / sqrt(p), ones_like, 1e-15));
+  EXPECT_TRUE(near(vmap(grad(root_of_square))(p) * 2 * sqrt(p), ones_like, 1e-15));
+  const auto fast = jit([](const Tensor& at) { return grad(root_of_square)(at); });
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(near(fast(p[i]), 0.5 / sqrt(p[i]), 1e-15));
+}
+
+TEST(FindRoot, SolvesASystem) {
+  // x₀ + x₁ = s and x₀ x₁ = q.
+  const Parameter given = parameter(tensor({5.0, 6.0}));
+  const auto solution = [&] {
+    return find_root([&](const Tensor& x) { return stack({sum(x), prod(x)}) - given; }, tensor({1.0, 5.0}));
+  };
+  EXPECT_TRUE(near(solution(), {2, 3}, 1e-15));
+  EXPECT_TRUE(near(solution()[0].backward()[given], {-2, 1}, 1e-14));
+  EXPECT_TRUE(check_gradients(solution, {given}, {.second_order = true}).ok());
+}
+
+TEST(FindRoot, FindsARootAtZeroAndShortensStepsThatOvershoot) {
+  EXPECT_NEAR(find_root([](const Tensor& x) { return atan(x); }, scalar(10.0)).item(), 0, 1e-14);
+  EXPECT_NEAR(find_root([](const Tensor& x) { return exp(x) - 1; }, scalar(3.0)).item(), 0, 1e-14);
+  EXPECT_NEAR(find_root([](const Tensor& x) { return log(x) + 5; }, scalar(9.0)).item(), std::exp(-5), 1e-16);
+}
+
+TEST(FindRoot, SaysWhereItFailed) {
+  EXPECT_REFUSED(root_of_square(tensor({4.0, -1.0})), "did not converge. Where it stopped, element 1 of x");
+  const auto fast = jit([](const Tensor& p) { return root_of_square(p); });
+  fast(tensor({4.0}));
+  EXPECT_REFUSED(fast(tensor({-1.0})), "did not converge");
+  EXPECT_REFUSED(find_root([](const Tensor& x) { return sum(x); }, ones({2})), "an equation for each unknown");
+  EXPECT_REFUSED(find_root([](const Tensor& x) { return stack({sum(x), sum(x) - 1}); }, ones({2})), "singular");
+}
+
+TEST(AtRoot, GivesAnotherSolversAnswerItsDerivative) {
+  // The minimum of (x − p)² + eˣ has dx/dp = 2 / (2 + eˣ), and is at 0 for p = 1/2.
+  const auto best = [](const Tensor& p) {
+    return at_root(grad([&](const Tensor& x) { return square(x - p) + exp(x); }), scalar(0.0));
+  };
+  EXPECT_TRUE(near(grad(best)(scalar(0.5)), {2. / 3}, 1e-15));
+  EXPECT_TRUE(near(grad(grad(best))(scalar(0.5)), {-4. / 27}, 1e-15));
+  EXPECT_REFUSED(best(scalar(3.0)), "not a root");
+}
+
+}  // namespace
+}  // namespace pullback::test
