@@ -34,3 +34,8 @@ target_link_libraries(pullback_bench PRIVATE pullback::pullback benchmark::bench
 add_executable(pullback_scalars EXCLUDE_FROM_ALL scalars/pullback.cpp scalars/eigen.cpp)
 target_link_libraries(pullback_scalars PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
 target_compile_options(pullback_scalars PRIVATE -O2)
+
+file(GLOB gradbench_sources CONFIGURE_DEPENDS gradbench/*.cpp)
+add_executable(pullback_gradbench EXCLUDE_FROM_ALL ${gradbench_sources})
+target_link_libraries(pullback_gradbench PRIVATE pullback::pullback benchmark::benchmark)
+target_compile_options(pullback_gradbench PRIVATE -O2)
