@@ -20,7 +20,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${PULLBACK_WERROR}>:-Werror>)
-add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wcomma>)
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wcomma> $<$<CXX_COMPILER_ID:Clang>:-Wreserved-identifier>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # GCC 12 reports an overlap in every "text" + std::string.
 endif()

@@ -29,13 +29,21 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pullback_bench EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(pullback_bench PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
+set_source_files_properties(${sources} PROPERTIES PULLBACK_UNIT bench)
+pullback_compile_by_folder(pullback_bench "none" ${sources})
 
 # At the optimisation that users most often have, since their code holds the tape's.
-add_executable(pullback_scalars EXCLUDE_FROM_ALL scalars/pullback.cpp scalars/eigen.cpp)
+add_executable(pullback_scalars EXCLUDE_FROM_ALL scalars/pullback.cpp)
 target_link_libraries(pullback_scalars PRIVATE pullback::pullback benchmark::benchmark Eigen3::Eigen)
 target_compile_options(pullback_scalars PRIVATE -O2)
+
+# Apart from those, since it takes minutes to compile.
+add_executable(pullback_eigen_bench EXCLUDE_FROM_ALL scalars/eigen.cpp)
+target_link_libraries(pullback_eigen_bench PRIVATE pullback::pullback benchmark::benchmark_main Eigen3::Eigen)
+target_compile_options(pullback_eigen_bench PRIVATE -O2)
 
 file(GLOB gradbench_sources CONFIGURE_DEPENDS gradbench/*.cpp)
 add_executable(pullback_gradbench EXCLUDE_FROM_ALL ${gradbench_sources})
 target_link_libraries(pullback_gradbench PRIVATE pullback::pullback benchmark::benchmark)
 target_compile_options(pullback_gradbench PRIVATE -O2)
+pullback_compile_by_folder(pullback_gradbench "none" ${gradbench_sources})

@@ -56,13 +56,13 @@ std::vector<double> point() {
 }
 
 template <class Function>
-void in_doubles(benchmark::State& state, Function f) {
+void eigen_doubles(benchmark::State& state, Function f) {
   const std::vector<double> x = point();
   for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(f(std::span(x)));
 }
 
 template <class Function>
-void with_gradient(benchmark::State& state, Function f) {
+void eigen_gradient(benchmark::State& state, Function f) {
   const std::vector<double> x = point();
   std::vector<double> slope(x.size());
   const PeakGrowth growth;
@@ -70,9 +70,9 @@ void with_gradient(benchmark::State& state, Function f) {
   state.counters["peak_MB"] = growth.megabytes();
 }
 
-#define PULLBACK_BOTH(name)                                                         \
-  BENCHMARK_CAPTURE(in_doubles, eigen / name, name)->Unit(benchmark::kMillisecond); \
-  BENCHMARK_CAPTURE(with_gradient, eigen / name, name)->Unit(benchmark::kMillisecond)
+#define PULLBACK_BOTH(name)                                                    \
+  BENCHMARK_CAPTURE(eigen_doubles, name, name)->Unit(benchmark::kMillisecond); \
+  BENCHMARK_CAPTURE(eigen_gradient, name, name)->Unit(benchmark::kMillisecond)
 PULLBACK_BOTH(product);
 PULLBACK_BOTH(cholesky);
 PULLBACK_BOTH(eigenvectors);

@@ -9,6 +9,7 @@
 #include <pullback/real/eigen/geometry.hpp>
 #include <pullback/real/eigen/matrix_functions.hpp>
 #include <pullback/real/eigen/qr.hpp>
+#include <pullback/real/eigen/sparse_products.hpp>
 #include <pullback/real/eigen/sparse_solvers.hpp>
 #include <pullback/real/eigen/svd.hpp>
 

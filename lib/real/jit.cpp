@@ -66,8 +66,10 @@ void add_all(Inputs& inputs, std::span<const double> x, const JitCall& call) {
 
 class Replays::Cache {
  public:
-  /// If it is null or has no code, the tape should answer. A batch is many `calls`.
-  std::shared_ptr<const Replay> find(JitCall& call, const Inputs& inputs, Wanted wanted, std::int64_t calls) {
+  /// If it is null or has no code, the tape should answer. A batch is many `calls`. Code that keeps failing a guard is
+  /// worth trying only now and then, and `is_worth_trying` is cleared in between.
+  std::shared_ptr<const Replay> find(JitCall& call, const Inputs& inputs, Wanted wanted, std::int64_t calls,
+                                     bool* is_worth_trying = nullptr) {
     const bool has_pattern = wanted == Wanted::jacobian || wanted == Wanted::hessian;
     if (call.has_hidden_data || (kernels::matched_vector_bytes() == 0 && !has_pattern)) return nullptr;
     call.describe(wanted);
@@ -82,6 +84,8 @@ class Replays::Cache {
       std::shared_ptr replay = found->replay;
       if (!replay->has_code()) return replay;
       if (found->misses < found->next_look) {
+        if (is_worth_trying != nullptr)
+          *is_worth_trying = found->misses < retry_every || found->misses % retry_every == 0;
         const bool is_audit_due = std::has_single_bit(++found->uses);
         lock.unlock();
         if (is_audit_due) audit(*replay, call, inputs);
@@ -131,6 +135,7 @@ class Replays::Cache {
  private:
   static constexpr std::size_t most_traces = 8;
   static constexpr std::int64_t first_look = 32;
+  static constexpr std::int64_t retry_every = 16;
 
   struct Entry {
     std::shared_ptr<const Replay> replay;
@@ -203,10 +208,12 @@ double Replays::run(JitCall& call, std::span<const double> x, const std::span<do
   if (slope != nullptr) check_lengths("gradient", "the slope", slope->size(), x.size());
   Inputs inputs;
   add_all(inputs, x, call);
-  const std::shared_ptr replay = cache_->find(call, inputs, slope != nullptr ? Wanted::gradient : Wanted::value, 1);
+  bool is_worth_trying = true;
+  const std::shared_ptr replay =
+      cache_->find(call, inputs, slope != nullptr ? Wanted::gradient : Wanted::value, 1, &is_worth_trying);
   const std::span<double> wanted = slope != nullptr ? *slope : std::span<double>();
   double value = 0;
-  const bool is_replayed = replay != nullptr && replay->run<1>(inputs, 0, &value, wanted);
+  const bool is_replayed = replay != nullptr && is_worth_trying && replay->run<1>(inputs, 0, &value, wanted);
   cache_->count(replay.get(), is_replayed ? 1 : 0, is_replayed ? 0 : 1);
   return is_replayed ? value : gradient_by_tape(call, inputs, 0, wanted);
 }

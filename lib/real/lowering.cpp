@@ -19,9 +19,20 @@ class Lowering {
         first_of_slopes_(first_of_slopes),
         lanes_(lanes) {
     code.is_narrow = lanes == Routine::narrow;
+  }
+
+  /// False if the tape would be quicker. Code that outgrows the caches comes from memory at about an instruction a
+  /// nanosecond, and a function such as `exp` is dozens of them, where the tape has one call.
+  bool lower_all() {
+    constexpr std::size_t cached_instructions = 1'000'000, instructions_a_step = 6;
+    std::size_t affordable = 0;
     for (Place place = 0; place < steps_.size(); ++place) {
-      if (uses_[place] != 0) values_[place] = lower(place);
+      if (uses_[place] == 0) continue;
+      values_[place] = lower(place);
+      affordable += lanes_ * instructions_a_step;
+      if (code.instructions.size() > std::max(cached_instructions, affordable)) return false;
     }
+    return true;
   }
 
   void guard(const ScalarTrace::Guard& guard) {
@@ -161,6 +172,7 @@ std::unique_ptr<Routine> Routine::of(ScalarTrace& trace, std::span<const Traced>
   for (const Traced& result : results) roots.push_back(trace.place_of(result));
   for (const ScalarTrace::Guard& guard : trace.guards) roots.push_back(guard.truth);
   Lowering lowering(trace, roots, first_of_slopes, lanes);
+  if (!lowering.lower_all()) return nullptr;
   for (const ScalarTrace::Guard& guard : trace.guards) lowering.guard(guard);
   for (std::size_t i = 0; i < results.size(); ++i) lowering.store(roots[i], trace.inputs().size() + i);
   auto routine = std::make_unique<Routine>();

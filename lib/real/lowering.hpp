@@ -13,8 +13,8 @@ class Routine {
   /// The lanes, each of which does a call of its own.
   static constexpr std::size_t narrow = 1, wide = 4;
 
-  /// Null if this machine cannot run it. The steps from `first_of_slopes` on make the derivatives: they may be
-  /// fused, and give NaN where a selected zero meets an infinity.
+  /// Null if this machine cannot run it, or the tape would be quicker. The steps from `first_of_slopes` on make the
+  /// derivatives: they may be fused, and give NaN where a selected zero meets an infinity.
   static std::unique_ptr<Routine> of(ScalarTrace& trace, std::span<const Traced> results, Place first_of_slopes,
                                      std::size_t lanes);
 

@@ -29,7 +29,7 @@ class Replay {
   }
 
   std::uint64_t digest() const { return digest_; }
-  bool has_code() const { return narrow_ != nullptr; }
+  bool has_code() const { return narrow_ != nullptr || wide_ != nullptr; }
 
   /// Does a call in each lane, from `row` on. False if a guard failed or a result is not finite. Then nothing has been
   /// written.

@@ -29,11 +29,18 @@ class ChangeSum<Dual> {
   static Change of(const Dual& x) { return x.tangent; }
   static Dual scalar(double value, Change change) { return {value, change, tape.stamp}; }
 
-  void add(Change change, double factor) { total_ += is_selected(change) ? change : change * factor + 0.0; }
-  Change total() const { return total_; }
+  explicit ChangeSum(Change first = none) : total_(first) {}
+
+  void add(Change change) { total_ += change; }
+  void add(Change change, double factor) {
+    if (!is_selected(change)) total_ += change * factor + 0.0;
+  }
+  /// A number that is not finite shows in the results.
+  Change total(bool& /*is_finite*/) const { return total_; }
+  static bool is_finite(Change change) { return std::isfinite(change); }
 
  private:
-  Change total_ = none;
+  Change total_;
 };
 
 template <>
@@ -44,13 +51,21 @@ class ChangeSum<Real> {
   static Change of(const Real& x) { return x.stamp == 0 ? none : x.place; }
   static Real scalar(double value, Change change) { return {value, change, change == none ? 0 : tape.stamp}; }
 
-  void add(Change change, double factor) {
-    if (change != none) edges_[count_++] = {factor, change, tape.places};
+  explicit ChangeSum(Change first = none) { add(first); }
+
+  void add(Change change, double factor = 1) {
+    if (change == none) return;
+    edges_[count_++] = {factor, change, tape.places};
+    has_finite_factors_ = has_finite_factors_ && std::isfinite(factor);
   }
 
-  Change total() const {
+  static bool is_finite(Change /*change*/) { return true; }
+
+  /// Clears `is_finite` if a factor is not.
+  Change total(bool& is_finite) const {
     if (count_ == 0) return none;
     if (count_ == 1 && edges_[0].slope == 1) return edges_[0].operand;
+    if (!has_finite_factors_) is_finite = false;
     const Place result = tape.places++;
     tape.next += count_;
     if (tape.next >= tape.limit) make_room();
@@ -60,6 +75,7 @@ class ChangeSum<Real> {
  private:
   Edge* edges_ = tape.next;
   std::size_t count_ = 0;
+  bool has_finite_factors_ = true;
 };
 
 /// The first and second derivatives of a step by its operands. Each is −0 where the result does not depend on one.
@@ -84,21 +100,29 @@ class SecondOrder {
       : trace_(trace), steps_(trace.steps), x_(x), states_(std::ssize(trace.steps)) {}
 
   std::optional<std::vector<T>> run(Place output) {
-    for (Place place = 0; place < steps_.size(); ++place) states_[place] = {change_of(steps_[place]), Sum::none, -0.0};
+    for (Place place = 0; place < steps_.size(); ++place) {
+      states_[place].change = change_of(steps_[place]);
+      states_[place].change_of_gradient = Sum::none;
+      states_[place].gradient = -0.0;
+    }
     states_[output].gradient = 1;
     for (Place place = output + 1; place-- > x_.size();) {
       if (steps_[place].kind == StepOrigin::op) pull_back(place);
     }
-    if (std::isnan(faults_)) return std::nullopt;
-    std::vector<T> all;
-    all.reserve(1 + x_.size());
-    all.push_back(Sum::scalar(steps_[output].value, states_[output].change));
+    std::vector<T> all(1 + x_.size());
+    all[0] = result_of(steps_[output].value, states_[output].change);
     for (Place place = 0; place < x_.size(); ++place)
-      all.push_back(Sum::scalar(states_[place].gradient, states_[place].change_of_gradient));
+      all[place + 1] = result_of(states_[place].gradient, states_[place].change_of_gradient);
+    if (!is_finite_) return std::nullopt;
     return all;
   }
 
  private:
+  T result_of(double value, Change change) {
+    if (!std::isfinite(value) || !Sum::is_finite(change)) is_finite_ = false;
+    return Sum::scalar(value, change);
+  }
+
   bool is_constant(Place place) const {
     const ScalarTrace::Entry& step = steps_[place];
     return step.kind == StepOrigin::constant || (step.kind == StepOrigin::op && step.primitive->form == Form::detached);
@@ -110,22 +134,16 @@ class SecondOrder {
     return value == 0 && is_constant(place) ? -0.0 : value + 0.0;
   }
 
-  /// Notes a number that is not finite.
-  double checked(double number) {
-    faults_ += number * 0;
-    return number;
-  }
-
   Change outer_change(const T& outer) const {
     if (outer.stamp != 0 && outer.stamp != tape.stamp) refuse_stale_value();
     return Sum::of(outer);
   }
 
   void add_term(Sum& sum, Place operand, double slope) {
-    if (!is_selected(slope)) sum.add(states_[operand].change, checked(slope));
+    if (!is_selected(slope)) sum.add(states_[operand].change, slope);
   }
 
-  Change change_of(const ScalarTrace::Entry& step) {
+  PULLBACK_INLINE Change change_of(const ScalarTrace::Entry& step) {
     if (step.kind == StepOrigin::constant) return Sum::none;
     if (step.kind == StepOrigin::input) return outer_change(x_[step.places[0]]);
     if (step.kind == StepOrigin::outer) return outer_change(trace_.outer_value_as<T>(step));
@@ -134,9 +152,12 @@ class SecondOrder {
     Sum sum;
     switch (step.primitive->form) {
       case Form::add:
+        sum.add(states_[a].change);
+        sum.add(states_[b].change);
+        break;
       case Form::subtract:
-        sum.add(states_[a].change, 1);
-        sum.add(states_[b].change, step.primitive->form == Form::add ? 1 : -1);
+        sum.add(states_[a].change);
+        sum.add(states_[b].change, -1);
         break;
       case Form::multiply:
         add_term(sum, a, as_factor(b));
@@ -147,11 +168,11 @@ class SecondOrder {
         for (std::size_t i = 0; i < step.primitive->arity; ++i) add_term(sum, step.places[i], slopes.first[i]);
         other_steps_.push_back(&step);
     }
-    return sum.total();
+    return sum.total(is_finite_);
   }
 
   /// The op's own rule gives the first derivatives, and on duals the second.
-  LocalSlopes by_rule(const ScalarTrace::Entry& step) const {
+  [[gnu::noinline]] LocalSlopes by_rule(const ScalarTrace::Entry& step) const {
     const std::size_t arity = step.primitive->arity;
     std::array<Plain, 3> numbers{0, 0, 0};
     std::array<Dual, 3> duals;
@@ -179,32 +200,42 @@ class SecondOrder {
     return slopes;
   }
 
+  /// For a slope of 1.
+  PULLBACK_INLINE void pass_on(const State& from, Place operand) {
+    State& to = states_[operand];
+    to.gradient += from.gradient;
+    Sum sum(to.change_of_gradient);
+    sum.add(from.change_of_gradient);
+    to.change_of_gradient = sum.total(is_finite_);
+  }
+
   /// `add_curvature` adds the terms that come from second derivatives.
-  void pass_on(const State& from, Place operand, double slope, const auto& add_curvature) {
+  PULLBACK_INLINE void pass_on(const State& from, Place operand, double slope, const auto& add_curvature) {
     if (steps_[operand].kind == StepOrigin::constant) return;
     State& to = states_[operand];
-    Sum sum;
-    sum.add(to.change_of_gradient, 1);
+    Sum sum(to.change_of_gradient);
     if (!is_selected(slope)) {
-      to.gradient += checked(from.gradient * slope) + 0.0;
+      to.gradient += from.gradient * slope + 0.0;
       sum.add(from.change_of_gradient, slope);
     }
     add_curvature(sum);
-    to.change_of_gradient = sum.total();
+    to.change_of_gradient = sum.total(is_finite_);
   }
 
-  void pull_back(Place place) {
-    const State from = states_[place];
+  PULLBACK_INLINE void pull_back(Place place) {
+    const State& from = states_[place];
     if (is_selected(from.gradient)) return;
     const ScalarTrace::Entry& step = steps_[place];
     const Place a = step.places[0];
     const Place b = step.places[1];
-    const auto flat = [](Sum& /*sum*/) {};
     switch (step.primitive->form) {
       case Form::add:
+        pass_on(from, a);
+        pass_on(from, b);
+        break;
       case Form::subtract:
-        pass_on(from, a, 1, flat);
-        pass_on(from, b, step.primitive->form == Form::add ? 1 : -1, flat);
+        pass_on(from, a);
+        pass_on(from, b, -1, [](Sum& /*sum*/) {});
         break;
       case Form::multiply:
         pass_on(from, a, as_factor(b), [&](Sum& sum) { sum.add(states_[b].change, from.gradient); });
@@ -234,7 +265,7 @@ class SecondOrder {
   kernels::Scratch<State> states_;
   detail::PoolVector<LocalSlopes> others_;  // Of the steps that are no sum or product.
   detail::PoolVector<const ScalarTrace::Entry*> other_steps_;
-  double faults_ = 0;  // It becomes NaN.
+  bool is_finite_ = true;
 };
 
 }  // namespace

@@ -105,16 +105,20 @@ Real Recording::add_entry(double value, std::span<const Real> x, std::span<const
 }
 
 std::vector<Real> Recording::add_call(const CalleePtr& callee, std::span<const Real> x) {
-  std::vector<Real> y;
-  y.reserve(callee->values.size());
+  std::vector<Real> y(callee->values.size());
   make_room_for(x.size() + callee->values.size());
   calls_.push_back({callee, static_cast<std::size_t>(tape.next - edges_.data()), x.size()});
-  const Place all = tape.places++;
-  for (const Real& input : x) *tape.next++ = {0, input.place, all};
-  for (const double value : callee->values) {
-    *tape.next++ = {0, all, tape.places};
-    y.emplace_back(value, tape.places++, tape.stamp);
+  const Place all = tape.places;
+  const Stamp stamp = tape.stamp;
+  Edge* next = tape.next;
+  for (const Real& input : x) *next++ = {0, input.place, all};
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    const auto place = static_cast<Place>(all + 1 + i);
+    *next++ = {0, all, place};
+    y[i] = {callee->values[i], place, stamp};
   }
+  tape.next = next;
+  tape.places += static_cast<Place>(1 + y.size());
   return y;
 }
 

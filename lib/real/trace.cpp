@@ -42,12 +42,6 @@ ScalarTrace& ScalarTrace::current() {
 
 void ScalarTrace::refuse_length() { detail::fail("Real", "one call can trace at most ", UINT32_MAX, " ops"); }
 
-Place ScalarTrace::place_of(const Traced& value) {
-  if (value.stamp == stamp_) return value.place;
-  if (value.stamp != 0) refuse_stale_value();
-  return add(value.number, Origin::constant).place;
-}
-
 Traced ScalarTrace::at(Place place) const {
   return steps[place].kind == Origin::constant ? Traced(steps[place].value) : Traced(steps[place].value, place, stamp_);
 }
@@ -203,13 +197,17 @@ detail::PoolVector<std::uint8_t> ScalarTrace::uses_for(std::span<const Place> ro
 }
 
 Traced trace(const Primitive& primitive, const Traced* x, double value) {
-  if (std::all_of(x, x + primitive.arity, [](const Traced& operand) { return operand.stamp == 0; })) return value;
+  const std::size_t arity = primitive.arity;
+  const Stamp stamps = x[0].stamp | x[arity / 2].stamp | x[arity - 1].stamp;
+  if (stamps == 0) return value;
   if (primitive.form == Form::choice && x[0].stamp == 0) return x[x[0].number != 0 ? 1 : 2];
   if (primitive.form == Form::multiply && (is_constant(x[0], 1) || is_constant(x[1], 1)))
     return x[x[0].stamp == 0 ? 1 : 0];
   ScalarTrace& into = ScalarTrace::current();
-  const auto place_of = [&](std::size_t i) { return i < primitive.arity ? into.place_of(x[i]) : 0; };
-  return into.add(value, Origin::op, {place_of(0), place_of(1), place_of(2)}, &primitive);
+  const Place a = into.place_of(x[0]);
+  const Place b = arity > 1 ? into.place_of(x[1]) : 0;
+  const Place c = arity > 2 ? into.place_of(x[2]) : 0;
+  return into.add(value, Origin::op, {a, b, c}, &primitive);
 }
 
 const Traced& kept(const Traced& x) { return ScalarTrace::current().kept_values.emplace_front(x); }

@@ -51,7 +51,8 @@ class ScalarTrace {
   static ScalarTrace& current();
 
   std::span<const Traced> inputs() const { return inputs_; }
-  Traced add(double value, Entry::Origin kind, std::array<Place, 3> places = {}, const Primitive* primitive = nullptr) {
+  PULLBACK_INLINE Traced add(double value, Entry::Origin kind, std::array<Place, 3> places = {},
+                             const Primitive* primitive = nullptr) {
     if (steps.size() == UINT32_MAX) refuse_length();
     // Field by field, since a copy of the whole would wait for the stores that made it.
     Entry& step = steps.emplace_back();
@@ -65,7 +66,11 @@ class ScalarTrace {
   }
   Traced at(Place place) const;
   /// Gives a constant a step. Throws for a value of another trace.
-  Place place_of(const Traced& value);
+  PULLBACK_INLINE Place place_of(const Traced& value) {
+    if (value.stamp == stamp_) return value.place;
+    if (value.stamp != 0) refuse_stale_value();
+    return add(value.number, Entry::Origin::constant).place;
+  }
   std::vector<Traced> add_call(const CalleePtr& callee, std::span<const Traced> x);
   Traced outer_value(std::variant<Real, Dual> value);
   template <class T>

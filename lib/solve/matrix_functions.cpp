@@ -23,7 +23,7 @@ Tensor identity_for(const Tensor& a) { return eye(a.shape()[-1], f64); }
 /// Calls `function` on the matrices in f64, unless there are no elements.
 template <class Function>
 Tensor in_f64(const Tensor& a, const char* caller, const Function& function) {
-  const Tensor given = promote(a, Domain::floats, caller);
+  Tensor given = promote(a, Domain::floats, caller);
   if (given.size() == 0) return given;
   return convert(function(given.to(f64)), common_dtype(std::span(&given, 1), Domain::floats, caller));
 }

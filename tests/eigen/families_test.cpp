@@ -85,6 +85,17 @@ TEST(EigenFamilies, Eigenvalues) {
                return weighted(general.eigenvectors().cwiseAbs2() * general.eigenvalues().real()));
 }
 
+TEST(EigenFamilies, RotationsAndPrunedProducts) {
+  EXPECT_RIGHT(everywhere, Eigen::JacobiRotation<T> turn; T length; turn.makeGivens(a(0, 0), a(1, 0), &length);
+               return turn.c() + 2 * turn.s() + length);
+  EXPECT_RIGHT(everywhere, Eigen::JacobiRotation<T> turn; turn.makeJacobi(a(0, 0) + 9, a(1, 0), a(1, 1));
+               return turn.c() + 2 * turn.s());
+  EXPECT_RIGHT(everywhere, const Eigen::Quaternion<T> to(a(0, 0), a(0, 1), a(1, 0), 0);
+               return weighted(Eigen::Quaternion<T>::Identity().slerp(0.3, to.normalized()).coeffs()));
+  EXPECT_RIGHT(everywhere, const Sparse sparse = a.sparseView();
+               return weighted(M(Sparse((sparse * sparse).pruned()))));
+}
+
 // Eigen's own take long to compile, so the values in doubles come from the functions of tensors.
 TEST(EigenFamilies, MatrixFunctions) {
   const auto expect_right = [](const char* name, const OfReals& f, const std::function<Tensor(const Tensor&)>& same) {
@@ -128,10 +139,9 @@ TEST(EigenFamilies, SparseAndIterativeSolvers) {
   expect_right_solver<Eigen::LeastSquaresConjugateGradient<Matrix>>("LeastSquaresConjugateGradient", false);
   EXPECT_RIGHT(everywhere, return Eigen::SimplicialLDLT<Sparse>(stored(symmetric(a))).determinant());
   EXPECT_RIGHT(everywhere, return Eigen::SparseLU<Sparse>(stored(a)).logAbsDeterminant());
-  EXPECT_RIGHT(
-      everywhere, Sparse sides = stored(sides_from(a));
-      const Sparse lower = M(a.template triangularView<Eigen::Lower>()).sparseView(); lower.template triangularView<Eigen::Lower>().solveInPlace(sides);
-      return weighted(M(sides)));
+  EXPECT_RIGHT(everywhere, Sparse sides = stored(sides_from(a));
+               const Sparse lower = M(a.template triangularView<Eigen::Lower>()).sparseView();
+               lower.template triangularView<Eigen::Lower>().solveInPlace(sides); return weighted(M(sides)));
 }
 
 #undef EXPECT_RIGHT

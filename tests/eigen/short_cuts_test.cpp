@@ -43,6 +43,15 @@ TEST(EigenShortCuts, ARotationHasASlopeOrNaNAtTheIdentity) {
   EXPECT_TRUE(near(tensor(gradient_at(about_any, {0, 0})), {not_a_number, not_a_number}));
 }
 
+TEST(EigenShortCuts, AShareOfNoRotationHasItsCurvature) {
+  // Three tenths of the way to (cos p, sin p, 0, 0) is (cos 0.3p, sin 0.3p, 0, 0).
+  const auto f = []<class T>(std::span<const T> p) {
+    return Eigen::Quaternion<T>::Identity().slerp(0.3, Eigen::Quaternion<T>(cos(p[0]), sin(p[0]), 0, 0)).w();
+  };
+  for (const double p : {0.0, 1e-7, 0.04, 1.0})
+    EXPECT_TRUE(near(real::hessian(f, Values{p}), {-0.09 * std::cos(0.3 * p)}, 1e-12)) << p;
+}
+
 TEST(EigenShortCuts, DecompositionsServeEveryKindOfDerivative) {
   // For [[1, p], [p, 2]] the lower eigenvalue is 3/2 − √(1/4 + p²), and its vector has v₀v₁ = −p / √(1 + 4p²).
   const auto f = []<class T>(std::span<const T> p) {

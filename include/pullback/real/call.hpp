@@ -37,19 +37,30 @@ class TensorCall {
     arguments_.varies.push_back(false);
   }
 
+  /// `element(i)` is called for each of `count` in turn, in row-major order.
+  void add(const Shape& shape, std::size_t count, const auto& element) {
+    const std::size_t first = point_.size();
+    point_.resize(first + count);
+    const std::span<T> own = std::span(point_).subspan(first);
+    for (std::size_t i = 0; i < count; ++i) own[i] = element(i);
+    add(tensor_of(numbers_of<T>(own), shape));
+    arguments_.varies.back() = std::ranges::any_of(own, [](const T& x) { return stamp_of(x) != 0; });
+    if (!arguments_.varies.back()) point_.resize(first);
+  }
+
   template <class Element>
   void add(std::span<const Element> elements, const Shape& shape) {
-    add(tensor_of(numbers_of(elements), shape));
-    if (std::ranges::all_of(elements, [](const Element& x) { return stamp_of(x) == 0; })) return;
-    arguments_.varies.back() = true;
-    point_.insert(point_.end(), elements.begin(), elements.end());
+    add(shape, elements.size(), [&](std::size_t i) { return elements[i]; });
   }
 
   std::vector<Shaped<T>> run(const OfTensors& function) const {
     const auto [callee, shapes] = tensor_callee(function, arguments_);
     std::vector<T> all = results_of(callee, std::span<const T>(point_));
-    if (shapes.size() == 1) return {{shapes[0], std::move(all)}};
     std::vector<Shaped<T>> results;
+    if (shapes.size() == 1) {
+      results.push_back({shapes[0], std::move(all)});
+      return results;
+    }
     auto next = all.begin();
     for (const Shape& shape : shapes) {
       std::int64_t size = 1;
@@ -62,7 +73,7 @@ class TensorCall {
 
  private:
   TensorArguments arguments_;
-  std::vector<T> point_;
+  detail::PoolVector<T> point_;
 };
 
 /// How `call` takes an argument and gives a result. `eigen.hpp` adds matrices.

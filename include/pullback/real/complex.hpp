@@ -50,42 +50,6 @@ auto beside(const Number& x) {
 
 }  // namespace inner
 
-#define PULLBACK_MIXED(op)                                                                  \
-  template <Scalar T, inner::PlainNumber Number>                                            \
-  std::complex<T> operator op(const std::complex<T>& a, const Number& b) {                  \
-    return a op inner::beside<T>(b);                                                        \
-  }                                                                                         \
-  template <Scalar T, inner::PlainNumber Number>                                            \
-  std::complex<T> operator op(const Number& a, const std::complex<T>& b) {                  \
-    return inner::beside<T>(a) op b;                                                        \
-  }                                                                                         \
-  template <Scalar T>                                                                       \
-  auto operator op(const T& a, const std::complex<double>& b) {                             \
-    return inner::Common<T>(a) op inner::beside<inner::Common<T>>(b);                       \
-  }                                                                                         \
-  template <Scalar T>                                                                       \
-  auto operator op(const std::complex<double>& a, const T& b) {                             \
-    return inner::beside<inner::Common<T>>(a) op inner::Common<T>(b);                       \
-  }                                                                                         \
-  template <std::size_t count>                                                              \
-  std::complex<Real> operator op(const std::complex<Real>& a, const Expression<count>& b) { \
-    return a op Real(b);                                                                    \
-  }                                                                                         \
-  template <std::size_t count>                                                              \
-  std::complex<Real> operator op(const Expression<count>& a, const std::complex<Real>& b) { \
-    return Real(a) op b;                                                                    \
-  }
-PULLBACK_MIXED(+)
-PULLBACK_MIXED(-)
-PULLBACK_MIXED(*)
-PULLBACK_MIXED(/)
-#undef PULLBACK_MIXED
-
-template <Scalar T, std::floating_point Number>
-std::complex<T> pow(const std::complex<T>& z, Number power) {
-  return inner::complex_pow(z, std::complex<T>(power));
-}
-
 }  // namespace pullback::real
 
 // Unlike an overload, a specialisation also serves a call with `std::`, and the templates that were written before it.
@@ -129,4 +93,45 @@ PULLBACK_COMPLEX(pullback::real::Dual)
 PULLBACK_COMPLEX(pullback::real::Traced)
 #undef PULLBACK_COMPLEX
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+// These come last, since they use some of those.
+namespace pullback::real {
+
+#define PULLBACK_MIXED(op)                                                                  \
+  template <Scalar T, inner::PlainNumber Number>                                            \
+  std::complex<T> operator op(const std::complex<T>& a, const Number& b) {                  \
+    return a op inner::beside<T>(b);                                                        \
+  }                                                                                         \
+  template <Scalar T, inner::PlainNumber Number>                                            \
+  std::complex<T> operator op(const Number& a, const std::complex<T>& b) {                  \
+    return inner::beside<T>(a) op b;                                                        \
+  }                                                                                         \
+  template <Scalar T>                                                                       \
+  auto operator op(const T& a, const std::complex<double>& b) {                             \
+    return inner::Common<T>(a) op inner::beside<inner::Common<T>>(b);                       \
+  }                                                                                         \
+  template <Scalar T>                                                                       \
+  auto operator op(const std::complex<double>& a, const T& b) {                             \
+    return inner::beside<inner::Common<T>>(a) op inner::Common<T>(b);                       \
+  }                                                                                         \
+  template <std::size_t count>                                                              \
+  std::complex<Real> operator op(const std::complex<Real>& a, const Expression<count>& b) { \
+    return a op Real(b);                                                                    \
+  }                                                                                         \
+  template <std::size_t count>                                                              \
+  std::complex<Real> operator op(const Expression<count>& a, const std::complex<Real>& b) { \
+    return Real(a) op b;                                                                    \
+  }
+PULLBACK_MIXED(+)
+PULLBACK_MIXED(-)
+PULLBACK_MIXED(*)
+PULLBACK_MIXED(/)
+#undef PULLBACK_MIXED
+
+template <Scalar T, std::floating_point Number>
+std::complex<T> pow(const std::complex<T>& z, Number power) {
+  return inner::complex_pow(z, std::complex<T>(power));
+}
+
+}  // namespace pullback::real
 /// @endcond

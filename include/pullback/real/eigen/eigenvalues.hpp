@@ -33,8 +33,8 @@ ComplexParts<T> times(const Eigen::MatrixXcd& a, const ComplexParts<T>& b) {
 template <class T>
 class MovingEigensystem {
  public:
-  MovingEigensystem(const Eigen::MatrixX<T>& a, const Eigen::VectorXcd& values, const Eigen::MatrixXcd& vectors)
-      : values_(values), vectors_(vectors), rounding_(0x1p-22 * values_in(a).cwiseAbs().maxCoeff()) {
+  MovingEigensystem(const Eigen::MatrixX<T>& a, Eigen::VectorXcd values, const Eigen::MatrixXcd& vectors)
+      : values_(std::move(values)), vectors_(vectors), rounding_(0x1p-22 * values_in(a).cwiseAbs().maxCoeff()) {
     const T beyond = undefined_curvature(a.sum());
     const Eigen::MatrixX<T> change = a.unaryExpr([&](const T& x) -> T { return x - x.number + beyond; });
     const Eigen::MatrixXcd inverse = vectors.inverse();

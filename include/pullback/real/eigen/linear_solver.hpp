@@ -22,8 +22,9 @@ concept Iterative = requires(Solver solver) {
 template <class Solver, bool is_symmetric>
 class SystemWith final : public LinearSystem {
  public:
-  SystemWith(Eigen::SparseMatrix<double> values, const std::function<void(Solver&)>& set_up)
-      : values_(std::move(values)), set_up_(set_up) {
+  template <class Given>
+  SystemWith(const Eigen::SparseMatrixBase<Given>& values, const std::function<void(Solver&)>& set_up)
+      : values_(values.derived()), set_up_(set_up) {
     order = static_cast<std::size_t>(values_.rows());
     rows.assign(values_.innerIndexPtr(), values_.innerIndexPtr() + values_.nonZeros());
     for (std::int32_t j = 0; j < values_.cols(); ++j)

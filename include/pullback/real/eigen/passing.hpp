@@ -20,9 +20,17 @@ struct Passing<Argument> {
   using Element = CommonOrDouble<typename Argument::Scalar>;
 
   static void add(auto& call, const Argument& matrix) {
-    const RowMajorMatrix<Element> rows = matrix.template cast<Element>();
-    const Shape shape = Argument::IsVectorAtCompileTime ? Shape{rows.size()} : Shape{rows.rows(), rows.cols()};
-    call.add(std::span(rows.data(), static_cast<std::size_t>(rows.size())), shape);
+    const auto& whole = matrix.eval();
+    const Shape shape = Argument::IsVectorAtCompileTime ? Shape{whole.size()} : Shape{whole.rows(), whole.cols()};
+    Eigen::Index row = 0;
+    Eigen::Index column = -1;
+    call.add(shape, static_cast<std::size_t>(whole.size()), [&](std::size_t /*i*/) {
+      if (++column == whole.cols()) {
+        column = 0;
+        ++row;
+      }
+      return Element(whole(row, column));
+    });
   }
 
   template <class T>

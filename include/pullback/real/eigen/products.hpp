@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pullback/ops/linear_algebra.hpp>
+#include <pullback/ops/shapes.hpp>
 #include <pullback/real/eigen/passing.hpp>
 
 namespace pullback::real::inner {
@@ -40,9 +41,16 @@ bool is_better_as_call(const auto& a, const auto& b) {
   return !has_constant_zero(a) && !has_constant_zero(b);
 }
 
+/// In row-major order.
 template <class A, class B>
-Eigen::MatrixX<Real> product_by_call(const A& a, const B& b) {
-  return real::call(matmul, a.reshaped(a.rows(), a.cols()), b.reshaped(b.rows(), b.cols()));
+std::vector<Real> product_by_call(const A& a, const B& b) {
+  TensorCall<Real> call;
+  Passing<A>::add(call, a);
+  Passing<B>::add(call, b);
+  const auto multiply = [&](const std::vector<Tensor>& x) {
+    return std::vector{matmul(reshape(x[0], {a.rows(), a.cols()}), reshape(x[1], {b.rows(), b.cols()}))};
+  };
+  return std::move(call.run(multiply)[0].elements);
 }
 
 }  // namespace pullback::real::inner
@@ -89,9 +97,9 @@ struct generic_product_impl<Lhs, Rhs, DenseShape, DenseShape, GemmProduct> {
     if constexpr (std::same_as<Scalar, pullback::Real> &&
                   (Lhs::ColsAtCompileTime == Dynamic || Lhs::ColsAtCompileTime > 8)) {
       if (pullback::real::inner::is_better_as_call(a, b)) {
-        const MatrixX<Scalar> product = pullback::real::inner::product_by_call(a, b);
+        const std::vector<Scalar> product = pullback::real::inner::product_by_call(a, b);
         for (Index j = 0; j < b.cols(); ++j) {
-          for (Index i = 0; i < a.rows(); ++i) put(to.coeffRef(i, j), product(i, j));
+          for (Index i = 0; i < a.rows(); ++i) put(to.coeffRef(i, j), product.data()[i * b.cols() + j]);
         }
         return;
       }

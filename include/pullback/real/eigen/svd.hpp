@@ -83,8 +83,12 @@ class SingularValues {
     const bool has_full_u = (options_ & Eigen::ComputeFullU) != 0;
     const bool has_full_v = (options_ & Eigen::ComputeFullV) != 0;
     const Eigen::MatrixXd numbers = values_in(a_);
+    // Eigen 5 would rather have the options in the type, but it still lets users give them at run time.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     values_.compute(numbers, (has_full_u ? Eigen::ComputeFullU : Eigen::ComputeThinU) |
                                  (has_full_v ? Eigen::ComputeFullV : Eigen::ComputeThinV));
+#pragma GCC diagnostic pop
     const Eigen::MatrixXd& u = values_.matrixU();
     const Eigen::MatrixXd& v = values_.matrixV();
     const Eigen::Index count = std::max(u.cols(), v.cols());
