@@ -60,6 +60,20 @@ void add_functions(Cases& cases) {
       "pointwise", "atanh", "(a / 2).atanh()", [](T x) { return pb::atanh(x / 2); }, true);
   unary(
       "special", "erfinv", "(a / 2).erfinv()", [](T x) { return pb::erfinv(x / 2); }, true);
+  // PyTorch has no slope by the shape.
+  unary(
+      "special", "gammainc", "torch.special.gammainc(torch.full_like(a, 2.5), a)",
+      [](T x) { return pb::gammainc(2.5, x); }, true);
+  unary(
+      "special", "gammaincc", "torch.special.gammaincc(torch.full_like(a, 2.5), a)",
+      [](T x) { return pb::gammaincc(2.5, x); }, true);
+  unary("special", "bessel_i", "torch.special.i0(a)", [](T x) { return pb::bessel_i(0, x); });
+  // PyTorch lacks these two, so it is given closed forms, which are less work.
+  unary(
+      "special", "bessel_j", "(2 / (torch.pi * a)).sqrt() * a.sin()", [](T x) { return pb::bessel_j(0.5, x); }, true);
+  unary(
+      "special", "betainc", "(a / 2) ** 2 * (6 - 4 * a + 0.75 * a ** 2)", [](T x) { return pb::betainc(2, 3, x / 2); },
+      true);
   unary(
       "special", "logit", "(a / 2).logit()", [](T x) { return pb::logit(x / 2); }, true);
   unary(

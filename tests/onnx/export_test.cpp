@@ -56,15 +56,16 @@ TEST_P(EveryOp, ComesBackFromOnnxOrIsNamed) {
                                                     {"inv", "solve"},
                                                     {"triangular", "solve_triangular"},
                                                     {"meet", "scatter_reduce"}};
-  for (const char* op : {"atan2", "solve", "cholesky", "dropout", "hypot", "cbrt", "erfc", "erfinv", "lgamma",
-                         "polygamma", "qr", "lstsq", "eigh", "svd", "slogdet", "searchsorted", "cumprod"})
+  for (const char* op : {"atan2",   "solve",        "cholesky",  "dropout",  "hypot",     "cbrt",   "erfc",
+                         "erfinv",  "lgamma",       "polygamma", "qr",       "lstsq",     "eigh",   "svd",
+                         "slogdet", "searchsorted", "cumprod",   "gammainc", "gammaincc", "betainc"})
     without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
   } else if (family == "adaptive") {
     EXPECT_THAT(error, HasSubstr("only to a size that divides its input"));
-  } else if (GetParam().name == "log_ndtr") {
-    EXPECT_THAT(error, HasSubstr("the op log_ndtr cannot be exported"));
+  } else if (GetParam().name == "log_ndtr" || family == "bessel") {
+    EXPECT_THAT(error, HasSubstr("the op " + GetParam().name + " cannot be exported"));
   } else {
     ASSERT_EQ(error, "no error");
     EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().input_size(), GetParam().shapes.size());

@@ -154,6 +154,41 @@ void add_special_cases(PointwiseRows rows) {
   rows.binary("quotient", floor_divide, [](double a, double b) { return std::floor(a / b); });
 }
 
+// By their power series, each of which has converged after 80 terms.
+double gammainc_of(double a, double x) {
+  const auto term = [&](N n) {
+    return std::pow(x, a + static_cast<double>(n)) / std::tgamma(a + static_cast<double>(n) + 1);
+  };
+  return std::exp(-x) * sum_of(80, term);
+}
+double betainc_of(double a, double b, double x) {
+  double term = std::pow(x, a) * std::pow(1 - x, b) / (a * std::beta(a, b));
+  double total = 0;
+  for (int n = 0; n < 80; ++n) {
+    total += term;
+    term *= (a + b + n) / (a + 1 + n) * x;
+  }
+  return total;
+}
+
+void add_incomplete_and_bessel_cases(OpTable& table) {
+  PointwiseRows rows(table);
+  rows.binary("gammainc", gammainc, gammainc_of, positive);
+  rows.binary(
+      "gammaincc", gammaincc, [](double a, double x) { return 1 - gammainc_of(a, x); }, positive);
+  OpCase beta = by_elements(
+      "betainc", {{any, 3}, {3}, {any, 1}}, [](const Tensors& x) { return betainc(x[0], x[1], x[2] / 6); }, {any, 3},
+      [](const Arrays& x, P i) { return betainc_of(x[0][i], x[1][i], x[2][i] / 6); });
+  beta.range = positive;
+  table.push_back(beta);
+  rows.unary(
+      "bessel_j", [](const Tensor& x) { return bessel_j(0, x); },
+      [](double x) { return std::cyl_bessel_j(0, std::abs(x)); });
+  rows.unary(
+      "bessel_i", [](const Tensor& x) { return bessel_i(1.5, x); },
+      [](double x) { return std::sqrt(2 / (std::numbers::pi * x)) * (std::cosh(x) - std::sinh(x) / x); }, positive);
+}
+
 void add_binary_cases(PointwiseRows rows) {
   using O = const Operand&;
   rows.binary("add", operator+, [](double a, double b) { return a + b; });
@@ -207,6 +242,7 @@ void add_pointwise_cases(OpTable& table) {
   add_unary_cases(PointwiseRows(table));
   add_binary_cases(PointwiseRows(table));
   add_special_cases(PointwiseRows(table));
+  add_incomplete_and_bessel_cases(table);
   const auto squared = [](double a, double b) { return (a - b) * (a - b); };
   table.push_back(loss_case("squared_loss", squared_loss, squared, 2 * 5, LossOptions{Reduce::batch_mean}));
   table.push_back(loss_case("mse_loss_sum", mse_loss, squared, 1, LossOptions{Reduce::sum}));

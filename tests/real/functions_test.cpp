@@ -44,6 +44,10 @@ std::vector<SharedCase> shared_cases() {
           ONE(relu), ONE(sigmoid), ONE(softplus), ONE(logit), ONE(erfinv), ONE(log_ndtr), ONE(digamma), ONE(log_sigmoid),
           TWO(pow), TWO(atan2), TWO(hypot), TWO(maximum), TWO(minimum), TWO(logaddexp), TWO(xlogy),
           {"polygamma", [](const auto& a, const auto& /*b*/) { return polygamma(2, a); }},
+          TWO(gammainc), TWO(gammaincc),
+          {"betainc", [](const auto& a, const auto& b) { return betainc(a, 2.5, b); }},
+          {"bessel_j", [](const auto& a, const auto& /*b*/) { return bessel_j(2, a); }},
+          {"bessel_i", [](const auto& a, const auto& /*b*/) { return bessel_i(0.5, a); }},
           {"difference", [](const auto& a, const auto& b) { return -a - b + a * 3; }},
           {"product", [](const auto& a, const auto& b) { return a * b; }},
           {"quotient", [](const auto& a, const auto& b) { return a / b; }}};

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <numbers>
+#include <pullback/detail/partial_orders.hpp>
 #include <pullback/ops/pointwise.hpp>
 
 namespace pullback::detail {
@@ -39,6 +40,11 @@ Tensor gap(const Tensor& a, const Tensor& b);
 /// xᵖ (log x)ᵏ
 Tensor power_log(const Tensor& x, const Tensor& p, double k);
 void check_polygamma_order(std::int64_t order);
+/// Partial derivatives of `gammainc` and `betainc`. They throw if the total order is too high.
+Tensor gammainc_partial(const Tensor& a, const Tensor& x, const PartialOrders& orders);
+Tensor betainc_partial(const Tensor& a, const Tensor& b, const Tensor& x, const PartialOrders& orders);
+double betainc_partial(double a, double b, double x, const PartialOrders& orders);
+void check_bessel_order(const char* caller, double order);
 inline Tensor detached(const Tensor& x) { return x.detach(); }
 /// The value of an operand that is always a C++ number.
 double number_in(const Tensor& constant);
@@ -155,6 +161,38 @@ PULLBACK_RULE(of_mills_excess) { return chain(r.g, 1 - r.y() * mills_ratio(r.x()
 PULLBACK_RULE(of_logaddexp) { return chain(r.g, sigmoid(gap(r.x(r.wanted), r.x(1 - r.wanted)))); }
 PULLBACK_RULE(of_xlogy) { return chain(r.g, r.wanted == 0 ? log(r.x(1)) : quotient_or_zero(r.x(0), r.x(1))); }
 PULLBACK_RULE(of_logit) { return chain_divide(r.g, r.x() * (1 - r.x())); }
+
+/// For a function that is the partial derivative `orders` of `gammainc`, and whose first operands are a and x.
+template <class Rule>
+Gradient<Rule> next_gammainc_partial(const Rule& r, PartialOrders orders) {
+  ++(r.wanted == 0 ? orders.a : orders.x);
+  return chain(r.g, gammainc_partial(r.x(0), r.x(1), orders));
+}
+PULLBACK_RULE(of_gammainc) { return next_gammainc_partial(r, {}); }
+PULLBACK_RULE(of_gammaincc) { return chain_negate(of_gammainc(r)); }
+PULLBACK_RULE(of_gammainc_partial) { return next_gammainc_partial(r, PartialOrders::from_digits(number_in(r.x(2)))); }
+
+/// For a function that is the partial derivative `orders` of `betainc`, and whose first operands are a, b and x.
+template <class Rule>
+Gradient<Rule> next_betainc_partial(const Rule& r, PartialOrders orders) {
+  if (r.wanted == 0) ++orders.a;
+  if (r.wanted == 1) ++orders.b;
+  if (r.wanted == 2) ++orders.x;
+  return chain(r.g, betainc_partial(r.x(0), r.x(1), r.x(2), orders));
+}
+PULLBACK_RULE(of_betainc) { return next_betainc_partial(r, {}); }
+
+/// These recurrences do not divide by x, so they hold at 0 too.
+PULLBACK_RULE(of_bessel_j) {
+  const double order = number_in(r.x(0));
+  if (order == 0) return chain(r.g, -bessel_j(1, r.x(1)));
+  return chain(r.g, 0.5 * (bessel_j(order - 1, r.x(1)) - bessel_j(order + 1, r.x(1))));
+}
+PULLBACK_RULE(of_bessel_i) {
+  const double order = number_in(r.x(0));
+  if (order == 0) return chain(r.g, bessel_i(1, r.x(1)));
+  return chain(r.g, 0.5 * bessel_i(order - 1, r.x(1)) + 0.5 * bessel_i(order + 1, r.x(1)));
+}
 
 // Only scalars have these.
 PULLBACK_RULE(of_exp2) { return chain(r.g, std::numbers::ln2 * r.y()); }

@@ -103,6 +103,21 @@ Tensor lgamma(const Tensor& x);
 Tensor digamma(const Tensor& x);
 /// Derivative number `order` of `digamma`, for an order from 0 to 100.
 Tensor polygamma(Index order, const Tensor& x);
+/// The regularised lower incomplete gamma function P(a, x), which is the cdf of a gamma distribution of shape `a`. It
+/// is NaN unless a ≥ 0 and x ≥ 0. It has derivatives by both arguments up to the third order, and a higher one throws.
+Tensor gammainc(const Operand& a, const Operand& x);
+/// The regularised upper incomplete gamma function 1 − P(a, x), accurate in the tail. It is NaN unless a ≥ 0 and x ≥ 0.
+/// It has derivatives by both arguments up to the third order, and a higher one throws.
+Tensor gammaincc(const Operand& a, const Operand& x);
+/// The regularised incomplete beta function Iₓ(a, b), which is the cdf of a beta distribution. It is NaN unless a ≥ 0,
+/// b ≥ 0 and 0 ≤ x ≤ 1. It has derivatives by all three arguments up to the third order, and a higher one throws.
+Tensor betainc(const Operand& a, const Operand& b, const Operand& x);
+/// The Bessel function of the first kind, as SciPy's `jv`. It is NaN for x < 0 unless the order is whole. Throws if the
+/// order is not finite.
+Tensor bessel_j(double order, const Tensor& x);
+/// The modified Bessel function of the first kind, as SciPy's `iv`. It is NaN for x < 0 unless the order is whole.
+/// Throws if the order is not finite.
+Tensor bessel_i(double order, const Tensor& x);
 /// log(eᵃ + eᵇ), without overflow.
 Tensor logaddexp(const Operand& a, const Operand& b);
 /// x log y, but 0 where x is 0.

@@ -120,6 +120,14 @@ PULLBACK_SPECIAL(Logaddexp, logaddexp, 2, of_logaddexp, PULLBACK_BY_KERNEL, pull
 PULLBACK_SPECIAL(Xlogy, xlogy, 2, of_xlogy, PULLBACK_BY_KERNEL, pullback::xlogy(x[0], x[1]))
 PULLBACK_DEFINE(Polygamma, polygamma, 2, of_polygamma, other, other, PULLBACK_BY_KERNEL,
                 pullback::polygamma(static_cast<int>(x[0].item()), x[1]))
+PULLBACK_DEFINE(Gammainc, gammainc, 2, of_gammainc, other, other, PULLBACK_BY_KERNEL, pullback::gammainc(x[0], x[1]))
+PULLBACK_DEFINE(Gammaincc, gammaincc, 2, of_gammaincc, other, other, PULLBACK_BY_KERNEL,
+                pullback::gammaincc(x[0], x[1]))
+PULLBACK_DEFINE(Betainc, betainc, 3, of_betainc, other, other, PULLBACK_BY_KERNEL, pullback::betainc(x[0], x[1], x[2]))
+PULLBACK_DEFINE(BesselJ, bessel_j, 2, of_bessel_j, other, other, PULLBACK_BY_KERNEL,
+                pullback::bessel_j(x[0].item(), x[1]))
+PULLBACK_DEFINE(BesselI, bessel_i, 2, of_bessel_i, other, other, PULLBACK_BY_KERNEL,
+                pullback::bessel_i(x[0].item(), x[1]))
 
 // What the rules are written in. slopes.hpp describes each.
 PULLBACK_FUNCTION(Alike, Chain, chain, 2, of_chain, other, multiply,
@@ -144,6 +152,8 @@ PULLBACK_INNER(MillsRatio, mills_ratio, 1, of_mills_ratio, PULLBACK_BY_KERNEL, d
 PULLBACK_INNER(MillsExcess, mills_excess, 1, of_mills_excess, PULLBACK_BY_KERNEL, detail::mills_excess(x[0]))
 PULLBACK_DEFINE(PowerLog, power_log, 3, of_power_log, other, other, PULLBACK_BY_KERNEL,
                 detail::power_log(x[0], x[1], x[2].item()))
+PULLBACK_DEFINE(GammaincPartial, gammainc_partial, 3, of_gammainc_partial, other, other, PULLBACK_BY_KERNEL,
+                detail::gammainc_partial(x[0], x[1], detail::PartialOrders::from_digits(x[2].item())))
 // clang-format on
 
 #undef PULLBACK_DEFINE
@@ -157,6 +167,50 @@ PULLBACK_DEFINE(PowerLog, power_log, 3, of_power_log, other, other, PULLBACK_BY_
 template <Scalar T>
 T power_log(const T& x, const T& p, double k) {
   return k == 0 ? pow(x, p) : inner::apply<inner::PowerLog>(x, p, k);
+}
+template <Scalar T>
+T gammainc_partial(const T& a, const T& x, const detail::PartialOrders& orders) {
+  detail::check_partial_orders("gammainc", orders);
+  return inner::apply<inner::GammaincPartial>(a, x, orders.digits());
+}
+
+namespace inner {
+
+/// A scalar op has at most three operands, so here the orders are part of the function.
+template <int digits>
+struct BetaincPartial {
+  static constexpr const char* name = "betainc_partial";
+  static constexpr std::size_t arity = 3;
+  static constexpr Form form = Form::other, quick_form = Form::other;
+  static constexpr auto orders = detail::PartialOrders::from_digits(digits);
+  static double value(const Plain* x) { return detail::betainc_partial(x[0].number, x[1].number, x[2].number, orders); }
+  template <class T>
+  static T rule(const Rule<T>& r) {
+    return detail::slopes::next_betainc_partial(r, orders);
+  }
+  static Tensor on_tensors(const Tensor* /*x*/) { return {}; }
+};
+
+/// Applies the one of those functions whose digits are `wanted`.
+template <int digits, int... others, class T>
+T apply_betainc_partial(int wanted, const T& a, const T& b, const T& x) {
+  if constexpr (sizeof...(others) > 0) {
+    if (wanted != digits) return apply_betainc_partial<others...>(wanted, a, b, x);
+  }
+  return apply<BetaincPartial<digits>>(a, b, x);
+}
+
+}  // namespace inner
+
+template <Scalar T>
+T betainc_partial(const T& a, const T& b, const T& x, const detail::PartialOrders& orders) {
+  if constexpr (std::same_as<T, Plain>) {
+    return detail::betainc_partial(a.number, b.number, x.number, orders);
+  } else {
+    detail::check_partial_orders("betainc", orders);
+    return inner::apply_betainc_partial<1, 10, 100, 2, 11, 20, 101, 110, 200, 3, 12, 21, 30, 102, 111, 120, 201, 210,
+                                        300>(orders.digits(), a, b, x);
+  }
 }
 template <Scalar T>
 PULLBACK_INLINE T sigmoid_chain(const T& g, const T& y) {
@@ -186,6 +240,36 @@ auto polygamma(int order, const T& x) {
 template <inner::Numbers T>
 auto digamma(const T& x) {
   return inner::apply<inner::Polygamma>(0, x);
+}
+/// The regularised lower incomplete gamma function P(a, x). It is NaN unless a ≥ 0 and x ≥ 0. It has derivatives by
+/// both arguments up to the third order, and a higher one throws.
+template <inner::Numbers A, inner::Numbers X>
+auto gammainc(const A& a, const X& x) {
+  return inner::apply<inner::Gammainc>(a, x);
+}
+/// The regularised upper incomplete gamma function 1 − P(a, x), accurate in the tail. It is NaN unless a ≥ 0 and x ≥ 0.
+/// It has derivatives by both arguments up to the third order, and a higher one throws.
+template <inner::Numbers A, inner::Numbers X>
+auto gammaincc(const A& a, const X& x) {
+  return inner::apply<inner::Gammaincc>(a, x);
+}
+/// The regularised incomplete beta function Iₓ(a, b). It is NaN unless a ≥ 0, b ≥ 0 and 0 ≤ x ≤ 1. It has derivatives
+/// by all three arguments up to the third order, and a higher one throws.
+template <inner::Numbers A, inner::Numbers B, inner::Numbers X>
+auto betainc(const A& a, const B& b, const X& x) {
+  return inner::apply<inner::Betainc>(a, b, x);
+}
+/// The Bessel function of the first kind, of any finite order. It is NaN for x < 0 unless the order is whole.
+template <inner::Numbers T>
+auto bessel_j(double order, const T& x) {
+  detail::check_bessel_order("bessel_j", order);
+  return inner::apply<inner::BesselJ>(order, x);
+}
+/// The modified Bessel function of the first kind, of any finite order. It is NaN for x < 0 unless the order is whole.
+template <inner::Numbers T>
+auto bessel_i(double order, const T& x) {
+  detail::check_bessel_order("bessel_i", order);
+  return inner::apply<inner::BesselI>(order, x);
 }
 template <inner::Numbers T>
 auto log_sigmoid(const T& x) {

@@ -1,7 +1,7 @@
 // The special functions of statistics.
 #include <numbers>
 
-#include "kernels/simd/special_functions.hpp"
+#include "kernels/special/special_functions.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/pointwise/pointwise_definition-inl.hpp"
 

@@ -1,22 +1,12 @@
-#include "kernels/simd/special_functions.hpp"
+#include "kernels/special/special_functions.hpp"
 
 #include <boost/math/special_functions/erf.hpp>
 #include <boost/math/special_functions/polygamma.hpp>
 #include <cmath>
 
+#include "kernels/special/boost_policy.hpp"
+
 namespace pullback::kernels {
-namespace {
-
-namespace policies = boost::math::policies;
-
-// A kernel must not throw, and long doubles would take several times as long.
-using QuietDoubles =
-    policies::policy<policies::domain_error<policies::ignore_error>, policies::pole_error<policies::ignore_error>,
-                     policies::overflow_error<policies::ignore_error>,
-                     policies::evaluation_error<policies::ignore_error>,
-                     policies::rounding_error<policies::ignore_error>, policies::promote_double<false>>;
-
-}  // namespace
 
 // At a pole, the value is the limit if both sides have the same one, or the sign of a zero picks a side.
 double polygamma(int order, double x) {
