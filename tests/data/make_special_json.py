@@ -53,7 +53,8 @@ def rows():
         yield row("betainc", (a, b, x), lambda *at: tail(*at) + is_upper, tail, orders_up_to(3, 3))
     for name, function, more in [("bessel_j", mp.besselj, []), ("bessel_i", mp.besseli, NEAR_OVERFLOW)]:
         for point in BESSEL_POINTS + more:
-            yield row(name, point, function, function, [(0, order) for order in range(5)])
+            with mp.workdps(100):
+                yield row(name, point, function, function, [(0, order) for order in range(5)])
 
 
 Path(__file__).with_name("special.json").write_text("[\n" + ",\n".join(json.dumps(each) for each in rows()) + "\n]\n")

@@ -60,7 +60,7 @@ double log_gamma(double x) { return boost::math::lgamma(x, QuietDoubles()); }
 
 /// prefix / divisorⁿ. That may be in range where the prefix is not, and then comes from its logarithm.
 double over_power(double prefix, const auto& log_prefix, double divisor, int n) {
-  if (prefix < 0x1p-960) return std::exp(log_prefix() - n * std::log(divisor));
+  if (prefix < 0x1p-960 || !std::isfinite(prefix)) return std::exp(log_prefix() - n * std::log(divisor));
   for (int i = 0; i < n; ++i) prefix /= divisor;
   return prefix;
 }
@@ -86,6 +86,14 @@ double gamma_prefix(double a, double x, int n) {
   return over_power(boost::math::gamma_p_derivative(a + 1, x, QuietDoubles()), logarithm, x, n);
 }
 
+/// log Γ(larger + smaller + 1) − log Γ(larger + 1) − log Γ(smaller + 1), whose first two terms may nearly cancel.
+double log_binomial(double larger, double smaller) {
+  const double both = larger + smaller;
+  if (larger < large_shape) return log_gamma(both + 1) - log_gamma(larger + 1) - log_gamma(smaller + 1);
+  const double rise = (larger + 0.5) * std::log1p(smaller / larger) + smaller * (std::log(both) - 1);
+  return rise + (stirling_error(both) - stirling_error(larger)) - log_gamma(smaller + 1);
+}
+
 /// xᵃ yᵇ Γ(a + b + 1) / (Γ(a + 1) Γ(b + 1)), over (x y)ⁿ, for x ≤ y.
 double beta_prefix(double a, double b, double x, int n) {
   if (std::min(a, b) >= large_shape) {
@@ -95,7 +103,7 @@ double beta_prefix(double a, double b, double x, int n) {
     return std::exp(exponent) * std::sqrt((1 / a + 1 / b) / (2 * std::numbers::pi));
   }
   const auto logarithm = [&] {
-    return a * std::log(x) + b * std::log1p(-x) + log_gamma(a + b + 1) - log_gamma(a + 1) - log_gamma(b + 1);
+    return a * std::log(x) + b * std::log1p(-x) + log_binomial(std::max(a, b), std::min(a, b));
   };
   const double prefix = boost::math::ibeta_derivative(a + 1, b + 1, x, QuietDoubles()) / (a + b + 1);
   return over_power(prefix, logarithm, x * (1 - x), n);
@@ -177,6 +185,7 @@ double betainc(double a, double b, double x) {
   if (x == 0 || x == 1) return x + 0;
   if (a == 0 || b == HUGE_VAL) return 1;
   if (b == 0 || a == HUGE_VAL) return 0;
+  if (std::max(a, b) < 1e-20) return b / (a + b);  // All the mass is at the two ends. Boost's a b may underflow.
   // With a tiny shape, the tail that the fraction gives may be so near 1 that the other is lost.
   if (std::max(a, b) >= large_shape && b >= 1e-3)
     return x <= 0.5 ? large_beta_tail(a, b, x, true) : large_beta_tail(b, a, 1 - x, false);
