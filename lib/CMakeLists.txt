@@ -44,8 +44,11 @@ list(FILTER sources EXCLUDE REGEX "/kernels/clang/[^/]*$")
 set_source_files_properties(kernels/eigen/small_matrices.cpp PROPERTIES PULLBACK_UNIT eigen)
 file(GLOB special_sources kernels/special/*.cpp)
 set_source_files_properties(${special_sources} PROPERTIES PULLBACK_UNIT special)
-# It only writes text, so it joins the unit that is built for size.
-set_source_files_properties(ops/pointwise/lowered_special.cpp PROPERTIES PULLBACK_UNIT inspect)
+set_source_files_properties(kernels/eigen/sparse_factors.cpp kernels/sparse/sparse_system.cpp ops/sparse/sparse_matmul.cpp
+  ops/sparse/sparse_pattern.cpp PROPERTIES PULLBACK_UNIT sparse)
+# Little time is spent in these, so they join the unit that is built for size.
+set_source_files_properties(kernels/sparse/factor_cache.cpp ops/sparse/sparse_solve.cpp ops/sparse/sparse_tensor.cpp
+  ops/pointwise/incomplete_and_bessel.cpp ops/pointwise/lowered_special.cpp io/sparse_npz.cpp PROPERTIES PULLBACK_UNIT inspect)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
@@ -65,12 +68,12 @@ if(PULLBACK_QUICK)
   pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo|io|nn|optim|train|program|backend|transform|solve|jit|real" ${sources})
   target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
   pullback_optimise("-O2;-ftree-vectorize" ${pullback_per_target})
-  pullback_optimise(-O1 ${pullback_unit_kernels} ${pullback_unit_eigen} ${pullback_unit_special})
+  pullback_optimise(-O1 ${pullback_unit_kernels} ${pullback_unit_eigen} ${pullback_unit_special} ${pullback_unit_sparse})
   pullback_optimise(-Og ${pullback_unit_ops} ${pullback_unit_inspect})
 else()
   pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo;nn|optim|train;jit|program|backend|transform" ${sources})
   pullback_optimise(-Os ${pullback_unit_inspect} ${pullback_unit_solve})
-  pullback_optimise(-O2 ${pullback_unit_nn} ${pullback_unit_special})
+  pullback_optimise(-O2 ${pullback_unit_nn} ${pullback_unit_special} ${pullback_unit_sparse})
 endif()
 # They make a unit so large that GCC would stop inlining part of the way through.
 target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)

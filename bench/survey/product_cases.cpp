@@ -33,6 +33,23 @@ void add_attention(Cases& cases, const char* name, const char* torch, bool is_ca
                    }});
 }
 
+/// The inputs are the values, the dense side, and the rows and columns of a band around the diagonal.
+void add_sparse(Cases& cases, const char* name, const char* torch, double most_rows,
+                pb::Tensor (*function)(const pb::SparseTensor&, const pb::Tensor&)) {
+  const auto make = [=](Draw& d) {
+    const std::int64_t n = d.size(most_rows / 4, most_rows);
+    const pb::Tensor band = pb::arange(5 * n);
+    const pb::Tensor rows = pb::floor_divide(band, 5);
+    const pb::Tensor columns = pb::remainder(rows + pb::remainder(band, 5) - 2, n);
+    const pb::Tensor values = d.positive({5 * n}) + 8 * (rows == columns);
+    const pb::SparseTensor pattern = pb::sparse_from_triplets(rows, columns, values, {n, n});
+    return Work{{values, d.normal({n, d.size(1, 16)}), pb::stack({rows, columns})}, torch, [=](X x) {
+                  return function(pattern.with_triplet_values(x[0]), x[1]);
+                }};
+  };
+  cases.push_back({"sparse", name, make, Sort::plain_layout});
+}
+
 void add_systems(Cases& cases) {
   const auto add = [&](const char* family, const char* name, const char* torch, double largest,
                        pb::Tensor (*function)(X)) {
@@ -136,6 +153,9 @@ void add_product_cases(Cases& cases) {
                    }});
   add_attention(cases, "one_query", "F.scaled_dot_product_attention(a, b, c)", false, 1);
   add_systems(cases);
+  add_sparse(cases, "sparse_matmul", "torch.sparse.mm(torch.sparse_coo_tensor(c, a), b)", 4000, pb::matmul);
+  // On a CPU, PyTorch can solve it only as a dense system.
+  add_sparse(cases, "sparse_solve", "torch.linalg.solve(torch.sparse_coo_tensor(c, a).to_dense(), b)", 1000, pb::solve);
 }
 
 }  // namespace survey

@@ -39,6 +39,7 @@
 #include <pullback/schedules.hpp>
 #include <pullback/shape.hpp>
 #include <pullback/solve.hpp>
+#include <pullback/sparse.hpp>
 #include <pullback/team.hpp>
 #include <pullback/tensor.hpp>
 #include <pullback/transforms.hpp>

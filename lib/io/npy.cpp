@@ -84,9 +84,9 @@ class NpyHeader {
   std::string_view text_;
 };
 
-}  // namespace
-
-StoredArray detail::read_npy_header(const FileContext& file, const NextBytes& next, std::uint64_t size) {
+/// The header's dictionary, and how many bytes of elements follow it.
+std::pair<std::string, std::uint64_t> read_dictionary(const FileContext& file, const NextBytes& next,
+                                                      std::uint64_t size) {
   std::string bytes;
   const auto read_up_to = [&](std::uint64_t end) {
     const std::size_t done = bytes.size();
@@ -106,8 +106,14 @@ StoredArray detail::read_npy_header(const FileContext& file, const NextBytes& ne
   if (length > size - start) file.refuse("the file is truncated, within its header");
   if (length > 1 << 20) file.refuse("the header claims ", length, " bytes, and the limit is 1 MiB");
   read_up_to(start + length);
-  const NpyHeader header(file, std::string_view(bytes).substr(start, length));
+  return {bytes.substr(start, length), size - start - length};
+}
 
+}  // namespace
+
+StoredArray detail::read_npy_header(const FileContext& file, const NextBytes& next, std::uint64_t size) {
+  const auto [dictionary, element_bytes] = read_dictionary(file, next, size);
+  const NpyHeader header(file, dictionary);
   const std::string_view descr = *header.descr;
   if (descr.find('O') == 1)
     throw file.unsupported("it holds Python objects, which only pickle can read. Save an array of numbers");
@@ -117,8 +123,19 @@ StoredArray detail::read_npy_header(const FileContext& file, const NextBytes& ne
     throw file.unsupported("its elements are ", shortened(descr, 20), ". Save it as floats, integers or booleans");
   StoredArray array{"the array", type, *header.shape, descr[0] == '>' ? std::endian::big : std::endian::little,
                     *header.fortran_order};
-  array.check_bytes(file, size - start - length);
+  array.check_bytes(file, element_bytes);
   return array;
+}
+
+std::string detail::read_npy_word(const FileContext& file, const NextBytes& next, std::uint64_t size) {
+  const auto [dictionary, element_bytes] = read_dictionary(file, next, size);
+  const NpyHeader header(file, dictionary);
+  const bool is_text = header.descr->find_first_of("SU") == 1;
+  if (!is_text || !header.shape->empty() || element_bytes > 256) file.refuse("it is not one short string");
+  std::string word(element_bytes, '\0');
+  next(word.size(), word.data());
+  std::erase(word, '\0');  // That leaves ASCII from either byte order of UTF-32 too.
+  return word;
 }
 
 Tensor io::read_npy(const std::string& path, const ReadOptions& options) {

@@ -36,6 +36,13 @@ class NpzMember {
     return tensor;
   }
 
+  std::string read_word() const {
+    check_method();
+    std::string word;
+    archive_->read(file(), *member_, [&](const NextBytes& next) { word = read_npy_word(file(), next, member_->size); });
+    return word;
+  }
+
   void verify_checksum() const {
     check_method();
     std::vector<char> piece(std::min<std::uint64_t>(member_->size, 1 << 20));
@@ -86,6 +93,10 @@ StoredTensors open_npz(const std::shared_ptr<const ByteSource>& source) {
   // An array "a.npy" comes before another file that is named "a".
   std::erase_if(contents.unreadable, [&](const auto& entry) { return contents.entries.contains(entry.first); });
   contents.verify_unreadable = [unreadable] { std::ranges::for_each(unreadable, &NpzMember::verify_checksum); };
+  contents.read_word = [unreadable](const std::string& name) {
+    const auto member = std::ranges::find(unreadable, name, &NpzMember::name);
+    return member == unreadable.end() ? std::string() : member->read_word();
+  };
   return contents;
 }
 

@@ -35,6 +35,8 @@ struct StoredTensors {
   std::vector<std::shared_ptr<const ByteSource>> sources{};
   /// Throws if an unreadable entry fails its checksum, since damage may be all that made it so.
   std::function<void()> verify_unreadable{};
+  /// For an .npz: the text of an unreadable entry, or nothing if there is none. Throws unless it is one short string.
+  std::function<std::string(const std::string& name)> read_word{};
 };
 
 /// These check all that headers can show.

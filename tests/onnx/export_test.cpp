@@ -62,6 +62,8 @@ TEST_P(EveryOp, ComesBackFromOnnxOrIsNamed) {
     without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
+  } else if (family == "sparse") {
+    EXPECT_THAT(error, testing::ContainsRegex("the op sparse_(matmul|solve) cannot be exported"));
   } else if (family == "adaptive") {
     EXPECT_THAT(error, HasSubstr("only to a size that divides its input"));
   } else if (GetParam().name == "log_ndtr" || family == "bessel") {

@@ -51,6 +51,7 @@ const OpTable& op_table() {
     add_product_cases(rows);
     add_window_cases(rows);
     add_matrix_cases(rows);
+    add_sparse_cases(rows);
     add_arranging_cases(rows);
     add_control_cases(rows);
     return rows;

@@ -37,6 +37,7 @@ void add_shape_cases(OpTable& table);
 void add_product_cases(OpTable& table);
 void add_window_cases(OpTable& table);
 void add_matrix_cases(OpTable& table);
+void add_sparse_cases(OpTable& table);
 void add_arranging_cases(OpTable& table);
 void add_control_cases(OpTable& table);
 

@@ -12,7 +12,8 @@
 
 namespace pullback {
 struct Size2d;
-}
+class SparseTensor;
+}  // namespace pullback
 
 namespace pullback::detail {
 
@@ -110,6 +111,8 @@ auto members_of(T& whole) {
     return std::apply([](auto&... members) { return std::tie(members...); }, whole);
   } else if constexpr (std::same_as<Plain, Size2d>) {
     return std::tie(whole.height, whole.width);
+  } else if constexpr (std::same_as<Plain, SparseTensor>) {
+    return Plain::parts_of(whole);
   } else {
     constexpr std::size_t count = std::is_aggregate_v<Plain> ? member_count<Plain>() : 0;
     static_assert(count > 0 && count <= most_members,

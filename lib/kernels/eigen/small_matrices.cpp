@@ -1,4 +1,4 @@
-// The one file that uses Eigen. Its BDCSVD is left out: in 3.4.0 that reports success with wrong factors for some
+// Eigen's dense kernels. Its BDCSVD is left out: in 3.4.0 that reports success with wrong factors for some
 // matrices of low rank, such as a square of ones.
 #include "kernels/linalg/small_matrices.hpp"
 
