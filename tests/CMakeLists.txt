@@ -58,7 +58,7 @@ endif()
 
 if(PULLBACK_SANITIZE MATCHES "fuzzer" AND PULLBACK_ONNX)
   add_custom_target(fuzzers)
-  foreach(reader csv idx npy npz safetensors checkpoint onnx)
+  foreach(reader csv idx npy npz sparse safetensors checkpoint onnx)
     add_executable(fuzz_${reader} fuzz/reader.cpp)
     target_compile_definitions(fuzz_${reader} PRIVATE PULLBACK_READER="${reader}")
     add_dependencies(fuzzers fuzz_${reader})

@@ -20,6 +20,8 @@ void read_as(std::string_view reader, const std::string& path, std::size_t size)
     pb::io::read_npy(path);
   } else if (reader == "npz") {
     pb::io::read_npz(path);
+  } else if (reader == "sparse") {
+    pb::io::read_sparse_npz(path);
   } else if (reader == "onnx") {
     static_cast<void>(pb::onnx::read(path));
   } else if (reader == "safetensors") {
