@@ -29,8 +29,11 @@ def error_of(ours: Tensor, theirs: Tensor, least_scale: float = 0) -> float:
     """The largest difference, as a share of the largest magnitude."""
     if ours.shape != theirs.shape:
         return math.inf
-    error = (ours.double() - theirs.detach().double()).abs().max().item()
-    return math.inf if math.isnan(error) else error / max(theirs.detach().double().abs().max().item(), least_scale, 1e-30)
+    # A long product may overflow on both sides.
+    is_same_infinity = ours.isinf() & (ours == theirs)
+    ours, theirs = (side.detach().double().masked_fill(is_same_infinity, 0) for side in (ours, theirs))
+    error = (ours - theirs).abs().max().item()
+    return error / max(theirs.abs().max().item(), least_scale, 1e-30) if math.isfinite(error) else math.inf
 
 
 def errors_of(ours: Named, theirs: Named, least_gradient: float = 0) -> dict[str, float]:

@@ -34,6 +34,7 @@ class Draw {
 
   pb::Rng rng;
   std::string folder;
+  double scale = 1;  ///< Of the numbers of elements that are asked for.
 
  private:
   bool is_large_;
@@ -66,6 +67,7 @@ struct Work {
   std::shared_ptr<const nn::Module> module{};
   std::string path{};
   std::shared_ptr<NoisyStep> jitted_step{};  ///< If that is what `apply` replays, on its last input.
+  bool takes_gradient = false;               ///< Whether `apply` does so itself, and so cannot run under NoGrad.
 };
 
 /// How the two sides are compared, and what is timed.

@@ -39,7 +39,8 @@ void add_noisy_step(Cases& cases, const char* name, bool is_jitted) {
                 .torch = "noisy_step(m, b)",
                 .apply = apply,
                 .torch_module = "torch.optim.SGD(with_gradient(a, None), 0.1, fused=True)",
-                .jitted_step = is_jitted ? step : nullptr};
+                .jitted_step = is_jitted ? step : nullptr,
+                .takes_gradient = true};
   };
   cases.push_back({"random", name, make, Sort::random});
 }

@@ -1,4 +1,5 @@
 #include <array>
+#include <optional>
 
 #include "cases.hpp"
 #include "job.hpp"
@@ -17,7 +18,7 @@ using T = const pb::Tensor&;
 using S = const pb::Shape&;
 constexpr std::array<Layout, 4> layouts{
     {{"plain", [](T x) { return x; }, [](T x, S) { return x; }},
-     {"transposed", [](T x) { return pb::transpose(x) * 1; }, [](T x, S) { return pb::transpose(x); }},
+     {"transposed", [](T x) { return pb::concat({pb::transpose(x)}, 0); }, [](T x, S) { return pb::transpose(x); }},
      {"sliced",
       [](T x) {
         return pb::concat({pb::slice(x, -1, 0, 1), x}, -1);
@@ -69,7 +70,8 @@ Job job_of(const Case& row, Draw draw, pb::DType dtype, std::size_t layout_numbe
     return job;
   }
   job.modes["forward"] = [=] {
-    const pb::NoGrad guard;
+    std::optional<pb::NoGrad> guard;
+    if (!work.takes_gradient) guard.emplace();
     value();
   };
   const pb::Tensor first = value();

@@ -22,11 +22,17 @@ std::vector<Tensor> grad(const Tensor& y, const Parameters& xs, const Tensor& se
 
 /// The sums of `loss_of(i)` and of its gradients for i in [0, count), with one graph for each i, in parallel.
 ///
-/// `loss_of` is called from several threads. The order of the sums depends on `count` alone. If calls throw, the
-/// error of the lowest i is passed on. Parts of the graph that samples share are not released.
+/// `loss_of` is called once for each i, from several threads. With 8 samples or more, like ops of their graphs run as
+/// batches. The bits do not depend on the number of threads. If calls throw, the error of the lowest i is passed on.
+/// Parts of the graph that samples share are not released.
 Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
-/// The gradients of `loss_of(i)` for each i in [0, count), kept apart. It runs as `sum_gradients` does.
+/// `function(i)` for each i in [0, count), in parallel and batched as `sum_gradients` is. It serves inference, under
+/// `NoGrad`. Results that are tracked may share their graph, so differentiate them together.
+std::vector<Tensor> map_samples(std::size_t count, const std::function<Tensor(std::size_t)>& function);
+
+/// The gradients of `loss_of(i)` for each i in [0, count), kept apart. It runs in parallel as `sum_gradients` does, but
+/// is not batched.
 std::vector<Gradients> per_sample_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
 /// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one batched pass, forward if `x` is the smaller.

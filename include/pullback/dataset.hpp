@@ -11,6 +11,12 @@
 
 namespace pullback {
 
+/// How `Dataset::on_demand` may call its function.
+struct OnDemandOptions {
+  /// Whether several threads may call it at once. `fit` then makes as many batches ahead as there are threads.
+  bool thread_safe = false;
+};
+
 /// Tensors with one sample in each row: `Dataset{x, y}`. Throws unless their first axes agree.
 class Dataset {
  public:
@@ -26,12 +32,15 @@ class Dataset {
   /// Gives the tensors of the samples with these numbers, one in each row.
   using Maker = std::function<std::vector<Tensor>(std::span<const std::int64_t> samples)>;
   /// Samples that are made when they are needed. `fit` asks for each batch while it trains on the one before, on
-  /// another thread but never twice at once. A member of a team asks only for its own share.
-  static Dataset on_demand(Index count, Maker maker);
+  /// another thread, but never twice at once unless the options allow it. A member of a team asks only for its own
+  /// share.
+  static Dataset on_demand(Index count, Maker maker, const OnDemandOptions& options = {});
 
   /// The tensors of the samples at these i64 positions.
   std::vector<Tensor> rows(const Tensor& positions) const;
   bool is_on_demand() const { return static_cast<bool>(maker_); }
+  /// Those that `on_demand` was given.
+  const OnDemandOptions& on_demand_options() const { return options_; }
 
   /// The number of samples.
   std::int64_t size() const { return tensors_.empty() ? 0 : tensors_.front().shape()[0]; }
@@ -41,6 +50,7 @@ class Dataset {
  private:
   std::vector<Tensor> tensors_;
   Maker maker_;
+  OnDemandOptions options_;
 };
 
 /// How many samples go into one update. The last batch of an epoch may be short.

@@ -36,6 +36,18 @@ using TracedFunction = std::function<void(const Tensor* stand_ins, JitResults& r
 /// False while something must see each op, such as `profile`, `vmap` or another trace.
 bool can_replay();
 
+/// While it lives, the thread applies the same ops as it would in a trace.
+class DirectCall {
+ public:
+  DirectCall();
+  DirectCall(const DirectCall&) = delete;
+  DirectCall& operator=(const DirectCall&) = delete;
+  ~DirectCall();
+
+ private:
+  bool was_jitted_;
+};
+
 std::string stablehlo_of(const JitArguments& arguments, const TracedFunction& function);
 
 }  // namespace detail
@@ -211,6 +223,7 @@ class Jitted : public Traces {
     detail::JitResults results;
     const auto take = [](const auto& call_it, detail::JitResults& out) { take_apart<R>(call_it, out); };
     if (!replayed(described, take, results, timed, arguments...)) {
+      const detail::DirectCall direct;
       if (timed == nullptr && described.has_users_module) return watched_call<R>(arguments...);
       if (timed == nullptr) return with_bound(direct_, arguments...);
       *timed = with_bound([&](auto&... all) { return direct_.profile(all...); }, arguments...);

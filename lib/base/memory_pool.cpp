@@ -74,6 +74,7 @@ class Depot {
   void* take(std::size_t size_class) {
     if (size_class >= class_count) throw Error("out of memory: a tensor of more than 64 TiB was asked for");
     const std::lock_guard lock(mutex_);
+    ++usage_.depot_takes;
     if (!is_cut_from_slabs(size_class)) return take_whole(size_class);
     Slabs& slabs = slabs_[size_class];
     if (!slabs.has_free()) slabs.add(take_whole(slab_class), class_bytes(size_class));
@@ -208,7 +209,62 @@ constinit Depot depot;
 [[maybe_unused]] const int guards_forks =
     pthread_atfork([] { depot.lock(); }, [] { depot.unlock(); }, [] { depot.unlock(); });
 
+/// The last few blocks of middling size that a thread has freed. A kernel's tasks ask for the same ones over and over,
+/// and would otherwise all meet at the depot's lock.
+class RecentBlocks {
+ public:
+  /// Null if it has none.
+  void* take(std::size_t size_class) {
+    for (std::size_t i = count_; i-- > 0;) {
+      if (blocks_[i].size_class == size_class) return remove(i).memory;
+    }
+    return nullptr;
+  }
+
+  /// False if it takes no block of this size. The oldest make way.
+  bool keep(void* memory, std::size_t size_class) {
+    if (!is_open || size_class < thread_cached_classes || class_bytes(size_class) > most_bytes / 2) return false;
+    while (count_ == blocks_.size() || bytes_ + class_bytes(size_class) > most_bytes) give_back_oldest();
+    blocks_[count_++] = {memory, size_class};
+    bytes_ += class_bytes(size_class);
+    return true;
+  }
+
+  void clear() {
+    while (count_ > 0) give_back_oldest();
+  }
+
+  bool is_open = false;
+
+ private:
+  static constexpr std::size_t most_bytes = 6 * mebibyte;
+
+  struct Block {
+    void* memory;
+    std::size_t size_class;
+  };
+
+  Block remove(std::size_t i) {
+    const Block block = blocks_[i];
+    std::copy(blocks_.data() + i + 1, blocks_.data() + count_--, blocks_.data() + i);
+    bytes_ -= class_bytes(block.size_class);
+    return block;
+  }
+
+  void give_back_oldest() {
+    const Block block = remove(0);
+    depot.give(block.memory, block.size_class);
+  }
+
+  std::array<Block, 8> blocks_{};
+  std::size_t count_ = 0;
+  std::size_t bytes_ = 0;
+};
+
+constinit thread_local RecentBlocks recent_blocks;
+
 void empty_thread_cache() {
+  recent_blocks.clear();
   for (std::size_t size_class = 1; size_class < thread_cached_classes; ++size_class) {
     while (thread_cache[size_class].head != nullptr) depot.give(allocate_block(size_class), size_class);
   }
@@ -217,6 +273,7 @@ void empty_thread_cache() {
 /// Opens the thread's cache, and closes it when the thread ends.
 struct ThreadCacheLease {
   ThreadCacheLease() {
+    recent_blocks.is_open = recycle;
     for (std::size_t size_class = 1; recycle && size_class < thread_cached_classes; ++size_class) {
       thread_cache[size_class].room = thread_bytes_per_class / class_bytes(size_class);
     }
@@ -226,6 +283,7 @@ struct ThreadCacheLease {
   ~ThreadCacheLease() {
     empty_thread_cache();
     thread_cache = {};
+    recent_blocks.is_open = false;
   }
 };
 
@@ -239,11 +297,14 @@ void open_thread_cache() {
 }  // namespace
 
 void* allocate_from_depot(std::size_t size_class) {
+  if (void* const block = recent_blocks.take(size_class)) return block;
   open_thread_cache();
   return depot.take(size_class);
 }
 
-void return_to_depot(void* block, std::size_t size_class) noexcept { depot.give(block, size_class); }
+void return_to_depot(void* block, std::size_t size_class) noexcept {
+  if (!recent_blocks.keep(block, size_class)) depot.give(block, size_class);
+}
 
 void* grow_block(void* block, std::size_t size_class, std::size_t larger_class, std::size_t used_bytes) {
   const bool is_warm = depot.has_idle(larger_class);  // To copy is then quicker than to lose its pages.

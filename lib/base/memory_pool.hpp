@@ -1,7 +1,7 @@
 // Recycles 64-byte-aligned blocks, so that a warm training step never calls the system allocator.
 //
-// Each thread caches small blocks without a lock. Large blocks, and what a thread has no room for, go to a shared
-// depot.
+// Each thread caches small blocks, and a few of middling size, without a lock. Large blocks, and what a thread has no
+// room for, go to a shared depot.
 #pragma once
 
 #include <array>
@@ -75,6 +75,7 @@ struct PoolUsage {
   std::size_t reserved_bytes = 0;  ///< Obtained from the system and not given back.
   std::size_t peak_bytes = 0;      ///< The most that was ever reserved.
   std::size_t system_allocations = 0;
+  std::size_t depot_takes = 0;  ///< Each is under the lock that all threads share.
 };
 
 PoolUsage pool_usage();

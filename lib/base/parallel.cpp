@@ -36,6 +36,7 @@ struct Workers {
 };
 
 constinit std::atomic<Workers*> current_workers{nullptr};
+constinit kernels::SerialScheduler* serial_scheduler = nullptr;
 
 // A forked child has none of its parent's threads, but oneTBB would wait for them and for the locks that they held.
 constinit std::atomic<bool> workers_are_lost{false};
@@ -104,12 +105,19 @@ void set_threads(int count) {
 int threads() { return workers_are_lost.load(std::memory_order_relaxed) ? 1 : workers().threads.load(); }
 
 std::int64_t kernels::parts_for(double nanoseconds) {
-  const double affordable = 2 * nanoseconds / least_parallel_nanoseconds;
-  return static_cast<std::int64_t>(std::clamp(affordable, 1.0, static_cast<double>(threads())));
+  if (nanoseconds < least_parallel_nanoseconds) return 1;
+  // Once the threads must meet at all, one more part costs little.
+  const double affordable = 4 * nanoseconds / least_parallel_nanoseconds;
+  const int workers = threads();
+  const auto parts = static_cast<std::int64_t>(std::clamp(affordable, 1.0, static_cast<double>(workers)));
+  // Among many cores some may be slow or busy. Long work is cut finer, so that the others can take their share.
+  constexpr double long_part_nanoseconds = 1e6;
+  if (workers <= 2) return parts;
+  return parts * static_cast<std::int64_t>(std::clamp(nanoseconds / workers / long_part_nanoseconds, 1.0, 4.0));
 }
 
 std::int64_t kernels::splits_for(std::int64_t tasks, double nanoseconds) {
-  const std::int64_t parts = nanoseconds < least_parallel_nanoseconds ? 1 : parts_for(nanoseconds);
+  const std::int64_t parts = parts_for(nanoseconds);
   std::int64_t splits = 1;
   while (8 * divide_up(tasks * splits, parts) * parts > 9 * tasks * splits) ++splits;
   return splits;
@@ -118,6 +126,7 @@ std::int64_t kernels::splits_for(std::int64_t tasks, double nanoseconds) {
 void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body) {
   parts = std::min(parts, count);
   if (parts <= 1 || threads() == 1) return body(0, count);
+  if (serial_scheduler != nullptr) return serial_scheduler->run_in_parts(count, parts, body);
   Workers& team = workers();
   if (!prepare(team)) return body(0, count);
 
@@ -131,6 +140,8 @@ void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody bod
         [&] { tbb::parallel_for(std::int64_t{0}, parts, run_part, tbb::simple_partitioner{}, context); });
   });
 }
+
+void kernels::set_serial_scheduler(SerialScheduler* scheduler) { serial_scheduler = scheduler; }
 
 struct kernels::Background::Task {
   /// Whoever comes first does the work, and the other waits for it.
@@ -151,6 +162,10 @@ struct kernels::Background::Task {
 kernels::Background::Background(std::function<void()> work) : task_(std::make_shared<Task>()) {
   task_->work = std::move(work);
   if (threads() == 1) return;
+  if (serial_scheduler != nullptr) {
+    task_->work = serial_scheduler->start(task_->work);
+    return;
+  }
   Workers& team = workers();
   if (prepare(team)) team.arena.enqueue([task = task_] { task->run(); });
 }

@@ -7,6 +7,8 @@
 #include <functional>
 #include <memory>
 
+#include "base/interval.hpp"
+
 namespace pullback::kernels {
 
 /// A borrowed callable.
@@ -77,6 +79,19 @@ class Background {
   std::shared_ptr<Task> task_;
 };
 
-constexpr std::int64_t divide_up(std::int64_t count, std::int64_t group) { return (count + group - 1) / group; }
+/// Takes the place of the threads, and does all their work on the calling one. That is how the benchmarks project a run
+/// onto more cores than the machine has.
+class SerialScheduler {
+ public:
+  virtual void run_in_parts(std::int64_t count, std::int64_t parts, RangeBody body) = 0;
+  /// Does the work of a `Background` now, and returns what to call in place of waiting for it.
+  virtual std::function<void()> start(const std::function<void()>& work) = 0;
+
+ protected:
+  ~SerialScheduler() = default;
+};
+
+/// Null gives the work back to the threads. None may be working meanwhile.
+void set_serial_scheduler(SerialScheduler* scheduler);
 
 }  // namespace pullback::kernels

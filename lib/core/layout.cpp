@@ -1,5 +1,7 @@
 #include "core/layout.hpp"
 
+#include <optional>
+
 #include "core/failure.hpp"
 
 namespace pullback::detail {
@@ -61,6 +63,57 @@ Strides broadcast_strides(const Node& node, const Shape& shape) {
       strides[lead + axis] = node.layout == Layout::contiguous ? row_major : node.strides[axis];
   }
   return strides;
+}
+
+namespace {
+
+/// The axes that have more than one index, from the greatest stride to the least.
+struct MemoryOrder {
+  MemoryOrder(const Shape& shape, const Strides& strides) {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) continue;
+      std::size_t place = count++;
+      for (; place > 0 && strides[axes[place - 1]] < strides[axis]; --place) axes[place] = axes[place - 1];
+      axes[place] = axis;
+    }
+  }
+
+  std::size_t innermost() const { return axes[count - 1]; }
+
+  std::array<std::size_t, max_rank> axes{};
+  std::size_t count = 0;
+};
+
+}  // namespace
+
+void follow_layout_of_operands(Node& result, Inputs inputs) {
+  if (std::ranges::count(inputs, Layout::strided, &Node::layout) == 0) return;
+  std::optional<MemoryOrder> shared;
+  for (const Node* input : inputs) {
+    const Strides strides = broadcast_strides(*input, result.shape);
+    const MemoryOrder own(result.shape, strides);
+    if (strides[own.innermost()] == 0) continue;  // It is broadcast, so any order serves.
+    if (shared && shared->innermost() != own.innermost()) return;
+    if (!shared) shared = own;
+  }
+  if (!shared || shared->innermost() == std::ranges::max(shared->axes)) return;
+  result.strides.fill(0);
+  std::int64_t stride = 1;
+  for (std::size_t place = shared->count; place-- > 0;) {
+    result.strides[shared->axes[place]] = stride;
+    stride *= result.extent(shared->axes[place]);
+  }
+  result.layout = Layout::strided;
+}
+
+kernels::Strided in_order_of(const Node& result, const Node& operand) {
+  const Strides strides = broadcast_strides(operand, result.shape);
+  if (result.layout == Layout::contiguous) return collapse(result.shape, strides);
+  const MemoryOrder order(result.shape, result.strides);
+  kernels::Strided layout;
+  for (const std::size_t axis : std::span(order.axes).first(order.count))
+    layout.append(result.extent(axis), strides[axis]);
+  return layout;
 }
 
 kernels::Strided with_axes_last(const Node& node, AxisSet axes) {

@@ -1,6 +1,7 @@
 // Axes, strides and broadcasting.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -75,6 +76,19 @@ inline kernels::Strided collapse(const Shape& shape, const Strides& strides) {
 /// The elements of `node`, broadcast to `shape`.
 inline kernels::Source source_of(const Node& node, const Shape& shape) {
   return {node.elements<std::byte>(), width_of(node.dtype), collapse(shape, broadcast_strides(node, shape))};
+}
+
+/// Lays the result of a pointwise op out as its operands lie, if they agree on another last axis than the row-major
+/// one. It still has no gaps.
+void follow_layout_of_operands(Node& result, Inputs inputs);
+
+/// The way through `operand` that meets the elements of a pointwise `result` in the order in which those lie.
+kernels::Strided in_order_of(const Node& result, const Node& operand);
+
+/// For nodes of one shape.
+inline bool have_same_layout(const Node& a, const Node& b) {
+  if (a.layout != b.layout) return false;
+  return a.layout != Layout::strided || std::equal(a.strides.begin(), a.strides.begin() + a.rank(), b.strides.begin());
 }
 
 /// The layout of `node` with `axes` moved innermost, all else in order.

@@ -24,6 +24,7 @@ struct Modes {
   bool evaluating = false;  ///< Every module acts as after `eval()`.
   /// To compare rows: a draw repeats one fixed number, dropout keeps everything, and BatchNorm acts as after `eval()`.
   bool is_noiseless = false;
+  bool is_jitted = false;         ///< Set while `jit` calls its function directly.
   bool traps_are_masked = false;  ///< Floating-point ones. Asking the processor takes longer than a small op.
   DType default_dtype = f32;
   Recorder* recorder = nullptr;

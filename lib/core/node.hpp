@@ -326,7 +326,7 @@ Tensor node_like(const Node& like);
 
 Buffer* new_buffer(std::int64_t bytes);
 
-/// Gives a contiguous node room for its elements.
+/// Gives a node with no gaps room for its elements.
 inline void allocate_value(Node& node) {
   const std::int64_t bytes = node.size * width_of(node.dtype);
   if (bytes <= static_cast<std::int64_t>(sizeof(node.small_value))) {

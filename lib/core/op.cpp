@@ -8,6 +8,9 @@
 namespace pullback::detail {
 namespace {
 
+/// A smaller result is transposed within the first cache, and machine code writes only row-major ones.
+constexpr std::int64_t least_to_keep_layout = 1 << 13;
+
 Traits ages_from(Traits found) {
   return (found | found >> 2) & (trait::made_from_differentiated | trait::made_from_spent);
 }
@@ -110,6 +113,7 @@ Tensor run(const Op& op, Inputs inputs, const Attributes& attributes, const Shap
   if (is_elementwise) result.dtype = op.result_dtype.value_or(inputs.back()->dtype);
   if (!are_alike && op.shape != nullptr) op.shape(result, inputs);
   result.size = are_alike ? first.size : checked_size(result.shape, op.name);
+  if (is_elementwise && result.size >= least_to_keep_layout) follow_layout_of_operands(result, inputs);
 
   const Modes& own = modes;
   if (has_tracked && own.tracking && op.derivative != nullptr && is_float(result.dtype)) {

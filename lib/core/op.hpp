@@ -184,7 +184,8 @@ struct Op {
   /// Checks the inputs and sets the result's shape and dtype, which start as those of the first input.
   void (*shape)(Node& result, Inputs inputs) = nullptr;
 
-  /// Fills the contiguous result. Unless `immediate`, it must not throw: checks belong before the op is applied.
+  /// Fills the result, which is row-major unless the op is pointwise. Unless `immediate`, it must not throw: checks
+  /// belong before the op is applied.
   void (*kernel)(const Node& result, Inputs inputs) = nullptr;
 
   /// In place of a kernel: sets the strides with which the result reads its first input, and returns the offset.

@@ -2,6 +2,7 @@
 
 #include "core/failure.hpp"
 #include "core/op.hpp"
+#include "core/recorder_pool.hpp"
 #include "core/remote.hpp"
 
 namespace pullback::detail {
@@ -9,6 +10,12 @@ namespace {
 constinit std::array<std::atomic<Recorder*>, 256> recorders{};
 
 }  // namespace
+
+ValueState new_recorder_number() {
+  static constinit std::atomic<std::uint64_t> made{0};
+  const std::uint64_t number = ++made;
+  return number < static_cast<std::uint64_t>(ValueState::remote) ? static_cast<ValueState>(number) : ValueState::ready;
+}
 
 void register_recorder(ValueState number, Recorder& recorder) {
   recorders[static_cast<std::size_t>(number)].store(&recorder, std::memory_order_release);

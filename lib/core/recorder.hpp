@@ -42,6 +42,9 @@ class Recorder {
   /// Runs every op that was put off.
   virtual void flush() {}
 
+  /// Whether it has ended, to make way for another that would put ops off. Only one that nobody asked for does.
+  virtual bool makes_way() { return false; }
+
   /// Calls a function that `recompute` has marked. No op may be put off meanwhile, so a recorder that need not see them
   /// is left out.
   virtual Tensor call_for_recomputing(const std::function<Tensor()>& function) {
@@ -54,6 +57,12 @@ class Recorder {
 
   /// Whether it must see every op, so that work which would go to other threads stays on this one.
   virtual bool watches() const { return true; }
+
+  /// Whether it matters to it if the ops depend on elements that C++ code has read.
+  virtual bool minds_reads() const { return watches() && !only_measures(); }
+
+  /// Whether like ops will run together, which those inside a loop cannot.
+  virtual bool batches() const { return false; }
 
   /// Whether a constant that an expansion needs, such as a mask, is better shown to it as the ops that make it.
   virtual bool prefers_ops_to_constants() const { return false; }
@@ -80,6 +89,12 @@ inline bool is_watched() {
   return modes.recorder != nullptr && modes.recorder->watches() && !modes.recorder->only_measures();
 }
 
+/// Whether the ops that are applied may depend on what C++ code reads now. A jitted function has the same bits whether
+/// or not this call is traced, so there they never may.
+inline bool may_adapt_to_values() {
+  return (modes.recorder == nullptr || !modes.recorder->minds_reads()) && modes.state == nullptr && !modes.is_jitted;
+}
+
 inline bool is_for_equations() { return modes.recorder != nullptr && modes.recorder->is_for_equations(); }
 
 /// Whether a recorder may keep the nodes that it is shown, or put their ops off.
@@ -93,9 +108,6 @@ void compute(Node& result, Inputs inputs);
 
 /// For a view: sets its strides and layout, and returns the offset of its first element in its input.
 std::int64_t lay_out_view(Node& result, const Node& input);
-
-/// Names the recorder that owes the nodes whose state is `number`. Any thread may then flush it.
-void register_recorder(ValueState number, Recorder& recorder);
 
 /// Computes an evicted node again, with the ancestors that it needs.
 void restore(const Node& node);

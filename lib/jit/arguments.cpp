@@ -18,6 +18,10 @@ bool can_replay() {
   return can_replay();
 }
 
+DirectCall::DirectCall() : was_jitted_(std::exchange(modes.is_jitted, true)) {}
+
+DirectCall::~DirectCall() { modes.is_jitted = was_jitted_; }
+
 void JitArguments::operator()(const Tensor& tensor) {
   Node* const node = Access::node(tensor);
   tensors.push_back(node);

@@ -2,6 +2,7 @@
 // the same nodes in the same cells as the last one did, so a binding is kept until its cell holds something else.
 #include "jit/replay.hpp"
 
+#include "core/layout.hpp"
 #include "core/leaf.hpp"
 #include "jit/call.hpp"
 #include "jit/changing_parts.hpp"
@@ -19,9 +20,7 @@ bool has_signature(const Trace& trace, const JitArguments& arguments) {
 bool has_form(const Trace::Variable& variable) {
   if (variable.owner.expired()) return false;
   const Node &value = *Access::node(variable.cell->value), &form = *Access::node(variable.form);
-  return kind_word(value) == variable.kind && value.shape == form.shape &&
-         (value.layout != Layout::strided ||
-          std::equal(form.strides.begin(), form.strides.begin() + form.rank(), value.strides.begin()));
+  return kind_word(value) == variable.kind && value.shape == form.shape && have_same_layout(value, form);
 }
 
 bool has_generators(const Trace& trace, const JitArguments& arguments) {

@@ -1,5 +1,6 @@
 // The recurrent layers: their parameters, and the passes of a stack of them.
 #include "core/option_checks.hpp"
+#include "nn/packed_sequences.hpp"
 #include "nn/recurrent_cell.hpp"
 #include "nn/recurrent_pass.hpp"
 #include "nn/weights.hpp"
@@ -17,6 +18,18 @@ Tensor starting_state(const Tensor& given, const Shape& shape, const Parameter& 
   if (!given.defined()) return zeros(shape, widened(weight.dtype()));
   if (given.shape() != shape) fail(caller, "a state must be ", shape, ", but is ", node_of(given));
   return given;
+}
+
+/// A state or a length that was given with an unbatched input, as one for a batch of one.
+Tensor with_batch_axis(const Tensor& state, std::int64_t axis, std::string_view caller) {
+  if (!state.defined()) return state;
+  if (state.rank() != axis + 1)
+    fail(caller, "the input has no batch axis, so its states and length must have none, but one is ", node_of(state));
+  return unsqueeze(state, axis);
+}
+
+Tensor without_batch_axis(const Tensor& state, std::int64_t axis) {
+  return state.defined() ? squeeze(state, axis) : state;
 }
 
 }  // namespace
@@ -64,6 +77,10 @@ CellState Recurrent::one_step(const Tensor& x, CellState state) const {
   const char* name = cell_ == Cell::gru ? "GruCell" : "LstmCell";
   const Weights& weights = weights_[0];
   const Node& node = node_of(x, name);
+  if (node.shape == Shape{weights.input.shape()[1]}) {
+    state = one_step(unsqueeze(x, 0), {with_batch_axis(state.hidden, 0, name), with_batch_axis(state.cell, 0, name)});
+    return {without_batch_axis(state.hidden, 0), without_batch_axis(state.cell, 0)};
+  }
   if (node.rank() != 2 || node.extent(1) != weights.input.shape()[1])
     fail(name, "needs [batch, ", weights.input.shape()[1], "], but got ", node);
   const Shape shape{node.extent(0), weights.hidden.shape()[1]};
@@ -78,6 +95,11 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   const Node& node = node_of(x, name);
   const std::size_t time = options_.batch_first ? 1 : 0;
   const std::int64_t inputs = weights_[0].input.shape()[1];
+  if (node.rank() == 2 && node.extent(1) == inputs) {
+    const Unrolled one = (*this)(unsqueeze(x, 1 - time), with_batch_axis(hidden, 1, name),
+                                 with_batch_axis(cell, 1, name), with_batch_axis(lengths, 0, name));
+    return {squeeze(one.output, 1 - time), without_batch_axis(one.hidden, 1), without_batch_axis(one.cell, 1)};
+  }
   if (node.rank() != 3 || node.extent(2) != inputs || node.extent(time) == 0) {
     fail(name, "needs [", time == 0 ? "time, batch, " : "batch, time, ", inputs, "] with at least one time, but got ",
          node);
@@ -91,6 +113,12 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
     if (lengths.shape() != Shape{shape[1]})
       fail(name, "needs a length for each of ", shape[1], " sequences, but got ", node_of(lengths));
     check_indices(lengths, node.extent(time) + 1, IndexRole::length, name);
+  }
+  const auto packing =
+      PackedSequences::of(lengths, node.extent(time), weights_[0].input.size() + weights_[0].hidden.size());
+  if (packing) {
+    sequence = packing->packed(sequence);
+  } else if (lengths.defined()) {
     is_within = reshape(arange(node.extent(time)), {node.extent(time), 1, 1}) < unsqueeze(lengths, 1);
     sequence = where(is_within, sequence, 0);
   }
@@ -98,12 +126,14 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
     const Weights& w = weights_[n];
     const auto work = [&] {
       CellState state{hiddens[n], cells[n]};
-      Tensor outputs = cell_with(w).scanned(from_input(w, sequence), is_within, reverse, state);
+      const Tensor incoming = from_input(w, sequence);
+      Tensor outputs = packing ? packing->scanned(cell_with(w), incoming, reverse, state)
+                               : cell_with(w).scanned(incoming, is_within, reverse, state);
       hiddens[n] = state.hidden;
       cells[n] = state.cell;
       return outputs;
     };
-    if (modes.recorder == nullptr) return work();
+    if (modes.recorder == nullptr || packing) return work();
     const RecurrentPass whole{{RecurrentPass::own_name, work},
                               static_cast<std::int64_t>(cell_),
                               reverse,
@@ -119,11 +149,15 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
     return modes.recorder->call_composite(whole);
   };
   for (std::size_t n = 0; n < weights_.size(); ++n) {
-    if (n > 0 && dropout_.is_active()) sequence = dropout_(sequence);
+    if (n > 0 && dropout_.is_active()) {
+      // With its padding, so that each element gets the same draw either way.
+      sequence = packing ? packing->packed(dropout_(packing->padded(sequence))) : dropout_(sequence);
+    }
     const Tensor outputs = pass(n, false);
     n += options_.bidirectional ? 1 : 0;
-    sequence = options_.bidirectional ? concat({outputs, pass(n, true)}, 2) : outputs;
+    sequence = options_.bidirectional ? concat({outputs, pass(n, true)}, -1) : outputs;
   }
+  if (packing) sequence = packing->padded(sequence);
   return {options_.batch_first ? contiguous(permute(sequence, {1, 0, 2})) : sequence, stack(hiddens),
           cell_ == Cell::lstm ? stack(cells) : Tensor()};
 }

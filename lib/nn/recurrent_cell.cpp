@@ -44,6 +44,9 @@ using Rows = std::pair<Tensor, Tensor>;
 /// Tracing a loop takes longer than so few steps, as in decoding one token at a time.
 constexpr std::int64_t most_unrolled_steps = 4;
 
+/// From here on, a step of one sequence is bound by reading the weights. It gains more from a batch than from a loop.
+constexpr std::int64_t least_weights_to_batch = 1 << 15;
+
 template <class Step>
 std::pair<nn::CellState, Tensor> unrolled(const Step& step, nn::CellState state, const Rows& rows, bool reverse) {
   std::vector<Tensor> outputs = unbind(rows.first);
@@ -76,9 +79,11 @@ Tensor RecurrentCell::scanned(const Tensor& incoming, const Tensor& is_within, b
     return std::pair(then, then.hidden);
   };
   const Rows rows(incoming, is_within);
-  const bool is_short = incoming.shape()[0] <= most_unrolled_steps;
+  const bool joins_other_samples = modes.recorder != nullptr && modes.recorder->batches() && incoming.shape()[1] == 1 &&
+                                   weight.size() >= least_weights_to_batch;
+  const bool unrolls = incoming.shape()[0] <= most_unrolled_steps || joins_other_samples;
   const auto [last, hiddens] =
-      is_short ? unrolled(step, first, rows, reverse) : scan(step, first, rows, {.reverse = reverse});
+      unrolls ? unrolled(step, first, rows, reverse) : scan(step, first, rows, {.reverse = reverse});
   state.hidden = last.hidden;
   if (has_cell) state.cell = last.cell;
   return is_within.defined() ? where(is_within, hiddens, 0) : hiddens;

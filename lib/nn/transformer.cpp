@@ -75,6 +75,14 @@ MultiheadAttention::MultiheadAttention(Index width, Index heads, Rng& rng, const
 Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                       const AttentionOptions& options) const {
   const std::int64_t width = in_proj_weight.shape()[1];
+  const auto is_one_sequence = [](const Tensor& x) { return node_of(x, "MultiheadAttention").rank() == 2; };
+  if (is_one_sequence(query) && is_one_sequence(key) && is_one_sequence(value)) {
+    const int axis = batch_first_ ? 0 : 1;
+    AttentionOptions of_batch = options;
+    if (options.key_padding.defined() && options.key_padding.rank() == 1)
+      of_batch.key_padding = unsqueeze(options.key_padding, 0);
+    return squeeze((*this)(unsqueeze(query, axis), unsqueeze(key, axis), unsqueeze(value, axis), of_batch), axis);
+  }
   // The weight is sliced rather than the product, whose gradient would be far larger to put back together.
   const auto heads_of = [&](const Tensor& x, std::int64_t part) {
     const Node& node = node_of(x, "MultiheadAttention");

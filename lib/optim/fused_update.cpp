@@ -11,17 +11,19 @@
 namespace pullback::detail {
 namespace {
 
-/// `count` is the number of arrays, which are shaped like `like`.
-[[gnu::always_inline]] inline void update_arrays(const FusedUpdate& update, const UpdateArrays& arrays,
-                                                 std::size_t count, const Node& like) {
-  constexpr std::int64_t group = 64;
-  const auto& loop = kernels::for_this_processor(update.kernels->loops);
-  if (like.size <= group) return loop(update.coefficients, arrays, like.dtype, 0, like.size);
-  kernels::parallel_for(
-      kernels::divide_up(like.size, group), 0.15 * static_cast<double>(like.size) * static_cast<double>(count),
-      [&](std::int64_t begin, std::int64_t end) {
-        loop(update.coefficients, arrays, like.dtype, begin * group, std::min(end * group, like.size));
-      });
+/// Threads share elements in groups of this many.
+constexpr std::int64_t group = 64;
+
+double nanoseconds_for(const Node& gradient, std::size_t arrays) {
+  return 0.15 * static_cast<double>(gradient.size) * static_cast<double>(arrays);
+}
+
+/// Any groups past the end are ignored.
+void update_groups(const FusedUpdate& update, const UpdateArrays& arrays, const Node& gradient,
+                   kernels::Interval groups) {
+  const auto [begin, end] = kernels::Interval{groups.begin * group, groups.end * group}.within({0, gradient.size});
+  if (begin < end)
+    kernels::for_this_processor(update.kernels->loops)(update.coefficients, arrays, gradient.dtype, begin, end);
 }
 
 void check_fits(const Node& gradient, const Node& array) {
@@ -49,7 +51,10 @@ void update_kernel(const Node& result, Inputs inputs, std::span<void* const> nex
     arrays.before[i] = inputs[first_array + i]->data;
     arrays.after[i] = next[i];
   }
-  update_arrays(update, arrays, next.size(), *inputs[1]);
+  kernels::parallel_for(kernels::divide_up(inputs[1]->size, group), nanoseconds_for(*inputs[1], next.size()),
+                        [&](std::int64_t begin, std::int64_t end) {
+                          update_groups(update, arrays, *inputs[1], {begin, end});
+                        });
 }
 
 bool update_code(CodeWriter& w, const Node& result, Inputs inputs) {
@@ -94,19 +99,35 @@ PreparedUpdate::PreparedUpdate(const FusedUpdate& update, const SlotTensors& ten
   gradient_ = &node_of(row_major_);
 }
 
-void PreparedUpdate::apply() {
+inline UpdateArrays PreparedUpdate::arrays() const {
   UpdateArrays arrays{.gradient = gradient_->data, .before = {}, .after = {}};
-  const std::size_t count = next_.size();
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < next_.size(); ++i) {
     arrays.before[i] = next_.before(i).data;
     arrays.after[i] = next_.after(i);
   }
-  update_arrays(update_, arrays, count, *gradient_);
-  next_.commit();
+  return arrays;
+}
+
+void PreparedUpdate::apply_all(std::span<PreparedUpdate> updates) {
+  std::int64_t groups = 0;
+  double nanoseconds = 0;
+  for (const PreparedUpdate& update : updates) {
+    groups += kernels::divide_up(update.gradient_->size, group);
+    nanoseconds += nanoseconds_for(*update.gradient_, update.next_.size());
+  }
+  kernels::parallel_for(groups, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
+    std::int64_t first = 0;
+    for (const PreparedUpdate& update : updates) {
+      update_groups(update.update_, update.arrays(), *update.gradient_, {begin - first, end - first});
+      first += kernels::divide_up(update.gradient_->size, group);
+    }
+  });
+  for (PreparedUpdate& update : updates) update.next_.commit();
 }
 
 void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient) {
-  PreparedUpdate(update, SlotTensors::as_shown(slot), gradient).apply();
+  PreparedUpdate prepared(update, SlotTensors::as_shown(slot), gradient);
+  PreparedUpdate::apply_all({&prepared, 1});
 }
 
 PoolVector<Tensor> next_values(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,

@@ -55,9 +55,13 @@ class SlotArrays {
 class PreparedUpdate {
  public:
   PreparedUpdate(const FusedUpdate& update, const SlotTensors& tensors, const Tensor& gradient);
-  void apply();
+
+  /// Threads share the elements of all the updates, so that they meet only once.
+  static void apply_all(std::span<PreparedUpdate> updates);
 
  private:
+  UpdateArrays arrays() const;
+
   FusedUpdate update_;
   const Node* gradient_;
   Tensor row_major_;  // A copy of a gradient that is not.

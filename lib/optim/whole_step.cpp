@@ -97,7 +97,7 @@ void take_step(OptimizerState& state, const SlotUpdates& updates) {
   }
 
   if (transaction) transaction->commit();
-  for (PreparedUpdate& update : prepared) update.apply();
+  PreparedUpdate::apply_all(prepared);
   for (PreparedRows& update : prepared_rows) update.rows.write_to(update.arrays);
   for (const SlotUpdate& update : updates) ++update.slot->steps;
 }

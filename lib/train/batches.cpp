@@ -4,6 +4,7 @@
 #include <cstring>
 #include <pullback/creation.hpp>
 #include <pullback/ops/shapes.hpp>
+#include <pullback/runtime.hpp>
 
 #include "base/parallel.hpp"
 #include "core/op.hpp"
@@ -70,18 +71,35 @@ std::vector<Tensor> Batches::made(kernels::Interval positions, DType default_dty
   return data_.rows(rows_at(positions));
 }
 
+std::vector<Tensor> Batches::take_made(std::int64_t index, kernels::Interval positions) const {
+  if (coming_.empty() || coming_.front().index != index) {
+    coming_.clear();
+    return made(positions, modes.default_dtype);
+  }
+  coming_.front().making->wait();
+  std::vector<Tensor> tensors = std::move(coming_.front().tensors);
+  coming_.pop_front();
+  return tensors;
+}
+
+void Batches::start_those_after(std::int64_t index, const Team* team) const {
+  const std::int64_t last = std::min(index + (data_.on_demand_options().thread_safe ? threads() : 1), count_ - 1);
+  for (std::int64_t next = index + 1 + std::ssize(coming_); next <= last; ++next) {
+    Batch later;
+    Coming& coming = coming_.emplace_back();
+    coming.index = next;
+    coming.making.emplace([this, &coming, rows = place(later, next, team), dtype = modes.default_dtype] {
+      coming.tensors = made(rows, dtype);
+    });
+  }
+}
+
 void Batches::fill(Batch& batch, std::int64_t index, const Team* team, bool looks_ahead) const {
   const auto [begin, end] = place(batch, index, team);
   if (data_.is_on_demand()) {
-    if (next_index_ == index) making_next_->wait();
-    making_next_.reset();
-    if (std::exchange(next_index_, -1) != index) next_ = made({begin, end}, modes.default_dtype);
-    batch.tensors.assign(next_.begin(), next_.end());
-    if (Batch later; looks_ahead && index + 1 < count_) {
-      making_next_.emplace(
-          [this, rows = place(later, index + 1, team), dtype = modes.default_dtype] { next_ = made(rows, dtype); });
-      next_index_ = index + 1;
-    }
+    const std::vector<Tensor> tensors = take_made(index, {begin, end});
+    batch.tensors.assign(tensors.begin(), tensors.end());
+    if (looks_ahead) start_those_after(index, team);
     return;
   }
   batch.tensors.resize(data_.tensors().size());

@@ -1,13 +1,13 @@
 // Cuts a dataset into batches.
 #pragma once
 
+#include <list>
 #include <optional>
 #include <pullback/dataset.hpp>
 #include <pullback/detail/pool_allocator.hpp>
 #include <pullback/team.hpp>
 
 #include "base/parallel.hpp"
-#include "kernels/conv/windows.hpp"
 
 namespace pullback::detail {
 
@@ -36,7 +36,7 @@ class Batches {
     return batch;
   }
   /// The same, in the arrays of the last batch where those are small and nothing else holds them.
-  /// If the data are made on demand, it also starts on the next batch.
+  /// If the data are made on demand, it also starts on the next batches.
   void fill(Batch& batch, std::int64_t index, const Team* team, bool looks_ahead = true) const;
 
   /// Sets only the batch's counts, and returns the positions of its rows in the order.
@@ -45,16 +45,23 @@ class Batches {
   Tensor rows_at(kernels::Interval positions) const;
 
  private:
+  /// A batch that another thread makes.
+  struct Coming {
+    std::int64_t index;
+    std::vector<Tensor> tensors{};
+    std::optional<kernels::Background> making{};
+  };
+
   std::vector<Tensor> made(kernels::Interval positions, DType default_dtype) const;
+  std::vector<Tensor> take_made(std::int64_t index, kernels::Interval positions) const;
+  void start_those_after(std::int64_t index, const Team* team) const;
 
   const Dataset& data_;
   std::int64_t rows_;
   std::int64_t size_;
   std::int64_t count_;
   Tensor order_;
-  mutable std::int64_t next_index_ = -1;
-  mutable std::vector<Tensor> next_;
-  mutable std::optional<kernels::Background> making_next_;
+  mutable std::list<Coming> coming_;  // In order, with no gaps.
 };
 
 }  // namespace pullback::detail

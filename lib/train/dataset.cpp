@@ -24,13 +24,15 @@ Dataset Dataset::indices(Index begin, Index end) {
   return {arange(begin.value, end.value)};
 }
 
-Dataset Dataset::on_demand(Index count, Maker maker) {
+Dataset Dataset::on_demand(Index count, Maker maker, const OnDemandOptions& options) {
   if (!maker) fail("Dataset", "on_demand needs a function");
   Dataset data = indices(count);
-  // Copies of the dataset call one and the same function, in turn.
+  data.options_ = options;
+  // Copies of the dataset call one and the same function.
   const auto shared = std::make_shared<std::pair<std::mutex, Maker>>();
   shared->second = std::move(maker);
-  data.maker_ = [shared](std::span<const std::int64_t> samples) {
+  data.maker_ = [shared, options](std::span<const std::int64_t> samples) {
+    if (options.thread_safe) return shared->second(samples);
     const std::lock_guard lock(shared->first);
     return shared->second(samples);
   };

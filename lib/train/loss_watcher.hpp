@@ -59,6 +59,7 @@ class LossWatcher final : public Recorder {
   void flush() override;
   Tensor call_for_recomputing(const std::function<Tensor()>& function) override;
   bool watches() const override { return inner_ != nullptr && inner_->watches(); }
+  bool minds_reads() const override { return true; }
   bool is_for_transform() const override { return inner_ != nullptr && inner_->is_for_transform(); }
   bool prefers_ops_to_constants() const override { return inner_ != nullptr && inner_->prefers_ops_to_constants(); }
 

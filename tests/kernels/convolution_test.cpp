@@ -62,7 +62,7 @@ TEST_P(Convolutions, FollowTheirDefinitionWithTheSameBitsOnAnyThreadsCompiledOrN
       const Tensors found = by_library(x.to(dtype), w.to(dtype), g, setting.options);
       for (std::size_t i = 0; i < found.size(); ++i)
         EXPECT_TRUE(near(found[i], expected[i], dtype == f32 ? 4e-6 : 2e-14)) << i;
-      set_threads(dtype == f32 ? 3 : 2);
+      set_threads(dtype == f32 ? 7 : 2);
       EXPECT_TRUE(same_bits(by_library(x.to(dtype), w.to(dtype), g, setting.options), found));
     }
     const auto fused = [&] { return conv2d(x, w, bias, setting.options) * reshape(bias, {-1, 1, 1}) + g; };
@@ -85,6 +85,11 @@ INSTANTIATE_TEST_SUITE_P(
         Setting{{2, 4, 17, 19}, {6, 2, 2, 3}, {.stride = {3, 4}, .padding = 4, .dilation = {2, 3}, .groups = 2}},
         Setting{{5, 50, 7, 7}, {140, 50, 1, 1}, {}}, Setting{{2, 9, 8, 9}, {5, 9, 1, 1}, {.stride = 2}},
         Setting{{1, 1, 9, 800}, {1, 1, 3, 3}, {}},
+        // By unfolded windows: all three passes, with padding and groups, in several blocks, and only backward.
+        Setting{
+            {2, 4, 9, 130}, {18, 2, 3, 20}, {.stride = {2, 9}, .padding = {2, 25}, .dilation = {2, 1}, .groups = 2}},
+        Setting{{2, 1, 1, 4000}, {9, 1, 1, 200}, {.stride = {1, 8}}},
+        Setting{{2, 2, 12, 13}, {33, 2, 4, 5}, {.padding = 2}},
         // Depthwise.
         Setting{{3, 7, 9, 13}, {7, 1, 3, 3}, {.padding = 1, .groups = 7}},
         Setting{{1, 9, 60, 70}, {9, 1, 5, 4}, {.stride = {2, 3}, .padding = {3, 0}, .dilation = {1, 2}, .groups = 9}},

@@ -1,8 +1,10 @@
 // Batches that are made on demand or accumulated, and averages of the weights that they train.
 #include <atomic>
 #include <cmath>
+#include <thread>
 
 #include "support/expectations.hpp"
+#include "support/machine.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace pullback::test {
@@ -20,11 +22,14 @@ struct Regression {
     return results;
   }
 
-  Dataset on_demand() {
-    return Dataset::on_demand(23, [this](std::span<const std::int64_t> samples) {
-      made += std::ssize(samples);
-      return Tensors{x[tensor(samples)], y[tensor(samples)]};
-    });
+  Dataset on_demand(const OnDemandOptions& options = {}) {
+    return Dataset::on_demand(
+        23,
+        [this](std::span<const std::int64_t> samples) {
+          made += std::ssize(samples);
+          return Tensors{x[tensor(samples)], y[tensor(samples)]};
+        },
+        options);
   }
 
   Rng rng{1};
@@ -42,6 +47,33 @@ TEST(Feeding, DataOnDemandTrainAsDataInMemory) {
       same_bits(lazy.trained(lazy.on_demand(), {.batching = batching, .epochs = 3, .validation = lazy.on_demand()}),
                 held.trained({held.x, held.y}, {.batching = batching, .epochs = 3})));
   EXPECT_EQ(lazy.made, 2 * 3 * 23 + 4);  // Four more, once, to try whether the loss can be split.
+}
+
+TEST(Feeding, SeveralMakersGiveTheBatchesInOrder) {
+  const ThreadCount threads(4);
+  Regression held, lazy;
+  const FitOptions options{.batching = Batching::mini_batch(2), .epochs = 3};
+  EXPECT_TRUE(
+      same_bits(lazy.trained(lazy.on_demand({.thread_safe = true}), options), held.trained({held.x, held.y}, options)));
+  EXPECT_EQ(lazy.made, 3 * 23);
+}
+
+TEST(Feeding, MakersRunAtOnceOnlyIfTheyMay) {
+  const ThreadCount threads(4);
+  for (const bool thread_safe : {false, true}) {
+    std::atomic<int> running = 0;
+    std::atomic<bool> have_met = false;
+    const auto maker = [&](std::span<const std::int64_t> samples) {
+      if (++running > 1) have_met = true;
+      // Each batch that is made ahead waits for company, which for a safe maker must come.
+      for (int waits = thread_safe ? 10'000 : 10; samples[0] > 0 && !have_met && waits > 0; --waits)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      --running;
+      return Tensors{ones({samples.size(), 3}), ones({samples.size(), 2})};
+    };
+    Regression().trained(Dataset::on_demand(128, maker, {.thread_safe = thread_safe}), {.shuffle = false});
+    EXPECT_EQ(have_met, thread_safe);
+  }
 }
 
 TEST(Feeding, ARunOnDemandResumes) {

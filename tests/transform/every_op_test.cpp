@@ -58,6 +58,32 @@ Tensor sample_of(const Tensor& batch, int i) {
 }
 
 // Each choice of inputs is batched in turn. The gradients put the op's adjoints in a batch too.
+TEST_P(EveryOp, InBatchedSamplesIsAsInEachAlone) {
+  const OpCase& row = GetParam();
+  const Tensors given = variables_of(row.inputs(), f64);
+  // The first input differs from sample to sample. Any others are shared, and then they differ too.
+  for (const std::size_t varying : {std::size_t{1}, given.size()}) {
+    const auto loss_of = [&](std::size_t sample) {
+      Tensors x = given;
+      for (std::size_t i = 0; i < varying && i < x.size(); ++i)
+        x[i] = x[i] * full({}, 1 - 0.01 * static_cast<double>(sample), f64);
+      return probe(row.apply(x).to(f64));
+    };
+    const Evaluation found = sum_gradients(8, loss_of);
+    Gradients expected;
+    for (const Gradients& one : per_sample_gradients(8, loss_of)) expected += one;
+    Tensor loss = loss_of(0);
+    for (std::size_t sample = 1; sample < 8; ++sample) loss += loss_of(sample);
+    EXPECT_TRUE(near(found.loss, reshape(loss, {}), 1e-11));
+    ASSERT_EQ(found.size(), expected.size());
+    for (const Tensor& x : given) {
+      if (!expected.contains(x)) continue;
+      EXPECT_TRUE(near(found[x], expected[x], 1e-11));
+    }
+    if (given.size() == 1) break;
+  }
+}
+
 TEST_P(EveryOp, InABatchIsAsInALoop) {
   const OpCase& row = GetParam();
   if (row.name.starts_with("dropout")) {

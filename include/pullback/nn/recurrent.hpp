@@ -37,7 +37,9 @@ struct CellState {
 class Recurrent : public Module {
  public:
   /// The states start at 0 unless they are given. With i64 `lengths`, one for each sequence, whatever lies past a
-  /// sequence's end is ignored: its outputs there are 0, and its last states are those at its end.
+  /// sequence's end is ignored: its outputs there are 0, and its last states are those at its end. Padding then
+  /// costs little, except under `jit` or a transform, where the lengths cannot be read.
+  /// One sequence may come as [time, inputs], and then the states and results have no batch axis either.
   Unrolled operator()(const Tensor& x, const Tensor& hidden = {}, const Tensor& cell = {},
                       const Tensor& lengths = {}) const;
 
@@ -87,7 +89,8 @@ class Gru : public Recurrent {
   [[nodiscard]] Gru clone() const { return nn::clone(*this); }
 };
 
-/// One step of an `Lstm`, on [batch, inputs]. Its parameters are "weight_ih", "weight_hh", "bias_ih" and "bias_hh".
+/// One step of an `Lstm`, on [batch, inputs] or [inputs]. Its parameters are "weight_ih", "weight_hh", "bias_ih" and
+/// "bias_hh".
 class LstmCell : public Recurrent {
  public:
   LstmCell(Index inputs, Index width, Rng& rng, const LinearOptions& options = {})

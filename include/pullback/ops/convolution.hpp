@@ -1,5 +1,6 @@
 /// @file
 /// Convolution and pooling, with PyTorch's layouts: [batch, channels, length] and [batch, channels, height, width].
+/// An input may lack the batch axis, and then the result does too.
 #pragma once
 
 #include <optional>

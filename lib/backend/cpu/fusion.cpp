@@ -13,8 +13,8 @@ void build_fusion(const PlanGraph& program, PlanStep& step) {
   if (members.empty()) return;
   constexpr std::int64_t least_streamed = 1 << 18;
   Fusion& fusion = step.fusion;
-  const Shape& shape = program.node(members[0]).shape;
-  fusion.size = program.node(members[0]).size;
+  const Node& first = program.node(members[0]);
+  fusion.size = first.size;
   const auto is_member = [&](auto id) { return std::ranges::binary_search(members, id); };
 
   std::vector<Id> slots;
@@ -22,7 +22,7 @@ void build_fusion(const PlanGraph& program, PlanStep& step) {
     for (const auto input : program.inputs(member)) {
       if (is_member(input) || std::ranges::count(slots, input) > 0) continue;
       slots.push_back(input);
-      const kernels::Strided layout = collapse(shape, broadcast_strides(program.node(slots.back()), shape));
+      const kernels::Strided layout = in_order_of(first, program.node(slots.back()));
       fusion.operands.push_back({slots.back(), layout});
       fusion.strided_operands += layout.is_uniform() || layout.is_contiguous() ? 0 : 1;
     }

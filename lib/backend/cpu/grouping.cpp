@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cpu/plan_graph.hpp"
+#include "core/layout.hpp"
 
 namespace pullback::detail {
 namespace {
@@ -47,8 +48,9 @@ class Grouping {
   bool can_follow(Id id, Id input) const {
     if (group_of_[input] == no_id || !groups_[group_of_[input]].open || is_total_sum(input)) return false;
     const Node& node = program_.node(id);
-    if (is_total_sum(id)) return program_.node(input).size > 1;
-    return is_pointwise(*node.op) && node.size > 0 && node.shape == program_.node(input).shape;
+    const Node& source = program_.node(input);
+    if (is_total_sum(id)) return source.size > 1 && source.layout == Layout::contiguous;
+    return is_pointwise(*node.op) && node.size > 0 && node.shape == source.shape && have_same_layout(node, source);
   }
 
   /// Whether its arrays are so small that fusion, packing and threads have nothing to save.

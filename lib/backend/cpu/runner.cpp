@@ -11,18 +11,12 @@ constexpr std::int64_t runs_for_code = 512;
 
 constexpr std::size_t most_kept_bytes = 256 << 10;
 
-bool has_layout_of(const Node& traced, const Node& given) {
-  if (traced.layout != given.layout) return false;
-  return given.layout != Layout::strided ||
-         std::equal(given.strides.begin(), given.strides.begin() + given.rank(), traced.strides.begin());
-}
-
 /// Null if the subprogram serves as it is. A transform may give an op inputs that lie in another way.
 SubprogramPtr for_layouts_of(const Subprogram& subprogram, Inputs fixed) {
   const std::size_t first = subprogram.argument_count() - fixed.size();
   bool are_alike = true;
   for (std::size_t i = 0; i < fixed.size(); ++i)
-    are_alike = are_alike && has_layout_of(subprogram.argument(first + i), *fixed[i]);
+    are_alike = are_alike && have_same_layout(subprogram.argument(first + i), *fixed[i]);
   if (are_alike) return nullptr;
 
   CacheKey key("layouts", subprogram.serial, first);

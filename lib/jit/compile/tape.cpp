@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/float_traps.hpp"
+#include "core/layout.hpp"
 #include "kernels/simd/simd_target.hpp"
 
 namespace pullback::detail {
@@ -13,28 +14,8 @@ namespace {
 constexpr std::size_t most_values = std::size_t{1} << 18;
 constexpr std::size_t most_outside_bytes = std::size_t{256} << 20;
 
-struct TapePool {
-  std::mutex mutex;
-  std::vector<Tape*> idle;
-  std::uint8_t made = 0;
-};
-
-TapePool& tape_pool() {
-  static TapePool& pool = *new TapePool;
-  return pool;
-}
-
-/// A deferred node has no elements, so it keeps its number where they would go.
-Id id_in_tape(const Node& node) {
-  Id id = 0;
-  std::memcpy(&id, node.small_value.data(), sizeof(id));
-  return id;
-}
-
 bool are_same_elements(const Node& a, const Node& b) {
-  return a.data == b.data && a.dtype == b.dtype && a.layout == b.layout && a.shape == b.shape &&
-         (a.layout != Layout::strided ||
-          std::equal(a.strides.begin(), a.strides.begin() + a.rank(), b.strides.begin()));
+  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && have_same_layout(a, b);
 }
 
 std::size_t slot_for(const Node& node) {
@@ -45,15 +26,8 @@ std::size_t slot_for(const Node& node) {
 }  // namespace
 
 Tape* Tape::open(PlanCache& cache, Profile* profile) {
-  TapePool& pool = tape_pool();
-  const std::lock_guard lock(pool.mutex);
-  if (pool.idle.empty()) {
-    if (!is_deferred(static_cast<ValueState>(pool.made + 1))) return nullptr;
-    pool.idle.reserve(UINT8_MAX);
-    pool.idle.push_back(new Tape(static_cast<ValueState>(++pool.made)));
-  }
-  Tape* tape = pool.idle.back();
-  pool.idle.pop_back();
+  Tape* const tape = RecorderPool<Tape>::take();
+  if (tape == nullptr) return nullptr;
   tape->cache_ = &cache;
   tape->profile_ = profile;
   if (profile != nullptr) tape->clock_ = {};
@@ -66,8 +40,7 @@ void Tape::close() {
     profile_->calls = 1;
     profile_->seconds = clock_.seconds();
   }
-  const std::lock_guard lock(tape_pool().mutex);
-  tape_pool().idle.push_back(this);
+  RecorderPool<Tape>::give_back(this);
 }
 
 void Tape::record(Node& result, Inputs inputs) {
@@ -82,26 +55,24 @@ void Tape::record(Node& result, Inputs inputs) {
   if (result.op->immediate) return evaluate(result, inputs);
   if (!waits && (result.op->view != nullptr || largest < cache_->options.least_elements))
     return compute(result, inputs);
-  defer(result, inputs);
+  append(result, inputs);
 }
 
-void Tape::defer(Node& result, Inputs inputs) {
+void Tape::append(Node& result, Inputs inputs) {
   std::unique_lock lock(mutex_);
   has_deferred_ = true;
   if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
   scratch_.clear();
   for (Node* input : inputs) scratch_.push_back(id_of(*input));
   const Id id = program_.append(result, scratch_);
-  std::memcpy(result.small_value.data(), &id, sizeof(id));
-  retain_structure(result);
-  result.become(number_);
+  defer(result, id, number_);
   const bool is_long = id >= most_values || outside_bytes_ > most_outside_bytes;
   lock.unlock();
   if (is_long) flush();
 }
 
 Id Tape::id_of(Node& input) {
-  if (input.is(number_)) return id_in_tape(input);
+  if (input.is(number_)) return place_in_recording(input);
   const auto find = [&](const Node& node) -> Id& {
     std::size_t slot = slot_for(node);
     for (;; ++slot) {
@@ -188,7 +159,8 @@ void Tape::finish(bool ran) {
 }
 
 Recording::Recording(PlanCache& cache, Profile* profile) {
-  if (modes.recorder != nullptr || (profile == nullptr && cache.is_backing_off())) return;
+  if (modes.recorder != nullptr && !modes.recorder->makes_way()) return;
+  if (profile == nullptr && cache.is_backing_off()) return;
   modes.recorder = tape_ = Tape::open(cache, profile);
 }
 

@@ -4,13 +4,13 @@
 #include <mutex>
 
 #include "core/cell.hpp"
+#include "core/recorder_pool.hpp"
 #include "core/stopwatch.hpp"
 #include "jit/compile/plan_cache.hpp"
 #include "pullback/compile.hpp"
 
 namespace pullback::detail {
 
-/// Tapes are pooled and never destroyed, so a thread that has seen a node deferred by one can always flush it.
 class Tape final : public Recorder {
  public:
   /// Null if every tape is in use.
@@ -24,9 +24,10 @@ class Tape final : public Recorder {
   bool watches() const override { return false; }
 
  private:
-  explicit Tape(ValueState number) : number_(number) { register_recorder(number, *this); }
+  friend class RecorderPool<Tape>;
+  explicit Tape(ValueState number) : number_(number) {}
 
-  void defer(Node& result, Inputs inputs);
+  void append(Node& result, Inputs inputs);
   Id id_of(Node& input);
 
   void find_outputs();

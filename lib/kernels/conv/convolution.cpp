@@ -115,8 +115,18 @@ bool winograd_pays(const Convolution& c) {
          10 * static_cast<double>(c.images * c.windows.output_size()) * static_cast<double>(c.channels * c.filters);
 }
 
+/// The direct method makes a copy, or a whole pass backward, for each remainder of the stride.
+bool unfolding_pays(const Convolution& c, bool backward) {
+  const auto [down, across] = c.windows;
+  if (across.dilation > 1 || across.kernel < 4 || c.channels == 0 || c.filters < 8 || c.windows.output_size() < 16)
+    return false;
+  if (!backward) return across.stride >= 8 && across.kernel >= 16;
+  return down.stride * across.stride >= 16 || (c.channels <= 3 && c.filters >= 32);
+}
+
 template <class T>
-const ConvolutionMethod<T>& plain_method(Convolution& c) {
+const ConvolutionMethod<T>& plain_method(Convolution& c, bool backward = false) {
+  if (unfolding_pays(c, backward)) return unfolded_method<T>();
   // Where a window is one pixel, an image may as well be one long row.
   const auto is_pointwise = [](const Slide& slide) {
     return slide.kernel == 1 && slide.stride == 1 && slide.padding == 0;
@@ -137,7 +147,8 @@ void convolve(Convolution c, const T* x, const T* w, const T* bias, T* y, const 
 
 template <class T>
 void convolve_back(Convolution c, const T* y, const T* w, T* x) {
-  const auto& method = winograd_pays(c) && is_evenly_scaled(c, y, w, true) ? winograd_method<T>() : plain_method<T>(c);
+  const auto& method =
+      winograd_pays(c) && is_evenly_scaled(c, y, w, true) ? winograd_method<T>() : plain_method<T>(c, true);
   method.backward(c, y, w, x);
 }
 

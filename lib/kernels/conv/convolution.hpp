@@ -44,6 +44,9 @@ const ConvolutionMethod<T>& direct_method();
 /// For one channel and one filter in each group.
 template <class T>
 const ConvolutionMethod<T>& depthwise_method();
+/// For no dilation along the rows, and windows that hold something.
+template <class T>
+const ConvolutionMethod<T>& unfolded_method();
 /// For a kernel of 3 by 3, with no stride or dilation, and a padding of at most 2.
 template <class T>
 const ConvolutionMethod<T>& winograd_method();

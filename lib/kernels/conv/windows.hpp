@@ -1,26 +1,9 @@
 // Windows that slide over images.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
+#include "base/interval.hpp"
 
 namespace pullback::kernels {
-
-/// A half-open range.
-struct Interval {
-  std::int64_t size() const { return end - begin; }
-  Interval within(const Interval& other) const {
-    const std::int64_t first = std::clamp(begin, other.begin, other.end);
-    return {first, std::clamp(end, first, other.end)};
-  }
-
-  std::int64_t begin, end;
-};
-
-/// Number `part` of `parts` near-equal pieces of [0, count).
-constexpr Interval share_of(std::int64_t count, std::int64_t part, std::int64_t parts) {
-  return {count * part / parts, count * (part + 1) / parts};
-}
 
 /// How a window slides along one axis. With a `kernel` of 0, the windows adapt to cover the input.
 struct Slide {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/grid.hpp"
 #include "kernels/conv/convolution.hpp"
 #include "kernels/simd/simd_target.hpp"
 
@@ -208,17 +209,33 @@ void run_block(const Pass<T>& p, const Tiles tiles, const Interval targets) {
   }
 }
 
+/// A part transforms the tiles of all its sources, and the kernels of all its targets. As a count of tiles or of
+/// planes, those take as long as this many more would in the products.
+constexpr std::int64_t tiles_like_kernels = 7, planes_like_tiles = 15;
+
+/// Blocks of the `rows` rows of tiles, by parts of the targets.
+template <class T>
+kernels::Grid grid_of_pass(std::int64_t rows, std::int64_t across, std::int64_t panels, std::int64_t groups,
+                           double nanoseconds) {
+  std::int64_t blocks = divide_up(rows, std::max<std::int64_t>(most_tiles / across, 1));
+  const std::int64_t parts = kernels::parts_for(nanoseconds);
+  if (parts > 2)
+    return kernels::best_grid({rows, across, tiles_like_kernels, blocks}, {panels, panel<T>, planes_like_tiles}, parts,
+                              groups);
+  // Two threads share tiles if each gets enough to pay for transforming every kernel. Otherwise they share the targets.
+  const std::int64_t even = divide_up(blocks, parts) * parts;
+  if (even <= rows && rows * across >= even * 36 && 8 * divide_up(rows, parts) * parts <= 9 * rows) blocks = even;
+  return {blocks, std::min(kernels::splits_for(groups * blocks, nanoseconds), panels)};
+}
+
 template <class T>
 void run_pass(const Convolution& c, const Pass<T>& pass) {
   const std::int64_t down = divide_up(pass.target.height, 4), across = divide_up(pass.target.width, 4),
                      rows = c.images * down;
   const double nanoseconds = c.nanoseconds() / 3;
-  // Threads share tiles if each gets enough to pay for transforming every kernel. Otherwise they share the targets.
-  std::int64_t blocks = divide_up(rows, std::max<std::int64_t>(most_tiles / across, 1));
-  const std::int64_t parts = kernels::splits_for(1, nanoseconds), even = divide_up(blocks, parts) * parts;
-  if (even <= rows && rows * across >= even * 36 && 8 * divide_up(rows, parts) * parts <= 9 * rows) blocks = even;
-  const std::int64_t panels = divide_up(pass.target.count, panel<T>),
-                     splits = std::min(kernels::splits_for(c.groups * blocks, nanoseconds), panels);
+  const std::int64_t panels = divide_up(pass.target.count, panel<T>);
+  const kernels::Grid grid = grid_of_pass<T>(rows, across, panels, c.groups, nanoseconds);
+  const std::int64_t blocks = grid.down, splits = grid.across;
   kernels::parallel_for(c.groups * blocks * splits, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t task = begin, last = 0; task < end; task = last) {
       last = std::min(end, (task / splits + 1) * splits);
@@ -290,29 +307,27 @@ HWY_NOINLINE void write_kernels(const AtPoints<T>& sums, std::int64_t channels, 
   }
 }
 
-/// The sums over some images, for some filters of one group.
+/// The sums over some images, for some filters and channels of one group.
 template <class T>
 void correlate_part(const Convolution& c, const Batch<const T>& x, const Batch<const T>& y, std::int64_t images,
-                    const Interval filters, T* w) {
+                    const Interval filters, const Interval channels, T* w) {
   const std::int64_t down = divide_up(y.height, 4), across = divide_up(y.width, 4), rows = images * down;
   const std::int64_t blocks = divide_up(rows, std::max<std::int64_t>(2 * most_tiles / across, 1)),
-                     chunks = divide_up(c.channels, chunk);
+                     chunks = divide_up(channels.size(), chunk);
   for (std::int64_t block = 0; block < blocks; ++block) {
     const Tiles tiles{down, across, kernels::share_of(rows, block, blocks)};
     const AtPoints<T> inputs(tiles.count(), chunk, chunks), outputs(tiles.count(), panel<T>), sums(chunk, panel<T>);
-    transform_tiles<winograd::Input>(x, {0, c.channels}, tiles, c.windows.down.padding, c.windows.across.padding,
-                                     inputs);
+    transform_tiles<winograd::Input>(x, channels, tiles, c.windows.down.padding, c.windows.across.padding, inputs);
     for (std::int64_t first = filters.begin; first < filters.end; first += panel<T>) {
       const Interval own{first, std::min(first + panel<T>, filters.end)};
       transform_tiles<winograd::OutputAdjoint>(y, own, tiles, 0, 0, outputs);
       for (std::int64_t number = 0; number < chunks; ++number) {
-        const std::int64_t channels = std::min(chunk, c.channels - number * chunk);
+        const std::int64_t top = channels.begin + number * chunk, count = std::min(chunk, channels.end - top);
         for (std::int64_t point = 0; point < points; ++point)
-          outer_panel<T>({channels, in_vectors<T>(own.size()), tiles.count(), inputs.matrix(point, number).transposed(),
+          outer_panel<T>({count, in_vectors<T>(own.size()), tiles.count(), inputs.matrix(point, number).transposed(),
                           outputs.matrix(point), sums.at(0, 0) + point * sums.stride, panel<T>},
                          false);
-        write_kernels(sums, channels, own.size(), w + 9 * (first * c.channels + number * chunk), 9 * c.channels,
-                      block > 0);
+        write_kernels(sums, count, own.size(), w + 9 * (first * c.channels + top), 9 * c.channels, block > 0);
       }
     }
   }
@@ -321,17 +336,19 @@ void correlate_part(const Convolution& c, const Batch<const T>& x, const Batch<c
 template <class T>
 void correlate(const Convolution& c, const T* x, const T* y, std::int64_t chunks, T* w) {
   const double nanoseconds = c.nanoseconds() / 3;
-  const std::int64_t panels = divide_up(c.filters, panel<T>),
-                     splits = std::min(kernels::splits_for(chunks * c.groups, nanoseconds), panels);
-  kernels::parallel_for(chunks * c.groups * splits, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
+  const kernels::Grid grid = kernels::best_grid({divide_up(c.channels, chunk), chunk, planes_like_tiles},
+                                                {divide_up(c.filters, panel<T>), panel<T>, planes_like_tiles},
+                                                kernels::parts_for(nanoseconds), chunks * c.groups);
+  kernels::parallel_for(chunks * c.groups * grid.size(), nanoseconds, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t task = begin; task < end; ++task) {
-      const Interval images = kernels::share_of(c.images, task / splits / c.groups, chunks),
-                     own = kernels::share_of(panels, task % splits, splits);
-      const std::int64_t slice = images.begin * c.groups + task / splits % c.groups;
+      const std::int64_t sum = task / grid.size(), part = task % grid.size();
+      const Interval images = kernels::share_of(c.images, sum / c.groups, chunks);
+      const std::int64_t slice = images.begin * c.groups + sum % c.groups;
       correlate_part(c, inputs_of(c, x + slice * c.channels * c.windows.input_size()),
                      outputs_of(c, y + slice * c.filters * c.windows.output_size()), images.size(),
-                     {own.begin * panel<T>, std::min(own.end * panel<T>, c.filters)},
-                     w + task / splits * (c.weights() / c.groups));
+                     kernels::share_in_units(c.filters, panel<T>, part % grid.across, grid.across),
+                     kernels::share_in_units(c.channels, chunk, part / grid.across, grid.down),
+                     w + sum * (c.weights() / c.groups));
     }
   });
 }

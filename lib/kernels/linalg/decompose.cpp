@@ -14,7 +14,7 @@ namespace {
 double scale_to_one(const Dense<double>& a) {
   const double largest = std::max(largest_of(a.data, a.rows * a.columns), std::numeric_limits<double>::min());
   const double scale = std::ldexp(1, std::ilogb(largest));
-  divide_row(a.data, a.rows * a.columns, scale);
+  for_rows_in_parallel(a.rows, a.rows * a.columns, [&](std::int64_t i) { divide_row(&a(i, 0), a.columns, scale); });
   return scale;
 }
 
@@ -24,14 +24,16 @@ void finish_parts(const Dense<double>& parts, std::int64_t deciding, double scal
   constexpr double clearly_more = 1 + 0x1p-30;
   const Scratch<double> factors(parts.columns);
   std::fill_n(factors.data(), parts.columns, 0);
-  for (std::int64_t i = 0; i < deciding; ++i) {
-    for (std::int64_t j = 0; j < parts.columns; ++j)
-      factors[j] = std::abs(parts(i, j)) > clearly_more * std::abs(factors[j]) ? parts(i, j) : factors[j];
-  }
-  for (std::int64_t j = 0; j < parts.columns; ++j) factors[j] = factors[j] < 0 ? -1 : 1;
-  for (std::int64_t i = 0; i < parts.rows; ++i) {
-    for (std::int64_t j = 0; j < parts.columns; ++j) parts(i, j) *= i + 1 < parts.rows ? factors[j] : scale;
-  }
+  for_columns_in_parallel(parts.columns, 2 * parts.rows * parts.columns, [&](Interval band) {
+    for (std::int64_t i = 0; i < deciding; ++i) {
+      for (std::int64_t j = band.begin; j < band.end; ++j)
+        factors[j] = std::abs(parts(i, j)) > clearly_more * std::abs(factors[j]) ? parts(i, j) : factors[j];
+    }
+    for (std::int64_t j = band.begin; j < band.end; ++j) factors[j] = factors[j] < 0 ? -1 : 1;
+    for (std::int64_t i = 0; i < parts.rows; ++i) {
+      for (std::int64_t j = band.begin; j < band.end; ++j) parts(i, j) *= i + 1 < parts.rows ? factors[j] : scale;
+    }
+  });
 }
 
 /// Of `a` [m, k], which is no wider than tall.
@@ -62,9 +64,9 @@ bool decompose_tall(Matrix<double> a, double* values, const Dense<double>& u, co
 bool decompose_symmetric(const Dense<double>& a, const Dense<double>& parts) {
   const std::int64_t n = a.rows;
   const double scale = scale_to_one(a);
-  for (std::int64_t i = 0; i < n; ++i) {
+  for_rows_in_parallel(n, n * n, [&](std::int64_t i) {
     for (std::int64_t j = 0; j < i; ++j) a(i, j) = a(j, i);
-  }
+  });
   const Scratch<double> beside(n);
   const TwoDiagonals t{&parts(n, 0), beside.data()};
   const OwnReflections<double> q(n - 1, n - 1);

@@ -91,20 +91,26 @@ T largest_magnitude(const T* values, std::int64_t count) {
   return fold_along<Larger, T>(values, nullptr, count);
 }
 
+/// For the results in `wanted`. Each gets its terms in one order, whatever the range.
 template <class Fold, class T>
-void fold_triangle(const kernels::Triangular<T>& a, std::int64_t n, const T* x, T* result) {
+void fold_triangle(const kernels::Triangular<T>& a, std::int64_t n, const T* x, T* result, kernels::Interval wanted) {
   using D = hn::ScalableTag<T>;
   const bool by_rows = a.elements.column_stride == 1;
-  for (std::int64_t i = 0; i < n; ++i) result[i] = std::abs(x[i] * a.diagonal(i));
-  for (std::int64_t i = 0; i < n; ++i) {
-    const std::int64_t first = a.is_upper == by_rows ? i + 1 : 0, count = first == 0 ? i : n - first;
-    const T* const line = (by_rows ? a.elements : a.elements.transposed()).from(i, first).data;
-    if (by_rows) {
-      result[i] = hn::GetLane(Fold{}(hn::Set(D{}, result[i]), hn::Set(D{}, fold_along<Fold>(line, x + first, count))));
-      continue;
-    }
-    for_each_vector<D>(count, [&, factor = hn::Set(D{}, x[i])](const auto& lanes, std::int64_t j) {
-      T* const own = result + first + j;
+  const auto off_diagonal = [&](std::int64_t line) {
+    return a.is_upper == by_rows ? kernels::Interval{line + 1, n} : kernels::Interval{0, line};
+  };
+  for (std::int64_t i = wanted.begin; i < wanted.end; ++i) {
+    result[i] = std::abs(x[i] * a.diagonal(i));
+    if (!by_rows) continue;
+    const kernels::Interval columns = off_diagonal(i);
+    const T rest = fold_along<Fold>(a.elements.from(i, columns.begin).data, x + columns.begin, columns.size());
+    result[i] = hn::GetLane(Fold{}(hn::Set(D{}, result[i]), hn::Set(D{}, rest)));
+  }
+  for (std::int64_t i = 0; !by_rows && i < n; ++i) {
+    const kernels::Interval rows = off_diagonal(i).within(wanted);
+    const T* const line = a.elements.from(rows.begin, i).data;
+    for_each_vector<D>(rows.size(), [&, factor = hn::Set(D{}, x[i])](const auto& lanes, std::int64_t j) {
+      T* const own = result + rows.begin + j;
       lanes.store(Fold{}(lanes.load(own), hn::Abs(hn::Mul(lanes.load(line + j), factor))), own);
     });
   }
@@ -112,7 +118,16 @@ void fold_triangle(const kernels::Triangular<T>& a, std::int64_t n, const T* x, 
 
 template <class T>
 void fold_either(const kernels::Triangular<T>& a, std::int64_t n, const T* x, T* result, bool takes_largest) {
-  takes_largest ? fold_triangle<Larger>(a, n, x, result) : fold_triangle<Plus>(a, n, x, result);
+  // Each task has a band from either end, so that all have as much to do.
+  const double nanoseconds = static_cast<double>(n * n) * sizeof(T) / 40;
+  const std::int64_t tasks = kernels::parts_for(nanoseconds);
+  kernels::parallel_for(tasks, nanoseconds, [&](std::int64_t task, std::int64_t end) {
+    const auto fold = takes_largest ? fold_triangle<Larger, T> : fold_triangle<Plus, T>;
+    for (; task < end; ++task) {
+      for (const std::int64_t band : {task, 2 * tasks - 1 - task})
+        fold(a, n, x, result, kernels::share_in_units(n, 16, band, 2 * tasks));
+    }
+  });
 }
 
 kernels::PoleSums sum_poles(const double* weights, const double* poles, std::int64_t count, double x) {
@@ -226,23 +241,30 @@ void copy(Matrix<From> from, const Dense<T>& to) {
     return copy_all({{to.rows, from.row_stride, to.stride}, {to.columns, from.column_stride, 1}}, sizeof(T), from.data,
                     to.data);
   }
-  for (std::int64_t i = 0; i < to.rows; ++i) {
+  for_rows_in_parallel(to.rows, to.rows * to.columns, [=](std::int64_t i) {
     for (std::int64_t j = 0; j < to.columns; ++j) to(i, j) = static_cast<T>(*from.from(i, j).data);
-  }
+  });
 }
 
 template <class T>
 void fill_diagonal(const Dense<T>& a, std::type_identity_t<T> diagonal) {
-  for (std::int64_t i = 0; i < a.rows && a.columns > 0; ++i) {
+  for_rows_in_parallel(a.columns > 0 ? a.rows : 0, a.rows * a.columns, [=](std::int64_t i) {
     std::fill_n(&a(i, 0), a.columns, T{0});
     if (i < a.columns) a(i, i) = diagonal;
-  }
+  });
 }
 
 template <class T>
 T largest_of(const T* values, std::int64_t count) {
   static constexpr PerTarget<T(const T*, std::int64_t)> targets = PULLBACK_PER_TARGET(largest_magnitude<T>);
-  return for_this_processor(targets)(values, count);
+  const std::int64_t parts = count < 1 << 16 ? 1 : parts_for(0.25 * static_cast<double>(count));
+  if (parts == 1) return for_this_processor(targets)(values, count);
+  const Scratch<T> of_parts(parts);
+  for_rows_in_parallel(parts, count, [&](std::int64_t part) {
+    const Interval own = share_of(count, part, parts);
+    of_parts[part] = for_this_processor(targets)(values + own.begin, own.size());
+  });
+  return for_this_processor(targets)(of_parts.data(), parts);
 }
 
 template <class T>

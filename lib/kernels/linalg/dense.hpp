@@ -33,6 +33,24 @@ class OwnDense : Scratch<T>, public Dense<T> {
   using Dense<T>::data;
 };
 
+/// Calls `work(i)` for each of `rows` rows, on several threads where so many `elements` in all pay for that.
+template <class Work>
+void for_rows_in_parallel(std::int64_t rows, std::int64_t elements, const Work& work) {
+  parallel_for(rows, 0.4 * static_cast<double>(elements), [&](std::int64_t row, std::int64_t end) {
+    for (; row < end; ++row) work(row);
+  });
+}
+
+/// The same for `work(band)` on bands of columns.
+template <class Work>
+void for_columns_in_parallel(std::int64_t columns, std::int64_t elements, const Work& work) {
+  constexpr std::int64_t unit = 16;
+  parallel_for(divide_up(columns, unit), 0.4 * static_cast<double>(elements),
+               [&](std::int64_t begin, std::int64_t end) {
+                 work(Interval{begin * unit, std::min(end * unit, columns)});
+               });
+}
+
 template <class From, class T>
 void copy(Matrix<From> from, const Dense<T>& to);
 

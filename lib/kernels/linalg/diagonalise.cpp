@@ -121,7 +121,7 @@ class Join {
     }
     const std::int64_t width = basis.columns;
     const OwnDense<double> weights(count_, count_), rows(count_, width), sums(count_, width);
-    for (std::int64_t i = 0; i < count_; ++i) {
+    for_rows_in_parallel(count_, count_ * (4 * count_ + width), [&](std::int64_t i) {
       std::copy_n(&basis(kept_[order[i]], 0), width, &rows(i, 0));
       for (std::int64_t place = 0; place < count_; ++place) {
         const std::int64_t j = order[place];
@@ -129,11 +129,12 @@ class Join {
         if (poles != nullptr) weights(i, place) = j == 0 ? -1 : poles[j] * vectors(i, j);
       }
       divide_row(&weights(i, 0), count_, std::sqrt(dot_product(&weights(i, 0), &weights(i, 0), count_)));
-    }
+    });
     set_product(sums.block(0, 0, count_, half_), weights.view(), rows.view(), ends[1]);
     set_product(sums.from(0, half_), weights.view().from(0, ends[0]), rows.view().from(ends[0], half_),
                 count_ - ends[0]);
-    for (std::int64_t i = 0; i < count_; ++i) std::copy_n(&sums(i, 0), width, &basis(kept_[i], 0));
+    for_rows_in_parallel(count_, count_ * width,
+                         [&](std::int64_t i) { std::copy_n(&sums(i, 0), width, &basis(kept_[i], 0)); });
   }
 
   double *values_, *z_;
@@ -196,7 +197,7 @@ void sort_into_columns(double* values, bool falling, std::initializer_list<Dense
   if (falling) std::reverse(order.data(), order.data() + n);
   const OwnDense<double> sorted(n, n);
   for (const Dense<double>& basis : bases) {
-    for (std::int64_t i = 0; i < n; ++i) std::copy_n(&basis(order[i], 0), n, &sorted(i, 0));
+    for_rows_in_parallel(n, n * n, [&](std::int64_t i) { std::copy_n(&basis(order[i], 0), n, &sorted(i, 0)); });
     copy(sorted.transposed(), basis);
   }
   for (std::int64_t i = 0; i < n; ++i) sorted.data[i] = values[order[i]];

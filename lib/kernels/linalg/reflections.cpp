@@ -54,6 +54,12 @@ void find_overlaps(const Reflections<T>& q, std::int64_t first) {
   }
 }
 
+template <class T>
+void find_all_overlaps(const Reflections<T>& q) {
+  for_rows_in_parallel(divide_up(q.vectors.rows, q.group), 4 * q.vectors.rows * q.vectors.columns,
+                       [&](std::int64_t number) { find_overlaps(q, number * q.group); });
+}
+
 /// A group is I − Vᵀ S⁻ᵀ V, where S is its overlaps (Joffrain and others, 2006). `c` starts at row `first`.
 template <class T>
 void apply_group(const Reflections<T>& q, std::int64_t first, const Dense<T>& c, bool is_transposed) {
@@ -163,13 +169,18 @@ void reduce_to_triangle(Matrix<T> a, const Reflections<T>& q, const Dense<T>& r)
   const OwnDense<T> own(m, n), scales(2, n);
   copy(a, own);
   std::fill_n(scales.data, n, std::numeric_limits<T>::min());
-  for (std::int64_t i = 0; i < m; ++i) {
-    for (std::int64_t j = 0; j < n; ++j) scales(0, j) = std::max(scales(0, j), std::abs(own(i, j)));
-  }
-  for (std::int64_t j = 0; j < n; ++j) scales(1, j) = 1 / (scales(0, j) = std::ldexp(T{1}, std::ilogb(scales(0, j))));
-  for (std::int64_t i = 0; i < m; ++i) {
-    for (std::int64_t j = 0; j < n; ++j) own(i, j) *= scales(1, j);
-  }
+  for_columns_in_parallel(n, 2 * m * n, [&](Interval band) {
+    for (std::int64_t i = 0; i < m; ++i) {
+      for (std::int64_t j = band.begin; j < band.end; ++j) scales(0, j) = std::max(scales(0, j), std::abs(own(i, j)));
+    }
+    for (std::int64_t j = band.begin; j < band.end; ++j) {
+      scales(0, j) = std::ldexp(T{1}, std::ilogb(scales(0, j)));
+      scales(1, j) = 1 / scales(0, j);
+    }
+    for (std::int64_t i = 0; i < m; ++i) {
+      for (std::int64_t j = band.begin; j < band.end; ++j) own(i, j) *= scales(1, j);
+    }
+  });
   for (std::int64_t first = 0; first < k; first += q.group) {
     const Dense<T> panel = group_from(q, first);
     copy(own.transposed().from(first, first), panel);
@@ -188,11 +199,11 @@ void reduce_to_triangle(Matrix<T> a, const Reflections<T>& q, const Dense<T>& r)
                   [&](const Dense<T>& band) { apply_group(q, first, band, true); });
   }
   copy(own.transposed(), r);
-  for (std::int64_t j = 0; j < n; ++j) {
+  for_rows_in_parallel(n, n * k, [&](std::int64_t j) {
     const std::int64_t length = std::min(j + 1, k);
     divide_row(&r(j, 0), length, scales(1, j));
     std::fill_n(&r(j, 0) + length, k - length, T{0});
-  }
+  });
 }
 
 // With p = τ A v and w = p − τ (p · v) v / 2, H A H is A − w vᵀ − v wᵀ.
@@ -212,7 +223,7 @@ void reduce_to_tridiagonal(const Dense<double>& a, TwoDiagonals t, const Reflect
     eliminate(w, n - i - 1, {&share, 0, 0}, 1, v, 0);
     rest.mirror_last(i + 1);
   }
-  for (std::int64_t first = 0; first < n - 1; first += q.group) find_overlaps(q, first);
+  find_all_overlaps(q);
 }
 
 void reduce_to_bidiagonal(const Reflections<double>& a, TwoDiagonals b, const Reflections<double>& v) {
@@ -228,8 +239,8 @@ void reduce_to_bidiagonal(const Reflections<double>& a, TwoDiagonals b, const Re
     b.beside[i] = make_reflection(v, i);
     rest.reflect(i + 1, i + 1, &v.vectors(i, i), v.overlaps(i, i % v.group), true);
   }
-  for (std::int64_t first = 0; first < k; first += a.group) find_overlaps(a, first);
-  for (std::int64_t first = 0; first < k - 1; first += v.group) find_overlaps(v, first);
+  find_all_overlaps(a);
+  find_all_overlaps(v);
 }
 
 template struct Reflections<float>;

@@ -77,10 +77,12 @@ PivotedFactors<T> factorise_evenly(const Dense<T>& all) {
   const OwnDense<T> scales(n, 1);
   T* const scale = scales.data;
   std::fill_n(scale, n, T{0});
-  for (std::int64_t j = 0; j < n; ++j) {
-    const T* const column = &all(j, 0);
-    for (std::int64_t i = 0; i < n; ++i) scale[i] = std::max(scale[i], std::abs(column[i]));
-  }
+  for_columns_in_parallel(n, n * n, [=](Interval band) {
+    for (std::int64_t j = 0; j < n; ++j) {
+      const T* const column = &all(j, 0);
+      for (std::int64_t i = band.begin; i < band.end; ++i) scale[i] = std::max(scale[i], std::abs(column[i]));
+    }
+  });
   const auto [least, most] = std::minmax_element(scale, scale + n);
   if (*most <= 16 * *least) return PivotedFactors<T>::of_transpose(all);
 

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
+#include "base/grid.hpp"
 #include "base/memory_pool.hpp"
 #include "base/parallel.hpp"
 #include "kernels/array/strided.hpp"
@@ -229,6 +231,18 @@ void multiply_by_tiles(const Product<T, Stored>& whole, const Product<T, Stored>
   }
 }
 
+/// Each part reads its rows of a, and packs its columns of b.
+template <class T, class Stored>
+kernels::Grid grid_for(const Product<T, Stored>& p, std::int64_t parts) {
+  const std::int64_t strips = divide_up(p.rows, tile_rows), panels = divide_up(p.columns, panel_columns<T>);
+  if (parts > 2)
+    return kernels::best_grid({strips, tile_rows, /*overhead=*/16}, {panels, panel_columns<T>, /*overhead=*/8}, parts);
+  // Each of two threads reads all of the operand that is not split, so that should be the smaller one. But where the
+  // result outweighs both, each thread should have whole rows of it.
+  const bool by_columns = p.columns >= p.rows && panels > 1 && 4 * p.depth > std::min<std::int64_t>(p.rows, 256);
+  return by_columns ? kernels::Grid{1, parts} : kernels::Grid{std::min(parts, strips), 1};
+}
+
 template <class T, class Stored>
 void share_tiles(const Product<T, Stored>& p, const Extras<T>& extras = {}) {
   const bool is_tiny = p.rows <= 32 && p.depth <= 32 && p.columns <= 32;  // Then it is not worth working out the cost.
@@ -240,16 +254,15 @@ void share_tiles(const Product<T, Stored>& p, const Extras<T>& extras = {}) {
     }
     return multiply_by_tiles(p, p, 0, 0, extras);
   }
-  // Each thread reads all of the operand that is not split, so that should be the smaller one. But where the result
-  // outweighs both, each thread should have whole rows of it.
-  const bool by_columns =
-      p.columns >= p.rows && p.columns > panel_columns<T> && 4 * p.depth > std::min<std::int64_t>(p.rows, 256);
-  const std::int64_t unit = by_columns ? panel_columns<T> : tile_rows;
-  kernels::parallel_for(
-      divide_up(by_columns ? p.columns : p.rows, unit), nanoseconds, [&](std::int64_t begin, std::int64_t end) {
-        if (by_columns) return multiply_by_tiles(p, columns_of(p, begin * unit, end * unit), 0, begin * unit, extras);
-        multiply_by_tiles(p, rows_of(p, begin * unit, end * unit), begin * unit, 0, extras);
-      });
+  const kernels::Grid grid = grid_for(p, kernels::parts_for(nanoseconds));
+  const auto multiply_parts = [&](std::int64_t part, std::int64_t end) {
+    for (; part < end; ++part) {
+      const auto [top, bottom] = kernels::share_in_units(p.rows, tile_rows, part / grid.across, grid.down);
+      const auto [left, right] = kernels::share_in_units(p.columns, panel_columns<T>, part % grid.across, grid.across);
+      multiply_by_tiles(p, columns_of(rows_of(p, top, bottom), left, right), top, left, extras);
+    }
+  };
+  kernels::run_in_parts(grid.size(), grid.size(), kernels::RangeBody(multiply_parts));
 }
 
 template <class T, class Stored>
@@ -281,19 +294,30 @@ void add_second_part(const Product<T, Stored>& p, const T* sums) {
   }
 }
 
+/// A large b is cut into bands of whole rows, which threads can stream. The sizes alone fix how many.
+template <class T, class Stored>
+std::int64_t bands_of_depth(const Product<T, Stored>& p) {
+  if (p.depth < 128 || p.depth * p.columns * bytes_of<Stored> <= packed_bytes) return 1;
+  const std::int64_t affordable = std::clamp<std::int64_t>(p.depth / (96 * p.rows), 2, 16);
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(affordable)));
+}
+
 template <class T, class Stored>
 void share_rows(const Product<T, Stored>& p) {
-  // Two halves of the depth let two threads each read whole rows.
-  const bool is_halved = p.depth >= 128 && p.depth * p.columns * bytes_of<Stored> > packed_bytes;
-  const std::int64_t unit = 32, units = divide_up(p.columns, unit), middle = is_halved ? p.depth / 16 * 8 : p.depth;
-  const Scratch<T> second(is_halved ? p.rows * p.columns : 0);
-  kernels::parallel_for(is_halved ? 2 * units : units, p.nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
-    if (begin < units) multiply_by_rows(columns_of(depths_of(p, 0, middle), begin * unit, end * unit));
-    if (end > units)
-      multiply_by_rows(columns_of(second_part(p, middle, second.data()),
-                                  std::max<std::int64_t>(begin - units, 0) * unit, (end - units) * unit));
+  constexpr std::int64_t unit = 32;
+  const std::int64_t units = divide_up(p.columns, unit), bands = bands_of_depth(p), size = p.rows * p.columns;
+  const Scratch<T> later_sums((bands - 1) * size);
+  kernels::parallel_for(bands * units, p.nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t band = begin / units; band * units < end; ++band) {
+      const auto [front, back] = kernels::share_in_units(p.depth, 8, band, bands);
+      const Product<T, Stored> terms = depths_of(p, 0, back);
+      const Product<T, Stored> own =
+          band == 0 ? terms : second_part(terms, front, later_sums.data() + (band - 1) * size);
+      multiply_by_rows(
+          columns_of(own, std::max<std::int64_t>(begin - band * units, 0) * unit, (end - band * units) * unit));
+    }
   });
-  if (is_halved) add_second_part(p, second.data());
+  for (std::int64_t band = 1; band < bands; ++band) add_second_part(p, later_sums.data() + (band - 1) * size);
 }
 
 /// cᵀ = bᵀ aᵀ, to be written to `c`.

@@ -8,10 +8,8 @@
 
 #include <algorithm>
 
-#include <algorithm>
-
 #include "kernels/matmul/matmul.hpp"
-#include "kernels/simd/halves.hpp"
+#include "kernels/simd/halves-inl.hpp"
 #include "kernels/simd/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -52,36 +50,6 @@ HWY_INLINE void transpose_strip(const T* from, std::int64_t from_stride, T* to, 
   }
 }
 #endif
-
-/// A vector from elements that may be stored at half its width.
-template <class D, class Stored>
-HWY_INLINE hn::Vec<D> load_widened(D d, const Stored* from) {
-  if constexpr (std::is_same_v<Stored, hn::TFromD<D>>) {
-    return hn::LoadU(d, from);
-  } else if constexpr (lanes_of<D> == 1) {
-    return hn::Set(d, *from);
-  } else if constexpr (std::is_same_v<Stored, kernels::BrainFloat>) {
-    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, D>{}, reinterpret_cast<const std::uint16_t*>(from));
-    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>{}, bits)));
-  } else if constexpr (HWY_TARGET == HWY_SSE4) {  // Highway's emulation loses infinity and NaN.
-    const std::array<float, 4> wide{from[0], from[1], from[2], from[3]};
-    return hn::LoadU(d, wide.data());
-  } else {
-    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<hwy::float16_t, D>{}, reinterpret_cast<const hwy::float16_t*>(from)));
-  }
-}
-
-/// The same for fewer than fill it. The other lanes are zero.
-template <class D, class Stored>
-HWY_INLINE hn::Vec<D> load_widened(D d, const Stored* from, std::int64_t count) {
-  if constexpr (std::is_same_v<Stored, hn::TFromD<D>>) {
-    return FirstLanes<D>(count).load_part(from);
-  } else {
-    std::array<Stored, lanes_of<D>> few{};
-    for (std::int64_t i = 0; i < lanes_of<D> && i < count; ++i) few.data()[i] = from[i];
-    return load_widened(d, few.data());
-  }
-}
 
 template <class T, class Stored>
 HWY_INLINE void pack(kernels::Matrix<Stored> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t stride);

@@ -351,7 +351,8 @@ std::string factorise_into(kernels::Matrix<Work> a, const kernels::Dense<T>& low
   if (sensitivity > most || (is_wary && n > 0 && std::isnan(sensitivity)))
     return "is not positive definite: it is singular to working precision";
   kernels::copy(upper.transposed(), lower);
-  for (std::int64_t i = 0; i < n; ++i) std::fill(&lower(i, i) + 1, &lower(i, 0) + n, 0);
+  kernels::for_rows_in_parallel(n, n * n / 2,
+                                [&](std::int64_t i) { std::fill(&lower(i, i) + 1, &lower(i, 0) + n, 0); });
   return {};
 }
 

@@ -275,9 +275,9 @@ Tensor conv_weight_rule(const RuleInputs& r) {
 
 Tensor any_convolution(std::string_view caller, std::size_t axes, bool transposed, const Tensor& x,
                        const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
-  const SlidingCall call(caller, axes);
+  const SlidingCall call(caller, axes, x);
   const std::array parts{
-      call.as_image(x, "batch, channels"),
+      call.input_as_image(x),
       call.as_image(weight, transposed ? "channels, outputs / groups" : "outputs, channels / groups"), bias};
   const std::span given(parts.data(), bias.defined() ? 3 : 2);
   const Promotion dtype = common_dtype(given, Domain::floats, caller);

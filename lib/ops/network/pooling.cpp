@@ -153,8 +153,8 @@ Tensor avg_unpool_rule(const RuleInputs& r) { return apply_as<avg_pool_op>(r.wan
 template <const Op& op>
 Tensor any_pooling(std::string_view caller, std::size_t axes, const Tensor& x, Size2d kernel,
                    const PoolOptions& options) {
-  const SlidingCall call(caller, axes);
-  const Tensor image = promote(call.as_image(x, "batch, channels"), Domain::floats, caller);
+  const SlidingCall call(caller, axes, x);
+  const Tensor image = promote(call.input_as_image(x), Domain::floats, caller);
   const Sliding sliding{call.setting("the kernel's size", kernel, 1),
                         call.setting("stride", options.stride.value_or(kernel), 1),
                         call.setting("padding", options.padding, 0), call.setting("dilation", options.dilation, 1), 1};
@@ -173,8 +173,8 @@ Tensor any_pooling(std::string_view caller, std::size_t axes, const Tensor& x, S
 /// Where the size divides the input, these are plain windows, which an export knows.
 template <const Op& op>
 Tensor adaptive_pooling(std::string_view caller, std::size_t axes, const Tensor& x, Size2d size) {
-  const SlidingCall call(caller, axes);
-  const Tensor image = promote(call.as_image(x, "batch, channels"), Domain::floats, caller);
+  const SlidingCall call(caller, axes, x);
+  const Tensor image = promote(call.input_as_image(x), Domain::floats, caller);
   const Sliding::Pair wanted = call.setting("the output's size", size, 1);
   Shape shape = image.shape();
   const std::int64_t height = shape[2], width = shape[3];

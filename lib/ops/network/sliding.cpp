@@ -12,6 +12,10 @@ kernels::Windows Sliding::over(const Shape& image, const Shape& windows) const {
   return {slide(0), slide(1)};
 }
 
+Tensor SlidingCall::input_as_image(const Tensor& x) const {
+  return as_image(is_unbatched_ ? unsqueeze(x, 0) : x, "batch, channels");
+}
+
 Tensor SlidingCall::as_image(const Tensor& x, std::string_view layout) const {
   const Node& node = node_of(x, caller_);
   if (node.rank() != 2 + axes_)
@@ -21,7 +25,8 @@ Tensor SlidingCall::as_image(const Tensor& x, std::string_view layout) const {
 
 Tensor SlidingCall::from_image(const Tensor& image) const {
   const Shape& shape = node_of(image).shape;
-  return axes_ == 2 ? image : reshape(image, {shape[0], shape[1], shape[3]});
+  const Tensor batch = axes_ == 2 ? image : reshape(image, {shape[0], shape[1], shape[3]});
+  return is_unbatched_ ? squeeze(batch, 0) : Tensor(batch);
 }
 
 Sliding::Pair SlidingCall::setting(std::string_view name, Size2d size, std::int64_t least) const {

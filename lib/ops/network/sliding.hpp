@@ -18,11 +18,14 @@ struct Sliding {
   kernels::Windows over(const Shape& image, const Shape& windows) const;
 };
 
-/// Checks a call with `axes` spatial axes. One axis is treated as the width of an image of height 1.
+/// Checks a call on `x` with `axes` spatial axes. One axis is treated as the width of an image of height 1, and an `x`
+/// with no batch axis as a batch of one.
 class SlidingCall {
  public:
-  SlidingCall(std::string_view caller, std::size_t axes) : caller_(caller), axes_(axes) {}
+  SlidingCall(std::string_view caller, std::size_t axes, const Tensor& x)
+      : caller_(caller), axes_(axes), is_unbatched_(node_of(x, caller).rank() == 1 + axes) {}
 
+  Tensor input_as_image(const Tensor& x) const;
   /// Throws unless `x` has the right rank. `layout` names its first two axes.
   Tensor as_image(const Tensor& x, std::string_view layout) const;
   Tensor from_image(const Tensor& image) const;
@@ -36,6 +39,7 @@ class SlidingCall {
  private:
   std::string_view caller_;
   std::size_t axes_;
+  bool is_unbatched_;
 };
 
 /// The settings that are not the defaults.

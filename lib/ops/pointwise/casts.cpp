@@ -3,6 +3,7 @@
 
 #include "core/layout.hpp"
 #include "kernels/array/reduce.hpp"
+#include "kernels/simd/halves-inl.hpp"
 #include "ops/pointwise/pointwise_definition-inl.hpp"
 #include "ops/shapes/views.hpp"
 
@@ -19,6 +20,35 @@ hlo::Value lowered_cast(const LoweredOp& op) {
   return narrows ? hlo::round_to(x, op.scalar()) : hlo::convert(x, op.scalar());
 }
 
+/// To or from halves, `element_group` of them.
+template <class To, class From>
+HWY_INLINE void convert_group(const From* from, To* to) {
+  using D = hn::ScalableTag<float>;
+  if constexpr (std::is_same_v<From, double>) {
+    std::array<float, element_group> narrower;
+    for (std::size_t i = 0; i < narrower.size(); ++i) narrower[i] = kernels::rounded_to_odd(from[i]);
+    convert_group(narrower.data(), to);
+  } else if constexpr (std::is_same_v<From, float>) {
+    for (std::int64_t i = 0; i < element_group; i += lanes_of<D>) store_narrowed(D{}, hn::LoadU(D{}, from + i), to + i);
+  } else {
+    for (std::int64_t i = 0; i < element_group; i += lanes_of<D>) hn::StoreU(load_widened(D{}, from + i), D{}, to + i);
+  }
+}
+
+// The tail goes through the same instructions, so that not even a NaN's payload depends on its position.
+template <class To, class From>
+void convert_halves(const void* const* operands, unsigned uniform, void* result, std::int64_t count) {
+  Cursor<From, element_group> cursor(operands[0], (uniform & 1U) != 0);
+  To* to = static_cast<To*>(result);
+  for (; count >= element_group; count -= element_group, to += element_group) convert_group(cursor.next(), to);
+  if (count == 0) return;
+  std::array<From, element_group> rest{};
+  std::array<To, element_group> converted;
+  std::copy_n(cursor.at, count, rest.begin());
+  convert_group(rest.data(), converted.data());
+  std::copy_n(converted.begin(), count, to);
+}
+
 template <class To, DType dtype>
 struct Cast : Pointwise<Cast<To, dtype>, 1> {
   static constexpr DType result = dtype;
@@ -27,14 +57,17 @@ struct Cast : Pointwise<Cast<To, dtype>, 1> {
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.cast(w.x(), result); }};
   static constexpr Notation notation = is_float(result) ? Notation{.form = Form::identity} : Notation{};
   static constexpr StablehloForm stablehlo{.write = lowered_cast};
-  static constexpr bool reads_halves = true;
 
   // Only f32 is made from a half, and a half only from f32 or f64.
   template <class T>
-  requires(kernels::HalfWidth<To> ? std::floating_point<T> : !kernels::HalfWidth<T> || dtype == f32) static To
-      element(T x) {
-    return static_cast<To>(x);
+  requires(kernels::HalfWidth<To> ? std::floating_point<T>
+                                  : kernels::HalfWidth<T>&& dtype == f32) static constexpr kernels::Loop own_loop() {
+    return convert_halves<To, T>;
   }
+
+  template <class T>
+  requires(!kernels::HalfWidth<To>) static To element(T x) { return static_cast<To>(x); }
+
   static Tensor derivative(const RuleInputs& r) { return r.g.to(widened(r.node.inputs()[0]->dtype)); }
 };
 
@@ -63,11 +96,13 @@ PULLBACK_POINTWISE_OP(to_bf16_op, ToBf16);
 PULLBACK_POINTWISE_OP(to_f16_op, ToF16);
 
 void check_fits_i64(const Node& node, const Attributes& /*none*/) {
-  const RowMajor values(node);
   with_float_type(node.dtype, [&]<class T>(T) {
     T largest = 0;
-    kernels::fold(kernels::Fold::magnitude, values.elements<T>(), {1, node.size, 1}, &largest);
-    for (std::int64_t i = 0; !std::isless(largest, T{0x1p63}) && i < node.size; ++i) {
+    const RowMajor as_they_lie(node, in_order_of(node, node));
+    kernels::fold(kernels::Fold::magnitude, as_they_lie.elements<T>(), {1, node.size, 1}, &largest);
+    if (std::isless(largest, T{0x1p63})) return;
+    const RowMajor values(node);
+    for (std::int64_t i = 0; i < node.size; ++i) {
       const double value = values.elements<T>()[i];
       if (!(value >= -0x1p63 && value < 0x1p63))
         fail("to", "element ", i, " of ", node, " is ", value, ", which no i64 holds");

@@ -17,10 +17,30 @@ void pointwise_shape(Node& result, Inputs inputs) {
 
 namespace {
 
+/// A scattered block that repeats throughout, as a transposed mask does, is gathered once. It is then one row.
+void gather_repeated_block(kernels::Source& source, std::optional<kernels::Scratch<std::byte>>& copy) {
+  const kernels::Strided whole = source.layout;
+  if (whole.rank < 2 || whole.strides[0] != 0 || whole.extents[0] < 8) return;
+  const std::size_t last = whole.rank - 1;
+  const bool has_long_rows = whole.strides[last] <= 1 && whole.extents[last] >= kernels::least_common_row;
+  if (has_long_rows || (whole.rank == 2 && whole.strides[1] == 1)) return;
+  kernels::Strided block;
+  for (std::size_t axis = 1; axis < whole.rank; ++axis) block.append(whole.extents[axis], whole.strides[axis]);
+  kernels::gather_all({source.data, source.width, block}, copy.emplace(block.size() * source.width).data());
+  source.data = copy->data();
+  source.layout = {};
+  source.layout.append(whole.extents[0], 0);
+  source.layout.append(block.size(), 1);
+}
+
 [[gnu::noinline]] void map_any_layout(kernels::Loop loop, const Node& result, Inputs inputs) {
   std::array<kernels::Source, kernels::most_operands> sources;
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    new (&sources[i]) kernels::Source(source_of(*inputs[i], result.shape));
+  std::array<std::optional<kernels::Scratch<std::byte>>, kernels::most_operands> copies;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    new (&sources[i])
+        kernels::Source{inputs[i]->elements<std::byte>(), width_of(inputs[i]->dtype), in_order_of(result, *inputs[i])};
+    gather_repeated_block(sources[i], copies[i]);
+  }
   kernels::map_elements(loop, {sources.data(), inputs.size()}, result.data, width_of(result.dtype), result.size,
                         result.op->element_cost);
 }

@@ -1,6 +1,7 @@
 // Makes the loops of a pointwise definition. A family's file includes this once for each SIMD target.
 //
 // A definition computes floats with `static V vector(V...)`, other dtypes with `static R element(T...)`, or both.
+// Where neither is quick enough, `own_loop<T>()` gives the loop itself.
 // `vector` also writes the op's machine code, unless the definition has `only_loops`, as it must if it calls SLEEF.
 // It writes the op's StableHLO too, for every dtype, unless the definition has `stablehlo`. Where only the floats can
 // use it, `integer_stablehlo` serves the other dtypes.
@@ -60,11 +61,13 @@ HWY_INLINE V lane_by_lane(V first, More... more) {
   return hn::LoadU(D{}, lanes[0].data());
 }
 
-template <class Definition>
-concept reads_halves = Definition::reads_halves;
+template <class Definition, class T>
+concept has_own_loop = requires {
+  Definition::template own_loop<T>();
+};
 
 template <class Definition, class T>
-concept has_element = (!kernels::HalfWidth<T> || reads_halves<Definition>)&&requires {
+concept has_element = !kernels::HalfWidth<T> && requires {
   &Definition::template element<T>;
 };
 
@@ -75,7 +78,9 @@ concept has_vector = requires {
 
 template <class Definition, class T, std::size_t... i>
 constexpr kernels::Loop loop_for(std::index_sequence<i...> /*operands*/) {
-  if constexpr (std::floating_point<T> && has_vector<Definition>) {
+  if constexpr (has_own_loop<Definition, T>) {
+    return Definition::template own_loop<T>();
+  } else if constexpr (std::floating_point<T> && has_vector<Definition>) {
     return vector_loop<Definition, T, i...>;
   } else if constexpr (has_element<Definition, T>) {
     return ElementLoop<&Definition::template element<T>>::run;

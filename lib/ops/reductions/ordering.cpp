@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <pullback/ops/reductions.hpp>
 
+#include "kernels/array/sort.hpp"
 #include "ops/shapes/indexing.hpp"
 #include "ops/shapes/views.hpp"
 #include "ops/support/batching.hpp"
@@ -39,6 +40,8 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
     }
     return;
   }
+  if (8 * count >= length && kernels::suits_radix_sort(length))
+    return kernels::radix_sort(row, length, largest, count, positions);
   const std::int64_t capacity = std::min(length, 2 * count + 8);
   const kernels::Scratch<Candidate> kept(capacity);
   std::int64_t next = 0;

@@ -15,38 +15,61 @@ struct FactorPlaces {
   std::int64_t axis, extent;
 };
 
-/// Calls `visit(element, place)` for each element, in order or in reverse. Both are offsets in row-major arrays.
-template <class Visit>
-void for_each_factor(const Node& indices, FactorPlaces places, bool is_reversed, Visit visit) {
-  const auto [outer, length, inner] = around(indices, static_cast<std::size_t>(places.axis));
-  const RowMajor targets(indices);
-  for (std::int64_t block = 0; block < outer; ++block) {
-    for (std::int64_t step = 0; step < length; ++step) {
-      const std::int64_t first = (block * length + (is_reversed ? length - 1 - step : step)) * inner;
-      for (std::int64_t i = 0; i < inner; ++i)
-        visit(first + i, (block * places.extent + targets.elements<std::int64_t>()[first + i]) * inner + i);
+/// Some columns of one block of the factors, whose products no other factor joins.
+struct FactorBand {
+  std::int64_t factors() const { return shape.length * columns.size(); }
+  std::int64_t places() const { return extent * columns.size(); }
+
+  /// Calls `visit(offset of the factor, its number in the band, its place in the band)`, in order or in reverse.
+  template <class Visit>
+  void for_each_factor(bool is_reversed, Visit visit) const {
+    const std::int64_t width = columns.size();
+    for (std::int64_t step = 0; step < shape.length; ++step) {
+      const std::int64_t row = is_reversed ? shape.length - 1 - step : step;
+      const std::int64_t first = (block * shape.length + row) * shape.inner + columns.begin;
+      for (std::int64_t i = 0; i < width; ++i) visit(first + i, row * width + i, targets[first + i] * width + i);
     }
   }
+
+  const std::int64_t* targets;
+  kernels::Folding shape;
+  std::int64_t extent, block;
+  kernels::Interval columns;
+};
+
+template <class Work>
+void for_each_factor_band(const Node& indices, FactorPlaces places, const Work& work) {
+  const kernels::Folding shape = around(indices, static_cast<std::size_t>(places.axis));
+  const RowMajor targets(indices);
+  const std::int64_t bands = kernels::divide_up(shape.inner, 64);
+  kernels::parallel_for(
+      shape.outer * bands, 3 * static_cast<double>(indices.size), [&](std::int64_t task, std::int64_t end) {
+        for (; task < end; ++task) {
+          const kernels::Interval columns =
+              bands == 1 ? kernels::Interval{0, shape.inner} : kernels::share_of(shape.inner, task % bands, bands);
+          work(FactorBand{targets.elements<std::int64_t>(), shape, places.extent, bands == 1 ? task : task / bands,
+                          columns});
+        }
+      });
 }
 
 /// The factors before each value, times those after it.
 template <class T>
 void multiply_others(const Node& result, Inputs inputs) {
-  const auto places = result.attributes.as<FactorPlaces>();
-  const std::int64_t place_count = result.size / result.shape[places.axis] * places.extent;
   const RowMajor given(*inputs[0]);
   const T* const values = given.elements<T>();
-  const kernels::Scratch<Scaled> running(place_count);
-  const kernels::Scratch<Scaled> before(result.size);
-  std::fill_n(running.data(), place_count, Scaled());
-  for_each_factor(*inputs[1], places, false, [&](std::int64_t i, std::int64_t place) {
-    before[i] = running[place];
-    running[place] = running[place] * Scaled(values[i]);
-  });
-  std::fill_n(running.data(), place_count, Scaled());
-  for_each_factor(*inputs[1], places, true, [&](std::int64_t i, std::int64_t place) {
-    result.elements<T>()[i] = static_cast<T>((before[i] * running[place]).value());
-    running[place] = running[place] * Scaled(values[i]);
+  for_each_factor_band(*inputs[1], result.attributes.as<FactorPlaces>(), [&](const FactorBand& band) {
+    const kernels::Scratch<Scaled> running(band.places()), before(band.factors());
+    std::fill_n(running.data(), band.places(), Scaled());
+    band.for_each_factor(false, [&](std::int64_t i, std::int64_t number, std::int64_t place) {
+      before[number] = running[place];
+      running[place] = running[place] * Scaled(values[i]);
+    });
+    std::fill_n(running.data(), band.places(), Scaled());
+    band.for_each_factor(true, [&](std::int64_t i, std::int64_t number, std::int64_t place) {
+      result.elements<T>()[i] = static_cast<T>((before[number] * running[place]).value());
+      running[place] = running[place] * Scaled(values[i]);
+    });
   });
 }
 
@@ -101,14 +124,20 @@ constexpr Op scattered_others_op{
 
 void multiply_at_places(const Node& result, const Node& values, const Node& indices, std::size_t axis) {
   const RowMajor factors(values);
-  const kernels::Scratch<Scaled> products(result.size);
-  std::fill_n(products.data(), result.size, Scaled());
-  const FactorPlaces places{static_cast<std::int64_t>(axis), result.extent(axis)};
   with_float_type(result.dtype, [&]<class T>(T) {
-    for_each_factor(indices, places, false, [&](std::int64_t i, std::int64_t place) {
-      products[place] = products[place] * Scaled(factors.elements<T>()[i]);
+    for_each_factor_band(indices, {static_cast<std::int64_t>(axis), result.extent(axis)}, [&](const FactorBand& band) {
+      const kernels::Scratch<Scaled> products(band.places());
+      std::fill_n(products.data(), band.places(), Scaled());
+      band.for_each_factor(false, [&](std::int64_t i, std::int64_t /*number*/, std::int64_t place) {
+        products[place] = products[place] * Scaled(factors.elements<T>()[i]);
+      });
+      const Scaled* product = products.data();
+      for (std::int64_t row = 0; row < band.extent; ++row) {
+        T* const results = result.elements<T>() + (band.block * band.extent + row) * band.shape.inner;
+        for (std::int64_t i = band.columns.begin; i < band.columns.end; ++i)
+          results[i] = static_cast<T>(product++->value());
+      }
     });
-    for (std::int64_t i = 0; i < result.size; ++i) result.elements<T>()[i] = static_cast<T>(products[i].value());
   });
 }
 

@@ -15,8 +15,10 @@ Tensor mapped(const Node& x, Map map) {
   Tensor result = uninitialised(x.shape, dtype_of<T>, "backward");
   const RowMajor values(x);
   with_stored_type(x.dtype, [&]<class Stored>(Stored) {
-    std::transform(values.elements<Stored>(), values.elements<Stored>() + x.size, node_of(result).elements<T>(),
-                   [&](Stored value) { return map(static_cast<T>(value)); });
+    kernels::parallel_for(x.size, static_cast<double>(x.size), [&](std::int64_t begin, std::int64_t end) {
+      std::transform(values.elements<Stored>() + begin, values.elements<Stored>() + end,
+                     node_of(result).elements<T>() + begin, [map](Stored value) { return map(static_cast<T>(value)); });
+    });
   });
   return result;
 }
@@ -31,11 +33,11 @@ void apply_selection_in(const Node& result, Inputs inputs, const Selection& sele
     return made;
   };
   const auto both = [&](auto map) {
-    return std::array{mapped<T>(*inputs[0], [&](T x) { return map(0, x); }),
-                      mapped<T>(*inputs[1], [&](T x) { return map(1, x); })};
+    return std::array{mapped<T>(*inputs[0], [map](T x) { return map(0, x); }),
+                      mapped<T>(*inputs[1], [map](T x) { return map(1, x); })};
   };
   const auto at = [](const Tensor& tensor, std::int64_t i) { return Access::node(tensor)->elements<T>()[i]; };
-  const auto live = both([&](std::size_t side, T x) { return stops(selection.stop[side], x) ? T{0} : T{1}; });
+  const auto live = both([selection](std::size_t side, T x) { return stops(selection.stop[side], x) ? T{0} : T{1}; });
   T* const results = result.elements<T>();
   if (!all_finite(result)) {
     const auto finite = both([](std::size_t, T x) { return std::isfinite(x) ? x : T{0}; });
@@ -48,9 +50,10 @@ void apply_selection_in(const Node& result, Inputs inputs, const Selection& sele
   }
   if (selection.marks == 0) return;
   const Tensor terms = product(live[0], live[1]);
-  for (std::int64_t i = 0; i < result.size; ++i) {
-    if (at(terms, i) == 0) results[i] = -T{0};
-  }
+  const T* const counts = node_of(terms).elements<T>();
+  kernels::parallel_for(result.size, static_cast<double>(result.size), [=](std::int64_t i, std::int64_t end) {
+    for (; i < end; ++i) results[i] = counts[i] == 0 ? -T{0} : results[i];
+  });
 }
 
 }  // namespace
