@@ -11,6 +11,38 @@ constexpr std::int64_t most_elements_in_op = 1 << 16;
 constexpr std::int64_t most_elements_in_sample = 1 << 22;
 constexpr std::int64_t most_elements_on_average = 1 << 11;
 
+// To record and schedule an op costs about what its backward pass would. So a long sample gains only if its ops have
+// arithmetic to speed up, and this many of the first ones show whether they do.
+constexpr std::int64_t ops_on_trial = 96;
+constexpr double least_arithmetic_on_average = 600;
+
+/// What a sample's ops amount to so far.
+class Workload {
+ public:
+  void add(const Node& result, Inputs inputs) {
+    ++ops_;
+    elements_ += result.size;
+    const Op& op = *result.op;
+    if (op.kind == OpKind::linear || op.kind == OpKind::joining || computing_ops_ == ops_on_trial) return;
+    ++computing_ops_;
+    arithmetic_ += op.arithmetic != nullptr ? op.arithmetic(result, inputs) : static_cast<double>(result.size);
+  }
+
+  bool may_gain() const {
+    const bool is_too_light =
+        computing_ops_ == ops_on_trial && arithmetic_ < least_arithmetic_on_average * ops_on_trial;
+    return !is_too_light && elements_ <= most_elements_in_sample;
+  }
+
+  /// Once it is complete.
+  bool gains() const { return elements_ <= most_elements_on_average * ops_; }
+
+ private:
+  std::int64_t ops_ = 0, elements_ = 0;
+  std::int64_t computing_ops_ = 0;  // Not views, lookups or joins.
+  double arithmetic_ = 0;
+};
+
 /// A batching rule needs room for an axis or two.
 bool has_room_for_batch(const Node& node) { return node.rank() + 2 < max_rank; }
 
@@ -34,7 +66,8 @@ class SampleRecorder final : public Recorder {
   void open(DeferredGraph& graph) {
     const std::lock_guard lock(mutex_);
     graph_ = &graph;
-    elements_ = 0;
+    workload_ = {};
+    held_ = {};
   }
 
   void record(Node& result, Inputs inputs) override {
@@ -70,8 +103,7 @@ class SampleRecorder final : public Recorder {
   void close() {
     const std::lock_guard lock(mutex_);
     if (graph_ == nullptr) return;
-    const bool gains = elements_ <= most_elements_on_average * std::ssize(graph_->ops);
-    if (!gains || !graph_->result.defined() || !node_of(graph_->result).is(number_) || !is_self_contained())
+    if (!workload_.gains() || !graph_->result.defined() || !node_of(graph_->result).is(number_) || !is_self_contained())
       return run_all();
     for (const Tensor& op : std::exchange(graph_, nullptr)->ops) {
       node_of(op).become(ValueState::symbolic);
@@ -83,19 +115,25 @@ class SampleRecorder final : public Recorder {
   /// False if the recording has ended, or should.
   bool append(Node& result, Inputs inputs) {
     const std::lock_guard lock(mutex_);
-    elements_ += result.size;
-    if (graph_ == nullptr || elements_ > most_elements_in_sample) return false;
+    workload_.add(result, inputs);
+    if (graph_ == nullptr || !workload_.may_gain()) return false;
     if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
     for (Node* input : inputs) {
       graph_->operands.push_back(input);
       const bool is_own = input->is(number_);
       graph_->producers.push_back(is_own ? place_in_recording(*input) : DeferredGraph::none);
-      if (!is_own) graph_->outside.push_back(*Borrowed(input));
+      if (!is_own) hold(*input);
     }
     graph_->starts.push_back(static_cast<std::uint32_t>(graph_->operands.size()));
     graph_->ops.push_back(*Borrowed(&result));
     defer(result, static_cast<std::uint32_t>(graph_->ops.size() - 1), number_);
     return true;
+  }
+
+  /// Every thread counts references to the same weights, so each is held as seldom as can cheaply be managed.
+  void hold(Node& operand) {
+    const Node*& last = held_[reinterpret_cast<std::uintptr_t>(&operand) / sizeof(Node) % held_.size()];
+    if (std::exchange(last, &operand) != &operand) graph_->outside.push_back(*Borrowed(&operand));
   }
 
   /// Whether the graph's own references are all that its nodes have.
@@ -142,7 +180,8 @@ class SampleRecorder final : public Recorder {
   ValueState number_;
   std::mutex mutex_;
   DeferredGraph* graph_ = nullptr;  // Null once its ops have run.
-  std::int64_t elements_ = 0;
+  Workload workload_;
+  std::array<const Node*, 128> held_{};
 };
 
 void find_classes(DeferredGraph& graph) {

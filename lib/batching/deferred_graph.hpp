@@ -36,7 +36,8 @@ struct DeferredGraph {
 };
 
 /// Calls `function` and puts its ops off. But they run, and so do all that follow, as soon as it reads a value or does
-/// anything that a batch could not do. They also run if it keeps a tensor, or if they are too large to gain.
+/// anything that a batch could not do. They also run if it keeps a tensor, or if they are too large or too light to
+/// gain.
 DeferredGraph deferred_graph_of(const std::function<Tensor()>& function);
 
 }  // namespace pullback::detail
