@@ -31,6 +31,18 @@ void transpose(const Axis& rows, const Axis& columns, const T* from, T* to) {
   }
 }
 
+/// Reads down from `last`.
+template <class T>
+HWY_INLINE void copy_reversed(const T* last, std::int64_t length, T* to) {
+  using D = hn::ScalableTag<T>;
+  std::int64_t i = 0;
+  if constexpr (sizeof(T) >= 4) {
+    for (; i + lanes_of<D> <= length; i += lanes_of<D>)
+      hn::StoreU(hn::Reverse(D{}, hn::LoadU(D{}, last - (i + lanes_of<D> - 1))), D{}, to + i);
+  }
+  for (; i < length; ++i) std::memcpy(to + i, last - i, sizeof(T));
+}
+
 template <class T>
 void copy_rectangle(const Axis& rows, const Axis& columns, const T* from, T* to) {
   using D = hn::ScalableTag<T>;
@@ -41,7 +53,9 @@ void copy_rectangle(const Axis& rows, const Axis& columns, const T* from, T* to)
       return transpose(rows, columns, reinterpret_cast<const Float*>(from), reinterpret_cast<Float*>(to));
   }
   for (std::int64_t row = 0; row < rows.extent; ++row, from += rows.from, to += rows.to) {
-    if (to_step != 1 || from_step > 1 || length < lanes_of<D>) {
+    if (to_step == 1 && from_step == -1) {
+      copy_reversed(from, length, to);
+    } else if (to_step != 1 || from_step > 1 || from_step < 0 || length < lanes_of<D>) {
       _Pragma("GCC unroll 4") for (std::int64_t i = 0; i < length; ++i)
           std::memcpy(to + i * to_step, from + i * from_step, sizeof(T));
     } else if (from_step == 0) {

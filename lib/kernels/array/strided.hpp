@@ -64,7 +64,7 @@ void scatter_all(const void* from, std::int64_t width, const Strided& layout, vo
 /// The same elements in two arrays.
 struct Box {
   struct Axis {
-    std::int64_t extent, from, to;  ///< And its stride in each.
+    std::int64_t extent, from, to;  ///< And its stride in each. The first may be negative.
   };
 
   Box() = default;

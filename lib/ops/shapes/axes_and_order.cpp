@@ -120,16 +120,6 @@ std::vector<Tensor> unbind(const Tensor& x, Index axis) {
   return parts;
 }
 
-Tensor flip(const Tensor& x, const Axes& axes) {
-  const Node& node = node_of(x, "flip");
-  const AxisSet flipped = checked_axes(node, axes, "flip");
-  Tensor result = flipped == 0 ? unchanged(x) : x;
-  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
-    if (has_axis(flipped, axis)) result = take_unchecked(result, arange(node.extent(axis) - 1, -1, -1), axis);
-  }
-  return result;
-}
-
 Tensor roll(const Tensor& x, Index shift, Index axis) {
   const Node& node = node_of(x, "roll");
   const std::int64_t extent = node.extent(checked_axis(node, axis, "roll"));

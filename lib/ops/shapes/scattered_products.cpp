@@ -31,6 +31,15 @@ struct FactorBand {
     }
   }
 
+  /// Calls `visit(offset of the product, its place in the band)`.
+  template <class Visit>
+  void for_each_place(Visit visit) const {
+    for (std::int64_t row = 0; row < extent; ++row) {
+      const std::int64_t first = (block * extent + row) * shape.inner + columns.begin;
+      for (std::int64_t i = 0; i < columns.size(); ++i) visit(first + i, row * columns.size() + i);
+    }
+  }
+
   const std::int64_t* targets;
   kernels::Folding shape;
   std::int64_t extent, block;
@@ -122,22 +131,23 @@ constexpr Op scattered_others_op{
 
 }  // namespace
 
-void multiply_at_places(const Node& result, const Node& values, const Node& indices, std::size_t axis) {
-  const RowMajor factors(values);
+void multiply_at_places(const Node& result, Inputs inputs, std::size_t axis) {
+  const RowMajor factors(*inputs[0]);
+  if (inputs.size() == 3) kernels::gather_all(source_of(*inputs[2], result.shape), result.data);
   with_float_type(result.dtype, [&]<class T>(T) {
-    for_each_factor_band(indices, {static_cast<std::int64_t>(axis), result.extent(axis)}, [&](const FactorBand& band) {
-      const kernels::Scratch<Scaled> products(band.places());
-      std::fill_n(products.data(), band.places(), Scaled());
-      band.for_each_factor(false, [&](std::int64_t i, std::int64_t /*number*/, std::int64_t place) {
-        products[place] = products[place] * Scaled(factors.elements<T>()[i]);
-      });
-      const Scaled* product = products.data();
-      for (std::int64_t row = 0; row < band.extent; ++row) {
-        T* const results = result.elements<T>() + (band.block * band.extent + row) * band.shape.inner;
-        for (std::int64_t i = band.columns.begin; i < band.columns.end; ++i)
-          results[i] = static_cast<T>(product++->value());
-      }
-    });
+    T* const results = result.elements<T>();
+    for_each_factor_band(
+        *inputs[1], {static_cast<std::int64_t>(axis), result.extent(axis)}, [&](const FactorBand& band) {
+          const kernels::Scratch<Scaled> products(band.places());
+          band.for_each_place([&](std::int64_t i, std::int64_t place) {
+            products[place] = inputs.size() == 3 ? Scaled(results[i]) : Scaled();
+          });
+          band.for_each_factor(false, [&](std::int64_t i, std::int64_t /*number*/, std::int64_t place) {
+            products[place] = products[place] * Scaled(factors.elements<T>()[i]);
+          });
+          band.for_each_place(
+              [&](std::int64_t i, std::int64_t place) { results[i] = static_cast<T>(products[place].value()); });
+        });
   });
 }
 

@@ -22,8 +22,8 @@ struct Scattering {
   Meeting meeting;
 };
 
-/// For each place along `axis`, what the values with that index make together. With none, `last` gives −1. Except for
-/// `prod`, each place may have one more value, in `start`, which comes first.
+/// For each place along `axis`, what the values with that index make together. With none, `last` gives −1. Each place
+/// may have one more value, in `start`, which comes first.
 Tensor met(const Tensor& values, const Tensor& indices, std::int64_t extent, Scattering scattering,
            const Tensor& start = {});
 
@@ -76,8 +76,7 @@ void meet_by_product(const Node& result, Inputs inputs) {
       const bool underflows = std::abs(a * b) < std::numeric_limits<T>::min() && a != 0 && b != 0;
       return underflows ? std::numeric_limits<T>::quiet_NaN() : a * b;
     });
-    if (!all_finite(result))
-      multiply_at_places(result, *inputs[0], *inputs[1], result.attributes.as<Scattering>().axis);
+    if (!all_finite(result)) multiply_at_places(result, inputs, result.attributes.as<Scattering>().axis);
   }
 }
 
@@ -96,6 +95,19 @@ void meet_as(const Node& result, Inputs inputs) {
     case Meeting::prod:
       return meet_by_product<T>(result, inputs);
   }
+}
+
+/// A start is one more factor at each place.
+Tensor gradient_of_factors(const RuleInputs& r, std::uint32_t axis) {
+  const std::int64_t extent = r.node.extent(axis), count = r.shape(0)[axis];
+  const bool has_start = r.node.input_count == 3;
+  const Tensor& others = r.once([&] {
+    if (!has_start) return product_of_others_at(r.x(0), r.x(1), axis, extent);
+    return product_of_others_at(concat({r.x(2), r.x(0)}, axis),
+                                concat({places_along(r.node.shape, axis), r.x(1)}, axis), axis, extent);
+  });
+  if (r.wanted == 2) return chain(r.g, narrow(others, axis, 0, extent));
+  return chain(gather_unchecked(r.g, r.x(1), axis), has_start ? narrow(others, axis, extent, count) : others);
 }
 
 Tensor meeting_rule(const RuleInputs& r) {
@@ -120,7 +132,7 @@ Tensor meeting_rule(const RuleInputs& r) {
     }
     return chain_constant(r.wanted == 0 ? own(r.shared[1]) : r.shared[1], r.shared[r.wanted]);
   }
-  return chain(own(r.g), product_of_others_at(values, indices, scattering.axis, r.node.extent(scattering.axis)));
+  return gradient_of_factors(r, scattering.axis);
 }
 
 // StableHLO does not say which of the values that meet comes last, so `last` first finds that one's position.
@@ -224,8 +236,7 @@ Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const 
     const std::int64_t extent = part.shape()[along];
     const Tensor alike = convert(values, Promotion(node_of(part)));
     if (!include_self) return where(is_missed(), part, met(alike, indices, extent, how));
-    if (combine != Combine::prod) return met(alike, indices, extent, how, part);
-    return met(concat({part, values}, along), concat({places_along(part.shape(), along), indices}, along), extent, how);
+    return met(alike, indices, extent, how, part);
   });
 }
 
