@@ -2,9 +2,8 @@
 // unet.pgm, whose rows show test images with noise, after the network, and as they were.
 //
 //   unet [FOLDER]    the folder of the four IDX files; by default, where dataset-fashion-mnist installs them
-#include <fstream>
-
 #include "fashion_data.hpp"
+#include "picture_sheet.hpp"
 
 namespace nn = pb::nn;
 
@@ -37,16 +36,6 @@ struct UNet : nn::Layer {
 };
 
 pb::Tensor with_noise(const pb::Tensor& images, pb::Rng rng) { return images + 0.3 * pb::randn(images.shape(), rng); }
-
-/// From [rows, images, 1, height, width], at three times the size.
-void write_picture(const std::string& path, const pb::Tensor& images) {
-  const pb::Tensor sheet = pb::flatten(pb::flatten(pb::transpose(pb::squeeze(images, 2), 1, 2), 2), 0, 1);
-  const pb::Tensor pixels = pb::round(255 * pb::clip(pb::repeat(pb::repeat(sheet, 3, 0), 3, 1), 0, 1));
-  std::ofstream file(path, std::ios::binary);
-  file << "P5 " << pixels.shape()[1] << ' ' << pixels.shape()[0] << " 255\n";
-  for (const int pixel : pixels.to_vector<int>()) file.put(static_cast<char>(pixel));
-  if (!file.flush()) throw pb::Error("cannot write " + path);
-}
 
 }  // namespace
 

@@ -28,7 +28,7 @@ std::vector<Tensor> grad(const Tensor& y, const Parameters& xs, const Tensor& se
 Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
 /// `function(i)` for each i in [0, count), in parallel and batched as `sum_gradients` is. It serves inference, under
-/// `NoGrad`. Results that are tracked may share their graph, so differentiate them together.
+/// `NoGrad`. A result that is tracked is not batched, and has a graph of its own.
 std::vector<Tensor> map_samples(std::size_t count, const std::function<Tensor(std::size_t)>& function);
 
 /// The gradients of `loss_of(i)` for each i in [0, count), kept apart. It runs in parallel as `sum_gradients` does, but

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pullback/nn/activation.hpp>
+#include <pullback/nn/adapter.hpp>
 #include <pullback/nn/average.hpp>
 #include <pullback/nn/convolution.hpp>
 #include <pullback/nn/functional.hpp>

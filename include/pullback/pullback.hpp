@@ -11,6 +11,7 @@
 #include <pullback/custom_vjp.hpp>
 #include <pullback/dataset.hpp>
 #include <pullback/device.hpp>
+#include <pullback/distributions.hpp>
 #include <pullback/dtype.hpp>
 #include <pullback/error.hpp>
 #include <pullback/explain.hpp>

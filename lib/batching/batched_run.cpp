@@ -14,9 +14,9 @@
 namespace pullback::detail {
 namespace {
 
-using Rows = PoolVector<std::int64_t>;
+using RowNumbers = PoolVector<std::int64_t>;
 
-Tensor rows_of(const Tensor& batch, const Rows& rows) {
+Tensor rows_of(const Tensor& batch, const RowNumbers& rows) {
   const bool is_run =
       std::ranges::adjacent_find(rows, [](auto row, auto next) { return next != row + 1; }) == rows.end();
   if (!is_run) return take_unchecked(batch, tensor(std::span(rows)), 0);
@@ -87,14 +87,14 @@ Tensor BatchedRun::applied(std::span<const Id> members) {
 Tensor BatchedRun::gathered(std::span<const Source> sources) {
   struct Portion {
     Node* batch;  // Null for the whole tensors.
-    Rows rows{};
+    RowNumbers rows{};
     std::int64_t start = 0;
   };
   PoolVector<Portion> parts;
   NodeMap part_of;
   Tensors wholes;
   PoolVector<Id> part_numbers(sources.size());
-  Rows order(sources.size());
+  RowNumbers order(sources.size());
   Id current = 0;
   for (std::size_t k = 0; k < sources.size(); ++k) {
     Node* const batch = sources[k].row == Source::whole ? nullptr : sources[k].tensor;

@@ -65,9 +65,9 @@ class Samples {
         modes_(modes),
         streams_(modes.sample != nullptr ? modes.sample->stream() : 0) {
     if (gives_losses && !modes.tracking) fail(caller, "called under NoGrad, where no graph is built");
-    if (modes.recorder == nullptr) return;
-    modes.recorder->flush();
-    if (!modes.recorder->watches() && !is_for_replay()) modes_.recorder = nullptr;
+    if (modes_.recorder == nullptr) return;
+    modes_.recorder->flush();
+    if (!modes_.recorder->watches() && !is_for_replay()) modes_.recorder = nullptr;
   }
 
   std::size_t tasks() const { return modes_.recorder != nullptr ? 1 : 8 * static_cast<std::size_t>(threads()); }
@@ -221,15 +221,22 @@ class Samples {
         return Evaluation();
       });
     };
-    for_each_graph([&](std::size_t sample, DeferredGraph& graph) { graph = call(sample, true); });
+    for_each_graph([&](std::size_t sample, DeferredGraph& graph) {
+      graph = call(sample, true);
+      // A tracked result may be differentiated alone, so it needs a graph of its own.
+      if (!graph.ops.empty() && graph.result.tracked()) graph.run_unbatched();
+    });
     const PoolVector<DeferredGraph*> deferred = deferred_among(graphs);
     const Schedule schedule(deferred);
     if (!pays(schedule))
       return for_each_graph([](std::size_t /*sample*/, DeferredGraph& graph) { graph.run_unbatched(); });
     attempt(begin, [&] {
       const BatchedRun run(schedule);
-      for (std::size_t k = 0; k < deferred.size(); ++k)
-        results[begin + static_cast<std::size_t>(deferred[k] - graphs.data())] = run.result(k);
+      for (std::size_t k = 0; k < deferred.size(); ++k) {
+        Tensor& result = results[begin + static_cast<std::size_t>(deferred[k] - graphs.data())];
+        result = run.result(k);
+        if (const Label* const label = node_of(deferred[k]->result).label) result = result.named(label->name);
+      }
     });
   }
 

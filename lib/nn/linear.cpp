@@ -23,15 +23,7 @@ Linear::Linear(Index inputs, Index outputs, Rng& rng, const LinearOptions& optio
       bias(options.bias ? add_parameter("bias", default_weights({outputs}, inputs, rng, options.dtype)) : Parameter()) {
 }
 
-Tensor Linear::forward(const Tensor& x) const {
-  const Node& input = node_of(x, "Linear");
-  const Tensor& weights = Access::value(weight);
-  if (input.rank() == 0 || input.shape[-1] != node_of(weights).extent(1)) {
-    fail("Linear", "the input's last axis must match the weight's: ", input, " against ", node_of(weights));
-  }
-  const Tensor product = matmul(x, transpose(weights));
-  return bias.defined() ? product + bias : product;
-}
+Tensor Linear::forward(const Tensor& x) const { return affine_map(x, weight, bias, "Linear"); }
 
 Sequential::Sequential(const std::vector<Activation>& stages) {
   for (const Activation& stage : stages) append(stage);

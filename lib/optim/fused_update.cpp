@@ -12,7 +12,7 @@ namespace pullback::detail {
 namespace {
 
 /// Threads share elements in groups of this many.
-constexpr std::int64_t group = 64;
+constexpr std::int64_t update_group = 64;
 
 double nanoseconds_for(const Node& gradient, std::size_t arrays) {
   return 0.15 * static_cast<double>(gradient.size) * static_cast<double>(arrays);
@@ -21,7 +21,8 @@ double nanoseconds_for(const Node& gradient, std::size_t arrays) {
 /// Any groups past the end are ignored.
 void update_groups(const FusedUpdate& update, const UpdateArrays& arrays, const Node& gradient,
                    kernels::Interval groups) {
-  const auto [begin, end] = kernels::Interval{groups.begin * group, groups.end * group}.within({0, gradient.size});
+  const auto [begin, end] =
+      kernels::Interval{groups.begin * update_group, groups.end * update_group}.within({0, gradient.size});
   if (begin < end)
     kernels::for_this_processor(update.kernels->loops)(update.coefficients, arrays, gradient.dtype, begin, end);
 }
@@ -51,7 +52,7 @@ void update_kernel(const Node& result, Inputs inputs, std::span<void* const> nex
     arrays.before[i] = inputs[first_array + i]->data;
     arrays.after[i] = next[i];
   }
-  kernels::parallel_for(kernels::divide_up(inputs[1]->size, group), nanoseconds_for(*inputs[1], next.size()),
+  kernels::parallel_for(kernels::divide_up(inputs[1]->size, update_group), nanoseconds_for(*inputs[1], next.size()),
                         [&](std::int64_t begin, std::int64_t end) {
                           update_groups(update, arrays, *inputs[1], {begin, end});
                         });
@@ -112,14 +113,14 @@ void PreparedUpdate::apply_all(std::span<PreparedUpdate> updates) {
   std::int64_t groups = 0;
   double nanoseconds = 0;
   for (const PreparedUpdate& update : updates) {
-    groups += kernels::divide_up(update.gradient_->size, group);
+    groups += kernels::divide_up(update.gradient_->size, update_group);
     nanoseconds += nanoseconds_for(*update.gradient_, update.next_.size());
   }
   kernels::parallel_for(groups, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
     std::int64_t first = 0;
     for (const PreparedUpdate& update : updates) {
       update_groups(update.update_, update.arrays(), *update.gradient_, {begin - first, end - first});
-      first += kernels::divide_up(update.gradient_->size, group);
+      first += kernels::divide_up(update.gradient_->size, update_group);
     }
   });
   for (PreparedUpdate& update : updates) update.next_.commit();

@@ -192,6 +192,38 @@ TEST(BatchedSamples, ASampleMayTakeDerivativesAndMakeVariables) {
   for (const Tensor& x : variables) EXPECT_TRUE(near(total[x], {18}));
 }
 
+TEST(BatchedSamples, MayBeNested) {
+  const Parameter w = parameter(tensor({1.0, 2.0}));
+  for (const std::size_t inner : {2, 9}) {
+    const Evaluation total = sum_gradients(8, [&](std::size_t /*i*/) {
+      const Tensor doubled = 2 * w;
+      return sum(stack(map_samples(inner, [&](std::size_t /*j*/) { return doubled * w; })));
+    });
+    EXPECT_TRUE(near(total[w] / inner, {32, 64}));
+  }
+}
+
+TEST(BatchedSamples, ATrackedResultHasAGraphOfItsOwn) {
+  const Parameter w = parameter(ones({2, 2}));
+  Parameters own;
+  Tensors views;
+  for (int i = 0; i < 8; ++i) {
+    own.push_back(parameter(ones({2})));
+    views.push_back(transpose(w));
+  }
+  const Tensors results =
+      map_samples(8, [&](std::size_t i) { return sum(views[i] * own[i] * full({2}, i + 1.0, f32)); });
+  EXPECT_TRUE(near(grad(sum(stack(results)), views[2]), {3, 3, 3, 3}));
+  EXPECT_FALSE(results[0].backward({.keep_graph = true}).contains(own[1]));
+  const Tensors alike = map_samples(8, [&](std::size_t /*i*/) { return sum(tanh(w)); });
+  EXPECT_TRUE(near(grad(sum(stack(alike)), alike[0]), {1}));
+}
+
+TEST(BatchedSamples, AResultKeepsItsName) {
+  const Tensors results = map_samples(8, [](std::size_t i) { return tanh(full({2}, i, f32)).named("code"); });
+  EXPECT_EQ(results[3].name(), "code");
+}
+
 TEST(BatchedSamples, GiveEachSamplesResultForInference) {
   RandomModel model(Rng{2});
   model.eval();

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch import distributions as D
 from torch import linalg as la
 from torch.nn import functional as F
 
@@ -18,6 +19,22 @@ def filled(shape: list[int] | torch.Size, number: int) -> Tensor:
 
 def joined(*parts: Tensor) -> Tensor:
     return torch.cat([part.flatten() for part in parts])
+
+
+def described(p: D.Distribution, q: D.Distribution, value: Tensor) -> Tensor:
+    return joined(p.log_prob(value), p.entropy(), D.kl_divergence(p, q))
+
+
+def definite(x: Tensor) -> Tensor:
+    return x @ x.mT + torch.eye(x.shape[-1])
+
+
+def rotated(x: Tensor, positions: Tensor, base: float, interleaved: bool) -> Tensor:
+    """As complex numbers, which is how Su and others state it."""
+    pairs = x.shape[-1] // 2
+    points = torch.complex(x[..., 0::2], x[..., 1::2]) if interleaved else torch.complex(x[..., :pairs], x[..., pairs:])
+    turned = points * torch.exp(1j * positions[..., None] / base ** (torch.arange(pairs) / pairs))
+    return torch.view_as_real(turned).flatten(-2) if interleaved else torch.cat([turned.real, turned.imag], -1)
 
 
 OPS: dict[str, tuple[list[int], Callable[[Tensor], Tensor]]] = {
@@ -133,4 +150,38 @@ OPS: dict[str, tuple[list[int], Callable[[Tensor], Tensor]]] = {
     "avg_pool": ([1, 1, 6, 5], lambda x: F.avg_pool2d(x, (3, 2), 2, 1, ceil_mode=True)),
     "same_padding": ([1, 2, 3, 4], lambda x: F.conv2d(x, filled([1, 2, 2, 3], 4), padding="same", dilation=(1, 2))),
     "grouped_attention": ([4, 2, 3], lambda x: F.scaled_dot_product_attention(x, x[:2], x[2:], enable_gqa=True)),
+    "circular_pad": ([1, 3, 4], lambda x: F.pad(x, (2, 4, 1, 2), "circular")),
+    "rotary": ([2, 3, 6], lambda x: rotated(x, torch.arange(3), 10_000, False)),
+    "rotary_interleaved": (
+        [2, 3, 6],
+        lambda x: torch.cat([rotated(x[..., :4], torch.tensor([[7], [900]]), 50, True), x[..., 4:]], -1),
+    ),
+    "Normal": ([5, 3], lambda x: described(D.Normal(x[0], x[1] + 2), D.Normal(x[2], x[3, :1] + 2), x[3:])),
+    "StudentT": (
+        [5, 3],
+        lambda x: joined(D.StudentT(x[0] + 2, x[1], x[2] + 2).log_prob(x[3:]), D.StudentT(x[0] + 2, x[1], x[2] + 2).entropy()),
+    ),
+    "Gamma": ([5, 3], lambda x: described(D.Gamma(x[0] + 1.2, x[1] + 2), D.Gamma(x[2] + 3, x[3, :1] + 2), x[3:] + 1.5)),
+    "Beta": ([5, 3], lambda x: described(D.Beta(x[0] + 1.2, x[1] + 2), D.Beta(x[2] + 3, x[3, :1] + 2), x[3:].sigmoid())),
+    "Bernoulli": (
+        [3, 4],
+        lambda x: described(D.Bernoulli(logits=3 * x[0]), D.Bernoulli(x[1].sigmoid()), (x[1:] > 0).double())
+        + D.Bernoulli(x[1].sigmoid()).entropy().sum(),
+    ),
+    "Categorical": (
+        [2, 4, 3],
+        lambda x: described(D.Categorical(logits=3 * x[0]), D.Categorical(x[1] + 2), LABELS)
+        + D.Categorical(x[1] + 2).log_prob(LABELS[:3, None]).sum(),
+    ),
+    "Poisson": (
+        [2, 4],
+        lambda x: joined(D.Poisson(x[0] + 2).log_prob(LABELS), D.kl_divergence(D.Poisson(x[0] + 2), D.Poisson(x[1] + 3))),
+    ),
+    "MultivariateNormal": (
+        [4, 3, 3],
+        lambda x: described(
+            D.MultivariateNormal(x[0, :2], definite(x[1:3])), D.MultivariateNormal(x[0, 2], definite(x[3])), x[3, :, None]
+        ),
+    ),
+    "Dirichlet": ([4, 2, 3], lambda x: described(D.Dirichlet(x[0] + 1.2), D.Dirichlet(x[1, 0] + 3), x[2:].softmax(-1))),
 }

@@ -87,6 +87,13 @@ class RowOnDevice {
   bool is_convolution_;
 };
 
+// It needs no plugin, so it is quick under the sanitizers too.
+TEST(DeviceOps, EveryRowIsWrittenWithItsGradients) {
+  const auto of_row = [](std::size_t number, const Tensors& x) { return with_gradients(op_table()[number], x, 1); };
+  for (std::size_t number = 0; number < op_table().size(); ++number)
+    EXPECT_THAT(stablehlo(of_row, number, inputs_in(f32, op_table()[number].inputs())), testing::HasSubstr("@main"));
+}
+
 // Loading a plugin takes longer than compiling a row, so each test has a share of the rows.
 constexpr std::size_t shares_of_rows = 16;
 class DeviceRows : public testing::TestWithParam<std::size_t> {};

@@ -168,7 +168,7 @@ TEST_F(OnnxImport, NamesWhatItLacksOnReading) {
                  "these operators are not supported: DFT, Unique, com.example.Relu");
   EXPECT_REFUSED(with("y = Relu <slope = 2.0> (x)"), "Relu: the attribute slope is not supported");
   EXPECT_REFUSED(with("y = Elu <alpha = 2> (x)"), "the attribute alpha has the wrong type");
-  EXPECT_REFUSED(with("y = Pad <mode = \"wrap\"> (x, x)"), "mode = \"wrap\" is not supported");
+  EXPECT_REFUSED(with("y = Pad <mode = \"mirror\"> (x, x)"), "mode = \"mirror\" is not supported");
   EXPECT_REFUSED(with("y = Cast <to = 14> (x)"), "COMPLEX64 is not supported");
   EXPECT_REFUSED(with("y = Add(x)"), "it cannot have 1 inputs");
   EXPECT_REFUSED(with("y, z = Relu(x)"), "output 1 is not supported");

@@ -6,17 +6,6 @@ namespace {
 
 Tensor labels() { return tensor({2, 0, 2, 1}); }
 
-void expect_op(const std::string& name, Tensor (*function)(const Tensor&)) {
-  SCOPED_TRACE(name);
-  using Extents = std::vector<std::int64_t>;
-  const nlohmann::json& reference = pytorch("op " + name);
-  const Tensor x = variable(filled(reference["input"].get<Extents>(), 6)), y = function(x);
-  const Tensor gradient = grad(sum(y * filled(y.shape(), 1) + square(y) / 2) + sum(square(x)), x);
-  EXPECT_TRUE(near(y, tensor(reference["output"].get<Values>(), reference["shape"].get<Extents>()), 1e-9));
-  EXPECT_TRUE(near(gradient, reference["gradient"].get<Values>(), 1e-9));
-  EXPECT_TRUE(near(grad(gradient, x, filled(x.shape(), 2)), reference["hvp"].get<Values>(), 1e-9));
-}
-
 TEST(OpsMatchPyTorch, Elementwise) {
   expect_op("asin", [](const Tensor& x) { return asin(x * 0.99); });
   expect_op("acos", [](const Tensor& x) { return acos(x * 0.99); });
@@ -84,6 +73,7 @@ TEST(OpsMatchPyTorch, ShapesAndIndices) {
   expect_op("pad", [](const Tensor& x) {
     return pad(x, {{0, 0}, {1, 2}, {2, 1}}, PadMode::reflect) * pad(x, {{0, 0}, {1, 2}, {2, 1}}, PadMode::edge);
   });
+  expect_op("circular_pad", [](const Tensor& x) { return pad(x, {{0, 0}, {1, 2}, {2, 4}}, PadMode::circular); });
   expect_op("masks", [](const Tensor& x) {
     return flat_join(
         {x[x > 0], x[select(x, 1, 0) > 0], masked_select(x, x[1] < 0), nonzero(x > 0)[0], nonzero(x > 0)[1]});
@@ -135,6 +125,19 @@ TEST(OpsMatchPyTorch, Losses) {
     return l1_loss(x[0], x[1], {Reduce::none}) + huber_loss(x[0], x[1], 0.5, {Reduce::sum});
   });
   expect_op("cosine_similarity", [](const Tensor& x) { return cosine_similarity(x, x[0] + 1); });
+}
+
+TEST(OpsMatchPyTorch, RotaryEmbeddings) {
+  expect_op("rotary", [](const Tensor& x) { return rotary_embedding(x); });
+  expect_op("rotary_interleaved", [](const Tensor& x) {
+    return rotary_embedding(x, {.positions = tensor({7, 900}, {2, 1}), .base = 50, .interleaved = true, .width = 4});
+  });
+  // An f32 keeps its digits far along a sequence.
+  const Tensor far = rotary_embedding(ones({4}), {.positions = full({}, 10'000'001, i64)});
+  EXPECT_EQ(far.dtype(), f32);
+  EXPECT_TRUE(near(far[1], {std::cos(100'000.01) - std::sin(100'000.01)}, 1e-6));
+  EXPECT_REFUSED(rotary_embedding(ones({2, 3})), "even width");
+  EXPECT_REFUSED(rotary_embedding(ones({2, 4}), {.positions = arange(3)}), "must broadcast");
 }
 
 TEST(OpsMatchPyTorch, Images) {

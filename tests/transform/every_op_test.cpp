@@ -57,7 +57,6 @@ Tensor sample_of(const Tensor& batch, int i) {
   return reshape(slice(batch, 0, i, i + 1), std::vector(shape.begin() + 1, shape.end()));
 }
 
-// Each choice of inputs is batched in turn. The gradients put the op's adjoints in a batch too.
 TEST_P(EveryOp, InBatchedSamplesIsAsInEachAlone) {
   const OpCase& row = GetParam();
   const Tensors given = variables_of(row.inputs(), f64);
@@ -84,6 +83,7 @@ TEST_P(EveryOp, InBatchedSamplesIsAsInEachAlone) {
   }
 }
 
+// Each choice of inputs is batched in turn. The gradients put the op's adjoints in a batch too.
 TEST_P(EveryOp, InABatchIsAsInALoop) {
   const OpCase& row = GetParam();
   if (row.name.starts_with("dropout")) {

@@ -400,5 +400,11 @@ TEST(Loops, ThreadsShareOneBody) {
   EXPECT_EQ(slopes, Values({4, 32, 108, 256}));
 }
 
+TEST(Cond, ABranchMayResizeAndPad) {
+  const Tensor x = reshape(arange(8, f32), {1, 1, 8});
+  const auto resized = [&] { return pad(interpolate(x, {.scale = 2}), {{0, 0}, {0, 0}, {0, 16}}, PadMode::circular); };
+  EXPECT_TRUE(same_bits(cond(scalar(1) > 0, resized, resized), tile(repeat(x, 2, 2), {2})));
+}
+
 }  // namespace
 }  // namespace pullback::test

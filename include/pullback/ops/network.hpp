@@ -41,6 +41,19 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 /// Sets each element to 0 with probability `p`, and divides the rest by 1 − p. No mask is stored.
 Tensor dropout(const Tensor& x, double p, Rng& rng);
 
+/// Options of `rotary_embedding`.
+struct RotaryOptions {
+  /// The position of each vector. It broadcasts to `x` without its last axis. The default counts along the time from 0.
+  Tensor positions{};
+  double base = 10'000;      ///< Pair i of n turns by position / base^(i / n) radians.
+  bool interleaved = false;  ///< A pair is two neighbours, as in GPT-J, and not one element of each half, as in Llama.
+  std::optional<std::int64_t> width{};  ///< Only the first so many elements are turned. It must be even.
+};
+
+/// Turns pairs of elements of each vector of `x` [..., time, width] by angles in proportion to its position (Su and
+/// others, 2021). The product of a query and a key then depends only on the distance between them.
+Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options = {});
+
 /// Options of `attention`.
 struct AttentionOptions {
   bool causal = false;  ///< Query i sees only keys 0 to i.

@@ -87,8 +87,9 @@ std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> c
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value = 0);
 
 enum class PadMode {
-  reflect,  ///< 3 2 | 1 2 3 | 2 1
-  edge,     ///< 1 1 | 1 2 3 | 3 3
+  reflect,   ///< 3 2 | 1 2 3 | 2 1
+  edge,      ///< 1 1 | 1 2 3 | 3 3
+  circular,  ///< 2 3 | 1 2 3 | 1 2
 };
 /// Surrounds `x` with its own elements.
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, PadMode mode);

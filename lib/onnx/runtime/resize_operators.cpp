@@ -98,7 +98,8 @@ class Resizer {
   }
 
   Tensor along(const Tensor& x, std::int64_t axis, const Lengths& lengths) const {
-    std::vector<double> places = arange(lengths.size, f64).to_vector<double>();
+    std::vector<double> places(static_cast<std::size_t>(lengths.size));
+    std::iota(places.begin(), places.end(), 0);
     for (double& place : places) place = source_of(place, lengths);
     const Tensor source = tensor(places);
     const auto looked_up = [&](const Tensor& index) { return take(x, clip(index, 0, lengths.from - 1).to(i64), axis); };

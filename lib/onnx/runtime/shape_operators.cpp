@@ -184,8 +184,8 @@ Integers pad_widths(const NodeInputs& x, const std::optional<Integers>& pads) {
 }
 
 Kernel bind_pad(NodeSettings& a) {
-  enum class Mode { constant, reflect, edge };
-  return [mode = a.choice<Mode>("mode", {"constant", "reflect", "edge"}), listed = a.moved("pads", 1),
+  enum class Mode { constant, reflect, edge, wrap };
+  return [mode = a.choice<Mode>("mode", {"constant", "reflect", "edge", "wrap"}), listed = a.moved("pads", 1),
           fill = a.number("value", 0)](const NodeInputs& x) {
     Integers widths = pad_widths(x, listed(x));
     if (mode == Mode::constant && !x.has(2)) return padded_or_cut(x[0], widths, fill);
@@ -200,6 +200,7 @@ Kernel bind_pad(NodeSettings& a) {
       margins.emplace_back(std::max<std::int64_t>(widths[axis], 0), std::max<std::int64_t>(widths[rank + axis], 0));
     for (std::int64_t& width : widths) width = std::min<std::int64_t>(width, 0);
     const Tensor kept = widths == Integers(widths.size()) ? x[0] : padded_or_cut(x[0], widths);
+    if (mode == Mode::wrap) return pad(kept, margins, PadMode::circular);
     return pad(kept, margins, mode == Mode::edge ? PadMode::edge : PadMode::reflect);
   };
 }

@@ -1,5 +1,6 @@
 // Resizing, one axis at a time, as weighted lookups.
 #include <cmath>
+#include <numeric>
 
 #include "ops/shapes/indexing.hpp"
 #include "ops/shapes/views.hpp"
@@ -23,7 +24,8 @@ Tensor resized_along(const Tensor& x, std::size_t axis, std::int64_t size, const
   const std::int64_t extent = x.shape()[axis];
   if (size == extent && options.mode == Interpolation::linear) return unchanged(x);  // Whatever the scale.
   const auto from = static_cast<double>(extent), to = static_cast<double>(size);
-  const std::vector<double> places = arange(size, f64).to_vector<double>();
+  std::vector<double> places(static_cast<std::size_t>(size));
+  std::iota(places.begin(), places.end(), 0);
   const auto source = [&](double place) { return options.scale ? place / *options.scale : place * from / to; };
   const auto looked_up = [&](const auto& index_for) {
     std::vector<std::int64_t> indices;

@@ -91,6 +91,13 @@ namespace {
 
 using Widths = std::vector<std::pair<Index, Index>>;
 
+/// The index from 0 to `last` whose element stands at `i`, which lies outside those.
+std::int64_t source_of_margin(std::int64_t i, std::int64_t last, PadMode mode) {
+  if (mode == PadMode::edge || last == 0) return std::clamp<std::int64_t>(i, 0, last);
+  if (mode == PadMode::circular) return (i % (last + 1) + last + 1) % (last + 1);
+  return last - std::abs(std::abs(i) % (2 * last) - last);
+}
+
 /// `margin(padded, axis, begin, end)` gives those indices, which lie outside the axis.
 template <class Margin>
 Tensor with_margins(const Tensor& x, const Widths& widths, const Margin& margin) {
@@ -125,8 +132,7 @@ Tensor pad(const Tensor& x, const Widths& widths, PadMode mode) {
     const std::int64_t last = x.shape()[axis] - 1;
     if (last < 0) fail("pad", "axis ", axis, " of ", node_of(x), " has no elements to pad it with");
     std::vector<std::int64_t> sources = arange(begin, end).to_vector<std::int64_t>();
-    for (std::int64_t& i : sources)
-      i = mode == PadMode::edge || last == 0 ? (i < 0 ? 0 : last) : last - std::abs(std::abs(i) % (2 * last) - last);
+    for (std::int64_t& i : sources) i = source_of_margin(i, last, mode);
     // From a slice, so that the gradient is a small piece to add and not a second whole array.
     const std::int64_t first = sources.empty() ? 0 : std::ranges::min(sources);
     for (std::int64_t& i : sources) i -= first;
