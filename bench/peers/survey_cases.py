@@ -43,6 +43,14 @@ def errors_of(ours: Named, theirs: Named, least_gradient: float = 0) -> dict[str
     return errors | {name: math.inf for name in theirs.keys() - ours.keys()}
 
 
+def rotary(x: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    rates = 10_000 ** (-torch.arange(first.shape[-1], dtype=torch.float64) / first.shape[-1])
+    angles = torch.arange(x.shape[-2])[:, None] * rates
+    cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
 def with_gradient(value: Tensor, gradient: Tensor) -> list[Tensor]:
     parameter = nn.Parameter(value.clone())
     parameter.grad = gradient
@@ -89,7 +97,8 @@ def job_of(name: str, description: dict[str, str], inputs: Named) -> Job:
     if path.endswith("npz"):
         numpy.savez(path + ".npz", numpy.load(path))
     scope = {"torch": torch, "nn": nn, "F": nn.functional, "numpy": numpy, "safetensors": safetensors, "path": path}
-    scope |= {function.__name__: function for function in (with_gradient, stepped, noisy_step, minimised, repeated, accumulate)} | leaves
+    functions = (with_gradient, stepped, noisy_step, minimised, repeated, accumulate, rotary)
+    scope |= {function.__name__: function for function in functions} | leaves
     learners = {key: x.requires_grad_() for key, x in leaves.items() if x.is_floating_point() and sort != "effect"}
     if description["module"]:
         module = scope["m"] = eval(description["module"], scope)

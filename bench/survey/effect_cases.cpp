@@ -112,6 +112,10 @@ void add_effect_cases(Cases& cases) {
   add_random("randperm", "torch.randperm(a.numel())", [](T x, pb::Rng& rng) { return pb::randperm(x.size(), rng); });
   add_random("multinomial", "a.multinomial(1)", [](T x, pb::Rng& rng) { return pb::multinomial(x, 1, rng); });
   add_random("dropout", "F.dropout(a, 0.2)", [](T x, pb::Rng& rng) { return pb::dropout(x, 0.2, rng); });
+  add_random("gamma", "torch.distributions.Gamma(a.detach(), 1).sample()",
+             [](T x, pb::Rng& rng) { return pb::distributions::Gamma(x.detach(), 1).sample(rng); });
+  add_random("poisson", "torch.distributions.Poisson(10 * a.detach()).sample()",
+             [](T x, pb::Rng& rng) { return pb::distributions::Poisson(10 * x.detach()).sample(rng); });
   add_noisy_step(cases, "clipped_step", false);
   add_noisy_step(cases, "jitted_step", true);
 

@@ -207,6 +207,28 @@ void add_layer_cases(Cases& cases) {
                      work.torch = "m(a, a, a, need_weights=False)[0]";
                      return work;
                    }});
+  cases.push_back({"layer", "rotary_embedding", [](Draw& d) {
+                     return Work{{d.normal({d.size(4, 32), d.size(100, 1000), 16 * d.size(2, 8)})},
+                                 "rotary(a)",
+                                 [](X x) { return pb::rotary_embedding(x[0]); }};
+                   }});
+  cases.push_back({"distribution", "normal", [](Draw& d) {
+                     const pb::Shape shape = d.matrix();
+                     return Work{{d.normal(shape), d.normal(shape), d.positive(shape)},
+                                 "torch.distributions.Normal(b, c).log_prob(a)",
+                                 [](X x) { return pb::distributions::Normal(x[1], x[2]).log_prob(x[0]); }};
+                   }});
+  cases.push_back({"distribution", "bernoulli", [](Draw& d) {
+                     const pb::Shape shape = d.matrix();
+                     return Work{{d.normal(shape), d.below(2, shape)},
+                                 "torch.distributions.Bernoulli(logits=a).log_prob(b.to(a.dtype))",
+                                 [](X x) { return pb::distributions::Bernoulli::from_logits(x[0]).log_prob(x[1]); }};
+                   }});
+  cases.push_back({"distribution", "categorical", [](Draw& d) {
+                     return Work{{d.normal(d.matrix())},
+                                 "torch.distributions.Categorical(logits=a).entropy()",
+                                 [](X x) { return pb::distributions::Categorical::from_logits(x[0]).entropy(); }};
+                   }});
   cases.push_back({"layer", "transformer_block", [](Draw& d) {
                      const std::int64_t heads = d.size(2, 8), width = 8 * heads * d.size(2, 6);
                      return of_layer(

@@ -92,6 +92,16 @@ TEST(DeviceValues, BooleansAndHalvesKeepTheirDtypes) {
       {x > 0, x < 0.5, x.to(bf16), x.to(f16), tensor({true}), tensor({1.5F}).to(bf16)}, 1e-6);
 }
 
+TEST(DeviceValues, SamplersThatRejectDrawTheCpusNumbers) {
+  const auto draws = [](Rng& rng, const Tensor& a) {
+    const Tensor gamma = distributions::Gamma(a, 1).sample(rng, {20});
+    return Tensors{gamma, distributions::Poisson(5 * a).sample(rng, {20})};
+  };
+  const Tensor a = tensor({0.5, 3.0});
+  Rng first{1}, second{1};
+  EXPECT_TRUE(agree(jit(draws, {.device = test_device()})(first, a), draws(second, a), 1e-11));
+}
+
 TEST(DeviceValues, DrawsAreTheCpusNumbers) {
   const auto draws = [](Rng& rng, const Tensor& x) {
     Rng other = rng.split(3);

@@ -91,15 +91,23 @@ class RadixSort {
     return {*std::min_element(&ends[0], &ends[parts_]), *std::max_element(&ends[parts_], ends.data() + 2 * parts_)};
   }
 
+  void turn_counts_into_places() const {
+    std::uint32_t total = 0;
+    if (parts_ == 1) {  // For a short row, this is most of the work.
+      for (std::uint32_t& count : places_[0]) total += std::exchange(count, total);
+      return;
+    }
+    for (std::size_t byte = 0; byte < 256; ++byte) {
+      for (std::int64_t part = 0; part < parts_; ++part) total += std::exchange(places_[part][byte], total);
+    }
+  }
+
   void sort_by_byte(unsigned shift) {
     in_parts(length_, [shift, from = sorted_, all = places_.data()](std::int64_t part, Interval own) {
       all[part].fill(0);
       for (std::int64_t i = own.begin; i < own.end; ++i) ++all[part][from[i].leading_bits >> shift & 255U];
     });
-    std::uint32_t total = 0;
-    for (std::size_t byte = 0; byte < 256; ++byte) {
-      for (std::int64_t part = 0; part < parts_; ++part) total += std::exchange(places_[part][byte], total);
-    }
+    turn_counts_into_places();
     in_parts(length_, [shift, from = sorted_, to = spare_, all = places_.data()](std::int64_t part, Interval own) {
       for (std::int64_t i = own.begin; i < own.end; ++i)
         to[all[part][from[i].leading_bits >> shift & 255U]++] = from[i];

@@ -13,15 +13,13 @@ inline std::uint32_t either(bool condition, std::uint32_t if_true, std::uint32_t
   return if_false ^ ((if_true ^ if_false) & (0U - static_cast<std::uint32_t>(condition)));
 }
 
-/// Rounds towards the float with an odd last bit, so that rounding that again is the same as rounding once.
+/// Keeps 13 significant bits, and sets the last of them if any were dropped. That is two more than a half has, so to
+/// round the result again is the same as to round once. A float holds it exactly, wherever a half is not 0.
 inline float rounded_to_odd(double value) {
-  const auto nearest = static_cast<float>(value);
-  // In integers, which raise no exception. The sign of a difference of magnitudes says which way it was rounded.
-  const auto magnitude = [](double x) { return std::bit_cast<std::uint64_t>(std::abs(x)); };
-  const std::uint64_t excess = magnitude(nearest) - magnitude(value);
-  const auto is_above = static_cast<std::uint32_t>((0 - excess) >> 63),
-             is_below = static_cast<std::uint32_t>(excess >> 63);
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - is_above) | is_above | is_below);
+  constexpr std::uint64_t dropped = (std::uint64_t{1} << 40) - 1;
+  const auto all = std::bit_cast<std::uint64_t>(value);
+  const std::uint64_t carried = (all & dropped) + dropped;
+  return static_cast<float>(std::bit_cast<double>((all | carried) & ~dropped));
 }
 
 /// The upper half of a float.
