@@ -26,6 +26,9 @@ namespace {
 /// A group's batches should be large, but groups also are the work that threads share.
 constexpr std::size_t least_to_batch = 8, most_in_group = 16;
 
+/// Each sample that is being called needs a recorder. If those ran out, the threads would decide what is batched.
+constexpr std::size_t most_tasks = 128;
+
 /// A batch costs about as much as this many small ops, with the gathering of its operands.
 constexpr std::size_t ops_worth_a_batch = 3;
 
@@ -70,7 +73,9 @@ class Samples {
     if (!modes_.recorder->watches() && !is_for_replay()) modes_.recorder = nullptr;
   }
 
-  std::size_t tasks() const { return modes_.recorder != nullptr ? 1 : 8 * static_cast<std::size_t>(threads()); }
+  std::size_t tasks() const {
+    return modes_.recorder != nullptr ? 1 : std::min(8 * static_cast<std::size_t>(threads()), most_tasks);
+  }
 
   /// Holds no loss if the sample threw.
   Evaluation one(std::size_t sample) { return finished(sample, call(sample, false).result); }
