@@ -38,7 +38,22 @@ std::string describe(Inputs nodes) {
 
 std::string join(std::initializer_list<Phrase> phrases) {
   std::string text;
-  for (const Phrase& phrase : phrases) text += phrase.text;
+  const auto append = [&]<class Part>(const Part& part) {
+    if constexpr (std::convertible_to<Part, std::string_view>) {
+      text += part;
+    } else if constexpr (std::integral<Part>) {
+      text += std::to_string(part);
+    } else if constexpr (std::same_as<Part, double>) {
+      text += to_text(part);
+    } else if constexpr (std::same_as<Part, DType>) {
+      text += to_string(part);
+    } else if constexpr (std::same_as<Part, const Shape*>) {
+      text += to_string(*part);
+    } else {
+      text += describe(*part);
+    }
+  };
+  for (const Phrase& phrase : phrases) std::visit(append, phrase.part);
   return text;
 }
 

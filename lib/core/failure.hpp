@@ -7,6 +7,8 @@
 #include <pullback/tensor.hpp>
 #include <string>
 #include <string_view>
+#include <variant>
+
 #include "core/node.hpp"
 #include "text/numbers.hpp"
 
@@ -21,20 +23,22 @@ std::string describe(Inputs nodes);
 /// The value of a constant that stands for a C++ number. An f32 gives the double with the same digits.
 double literal_value(const Node& node);
 
-/// Anything that can be part of a message.
+/// Anything that can be part of a message. It only points to what it was made from. There are a thousand forms of
+/// `sentence`, so none may hold the code that makes text.
 struct Phrase {
-  Phrase(const char* words) : text(words) {}
-  Phrase(std::string_view words) : text(words) {}
-  Phrase(std::string words) : text(std::move(words)) {}
+  Phrase(const char* words) : part(words) {}
+  Phrase(std::string_view words) : part(words) {}
+  Phrase(const std::string& words) : part(std::string_view(words)) {}
   template <Integer T>
-  Phrase(T number) : text(std::to_string(number)) {}
+  Phrase(T number) : part(std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>{number}) {}
   Phrase(Index number) : Phrase(number.value) {}
-  Phrase(double number) : text(to_text(number)) {}
-  Phrase(DType dtype) : text(to_string(dtype)) {}
-  Phrase(const Shape& shape) : text(to_string(shape)) {}
-  Phrase(const Node& node) : text(describe(node)) {}
+  Phrase(double number) : part(number) {}
+  Phrase(DType dtype) : part(dtype) {}
+  Phrase(const Shape& shape) : part(&shape) {}
+  Phrase(const Node& node) : part(&node) {}
 
-  std::string text;
+  std::variant<const char*, std::string_view, std::int64_t, std::uint64_t, double, DType, const Shape*, const Node*>
+      part;
 };
 
 std::string join(std::initializer_list<Phrase> phrases);
