@@ -48,7 +48,12 @@ set_source_files_properties(kernels/eigen/sparse_factors.cpp kernels/sparse/spar
   ops/sparse/sparse_pattern.cpp PROPERTIES PULLBACK_UNIT sparse)
 # Little time is spent in these, so they join the unit that is built for size.
 set_source_files_properties(kernels/sparse/factor_cache.cpp ops/sparse/sparse_solve.cpp ops/sparse/sparse_tensor.cpp
-  ops/pointwise/incomplete_and_bessel.cpp ops/pointwise/lowered_special.cpp ops/network/rotary.cpp io/sparse_npz.cpp PROPERTIES PULLBACK_UNIT inspect)
+  ops/pointwise/incomplete_and_bessel.cpp ops/pointwise/lowered_special.cpp ops/network/rotary.cpp io/sparse_npz.cpp
+  io/event_file.cpp train/metrics.cpp train/history.cpp train/loss_curve.cpp train/progress.cpp PROPERTIES PULLBACK_UNIT inspect)
+file(GLOB signal_sources ops/signals/*.cpp)
+set_source_files_properties(${signal_sources} kernels/fourier/tables.cpp ops/network/volumes.cpp ops/network/warps.cpp
+  ops/network/sampling.cpp
+  PROPERTIES PULLBACK_UNIT solve)
 add_library(pullback_objects OBJECT ${sources})
 target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
 set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
@@ -98,7 +103,10 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
 target_link_libraries(pullback PRIVATE ${links})
 # A shared library calls its own functions directly, and so needs no table of them.
-target_link_options(pullback PRIVATE $<$<BOOL:${BUILD_SHARED_LIBS}>:LINKER:-Bsymbolic-functions>)
+if(BUILD_SHARED_LIBS)
+  target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions LINKER:--gc-sections
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cmake/hidden_symbols.map)
+endif()
 # A template sees only the overloads of std::max that were declared before it.
 target_compile_options(pullback INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-includepullback/real/std_overloads.hpp>)
 

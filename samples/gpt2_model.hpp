@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-namespace pb = pullback;
+#include "key_value_cache.hpp"
+
 namespace nn = pb::nn;
 
 /// x W + b. Unlike `nn::Linear`, GPT-2 keeps W as [inputs, outputs].
@@ -30,11 +31,6 @@ class Projection : public nn::Layer {
   pb::Parameter weight_, bias_, down_, up_;
 };
 
-/// The keys and values of one block, each [1, heads, room, 64].
-struct KeyValueCache {
-  pb::Tensor keys, values;
-};
-
 class Gpt2Block : public nn::Module {
  public:
   static constexpr std::int64_t head_width = 64;
@@ -53,12 +49,7 @@ class Gpt2Block : public nn::Module {
     const pb::Tensor all = pb::reshape(query_key_value(norm1_(x)), {shape[0], shape[1], -1, head_width});
     std::vector<pb::Tensor> parts = pb::split(all, 3, 2);
     for (pb::Tensor& part : parts) part = pb::permute(part, {0, 2, 1, 3});
-    if (cache != nullptr) {
-      cache->keys = pb::slice_scatter(std::move(cache->keys), parts[1], 2, past);
-      cache->values = pb::slice_scatter(std::move(cache->values), parts[2], 2, past);
-      parts[1] = pb::slice(cache->keys, 2, 0, past + shape[1]);
-      parts[2] = pb::slice(cache->values, 2, 0, past + shape[1]);
-    }
+    if (cache != nullptr) cache->extend(parts[1], parts[2], past);
     const pb::Tensor seen = pb::attention(parts[0], parts[1], parts[2], {.causal_from_end = true});
     const pb::Tensor h = x + mix_(pb::reshape(pb::permute(seen, {0, 2, 1, 3}), shape));
     return h + narrow_(pb::gelu_tanh(widen_(norm2_(h))));
@@ -107,8 +98,8 @@ class Gpt2 : public nn::Module {
                       const std::function<pb::Tensor(const pb::Tensor&)>& choose) const {
     const pb::NoGrad guard;
     const pb::Shape room{1, width() / Gpt2Block::head_width, prompt.size() + count, Gpt2Block::head_width};
-    std::vector<KeyValueCache> caches(blocks_.size());
-    for (KeyValueCache& cache : caches) cache = {pb::zeros(room, pb::f32), pb::zeros(room, pb::f32)};
+    std::vector<KeyValueCache> caches;
+    while (caches.size() < blocks_.size()) caches.emplace_back(room);
     std::vector<pb::Tensor> chosen;
     pb::Tensor fresh = pb::reshape(prompt, {1, -1});
     for (std::int64_t past = 0; std::ssize(chosen) < count;) {

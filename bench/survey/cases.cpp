@@ -35,6 +35,7 @@ Cases all_cases() {
   add_axis_cases(cases);
   add_product_cases(cases);
   add_layer_cases(cases);
+  add_signal_cases(cases);
   add_control_cases(cases);
   add_effect_cases(cases);
   return cases;

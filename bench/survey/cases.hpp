@@ -90,6 +90,7 @@ void add_elementwise_cases(Cases& cases);
 void add_axis_cases(Cases& cases);
 void add_product_cases(Cases& cases);
 void add_layer_cases(Cases& cases);
+void add_signal_cases(Cases& cases);
 void add_control_cases(Cases& cases);
 void add_effect_cases(Cases& cases);
 Cases all_cases();

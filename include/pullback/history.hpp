@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,8 +15,10 @@ struct Epoch {
   std::int64_t number = 0;  ///< From 1.
   double loss = 0;          ///< The mean of the batches' losses, weighted by their sizes, each from before its update.
   std::optional<double> validation_loss{};
-  double lr = 0;       ///< The rate of the last update.
-  double seconds = 0;  ///< Since training began.
+  double lr = 0;                                       ///< The rate of the last update.
+  double seconds = 0;                                  ///< Since training began.
+  std::map<std::string, double> metrics{};             ///< By name, on the training set, at the end of the epoch.
+  std::map<std::string, double> validation_metrics{};  ///< Likewise on the validation set, if there is one.
 };
 
 /// Why training ended.
@@ -25,11 +28,13 @@ enum class Stop { epochs, tolerance, callback };
 struct History {
   std::vector<Epoch> epochs;
   Stop stop = Stop::epochs;
-  std::int64_t best_epoch = 0;  ///< The number of the one with the lowest validation loss, or 0 if there is none.
+  /// The number of the one with the lowest validation loss, or the best monitored metric. 0 if there is none.
+  std::int64_t best_epoch = 0;
 
-  /// A header, then one row for each epoch.
+  /// A header, then one row for each epoch. A metric's columns are its name after "training_" and "validation_".
   std::string csv() const;
-  /// The loss curves. The axis is logarithmic if the losses are positive and span a factor of ten.
+  /// The loss curves, and below them those of each metric. An axis is logarithmic if its values are positive and span
+  /// a factor of ten.
   std::string svg(const std::string& title = "Loss") const;
   void write_csv(const std::string& path) const;
   void write_svg(const std::string& path, const std::string& title = "Loss") const;

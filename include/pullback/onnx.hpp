@@ -36,6 +36,10 @@ struct ReadOptions {
   /// For a model that will not be trained. It has no parameters, and keeps a second copy of each matrix in the order
   /// that products read it. The results have the same bits, and come sooner.
   bool constant_weights = false;
+  /// In place of the file's outputs: any values of its main graph, such as `Model::inner_names` lists. Nodes that they
+  /// do not need are not run, and need not be supported.
+  std::vector<std::string> outputs{};
+  std::uint64_t seed = 0;  ///< Of the generator from which the random operators draw.
 };
 
 /// A model that was read from a file. Its stored arrays are parameters, under the names that the file gives them.
@@ -59,6 +63,9 @@ class Model : public nn::Layer {
   /// The names of the outputs, in the file's order.
   const std::vector<std::string>& output_names() const;
 
+  /// The names of all that the nodes of its main graph give, in order. `ReadOptions::outputs` takes any of them.
+  const std::vector<std::string>& inner_names() const;
+
   [[nodiscard]] Model clone() const { return nn::clone(*this); }
 
  private:
@@ -66,12 +73,13 @@ class Model : public nn::Layer {
   friend void write(const std::string& path, const Model& model);
   friend std::ostream& operator<<(std::ostream& stream, const Model& model);
 
-  explicit Model(detail::importing::Graph graph);
+  Model(detail::importing::Graph graph, Rng seed);
   detail::PoolVector<detail::importing::Value> stored_values() const;
 
   std::shared_ptr<const detail::importing::Graph> graph_;
   std::vector<Parameter> parameters_;
   std::vector<nn::Buffer> buffers_;
+  nn::Generator generator_;
 };
 
 /// Lists each tensor that the model's file stores, with its role in training.
@@ -93,12 +101,15 @@ struct Options {
   bool fixed_batch = false;
   /// In place of those two, the batch axis of each input, or `unbatched` for one whose shape is fixed.
   std::vector<std::optional<std::int64_t>> batch_axes{};
+  /// In place of all three, for each input the names of its first axes. An axis with a name may have any extent, which
+  /// is the same wherever that name is. One with "" or with no entry is fixed. There may be five different names.
+  std::vector<std::vector<std::string>> free_axes{};
 };
 
 /// Writes `function` in opset 17, with the current weights, as after `eval()`. The file may hold 2 GiB.
 ///
 /// Only the shapes and dtypes of the examples are used. Throws if the function reads a value that depends on its
-/// input, applies other ops at other batch sizes, or uses an op that has no export.
+/// input, applies other ops at other sizes of its free axes, or uses an op that has no export.
 void write(const std::string& path, const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
            const std::vector<Tensor>& examples, const Options& options = {});
 

@@ -6,6 +6,7 @@
 #include <pullback/check.hpp>
 #include <pullback/checkpoint.hpp>
 #include <pullback/compile.hpp>
+#include <pullback/complex.hpp>
 #include <pullback/creation.hpp>
 #include <pullback/custom_op.hpp>
 #include <pullback/custom_vjp.hpp>
@@ -22,6 +23,7 @@
 #include <pullback/jit.hpp>
 #include <pullback/loops.hpp>
 #include <pullback/matrix_functions.hpp>
+#include <pullback/metric.hpp>
 #include <pullback/nn.hpp>
 #include <pullback/operand.hpp>
 #include <pullback/ops/convolution.hpp>
@@ -39,6 +41,7 @@
 #include <pullback/runtime.hpp>
 #include <pullback/schedules.hpp>
 #include <pullback/shape.hpp>
+#include <pullback/signals.hpp>
 #include <pullback/solve.hpp>
 #include <pullback/sparse.hpp>
 #include <pullback/team.hpp>

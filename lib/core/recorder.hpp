@@ -67,6 +67,9 @@ class Recorder {
   /// Whether a constant that an expansion needs, such as a mask, is better shown to it as the ops that make it.
   virtual bool prefers_ops_to_constants() const { return false; }
 
+  /// Whether the program will be run at other sizes, so that no short cut for small ones may be taken.
+  virtual bool is_for_export() const { return false; }
+
   /// Whether the ops make a program that a transform will apply again, perhaps with no backward pass.
   virtual bool is_for_transform() const { return false; }
 

@@ -9,9 +9,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/recent_cache.hpp"
 #include "jit/program_reuse.hpp"
 #include "jit/replay.hpp"
-#include "program/recent_cache.hpp"
 
 namespace pullback::detail {
 

@@ -1,21 +1,22 @@
 // Writes a function as an ONNX graph.
 //
-// It is traced at three batch sizes. Any extent or number that differs between them must be a line in the batch size,
-// and is then computed from the input's shape.
+// It is traced at many sizes of its free axes. An extent or number that differs between those is computed in the file.
+// An op's export could still fix one in an attribute, so the graph is written from each trial, and all must be the
+// same.
 #include <onnx/onnx_pb.h>
 
 #include <cmath>
-#include <deque>
 #include <optional>
 #include <pullback/onnx.hpp>
 #include <pullback/pullback.hpp>
 #include <set>
 
-#include "onnx/batch_trials.hpp"
 #include "onnx/export_adjustments.hpp"
 #include "onnx/export_trace.hpp"
 #include "onnx/model_file.hpp"
 #include "onnx/runtime/element_type.hpp"
+#include "onnx/size_writer.hpp"
+#include "onnx/stored_values.hpp"
 #include "ops/support/results.hpp"
 #include "text/escape.hpp"
 
@@ -32,113 +33,35 @@ std::string_view mark_of(const Node& stored) {
   return is_parameter(stored.identity()) ? frozen_mark : fixed_mark;
 }
 
-/// Whether a value that no input reaches has the same elements at every batch size.
-bool is_same_in_all(const std::deque<ExportTrace>& traces, std::size_t id) {
-  const Tensor value = *Borrowed(&traces.front().node(id));
-  return std::ranges::all_of(traces, [&](const Program& trace) {
-    const Tensor other = *Borrowed(&trace.node(id));
-    if (Access::node(other) == Access::node(value)) return true;
-    return other.shape() == value.shape() && sum((other != value) & (value == value)).item() == 0;
-  });
-}
-
-/// Which values are stored, and not computed by the file. A leaf is, and so is the result of an op that has no export,
-/// if no input reaches it. So too is f64 arithmetic on constants, which is what `arange(n) * 0.5` is even in an f32
-/// model, since runtimes lack many operators in f64.
-std::vector<bool> stored_values(const std::deque<ExportTrace>& traces) {
-  const ExportTrace& trace = traces.front();
-  std::vector<bool> is_stored(trace.size());
-  std::vector<bool> is_from_constants(trace.size());
-  for (Program::Id id = 0; id < trace.size(); ++id) {
-    const Node& node = trace.node(id);
-    const bool is_known = !is_symbolic(node);
-    is_from_constants[id] =
-        is_known && !node.tracked && node.identity() == 0 &&
-        std::ranges::all_of(trace.inputs(id), [&](Program::Id input) { return is_from_constants[input]; });
-    if (trace.is_leaf(id)) {
-      is_stored[id] = true;
-      continue;
-    }
-    const bool lacks_export = !trace.is_expanded(id) && !has_export(*node.op);
-    // A view could be far larger than what it shows.
-    const bool is_folded =
-        is_from_constants[id] && node.dtype == f64 && node.op->view == nullptr && is_same_in_all(traces, id);
-    is_stored[id] = (is_known && lacks_export) || is_folded;
-  }
-  return is_stored;
-}
-
-std::vector<bool> needed_values(const ExportTrace& trace, const std::vector<bool>& is_stored) {
-  std::vector<bool> needed(trace.size());
-  for (const Program::Id output : trace.outputs) needed[output] = true;
-  for (Program::Id id = trace.size(); id-- > 0;) {
-    if (!needed[id] || is_stored[id]) continue;
-    const RecurrentNode* const whole = trace.node_that_gives(id);
-    for (const Program::Id input : whole != nullptr ? std::span(whole->inputs) : trace.inputs(id)) {
-      if (input != Program::absent) needed[input] = true;
-    }
-  }
-  return needed;
-}
-
-/// slope · batch + offset
-struct AffineInBatch {
-  std::int64_t slope, offset;
-};
-
 class Exporter final : public NodeWriter {
  public:
-  Exporter(const FileContext& file, const TensorFunction& function, const std::vector<Tensor>& examples,
-           const onnx::Options& options)
+  /// The ops are shown their nodes in trial number `lead`.
+  Exporter(const FileContext& file, const ExportTrials& trials, std::size_t lead, const onnx::Options& options)
       : file_(file),
-        options_(options),
-        input_count_(examples.size()),
-        batch_axes_(batch_axes_of(file, examples, options)) {
-    const Tensor* batched = nullptr;
-    std::int64_t own = 0, row_elements = 0;
-    for (std::size_t i = 0; i < examples.size(); ++i) {
-      if (!batch_axes_[i]) continue;
-      const Tensor& example = examples[i];
-      if (batched != nullptr && example.shape()[*batch_axes_[i]] != own)
-        refuse_batch(file, "the examples ", node_of(*batched), " and ", node_of(example),
-                     " differ along the batch axis");
-      batched = &example;
-      batched_input_ = i;
-      own = example.shape()[*batch_axes_[i]];
-      row_elements += example.size() / std::max<std::int64_t>(own, 1);
-    }
-    for (std::size_t t = 0; t < (options.fixed_batch ? 1 : trial_batches.size()); ++t) {
-      traces_.push_back(traced(function, shapes_for(examples, trial_batches[t])));
-      check_same_ops(file, traces_.front(), traces_.back());
-    }
-    if (batched == nullptr) return;
-    std::set<std::int64_t> batches(checked_batches.begin(), checked_batches.end());
-    // Constants of the batch's size are really made.
-    std::erase_if(batches, [&](std::int64_t batch) { return batch > 128 && batch * row_elements > 1 << 24; });
-    batches.insert(own);
-    for (const std::int64_t batch : batches) {
-      std::optional<Program> trace;
-      try {
-        trace = traced(function, shapes_for(examples, batch));
-      } catch (const Error&) {
-        continue;  // The function itself does not take this size.
-      }
-      check_same_work(file, {&traces_[0], &traces_[1]}, *trace, batch);
-    }
-  }
-
-  void write() {
-    const ExportTrace& trace = traces_.front();
-    const std::vector<Name> input_names = claim_all(options_.input_names, input_count_, "input");
-    const std::vector<Name> output_names = claim_all(options_.output_names, trace.outputs.size(), "output");
-    batched_name_ = input_names[batched_input_];
-    for (current_ = 0; current_ < input_count_; ++current_) describe_value(*graph().add_input(), input_names[current_]);
+        trials_(trials),
+        lead_(lead),
+        traces_(&trials.traces()),
+        sizes_(*this, trials, [this](const Integers& numbers) { return constant(tensor(numbers)); }) {
+    const ExportTrace& trace = own_trace();
+    const Names input_names = claim_all(options.input_names, trace.argument_count, "input");
+    const Names output_names = claim_all(options.output_names, trace.outputs.size(), "output");
+    sizes_.input_names = input_names;
+    for (current_ = 0; current_ < input_names.size(); ++current_)
+      describe_value(*graph().add_input(), input_names[current_]);
     write_values(input_names);
     for (std::size_t i = 0; i < output_names.size(); ++i) {
-      add("Identity", {names_[current_ = trace.outputs[i]]});
+      add_as_it_is("Identity", {names_[current_ = trace.outputs[i]]}, {});
       last_node().set_output(0, output_names[i]);
       describe_value(*graph().add_output(), output_names[i]);
     }
+  }
+
+  bool has_same_graph(const Exporter& other) const {
+    return model_.SerializeAsString() == other.model_.SerializeAsString() &&
+           std::ranges::equal(constants_, other.constants_, are_same_constant);
+  }
+
+  void write() && {
     graph().set_name("pullback");
     model_.set_producer_name(std::string(own_producer));
     model_.set_ir_version(8);
@@ -146,7 +69,7 @@ class Exporter final : public NodeWriter {
     write_model(file_, std::move(model_), constants_);
   }
 
-  const Node& node() const override { return traces_.front().node(current_); }
+  const Node& node() const override { return own_trace().node(current_); }
   const std::vector<Name>& inputs() const override { return inputs_; }
 
   Name add(std::string_view type, const std::vector<Name>& inputs, const Settings& settings = {}) override {
@@ -188,13 +111,12 @@ class Exporter final : public NodeWriter {
   }
 
   Names write_program(std::size_t which, const Names& arguments) override {
-    std::deque<ExportTrace> inner;
-    for (const ExportTrace& trace : traces_) {
+    TrialTraces inner;
+    for (const ExportTrace& trace : *traces_) {
       const Node& holder = trace.node(current_);
       inner.push_back(traced(*holder.op->programs(holder.attributes)[which]));
-      check_same_ops(file_, inner.front(), inner.back());
     }
-    const ModeGuard traces(traces_, std::move(inner));
+    const ModeGuard traces(traces_, &std::as_const(inner));
     const ModeGuard stored(is_stored_, {});
     const ModeGuard names(names_, {});
     const ModeGuard results(results_, {});
@@ -202,7 +124,7 @@ class Exporter final : public NodeWriter {
     const ModeGuard inputs(inputs_, {});
     write_values(arguments);
     Names outputs;
-    for (const Program::Id id : traces_.front().outputs) outputs.push_back(names_[id]);
+    for (const Program::Id id : own_trace().outputs) outputs.push_back(names_[id]);
     return outputs;
   }
 
@@ -212,26 +134,21 @@ class Exporter final : public NodeWriter {
   Name number(double value) override { return constant(full({}, value, node().inputs().back()->dtype)); }
 
   Name integers(const std::function<Integers(const Node&)>& of) override {
-    Integers slopes, offsets;
-    for (std::size_t i = 0; i < of(node()).size(); ++i) {
-      const AffineInBatch line = line_through([&](const Node& trial) { return of(trial)[i]; });
-      slopes.push_back(line.slope);
-      offsets.push_back(line.offset);
-    }
-    Name fixed = constant(tensor(offsets));
-    if (slopes == Integers(slopes.size())) return fixed;
-    return add("Add", {add("Mul", {batch_size(), constant(tensor(slopes))}), fixed});
+    std::vector<Integers> lists;
+    for (const ExportTrace& trace : *traces_) lists.push_back(of(trace.node(current_)));
+    return sizes_.write(lists, *traces_, names_);
   }
 
  private:
   using Attribute = ::onnx::AttributeProto;
 
+  const ExportTrace& own_trace() const { return (*traces_)[lead_]; }
   ::onnx::GraphProto& graph() { return *graph_; }
   ::onnx::NodeProto& last_node() { return *graph().mutable_node()->rbegin(); }
 
   void write_values(const Names& arguments) {
-    const ExportTrace& trace = traces_.front();
-    is_stored_ = stored_values(traces_);
+    const ExportTrace& trace = own_trace();
+    is_stored_ = stored_values(*traces_);
     names_ = arguments;
     names_.resize(trace.size());
     const std::vector<bool> needed = needed_values(trace, is_stored_);
@@ -243,7 +160,6 @@ class Exporter final : public NodeWriter {
   /// An output must be made by a node of the graph itself.
   void write_graph(const Subgraph& subgraph, ::onnx::GraphProto& written) {
     const ModeGuard inside(graph_, &written);
-    const ModeGuard known_size(batch_size_, batch_size_);
     const auto declare = [](::onnx::ValueInfoProto& info, const Name& name, const std::pair<DType, std::size_t>& type) {
       info.set_name(name);
       auto& declared = *info.mutable_type()->mutable_tensor_type();
@@ -269,34 +185,8 @@ class Exporter final : public NodeWriter {
     return added;
   }
 
-  std::vector<std::pair<Shape, DType>> shapes_for(const std::vector<Tensor>& examples, std::int64_t batch) const {
-    std::vector<std::pair<Shape, DType>> shapes;
-    for (const Tensor& example : examples) {
-      Shape& shape = shapes.emplace_back(example.shape(), example.dtype()).first;
-      if (const auto axis = batch_axes_[shapes.size() - 1]) shape.set(*axis, batch);
-    }
-    return shapes;
-  }
-
-  AffineInBatch line_through(const std::function<std::int64_t(const Node&)>& of) const {
-    const std::int64_t first = of(node());
-    const std::int64_t slope =
-        traces_.size() == 1 ? 0 : (of(traces_[1].node(current_)) - first) / (trial_batches[1] - trial_batches[0]);
-    for (std::size_t t = 0; t < traces_.size(); ++t) {
-      if (of(traces_[t].node(current_)) != first + slope * (trial_batches[t] - trial_batches[0]))
-        refuse_batch(file_, "a size or number does not grow in line with the batch");
-    }
-    return {slope, first - slope * trial_batches[0]};
-  }
-
-  const Name& batch_size() {
-    const std::int64_t axis = *batch_axes_[batched_input_];
-    if (batch_size_.empty()) batch_size_ = add("Shape", {batched_name_}, {{"start", axis}, {"end", axis + 1}});
-    return batch_size_;
-  }
-
   Name write_value() {
-    const ExportTrace& trace = traces_.front();
+    const ExportTrace& trace = own_trace();
     const auto id = static_cast<Program::Id>(current_);
     if (is_stored_[id]) return write_constant(*Borrowed(&trace.node(id)));
     if (const RecurrentNode* const whole = trace.node_that_gives(id)) {
@@ -356,15 +246,31 @@ class Exporter final : public NodeWriter {
   }
 
   Name write_constant(const Tensor& value) {
-    if (is_same_in_all(traces_, current_)) return constant(value);
-    if (!node().literal) refuse_batch(file_, "the constant ", node(), " is random or follows the batch");
+    if (is_same_in_all(*traces_, current_)) return constant(value);
+    const FreeAxes& axes = trials_.axes();
+    if (!node().literal) {
+      const std::optional<std::int64_t> step = step_of_range(*traces_, current_);
+      if (!step) axes.refuse("the constant ", node(), " is random or follows ", axes.subject());
+      return write_range(*step);
+    }
     const auto count = [&](const Node& trial) {
       const double number = literal_value(trial);
       if (number != std::trunc(number) || std::abs(number) > 0x1p53)
-        refuse_batch(file_, "the number ", number, " follows the batch");
+        axes.refuse("the number ", number, " follows ", axes.subject());
       return Integers{static_cast<std::int64_t>(number)};
     };
     return cast(add("Squeeze", {integers(count)}), node().dtype);
+  }
+
+  Name write_range(std::int64_t step) {
+    const Name count = add("Squeeze", {shape()});
+    const Name places = add("Range", {constant(zeros({}, i64)), count, constant(ones({}, i64))});
+    const Name steps = add("Mul", {places, integer(step)});
+    std::vector<Integers> starts;
+    for (const ExportTrace& trace : *traces_)
+      starts.push_back({static_cast<std::int64_t>((*Borrowed(&trace.node(current_))).at({0}))});
+    const Name start = sizes_.write(starts, *traces_, names_);
+    return cast(add("Add", {steps, start}), node().dtype);
   }
 
   Name constant(const Tensor& value) {
@@ -383,10 +289,17 @@ class Exporter final : public NodeWriter {
     type.set_elem_type(onnx_type(node().dtype));
     auto& shape = *type.mutable_shape();
     for (std::size_t axis = 0; axis < node().rank(); ++axis) {
-      const AffineInBatch line = line_through([&](const Node& trial) { return trial.extent(axis); });
+      const auto is_always = [&](const std::function<std::int64_t(std::size_t trial)>& size) {
+        std::size_t trial = 0;
+        return std::ranges::all_of(
+            *traces_, [&](const Program& trace) { return trace.node(current_).extent(axis) == size(trial++); });
+      };
       auto& extent = *shape.add_dim();
-      if (line.slope == 0) extent.set_dim_value(line.offset);
-      if (line.slope == 1 && line.offset == 0) extent.set_dim_param("batch");
+      if (is_always([&](std::size_t) { return node().extent(axis); })) extent.set_dim_value(node().extent(axis));
+      for (std::size_t i = 0; i < trials_.axes().count(); ++i) {
+        if (is_always([&](std::size_t trial) { return trials_.sizes(trial)[i]; }))
+          extent.set_dim_param(trials_.axes()[i].name);
+      }
     }
   }
 
@@ -411,11 +324,10 @@ class Exporter final : public NodeWriter {
   }
 
   const FileContext& file_;
-  const onnx::Options& options_;
-  std::size_t input_count_;
-  AxisOfEachInput batch_axes_;
-  std::size_t batched_input_ = 0;
-  std::deque<ExportTrace> traces_;
+  const ExportTrials& trials_;
+  std::size_t lead_;
+  const TrialTraces* traces_;  ///< Of the program that is being written.
+  SizeWriter sizes_;
   ::onnx::ModelProto model_;
   ::onnx::GraphProto* graph_ = model_.mutable_graph();  ///< The one that is being written.
   std::vector<Tensor> constants_;                       ///< The elements of each initializer.
@@ -424,8 +336,6 @@ class Exporter final : public NodeWriter {
   std::size_t current_ = 0;
   std::vector<Name> inputs_;
   std::map<Name, Names> results_;  ///< Of each op with several, which goes by the name of its first.
-  Name batched_name_;
-  Name batch_size_;
   std::set<Name> taken_;
   std::size_t serial_ = 0;
 };
@@ -435,7 +345,14 @@ class Exporter final : public NodeWriter {
 void onnx::write(const std::string& path, const TensorFunction& function, const std::vector<Tensor>& examples,
                  const Options& options) {
   const FileContext file{"onnx::write", path};
-  Exporter(file, function, examples, options).write();
+  const FreeAxes axes(file, examples, options);
+  const ExportTrials trials(axes, function, examples);
+  Exporter exporter(file, trials, 0, options);
+  for (std::size_t trial = 1; trial < trials.traces().size(); ++trial) {
+    if (!exporter.has_same_graph(Exporter(file, trials, trial, options)))
+      axes.refuse("an op, such as a pooling, would need other attributes at ", axes.text_of(trials.sizes(trial)));
+  }
+  std::move(exporter).write();
 }
 
 }  // namespace pullback

@@ -45,7 +45,8 @@ bool needs_stand_in_for_f64(const Node& op, std::string_view type) {
   constexpr std::array<std::string_view, 16> lacking{"Acos",      "Acosh", "Asin",     "Asinh", "Atan", "Atanh",
                                                      "Cos",       "Cosh",  "Det",      "Elu",   "Erf",  "HardSigmoid",
                                                      "HardSwish", "Sinh",  "Softplus", "Tan"};
-  return op.dtype == f64 && op.has(trait::weak) && std::ranges::count(lacking, type) > 0;
+  // The stand-in for a cosine loses nothing, and a rotary embedding needs one in a model of any dtype.
+  return op.dtype == f64 && (op.has(trait::weak) || type == "Cos") && std::ranges::count(lacking, type) > 0;
 }
 
 OnnxWriter::Name stand_in_for_f64(NodeWriter& w, std::string_view type, const std::vector<OnnxWriter::Name>& inputs,

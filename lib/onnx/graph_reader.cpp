@@ -52,6 +52,30 @@ std::int64_t checked_opset(const ::onnx::ModelProto& model) {
   return opset;
 }
 
+std::vector<std::string> inner_names_of(const GraphProto& graph) {
+  std::vector<std::string> names;
+  for (const NodeProto& node : graph.node()) names.insert(names.end(), node.output().begin(), node.output().end());
+  std::erase(names, "");
+  return names;
+}
+
+/// Each keeps what the file declares of it.
+void replace_outputs(GraphProto& graph, const std::vector<std::string>& names, const std::vector<std::string>& known) {
+  google::protobuf::RepeatedPtrField<::onnx::ValueInfoProto> outputs;
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) == 0)
+      reject("no node gives a value named ", in_quotes(name), ". The model's inner_names() lists them");
+    if (std::ranges::count(names, name) > 1) reject("the output ", in_quotes(name), " is asked for twice");
+    ::onnx::ValueInfoProto& output = *outputs.Add();
+    output.set_name(name);
+    for (const auto* declared : {&graph.value_info(), &graph.output()}) {
+      const auto found = std::ranges::find(*declared, name, &::onnx::ValueInfoProto::name);
+      if (found != declared->end()) output = *found;
+    }
+  }
+  graph.mutable_output()->Swap(&outputs);
+}
+
 class GraphReader {
  public:
   GraphReader(const FileContext& file, std::int64_t opset) : tensors_(file), opset_(opset) {
@@ -306,11 +330,14 @@ class GraphReader {
 
 }  // namespace
 
-ReadGraph read_graph(const FileContext& file) {
+ReadGraph read_graph(const FileContext& file, const std::vector<std::string>& outputs) {
   ::onnx::ModelProto model = read_model(file);
   inline_functions(model);
   sort_nodes(*model.mutable_graph());
+  std::vector<std::string> inner_names = inner_names_of(model.graph());
+  if (!outputs.empty()) replace_outputs(*model.mutable_graph(), outputs, inner_names);
   ReadGraph read = GraphReader(file, checked_opset(model)).read(*model.mutable_graph());
+  read.graph.inner_names = std::move(inner_names);
   read.graph.outline = model.SerializeAsString();
   read.provenance.producer = model.producer_name();
   return read;

@@ -23,7 +23,7 @@ struct ReadGraph {
 };
 
 /// Checks the whole file, and reads its tensors.
-ReadGraph read_graph(const FileContext& file);
+ReadGraph read_graph(const FileContext& file, const std::vector<std::string>& outputs);
 
 /// Writes the outline with the initializers' elements, which are among `values`.
 void write_graph(const FileContext& file, const Graph& graph, std::span<const Value> values);

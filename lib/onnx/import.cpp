@@ -32,7 +32,7 @@ const char* name_of(Initializer::Role role) {
 
 }  // namespace
 
-Model::Model(Graph graph) {
+Model::Model(Graph graph, Rng seed) {
   for (const Initializer& stored : graph.initializers) {
     if (stored.role == Initializer::Role::constant) continue;
     const Tensor value = std::exchange(graph.values[stored.id].tensor, {});
@@ -43,6 +43,7 @@ Model::Model(Graph graph) {
     parameters_.push_back(add_parameter(stored.name, value));
     if (stored.role != Initializer::Role::weight) parameters_.back().freeze();
   }
+  if (draws_in(graph.body)) generator_ = add_generator("generator", seed);
   graph_ = std::make_shared<const Graph>(std::move(graph));
 }
 
@@ -52,7 +53,7 @@ Model read(const std::string& path, const ReadOptions& options) {
   if (options.constant_weights && !options.also_parameters.empty())
     file.refuse("with constant_weights there are no parameters, so also_parameters must be empty");
   return naming_file(file, [&] {
-    auto [graph, provenance] = read_graph(file);
+    auto [graph, provenance] = read_graph(file, options.outputs);
     if (options.constant_weights) {
       pack_constant_weights(graph);
     } else {
@@ -60,7 +61,7 @@ Model read(const std::string& path, const ReadOptions& options) {
     }
     if (options.also_parameters.empty()) fuse_gelus(graph);  // Otherwise one of its numbers might be learned.
     schedule(graph);
-    return Model(std::move(graph));
+    return Model(std::move(graph), Rng(options.seed));
   });
 }
 

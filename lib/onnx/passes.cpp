@@ -87,6 +87,7 @@ void fuse_gelus(Graph& graph) {
 
 void schedule(Graph& graph) {
   std::vector<bool> is_needed(graph.values.size());
+  is_needed[no_value] = true;
   for (const ValueId id : graph.body.outputs) is_needed[id] = true;
   std::vector<GraphNode> kept;
   for (GraphNode& step : std::views::reverse(graph.body.steps)) {

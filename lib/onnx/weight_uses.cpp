@@ -30,8 +30,8 @@ enum class Stage {
 };
 
 bool only_moves_elements(const GraphNode& step) {
-  return is_any_of(
-      step.type, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"});
+  return is_any_of(step.type, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze",
+                               "Transpose", "Expand", "QuantizeLinear", "DequantizeLinear"});
 }
 
 class UseFinder {

@@ -3,8 +3,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/recent_cache.hpp"
 #include "program/program.hpp"
-#include "program/recent_cache.hpp"
 
 namespace pullback::detail {
 namespace {

@@ -2,9 +2,9 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/recent_cache.hpp"
 #include "core/failure.hpp"
 #include "program/program.hpp"
-#include "program/recent_cache.hpp"
 #include "real/pattern.hpp"
 #include "real/replay.hpp"
 #include "real/rows.hpp"

@@ -54,7 +54,7 @@ Scalar scalar_of(DType dtype) {
   __builtin_unreachable();
 }
 
-bool is_real(Scalar scalar) { return scalar >= Scalar::bf16; }
+bool is_real(Scalar scalar) { return scalar >= Scalar::bf16 && scalar <= Scalar::f64; }
 
 Scalar bits_of(Scalar scalar) {
   switch (scalar) {
@@ -72,7 +72,10 @@ Scalar bits_of(Scalar scalar) {
     case Scalar::i64:
     case Scalar::u64:
     case Scalar::f64:
+    case Scalar::complex_f32:
       return Scalar::u64;
+    case Scalar::complex_f64:
+      break;  // No integer is as wide.
   }
   __builtin_unreachable();
 }
@@ -124,7 +127,8 @@ std::string quoted(std::string_view text) {
 }
 
 std::string Type::text() const {
-  constexpr std::array names{"i1", "ui8", "ui16", "i32", "ui32", "i64", "ui64", "bf16", "f16", "f32", "f64"};
+  constexpr std::array names{"i1",   "ui8", "ui16", "i32", "ui32",         "i64",         "ui64",
+                             "bf16", "f16", "f32",  "f64", "complex<f32>", "complex<f64>"};
   std::string all = "tensor<";
   for (const std::int64_t extent : dims) all += std::to_string(extent) + "x";
   return all + names[static_cast<std::size_t>(scalar)] + ">";

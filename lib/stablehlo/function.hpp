@@ -16,7 +16,21 @@
 namespace pullback::hlo {
 
 /// The type of an array's elements.
-enum class Scalar : std::uint8_t { boolean, u8, u16, i32, u32, i64, u64, bf16, f16, f32, f64 };
+enum class Scalar : std::uint8_t {
+  boolean,
+  u8,
+  u16,
+  i32,
+  u32,
+  i64,
+  u64,
+  bf16,
+  f16,
+  f32,
+  f64,
+  complex_f32,
+  complex_f64
+};
 
 Scalar scalar_of(DType dtype);
 bool is_real(Scalar scalar);

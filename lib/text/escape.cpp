@@ -1,5 +1,8 @@
 #include "text/escape.hpp"
 
+#include <iomanip>
+#include <sstream>
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -38,6 +41,14 @@ std::string escape_dot(std::string_view text) {
     escaped += byte == '&' ? "&amp;" : std::string(1, byte);  // Graphviz reads entities in plain labels too.
   }
   return escaped;
+}
+
+std::string csv_field(std::string_view text) {
+  std::string plain = printable(text);
+  if (plain.find_first_of("\",;") == std::string::npos) return plain;
+  std::ostringstream field;
+  field << std::quoted(plain, '"', '"');
+  return field.str();
 }
 
 std::string escape_latex(std::string_view text) {

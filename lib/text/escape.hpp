@@ -17,6 +17,9 @@ std::string escape_xml(std::string_view text);
 /// For the inside of a quoted DOT label.
 std::string escape_dot(std::string_view text);
 
+/// A whole field of CSV, in quotes if it holds a quote or anything that a reader might take for a separator.
+std::string csv_field(std::string_view text);
+
 /// For the inside of `\mathrm{}`, in LaTeX or in the maths of Markdown.
 std::string escape_latex(std::string_view text);
 

@@ -4,11 +4,13 @@
 
 #include "core/leaf.hpp"
 #include "core/option_checks.hpp"
+#include "io/event_file.hpp"
 #include "optim/access.hpp"
 #include "pullback/random.hpp"
 #include "train/device_steps.hpp"
 #include "train/guarded_step.hpp"
 #include "train/loss_trend.hpp"
+#include "train/metrics.hpp"
 #include "train/progress.hpp"
 #include "train/saved_run.hpp"
 #include "train/sharding.hpp"
@@ -19,8 +21,9 @@ namespace {
 
 class Training {
  public:
-  Training(Loss& loss, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options)
+  Training(Loss& loss, Metrics& metrics, const Dataset& data, optim::Optimizer& optimizer, const FitOptions& options)
       : loss_(loss),
+        metrics_(metrics),
         data_(data),
         optimizer_(optimizer),
         options_(options),
@@ -31,6 +34,8 @@ class Training {
         trend_(options),
         progress_(shows_progress() ? stderr : nullptr, options.epochs, Batches(data, options.batching).count()) {
     if (DeviceSteps::is_possible(loss, optimizer, options)) on_device_.emplace(loss, data, optimizer, options, steps_);
+    if (!options.tensorboard.empty() && is_first_member())
+      events_.emplace("fit", options.tensorboard, position_.steps + 1);
     double replayed_lr = position_.starting_lr;
     for (const Epoch& epoch : position_.epochs) replayed_lr = trend_.add(epoch, replayed_lr);
     if (std::isnan(position_.lr)) position_.lr = sets_rate() ? replayed_lr : position_.applied_lr;
@@ -69,6 +74,7 @@ class Training {
       const Epoch epoch = close_epoch(earlier_seconds);
       progress_.show(epoch);
       if (was_stopped) return Stop::callback;
+      if (events_) write_events(epoch);
       const bool goes_on = tell(options_.on_epoch, epoch);
       saved_.save(position_);
       if (!goes_on) return Stop::callback;
@@ -76,7 +82,18 @@ class Training {
     return trend_.has_stalled ? Stop::tolerance : Stop::epochs;
   }
 
-  bool shows_progress() const { return options_.progress && (options_.team == nullptr || options_.team->rank() == 0); }
+  void write_events(const Epoch& epoch) {
+    const auto add = [&](const std::string& tag, double value) { events_->add(tag, position_.steps, value); };
+    add("loss/training", epoch.loss);
+    if (epoch.validation_loss) add("loss/validation", *epoch.validation_loss);
+    for (const auto& [name, value] : epoch.metrics) add(name + "/training", value);
+    for (const auto& [name, value] : epoch.validation_metrics) add(name + "/validation", value);
+    add("lr", epoch.lr);
+    events_->flush();
+  }
+
+  bool is_first_member() const { return options_.team == nullptr || options_.team->rank() == 0; }
+  bool shows_progress() const { return options_.progress && is_first_member(); }
   bool sets_rate() const { return options_.schedule || options_.plateau; }
 
   /// Calls a callback, and takes in what it changed. False if it, or any member's, stops training.
@@ -118,6 +135,7 @@ class Training {
     position_.total += step.loss * static_cast<double>(rows);
     position_.rows += rows;
     progress_.show(step);
+    if (events_) events_->add("loss/step", step.number, step.loss);
   }
 
   /// Returns the step with its loss.
@@ -169,6 +187,7 @@ class Training {
            ". The parameters are ", options_.keep_best && !position_.best.empty() ? "the best so far" : "the latest",
            ". Check the validation set for NaN, or try a lower rate");
     }
+    metrics_.measure(epoch);
     epoch.seconds = earlier_seconds + progress_.seconds();
     position_.epochs.push_back(epoch);
     position_.total = 0;
@@ -183,6 +202,7 @@ class Training {
   }
 
   Loss& loss_;
+  Metrics& metrics_;
   const Dataset& data_;
   optim::Optimizer& optimizer_;
   const FitOptions& options_;
@@ -192,6 +212,7 @@ class Training {
   std::optional<DeviceSteps> on_device_;
   LossTrend trend_;
   Progress progress_;
+  std::optional<EventFile> events_;
 };
 
 History checked_fit(const Objective& objective, const Dataset& data, optim::Optimizer& optimizer,
@@ -208,14 +229,15 @@ History checked_fit(const Objective& objective, const Dataset& data, optim::Opti
     fail("fit", "the checkpoint needs a path");
   if (std::ranges::count(options.generators, nullptr) > 0) fail("fit", "a generator is null");
   check_positive("fit", "accumulate", options.accumulate);
-  if (options.accumulate == 1) return Training(loss, data, optimizer, options).run();
+  Metrics metrics(data, optimizer, options);
+  if (options.accumulate == 1) return Training(loss, metrics, data, optimizer, options).run();
   // To all but the loss, a step's batches are one large batch.
   FitOptions joined = options;
   const std::int64_t size = std::min(options.batching.size(), data.size());
   joined.batching = Batching::mini_batch(size * std::min(options.accumulate, kernels::divide_up(data.size(), size)));
   if (options.batching.drops_last())
     joined.batching = Batching::mini_batch(size * std::min(options.accumulate, data.size() / size)).drop_last();
-  return Training(loss, data, optimizer, joined).run();
+  return Training(loss, metrics, data, optimizer, joined).run();
 }
 
 }  // namespace

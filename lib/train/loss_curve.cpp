@@ -1,7 +1,9 @@
 // Draws a history as SVG.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <pullback/history.hpp>
+#include <set>
 
 #include "core/failure.hpp"
 #include "text/escape.hpp"
@@ -110,22 +112,44 @@ std::string plot(const std::vector<Series>& all) {
   return svg;
 }
 
+using ValueOfEpoch = std::function<std::optional<double>(const Epoch&, bool is_validation)>;
+
+std::string panel(const std::vector<Epoch>& epochs, const std::string& title, const ValueOfEpoch& value_of) {
+  std::vector<Series> all{{"training", "#2563eb"}, {"validation", "#ea580c"}};
+  for (const Epoch& epoch : epochs) {
+    for (const bool is_validation : {false, true}) {
+      const std::optional<double> value = value_of(epoch, is_validation);
+      if (value && std::isfinite(*value)) all[is_validation ? 1 : 0].points.emplace_back(epoch.number, *value);
+    }
+  }
+  std::erase_if(all, [](const Series& series) { return series.points.empty(); });
+  return label(left, 28, "start", escape_xml(shortened(title, 70)), R"( font-size="16" font-weight="bold")") +
+         (all.empty() ? "" : plot(all)) + label((left + right) / 2, bottom + 38, "middle", "epoch");
+}
+
 }  // namespace
 
 std::string History::svg(const std::string& title) const {
-  std::vector<Series> all{{"training", "#2563eb"}, {"validation", "#ea580c"}};
+  std::string panels = panel(epochs, title, [](const Epoch& epoch, bool is_validation) {
+    return is_validation ? epoch.validation_loss : epoch.loss;
+  });
+  std::set<std::string> names;
   for (const Epoch& epoch : epochs) {
-    const auto number = static_cast<double>(epoch.number);
-    if (std::isfinite(epoch.loss)) all[0].points.emplace_back(number, epoch.loss);
-    if (epoch.validation_loss && std::isfinite(*epoch.validation_loss))
-      all[1].points.emplace_back(number, *epoch.validation_loss);
+    for (const auto& entry : epoch.metrics) names.insert(entry.first);
   }
-  std::erase_if(all, [](const Series& series) { return series.points.empty(); });
-  return sentence(R"(<svg xmlns="http://www.w3.org/2000/svg" width="720" height="400" viewBox="0 0 720 400" )",
-                  "font-family=\"sans-serif\" font-size=\"12\" fill=\"#334155\">\n<rect width=\"720\" height=\"400\" "
-                  "fill=\"white\"/>\n",
-                  label(left, 28, "start", escape_xml(shortened(title, 70)), R"( font-size="16" font-weight="bold")"),
-                  all.empty() ? "" : plot(all), label((left + right) / 2, bottom + 38, "middle", "epoch"), "</svg>\n");
+  constexpr int panel_height = 400;
+  int height = panel_height;
+  for (const std::string& name : names) {
+    const auto value_of = [&](const Epoch& epoch, bool is_validation) {
+      const auto& metrics = is_validation ? epoch.validation_metrics : epoch.metrics;
+      return metrics.contains(name) ? std::optional(metrics.at(name)) : std::nullopt;
+    };
+    panels += sentence("<g transform=\"translate(0 ", height, ")\">\n", panel(epochs, name, value_of), "</g>\n");
+    height += panel_height;
+  }
+  return sentence(R"(<svg xmlns="http://www.w3.org/2000/svg" width="720" height=")", height, R"(" viewBox="0 0 720 )",
+                  height, R"(" font-family="sans-serif" font-size="12" fill="#334155">)",
+                  "\n<rect width=\"720\" height=\"", height, "\" fill=\"white\"/>\n", panels, "</svg>\n");
 }
 
 }  // namespace pullback

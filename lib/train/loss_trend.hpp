@@ -1,5 +1,5 @@
-// What the epochs' losses decide: whether to stop, whether to cut the rate, and which epoch was best. It follows from
-// the history alone, so a resumed run rebuilds it.
+// What the epochs' losses, or a monitored metric, decide: whether to stop, whether to cut the rate, and which epoch was
+// best. It follows from the history alone, so a resumed run rebuilds it.
 #pragma once
 
 #include <cmath>
@@ -15,7 +15,7 @@ class LossTrend {
 
   /// Returns the rate that follows `lr`.
   double add(const Epoch& epoch, double lr) {
-    const double loss = epoch.validation_loss.value_or(epoch.loss);
+    const double loss = loss_of(epoch);
     if (loss < mark_ - options_.tolerance) {
       mark_ = loss;
       mark_epoch_ = epoch.number;
@@ -33,6 +33,15 @@ class LossTrend {
   std::int64_t best_epoch = 0;
 
  private:
+  /// Lower is better. A metric that is NaN is as bad as can be.
+  double loss_of(const Epoch& epoch) const {
+    if (!options_.monitor) return epoch.validation_loss.value_or(epoch.loss);
+    const auto& metrics = epoch.validation_loss ? epoch.validation_metrics : epoch.metrics;
+    const auto found = metrics.find(options_.monitor->metric);
+    if (found == metrics.end() || std::isnan(found->second)) return HUGE_VAL;
+    return options_.monitor->wants_highest ? -found->second : found->second;
+  }
+
   const FitOptions& options_;
   optim::Plateau plateau_;
   double mark_ = HUGE_VAL;  ///< The last loss that gained the tolerance.

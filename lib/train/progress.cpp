@@ -29,7 +29,9 @@ void Progress::show(const Step& step) {
   draw({.number = step.epoch,
         .loss = latest_.number > 0 ? latest_.loss : step.loss,
         .validation_loss = latest_.validation_loss,
-        .seconds = seconds()},
+        .seconds = seconds(),
+        .metrics = latest_.metrics,
+        .validation_metrics = latest_.validation_metrics},
        static_cast<double>(step.number) / static_cast<double>(steps_per_epoch_) / static_cast<double>(epochs_));
 }
 
@@ -43,12 +45,19 @@ void Progress::show(const Epoch& epoch) {
 void Progress::draw(const Epoch& epoch, double fraction) {
   std::string text = sentence("epoch ", epoch.number, "/", epochs_, "  loss ", to_text(epoch.loss, 4));
   if (epoch.validation_loss) text += "  validation " + to_text(*epoch.validation_loss, 4);
+  const std::size_t without_metrics = text.size();
+  for (const auto& [name, value] : epoch.metrics) {
+    text += sentence("  ", name, " ", to_text(value, 4));
+    if (epoch.validation_metrics.contains(name))
+      text += "  validation " + to_text(epoch.validation_metrics.at(name), 4);
+  }
+  const auto metrics_width = static_cast<int>(text.size() - without_metrics);
   text += sentence("  ", std::round(epoch.seconds * 10) / 10, " s");
   if (terminal_) {
     // A line that wrapped could not be drawn over.
     winsize window{};
     const int columns = ioctl(fileno(stream_), TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
-    const int cells = std::clamp(columns - 62, 0, 30);
+    const int cells = std::clamp(columns - 62 - metrics_width, 0, 30);
     std::string bar;
     for (int cell = 0; cell < cells; ++cell) bar += cell < std::lround(fraction * cells) ? "█" : "░";
     text =

@@ -9,6 +9,7 @@
 #include "pullback/creation.hpp"
 #include "text/escape.hpp"
 #include "train/loss_fingerprint.hpp"
+#include "train/metrics.hpp"
 
 namespace pullback::detail {
 
@@ -93,6 +94,7 @@ Position SavedRun::load_from_rank_0(Team& team, const Position& own) {
 NamedTensors SavedRun::entries(const Position& position) const {
   NamedTensors all = entries_of(state_);
   all.merge(entries_of(position, order_));
+  all.merge(metric_entries(position.epochs, options_.monitor));
   // As fit would leave it, for load_checkpoint.
   if (options_.schedule || options_.plateau) all["optimizer/lr"] = scalar(position.starting_lr);
   add_under(all, "start/", start_.entries(state_));
@@ -149,6 +151,7 @@ void SavedRun::check_unsaved_are_unchanged() const {
 Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
   const NamedTensors& entries = checkpoint.entries();
   Position position = position_in(file(), entries, order_);
+  load_metrics(file(), entries, options_.monitor, position.epochs);
   const NamedTensors best = under(entries, "best/");
   if (options_.keep_best && best.empty() && !position.epochs.empty())
     file().refuse("it was saved without .keep_best, so the best weights so far are not in it");

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn, optim
 from torch.optim import lr_scheduler
 
-from pytorch_ops import OPS, filled, joined
+from pytorch_ops import ONCE_DIFFERENTIABLE, OPS, filled, joined
 
 torch.set_default_dtype(torch.float64)
 Call = Callable[[nn.Module, Tensor], Tensor]
@@ -39,12 +39,20 @@ def layer(module: nn.Module, shape: list[int], call: Call = lambda module, x: mo
     }
 
 
-def op(shape: list[int], function: Callable[[Tensor], Tensor]) -> dict[str, object]:
+def op(shape: list[int], function: Callable[[Tensor], Tensor], by_differences: bool) -> dict[str, object]:
     """With the gradient of a loss on the result, and that loss's Hessian times a vector."""
-    x = filled(shape, 6).requires_grad_()
-    y = function(x)
-    (gradient,) = torch.autograd.grad((y * filled(y.shape, 1) + y * y / 2).sum() + (x * x).sum(), x, create_graph=True)
-    (curvature,) = torch.autograd.grad(gradient, x, filled(shape, 2))
+
+    def gradient_at(x: Tensor) -> Tensor:
+        y = function(x)
+        return torch.autograd.grad((y * filled(y.shape, 1) + y * y / 2).sum() + (x * x).sum(), x, create_graph=True)[0]
+
+    x, direction, step = filled(shape, 6).requires_grad_(), filled(shape, 2), 2e-5
+    y, gradient = function(x), gradient_at(x)
+    if by_differences:
+        stencil = {-2: 1, -1: -8, 1: 8, 2: -1}
+        curvature = sum(weight * gradient_at(x + k * step * direction) for k, weight in stencil.items()) / (12 * step)
+    else:
+        (curvature,) = torch.autograd.grad(gradient, x, direction)
     return {"input": shape, "shape": list(y.shape), "output": listed(y), "gradient": listed(gradient), "hvp": listed(curvature)}
 
 
@@ -195,7 +203,7 @@ def rosenbrock_minimum() -> list[float]:
 
 def main() -> None:
     entries = {"torch": torch.__version__, **layers(), **optimizers(), **schedules(), "Lbfgs": rosenbrock_minimum()}
-    entries |= {f"op {name}": op(*entry) for name, entry in OPS.items()}
+    entries |= {f"op {name}": op(*entry, name in ONCE_DIFFERENTIABLE) for name, entry in OPS.items()}
     print("{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items()) + "\n}")
 
 

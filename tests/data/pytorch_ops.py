@@ -1,5 +1,6 @@
 """Ops as PyTorch has them, each with the shape of its input. tests/ops/pytorch_ops_test.cpp has the same in Pullback."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -36,6 +37,48 @@ def rotated(x: Tensor, positions: Tensor, base: float, interleaved: bool) -> Ten
     turned = points * torch.exp(1j * positions[..., None] / base ** (torch.arange(pairs) / pairs))
     return torch.view_as_real(turned).flatten(-2) if interleaved else torch.cat([turned.real, turned.imag], -1)
 
+
+def parts(*numbers: Tensor) -> Tensor:
+    return joined(*(part for z in numbers for part in (z.real, z.imag)))
+
+
+def complex_formula(x: Tensor) -> Tensor:
+    a, b = torch.complex(x[0], x[1]), torch.complex(x[2], x[3])
+    z = (a.exp() / b) @ (a.conj() - x[0]) + 2 / (1 - b) * x[1] * (1j * x[2]).exp() + x[3].to(b.dtype) @ -b
+    return joined(parts(z), z.abs(), z.angle(), z.abs() ** 2)
+
+
+def windows() -> Tensor:
+    return torch.stack(
+        [
+            torch.hann_window(6),
+            torch.hamming_window(6, False),
+            torch.blackman_window(6),
+            torch.bartlett_window(6, False),
+            torch.kaiser_window(6, True, 5),
+            torch.fft.fftfreq(6, 0.5),
+            torch.fft.rfftfreq(11, 2),
+        ]
+    )
+
+
+def ctc(x: Tensor) -> Tensor:
+    given = x.log_softmax(2), torch.tensor([[1, 1, 3], [3, 4, 1], [4, 4, 4]]), [6, 4, 5], [3, 2, 0]
+    return joined(F.ctc_loss(*given), F.ctc_loss(*given, blank=2, reduction="none"))
+
+
+def weights(x: Tensor, shape: list[int]) -> Tensor:
+    return filled(shape, 4) * (1 + x.mean())
+
+
+def sampled_in_every_mode(x: Tensor) -> Tensor:
+    grid = 1.7 * x[:, :, :1].permute(0, 2, 3, 1)
+    ways = itertools.product(("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True))
+    return joined(*(F.grid_sample(x, grid, *way) for way in ways))
+
+
+# PyTorch has no second derivatives for these, so the script takes differences of their gradients.
+ONCE_DIFFERENTIABLE = ("ctc_loss", "grid_sample", "affine_volume")
 
 OPS: dict[str, tuple[list[int], Callable[[Tensor], Tensor]]] = {
     "asin": ([7], lambda x: torch.asin(x * 0.99)),
@@ -155,6 +198,58 @@ OPS: dict[str, tuple[list[int], Callable[[Tensor], Tensor]]] = {
     "rotary_interleaved": (
         [2, 3, 6],
         lambda x: torch.cat([rotated(x[..., :4], torch.tensor([[7], [900]]), 50, True), x[..., 4:]], -1),
+    ),
+    "fft2": ([2, 3, 4], lambda x: parts(torch.fft.ifft2(torch.fft.fft2(x, norm="ortho") * torch.complex(x, x * x)))),
+    "irfft": (
+        [2, 4, 3],
+        lambda x: joined(torch.fft.irfft(torch.complex(*x)), torch.fft.irfft(torch.complex(*x), 5, 0, "ortho")),
+    ),
+    "complex": ([4, 2, 2], complex_formula),
+    "windows": ([6], lambda x: x * windows()),
+    "stft": ([2, 11], lambda x: parts(torch.stft(x, 8, 3, 5, x[0, :5], return_complex=True))),
+    "stft_uncentred": (
+        [13],
+        lambda x: parts(
+            torch.stft(x, 5, 7, window=torch.ones(5), center=False, normalized=True, return_complex=True),
+            torch.stft(x, 4, window=torch.ones(4), pad_mode="constant", return_complex=True),
+        ),
+    ),
+    "istft": (
+        [2, 5, 4],
+        lambda x: joined(
+            torch.istft(torch.complex(*x), 8, 3, window=torch.hann_window(8)),
+            torch.istft(torch.complex(*x), 9, 2, window=torch.ones(9), center=False, normalized=True, length=13),
+        ),
+    ),
+    "ctc_loss": ([6, 3, 5], ctc),
+    "conv3d": (
+        [2, 2, 4, 2, 3],
+        lambda x: joined(
+            F.conv3d(x, weights(x, [4, 1, 2, 2, 3]), filled([4], 3), (2, 1, 2), (1, 0, 1), (2, 1, 1), 2),
+            F.conv3d(x[0], weights(x, [1, 2, 4, 2, 1]), padding="same"),
+        ),
+    ),
+    "conv_transpose3d": (
+        [2, 2, 2, 1, 3],
+        lambda x: F.conv_transpose3d(x, weights(x, [2, 2, 3, 1, 2]), filled([4], 3), (2, 1, 2), (1, 0, 1), (1, 0, 0), 2),
+    ),
+    "pool3d": (
+        [1, 2, 6, 3, 4],
+        lambda x: joined(
+            F.max_pool3d(x, 2),
+            F.max_pool3d(x[0], (2, 3, 2), 2, 1, (2, 1, 1)),
+            F.avg_pool3d(x, (3, 2, 2), 2, (1, 0, 1), ceil_mode=True),
+            F.adaptive_avg_pool3d(x, (4, 2, 3)),
+            F.adaptive_max_pool3d(x, (4, 2, 3)),
+        ),
+    ),
+    "grid_sample": ([2, 2, 3, 4], sampled_in_every_mode),
+    "affine_volume": (
+        [2, 1, 2, 3, 4],
+        lambda x: joined(
+            F.grid_sample(x, F.affine_grid(x[0, 0], [2, 1, 2, 2, 3], False), align_corners=False),
+            F.affine_grid(x[1, 0, :, :2, :3], [2, 1, 2, 3], True),
+        ),
     ),
     "Normal": ([5, 3], lambda x: described(D.Normal(x[0], x[1] + 2), D.Normal(x[2], x[3, :1] + 2), x[3:])),
     "StudentT": (

@@ -2,6 +2,8 @@
 //
 // Runs the model on FOLDER/inputs.safetensors, and writes there its outputs and the model itself. Then each line of
 // input, such as "jit 0.5", asks for the best milliseconds of the calls that fit in so many seconds.
+//
+// With --each in place of a model, each line of input names a model to run once. The answer is "ran", or the error.
 #include <chrono>
 #include <cmath>
 #include <iostream>
@@ -25,10 +27,28 @@ double best_milliseconds(const std::function<Named()>& call, double seconds) {
   return best;
 }
 
+void run_each(const std::string& folder) {
+  for (std::string path; std::getline(std::cin, path);) {
+    try {
+      const pb::onnx::Model model = pb::onnx::read(path);
+      Named outputs = model(pb::io::read_safetensors(folder + "/inputs.safetensors"));
+      for (auto& [name, output] : outputs) output = pb::is_half(output.dtype()) ? output.to(pb::f32) : output;
+      pb::io::write_safetensors(folder + "/outputs.safetensors", outputs);
+      std::cout << "ran" << std::endl;
+    } catch (const pb::Error& error) {
+      std::cout << error.what() << std::endl;
+    }
+  }
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) try {
   const std::string folder = argv[2];
+  if (std::string_view(argv[1]) == "--each") {
+    run_each(folder);
+    return 0;
+  }
   const pb::onnx::Model model = pb::onnx::read(argv[1]), constant = pb::onnx::read(argv[1], {.constant_weights = true});
   const Named inputs = pb::io::read_safetensors(folder + "/inputs.safetensors");
   const auto run = [](const pb::onnx::Model& net, const Named& x) { return net(x); };

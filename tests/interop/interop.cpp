@@ -173,6 +173,59 @@ Tensors corners(const Tensors& inputs) {
           pb::avg_pool2d(x, 2, {.stride = 3, .ceil_mode = true})};
 }
 
+/// Transforms, volumes and warps, on x [batch, 2, 4, 6].
+Tensors signals_and_volumes(const Tensors& inputs) {
+  const pb::Tensor& x = inputs[0];
+  const pb::Tensor volumes = pb::unsqueeze(x, 1), weight = pb::reshape(pb::linspace(-1, 1, 16), {2, 1, 2, 2, 2});
+  const pb::StftOptions framing{.hop = 2, .window = pb::hann_window(8)};
+  const pb::Complex spectrum = pb::stft(nn::flatten(x), 8, framing), image = pb::fft2(x, pb::FftNorm::ortho);
+  const auto loudness = [](const pb::Tensor& at) { return pb::sum(abs(pb::rfft(at, {.length = 8}))); };
+  return {abs(spectrum),
+          pb::istft(spectrum * 2, 8, framing),
+          pb::ifft2(image * image).re,
+          pb::grad(loudness)(x),
+          pb::conv3d(volumes, weight, {}, {.padding = 1}),
+          pb::conv_transpose3d(pb::conv3d(volumes, weight), weight, {}, {.stride = 2}),
+          pb::max_pool3d(volumes, 2) + pb::avg_pool3d(volumes, 2),
+          pb::grid_sample(x, pb::permute(x, {0, 2, 3, 1}))};
+}
+
+/// Exports a text model and a model of sounds with two free axes each, and writes their results at other sizes.
+void export_with_free_axes(const std::string& folder, pb::Rng& rng) {
+  const nn::Embedding tokens(50, 16, rng);
+  const pb::Tensor positions = pb::randn({64, 16}, rng);
+  const nn::TransformerBlock block(16, 2, rng, {.batch_first = true, .causal = true});
+  block.eval();
+  const nn::Conv1d strided(1, 3, 4, rng, {.stride = 3});
+  const auto text = [&](const pb::Tensor& x) {
+    return block(pb::rotary_embedding(tokens(x)) + pb::narrow(positions, 0, 0, x.shape()[1]));
+  };
+  const auto sound = [&](const pb::Tensor& x) { return nn::flatten(pb::max_pool1d(strided(pb::unsqueeze(x, 1)), 2)); };
+  const auto write = [&](const std::string& prefix, const nn::Activation& model, const pb::Tensor& x) {
+    pb::onnx::write(prefix + ".onnx", model, pb::zeros({1, 20}, x.dtype()), {.free_axes = {{"batch", "length"}}});
+    pb::io::write_safetensors(prefix + ".safetensors", {{"input", x}, {"output", model(x)}});
+  };
+  write(folder + "/text", text, pb::randint(0, 50, {3, 27}, rng));
+  write(folder + "/sound", sound, pb::randn({3, 77}, rng));
+}
+
+/// A run that is stopped within an epoch and goes on, with its history beside its events.
+void train_with_events(const std::string& folder, pb::Rng& rng) {
+  const nn::Linear model(3, 2, rng);
+  const pb::Tensor rows = pb::randn({40, 3}, rng), labels = (pb::select(rows, 1, 0) > 0).to(pb::i64);
+  pb::optim::Sgd sgd(model.parameters(), {.lr = 0.1});
+  const auto loss = [&](const pb::Tensor& x, const pb::Tensor& y) { return pb::cross_entropy(model(x), y); };
+  const auto accuracy = [&](const pb::Tensor& x, const pb::Tensor& y) { return pb::accuracy(model(x), y); };
+  const pb::FitOptions options{.epochs = 4,
+                               .validation = {-rows, 1 - labels},
+                               .on_step = [](const pb::Step& step) { return step.number != 3; },
+                               .progress = false,
+                               .checkpoint = {folder + "/run.safetensors"},
+                               .metrics = {{"accuracy", accuracy}},
+                               .tensorboard = folder + "/events"};
+  for (int part = 0; part < 2; ++part) pb::fit(loss, {rows, labels}, sgd, options).write_csv(folder + "/history.csv");
+}
+
 /// One SGD step on a model that PyTorch exported. Writes the new output and the new model, or else the error.
 void fine_tune(const std::string& prefix) {
   const pb::onnx::Model model = pb::onnx::read(prefix + ".onnx");
@@ -219,6 +272,9 @@ int main(int /*argc*/, char** argv) try {
   export_ops(folder + "/slopes", slopes, images);
   export_ops(folder + "/loops", loops, images);
   export_ops(folder + "/corners", corners, images);
+  export_ops(folder + "/signals", signals_and_volumes, images);
+  export_with_free_axes(folder, rng);
+  train_with_events(folder, rng);
   for (int i = 0; std::filesystem::exists(folder + "/tune" + std::to_string(i) + ".onnx"); ++i)
     fine_tune(folder + "/tune" + std::to_string(i));
   pb::io::write_safetensors(folder + "/types.read.safetensors",

@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 import torch
 from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import Tensor, nn
 
 from finetuning import CASES, Case, export_and_step
@@ -104,6 +105,22 @@ def compare_step(prefix: Path, case: Case, expected: Tensor) -> Row:
     return f"{case.name}: PyTorch's SGD step, and written back", float(np.max(gaps))
 
 
+def compare_free_axes(prefix: Path) -> Row:
+    ours = load_file(prefix.with_suffix(".safetensors"))
+    found = run_onnx(prefix.with_suffix(".onnx"), ours["input"])[0]
+    return f"{prefix.name}: a free batch and length in ONNX Runtime", difference(found, ours["output"])
+
+
+def compare_events(folder: Path) -> Row:
+    """The epoch that was cut short must have given way to the whole one."""
+    events = EventAccumulator(str(folder / "events")).Reload()
+    history = np.genfromtxt(folder / "history.csv", delimiter=",", names=True)
+    columns = {"loss/training": "loss", "accuracy/validation": "validation_accuracy", "lr": "lr"}
+    gaps = [difference([each.value for each in events.Scalars(tag)], history[name]) for tag, name in columns.items()]
+    gaps.append(difference([each.step for each in events.Scalars("loss/step")], np.arange(1, 9)))
+    return "a resumed run's events in TensorBoard", max(gaps)
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
@@ -130,7 +147,9 @@ def main() -> None:
         subprocess.run([sys.argv[1], folder], check=True)
 
         rows = [row for name, (model, x) in cases.items() for row in compare_model(folder, name, model, x)]
-        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes", "loops", "corners")]
+        rows += [compare_ops(folder, name, images) for name in ("ops", "slopes", "loops", "corners", "signals")]
+        rows += [compare_free_axes(folder / name) for name in ("text", "sound")]
+        rows.append(compare_events(folder))
         rows += [compare_step(folder / f"tune{i}", case, stepped[i]) for i, case in enumerate(CASES)]
         read = load_file(folder / "types.read.safetensors")
         rows.append(("eight dtypes", max(difference(read[name], value.double()) for name, value in types.items())))

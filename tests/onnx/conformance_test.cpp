@@ -78,13 +78,16 @@ bool is_faulty(const std::string& name) {
          (name.starts_with("test_castlike") && name.find("BFLOAT16") != name.npos);
 }
 
+/// Its data are one runtime's random numbers.
+bool draws_numbers(const std::string& name) { return name.starts_with("test_bernoulli"); }
+
 /// How many of the suite's models ran.
 int count_run_in(const std::string& suite) {
   int run = 0, all = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(test_data / suite)) {
     SCOPED_TRACE(folder.path().filename().string());
     ++all;
-    if (is_faulty(folder.path().filename())) continue;
+    if (is_faulty(folder.path().filename()) || draws_numbers(folder.path().filename())) continue;
     const std::string error = error_from([&] { check_model_in(folder); });
     run += error == "no error" ? 1 : 0;
     if (error != "no error") {
@@ -95,10 +98,10 @@ int count_run_in(const std::string& suite) {
   return run;
 }
 
-TEST(OnnxConformance, NodeTestsPassOrAreRefusedByName) { EXPECT_GE(count_run_in("node"), 795); }
+TEST(OnnxConformance, NodeTestsPassOrAreRefusedByName) { EXPECT_GE(count_run_in("node"), 843); }
 
 TEST(OnnxConformance, ModelsFromPyTorchPassOrAreRefusedByName) {
-  EXPECT_GE(count_run_in("pytorch-converted"), 56);
+  EXPECT_GE(count_run_in("pytorch-converted"), 69);
   EXPECT_GE(count_run_in("pytorch-operator"), 28);
 }
 

@@ -56,9 +56,9 @@ TEST_P(EveryOp, ComesBackFromOnnxOrIsNamed) {
                                                     {"inv", "solve"},
                                                     {"triangular", "solve_triangular"},
                                                     {"meet", "scatter_reduce"}};
-  for (const char* op : {"atan2",   "solve",        "cholesky",  "dropout",  "hypot",     "cbrt",   "erfc",
-                         "erfinv",  "lgamma",       "polygamma", "qr",       "lstsq",     "eigh",   "svd",
-                         "slogdet", "searchsorted", "cumprod",   "gammainc", "gammaincc", "betainc"})
+  for (const char* op :
+       {"atan2", "solve", "cholesky", "dropout", "cbrt", "erfc", "erfinv", "lgamma", "polygamma", "qr", "lstsq", "eigh",
+        "svd", "slogdet", "searchsorted", "cumprod", "gammainc", "gammaincc", "betainc"})
     without_export[op] = op;
   if (without_export.contains(family)) {
     EXPECT_THAT(error, HasSubstr("the op " + without_export.at(family) + " cannot be exported"));
@@ -83,7 +83,7 @@ TEST_P(EveryOp, ExportsItsDerivativeByAnInput) {
   const auto slope = [](const Tensors& at) { return Tensors{grad(probe(GetParam().apply(at)) + sum(at[0]), at[0])}; };
   if (error_from([&] { onnx::write(path, value, x, {.fixed_batch = true}); }) != "no error") return;
   const std::string error = error_from([&] { onnx::write(path, slope, x, {.fixed_batch = true}); });
-  for (const std::string name : {"asinh", "hardswish", "det", "logsumexp", "logsumexp_outer_axes"}) {
+  for (const std::string name : {"hardswish", "det", "logsumexp", "logsumexp_outer_axes"}) {
     if (GetParam().name != name) continue;
     EXPECT_THAT(error, HasSubstr("cannot be exported"));
     return;
@@ -241,7 +241,8 @@ TEST(Onnx, RefusesWhatItWouldFreeze) {
   };
   EXPECT_REFUSED(write([](const Tensor& x) { return sum(x).item() > 0 ? x : -x; }), "stands for any value");
   EXPECT_REFUSED(write([](const Tensor& x) { return split(x, x.shape()[0])[0]; }), "other ops at other batch sizes");
-  EXPECT_REFUSED(write([](const Tensor& x) { return transpose(x) * arange(x.shape()[0]); }), "follows the batch");
+  EXPECT_REFUSED(write([](const Tensor& x) { return transpose(x) * linspace(0, 1, x.shape()[0]); }),
+                 "follows the batch");
   EXPECT_REFUSED(write([](const Tensor& x) { return x / std::sqrt(x.shape()[0]); }), "follows the batch");
   EXPECT_REFUSED(write([](const Tensor& x) { return x.shape()[0] > 1 ? x - mean(x, 0) : x; }),
                  "other ops at a batch size of 1");

@@ -164,8 +164,8 @@ TEST_F(OnnxImport, TakesOneBranchOfAnIf) {
 
 TEST_F(OnnxImport, NamesWhatItLacksOnReading) {
   const auto with = [&](const std::string& nodes) { return read("(float[2] x) => (float[2] y) {" + nodes + "}"); };
-  EXPECT_REFUSED(with("a = Unique(x) b = com.example.Relu(a) c = DFT(b) y = Unique(c)"),
-                 "these operators are not supported: DFT, Unique, com.example.Relu");
+  EXPECT_REFUSED(with("a = Unique(x) b = com.example.Relu(a) c = Col2Im(b) y = Unique(c)"),
+                 "these operators are not supported: Col2Im, Unique, com.example.Relu");
   EXPECT_REFUSED(with("y = Relu <slope = 2.0> (x)"), "Relu: the attribute slope is not supported");
   EXPECT_REFUSED(with("y = Elu <alpha = 2> (x)"), "the attribute alpha has the wrong type");
   EXPECT_REFUSED(with("y = Pad <mode = \"mirror\"> (x, x)"), "mode = \"mirror\" is not supported");

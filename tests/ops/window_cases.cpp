@@ -60,6 +60,17 @@ void add_window_cases(OpTable& table) {
                      },
                      [=](const Arrays& x) { return adaptively_pooled(x[0], 4, 2, largest); }});
   }
+  // Each element has a tent around it. The places run from −1.2 to 1.2.
+  table.push_back(by_elements(
+      "grid_sample", {{2, 2, 2, 3}, {2, 1, 3, 2}}, [](const Tensors& x) { return grid_sample(x[0], 0.6 * x[1]); },
+      {2, 2, 1, 3},
+      [](const Arrays& x, P i) {
+        const auto tent = [&](N index, N coordinate, double extent) {
+          const double place = (0.6 * x[1](i[0], 0, i[3], coordinate) + 1) * extent / 2 - 0.5;
+          return std::max(1 - std::abs(place - static_cast<double>(index)), 0.0);
+        };
+        return sum_of(6, [&](N n) { return x[0](i[0], i[1], n / 3, n % 3) * tent(n / 3, 1, 2) * tent(n % 3, 0, 3); });
+      }));
   table.push_back({"avg_pool2d",
                    {{1, any, 2, 3}},
                    [](const Tensors& x) { return avg_pool2d(x[0], 3, {.stride = 1, .padding = 1}); },

@@ -53,6 +53,7 @@ const OpTable& op_table() {
     add_matrix_cases(rows);
     add_sparse_cases(rows);
     add_arranging_cases(rows);
+    add_signal_cases(rows);
     add_control_cases(rows);
     return rows;
   }();

@@ -39,6 +39,7 @@ void add_window_cases(OpTable& table);
 void add_matrix_cases(OpTable& table);
 void add_sparse_cases(OpTable& table);
 void add_arranging_cases(OpTable& table);
+void add_signal_cases(OpTable& table);
 void add_control_cases(OpTable& table);
 
 /// A row whose result has this shape, in which `any` is the first input's first extent.

@@ -7,53 +7,63 @@
 
 namespace pullback::nn {
 
-/// Those of `pullback::ConvOptions`, then a layer's own.
-struct ConvOptions {
-  Size2d stride = 1;
-  Size2d padding = 0;
-  Size2d dilation = 1;
+/// Those of `pullback::ConvOptions`, then a layer's own. Use the two names below.
+template <class Size>
+struct ConvOptionsOf {
+  Size stride = 1;
+  Size padding = 0;
+  Size dilation = 1;
   std::int64_t groups = 1;
-  Size2d output_padding = 0;
+  Size output_padding = 0;
   bool same_padding = false;
   bool bias = true;
   DType dtype = default_dtype();
 };
 
-/// A convolution with its weight and bias, which start uniform within ±1/√fan-in. Use the four names below.
+using ConvOptions = ConvOptionsOf<Size2d>;    ///< For one axis or two.
+using Conv3dOptions = ConvOptionsOf<Size3d>;  ///< For three.
+
+/// A convolution with its weight and bias, which start uniform within ±1/√fan-in. Use the six names below.
 template <std::size_t axes, bool transposed>
 class Convolution : public Layer {
  public:
-  Convolution(Index inputs, Index outputs, Size2d kernel, Rng& rng, const ConvOptions& options = {});
+  using Size = std::conditional_t<axes == 3, Size3d, Size2d>;
+
+  Convolution(Index inputs, Index outputs, Size kernel, Rng& rng, const ConvOptionsOf<Size>& options = {});
   Tensor forward(const Tensor& x) const override;
   [[nodiscard]] Convolution clone() const { return nn::clone(*this); }
 
   Parameter weight, bias;
 
  private:
-  pullback::ConvOptions options_;
+  pullback::ConvOptionsOf<Size> options_;
 };
 
 using Conv1d = Convolution<1, false>;
 using Conv2d = Convolution<2, false>;
+using Conv3d = Convolution<3, false>;
 using ConvTranspose1d = Convolution<1, true>;
 using ConvTranspose2d = Convolution<2, true>;
+using ConvTranspose3d = Convolution<3, true>;
 
-/// A pooling op with its settings. Use the four names below.
-template <Tensor (*pool)(const Tensor&, Size2d, const PoolOptions&)>
+/// A pooling op with its settings. Use the six names below.
+template <auto pool, class Size = Size2d>
 class Pooling : public Layer {
  public:
-  explicit Pooling(Size2d kernel, const PoolOptions& options = {}) : kernel_(kernel), options_(options) {}
+  explicit Pooling(Size kernel, const PoolOptionsOf<Size>& options = {}) : kernel_(kernel), options_(options) {}
   Tensor forward(const Tensor& x) const override { return pool(x, kernel_, options_); }
   [[nodiscard]] Pooling clone() const { return nn::clone(*this); }
 
  private:
-  Size2d kernel_;
-  PoolOptions options_;
+  Size kernel_;
+  PoolOptionsOf<Size> options_;
 };
 
 using MaxPool1d = Pooling<max_pool1d>;
 using MaxPool2d = Pooling<max_pool2d>;
+using MaxPool3d = Pooling<max_pool3d, Size3d>;
 using AvgPool1d = Pooling<avg_pool1d>;
 using AvgPool2d = Pooling<avg_pool2d>;
+using AvgPool3d = Pooling<avg_pool3d, Size3d>;
 
 }  // namespace pullback::nn

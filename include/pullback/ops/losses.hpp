@@ -66,6 +66,23 @@ struct KlOptions {
 /// target · (log target − log_prediction), which is 0 where the target is.
 Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlOptions& options = {});
 
+/// Options of `ctc_loss`.
+struct CtcOptions {
+  std::int64_t blank = 0;           ///< The class that spells nothing.
+  Reduce reduction = Reduce::mean;  ///< For the mean, each loss is first divided by its target's length, as in PyTorch.
+  bool zero_infinity = false;       ///< A target that its frames cannot spell has a loss of 0, and not an infinite one.
+};
+
+/// Connectionist temporal classification: −log of the chance that frames with `log_chances` [time, batch, classes]
+/// spell the i64 `targets` [batch, labels], once repeats are merged and blanks dropped. The i64 lengths are [batch],
+/// and what lies past them is ignored. Throws if a target holds the blank, or a length or label is out of range.
+Tensor ctc_loss(const Tensor& log_chances, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const CtcOptions& options = {});
+
+/// The share of the i64 `labels` [B, ...] whose class has the highest of the `scores` [B, classes, ...]. It has no
+/// gradient, and is meant as a metric. It is NaN if a score is.
+Tensor accuracy(const Tensor& scores, const Tensor& labels);
+
 /// The cosine of the angle between vectors along `axis`. These do broadcast. A length counts as at least `eps`.
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, Index axis = 1, double eps = 1e-8);
 

@@ -38,6 +38,29 @@ struct InterpolateOptions {
 /// Resizes [batch, channels, ...], as PyTorch does.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
+/// What lies outside the input of `grid_sample`.
+enum class GridPadding {
+  zeros,
+  border,      ///< The nearest element.
+  reflection,  ///< The input again, mirrored at each edge.
+};
+
+/// Options of `grid_sample`.
+struct GridSampleOptions {
+  Interpolation mode = Interpolation::linear;
+  GridPadding padding = GridPadding::zeros;
+  bool align_corners = false;  ///< −1 and 1 are the centres of the first and last elements, and not the outer edges.
+};
+
+/// Samples `x` [batch, channels, height, width] at the places in `grid` [batch, rows, columns, 2], which gives
+/// [batch, channels, rows, columns]. A place is (across, down), each from −1 to 1, as in PyTorch. Signals and volumes
+/// have one coordinate and three, with the last axis first. A place that is NaN gives NaN.
+Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
+
+/// The grid for `grid_sample` that maps each place p of an output of `size` [batch, channels, ...] to theta · (p, 1).
+/// `theta` is [batch, 2, 3] for images and [batch, 3, 4] for volumes.
+Tensor affine_grid(const Tensor& theta, const Shape& size, Flag align_corners = false);
+
 /// Sets each element to 0 with probability `p`, and divides the rest by 1 − p. No mask is stored.
 Tensor dropout(const Tensor& x, double p, Rng& rng);
 

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "backend/cpu/plan.hpp"
-#include "program/recent_cache.hpp"
+#include "base/recent_cache.hpp"
 #include "program/time_budget.hpp"
 #include "pullback/compile.hpp"
 

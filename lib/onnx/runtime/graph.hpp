@@ -81,8 +81,11 @@ struct Graph {
   std::vector<onnx::Input> optional_inputs;  ///< Those that are initializers too, which are their defaults.
   std::vector<ValueId> optional_input_ids;
   std::vector<std::string> output_names;
-  std::string outline;  ///< The file's message, without the elements of its initializers.
+  std::vector<std::string> inner_names;  ///< Of the results of the main graph's nodes.
+  std::string outline;                   ///< The file's message, without the elements of its initializers.
 };
+
+bool draws_in(const Body& body);
 
 /// Fills in the values that the steps give.
 void run_steps(const Body& body, std::span<Value> values);

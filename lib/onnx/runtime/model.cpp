@@ -37,6 +37,7 @@ void bind_input(const Input& input, const Tensor& given, Value& value) {
 /// Arithmetic on 16-bit floats is done in f32, so it is rounded here.
 Tensor as_output(const Value& value) {
   const bool is_narrow = value.type == ElementType::float16 || value.type == ElementType::bfloat16;
+  if (value.is_integer_in_floats()) return value.tensor.to(i64);
   return is_narrow ? cast_to(value.tensor, value.type) : value.tensor;
 }
 
@@ -92,6 +93,7 @@ void resolve_tie(const Graph& graph, const Initializer& stored, std::span<Value>
 PoolVector<Value> Model::stored_values() const {
   const Graph& graph = *graph_;
   PoolVector<Value> values(graph.values.begin(), graph.values.end());
+  values[no_value].generator = &generator_;
   auto parameter = parameters_.begin();
   auto buffer = buffers_.begin();
   for (const Initializer& stored : graph.initializers) {
@@ -107,6 +109,7 @@ PoolVector<Value> Model::stored_values() const {
 const std::vector<Input>& Model::inputs() const { return graph_->inputs; }
 const std::vector<Input>& Model::optional_inputs() const { return graph_->optional_inputs; }
 const std::vector<std::string>& Model::output_names() const { return graph_->output_names; }
+const std::vector<std::string>& Model::inner_names() const { return graph_->inner_names; }
 
 std::map<std::string, Tensor> Model::operator()(const std::map<std::string, Tensor>& inputs) const {
   const Graph& graph = *graph_;

@@ -58,10 +58,19 @@ void NodeSettings::only(const std::string& name, std::int64_t supported) {
 const Operator* find_operator(std::string_view name) {
   static const auto table = [] {
     std::map<std::string_view, Operator> rows;
-    for (const auto family : {pointwise_operators, shape_operators, indexing_operators, reduction_operators,
-                              network_operators, window_operators, resize_operators, recurrent_operators}) {
+    for (const auto family :
+         {pointwise_operators, shape_operators, indexing_operators, reduction_operators, network_operators,
+          window_operators, resize_operators, recurrent_operators, attention_operators, signal_operators,
+          warp_operators, random_operators, bitwise_operators, quantised_operators}) {
       for (const Operator& row : family()) rows.emplace(row.name, row);
     }
+    // These lie between the quantised operators of a model, and only pick or move elements.
+    for (const char* type :
+         {"Cast",         "DepthToSpace", "Expand",  "Flatten", "Gather",    "GatherElements", "GatherND",
+          "Identity",     "MaxPool",      "Pad",     "Relu",    "Reshape",   "Shape",          "Slice",
+          "SpaceToDepth", "Split",        "Squeeze", "Tile",    "Transpose", "Unsqueeze"})
+      rows.at(type).inputs_in_floats = 1;
+    for (const char* type : {"Clip", "Concat", "Max", "Min"}) rows.at(type).inputs_in_floats = many;
     return rows;
   }();
   const auto found = table.find(name);

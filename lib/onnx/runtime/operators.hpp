@@ -17,9 +17,15 @@ class PackedWeight;
 
 /// A tensor with its ONNX type. An operator that leaves the type undefined means that of its first input.
 struct Value {
+  /// Quantised integers are held as floats, which carry a gradient.
+  bool is_integer_in_floats() const {
+    return type != ElementType::float32 && tensor.defined() && is_float(node_of(tensor).dtype) && held_as(type) == i64;
+  }
+
   Tensor tensor;
   ElementType type = ElementType::undefined;
-  PackedWeight* packed = nullptr;  ///< Only for a stored matrix of a model whose weights are constant.
+  PackedWeight* packed = nullptr;            ///< Only for a stored matrix of a model whose weights are constant.
+  const nn::Generator* generator = nullptr;  ///< Only for `no_value`, in a model that draws.
 };
 
 using ValueId = std::size_t;
@@ -40,6 +46,8 @@ struct NodeInputs {
   /// These read the elements of an input.
   Integers integers(std::size_t i) const;
   std::int64_t integer(std::size_t i) const;
+
+  Rng next_rng() const { return values[no_value].generator->next(); }
 
   /// An axis of the first input, counted from the start.
   std::int64_t axis(std::int64_t given) const;
@@ -119,6 +127,9 @@ struct Operator {
   std::int64_t since = 1;  ///< In earlier opsets, the same attributes meant something else.
   /// A bit for each input that is no weight, though it may be a stored array of floats.
   unsigned constant_inputs = 0, statistic_inputs = 0;
+  bool draws = false, quantises = false;
+  /// So many of its first inputs may be integers that are held as floats, and then so may its results.
+  std::size_t inputs_in_floats = 0;
 };
 
 using Operators = std::vector<Operator>;
@@ -131,6 +142,16 @@ Operators network_operators();
 Operators window_operators();
 Operators resize_operators();
 Operators recurrent_operators();
+Operators attention_operators();
+Operators signal_operators();
+Operators warp_operators();
+Operators random_operators();
+Operators bitwise_operators();
+Operators quantised_operators();
+
+/// The convolution that a node's attributes describe. The bias may be undefined.
+using Convolver = std::function<Tensor(const Tensor& x, const Tensor& weight, const Tensor& bias)>;
+Convolver convolver_for(NodeSettings& settings);
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view name);

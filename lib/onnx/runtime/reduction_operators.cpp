@@ -74,17 +74,19 @@ Kernel bind_position(NodeSettings& a) {
   };
 }
 
-Kernel bind_cumsum(NodeSettings& a) {
+/// `neutral` is what comes before the first element.
+template <Tensor (*accumulate)(const Tensor&, Index), int neutral>
+Kernel bind_running(NodeSettings& a) {
   return [is_exclusive = a.flag("exclusive"), is_reversed = a.flag("reverse")](const NodeInputs& x) {
     const std::int64_t axis = x.axis(x.integer(1));
-    Tensor sums = cumsum(is_reversed ? flip(x[0], axis) : x[0], axis);
-    if (is_exclusive && sums.size() > 0) {
-      Integers shift(2 * sums.shape().size());
+    Tensor totals = accumulate(is_reversed ? flip(x[0], axis) : x[0], axis);
+    if (is_exclusive && totals.size() > 0) {
+      Integers shift(2 * totals.shape().size());
       shift.data()[axis] = 1;
-      shift.data()[sums.rank() + axis] = -1;
-      sums = padded_or_cut(sums, shift);
+      shift.data()[totals.rank() + axis] = -1;
+      totals = padded_or_cut(totals, shift, neutral);
     }
-    return is_reversed ? flip(sums, axis) : sums;
+    return is_reversed ? flip(totals, axis) : totals;
   };
 }
 
@@ -138,7 +140,8 @@ Operators reduction_operators() {
       {"GlobalMaxPool", 1, 1, plain<over_space<max>>},
       {"ArgMax", 1, 1, bind_position<argmax>},
       {"ArgMin", 1, 1, bind_position<argmin>},
-      {"CumSum", 2, 2, bind_cumsum},
+      {"CumSum", 2, 2, bind_running<cumsum, 0>},
+      {"CumProd", 2, 2, bind_running<cumprod, 1>},
       {"Hardmax", 1, 1, bind_softmax<hardmax>},
       {"LogSoftmax", 1, 1, bind_softmax<log_softmax>},
       {"Softmax", 1, 1, bind_softmax<softmax>},

@@ -230,6 +230,24 @@ Kernel bind_blocks(NodeSettings& a) {
   };
 }
 
+/// An odd element is cut from the end, or added there.
+Kernel bind_center_crop_pad(NodeSettings& a) {
+  return [axes = a.take<Integers>("axes")](const NodeInputs& x) {
+    const Integers sizes = x.integers(1);
+    const std::size_t rank = x[0].shape().size();
+    if (sizes.size() != (axes ? axes->size() : rank)) reject("it needs a size for each axis");
+    Integers widths(2 * rank);
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] < 0) reject("a size must not be negative, but is ", sizes[i]);
+      const std::size_t axis = axes ? static_cast<std::size_t>(x.axis((*axes)[i])) : i;
+      const std::int64_t added = sizes[i] - x[0].shape()[axis];
+      widths[axis] = added / 2;
+      widths[rank + axis] = added - added / 2;
+    }
+    return padded_or_cut(x[0], widths);
+  };
+}
+
 }  // namespace
 
 Operators shape_operators() {
@@ -251,6 +269,7 @@ Operators shape_operators() {
       {"Split", 1, 2, bind_split, many},
       {"Slice", 1, 5, bind_slice},
       {.name = "Pad", .least_inputs = 1, .most_inputs = 4, .bind = bind_pad, .constant_inputs = 0b100},
+      {"CenterCropPad", 2, 2, bind_center_crop_pad},
       {"Trilu", 1, 2, bind_trilu},
       {"DepthToSpace", 1, 1, bind_blocks<true>},
       {"SpaceToDepth", 1, 1, bind_blocks<false>},

@@ -140,4 +140,15 @@ Tensor nll_loss(const Tensor& log_chances, const Tensor& targets, const ClassLos
   return class_loss(log_chances, targets, options, false);
 }
 
+Tensor accuracy(const Tensor& scores, const Tensor& labels) {
+  const Tensor values = promote(scores, Domain::floats, "accuracy").detach();
+  const Tensor chosen = values.rank() >= 2 ? argmax(values, 1) : Tensor();
+  if (!chosen.defined() || chosen.shape() != node_of(labels, "accuracy").shape) {
+    fail("accuracy", "needs scores [B, classes, ...] and labels [B, ...], but got ", node_of(scores), " and ",
+         node_of(labels, "accuracy"));
+  }
+  check_indices(labels, values.shape()[1], IndexRole::label, "accuracy");
+  return mean(where(isnan(max(values, 1)), std::nan(""), (chosen == labels).to(f64)));
+}
+
 }  // namespace pullback

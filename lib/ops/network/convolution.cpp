@@ -53,21 +53,6 @@ void conv_weight_kernel(const Node& result, Inputs inputs, Rounding rounding) {
   });
 }
 
-Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
-  for (std::size_t i = 0; i < 2; ++i) {
-    if (extra[i] >= std::max(sliding.stride[i], sliding.dilation[i])) {
-      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i],
-           " or the dilation ", sliding.dilation[i]);
-    }
-    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
-                                std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
-    if (image[2 + i] == 0 || padded <= 2 * std::int64_t{sliding.padding[i]})
-      fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
-    image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});
-  }
-  return image;
-}
-
 double convolution_arithmetic(const Node& y, const Node& w) {
   return 2 * static_cast<double>(y.size) * static_cast<double>(extent_product(w, 1, 4));
 }
@@ -283,22 +268,14 @@ Tensor any_convolution(std::string_view caller, std::size_t axes, bool transpose
   const Promotion dtype = common_dtype(given, Domain::floats, caller);
   const Shape image = parts[0].shape(), w = parts[1].shape();
   const std::int64_t groups = options.groups;
-  if (groups < 1 || groups > UINT32_MAX || w[0] % groups != 0)
-    fail(caller, "groups = ", groups, " does not divide the first axis of the weight ", node_of(weight));
-  if (image[1] != (transposed ? w[0] : w[1] * groups))
-    fail(caller, "the channels of ", node_of(x), " do not fit the weight ", node_of(weight), " with groups = ", groups);
-  const std::int64_t outputs = transposed ? w[1] * groups : w[0];
-  if (bias.defined() && bias.shape() != Shape{outputs})
-    fail(caller, "the bias must be ", Shape{outputs}, ", but is ", node_of(bias));
+  const std::int64_t outputs = checked_outputs(caller, transposed, node_of(x), image[1], node_of(weight), bias, groups);
   const Sliding sliding{call.setting("the kernel's size", {axes == 1 ? w[3] : w[2], w[3]}, 1),
                         call.setting("stride", options.stride, 1), call.setting("padding", options.padding, 0),
                         call.setting("dilation", options.dilation, 1), static_cast<std::uint32_t>(groups)};
   const Sliding::Pair extra = call.setting("output_padding", options.output_padding, 0);
-  if (!transposed && extra != Sliding::Pair{}) fail(caller, "output_padding is only for a transposed convolution");
+  check_paddings(caller, transposed, sliding, extra, options.same_padding);
 
   if (options.same_padding) {
-    if (transposed || sliding.stride != Sliding::Pair{1, 1} || sliding.padding != Sliding::Pair{})
-      fail(caller, "same_padding is for a plain convolution, with a stride of 1 and no other padding");
     // An odd element of padding goes at the end, as in PyTorch.
     const auto lost = [&](std::size_t i) { return std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1); };
     const Tensor longer =
@@ -316,6 +293,11 @@ Tensor any_convolution(std::string_view caller, std::size_t axes, bool transpose
 }
 
 }  // namespace
+
+Tensor detail::convolved_images(std::string_view caller, bool transposed, const Tensor& x, const Tensor& weight,
+                                const Tensor& bias, const ConvOptions& options) {
+  return any_convolution(caller, 2, transposed, x, weight, bias, options);
+}
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
   return any_convolution("conv1d", 1, false, x, weight, bias, options);

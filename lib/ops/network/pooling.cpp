@@ -47,18 +47,12 @@ void pool_planes(const Node& result, Inputs inputs, const void* /*packed*/, cons
 template <Pooling kind>
 constexpr PatchKernel pool_by_planes{.applies = [](const Node&, Inputs) { return true; }, .run = pool_planes<kind>};
 
-Tensor batch_pooling(const BatchedOp& b) {
-  PoolVector<Tensor> inputs;
-  for (std::size_t i = 0; i < b.x.size(); ++i) inputs.push_back(b.merged(i));
-  return b.apply_merged(inputs);
-}
-
 template <Pooling kind>
 constexpr Op pooling_op(std::string_view name, Form form, Tensor (*derivative)(const RuleInputs&), Reads reads,
                         OnnxExport onnx = {}) {
   return {.name = name,
           .kind = form == Form::linear ? OpKind::linear : OpKind::other,
-          .batch = batch_pooling,
+          .batch = batch_merged,
           .notation = {.form = form, .settings = sliding_settings},
           .kernel = [](const Node& result, Inputs inputs) { pool_planes<kind>(result, inputs, nullptr, nullptr); },
           .derivative = derivative,
@@ -191,6 +185,15 @@ Tensor adaptive_pooling(std::string_view caller, std::size_t axes, const Tensor&
 }
 
 }  // namespace
+
+Tensor detail::pooled_images(std::string_view caller, bool takes_maxima, const Tensor& x, Size2d kernel,
+                             const PoolOptions& options) {
+  return (takes_maxima ? any_pooling<max_pool_op> : any_pooling<avg_pool_op>)(caller, 2, x, kernel, options);
+}
+
+Tensor detail::adaptively_pooled_images(std::string_view caller, bool takes_maxima, const Tensor& x, Size2d size) {
+  return (takes_maxima ? adaptive_pooling<max_pool_op> : adaptive_pooling<avg_pool_op>)(caller, 2, x, size);
+}
 
 Tensor adaptive_avg_pool1d(const Tensor& x, Size2d size) {
   return adaptive_pooling<avg_pool_op>("adaptive_avg_pool1d", 1, x, size);

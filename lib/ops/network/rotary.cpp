@@ -1,4 +1,6 @@
 // Rotary position embeddings, from pointwise ops.
+#include "ops/network/rotary.hpp"
+
 #include "core/layout.hpp"
 #include "ops/support/promotion.hpp"
 #include "pullback/pullback.hpp"
@@ -30,18 +32,21 @@ Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options) {
     fail(caller, "needs an even width from 2 up to that of ", node, ", but got ", width);
   if (!(options.base > 0 && options.base < HUGE_VAL)) fail(caller, "the base must be positive, but is ", options.base);
 
-  const std::int64_t pairs = width / 2;
-  const Tensor angles = rotary_angles(node, pairs, options);
-  const Tensor cosines = cos(angles).to(node.dtype), sines = sin(angles).to(node.dtype);
-  const Tensor turning = width == node.shape[-1] ? vectors : narrow(vectors, -1, 0, width);
-  // Each element meets its own cosine, and its partner's sine with a sign.
+  const Tensor angles = rotary_angles(node, width / 2, options);
+  return with_pairs_turned(vectors, cos(angles).to(node.dtype), sin(angles).to(node.dtype), options.interleaved);
+}
+
+// Each element meets its own cosine, and its partner's sine with a sign.
+Tensor detail::with_pairs_turned(const Tensor& vectors, const Tensor& cosines, const Tensor& sines, bool interleaved) {
+  const std::int64_t pairs = cosines.shape()[-1], width = 2 * pairs, whole = vectors.shape()[-1];
+  const Tensor turning = width == whole ? vectors : narrow(vectors, -1, 0, width);
   const auto in_pairs = [&](const Tensor& first, const Tensor& second) {
-    return flatten(stack({first, second}, options.interleaved ? -1 : -2), -2);
+    return flatten(stack({first, second}, interleaved ? -1 : -2), -2);
   };
-  const Tensor partners = options.interleaved ? take(turning, in_pairs(2 * arange(pairs) + 1, 2 * arange(pairs)), -1)
-                                              : roll(turning, pairs, -1);
+  const Tensor partners =
+      interleaved ? take(turning, in_pairs(2 * arange(pairs) + 1, 2 * arange(pairs)), -1) : roll(turning, pairs, -1);
   const Tensor turned = turning * in_pairs(cosines, cosines) + partners * in_pairs(-sines, sines);
-  return width == node.shape[-1] ? turned : concat({turned, slice(vectors, -1, width, node.shape[-1])}, -1);
+  return width == whole ? turned : concat({turned, slice(vectors, -1, width, whole)}, -1);
 }
 
 }  // namespace pullback

@@ -53,6 +53,40 @@ Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& slidi
   return image;
 }
 
+Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller) {
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (extra[i] >= std::max(sliding.stride[i], sliding.dilation[i])) {
+      fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i],
+           " or the dilation ", sliding.dilation[i]);
+    }
+    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
+                                std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
+    if (image[2 + i] == 0 || padded <= 2 * std::int64_t{sliding.padding[i]})
+      fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
+    image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});
+  }
+  return image;
+}
+
+std::int64_t checked_outputs(std::string_view caller, bool transposed, const Node& x, std::int64_t channels,
+                             const Node& weight, const Tensor& bias, std::int64_t groups) {
+  if (groups < 1 || groups > UINT32_MAX || weight.extent(0) % groups != 0)
+    fail(caller, "groups = ", groups, " does not divide the first axis of the weight ", weight);
+  if (channels != (transposed ? weight.extent(0) : weight.extent(1) * groups))
+    fail(caller, "the channels of ", x, " do not fit the weight ", weight, " with groups = ", groups);
+  const std::int64_t outputs = transposed ? weight.extent(1) * groups : weight.extent(0);
+  if (bias.defined() && bias.shape() != Shape{outputs})
+    fail(caller, "the bias must be ", Shape{outputs}, ", but is ", node_of(bias));
+  return outputs;
+}
+
+void check_paddings(std::string_view caller, bool transposed, const Sliding& sliding, const Sliding::Pair& extra,
+                    bool keeps_size) {
+  if (!transposed && extra != Sliding::Pair{}) fail(caller, "output_padding is only for a transposed convolution");
+  if (keeps_size && (transposed || sliding.stride != Sliding::Pair{1, 1} || sliding.padding != Sliding::Pair{}))
+    fail(caller, "same_padding is for a plain convolution, with a stride of 1 and no other padding");
+}
+
 std::string sliding_settings(const Node& node) {
   const auto sliding = node.attributes.as<Sliding>();
   const auto pair = [](const Sliding::Pair& p) { return sentence(p[0], "x", p[1]); };

@@ -42,6 +42,24 @@ class SlidingCall {
   bool is_unbatched_;
 };
 
+/// `image` with the height and width that a transposed convolution gives it. `extra` is the output padding.
+Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pair& extra, std::string_view caller);
+
+/// The channels of a convolution's result. Throws unless those of `x`, the weight, the bias and the groups fit.
+std::int64_t checked_outputs(std::string_view caller, bool transposed, const Node& x, std::int64_t channels,
+                             const Node& weight, const Tensor& bias, std::int64_t groups);
+
+/// Throws if the convolution cannot have an output padding of `extra`, or cannot keep the size.
+void check_paddings(std::string_view caller, bool transposed, const Sliding& sliding, const Sliding::Pair& extra,
+                    bool keeps_size);
+
+/// The public ops on two axes, with errors that name another caller.
+Tensor convolved_images(std::string_view caller, bool transposed, const Tensor& x, const Tensor& weight,
+                        const Tensor& bias, const ConvOptions& options);
+Tensor pooled_images(std::string_view caller, bool takes_maxima, const Tensor& x, Size2d kernel,
+                     const PoolOptions& options);
+Tensor adaptively_pooled_images(std::string_view caller, bool takes_maxima, const Tensor& x, Size2d size);
+
 /// The settings that are not the defaults.
 std::string sliding_settings(const Node& node);
 

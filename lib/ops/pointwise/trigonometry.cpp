@@ -82,6 +82,17 @@ struct Atan2 : Pointwise<Atan2, 2> {
 struct Hypot : Pointwise<Hypot, 2> {
   static constexpr auto name = "hypot";
   static constexpr StablehloForm stablehlo{.write = [](const LoweredOp& op) { return hlo::hypot(op.x[0], op.x[1]); }};
+  // Over the larger side, so that no square overflows. The sides are chosen by `Where`, which keeps the slopes at a
+  // tie.
+  static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
+    const auto a = w.add("Abs", {w.x(0)}), b = w.add("Abs", {w.x(1)}), is_second = w.add("Less", {a, b});
+    const auto larger = w.add("Where", {is_second, b, a}), smaller = w.add("Where", {is_second, a, b});
+    const auto one = w.number(1), infinity = w.number(HUGE_VAL);
+    const auto ratio = w.add("Div", {smaller, w.add("Where", {w.add("Equal", {larger, w.number(0)}), one, larger})});
+    const auto length = w.add("Mul", {larger, w.add("Sqrt", {w.add("Add", {w.add("Mul", {ratio, ratio}), one})})});
+    const auto is_infinite = w.add("Or", {w.add("Equal", {a, infinity}), w.add("Equal", {b, infinity})});
+    return w.add("Where", {is_infinite, infinity, length});
+  }};
   static constexpr bool only_loops = true;
   static constexpr double cost = 1;
   template <class V>

@@ -64,6 +64,12 @@ PoolVector<Tensor> BatchedOp::all_full() const {
   return inputs;
 }
 
+PoolVector<Tensor> BatchedOp::all_merged() const {
+  PoolVector<Tensor> inputs;
+  for (std::size_t i = 0; i < x.size(); ++i) inputs.push_back(merged(i));
+  return inputs;
+}
+
 Tensor BatchedOp::apply_merged(std::span<const Tensor> inputs) const {
   return reshape(apply(inputs, node.attributes, first_axis_times(node.shape, size)), shape());
 }
@@ -77,6 +83,16 @@ Tensor apply_batched(const BatchedOp& b) {
 Tensors apply_batched_results(const BatchedOp& b) {
   const SeveralResults& several = *b.node.op->several;
   return several.batch != nullptr ? several.batch(b) : batch_results_one_by_one(b);
+}
+
+Tensor batch_merged(const BatchedOp& b) { return b.apply_merged(b.all_merged()); }
+
+Tensor batch_merged_behind_parts(const BatchedOp& b) {
+  std::vector<std::int64_t> extents(b.node.shape.begin(), b.node.shape.end());
+  Shape merged = b.node.shape;
+  merged.set(1, b.size * extents[1]);
+  extents.insert(extents.begin() + 1, b.size);
+  return moved_axis(reshape(b.apply(b.all_merged(), b.node.attributes, merged), extents), 1, 0);
 }
 
 Tensor batch_pointwise(const BatchedOp& b) {

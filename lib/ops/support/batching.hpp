@@ -28,6 +28,7 @@ struct BatchedOp {
   Tensor aligned(std::size_t i) const;
   /// `full`, with the batch joined to its own first axis.
   Tensor merged(std::size_t i) const;
+  PoolVector<Tensor> all_merged() const;
 
   /// The same op on other inputs, for a result of `result_shape`.
   Tensor apply(std::span<const Tensor> inputs, const Attributes& attributes, const Shape& result_shape) const;
@@ -50,6 +51,11 @@ Tensors batch_results_one_by_one(const BatchedOp& b);
 
 /// For an op that works on the last axes, and takes any number before them.
 inline Tensor batch_leading_axes(const BatchedOp& b) { return b.apply_to_all(b.node.attributes); }
+
+/// For an op whose inputs and result all have a batch of their own as their first axis.
+Tensor batch_merged(const BatchedOp& b);
+/// The same, where the result has one more axis before that.
+Tensor batch_merged_behind_parts(const BatchedOp& b);
 
 /// For an op whose attributes are a `Settings` with an `axis`.
 template <class Settings>

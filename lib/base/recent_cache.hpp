@@ -1,4 +1,4 @@
-// What every cache of plans, traces and programs is made of: entries that are found by the hash of a signature, and
+// What every cache of plans, traces and tables is made of: entries that are found by the hash of a signature, and
 // kept in the order of their last use. Its owner holds the lock, compares the signatures in full, and says what is too
 // much.
 #pragma once
