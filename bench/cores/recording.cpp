@@ -10,7 +10,6 @@ namespace {
 
 namespace detail = pullback::detail;
 namespace kernels = pullback::kernels;
-using Vertex = TaskGraph::vertex_descriptor;
 
 class TaskTimer final : public kernels::SerialScheduler, public detail::Recorder {
  public:

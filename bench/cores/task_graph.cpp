@@ -7,7 +7,6 @@
 namespace cores {
 
 std::vector<double> end_times(const TaskGraph& graph, int core_count) {
-  using Vertex = TaskGraph::vertex_descriptor;
   using Ending = std::pair<double, Vertex>;
   std::vector<double> ends(num_vertices(graph));
   std::vector<std::size_t> finished_inputs(num_vertices(graph));

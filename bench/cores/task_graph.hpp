@@ -17,6 +17,7 @@ struct Stretch {
 
 /// An edge leads to what must wait. Vertex 0 is the start.
 using TaskGraph = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS, Stretch>;
+using Vertex = TaskGraph::vertex_descriptor;
 
 /// The time at which each stretch ends, if a core that is free takes whichever has been ready longest.
 std::vector<double> end_times(const TaskGraph& graph, int core_count);

@@ -13,8 +13,8 @@ std::int64_t round_length(std::int64_t size, std::int64_t odd_factor = 1) {
 
 /// Both sides give a power spectrum, which is one real tensor.
 void add_transforms(Cases& cases) {
-  const auto add = [&](const char* name, const char* torch, std::function<pb::Shape(Draw&)> shape,
-                       std::function<pb::Complex(X)> transform, int inputs) {
+  const auto add = [&](const char* name, const char* torch, const std::function<pb::Shape(Draw&)>& shape,
+                       const std::function<pb::Complex(X)>& transform, int inputs) {
     cases.push_back({"signals", name, [=](Draw& d) {
                        const pb::Shape s = shape(d);
                        Work work{{}, text("(lambda z: z.real.square() + z.imag.square())(", torch, ")"), [=](X x) {

@@ -18,7 +18,7 @@ struct RangeCheck {
 };
 
 void check_parameter(const Node& node, const Attributes& attributes) {
-  const RangeCheck check = attributes.as<RangeCheck>();
+  const auto check = attributes.as<RangeCheck>();
   const auto is_inside = [&](double x) {
     return (check.range == Range::positive ? x > 0 : x >= 0) && x <= (check.range == Range::probability ? 1 : DBL_MAX);
   };

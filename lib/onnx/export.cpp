@@ -248,6 +248,8 @@ class Exporter final : public NodeWriter {
   Name write_constant(const Tensor& value) {
     if (is_same_in_all(*traces_, current_)) return constant(value);
     const FreeAxes& axes = trials_.axes();
+    if (axes.count() == 0)
+      file_.refuse("the constant ", node(), " differs from call to call, as a random draw does. Pass it as an input");
     if (!node().literal) {
       const std::optional<std::int64_t> step = step_of_range(*traces_, current_);
       if (!step) axes.refuse("the constant ", node(), " is random or follows ", axes.subject());

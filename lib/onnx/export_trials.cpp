@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "ops/shapes/views.hpp"
 #include "ops/support/results.hpp"
 
 namespace pullback::detail {
@@ -67,7 +68,7 @@ ExportTrials::ExportTrials(const FreeAxes& axes, const TensorFunction& function,
     : axes_(axes), function_(function), examples_(examples) {
   const std::vector<TrialSizes> chosen = choose_sizes();
   const std::size_t corners = std::size_t{1} << axes.count();
-  for (std::size_t trial = 0; trial < corners + std::min<std::size_t>(axes.count(), 1); ++trial) {
+  for (std::size_t trial = 0; trial < corners + 1; ++trial) {
     AxisSizes& sizes = sizes_.emplace_back();
     for (std::size_t i = 0; i < axes.count(); ++i) sizes.push_back(chosen[i][trial == corners ? 2 : trial >> i & 1U]);
     traces_.push_back(traced_at(sizes));
@@ -114,9 +115,9 @@ AxisSizes ExportTrials::example_sizes() const {
 // Each axis gets the first unused primes that the function takes. Failing that it gets sizes near the example's, and
 // the function's own error shows if those fail too.
 std::vector<ExportTrials::TrialSizes> ExportTrials::choose_sizes() const {
-  if (!axes_.are_named()) return std::vector(axes_.count(), trial_sizes[0]);
   std::vector<TrialSizes> chosen;
-  for (std::size_t i = 0; i < axes_.count(); ++i) {
+  if (!axes_.are_named()) chosen.resize(axes_.count(), trial_sizes[0]);
+  for (std::size_t i = chosen.size(); i < axes_.count(); ++i) {
     const auto is_taken = [&](std::int64_t size) {
       AxisSizes sizes = example_sizes();
       sizes[i] = size;
@@ -131,7 +132,7 @@ std::vector<ExportTrials::TrialSizes> ExportTrials::choose_sizes() const {
   return chosen;
 }
 
-// Constants that follow an axis are really made, and a mask follows a length twice over.
+// Constants that follow an axis are really made, so a large example is not tried at the largest sizes.
 std::vector<AxisSizes> ExportTrials::sizes_to_check() const {
   std::set<AxisSizes> all;
   for (std::size_t i = 0; i < axes_.count(); ++i) {
@@ -139,9 +140,14 @@ std::vector<AxisSizes> ExportTrials::sizes_to_check() const {
     for (const FreeAxis::Place& place : axes_[i].places)
       row_elements += examples_[place.input].size() / std::max<std::int64_t>(axes_[i].example_size, 1);
     for (const std::int64_t size : checked_sizes) {
-      if ((size > 128 && size * row_elements > 1 << 24) || (size > 1000 && axes_.are_named())) continue;
+      if (size > 128 && size * row_elements > 1 << 24) continue;
       AxisSizes sizes = sizes_.front();
       sizes[i] = size;
+      all.insert(sizes);
+    }
+    for (std::size_t other = 0; other < i; ++other) {
+      AxisSizes sizes = sizes_.front();
+      sizes[i] = sizes[other];
       all.insert(sizes);
     }
     all.insert(example_sizes());
@@ -186,8 +192,11 @@ void ExportTrials::check_same_work(const ExportTrace& trace, const AxisSizes& si
     bool fits = node.rank() == first.node(usual[i]).rank();
     for (std::size_t axis = 0; fits && !is_tuple(node) && axis < node.rank(); ++axis)
       fits = is_in_line([&](const Node& each) { return static_cast<double>(each.extent(axis)); });
-    if (!fits)
-      axes_.refuse("the shape ", node.shape, " at ", axes_.text_of(sizes), " is not in line with those at others");
+    fits = fits && is_in_line([](const Node& each) { return static_cast<double>(start_of_slice(each)); });
+    if (!fits) {
+      axes_.refuse("the ", node.op != nullptr ? node.op->name : "value", " of shape ", node.shape, " at ",
+                   axes_.text_of(sizes), " is not in line with those at others");
+    }
     if (node.literal && !is_in_line(literal_value))
       axes_.refuse("the number ", literal_value(node), " follows ", axes_.subject());
   }

@@ -211,8 +211,7 @@ TEST(BatchedSamples, ATrackedResultHasAGraphOfItsOwn) {
     own.push_back(parameter(ones({2})));
     views.push_back(transpose(w));
   }
-  const Tensors results =
-      map_samples(8, [&](std::size_t i) { return sum(views[i] * own[i] * full({2}, i + 1.0, f32)); });
+  const Tensors results = map_samples(8, [&](std::size_t i) { return sum(views[i] * own[i] * full({2}, i + 1, f32)); });
   EXPECT_TRUE(near(grad(sum(stack(results)), views[2]), {3, 3, 3, 3}));
   EXPECT_FALSE(results[0].backward({.keep_graph = true}).contains(own[1]));
   const Tensors alike = map_samples(8, [&](std::size_t /*i*/) { return sum(tanh(w)); });

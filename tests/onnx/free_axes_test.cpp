@@ -53,6 +53,33 @@ TEST_F(OnnxFreeAxes, ARecurrentLayerAndATransformTakeAnyLength) {
   EXPECT_TRUE(near(exported(model, zeros({1, 4, 2}), {"batch", "time"})(x), model(x), 1e-5));
 }
 
+TEST_F(OnnxFreeAxes, GroupedAttentionTakesACacheOfAnyLength) {
+  const auto decode = [](const Tensors& x) {
+    const Tensor all = concat({x[1], slice(x[0], 1, 0, 4, 2)}, 2);
+    return Tensors{
+        slice(attention(x[0], all, all, {.causal_from_end = true, .grouped = true}), 2, 0, x[0].shape()[2], 2)};
+  };
+  onnx::write(path, decode, {zeros({1, 4, 3, 2}), zeros({1, 2, 5, 2})},
+              {.free_axes = {{"", "", "fresh"}, {"", "", "past"}}});
+  for (const std::int64_t fresh : {1, 6}) {
+    const Tensors x{randn({1, 4, fresh, 2}, rng), randn({1, 2, 7, 2}, rng)};
+    EXPECT_TRUE(near(onnx::read(path)({{"input0", x[0]}, {"input1", x[1]}}).at("output"), decode(x)[0], 1e-5));
+  }
+}
+
+TEST_F(OnnxFreeAxes, FindsWhatAFunctionDoesAtSpecialSizesOrInEachCall) {
+  const Tensor x = ones({2, 8, 3});
+  const std::vector<std::string> names{"batch", "length"};
+  const auto by_length = [](const Tensor& at) { return narrow(at, 2, at.shape()[1] == 1 ? 0 : 1, 2); };
+  const auto if_square = [](const Tensor& at) { return at.shape()[0] == at.shape()[1] ? sin(at) : cos(at); };
+  const auto capped = [](const Tensor& at) { return narrow(at, 1, 0, std::min<std::int64_t>(at.shape()[1], 4096)); };
+  EXPECT_REFUSED(exported(by_length, x, names), "length = 1 is not in line");
+  EXPECT_REFUSED(exported(if_square, x, names), "other ops");
+  EXPECT_REFUSED(exported(capped, x, names), "length = 4099");
+  EXPECT_REFUSED(exported([&](const Tensor& at) { return at + randn({3}, rng); }, x, {""}),
+                 "differs from call to call");
+}
+
 TEST_F(OnnxFreeAxes, RefusesWhatItWouldFreeze) {
   const Tensor x = ones({2, 1, 8});
   const std::vector<std::string> names{"batch", "", "length"};

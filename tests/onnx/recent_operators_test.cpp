@@ -21,6 +21,13 @@ TEST_F(OnnxRecentOperators, CausalAttentionSeesThePastAndSharesKeysAmongHeads) {
   }
 }
 
+TEST_F(OnnxRecentOperators, ACausalQuerySeesAllOfACacheButItsPadding) {
+  const onnx::Model model = read(R"((float[1,1,1,1] q, float[1,1,3,1] v) => (float[1,1,1,1] y) <int64[1] count = {2}> {
+        y = Attention <is_causal = 1> (q, v, v, , , , count) })",
+                                 24);
+  EXPECT_TRUE(near(model({{"q", zeros({1, 1, 1, 1})}, {"v", reshape(floats({2, 4, 99}), {1, 1, 3, 1})}}).at("y"), {3}));
+}
+
 TEST_F(OnnxRecentOperators, RotaryEmbeddingLooksItsAnglesUp) {
   const onnx::Model model =
       read(R"((float[1,1,2] x, int64[1,1] at) => (float[1,1,2] y) <float[2,1] c = {1, 0}, float[2,1] s = {0, 1}> {

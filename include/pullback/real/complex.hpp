@@ -6,8 +6,7 @@
 #include <pullback/real/operators.hpp>
 
 /// @cond
-namespace pullback::real {
-namespace inner {
+namespace pullback::real::inner {
 
 /// It is smooth on the axes, where the standard library's takes short cuts.
 template <class T>
@@ -48,9 +47,7 @@ auto beside(const Number& x) {
   }
 }
 
-}  // namespace inner
-
-}  // namespace pullback::real
+}  // namespace pullback::real::inner
 
 // Unlike an overload, a specialisation also serves a call with `std::`, and the templates that were written before it.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)

@@ -24,7 +24,7 @@ std::uint64_t sort_key_of(T value) {
   constexpr std::uint64_t middle = std::uint64_t{1} << 63;
   if constexpr (std::is_floating_point_v<T>) {
     using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-    const std::uint64_t size = std::bit_cast<Bits>(std::abs(value));
+    const auto size = std::uint64_t{std::bit_cast<Bits>(std::abs(value))};
     if (std::isnan(value)) return middle + std::bit_cast<Bits>(std::numeric_limits<T>::infinity()) + 1;
     const std::uint64_t negative = std::signbit(value) ? UINT64_MAX : 0;
     return middle + ((size ^ negative) - negative);

@@ -48,10 +48,12 @@ class AttentionOperator {
     const std::int64_t queries = q.shape()[2], keys = k.shape()[2], past = x.has(4) ? x[4].shape()[2] : 0;
     AttentionOptions options{.mask = mask_of(x, keys), .scale = scale_, .grouped = true};
     const bool is_fused = cap_ <= 0 && outputs_ < 4;
-    if (is_causal_ && is_fused && (past == 0 || past + queries == keys)) {
+    if (is_causal_ && is_fused && !x.has(6) && (past == 0 || past + queries == keys)) {
       (past == 0 ? options.causal : options.causal_from_end) = true;
     } else if (is_causal_) {
-      options.mask = hiding(options.mask, unsqueeze(arange(queries), 1) + past >= arange(keys));
+      // In a cache of a fixed size, the queries are the last of the keys that are not padding, as in ONNX Runtime.
+      const Tensor earlier = x.has(6) ? counts_of_keys(x) - queries : full({}, past, i64);
+      options.mask = hiding(options.mask, unsqueeze(arange(queries), 1) + earlier >= arange(keys));
     }
     std::vector<Value> results{{}, {k}, {v, x.type(2)}, {}};
     if (is_fused) {
@@ -69,6 +71,8 @@ class AttentionOperator {
     return where(is_visible, mask.defined() ? Operand(mask) : Operand(0.0), -HUGE_VAL);
   }
 
+  static Tensor counts_of_keys(const NodeInputs& x) { return reshape(x[6], column_of(x[6].size(), 4)); }
+
   static Tensor mask_of(const NodeInputs& x, std::int64_t keys) {
     Tensor mask = x.has(3) && x[3].dtype() == boolean ? hiding({}, x[3]) : x[3];
     if (mask.defined() && mask.rank() > 0 && mask.shape()[-1] != 1 && mask.shape()[-1] < keys) {
@@ -76,7 +80,7 @@ class AttentionOperator {
       widths.back() = keys - mask.shape()[-1];
       mask = padded_or_cut(mask, widths, -HUGE_VAL);
     }
-    return x.has(6) ? hiding(mask, arange(keys) < reshape(x[6], column_of(x[6].size(), 4))) : mask;
+    return x.has(6) ? hiding(mask, arange(keys) < counts_of_keys(x)) : mask;
   }
 
   /// The result, and the scores at the stage that is asked for.

@@ -372,7 +372,8 @@ Tensor attend_in_groups(AttentionCall call, const Shape& scores, std::int64_t he
   const Shape mask = call.mask.defined() ? call.mask.shape() : Shape{};
   const bool differs_by_query = call.causal != Causal::no || extent_from_end(mask, -2) * extent_from_end(mask, -3) > 1;
   const bool folds = !differs_by_query || (call.causal != Causal::from_start && scores[-2] < kernels::attention_block);
-  if (folds) return attend_with_groups_folded(std::move(call), scores, heads);
+  const bool is_exported = modes.recorder != nullptr && modes.recorder->is_for_export();
+  if (folds && !is_exported) return attend_with_groups_folded(std::move(call), scores, heads);
   if (scores.size() < max_rank) return attend_with_groups_apart(std::move(call), scores, heads);
   call.k = with_heads(call.k, scores[-3]);
   call.v = with_heads(call.v, scores[-3]);

@@ -259,7 +259,11 @@ constexpr Op slice_op{
                    const auto bound = [&](bool is_end) {
                      return w.integers([=](const Node& node) {
                        const auto [axis, begin, step] = node.attributes.as<Slice>();
-                       return OnnxWriter::Integers{is_end ? begin + node.extent(axis) * step : begin};
+                       const std::int64_t end = begin + node.extent(axis) * step;
+                       // Along a free axis, the end of a strided slice has no formula.
+                       const bool runs_out = step > 1 && end >= node.inputs()[0]->extent(axis);
+                       if (is_end && runs_out) return OnnxWriter::Integers{INT64_MAX};
+                       return OnnxWriter::Integers{is_end ? end : begin};
                      });
                    };
                    const auto part = w.node().attributes.as<Slice>();
@@ -306,6 +310,10 @@ std::int64_t detail::same_view(Node& result, const Node& input) {
 Tensor detail::contiguous(const Tensor& x) { return node_of(x).layout == Layout::contiguous ? x : apply<copy_op>(x); }
 
 Tensor detail::reshaped_in_order(const Tensor& x, const Shape& shape) { return apply_as<reshape_op>(shape, {}, x); }
+
+std::int64_t detail::start_of_slice(const Node& node) {
+  return node.op == &slice_op ? node.attributes.as<Slice>().begin : 0;
+}
 
 Tensor detail::unchanged(const Tensor& x) { return node_of(x).tracked ? apply<identity_op>(x) : x; }
 

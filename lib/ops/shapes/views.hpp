@@ -30,6 +30,9 @@ inline Tensor summed_to(const Tensor& x, const Shape& shape) {
   return node_of(x).shape == shape ? x : sum_to(x, shape);
 }
 
+/// 0 for any other op.
+std::int64_t start_of_slice(const Node& node);
+
 /// As in NumPy: ":, 2:5".
 std::string slice_text(std::size_t axis, std::int64_t begin, std::int64_t count, std::int64_t step);
 

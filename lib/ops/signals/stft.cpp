@@ -86,7 +86,7 @@ Tensor istft(const Complex& spectrum, Index size, const StftOptions& options) {
   const Tensor frames = framing.tapered(reshape(waves, {extent_product(node, 0, node.rank() - 2), count, size}));
   const Tensor squares = square(framing.tapered(ones({size}, frames.dtype())));
   const Tensor weights = joined(broadcast_to(squares, {1, count, size}));
-  const Tensor is_covered = all(weights > 1e-11 * max(squares));
+  const Tensor is_covered = !any(weights <= 1e-11 * max(squares));
   check_elements<refuse_if_uncovered, lower_as_input>(node_of(is_covered), {});
   return reshape(with_length(joined(frames) / weights, length), with_new_ending(node.shape, 2, {length}));
 }

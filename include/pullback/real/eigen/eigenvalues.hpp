@@ -179,7 +179,7 @@ class EigenSolver<Input> {
 
   template <class Given>
   EigenSolver& compute(const EigenBase<Given>& matrix, bool /*wants_vectors*/ = true) {
-    const MatrixX<Scalar> a = matrix.derived();
+    const MatrixX<Scalar>& a = matrix.derived();
     const EigenSolver<MatrixXd> in_doubles(pullback::real::inner::values_in(a));
     if (in_doubles.info() != Success)
       throw pullback::Error("Eigen: EigenSolver did not converge, or the matrix is not finite");

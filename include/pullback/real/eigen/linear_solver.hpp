@@ -37,14 +37,10 @@ class SystemWith final : public LinearSystem {
   void solve(std::span<const double> b, std::span<double> x, bool is_transposed) const override {
     const Eigen::Map<const Eigen::VectorXd> side(b.data(), values_.rows());
     Eigen::Map<Eigen::VectorXd> solution(x.data(), values_.rows());
-    if (is_symmetric || !is_transposed) {
-      solution = solver.solve(side);
-    } else if constexpr (Iterative<Solver>) {
-      if (transposed_ == nullptr) transposed_ = std::make_unique<SystemWith>(values_.transpose(), set_up_);
-      return transposed_->solve(b, x, false);
-    } else if constexpr (!is_symmetric) {
-      solution = solver.transpose().solve(side);
+    if constexpr (!is_symmetric) {
+      if (is_transposed) return solve_transposed(b, x);
     }
+    solution = solver.solve(side);
     if constexpr (Iterative<Solver>) {
       if ((values_ * solution - side).norm() <= std::max(16 * solver.tolerance(), 1e-7) * side.norm() ||
           !side.allFinite())
@@ -59,6 +55,16 @@ class SystemWith final : public LinearSystem {
   bool is_factorised = false;
 
  private:
+  void solve_transposed(std::span<const double> b, std::span<double> x) const {
+    if constexpr (Iterative<Solver>) {
+      if (transposed_ == nullptr) transposed_ = std::make_unique<SystemWith>(values_.transpose(), set_up_);
+      transposed_->solve(b, x, false);
+    } else {
+      const Eigen::Map<const Eigen::VectorXd> side(b.data(), values_.rows());
+      Eigen::Map<Eigen::VectorXd>(x.data(), values_.rows()) = solver.transpose().solve(side);
+    }
+  }
+
   Eigen::SparseMatrix<double> values_;
   std::function<void(Solver&)> set_up_;
   mutable std::unique_ptr<SystemWith> transposed_;

@@ -33,7 +33,7 @@ struct SolveByColumns {
 template <class Result, class Right>
 Result solved_by_columns(Eigen::Index rows, const Right& sides, const auto& solve) {
   using T = typename Result::Scalar;
-  const Eigen::SparseMatrix<T> columns = sides;
+  const Eigen::SparseMatrix<T>& columns = sides;
   Eigen::SparseMatrix<T> result(rows, sides.cols());
   for (Eigen::Index j = 0; j < sides.cols(); ++j) {
     const Eigen::VectorX<T> x = solve(Eigen::VectorX<T>(columns.col(j)));
