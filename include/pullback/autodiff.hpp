@@ -16,8 +16,14 @@ namespace pullback {
 /// `x` is a parameter, a variable or any tracked tensor on the way to `y`; anything else throws. `y` must have one
 /// element unless a `seed` of its shape is given, and then the result is the derivative of Σ seed·y at a fixed seed.
 Tensor grad(const Tensor& y, const Tensor& x, const Tensor& seed = {});
+/// The derivatives of `y` by each of `xs`, from one backward pass. They are differentiable, and the graph is kept. `y`
+/// must have one element unless a `seed` of its shape is given.
 std::vector<Tensor> grad(const Tensor& y, const std::vector<Tensor>& xs, const Tensor& seed = {});
+/// The derivatives of `y` by each tensor of a list in braces, from one backward pass. They are differentiable, and the
+/// graph is kept.
 std::vector<Tensor> grad(const Tensor& y, std::initializer_list<Tensor> xs, const Tensor& seed = {});
+/// The derivatives of `y` by each of the parameters `xs`, from one backward pass. They are differentiable, and the
+/// graph is kept.
 std::vector<Tensor> grad(const Tensor& y, const Parameters& xs, const Tensor& seed = {});
 
 /// The sums of `loss_of(i)` and of its gradients for i in [0, count), with one graph for each i, in parallel.

@@ -21,6 +21,7 @@ enum class Verdict {
 
 /// What a check found for each parameter.
 struct GradientReport {
+  /// The result for one parameter or variable.
   struct Entry {
     std::string name;
     Verdict verdict = Verdict::pass;
@@ -39,6 +40,7 @@ struct GradientReport {
   std::string text() const;
 };
 
+/// Prints the report, with a line for each parameter or variable.
 std::ostream& operator<<(std::ostream& stream, const GradientReport& report);
 
 /// Options of `check_gradients`.
@@ -87,6 +89,7 @@ struct NanOrigin {
 /// Runs `function` and its backward pass. If the loss or a gradient is not finite, says where that began.
 /// A NaN that reaches neither, as in the branch that `where` did not take, is not reported.
 std::optional<NanOrigin> find_nan(const std::function<Evaluation()>& function);
+/// Prints where the NaN or infinity began.
 std::ostream& operator<<(std::ostream& stream, const NanOrigin& origin);
 
 }  // namespace pullback

@@ -65,6 +65,7 @@ class Plans {
   std::shared_ptr<detail::PlanCache> cache_;
 };
 
+/// Prints what a compiled function has planned.
 std::ostream& operator<<(std::ostream& stream, const Plans& plans);
 
 /// What `compile` returns. Threads may call it at once if they may call the function at once.

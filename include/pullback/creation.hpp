@@ -37,6 +37,7 @@ requires Element<std::remove_const_t<T>> Tensor tensor(std::span<T, extent> valu
   }
 }
 
+/// Copies a vector into a tensor of `shape`. Its type sets the dtype. Throws unless its size fills the shape.
 template <Element T>
 Tensor tensor(const std::vector<T>& values, const Shape& shape, TensorOptions options = {}) {
   if constexpr (std::same_as<T, bool>) {
@@ -46,22 +47,25 @@ Tensor tensor(const std::vector<T>& values, const Shape& shape, TensorOptions op
   }
 }
 
+/// Copies a list in braces into a tensor of `shape`. Its type sets the dtype. Throws unless its size fills the shape.
 template <Element T>
 Tensor tensor(std::initializer_list<T> values, const Shape& shape, TensorOptions options = {}) {
   return tensor(std::span(values.begin(), values.size()), shape, options);
 }
 
-/// Without a shape, the result has one axis.
+/// Copies a span into a tensor of one axis. Its type sets the dtype.
 template <class T, std::size_t extent>
 Tensor tensor(std::span<T, extent> values) {
   return tensor(values, {values.size()});
 }
 
+/// Copies a vector into a tensor of one axis. Its type sets the dtype.
 template <Element T>
 Tensor tensor(const std::vector<T>& values) {
   return tensor(values, {values.size()});
 }
 
+/// Copies a list in braces into a tensor of one axis. Its type sets the dtype.
 template <Element T>
 Tensor tensor(std::initializer_list<T> values) {
   return tensor(values, {values.size()});
@@ -72,14 +76,20 @@ Tensor scalar(double value);
 
 /// Every element is `value`. Throws if the dtype is i64 and the value is not a whole number.
 Tensor full(const Shape& shape, Number value, DType dtype = default_dtype());
+/// A tensor of `shape` in which every element is 0.
 Tensor zeros(const Shape& shape, DType dtype = default_dtype());
+/// A tensor of `shape` in which every element is 1.
 Tensor ones(const Shape& shape, DType dtype = default_dtype());
+/// Zeros, with the shape and dtype of `other`.
 Tensor zeros_like(const Tensor& other);
+/// Ones, with the shape and dtype of `other`.
 Tensor ones_like(const Tensor& other);
 
 /// From `start` up to but not including `stop`. The default dtype is i64 if all arguments are integers.
 Tensor arange(Number start, Number stop, Number step = 1, std::optional<DType> dtype = {});
+/// The numbers from `start` up to but not including `stop`, in steps of 1, as `dtype`.
 Tensor arange(Number start, Number stop, DType dtype);
+/// The numbers from 0 up to but not including `stop`, in steps of 1. The default dtype is i64 for an integer.
 Tensor arange(Number stop, std::optional<DType> dtype = {});
 
 /// `count` evenly spaced values, with both ends included.

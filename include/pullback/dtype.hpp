@@ -61,6 +61,7 @@ constexpr bool is_float(DType dtype) {
 
 /// "f32", "boolean" and so on.
 std::string to_string(DType dtype);
+/// Prints the dtype's name, such as f32.
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 /// The dtype of `zeros`, `eye`, `linspace`, `randn`, layers and the like when they are given none. It starts as f32.

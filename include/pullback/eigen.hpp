@@ -54,6 +54,7 @@ template <class Derived>
 auto as_span(const Eigen::PlainObjectBase<Derived>& matrix) {
   return std::span(matrix.data(), static_cast<std::size_t>(matrix.size()));
 }
+/// The elements of a matrix in the order of its storage, to write to, as room for a slope. Nothing is copied.
 template <class Derived>
 auto as_span(Eigen::PlainObjectBase<Derived>& matrix) {
   return std::span(matrix.data(), static_cast<std::size_t>(matrix.size()));

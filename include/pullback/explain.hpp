@@ -43,6 +43,7 @@ class Equations {
 
 /// Runs the derivative rules on the graph under a one-element `loss`, without values, and writes down what they build.
 Equations equations(const Tensor& loss, const EquationOptions& options = {});
+/// Prints the equations as plain text.
 std::ostream& operator<<(std::ostream& stream, const Equations& equations);
 
 /// The graph under `result` in Graphviz's DOT language, with a box for each op. If `result` has one element, the
@@ -51,6 +52,7 @@ std::string to_dot(const Tensor& result, const EquationOptions& options = {});
 
 /// The ops of a forward pass, and what they cost.
 struct Summary {
+  /// One op of the pass.
   struct Row {
     std::string op;
     std::string name;    ///< Empty unless the result was named.
@@ -70,7 +72,9 @@ struct Summary {
   std::string text(std::size_t max_rows = 100) const;
 };
 
+/// Lists the ops that made `result`, with their shapes and costs.
 Summary summary(const Tensor& result);
+/// Prints the summary as a table.
 std::ostream& operator<<(std::ostream& stream, const Summary& summary);
 
 }  // namespace pullback

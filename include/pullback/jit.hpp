@@ -73,6 +73,7 @@ class Traces {
   std::shared_ptr<detail::TraceCache> cache_;
 };
 
+/// Prints what a jitted function has traced.
 std::ostream& operator<<(std::ostream& stream, const Traces& traces);
 
 /// What `jit` returns. Threads may call it at once if they may call the function at once.
@@ -258,7 +259,8 @@ Jitted<Function, Bound...> jit(Function function, const JitOptions& options, Bou
   return {std::move(function), options, std::forward<Bound>(bound)...};
 }
 
-/// Likewise, with the default options.
+/// Traces `function` once for each form of its arguments and then replays it, with the default options. It must capture
+/// nothing, and must not read the elements of a tensor. `bound` are its first arguments.
 template <class Function, class... Bound>
 requires(!std::same_as<std::remove_cvref_t<Bound>, JitOptions> &&
          ...) Jitted<Function, Bound...> jit(Function function, Bound&&... bound) {

@@ -113,7 +113,8 @@ struct Options {
 void write(const std::string& path, const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
            const std::vector<Tensor>& examples, const Options& options = {});
 
-/// For one input and one output, such as a layer.
+/// Writes a function of one input and one output, such as a layer, in opset 17, as after `eval()`. Only the shape and
+/// dtype of the example are used.
 inline void write(const std::string& path, const std::function<Tensor(const Tensor&)>& function, const Tensor& example,
                   const Options& options = {}) {
   write(

@@ -59,6 +59,7 @@ class Parameter {
   detail::Member member_;
 };
 
+/// A list of parameters, as a module gives them and an optimizer takes them.
 using Parameters = std::vector<Parameter>;
 
 /// A new parameter that starts at `value`, which must be a float tensor.

@@ -14,6 +14,7 @@ namespace pullback {
 
 /// Where the time went.
 struct Profile {
+  /// One application of an op.
   struct Event {
     std::string op;
     std::string inputs;  ///< Their names and shapes.
@@ -38,6 +39,7 @@ struct Profile {
 /// Calls `step` once to warm up, then `calls` times with each op timed. Per-sample tasks stay on this thread, and
 /// compiled functions run op by op.
 Profile profile(const std::function<void()>& step, Index calls = 10);
+/// Prints a table of the ops, with the slowest first.
 std::ostream& operator<<(std::ostream& stream, const Profile& profile);
 
 /// How a step scales.
@@ -48,6 +50,7 @@ struct ThreadTimes {
 
 /// Calls `step` for about `seconds` on each number of threads up to `most`, then puts the number back.
 ThreadTimes time_by_threads(const std::function<void()>& step, int most = threads(), double seconds = 0.3);
+/// Prints how the threads spent their time.
 std::ostream& operator<<(std::ostream& stream, const ThreadTimes& times);
 
 }  // namespace pullback

@@ -40,12 +40,14 @@ class Recomputed : public Inner {
   }
 };
 
+/// The same layer, with its parameters and their names, whose inner values are freed and computed again in the backward
+/// pass.
 template <std::derived_from<nn::Layer> Inner>
 Recomputed<Inner> recompute(Inner layer) {
   return Recomputed<Inner>(std::move(layer));
 }
 
-/// Likewise, for whatever layer or function it holds.
+/// The layer or function that `activation` holds, with its inner values freed and computed again in the backward pass.
 nn::Activation recompute(const nn::Activation& activation);
 
 }  // namespace pullback

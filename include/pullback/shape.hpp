@@ -79,6 +79,7 @@ class Shape {
 
 /// Such as "[32, 13]".
 std::string to_string(const Shape& shape);
+/// Prints the extents in brackets, such as [2, 3].
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 /// One axis, or a brace list or vector of them. Negative axes count from the end.

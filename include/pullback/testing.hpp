@@ -6,10 +6,12 @@
 
 /// Takes the `GradientReport` of `check_gradients` or `compare_gradients`.
 #define PULLBACK_EXPECT_OK(...) PULLBACK_DETAIL_OK(ADD_FAILURE, __VA_ARGS__)
+/// Takes a `GradientReport`, and ends the test if that has failed.
 #define PULLBACK_ASSERT_OK(...) PULLBACK_DETAIL_OK(GTEST_FAIL, __VA_ARGS__)
 
 /// Takes the actual tensor, the expected one and a relative tolerance. Shapes must be equal.
 #define PULLBACK_EXPECT_NEAR(...) PULLBACK_DETAIL_NEAR(ADD_FAILURE, __VA_ARGS__)
+/// Takes the actual tensor, the expected one and a relative tolerance, and ends the test if they differ by more.
 #define PULLBACK_ASSERT_NEAR(...) PULLBACK_DETAIL_NEAR(GTEST_FAIL, __VA_ARGS__)
 
 /// @cond

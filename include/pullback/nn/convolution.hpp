@@ -20,8 +20,10 @@ struct ConvOptionsOf {
   DType dtype = default_dtype();
 };
 
-using ConvOptions = ConvOptionsOf<Size2d>;    ///< For one axis or two.
-using Conv3dOptions = ConvOptionsOf<Size3d>;  ///< For three.
+/// Options of a convolution layer on one axis or two.
+using ConvOptions = ConvOptionsOf<Size2d>;
+/// Options of a convolution layer on volumes.
+using Conv3dOptions = ConvOptionsOf<Size3d>;
 
 /// A convolution with its weight and bias, which start uniform within ±1/√fan-in. Use the six names below.
 template <std::size_t axes, bool transposed>
@@ -39,11 +41,17 @@ class Convolution : public Layer {
   pullback::ConvOptionsOf<Size> options_;
 };
 
+/// A convolution of signals [batch, channels, length], with its weight and bias.
 using Conv1d = Convolution<1, false>;
+/// A convolution of images [batch, channels, height, width], with its weight and bias.
 using Conv2d = Convolution<2, false>;
+/// A convolution of volumes [batch, channels, depth, height, width], with its weight and bias.
 using Conv3d = Convolution<3, false>;
+/// A transposed convolution of signals, with its weight and bias.
 using ConvTranspose1d = Convolution<1, true>;
+/// A transposed convolution of images, with its weight and bias.
 using ConvTranspose2d = Convolution<2, true>;
+/// A transposed convolution of volumes, with its weight and bias.
 using ConvTranspose3d = Convolution<3, true>;
 
 /// A pooling op with its settings. Use the six names below.
@@ -59,11 +67,17 @@ class Pooling : public Layer {
   PoolOptionsOf<Size> options_;
 };
 
+/// `max_pool1d` as a layer.
 using MaxPool1d = Pooling<max_pool1d>;
+/// `max_pool2d` as a layer.
 using MaxPool2d = Pooling<max_pool2d>;
+/// `max_pool3d` as a layer.
 using MaxPool3d = Pooling<max_pool3d, Size3d>;
+/// `avg_pool1d` as a layer.
 using AvgPool1d = Pooling<avg_pool1d>;
+/// `avg_pool2d` as a layer.
 using AvgPool2d = Pooling<avg_pool2d>;
+/// `avg_pool3d` as a layer.
 using AvgPool3d = Pooling<avg_pool3d, Size3d>;
 
 }  // namespace pullback::nn

@@ -41,18 +41,23 @@ struct ConvOptionsOf {
   bool same_padding = false;  ///< In place of `padding`: as much as keeps the size. It needs a stride of 1.
 };
 
-using ConvOptions = ConvOptionsOf<Size2d>;    ///< For one axis or two.
-using Conv3dOptions = ConvOptionsOf<Size3d>;  ///< For three.
+/// Options of a convolution on one axis or two.
+using ConvOptions = ConvOptionsOf<Size2d>;
+/// Options of a convolution of volumes.
+using Conv3dOptions = ConvOptionsOf<Size3d>;
 
-/// Cross-correlation with `weight` [outputs, channels / groups, kernel...]. `bias` is [outputs], or undefined.
+/// Cross-correlation of signals with `weight` [outputs, channels / groups, length]. `bias` is [outputs], or undefined.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
+/// Cross-correlation of images with `weight` [outputs, channels / groups, height, width]. `bias` is [outputs], or
+/// undefined.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
 /// Cross-correlation of volumes with `weight` [outputs, channels / groups, depth, height, width].
 Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv3dOptions& options = {});
 
-/// The adjoint of a convolution, with `weight` [channels, outputs / groups, kernel...].
+/// The adjoint of `conv1d`, with `weight` [channels, outputs / groups, length].
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvOptions& options = {});
+/// The adjoint of `conv2d`, with `weight` [channels, outputs / groups, height, width].
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvOptions& options = {});
 /// The adjoint of `conv3d`, with `weight` [channels, outputs / groups, depth, height, width].
@@ -68,26 +73,34 @@ struct PoolOptionsOf {
   bool ceil_mode = false;        ///< Keep a last window that runs past the end.
 };
 
-using PoolOptions = PoolOptionsOf<Size2d>;    ///< For one axis or two.
-using Pool3dOptions = PoolOptionsOf<Size3d>;  ///< For three.
+/// Options of pooling on one axis or two.
+using PoolOptions = PoolOptionsOf<Size2d>;
+/// Options of pooling volumes.
+using Pool3dOptions = PoolOptionsOf<Size3d>;
 
-/// Passes NaN on. In a tie the first element gets the gradient, as in PyTorch.
+/// The largest element in each window of a signal. It passes NaN on, and in a tie the first gets the gradient.
 Tensor max_pool1d(const Tensor& x, Size2d kernel, const PoolOptions& options = {});
+/// The largest element in each window of an image. It passes NaN on, and in a tie the first gets the gradient.
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const PoolOptions& options = {});
 /// The largest element in each window of a volume. It passes NaN on, and in a tie the first gets the gradient.
 Tensor max_pool3d(const Tensor& x, Size3d kernel, const Pool3dOptions& options = {});
 
-/// Padding counts as zeros.
+/// The mean of each window of a signal. Padding counts as zeros.
 Tensor avg_pool1d(const Tensor& x, Size2d kernel, const PoolOptions& options = {});
+/// The mean of each window of an image. Padding counts as zeros.
 Tensor avg_pool2d(const Tensor& x, Size2d kernel, const PoolOptions& options = {});
 /// The mean of each window of a volume. Padding counts as zeros.
 Tensor avg_pool3d(const Tensor& x, Size3d kernel, const Pool3dOptions& options = {});
 
-/// Pools to an output of `size`. Of n windows over m elements, number i covers those from ⌊i m / n⌋ up to
-/// ⌈(i + 1) m / n⌉.
+/// The means of `size` windows that cover a signal. Of n windows over m elements, number i covers those from ⌊i m / n⌋
+/// up to ⌈(i + 1) m / n⌉.
 Tensor adaptive_avg_pool1d(const Tensor& x, Size2d size);
+/// The means of windows that cover an image, for an output of `size`. Of n windows over m elements, number i covers
+/// those from ⌊i m / n⌋ up to ⌈(i + 1) m / n⌉.
 Tensor adaptive_avg_pool2d(const Tensor& x, Size2d size);
+/// The maxima of `size` windows that cover a signal, chosen as by `adaptive_avg_pool1d`.
 Tensor adaptive_max_pool1d(const Tensor& x, Size2d size);
+/// The maxima of windows that cover an image, chosen as by `adaptive_avg_pool2d` to give an output of `size`.
 Tensor adaptive_max_pool2d(const Tensor& x, Size2d size);
 /// The means of windows that cover a volume, chosen as by `adaptive_avg_pool2d` to give an output of `size`.
 Tensor adaptive_avg_pool3d(const Tensor& x, Size3d size);

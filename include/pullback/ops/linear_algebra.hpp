@@ -17,6 +17,7 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 /// equal.
 Tensor einsum(std::string_view subscripts, const std::vector<Tensor>& operands);
 
+/// A sum of products by Einstein's notation, as in NumPy, with the operands listed one by one.
 template <std::convertible_to<Tensor>... Rest>
 Tensor einsum(std::string_view subscripts, const Tensor& first, const Rest&... rest) {
   return einsum(subscripts, std::vector<Tensor>{first, rest...});
@@ -24,28 +25,31 @@ Tensor einsum(std::string_view subscripts, const Tensor& first, const Rest&... r
 
 /// Of two vectors.
 Tensor outer(const Tensor& a, const Tensor& b);
-/// Of vectors of 3, along the last axis.
+/// The cross product of vectors of 3, along the last axis.
 Tensor cross(const Tensor& a, const Tensor& b);
 /// The distance in the p-norm from each row of `a` [..., m, d] to each of `b` [..., n, d], as [..., m, n].
 Tensor cdist(const Tensor& a, const Tensor& b, double p = 2);
 
-/// The elements [..., i, i + offset], and their sum.
+/// The elements [..., i, i + offset] of each matrix.
 Tensor diagonal(const Tensor& a, Index offset = 0);
+/// The sum of the elements [..., i, i + offset] of each matrix.
 Tensor trace(const Tensor& a, Index offset = 0);
-/// The matrix with a vector on that diagonal, or that diagonal of a matrix.
+/// The matrix that has the vector `x` at [i, i + offset] and zeros elsewhere, or those elements of the matrix `x`.
 Tensor diag(const Tensor& x, Index offset = 0);
-/// With zeros above that diagonal, or below it.
+/// Each matrix with zeros above the diagonal [i, i + offset].
 Tensor tril(const Tensor& a, Index offset = 0);
+/// Each matrix with zeros below the diagonal [i, i + offset].
 Tensor triu(const Tensor& a, Index offset = 0);
 
-/// The x of a x = b, for `a` [..., n, n] and `b` [..., n, k] or [n]. This and `inv` throw if `a` is singular to working
-/// precision.
+/// The x of a x = b, for `a` [..., n, n] and `b` [..., n, k] or [n]. Throws if `a` is singular to working precision.
 Tensor solve(const Tensor& a, const Tensor& b);
+/// The inverse of each matrix of `a` [..., n, n]. Throws if one is singular to working precision.
 Tensor inv(const Tensor& a);
 
+/// Which half of a matrix is read, with its diagonal.
 enum class Triangle { lower, upper };
-/// As `solve`, reading only one triangle of `a`. With `unit_diagonal` it takes the diagonal to be ones, and otherwise
-/// throws at a 0 there.
+/// The x of a x = b, reading only one triangle of `a` [..., n, n]. With `unit_diagonal` it takes the diagonal to be
+/// ones, and otherwise throws at a 0 there.
 Tensor solve_triangular(const Tensor& a, const Tensor& b, Triangle triangle, Flag unit_diagonal = false);
 
 /// The lower triangular L of a = L Lᵀ. Throws unless `a` [..., n, n] is finite, symmetric, and positive definite to
@@ -60,6 +64,7 @@ Tensor det(const Tensor& a);
 struct SignedLog {
   Tensor sign, logabsdet;
 };
+/// The sign of the determinant of each matrix of `a` [..., n, n], and the logarithm of its size.
 SignedLog slogdet(const Tensor& a);
 
 /// What `qr` returns for [..., m, n], with k the lesser: orthonormal columns [..., m, k], and upper triangular
@@ -67,6 +72,7 @@ SignedLog slogdet(const Tensor& a);
 struct Qr {
   Tensor q, r;
 };
+/// The reduced QR factors of each matrix of `a` [..., m, n], so that a = q r.
 Qr qr(const Tensor& a);
 
 /// The x that makes ‖a x − b‖ least, and for a wide `a` the shortest such. Throws unless `a` has full rank.

@@ -44,7 +44,8 @@ struct ClassLossOptions {
 /// −log softmax(logits)[label], for logits [B, classes, ...] and i64 labels [B, ...], or for [classes] and one label.
 /// In place of labels it takes chances, with the shape of the logits.
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const ClassLossOptions& options = {});
-/// The same from the logarithms of chances.
+/// −log_chances[label], for the logarithms of chances [B, classes, ...] and i64 labels [B, ...]. It takes the targets
+/// and options that `cross_entropy` takes.
 Tensor nll_loss(const Tensor& log_chances, const Tensor& targets, const ClassLossOptions& options = {});
 
 /// Options of `bce_with_logits`. Both weights broadcast to the logits.

@@ -13,7 +13,8 @@ namespace pullback {
 Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}, const Tensor& bias = {},
                   double eps = 1e-5);
 
-/// x / √(mean of x² + eps), likewise. The default eps is the machine epsilon of the dtype.
+/// x / √(mean of x² + eps) over the last axes, which must be `shape`, times `weight` if that is given. The default eps
+/// is the machine epsilon of the dtype.
 Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {}, std::optional<double> eps = {});
 
 /// (x − mean) / √(variance + eps) · weight + bias for `x` [batch, channels, ...]. The others are [channels].
@@ -25,6 +26,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& mean = {}, const Tensor& varian
 /// bias are [channels]. With a group for each channel, this is instance normalisation.
 Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
 
+/// How a value between elements is found.
 enum class Interpolation { nearest, linear, cubic };
 
 /// Options of `interpolate`. Give a size or a scale.

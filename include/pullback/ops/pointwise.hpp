@@ -11,41 +11,59 @@
 
 namespace pullback {
 
+/// The sum of each pair of elements. Either side may be a number.
 Tensor operator+(const Operand& a, const Operand& b);
+/// The difference of each pair of elements. Either side may be a number.
 Tensor operator-(const Operand& a, const Operand& b);
+/// The product of each pair of elements. Either side may be a number.
 Tensor operator*(const Operand& a, const Operand& b);
-/// Always gives floats.
+/// The quotient of each pair of elements, which is always a float. Either side may be a number.
 Tensor operator/(const Operand& a, const Operand& b);
+/// Each element with the other sign.
 Tensor operator-(const Tensor& x);
 
 /// `a += b` is `a = a + b`: it rebinds `a`, and other copies keep their values.
 inline Tensor& operator+=(Tensor& a, const Operand& b) { return a = a + b; }
+/// `a -= b` is `a = a - b`: it rebinds `a`, and other copies keep their values.
 inline Tensor& operator-=(Tensor& a, const Operand& b) { return a = a - b; }
+/// `a *= b` is `a = a * b`: it rebinds `a`, and other copies keep their values.
 inline Tensor& operator*=(Tensor& a, const Operand& b) { return a = a * b; }
+/// `a /= b` is `a = a / b`: it rebinds `a`, and other copies keep their values.
 inline Tensor& operator/=(Tensor& a, const Operand& b) { return a = a / b; }
 
-/// Comparisons give boolean tensors.
+/// A boolean tensor that is true where the elements are equal.
 Tensor operator==(const Operand& a, const Operand& b);
+/// A boolean tensor that is true where the elements differ, or either is NaN.
 Tensor operator!=(const Operand& a, const Operand& b);
+/// A boolean tensor that is true where `a` is less than `b`.
 Tensor operator<(const Operand& a, const Operand& b);
+/// A boolean tensor that is true where `a` is at most `b`.
 Tensor operator<=(const Operand& a, const Operand& b);
+/// A boolean tensor that is true where `a` is greater than `b`.
 Tensor operator>(const Operand& a, const Operand& b);
+/// A boolean tensor that is true where `a` is at least `b`.
 Tensor operator>=(const Operand& a, const Operand& b);
 
+/// A boolean tensor that is true where an element is NaN.
 Tensor isnan(const Tensor& x);
+/// A boolean tensor that is true where an element is +∞ or −∞.
 Tensor isinf(const Tensor& x);
+/// A boolean tensor that is true where an element is neither infinite nor NaN.
 Tensor isfinite(const Tensor& x);
 
-/// And, or and not, for boolean tensors only.
+/// True where both are. It is only for boolean tensors.
 Tensor operator&(const Tensor& a, const Tensor& b);
+/// True where either is. It is only for boolean tensors.
 Tensor operator|(const Tensor& a, const Tensor& b);
+/// True where `x` is false. It is only for boolean tensors.
 Tensor operator!(const Tensor& x);
 
 /// `a` where the boolean `condition` holds, else `b`. The side not taken gets a gradient of 0, even where it is NaN.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
-/// The larger or smaller of each pair, or NaN if either is. A tie shares the gradient equally.
+/// The larger of each pair, or NaN if either is. A tie shares the gradient equally.
 Tensor maximum(const Operand& a, const Operand& b);
+/// The smaller of each pair, or NaN if either is. A tie shares the gradient equally.
 Tensor minimum(const Operand& a, const Operand& b);
 /// min(max(x, low), high). On a bound, the gradient goes to `x`.
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
@@ -54,52 +72,78 @@ Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
 Tensor abs(const Tensor& x);
 /// −1, 0 or 1, with slope 0.
 Tensor sign(const Tensor& x);
+/// x², for each element.
 Tensor square(const Tensor& x);
+/// The square root of each element, which is NaN below 0.
 Tensor sqrt(const Tensor& x);
 /// 1 / √x
 Tensor rsqrt(const Tensor& x);
+/// The cube root of each element, with its sign.
 Tensor cbrt(const Tensor& x);
 /// Always gives floats. The slope by `base` is 0 where `exponent` is 0.
 Tensor pow(const Operand& base, const Operand& exponent);
+/// eˣ, for each element.
 Tensor exp(const Tensor& x);
+/// The natural logarithm of each element. It is −∞ at 0, and NaN below.
 Tensor log(const Tensor& x);
+/// The logarithm of each element to base 2.
 Tensor log2(const Tensor& x);
+/// The logarithm of each element to base 10.
 Tensor log10(const Tensor& x);
-/// eˣ − 1 and log(1 + x), accurate near 0.
+/// eˣ − 1, accurate near 0.
 Tensor expm1(const Tensor& x);
+/// log(1 + x), accurate near 0.
 Tensor log1p(const Tensor& x);
 
+/// The sine of each angle, in radians.
 Tensor sin(const Tensor& x);
+/// The cosine of each angle, in radians.
 Tensor cos(const Tensor& x);
+/// The tangent of each angle, in radians.
 Tensor tan(const Tensor& x);
+/// The angle in [−π/2, π/2] whose sine is x. It is NaN outside [−1, 1].
 Tensor asin(const Tensor& x);
+/// The angle in [0, π] whose cosine is x. It is NaN outside [−1, 1].
 Tensor acos(const Tensor& x);
+/// The angle in [−π/2, π/2] whose tangent is x.
 Tensor atan(const Tensor& x);
+/// The hyperbolic sine of each element.
 Tensor sinh(const Tensor& x);
+/// The hyperbolic cosine of each element.
 Tensor cosh(const Tensor& x);
+/// The inverse of `sinh`.
 Tensor asinh(const Tensor& x);
+/// The inverse of `cosh`, which is not negative. It is NaN below 1.
 Tensor acosh(const Tensor& x);
+/// The inverse of `tanh`. It is infinite at ±1, and NaN beyond.
 Tensor atanh(const Tensor& x);
-/// The angle of the point (x, y), and its distance from the origin. Their slopes at the origin are 0.
+/// The angle of the point (x, y), in [−π, π]. Its slopes at the origin are 0.
 Tensor atan2(const Operand& y, const Operand& x);
+/// √(a² + b²), without overflow. Its slopes at the origin are 0.
 Tensor hypot(const Operand& a, const Operand& b);
 
-/// These keep the dtype, and have slope 0. `round` takes a half to the even neighbour.
+/// Each element rounded down. It keeps the dtype, and has slope 0.
 Tensor floor(const Tensor& x);
+/// Each element rounded up. It keeps the dtype, and has slope 0.
 Tensor ceil(const Tensor& x);
+/// Each element rounded to the nearest whole number, and a half to the even one. It keeps the dtype, and has slope 0.
 Tensor round(const Tensor& x);
-/// Division that rounds down, and what it leaves, which has the sign of `b`. An integer division by 0 throws.
+/// Division that rounds down. An integer division by 0 throws.
 Tensor floor_divide(const Operand& a, const Operand& b);
+/// What `floor_divide` leaves, which has the sign of `b`. An integer division by 0 throws.
 Tensor remainder(const Operand& a, const Operand& b);
 
+/// The error function of each element.
 Tensor erf(const Tensor& x);
 /// 1 − erf(x), accurate in the tail.
 Tensor erfc(const Tensor& x);
+/// The inverse of `erf`. It is infinite at ±1, and NaN beyond.
 Tensor erfinv(const Tensor& x);
 /// log Φ(x), for the normal distribution.
 Tensor log_ndtr(const Tensor& x);
-/// log |Γ(x)|, and its derivative.
+/// log |Γ(x)|, for each element.
 Tensor lgamma(const Tensor& x);
+/// The derivative of `lgamma`.
 Tensor digamma(const Tensor& x);
 /// Derivative number `order` of `digamma`, for an order from 0 to 100.
 Tensor polygamma(Index order, const Tensor& x);
@@ -124,10 +168,12 @@ Tensor logaddexp(const Operand& a, const Operand& b);
 Tensor xlogy(const Operand& x, const Operand& y);
 /// log(x / (1 − x)), which undoes `sigmoid`.
 Tensor logit(const Tensor& x);
+/// log(sigmoid(x)), without overflow.
 Tensor log_sigmoid(const Tensor& x);
 
 /// 1 / (1 + e⁻ˣ)
 Tensor sigmoid(const Tensor& x);
+/// The hyperbolic tangent of each element.
 Tensor tanh(const Tensor& x);
 /// max(x, 0). Its slope at 0 is 0.
 Tensor relu(const Tensor& x);

@@ -30,17 +30,18 @@ class LookupTable {
 /// The same elements in row-major order. One extent may be −1, and is then worked out. A view where `x` is contiguous.
 Tensor reshape(const Tensor& x, const Shape& shape);
 
-/// Without the given axes, which must have extent 1, or without all that have.
+/// `x` without the given axes, which must have extent 1.
 Tensor squeeze(const Tensor& x, const Axes& axes);
+/// `x` without any of its axes of extent 1.
 Tensor squeeze(const Tensor& x);
-/// With a new axis of extent 1, which is number `axis` of the result.
+/// `x` with a new axis of extent 1, which is number `axis` of the result.
 Tensor unsqueeze(const Tensor& x, Index axis);
-/// With the axes from `first` to `last` joined into one.
+/// `x` with the axes from `first` to `last` joined into one.
 Tensor flatten(const Tensor& x, Index first = 0, Index last = -1);
 
 /// A view with the last two axes swapped. Throws below rank 2.
 Tensor transpose(const Tensor& x);
-/// A view with any two swapped.
+/// A view with the axes `first` and `second` swapped.
 Tensor transpose(const Tensor& x, Index first, Index second);
 
 /// A view whose axis i is axis `order[i]` of `x`.
@@ -53,12 +54,12 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// Throws if a bound lies outside the axis.
 Tensor slice(const Tensor& x, Index axis, Index begin, Index end, Index step = 1);
 
-/// The same with a length in place of an end, as in PyTorch.
+/// A view of `length` indices from `begin` on along an axis, as in PyTorch. Throws if they run past its end.
 Tensor narrow(const Tensor& x, Index axis, Index begin, Index length);
 
 /// One index along an axis, without that axis.
 Tensor select(const Tensor& x, Index axis, Index index);
-/// That of each index in turn.
+/// The slice at each index of an axis in turn, without that axis.
 std::vector<Tensor> unbind(const Tensor& x, Index axis = 0);
 
 /// In reverse order along some axes.
@@ -78,14 +79,17 @@ Tensor concat(const std::vector<Tensor>& parts, Index axis);
 /// Joins tensors of one shape along a new axis.
 Tensor stack(const std::vector<Tensor>& parts, Index axis = 0);
 
-/// Views of `count` equal pieces, or of the pieces between `cuts`, as in NumPy.
+/// Views of `count` equal pieces along an axis, as in NumPy.
 std::vector<Tensor> split(const Tensor& x, Index count, Index axis = 0);
+/// Views of the pieces between the positions in `cuts` along an axis, as in NumPy.
 std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& cuts, Index axis = 0);
+/// Views of the pieces between the positions in a list in braces, along an axis.
 std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> cuts, Index axis = 0);
 
 /// Surrounds `x` with a constant. `widths` has a {before, after} for each axis.
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, Number value = 0);
 
+/// Which of its own elements `pad` puts around a tensor.
 enum class PadMode {
   reflect,   ///< 3 2 | 1 2 3 | 2 1
   edge,      ///< 1 1 | 1 2 3 | 3 3
@@ -113,12 +117,14 @@ Tensor gather(const Tensor& x, Index axis, const Tensor& indices);
 /// For axis 1: `x` with values[i, j] added at [i, indices[i, j]]. `values` has the shape of `indices`.
 Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
 
-/// The same, but the values replace those of `x`. Of several for one place, the last counts.
+/// For axis 1: `x` with values[i, j] in place of its element at [i, indices[i, j]]. Of several for one place, the last
+/// counts.
 Tensor scatter(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
 
+/// How `scatter_reduce` joins the values that meet at one place.
 enum class Combine { sum, mean, prod, max, min };
-/// The same, but all the values for one place are combined, and with `include_self` so is the one that was there. A
-/// tie shares the gradient equally.
+/// For axis 1: `x` with all the values[i, j] for each place [i, indices[i, j]] combined there. With `include_self`, the
+/// element that was there is one of them. A tie shares the gradient equally.
 Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values, Combine combine,
                       Flag include_self = true);
 

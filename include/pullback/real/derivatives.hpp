@@ -248,6 +248,8 @@ Tensor hvp(Function&& f, std::span<const double> x, std::span<const double> v) {
 /// The results are scalars of the outer call, which differentiates through them. The inner function may capture the
 /// outer one's values. A matrix is a vector of rows.
 /// @{
+
+/// In a nested call: the value of `f`, with its gradient written to `slope`, as scalars of the outer call.
 template <class Function, inner::Nested Point, class T = inner::ScalarOf<Point>>
 T gradient(Function&& f, const Point& x, std::span<std::type_identity_t<T>> slope) {
   inner::check_lengths("gradient", "the slope", slope.size(), std::size(x));
@@ -257,6 +259,7 @@ T gradient(Function&& f, const Point& x, std::span<std::type_identity_t<T>> slop
   return all[0];
 }
 
+/// In a nested call: the rows of the Jacobian of `g`, as scalars of the outer call.
 template <class Function, inner::Nested Point, class T = inner::ScalarOf<Point>>
 std::vector<std::vector<T>> jacobian(Function&& g, const Point& x) {
   const std::vector<T> all = inner::values_and_rows(inner::on<Traced>(std::ref(g)), inner::listed<T>(x));
@@ -266,11 +269,13 @@ std::vector<std::vector<T>> jacobian(Function&& g, const Point& x) {
   return rows;
 }
 
+/// In a nested call: the rows of the Hessian of `f`, as scalars of the outer call.
 template <class Function, inner::Nested Point>
 auto hessian(Function&& f, const Point& x) {
   return real::jacobian(inner::gradient_function(f), x);
 }
 
+/// In a nested call: the Hessian of `f` times `v`, as scalars of the outer call.
 template <class Function, inner::Nested Point, class Direction>
 auto hvp(Function&& f, const Point& x, const Direction& v) {
   return real::jacobian(inner::slope_function(f, v), x)[0];

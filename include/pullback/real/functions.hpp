@@ -237,6 +237,7 @@ auto polygamma(int order, const T& x) {
   detail::check_polygamma_order(order);
   return inner::apply<inner::Polygamma>(order, x);
 }
+/// The derivative of `lgamma`.
 template <inner::Numbers T>
 auto digamma(const T& x) {
   return inner::apply<inner::Polygamma>(0, x);
@@ -271,31 +272,38 @@ auto bessel_i(double order, const T& x) {
   detail::check_bessel_order("bessel_i", order);
   return inner::apply<inner::BesselI>(order, x);
 }
+/// log(sigmoid(x)), without overflow.
 template <inner::Numbers T>
 auto log_sigmoid(const T& x) {
   return -softplus(-x);
 }
 
+/// The size of `x`, under its name in C.
 template <Scalar T>
 auto fabs(const T& x) {
   return abs(x);
 }
+/// `x` rounded to the nearest whole number, with slope 0.
 template <Scalar T>
 auto nearbyint(const T& x) {
   return rint(x);
 }
+/// `x` times 2 to the power of `exponent`.
 template <Scalar T>
 auto ldexp(const T& x, int exponent) {
   // In two steps, since the whole power of two may not be a double.
   return x * std::ldexp(1.0, exponent / 2) * std::ldexp(1.0, exponent - exponent / 2);
 }
+/// `x` times 2 to the power of `exponent`, under its other name in C.
 template <Scalar T>
 auto scalbn(const T& x, int exponent) {
   return ldexp(x, exponent);
 }
+/// a − b where that is positive, and otherwise 0.
 template <class A, class B>
 requires inner::Operands<A, B>
 auto fdim(const A& a, const B& b) { return relu(a - b); }
+/// √(a² + b² + c²), without overflow.
 template <class A, class B, class C>
 requires inner::Operands<A, B, C>
 auto hypot(const A& a, const B& b, const C& c) { return hypot(hypot(inner::Common<A, B, C>(a), b), c); }

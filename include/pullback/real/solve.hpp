@@ -49,7 +49,8 @@ std::vector<T> find_root(const Function& f, const Range& start, const RootOption
                           solver);
 }
 
-/// The same for one unknown. `f` takes and gives a scalar, and `start` may be a C++ number.
+/// The root of a function of one unknown, with its derivatives by what `f` captures. `f` takes and gives a scalar, and
+/// `start` may be a C++ number.
 template <class Function, inner::Numbers Start>
 auto find_root(const Function& f, const Start& start, const RootOptions& options = {}) {
   return real::find_root(inner::of_first(f), std::array{inner::ResultFor<Function, Start>(start)}, options)[0];
@@ -67,7 +68,8 @@ std::vector<T> at_root(const Function& f, const Range& solution) {
                           solver);
 }
 
-/// The same for one unknown. `f` takes and gives a scalar, and `solution` may be a C++ number.
+/// Gives a root of one unknown that was found elsewhere its derivatives by what `f` captures. `f` takes and gives a
+/// scalar, and `solution` may be a C++ number.
 template <class Function, inner::Numbers Solution>
 auto at_root(const Function& f, const Solution& solution) {
   return real::at_root(inner::of_first(f), std::array{inner::ResultFor<Function, Solution>(solution)})[0];

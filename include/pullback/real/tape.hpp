@@ -9,11 +9,13 @@
 #include <utility>
 
 // An expression costs nothing only if all of it is inlined. Without optimisation that would just lengthen the build.
+/// @cond
 #ifdef __OPTIMIZE__
 #define PULLBACK_INLINE [[gnu::always_inline]] inline
 #else
 #define PULLBACK_INLINE inline
 #endif
+/// @endcond
 
 namespace pullback::real {
 
