@@ -1,27 +1,12 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
-set(pullback_required REQUIRED)
-include(cmake/dependencies.cmake)
+include(cmake/build_dependencies.cmake)
 include(cmake/compile_by_folder.cmake)
-find_package(Boost 1.74 REQUIRED CONFIG)
-find_package(nlohmann_json 3.10 REQUIRED)
-# Eigen 3.4.0 accepts no range of versions that reaches 5.
-find_package(Eigen3 REQUIRED NO_MODULE)
-if(Eigen3_VERSION VERSION_LESS 3.4)
-  message(FATAL_ERROR "Pullback needs Eigen 3.4 or later, but found ${Eigen3_VERSION}")
-endif()
-find_path(PULLBACK_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
-find_path(PULLBACK_CSV_INCLUDE csv.h REQUIRED)
-find_path(PULLBACK_ZIP_INCLUDE zip.h REQUIRED)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  find_path(PULLBACK_XBYAK_INCLUDE xbyak/xbyak.h REQUIRED)
-endif()
 
 # What code that includes the private headers needs: the library itself, its tests and its benchmarks.
 add_library(pullback_private INTERFACE)
 target_include_directories(pullback_private INTERFACE . ../include)
-target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_RANDOM123_INCLUDE} ${PULLBACK_CSV_INCLUDE}
-  ${PULLBACK_ZIP_INCLUDE} ${PULLBACK_XBYAK_INCLUDE})
+target_include_directories(pullback_private SYSTEM INTERFACE ${PULLBACK_SLEEF_INCLUDE} ${PULLBACK_ZIP_INCLUDE} ${PULLBACK_XBYAK_INCLUDE})
 # These come after a parent project's flags, and undo -ffast-math and each of its parts: the kernels rely on NaN, infinity
 # and the sign of zero. Fused multiply-adds are written out, so that the bits do not depend on what a compiler fuses.
 # To clang, one of GCC's flags means strict exceptions, under which it vectorises nothing.
@@ -34,7 +19,7 @@ target_compile_definitions(pullback_private INTERFACE
 if(PULLBACK_SANITIZE MATCHES address)
   target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
 endif()
-set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::csv pullback::zip)
+set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::zip)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 set(folders base text stablehlo kernels core ops autodiff program batching backend transform solve distributions io inspect nn optim jit train real)
@@ -123,7 +108,6 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND CMAKE_SYSTEM_PROCESSOR STREQUA
 endif()
 
 if(PULLBACK_ONNX)
-  include(cmake/onnx_dependencies.cmake)
   file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS onnx/*.cpp)
   file(GLOB runtime_sources onnx/runtime/*.cpp)
   set_source_files_properties(${runtime_sources} PROPERTIES PULLBACK_UNIT runtime)
@@ -136,7 +120,6 @@ if(PULLBACK_ONNX)
 endif()
 
 if(PULLBACK_MPI)
-  include(cmake/mpi_dependencies.cmake)
   pullback_library(pullback_mpi mpi mpi/world.cpp)
   target_link_libraries(pullback_mpi PUBLIC pullback PRIVATE MPI::MPI_CXX $<BUILD_INTERFACE:pullback_private>)
 endif()

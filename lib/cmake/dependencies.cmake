@@ -1,7 +1,7 @@
 # The libraries that Pullback links to. The installed package reads this too, because a static library passes them on.
-# There, one that is absent is added to pullback_missing, and is no error.
+# One that is absent is added to pullback_missing.
 macro(pullback_find_package name)
-  find_package(${name} QUIET ${pullback_required} ${ARGN})
+  find_package(${name} QUIET ${ARGN})
   if(NOT ${name}_FOUND)
     list(APPEND pullback_missing ${name})
   endif()
@@ -10,8 +10,8 @@ endmacro()
 pullback_find_package(TBB)
 pullback_find_package(hwy)
 pullback_find_package(ZLIB)
-foreach(pullback_library sleef csv zip)
-  find_library(PULLBACK_${pullback_library}_LIBRARY ${pullback_library} ${pullback_required})
+foreach(pullback_library sleef zip)
+  find_library(PULLBACK_${pullback_library}_LIBRARY ${pullback_library})
   if(NOT PULLBACK_${pullback_library}_LIBRARY)
     list(APPEND pullback_missing lib${pullback_library})
   elseif(NOT TARGET pullback::${pullback_library})

@@ -105,7 +105,8 @@ Equations equations(const Tensor& loss, const EquationOptions& options) {
   Equations written;
   for (const bool by_index : {false, true}) {
     auto [text, latex, markdown] = laid_out(sheet, left_out, options.shapes, by_index);
-    (by_index ? written.indexed_ : written.own_) = {std::move(text), std::move(latex), std::move(markdown)};
+    auto& forms = by_index ? written.indexed_ : written.own_;
+    forms = {std::move(text), std::move(latex), std::move(markdown)};
   }
   return written;
 }

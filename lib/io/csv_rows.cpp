@@ -1,7 +1,5 @@
 #include "io/csv_rows.hpp"
 
-#include <cstdlib>
-
 namespace pullback::detail {
 namespace {
 
@@ -30,12 +28,6 @@ bool CsvRow::is_comment() const {
 
 CsvRows::CsvRows(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines)
     : file_(file), text_(text), separator_(separator) {
-  csv_init(&parser_, 0);
-  csv_set_delim(&parser_, static_cast<unsigned char>(separator));
-  csv_set_blk_size(&parser_, std::size_t{64} << 10);
-  csv_set_realloc_func(&parser_, [](void* block, std::size_t bytes) {
-    return bytes > most_cell_bytes ? nullptr : std::realloc(block, bytes);
-  });
   while (lines_taken_ < skip_lines && !text_.empty()) take_line();
 }
 
@@ -47,38 +39,76 @@ std::string_view CsvRows::take_line() {
   return line;
 }
 
+std::size_t CsvRows::leading_blanks() const {
+  const auto is_blank = [&](char symbol) { return (symbol == ' ' || symbol == '\t') && !is_separator(symbol); };
+  return static_cast<std::size_t>(std::ranges::find_if_not(line_, is_blank) - line_.begin());
+}
+
+// A quote inside a cell is text, as in 32" TV. But one that is never closed must not swallow rows unseen, so a row
+// that spans several lines may have none.
+void CsvRows::check_stray_quote() const {
+  if (lines_taken_ == row_.line) return;
+  file_.refuse("line ", row_.line,
+               ": a quote is opened and not closed. Quote the whole cell, and double the quotes in it");
+}
+
+void CsvRows::check_cell_size(std::size_t bytes) const {
+  if (bytes > most_cell_bytes) file_.refuse("line ", row_.line, ": a cell is longer than the limit of 1 MiB");
+}
+
+std::string_view CsvRows::take_plain_cell() {
+  const std::string_view cell(line_.begin(),
+                              std::ranges::find_if(line_, [&](char symbol) { return is_separator(symbol); }));
+  line_.remove_prefix(cell.size());
+  check_cell_size(cell.size());
+  if (cell.find('"') != std::string_view::npos) check_stray_quote();
+  return cell;
+}
+
+std::string_view CsvRows::take_quoted_cell() {
+  unquoted_.clear();
+  line_.remove_prefix(1);
+  while (true) {
+    const std::size_t quote = line_.find('"');
+    check_cell_size(unquoted_.size() + std::min(quote, line_.size()));
+    unquoted_ += line_.substr(0, quote);
+    if (quote == std::string_view::npos) {
+      if (text_.empty()) file_.refuse("line ", row_.line, ": a quote is opened and never closed");
+      unquoted_ += '\n';
+      line_ = take_line();
+      continue;
+    }
+    line_.remove_prefix(quote + 1);
+    const std::string_view after = line_.substr(leading_blanks());
+    if (after.empty() || is_separator(after.front())) {
+      line_ = after;
+      return unquoted_;
+    }
+    unquoted_ += '"';
+    if (line_.starts_with('"')) {
+      line_.remove_prefix(1);
+    } else {
+      check_stray_quote();
+    }
+  }
+}
+
 const CsvRow* CsvRows::next() {
   if (text_.empty()) return nullptr;
-  const auto on_cell = [](void* bytes, std::size_t size, void* self) {
-    auto& rows = *static_cast<CsvRows*>(self);
-    if ((size == 0 && rows.separator_ == ' ') || rows.row_.cells.size() > most_cells) return;
-    rows.row_.cells.emplace_back(trimmed({static_cast<const char*>(bytes), size}));
-  };
-  const auto on_row = [](int /*terminator*/, void* self) { static_cast<CsvRows*>(self)->row_ended_ = true; };
-
   row_.line = lines_taken_ + 1;
   row_.cells.clear();
   row_.quoted = text_.starts_with('"');
   row_.spaced = separator_ == ' ';
   // In the comments at the top of a file, a quote means nothing.
   in_comments_ = in_comments_ && text_.starts_with("# ");
-  csv_set_quote(&parser_, in_comments_ ? '\0' : '"');
-  // Fed a line at a time, so that each row knows where it starts. A quoted cell may span several.
-  for (row_ended_ = false; !row_ended_;) {
-    if (text_.empty()) file_.refuse("line ", row_.line, ": a quote is opened and never closed");
-    // A quote inside a cell is text, as in 32" TV. But one that is never closed must not swallow rows unseen.
-    csv_set_opts(&parser_, CSV_REPALL_NL | (lines_taken_ < row_.line ? 0 : CSV_STRICT));
-    line_ = take_line();
-    if (row_.spaced) std::ranges::replace(line_, '\t', ' ');
-    line_ += '\n';
-    if (csv_parse(&parser_, line_.data(), line_.size(), on_cell, on_row, this) == line_.size()) continue;
-    if (csv_error(&parser_) != CSV_EPARSE)
-      file_.refuse("line ", row_.line, ": a cell is longer than the limit of 1 MiB");
-    file_.refuse("line ", row_.line,
-                 ": a quote is opened and not closed. Quote the whole cell, and double the quotes in it");
+  for (line_ = take_line();; line_.remove_prefix(1)) {
+    line_.remove_prefix(leading_blanks());
+    const std::string_view cell = line_.starts_with('"') && !in_comments_ ? take_quoted_cell() : take_plain_cell();
+    if (!cell.empty() || !row_.spaced) row_.cells.emplace_back(trimmed(cell));
+    if (row_.cells.size() > most_cells)
+      file_.refuse("line ", row_.line, ": there are more than the limit of ", most_cells, " columns");
+    if (line_.empty()) break;
   }
-  if (row_.cells.size() > most_cells)
-    file_.refuse("line ", row_.line, ": there are more than the limit of ", most_cells, " columns");
   if (row_.cells.empty()) row_.cells.emplace_back();
   return &row_;
 }

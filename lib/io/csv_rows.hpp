@@ -1,7 +1,5 @@
-// Splits CSV text into rows of cells, with libcsv.
+// Splits CSV text into rows of cells.
 #pragma once
-
-#include <csv.h>
 
 #include <algorithm>
 #include <vector>
@@ -25,9 +23,6 @@ class CsvRows {
  public:
   /// A separator of ' ' means any run of spaces and tabs.
   CsvRows(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines);
-  CsvRows(const CsvRows&) = delete;
-  CsvRows& operator=(const CsvRows&) = delete;
-  ~CsvRows() { csv_free(&parser_); }
 
   /// The next row, good until the next call, or null at the end. Cells are trimmed. An empty line has one empty cell.
   const CsvRow* next();
@@ -35,15 +30,22 @@ class CsvRows {
 
  private:
   std::string_view take_line();
+  /// These work on what is left of the current line.
+  bool is_separator(char symbol) const { return symbol == separator_ || (separator_ == ' ' && symbol == '\t'); }
+  std::size_t leading_blanks() const;
+  std::string_view take_plain_cell();
+  std::string_view take_quoted_cell();
+  void check_stray_quote() const;
+  void check_cell_size(std::size_t bytes) const;
 
   const FileContext& file_;
   std::string_view text_;
   char separator_;
   std::size_t lines_taken_ = 0;
-  csv_parser parser_{};
-  std::string line_;
+  std::string_view line_;
+  std::string unquoted_;
   CsvRow row_;
-  bool row_ended_ = false, in_comments_ = true;
+  bool in_comments_ = true;
 };
 
 }  // namespace pullback::detail

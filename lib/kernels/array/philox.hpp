@@ -1,8 +1,6 @@
 // Random bits as a function of a key and a position.
 #pragma once
 
-#include <Random123/philox.h>
-
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -12,9 +10,17 @@ namespace pullback::kernels {
 
 using RandomBits = std::array<std::uint64_t, 2>;
 
+/// Philox-2×64-10 (Salmon, Moraes, Dror and Shaw, 2011).
 inline RandomBits philox(std::uint64_t key, std::uint64_t draw, std::uint64_t index) {
-  const auto bits = r123::Philox2x64{}({{draw, index}}, {{key}});
-  return {bits[0], bits[1]};
+  constexpr std::uint64_t multiplier = 0xD2B74407B1CE6E93, key_step = 0x9E3779B97F4A7C15;
+  RandomBits words{draw, index};
+#pragma GCC unroll 10
+  for (int round = 0; round < 10; ++round) {
+    const __uint128_t product = __uint128_t{words[0]} * multiplier;
+    words = {static_cast<std::uint64_t>(product >> 64U) ^ key ^ words[1], static_cast<std::uint64_t>(product)};
+    key += key_step;
+  }
+  return words;
 }
 
 /// Uniform on [0, 1), with as many bits as T holds, so that rounding never gives 1.

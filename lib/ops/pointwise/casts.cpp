@@ -20,6 +20,9 @@ hlo::Value lowered_cast(const LoweredOp& op) {
   return narrows ? hlo::round_to(x, op.scalar()) : hlo::convert(x, op.scalar());
 }
 
+/// GCC 16 crashes if this is written within the template below.
+constexpr StablehloForm cast_on_device{.write = lowered_cast};
+
 /// To or from halves, `element_group` of them.
 template <class To, class From>
 HWY_INLINE void convert_group(const From* from, To* to) {
@@ -55,8 +58,8 @@ struct Cast : Pointwise<Cast<To, dtype>, 1> {
   static constexpr auto name =
       std::array{"to_f32", "to_f64", "to_i64", "to_boolean", "to_bf16", "to_f16"}[static_cast<std::size_t>(result)];
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) { return w.cast(w.x(), result); }};
-  static constexpr Notation notation = is_float(result) ? Notation{.form = Form::identity} : Notation{};
-  static constexpr StablehloForm stablehlo{.write = lowered_cast};
+  static constexpr Notation notation{.form = is_float(result) ? Form::identity : Form::call};
+  static constexpr StablehloForm stablehlo = cast_on_device;
 
   // Only f32 is made from a half, and a half only from f32 or f64.
   template <class T>
