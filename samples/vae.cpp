@@ -12,7 +12,7 @@ int main(int argc, char** argv) try {
     return pb::Dataset{pb::flatten(read_fashion(folder + part).tensors()[0], 1)};
   };
 
-  constexpr int code_width = 12;
+  constexpr std::int64_t code_width = 12;
   pb::Rng rng{1};
   const pb::nn::Mlp encoder(784, {256, 2 * code_width}, rng), decoder(code_width, {256, 784}, rng);
   const dist::Normal prior(0, 1);
