@@ -95,7 +95,8 @@ void transform_one_line(const FourierTransform<T>& t, std::int64_t line) {
   const auto start = [&](std::int64_t length) { return line / t.inner * length * t.inner + line % t.inner; };
   const Lines<const T> from = in_lanes(t).from.moved(start(t.from.length));
   const Lines<T> to = in_lanes(t).to.moved(start(t.to.length));
-  const bool copies_in = t.inner > 1 || from.length<t.points, copies_out = t.inner> 1 || to.length < t.points;
+  const bool copies_in = t.inner > 1 || from.length < t.points;
+  const bool copies_out = t.inner > 1 || to.length < t.points;
   const OwnSignals<T> before(copies_in ? 1 : 0, t.points), after(copies_out ? 1 : 0, t.points);
   Lines<const T> source = from;
   Lines<T> target = to;
