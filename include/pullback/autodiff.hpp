@@ -41,17 +41,18 @@ std::vector<Tensor> map_samples(std::size_t count, const std::function<Tensor(st
 /// is not batched.
 std::vector<Gradients> per_sample_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
-/// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one batched pass, forward if `x` is the smaller.
-/// This and the next three are differentiable, and keep the graph.
+/// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one batched pass, forward if `x` is the smaller. The
+/// result is differentiable, and the graph is kept.
 Tensor jacobian(const Tensor& y, const Tensor& x);
 
-/// ∂²y/∂x² for a one-element `y`, with the axes of `x` twice.
+/// ∂²y/∂x² for a one-element `y`, with the axes of `x` twice. The result is differentiable, and the graph is kept.
 Tensor hessian(const Tensor& y, const Tensor& x);
 
-/// The Jacobian times `v`, which has the shape of `x`: how `y` moves as `x` moves along `v`.
+/// The Jacobian times `v`, which has the shape of `x`: how `y` moves as `x` moves along `v`. The result is
+/// differentiable, and the graph is kept.
 Tensor jvp(const Tensor& y, const Tensor& x, const Tensor& v);
 
-/// The Hessian of a one-element `y` times `v`, without forming it.
+/// The Hessian of a one-element `y` times `v`, without forming it. The result is differentiable, and the graph is kept.
 Tensor hvp(const Tensor& y, const Tensor& x, const Tensor& v);
 
 }  // namespace pullback

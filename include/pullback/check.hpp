@@ -12,31 +12,32 @@
 
 namespace pullback {
 
-/// From best to worst.
+/// How a gradient fared in a check, from best to worst.
 enum class Verdict {
-  pass,
+  pass,  ///< The two gradients agree within the tolerance.
   kink,  ///< The function has a corner or a jump here, so finite differences cannot judge. Not a failure.
-  fail,
+  fail,  ///< The two gradients differ by more than the tolerance.
 };
 
 /// What a check found for each parameter.
 struct GradientReport {
   /// The result for one parameter or variable.
   struct Entry {
-    std::string name;
-    Verdict verdict = Verdict::pass;
-    Shape worst{};         ///< The index of the element that differs most.
-    double engine = 0;     ///< The engine's value there.
-    double reference = 0;  ///< Yours, or that of finite differences.
-    std::string note{};    ///< The mistake, where it can be named.
+    std::string name;                 ///< The name of the parameter or variable.
+    Verdict verdict = Verdict::pass;  ///< Whether its gradient agrees with the reference.
+    Shape worst{};                    ///< The index of the element that differs most.
+    double engine = 0;                ///< The engine's gradient at the index `worst`.
+    double reference = 0;             ///< Your gradient, or that of finite differences, at the index `worst`.
+    std::string note{};               ///< The mistake, where it can be named.
   };
 
-  std::vector<Entry> entries;
-  std::string reference;  ///< What the engine was held against.
-  std::string warning{};  ///< Empty unless a comparison in scalar code found two values exactly equal.
+  std::vector<Entry> entries;  ///< One for each parameter or variable that was checked.
+  std::string reference;       ///< What the engine was held against.
+  std::string warning{};       ///< Empty unless a comparison in scalar code found two values exactly equal.
 
-  /// No entry failed.
+  /// Whether no entry failed. A kink is not a failure.
   bool ok() const;
+  /// A table with a line for each entry, followed by the warning if there is one.
   std::string text() const;
 };
 
@@ -49,7 +50,7 @@ struct CheckOptions {
   bool second_order = false;  ///< Also check the derivatives of the gradient.
   /// A larger parameter is checked along random directions, and any that fails is narrowed to one element.
   std::int64_t every_element_up_to = 32;
-  std::uint64_t seed = 0;
+  std::uint64_t seed = 0;  ///< Fixes the random directions along which it checks.
 };
 
 /// Holds the gradients of `function` against finite differences in f64, whatever the parameters' dtype.
@@ -61,8 +62,8 @@ GradientReport check_gradients(const std::function<Tensor()>& function, const Pa
 
 /// A gradient that you derived, and the parameter or inner tensor that it is for.
 struct HandGradient {
-  Tensor of;
-  Tensor value;
+  Tensor of;     ///< The parameter, or a tracked tensor on the way to the loss.
+  Tensor value;  ///< Your gradient of the loss by `of`, with the shape of `of`.
 };
 
 /// Options of `compare_gradients`.
@@ -81,9 +82,9 @@ std::optional<std::string> describe_difference(const Tensor& actual, const Tenso
 
 /// The op that first made a NaN or an infinity.
 struct NanOrigin {
-  std::string op;  ///< In the backward pass, the op whose rule was running.
-  bool backward = false;
-  std::string text;  ///< With names, shapes and the offending values.
+  std::string op;         ///< The op's name. In the backward pass, it is the op whose rule was running.
+  bool backward = false;  ///< Whether it happened in the backward pass.
+  std::string text;       ///< A description, with names, shapes and the offending values.
 };
 
 /// Runs `function` and its backward pass. If the loss or a gradient is not finite, says where that began.

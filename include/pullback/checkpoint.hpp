@@ -9,9 +9,10 @@ namespace pullback {
 
 /// What a checkpoint holds. Any part may be left out.
 struct TrainingState {
-  const nn::Module* model = nullptr;      ///< Its parameters, buffers and generators.
-  optim::Optimizer* optimizer = nullptr;  ///< Its state, and those of its parameters that the model lacks.
-  std::vector<Rng*> generators{};         ///< Your own.
+  const nn::Module* model = nullptr;  ///< A module, for its parameters, buffers and generators.
+  /// An optimizer, for its state and for those of its parameters that the model lacks.
+  optim::Optimizer* optimizer = nullptr;
+  std::vector<Rng*> generators{};  ///< Generators of your own, which no module holds.
 };
 
 /// Writes one checksummed safetensors file. A save that fails or is killed leaves any old file whole.

@@ -18,12 +18,12 @@ struct CompileOptions {
 
 /// What a compiled function has done so far. A call runs one plan, or more if it reads values on the way.
 struct CompileStatistics {
-  std::int64_t hits = 0;    ///< Recorded runs of ops that found their plan.
-  std::int64_t misses = 0;  ///< Those that did not. The second miss of a structure plans it.
-  std::int64_t plans = 0;   ///< In the cache now.
-  std::size_t cache_bytes = 0;
-  std::size_t arena_bytes = 0;  ///< The largest of any plan.
-  double planning_seconds = 0;
+  std::int64_t hits = 0;        ///< Recorded runs of ops that found their plan.
+  std::int64_t misses = 0;      ///< Recorded runs of ops that found no plan. The second miss of a structure plans it.
+  std::int64_t plans = 0;       ///< Plans in the cache now.
+  std::size_t cache_bytes = 0;  ///< The memory that the cached plans take.
+  std::size_t arena_bytes = 0;  ///< The most memory that any one plan sets aside for its intermediate values.
+  double planning_seconds = 0;  ///< The total time spent in making plans.
 };
 
 namespace detail {
@@ -50,15 +50,18 @@ class Recording {
 /// The plans of a compiled function. Copies share them.
 class Plans {
  public:
+  /// @private
   explicit Plans(const CompileOptions& options = {});
 
+  /// The hits, misses and sizes of the cache so far.
   CompileStatistics statistics() const;
   /// The statistics, then each plan's steps, with fused ops on one line.
   std::string text() const;
-  /// The same in Graphviz's DOT language.
+  /// The plans and their steps in Graphviz's DOT language.
   std::string to_dot() const;
 
  protected:
+  /// @private
   detail::PlanCache& cache() const { return *cache_; }
 
  private:
@@ -72,10 +75,13 @@ std::ostream& operator<<(std::ostream& stream, const Plans& plans);
 template <class Function>
 class Compiled : public Plans {
  public:
+  /// @private
   using Original = Function;
 
+  /// @private
   Compiled(Function function, const CompileOptions& options) : Plans(options), function_(std::move(function)) {}
 
+  /// Calls the function with these arguments, runs its ops as a planned whole, and returns its result.
   template <class... Arguments>
   std::invoke_result_t<Function&, Arguments...> operator()(Arguments&&... arguments) const {
     return call(nullptr, std::forward<Arguments>(arguments)...);

@@ -15,19 +15,31 @@ struct Complex {
   Tensor re;  ///< The real part.
   Tensor im;  ///< The imaginary part.
 
+  /// `z` with the other sign in both parts.
   friend Complex operator-(const Complex& z);
+  /// The sum of two complex arrays.
   friend Complex operator+(const Complex& a, const Complex& b);
+  /// A complex array plus a real tensor or number.
   friend Complex operator+(const Complex& a, const Operand& b);
+  /// A real tensor or number plus a complex array.
   friend Complex operator+(const Operand& a, const Complex& b);
+  /// The difference of two complex arrays.
   friend Complex operator-(const Complex& a, const Complex& b);
+  /// A complex array minus a real tensor or number.
   friend Complex operator-(const Complex& a, const Operand& b);
+  /// A real tensor or number minus a complex array.
   friend Complex operator-(const Operand& a, const Complex& b);
+  /// The product of two complex arrays, element by element.
   friend Complex operator*(const Complex& a, const Complex& b);
+  /// A complex array times a real tensor or number.
   friend Complex operator*(const Complex& a, const Operand& b);
+  /// A real tensor or number times a complex array.
   friend Complex operator*(const Operand& a, const Complex& b);
-  /// The divisor is scaled first, so its square cannot overflow.
+  /// The quotient of two complex arrays. The divisor is scaled first, so its square cannot overflow.
   friend Complex operator/(const Complex& a, const Complex& b);
+  /// A complex array divided by a real tensor or number.
   friend Complex operator/(const Complex& a, const Operand& b);
+  /// A real tensor or number divided by a complex array.
   friend Complex operator/(const Operand& a, const Complex& b);
 
   /// The distance of `z` from 0, without overflow. Its slope at 0 is 0.

@@ -20,13 +20,16 @@ struct OnDemandOptions {
 /// Tensors with one sample in each row: `Dataset{x, y}`. Throws unless their first axes agree.
 class Dataset {
  public:
-  /// No samples.
+  /// A dataset with no samples.
   Dataset() = default;
+  /// Holds the tensors of a list in braces. Throws unless they all have a first axis of the same extent.
   Dataset(std::initializer_list<Tensor> tensors) : Dataset(std::vector<Tensor>(tensors)) {}
+  /// Holds the tensors of a vector. Throws unless they all have a first axis of the same extent.
   explicit Dataset(std::vector<Tensor> tensors);
 
-  /// Sample numbers, for samples that are kept elsewhere, such as trees.
+  /// The sample numbers from 0 up to `count`, for samples that are kept elsewhere, such as trees.
   static Dataset indices(Index count) { return indices(0, count); }
+  /// The sample numbers from `begin` up to but not including `end`. Throws unless 0 ≤ begin ≤ end.
   static Dataset indices(Index begin, Index end);
 
   /// Gives the tensors of the samples with these numbers, one in each row.
@@ -38,13 +41,14 @@ class Dataset {
 
   /// The tensors of the samples at these i64 positions.
   std::vector<Tensor> rows(const Tensor& positions) const;
+  /// Whether it came from `on_demand`, and so makes its samples when they are asked for.
   bool is_on_demand() const { return static_cast<bool>(maker_); }
-  /// Those that `on_demand` was given.
+  /// The options that `on_demand` was given, or the defaults for any other dataset.
   const OnDemandOptions& on_demand_options() const { return options_; }
 
   /// The number of samples.
   std::int64_t size() const { return tensors_.empty() ? 0 : tensors_.front().shape()[0]; }
-  /// If it is made on demand, these are the samples' numbers.
+  /// The tensors that it holds. For a dataset that is made on demand, this is one tensor of sample numbers.
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
  private:
@@ -56,17 +60,20 @@ class Dataset {
 /// How many samples go into one update. The last batch of an epoch may be short.
 class Batching {
  public:
+  /// One sample in each update.
   static Batching stochastic() { return Batching(1); }
-  /// Throws unless `size` is positive.
+  /// `size` samples in each update. Throws unless `size` is positive.
   static Batching mini_batch(Index size);
+  /// All the samples in one update, so that an epoch is one step.
   static Batching full() { return Batching(INT64_MAX); }
 
-  /// The same, but an epoch leaves out the samples of a short last batch. Validation still sees all.
+  /// A copy with which an epoch leaves out the samples of a short last batch. Validation still sees all.
   [[nodiscard]] Batching drop_last() const {
     Batching dropping = *this;
     dropping.drops_last_ = true;
     return dropping;
   }
+  /// Whether an epoch leaves out a short last batch, as `drop_last` asks.
   bool drops_last() const { return drops_last_; }
 
   /// The most samples in a batch.
@@ -81,17 +88,22 @@ class Batching {
 /// Maps each column x to (x − offset) / scale. Make it from the training rows, and apply it to all.
 /// A column that is constant, or differs only by rounding, gets a scale of 1.
 struct Scaler {
-  /// To mean 0 and population deviation 1. Throws if there are no rows, or a value is not finite.
+  /// The scaler that takes each column of `rows` to mean 0 and population deviation 1. Throws if there are no rows, or
+  /// a value is not finite.
   static Scaler standard(const Tensor& rows);
-  /// To the range [0, 1].
+  /// The scaler that takes each column of `rows` to the range [0, 1]. Throws if there are no rows, or a value is not
+  /// finite.
   static Scaler min_max(const Tensor& rows);
 
-  /// Both keep a float tensor's dtype, and throw if its columns are not those that the scaler was made from.
+  /// (rows − offset) / scale. The result is f32 for floats of up to 32 bits, and otherwise f64. Throws if the columns
+  /// are not those that the scaler was made from.
   Tensor apply(const Tensor& rows) const;
+  /// rows · scale + offset, which undoes `apply`. The result is f32 for floats of up to 32 bits, and otherwise f64.
+  /// Throws if the columns are not those that the scaler was made from.
   Tensor invert(const Tensor& rows) const;
 
-  Tensor offset;  ///< f64, with the shape of one row.
-  Tensor scale;
+  Tensor offset;  ///< What is subtracted from each column. It is f64, with the shape of one row.
+  Tensor scale;   ///< What each column is then divided by. It is f64, with the shape of one row.
 };
 
 }  // namespace pullback

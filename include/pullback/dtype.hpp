@@ -11,17 +11,26 @@
 namespace pullback {
 
 /// The type of a tensor's elements. Only floats have gradients.
-enum class DType : std::uint8_t { f32, f64, i64, boolean, bf16, f16 };
+enum class DType : std::uint8_t {
+  f32,      ///< 32-bit floats: `float`.
+  f64,      ///< 64-bit floats: `double`.
+  i64,      ///< 64-bit signed integers: `std::int64_t`.
+  boolean,  ///< True or false: `bool`.
+  bf16,     ///< 16-bit floats for storage, with the range of f32 and 8 bits of precision.
+  f16       ///< IEEE 16-bit floats for storage, with 11 bits of precision and a largest value of 65,504.
+};
 
-inline constexpr DType f32 = DType::f32;          ///< `float`
-inline constexpr DType f64 = DType::f64;          ///< `double`
-inline constexpr DType i64 = DType::i64;          ///< `std::int64_t`
-inline constexpr DType boolean = DType::boolean;  ///< `bool`
+inline constexpr DType f32 = DType::f32;          ///< The dtype of `float`.
+inline constexpr DType f64 = DType::f64;          ///< The dtype of `double`.
+inline constexpr DType i64 = DType::i64;          ///< The dtype of `std::int64_t`.
+inline constexpr DType boolean = DType::boolean;  ///< The dtype of `bool`.
 
-/// Two floats of half the width, for storage. Arithmetic on them is done in f32 and gives f32, and so are their
-/// gradients. Ops that only move elements keep them.
+/// A 16-bit float for storage, with the range of f32. Arithmetic on it is done in f32 and gives f32, and so are its
+/// gradients. Ops that only move elements keep it.
 inline constexpr DType bf16 = DType::bf16;
-inline constexpr DType f16 = DType::f16;  ///< See `bf16`.
+/// IEEE's 16-bit float, for storage. Arithmetic on it is done in f32 and gives f32, and so are its gradients. Ops that
+/// only move elements keep it.
+inline constexpr DType f16 = DType::f16;
 
 // A dtype that is added later must be named in each of these, or they do not compile.
 #pragma GCC diagnostic push
@@ -59,7 +68,7 @@ constexpr bool is_float(DType dtype) {
 
 #pragma GCC diagnostic pop
 
-/// "f32", "boolean" and so on.
+/// The dtype's name, such as "f32" or "boolean".
 std::string to_string(DType dtype);
 /// Prints the dtype's name, such as f32.
 std::ostream& operator<<(std::ostream& stream, DType dtype);
@@ -70,6 +79,7 @@ DType default_dtype();
 /// While one of these lives, its float dtype is the default on this thread: `DefaultDType guard(f64);`
 class [[nodiscard("name the guard, or it ends at once")]] DefaultDType {
  public:
+  /// Makes `dtype` the default until the guard is destroyed. Throws unless it is f32 or f64.
   [[nodiscard("name the guard, or it ends at once")]] explicit DefaultDType(DType dtype);
   DefaultDType(const DefaultDType&) = delete;
   DefaultDType& operator=(const DefaultDType&) = delete;

@@ -19,14 +19,14 @@ struct EquationOptions {
 /// The forward and backward pass in matrix notation.
 class Equations {
  public:
-  /// Unicode, one equation a line.
+  /// The equations as Unicode text, one to a line.
   const std::string& text() const { return own_.text; }
-  /// An `align*` environment, which needs the amsmath package.
+  /// The equations as LaTeX: an `align*` environment, which needs the amsmath package.
   const std::string& latex() const { return own_.latex; }
-  /// Headings and `math` blocks.
+  /// The equations as Markdown, with headings and `math` blocks.
   const std::string& markdown() const { return own_.markdown; }
 
-  /// The same lines for one element of each value, with subscripts and explicit sums. An axis of extent 1 has no index.
+  /// The equations for one element of each value, with subscripts and explicit sums. An axis of extent 1 has no index.
   Equations indexed() const {
     Equations same = *this;
     same.own_ = indexed_;
@@ -54,19 +54,19 @@ std::string to_dot(const Tensor& result, const EquationOptions& options = {});
 struct Summary {
   /// One op of the pass.
   struct Row {
-    std::string op;
-    std::string name;    ///< Empty unless the result was named.
-    std::string inputs;  ///< Their names and shapes.
-    Shape shape;
+    std::string op;               ///< The op's name.
+    std::string name;             ///< The name of the result, which is empty unless it was named.
+    std::string inputs;           ///< The names and shapes of the inputs.
+    Shape shape;                  ///< The shape of the result.
     std::int64_t parameters = 0;  ///< Elements of the parameters that this op is the first to use.
     double arithmetic = 0;        ///< Floating-point operations.
-    std::int64_t bytes = 0;       ///< Of the result. A view has none of its own.
+    std::int64_t bytes = 0;       ///< The size of the result. A view has none of its own.
   };
 
-  std::vector<Row> rows;
-  std::int64_t parameters = 0;
-  double arithmetic = 0;
-  std::int64_t bytes = 0;
+  std::vector<Row> rows;        ///< One for each op, with each after those that made its inputs.
+  std::int64_t parameters = 0;  ///< The total number of elements in the parameters.
+  double arithmetic = 0;        ///< The total number of floating-point operations.
+  std::int64_t bytes = 0;       ///< The total size of the ops' results.
 
   /// A table of at most `max_rows` ops, then the totals.
   std::string text(std::size_t max_rows = 100) const;

@@ -17,22 +17,33 @@ class Gradients {
  public:
   /// The gradient of a parameter or variable. Throws if there is none.
   Tensor operator[](const Tensor& parameter) const;
+  /// Whether it holds a gradient for this parameter or variable.
   bool contains(const Tensor& parameter) const;
   /// Adds or replaces a gradient, which must have the parameter's shape. It is converted to the parameter's dtype.
   void set(const Tensor& parameter, const Tensor& gradient);
 
+  /// The number of parameters and variables that have a gradient.
   std::size_t size() const { return entries_.size(); }
+  /// Whether it holds no gradient.
   bool empty() const { return entries_.empty(); }
 
-  /// A gradient that one side lacks counts as 0.
+  /// Adds the gradients of `other`, parameter by parameter. A gradient that one side lacks counts as 0.
   Gradients& operator+=(const Gradients& other);
+  /// Subtracts the gradients of `other`, parameter by parameter. A gradient that one side lacks counts as 0.
   Gradients& operator-=(const Gradients& other) { return *this += other * -1.0; }
+  /// Multiplies every gradient by `factor`.
   Gradients& operator*=(double factor);
+  /// Divides every gradient by `divisor`.
   Gradients& operator/=(double divisor);
+  /// The sum, parameter by parameter. A gradient that one side lacks counts as 0.
   friend Gradients operator+(Gradients a, const Gradients& b) { return std::move(a += b); }
+  /// The difference, parameter by parameter. A gradient that one side lacks counts as 0.
   friend Gradients operator-(Gradients a, const Gradients& b) { return std::move(a -= b); }
+  /// Every gradient of `a` times `factor`.
   friend Gradients operator*(Gradients a, double factor) { return std::move(a *= factor); }
+  /// `factor` times every gradient of `a`.
   friend Gradients operator*(double factor, Gradients a) { return std::move(a *= factor); }
+  /// Every gradient of `a` divided by `divisor`.
   friend Gradients operator/(Gradients a, double divisor) { return std::move(a /= divisor); }
 
  private:
@@ -53,9 +64,10 @@ struct Evaluation : Gradients {
   Evaluation() = default;
   /// Runs `backward()`, so a function that returns a loss can stand where one that returns an evaluation is wanted.
   Evaluation(const Tensor& value) : Gradients(value.backward()), loss(value) {}
+  /// Pairs a loss with gradients that were already computed.
   Evaluation(Tensor value, Gradients gradients) : Gradients(std::move(gradients)), loss(std::move(value)) {}
 
-  Tensor loss;
+  Tensor loss;  ///< The one-element tensor whose gradients these are.
 };
 
 /// Options of `Tensor::backward`.

@@ -18,8 +18,8 @@ namespace pullback::io {
 
 /// Numbers in named columns. A name is matched exactly if it can be, else without regard to case.
 struct Table {
-  std::vector<std::string> columns;  ///< "0", "1", ... if the file has no header.
-  Tensor values;                     ///< f64 [rows, columns]
+  std::vector<std::string> columns;  ///< The columns' names, which are "0", "1" and so on if the file has no header.
+  Tensor values;                     ///< The numbers, as f64 [rows, columns].
   /// For each column of labels, the text that each class number stands for: numbers by value, then the rest.
   std::map<std::string, std::vector<std::string>> classes{};
 
@@ -71,11 +71,12 @@ std::map<std::string, Tensor> read_npz(const std::string& path, const ReadOption
 /// Writes NumPy's .npy, version 1. Like every writer here, it replaces a plain file only once the new one is whole.
 void write_npy(const std::string& path, const Tensor& tensor);
 
-/// Integers become i64, and f16 and bf16 become f32. The header may hold 100,000,000 bytes. An entry that no tensor
-/// can hold, such as one of 8-bit floats, is left out, and `TensorFile::unreadable` says why. Throws if that leaves
-/// nothing. A path that ends in ".json" is the index of a sharded model, whose files lie beside it.
+/// Reads the tensors of a safetensors file, by name. Integers become i64, and f16 and bf16 become f32. The header may
+/// hold 100,000,000 bytes. An entry that no tensor can hold, such as one of 8-bit floats, is left out, and
+/// `TensorFile::unreadable` says why. Throws if that leaves nothing. A path that ends in ".json" is the index of a
+/// sharded model, whose files lie beside it.
 std::map<std::string, Tensor> read_safetensors(const std::string& path, const ReadOptions& options = {});
-/// Writes each tensor in its own dtype, without a copy of it in memory.
+/// Writes a safetensors file with each tensor in its own dtype, without a copy of it in memory.
 void write_safetensors(const std::string& path, const std::map<std::string, Tensor>& tensors,
                        const std::map<std::string, std::string>& metadata = {});
 
@@ -84,20 +85,22 @@ void write_safetensors(const std::string& path, const std::map<std::string, Tens
 /// open, reading throws.
 class TensorFile {
  public:
-  /// What `read` would give.
+  /// The shape and dtype of a tensor that `read` would give.
   struct Entry {
-    Shape shape;
-    DType dtype;
+    Shape shape;  ///< The tensor's shape.
+    DType dtype;  ///< The dtype that it is read as, which may be wider than the file's.
   };
 
+  /// Opens the file and reads its headers. Its contents tell the format. Throws if it is missing or damaged.
   explicit TensorFile(const std::string& path, const ReadOptions& options = {});
 
-  /// The tensors that can be read.
+  /// The tensors that can be read, by name.
   const std::map<std::string, Entry>& entries() const { return entries_; }
-  /// The other entries, such as text or 8-bit floats, each with the error that `read` gives for it.
+  /// The entries that no tensor can hold, such as text or 8-bit floats, each with the error that `read` gives for it.
   const std::map<std::string, std::string>& unreadable() const;
+  /// The pairs of strings that a safetensors file stores beside its tensors. An .npz has none.
   const std::map<std::string, std::string>& metadata() const;
-  /// Throws if there is no tensor of that name.
+  /// Reads one tensor from the file. Throws if there is no tensor of that name, or it is unreadable.
   Tensor read(const std::string& name) const;
 
  private:

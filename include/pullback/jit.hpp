@@ -11,19 +11,19 @@ namespace pullback {
 /// Options of `jit`. Only the device changes a result.
 struct JitOptions {
   std::size_t cache_bytes = std::size_t{256} << 20;  ///< Past this, the traces that were used longest ago are dropped.
-  bool machine_code = true;                          ///< Without it, each small op calls its kernel.
-  Device device{};  ///< Each trace runs there, and what it changes or returns stays there until it is read.
+  bool machine_code = true;  ///< Generates machine code for small ops. Without it, each calls its kernel.
+  Device device{};           ///< Where each trace runs. What it changes or returns stays there until it is read.
 };
 
 /// What a jitted function has done so far.
 struct JitStatistics {
   std::int64_t traces = 0;        ///< Calls that made a trace.
-  std::int64_t hits = 0;          ///< Calls that replayed one from before.
-  std::int64_t audits = 0;        ///< Of those, the ones that also traced again, to compare.
+  std::int64_t hits = 0;          ///< Calls that replayed an earlier trace.
+  std::int64_t audits = 0;        ///< Hits that also traced again, to compare.
   std::int64_t direct_calls = 0;  ///< Calls that ran the function as `compile` does. `text()` says why.
   std::int64_t cached = 0;        ///< Traces in the cache now.
-  std::size_t cache_bytes = 0;
-  double compiling_seconds = 0;  ///< With tracing.
+  std::size_t cache_bytes = 0;    ///< The memory that the cached traces take.
+  double compiling_seconds = 0;   ///< The total time spent in tracing and compiling.
 };
 
 namespace detail {
@@ -55,8 +55,10 @@ std::string stablehlo_of(const JitArguments& arguments, const TracedFunction& fu
 /// The traces of a jitted function. Copies share them.
 class Traces {
  public:
+  /// @private
   explicit Traces(const JitOptions& options = {});
 
+  /// The counts of traces, replays and direct calls so far, and the size of the cache.
   JitStatistics statistics() const;
   /// The statistics, then each trace's steps.
   std::string text() const;
@@ -86,11 +88,15 @@ class Jitted : public Traces {
                                     std::decay_t<Returned<Arguments...>>>;
 
  public:
+  /// @private
   using Original = std::conditional_t<sizeof...(Bound) == 0, Function, int>;
 
+  /// @private
   Jitted(Function function, const JitOptions& options, Bound&&... bound)
       : Traces(options), function_(function), direct_(std::move(function), {}), bound_(std::forward<Bound>(bound)...) {}
 
+  /// Gives the function's result for the bound arguments followed by these. It replays the trace for their signature,
+  /// and makes one first if there is none.
   template <class... Arguments>
   Result<Arguments...> operator()(Arguments&&... arguments) const {
     return call<Result<Arguments...>>(nullptr, passed<Arguments>(arguments)...);
@@ -115,12 +121,12 @@ class Jitted : public Traces {
     return with_traced(described, take, write, passed<Arguments>(arguments)...);
   }
 
-  /// For `fit`: describes the arguments that are bound.
+  /// @private For `fit`: describes the arguments that are bound.
   void describe_bound(detail::JitArguments& described) const {
     with_bound([&](auto&... bound) { (detail::for_each_part(bound, described), ...); });
   }
 
-  /// For `fit`: replays a call and then `rest` of what it returns, as one trace. Undefined if it cannot.
+  /// @private For `fit`: replays a call and then `rest` of what it returns, as one trace. Undefined if it cannot.
   template <class... Arguments>
   Tensor replay_with(detail::JitArguments& of_rest, const std::function<Tensor(const Tensor&)>& rest,
                      const Arguments&... arguments) const {

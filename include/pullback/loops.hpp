@@ -20,7 +20,7 @@ struct ScanOptions {
 
 /// Options of `while_loop`.
 struct WhileOptions {
-  std::int64_t most_turns = 1'000'000;  ///< If the condition still holds after so many, the loop throws.
+  std::int64_t most_turns = 1'000'000;  ///< If the condition still holds after so many turns, the loop throws.
 };
 
 namespace detail {

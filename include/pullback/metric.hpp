@@ -20,9 +20,9 @@ class Metric {
     function_ = held;
   }
 
-  /// As `History`, the progress report and TensorBoard show it.
+  /// The name under which `History`, the progress report and TensorBoard show it.
   const std::string& name() const { return name_; }
-  /// For the library.
+  /// @private
   const detail::Objective& objective() const { return objective_; }
 
  private:
@@ -33,8 +33,8 @@ class Metric {
 
 /// Which metric says how good an epoch is. Make one with `highest` or `lowest`.
 struct Monitor {
-  std::string metric;
-  bool wants_highest;
+  std::string metric;  ///< The name of one of `FitOptions::metrics`.
+  bool wants_highest;  ///< Whether a higher value is better.
 };
 
 /// The best epoch is the one in which the metric of this name is highest.

@@ -13,6 +13,7 @@ namespace pullback::mpi {
 /// `PULLBACK_THREADS` is set. If an exception destroys it, it ends the job.
 class World final : public Team {
  public:
+  /// Joins the job, and starts MPI if the program has not. Throws if MPI has already finished.
   World();
   ~World() override;
 

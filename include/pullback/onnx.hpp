@@ -22,9 +22,9 @@ namespace pullback::onnx {
 
 /// An input, as a model's file declares it.
 struct Input {
-  std::string name;
-  DType dtype;  ///< Every integer type is `i64`.
-  /// An axis that may have any extent has −1. There is none if the file leaves even the rank open.
+  std::string name;  ///< The name under which a call must give it.
+  DType dtype;       ///< The type of its elements. Every integer type is `i64`.
+  /// Its extents, with −1 for an axis that may have any. There is none if the file leaves even the rank open.
   std::optional<std::vector<std::int64_t>> shape;
 };
 
@@ -39,7 +39,7 @@ struct ReadOptions {
   /// In place of the file's outputs: any values of its main graph, such as `Model::inner_names` lists. Nodes that they
   /// do not need are not run, and need not be supported.
   std::vector<std::string> outputs{};
-  std::uint64_t seed = 0;  ///< Of the generator from which the random operators draw.
+  std::uint64_t seed = 0;  ///< The seed of the generator from which the random operators draw.
 };
 
 /// A model that was read from a file. Its stored arrays are parameters, under the names that the file gives them.
@@ -52,7 +52,7 @@ class Model : public nn::Layer {
   /// Takes the inputs by name, and gives every output. Throws if one is missing, unknown or of the wrong form.
   std::map<std::string, Tensor> operator()(const std::map<std::string, Tensor>& inputs) const;
 
-  /// For a model with one input and one output.
+  /// Runs a model that has one input and one output.
   Tensor forward(const Tensor& x) const override;
   using Layer::operator();
 
@@ -66,6 +66,7 @@ class Model : public nn::Layer {
   /// The names of all that the nodes of its main graph give, in order. `ReadOptions::outputs` takes any of them.
   const std::vector<std::string>& inner_names() const;
 
+  /// A copy of the model with its own parameters and buffers, as `nn::clone` makes it.
   [[nodiscard]] Model clone() const { return nn::clone(*this); }
 
  private:
@@ -94,15 +95,19 @@ void write(const std::string& path, const Model& model);
 
 /// Options of `write`.
 struct Options {
-  std::vector<std::string> input_names{};   ///< The default is "input", or "input0", "input1", ...
-  std::vector<std::string> output_names{};  ///< Likewise "output".
-  /// The axis of each input, but a scalar, whose extent may vary. `fixed_batch` keeps the examples' own.
+  /// The inputs' names. The default is "input", or "input0", "input1" and so on.
+  std::vector<std::string> input_names{};
+  /// The outputs' names. The default is "output", or "output0", "output1" and so on.
+  std::vector<std::string> output_names{};
+  /// The axis of each input, but a scalar, whose extent may vary.
   std::int64_t batch_axis = 0;
-  bool fixed_batch = false;
-  /// In place of those two, the batch axis of each input, or `unbatched` for one whose shape is fixed.
+  bool fixed_batch = false;  ///< Keeps the extents that the examples have, so that no axis may vary.
+  /// In place of `batch_axis` and `fixed_batch`: the batch axis of each input, or `unbatched` for one whose shape is
+  /// fixed.
   std::vector<std::optional<std::int64_t>> batch_axes{};
-  /// In place of all three, for each input the names of its first axes. An axis with a name may have any extent, which
-  /// is the same wherever that name is. One with "" or with no entry is fixed. There may be five different names.
+  /// In place of the other options on axes: for each input, the names of its first axes. An axis with a name may have
+  /// any extent, which is the same wherever that name is. One with "" or with no entry is fixed. There may be five
+  /// different names.
   std::vector<std::vector<std::string>> free_axes{};
 };
 

@@ -17,18 +17,26 @@ namespace pullback {
 /// Threads may read one parameter at once, but not while another assigns to it.
 class Parameter {
  public:
-  /// An undefined one, to assign a parameter to. Any other use of it throws.
+  /// An undefined parameter, to assign to. Any other use of it throws.
   Parameter() = default;
 
+  /// A differentiable snapshot of the current value, which later assignments do not change.
   operator Tensor() const { return current(); }
-  /// The same as the conversion.
+  /// A differentiable snapshot of the current value, as the conversion to `Tensor` gives it.
   Tensor value() const { return current(); }
+  /// Whether it is a parameter at all. It is false for `Parameter()`, such as the bias of a layer that has none.
   bool defined() const { return member_.part() != nullptr; }
+  /// The extent of each axis.
   Shape shape() const { return current().shape(); }
+  /// The type of the elements, which is a float.
   DType dtype() const { return current().dtype(); }
+  /// The number of elements.
   std::int64_t size() const { return current().size(); }
+  /// The name that errors, pictures and equations show. It is empty if none was given.
   std::string name() const { return current().name(); }
+  /// One index of the first axis of the current value, without that axis. A negative one counts from the end.
   Tensor operator[](Index index) const { return current()[index]; }
+  /// The rows of the current value that i64 indices name, or those where a boolean mask of the first axes is true.
   Tensor operator[](const Tensor& picks) const { return current()[picks]; }
 
   /// Takes a new value of the same shape and dtype, without its graph.
@@ -36,9 +44,11 @@ class Parameter {
   /// A separate parameter with the same value, name and frozen state.
   [[nodiscard]] Parameter clone() const;
 
-  /// A frozen parameter gets no gradient and no update.
+  /// Freezes the parameter, so that it gets no gradient and no update.
   void freeze() const { set_tracked(false); }
+  /// Lets the parameter get gradients and updates again.
   void unfreeze() const { set_tracked(true); }
+  /// Whether it is frozen, and so gets no gradient and no update.
   bool frozen() const { return !current().tracked(); }
 
   /// Whether both are the same parameter. (`==` compares their elements.)
@@ -71,6 +81,7 @@ Tensor variable(const Tensor& value, std::string_view name = "");
 /// While one of these lives, ops on this thread build no graph: `NoGrad guard;`
 class [[nodiscard("name the guard, or it ends at once")]] NoGrad {
  public:
+  /// Turns tracking off on this thread until the guard is destroyed. Guards may nest.
   [[nodiscard("name the guard, or it ends at once")]] NoGrad();
   NoGrad(const NoGrad&) = delete;
   NoGrad& operator=(const NoGrad&) = delete;

@@ -16,23 +16,24 @@ namespace pullback {
 struct Profile {
   /// One application of an op.
   struct Event {
-    std::string op;
-    std::string inputs;  ///< Their names and shapes.
-    std::string pass;    ///< "forward", "backward", or "planned" for a step of a compiled function.
-    double start = 0;    ///< In seconds since the first call began.
-    double seconds = 0;
+    std::string op;         ///< The op's name.
+    std::string inputs;     ///< The names and shapes of its inputs.
+    std::string pass;       ///< "forward", "backward", or "planned" for a step of a compiled function.
+    double start = 0;       ///< When it began, in seconds since the first call did.
+    double seconds = 0;     ///< How long it took.
     double arithmetic = 0;  ///< Floating-point operations.
-    double bytes = 0;       ///< Read and written.
+    double bytes = 0;       ///< The bytes that it read and wrote.
   };
 
-  std::vector<Event> events;
-  std::int64_t calls = 0;
-  double seconds = 0;  ///< Of all calls, with the time outside ops but without the profiler's own.
+  std::vector<Event> events;  ///< Every op of every call that was timed.
+  std::int64_t calls = 0;     ///< How many calls were timed.
+  double seconds = 0;         ///< The time of all calls, with that outside ops but without the profiler's own.
 
-  /// For one call: time, GFLOP/s and bytes by op and shape, slowest first.
+  /// A table for one call: time, GFLOP/s and bytes by op and shape, slowest first, in at most `max_rows` rows.
   std::string text(std::size_t max_rows = 30) const;
-  /// JSON for Perfetto or chrome://tracing.
+  /// The events as JSON for Perfetto or `chrome://tracing`.
   std::string chrome_trace() const;
+  /// Writes the JSON of `chrome_trace()` to a file. Throws if it cannot.
   void write_chrome_trace(const std::string& path) const;
 };
 
@@ -42,15 +43,16 @@ Profile profile(const std::function<void()>& step, Index calls = 10);
 /// Prints a table of the ops, with the slowest first.
 std::ostream& operator<<(std::ostream& stream, const Profile& profile);
 
-/// How a step scales.
+/// How a step's time changes with the number of threads, as `time_by_threads` found it.
 struct ThreadTimes {
-  std::vector<double> seconds;  ///< The median for one call on 1, 2, ... threads.
+  std::vector<double> seconds;  ///< The median time of one call on one thread, on two, and so on.
+  /// A table of the time and the speed-up for each number of threads.
   std::string text() const;
 };
 
 /// Calls `step` for about `seconds` on each number of threads up to `most`, then puts the number back.
 ThreadTimes time_by_threads(const std::function<void()>& step, int most = threads(), double seconds = 0.3);
-/// Prints how the threads spent their time.
+/// Prints the time and the speed-up for each number of threads.
 std::ostream& operator<<(std::ostream& stream, const ThreadTimes& times);
 
 }  // namespace pullback

@@ -15,7 +15,9 @@ struct RngAccess;
 /// A counter-based generator (Philox). Each draw advances it. Give each task its own with `split`.
 class Rng {
  public:
+  /// A generator whose draws depend only on `seed`.
   explicit Rng(std::uint64_t seed = 0);
+  /// A generator at the same point as `other`. The two then make the same draws, each on its own.
   Rng(const Rng& other) : Rng(other.key_) { draws_ = other.draws_; }
   Rng& operator=(const Rng& other) {
     load_state({other.key_, other.draws_});
@@ -28,12 +30,16 @@ class Rng {
 
   /// 64 random bits. With `min` and `max`, this lets the standard algorithms use the generator.
   std::uint64_t operator()();
+  /// The type of one draw, as the standard algorithms require.
   using result_type = std::uint64_t;
+  /// The smallest value that a draw can give, which is 0.
   static constexpr std::uint64_t min() { return 0; }
+  /// The largest value that a draw can give, which is 2⁶⁴ − 1.
   static constexpr std::uint64_t max() { return UINT64_MAX; }
 
   /// The whole state: the key, and the number of draws so far.
   std::array<std::uint64_t, 2> state() const;
+  /// Goes back to a state that `state()` gave, so that the same draws follow.
   void load_state(const std::array<std::uint64_t, 2>& state);
 
  private:

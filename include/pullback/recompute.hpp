@@ -23,17 +23,22 @@ auto recompute(Function function) {
   };
 }
 
-/// A layer that is marked. It shares the original's parameters, names and mode.
+/// A layer whose inner values are freed and computed again in the backward pass, as `recompute` returns it. It shares
+/// the original's parameters, names and mode.
 template <std::derived_from<nn::Layer> Inner>
 class Recomputed : public Inner {
  public:
+  /// Wraps `layer`, and shares its parameters.
   explicit Recomputed(Inner layer) : Inner(std::move(layer)) {}
+  /// A copy that shares nothing with this layer, as `nn::clone` makes it.
   [[nodiscard]] Recomputed clone() const { return nn::clone(*this); }
 
+  /// What the inner layer gives for `x`, without keeping the values that its ops saved.
   Tensor forward(const Tensor& x) const override {
     return detail::call_without_saving([&] { return Inner::forward(x); });
   }
 
+  /// What the inner layer gives for these arguments, without keeping the values that its ops saved.
   template <class... Arguments>
   Tensor operator()(const Arguments&... arguments) const {
     return detail::call_without_saving([&] { return Inner::operator()(arguments...); });

@@ -12,9 +12,9 @@ namespace pullback {
 
 /// Which of a transform and its inverse is divided by the number of points n.
 enum class FftNorm {
-  backward,  ///< The inverse.
-  ortho,     ///< Each, by √n.
-  forward,   ///< The transform.
+  backward,  ///< The inverse is divided by n.
+  ortho,     ///< Each is divided by √n.
+  forward,   ///< The transform is divided by n.
 };
 
 /// Options of the transforms along one axis.
@@ -22,8 +22,8 @@ struct FftOptions {
   /// The number of points n. The input is cut or padded with zeros to fit. The default is its own length, or for
   /// `irfft` 2 (bins − 1).
   std::optional<std::int64_t> length{};
-  std::int64_t axis = -1;
-  FftNorm norm = FftNorm::backward;
+  std::int64_t axis = -1;            ///< The axis to transform. A negative one counts from the end.
+  FftNorm norm = FftNorm::backward;  ///< Which of the transform and its inverse is divided by n.
 };
 
 /// The discrete Fourier transform X[k] = Σⱼ x[j] exp(−2πi jk / n) along an axis. Throws if there are no points.
@@ -46,8 +46,7 @@ Complex fft2(const Tensor& x, FftNorm norm = FftNorm::backward);
 /// The inverse of `fft2`.
 Complex ifft2(const Complex& spectrum, FftNorm norm = FftNorm::backward);
 
-/// The frequency of each bin of `fft`, for samples that lie `spacing` apart: 0, 1, …, −2, −1 over count · spacing.
-Tensor fftfreq(Index count, double spacing = 1, DType dtype = default_dtype());
+Tensor fftfreq(Index count, double spacing = 1, DType dtype = default_dtype());  ///< The dtype of the window.
 /// The frequency of each of the count / 2 + 1 bins of `rfft`, for samples that lie `spacing` apart.
 Tensor rfftfreq(Index count, double spacing = 1, DType dtype = default_dtype());
 
@@ -70,10 +69,12 @@ Tensor kaiser_window(Index length, double beta = 12, const WindowOptions& option
 
 /// Options of `stft` and `istft`.
 struct StftOptions {
-  std::optional<std::int64_t> hop{};  ///< From one frame to the next. The default is a quarter of a frame.
-  Tensor window{};     ///< A vector. One that is shorter than a frame lies in its middle. The default is all ones.
+  std::optional<std::int64_t> hop{};  ///< The points from one frame to the next. The default is a quarter of a frame.
+  /// The vector that each frame is multiplied by. One that is shorter than a frame lies in its middle. The default is
+  /// all ones.
+  Tensor window{};
   bool center = true;  ///< The signal is padded by half a frame at each end, so that frame t lies around t · hop.
-  std::optional<PadMode> padding = PadMode::reflect;  ///< With what it is padded. With none, it is zeros.
+  std::optional<PadMode> padding = PadMode::reflect;  ///< What `center` pads with. With none, it is zeros.
   bool normalized = false;                            ///< Each spectrum is divided by the root of the frame's size.
   std::optional<std::int64_t> length{};               ///< Only for `istft`: the result is cut or padded to this.
 };

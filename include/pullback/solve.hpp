@@ -19,7 +19,8 @@ struct RootOptions {
   /// It stops after a step that is smaller than this share of x. The error is then about its square. The default is the
   /// root of the dtype's epsilon.
   std::optional<double> tolerance{};
-  std::int64_t most_steps = 2000;  ///< Counting those that were too long, and were tried again at half the length.
+  /// It throws after so many steps, counting those that were too long and were tried again at half the length.
+  std::int64_t most_steps = 2000;
 };
 
 /// An x near `start` at which `f` is 0, by Newton's method. If `f` works on each element alone, each is solved alone,
@@ -38,9 +39,10 @@ using Dynamics = std::function<Tensor(const Tensor& t, const Tensor& y)>;
 struct OdeOptions {
   /// The error that one step may add, as a share of each element. It is raised to 100 times the dtype's epsilon.
   double tolerance = 1e-8;
-  std::optional<double> absolute_tolerance{};  ///< What it may add to an element near 0. The default is `tolerance`.
+  /// The error that one step may add to an element near 0. The default is `tolerance`.
+  std::optional<double> absolute_tolerance{};
   bool stiff = false;  ///< An implicit method, which solves a system in all of y's elements at each step.
-  std::int64_t most_steps = 1'000'000;
+  std::int64_t most_steps = 1'000'000;  ///< It throws if it needs more steps than this.
 };
 
 /// The solution at each of `times`, in a row for each. The first is the time of `y0`, and they may rise or fall. Where

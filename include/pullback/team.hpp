@@ -7,7 +7,8 @@
 
 namespace pullback {
 
-/// Every member must make the same calls in the same order.
+/// A group of processes that train together. Derive from it to use a transport of your own. Every member must make the
+/// same calls in the same order.
 class Team {
  public:
   Team() = default;
@@ -15,8 +16,9 @@ class Team {
   Team& operator=(const Team&) = delete;
   virtual ~Team() = default;
 
-  /// From 0 to `size()` − 1.
+  /// This member's number, from 0 to `size()` − 1.
   virtual int rank() const = 0;
+  /// The number of members.
   virtual int size() const = 0;
 
   /// Waits for all to come. Throws if one has left instead.

@@ -53,9 +53,11 @@ class Tensor {
     if (node_ != nullptr) detail::release(node_);
   }
 
-  /// False for undefined.
+  /// Whether it is a tensor at all. It is false for `Tensor()`, which stands for an argument that is left out.
   bool defined() const { return node_ != nullptr; }
+  /// The extent of each axis.
   Shape shape() const;
+  /// The type of the elements.
   DType dtype() const;
   /// The number of axes.
   std::int64_t rank() const;
@@ -63,7 +65,7 @@ class Tensor {
   std::int64_t size() const;
   /// Whether it depends on a parameter or variable, and so can be differentiated.
   bool tracked() const;
-  /// Empty unless it was named.
+  /// The name that errors, pictures and equations show. It is empty unless the tensor was named.
   std::string name() const;
 
   /// The only element. Throws if there are more or fewer.
@@ -117,6 +119,8 @@ class Tensor {
   /// The gradient of this one-element tensor for each parameter and variable that it depends on.
   /// Frees the values that the graph saved, so a second call throws unless the first had `keep_graph`.
   [[nodiscard]] Gradients backward() const;
+  /// The gradients of this one-element tensor, for only the parameters in `options.wrt` if that is not empty. Frees the
+  /// values that the graph saved, unless `options.keep_graph` is set.
   [[nodiscard]] Gradients backward(const BackwardOptions& options) const;
 
  private:

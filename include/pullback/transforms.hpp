@@ -21,12 +21,14 @@ inline constexpr std::nullopt_t unbatched = std::nullopt;
 
 /// The axes that `vmap` maps over: one for all tensors, or a brace list with one for each argument.
 struct BatchAxes {
+  /// Maps every tensor among the arguments over `axis`.
   template <Integer T = int>
   BatchAxes(T axis = 0) : all(static_cast<std::int64_t>(axis)) {}
+  /// Gives an axis for each argument, or `unbatched` for one that all samples share: `{0, unbatched}`.
   BatchAxes(std::initializer_list<std::optional<Index>> axes) : each(axes) {}
 
-  std::int64_t all = 0;
-  std::vector<std::optional<Index>> each;
+  std::int64_t all = 0;                    ///< The axis of every tensor, if `each` is empty.
+  std::vector<std::optional<Index>> each;  ///< The axis of each argument, if a list was given.
 };
 
 }  // namespace pullback

@@ -21,7 +21,7 @@ enum class Precision : std::uint8_t {
 
 /// Options of a `Device`.
 struct DeviceOptions {
-  Precision precision = Precision::full;
+  Precision precision = Precision::full;  ///< How exactly `f32` products and convolutions are computed.
   bool repeatable = true;  ///< The same run gives the same bits. Without it, a GPU may choose faster kernels.
   int count = 1;           ///< How many of the machine's devices share each batch of `fit`.
 };
@@ -37,6 +37,7 @@ class Device {
  public:
   /// No device, so that work stays in the library's own CPU kernels.
   Device() = default;
+  /// @private
   explicit Device(std::shared_ptr<const detail::Backend> backend) : backend_(std::move(backend)) {}
 
   /// Loads the installed plugin for "cuda", "rocm" or "cpu". If there is none, or it finds no hardware, the error says
@@ -49,7 +50,7 @@ class Device {
   /// The same hardware with other options. Throws if the machine has fewer than `options.count` devices.
   [[nodiscard]] Device with(const DeviceOptions& options) const;
 
-  /// Such as "NVIDIA H100 80GB HBM3".
+  /// The name of the hardware, such as "NVIDIA H100 80GB HBM3".
   std::string name() const;
 
   /// Runs each family of ops and its gradients here, at ordinary and special values, and throws unless they agree with
@@ -59,6 +60,7 @@ class Device {
   /// Whether it is a device at all.
   explicit operator bool() const { return backend_ != nullptr; }
 
+  /// @private
   const std::shared_ptr<const detail::Backend>& backend() const { return backend_; }
 
  private:

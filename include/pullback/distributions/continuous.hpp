@@ -10,7 +10,7 @@ namespace pullback::distributions {
 /// The normal distribution.
 class Normal {
  public:
-  /// `scale` is the standard deviation, and must be positive.
+  /// From the mean `loc` and the standard deviation `scale`, which must be positive.
   Normal(const Operand& loc, const Operand& scale);
 
   /// The logarithm of the density at `value`, which broadcasts with the batch.
@@ -37,7 +37,7 @@ Tensor kl_divergence(const Normal& p, const Normal& q);
 /// Student's t distribution, shifted by `loc` and stretched by `scale`.
 class StudentT {
  public:
-  /// `df` and `scale` must be positive.
+  /// From the degrees of freedom `df`, the centre and the width. `df` and `scale` must be positive.
   explicit StudentT(const Operand& df, const Operand& loc = 0, const Operand& scale = 1);
 
   /// The logarithm of the density at `value`, which broadcasts with the batch.
@@ -63,7 +63,7 @@ class StudentT {
 /// The gamma distribution, whose density is in proportion to x^(concentration − 1) exp(−rate · x).
 class Gamma {
  public:
-  /// Both must be positive.
+  /// From the shape `concentration` and the inverse scale `rate`, which must both be positive.
   Gamma(const Operand& concentration, const Operand& rate);
 
   /// The logarithm of the density at `value`, which broadcasts with the batch.
@@ -75,7 +75,7 @@ class Gamma {
   /// The entropy, in nats.
   Tensor entropy() const;
 
-  /// The shape.
+  /// The shape parameter.
   const Tensor& concentration() const { return concentration_; }
   /// The inverse of the scale.
   const Tensor& rate() const { return rate_; }
@@ -90,7 +90,7 @@ Tensor kl_divergence(const Gamma& p, const Gamma& q);
 /// The beta distribution, whose density is in proportion to x^(alpha − 1) (1 − x)^(beta − 1).
 class Beta {
  public:
-  /// Both must be positive. They are PyTorch's `concentration1` and `concentration0`.
+  /// From two shape parameters, which must be positive. They are PyTorch's `concentration1` and `concentration0`.
   Beta(const Operand& alpha, const Operand& beta);
 
   /// The logarithm of the density at `value`, which broadcasts with the batch.
@@ -102,9 +102,9 @@ class Beta {
   /// The entropy, in nats.
   Tensor entropy() const;
 
-  /// The shape that draws samples towards 1.
+  /// The shape parameter that draws samples towards 1.
   const Tensor& alpha() const { return alpha_; }
-  /// The shape that draws them towards 0.
+  /// The shape parameter that draws samples towards 0.
   const Tensor& beta() const { return beta_; }
 
  private:

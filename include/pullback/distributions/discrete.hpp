@@ -12,12 +12,12 @@ class Bernoulli {
  public:
   /// From the chance of a 1, in [0, 1].
   static Bernoulli from_probs(const Operand& probs);
-  /// From the log of its odds, which may be infinite.
+  /// From the logarithm of the odds of a 1, which may be infinite.
   static Bernoulli from_logits(const Operand& logits);
 
   /// The logarithm of the chance of `value`. One between 0 and 1 weighs the two, as a soft label does.
   Tensor log_prob(const Operand& value) const;
-  /// Ones and zeros, as floats.
+  /// A sample of ones and zeros, as floats.
   Tensor sample(Rng& rng, const Shape& shape = {}) const;
   /// The entropy, in nats.
   Tensor entropy() const;
@@ -41,19 +41,20 @@ class Categorical {
  public:
   /// From weights that are not negative, which are divided by their sum.
   static Categorical from_probs(const Tensor& probs);
-  /// From the logarithms of such weights. A class at −∞ is masked: it is never drawn, and adds nothing to the entropy.
+  /// From the logarithms of the classes' weights, which need not be normalised. A class at −∞ is masked: it is never
+  /// drawn, and adds nothing to the entropy.
   static Categorical from_logits(const Tensor& logits);
 
   /// The logarithm of the chance of each i64 class in `value`. Throws if one is out of range.
   Tensor log_prob(const Operand& value) const;
-  /// Classes, as i64.
+  /// A sample of classes, as i64.
   Tensor sample(Rng& rng, const Shape& shape = {}) const;
   /// The entropy, in nats.
   Tensor entropy() const;
 
   /// The chance of each class.
   const Tensor& probs() const { return probs_; }
-  /// Their logarithms.
+  /// The logarithm of the chance of each class.
   const Tensor& logits() const { return logits_; }
 
  private:
@@ -68,12 +69,12 @@ Tensor kl_divergence(const Categorical& p, const Categorical& q);
 /// The distribution of the number of events that come at a steady rate.
 class Poisson {
  public:
-  /// `rate` must not be negative.
+  /// From the mean count `rate`, which must not be negative.
   explicit Poisson(const Operand& rate);
 
   /// The logarithm of the chance of the count `value`, which broadcasts with the batch.
   Tensor log_prob(const Operand& value) const;
-  /// Counts, as floats.
+  /// A sample of counts, as floats.
   Tensor sample(Rng& rng, const Shape& shape = {}) const;
   /// The entropy, in nats.
   Tensor entropy() const;

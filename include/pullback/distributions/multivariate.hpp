@@ -41,7 +41,7 @@ Tensor kl_divergence(const MultivariateNormal& p, const MultivariateNormal& q);
 /// The Dirichlet distribution of shares that add up to 1.
 class Dirichlet {
  public:
-  /// `concentration` is [..., n], and must be positive.
+  /// From the weights `concentration` [..., n], which must be positive.
   explicit Dirichlet(const Tensor& concentration);
 
   /// The logarithm of the density at each vector of `value`, whose other axes broadcast with the batch.

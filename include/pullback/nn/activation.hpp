@@ -48,10 +48,13 @@ namespace pullback::nn {
 /// parts and sets its mode. Copies hold the same function or layer.
 class Activation {
  public:
-  /// Holds nothing.
+  /// An empty activation, which holds no function.
   Activation() = default;
+  /// An empty activation, so that `nullptr` can stand for none.
   Activation(std::nullptr_t) {}
 
+  /// Holds a function or a layer. A null function pointer gives an empty activation. A compiled or transformed module
+  /// does not compile here, since it would hide its parameters.
   template <class Function>
   requires(!std::same_as<Function, Activation> && std::is_invocable_r_v<Tensor, Function&, const Tensor&>)
       Activation(Function function) {
@@ -64,7 +67,9 @@ class Activation {
     member_ = detail::Member(std::make_shared<detail::HeldFunction<Function>>(std::move(function)));
   }
 
+  /// Whether it holds a function or a layer.
   explicit operator bool() const { return member_.part() != nullptr; }
+  /// Applies the function or layer to `x`. Throws if it is empty.
   Tensor operator()(const Tensor& x) const;
 
   /// The layer that it holds. Throws if it holds a function, or a layer of another class.

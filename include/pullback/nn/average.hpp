@@ -20,6 +20,7 @@ namespace pullback::nn {
 template <std::derived_from<Module> Model>
 class Averaged : public Module {
  public:
+  /// Starts from a frozen clone of `original`, in evaluation mode. The first `update` replaces its weights.
   explicit Averaged(const Model& original, std::optional<double> decay = {})
       : model(add_module("module", nn::clone(original))),
         count(add_buffer("n_averaged", zeros({}, i64))),
@@ -28,11 +29,12 @@ class Averaged : public Module {
     model.eval();
   }
 
-  /// Throws, and changes nothing, if the two have different parts.
+  /// Blends the weights of `latest` into the average, and copies its buffers. Throws, and changes nothing, if the two
+  /// have different parts or the decay is outside [0, 1].
   void update(const Model& latest) const { detail::update_average(model, latest, count, decay_); }
 
-  Model model;
-  Buffer count;
+  Model model;   ///< The copy that holds the average. Call it as you would the original.
+  Buffer count;  ///< The number of updates so far, as an i64 scalar.
 
  private:
   std::optional<double> decay_;

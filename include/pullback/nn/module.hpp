@@ -52,17 +52,20 @@ struct LoadReport {
 /// A value that a module keeps and saves but does not learn, such as a running mean. Copies are the same buffer.
 class Buffer {
  public:
-  /// An undefined one, to assign a buffer to.
+  /// An undefined buffer, to assign to.
   Buffer() = default;
+  /// A new buffer that starts at `value`, without its graph. Use `Module::add_buffer` for one that a module saves.
   explicit Buffer(const Tensor& value);
 
+  /// Converts to the current value, so that ops take a buffer.
   operator Tensor() const { return value(); }
+  /// The current value, which later assignments do not change. It is undefined if the buffer is.
   Tensor value() const;
 
   /// Takes a new value of the same shape and dtype, without its graph.
   void assign(const Tensor& value) const;
 
-  /// Equal for copies of one buffer.
+  /// An identity for the buffer, which is equal for its copies and for no other buffer.
   const void* address() const { return member_.part().get(); }
 
  private:
@@ -73,13 +76,15 @@ class Buffer {
 /// A module's source of random numbers, which checkpoints save. Copies are the same generator.
 class Generator {
  public:
+  /// A generator with the seed 0, which belongs to no module.
   Generator();
+  /// A generator that is seeded by one draw from `seed`. Use `Module::add_generator` for one that a module saves.
   explicit Generator(Rng& seed);
 
   /// A generator for one use. Samples that run in parallel each get their own, the same on any number of threads.
   Rng next() const;
 
-  /// What `next` draws on.
+  /// The `Rng` that `next` draws on, whose state a checkpoint saves.
   Rng& source() const;
 
  private:
@@ -92,7 +97,9 @@ class Generator {
 template <class Handle>
 class Added : public Handle {
  public:
+  /// @private
   explicit Added(const Handle& handle) : Handle(handle) {}
+  /// The current value of the parameter or buffer.
   operator Tensor() const& { return Handle::value(); }
   operator Tensor() const&& = delete;  // Declare the member as a pullback::Parameter or nn::Buffer, not as a Tensor.
 };
@@ -102,18 +109,20 @@ class Added : public Handle {
 template <std::derived_from<Module> Kind>
 [[nodiscard]] Kind clone(const Kind& module);
 
-/// Named parameters, buffers, generators and children.
+/// The base of every model: named parameters, buffers, generators and children.
 ///
 /// Copies of a module share their values and the mode. A module lists what its members hold now: appending to a child,
 /// or assigning another layer or parameter to a member, changes that module.
 class Module {
  public:
+  /// A list of parts, each with its dotted name.
   template <class Part>
   using Named = std::vector<std::pair<std::string, Part>>;
 
   /// What `clone` gives in a class of your own. It turns into that class: `Net copy = net.clone();`
   class Cloned {
    public:
+    /// Makes the copy, as `nn::clone` does. Throws unless `Kind` is exactly the class of the module.
     template <std::derived_from<Module> Kind>
     operator Kind() const&& {
       return nn::clone(original_.as<Kind>());
@@ -125,54 +134,68 @@ class Module {
     const Module& original_;
   };
 
+  /// A module with no parts yet, in training mode.
   Module();
   Module(const Module& other);
   Module& operator=(const Module& other);
   Module& operator=(Module&& other) noexcept;
   virtual ~Module() = default;
 
-  /// Its own and its children's, each once, in the order added.
+  /// The module's parameters and its children's, each once, in the order added.
   Parameters parameters() const;
 
-  /// With dotted names such as "encoder.0.weight". One that is shared is listed under each of its names. A list is good
-  /// until it is asked for again after the module has changed.
+  /// The parameters, with dotted names such as "encoder.0.weight". One that is shared is listed under each of its
+  /// names. The list is good until it is asked for again after the module has changed.
   const Named<Parameter>& named_parameters() const;
+  /// The buffers, with dotted names such as "norm.running_mean". The list is good until it is asked for again after the
+  /// module has changed.
   const Named<Buffer>& named_buffers() const;
+  /// The generators, with dotted names such as "dropout.generator". The list is good until it is asked for again after
+  /// the module has changed.
   const Named<Generator>& named_generators() const;
 
-  /// The parameters and buffers. Later training does not change the result.
+  /// The values of the parameters and buffers, by dotted name. Later training does not change the result.
   State state() const;
 
-  /// Floats are converted to the module's dtype. A shared parameter needs only one of its names. Throws, and changes
-  /// nothing, if an entry is missing, extra, mis-shaped or out of range, or a shared parameter is given two values.
+  /// Gives the parameters and buffers the values that have their names. Floats are converted to the module's dtype. A
+  /// shared parameter needs only one of its names. Throws, and changes nothing, if an entry is missing, extra,
+  /// mis-shaped or out of range, or a shared parameter is given two values.
   LoadReport load_state(const State& state, const LoadOptions& options = {}) const;
-  /// The same from a file, straight into the module's own arrays. All is checked first, so only a failing disk can
-  /// leave it partly loaded.
+  /// Loads the parameters and buffers from a file, straight into the module's own arrays. All is checked first, as for
+  /// a `State`, so only a failing disk can leave it partly loaded.
   LoadReport load_state(const io::TensorFile& file, const LoadOptions& options = {}) const;
 
-  /// See `nn::clone`.
+  /// A copy that shares nothing with this module, as `nn::clone` makes it. Name its class: `Net copy = net.clone();`
   [[nodiscard]] Cloned clone() const { return Cloned(*this); }
 
   /// Converts the parameters and float buffers in place. For `bf16` or `f16` the buffers become f32. Throws, and
   /// changes nothing, if a value is out of range.
   void to(DType dtype) const;
 
-  /// Freezes or unfreezes every parameter.
+  /// Freezes every parameter, so that none gets a gradient or an update.
   void freeze() const;
+  /// Unfreezes every parameter.
   void unfreeze() const;
 
-  /// Sets its mode and its children's. A module starts in training mode, and `fit` validates in the other.
+  /// Puts the module and its children in training mode, or with false in evaluation mode. A module starts in training
+  /// mode, and `fit` validates in the other.
   void train(bool training = true) const;
+  /// Puts the module and its children in evaluation mode, in which dropout does nothing and batch normalisation uses
+  /// its running statistics.
   void eval() const { train(false); }
+  /// Whether it is in training mode. It is false while `fit` validates.
   bool training() const;
 
  protected:
-  /// Each makes a part that belongs to this module. They throw if the name is taken.
+  /// Makes a parameter of this module that starts at `value`, and returns it to be stored. Throws if the name is taken.
   Added<Parameter> add_parameter(const std::string& name, const Tensor& value);
+  /// Makes a buffer of this module that starts at `value`, and returns it to be stored. Throws if the name is taken.
   Added<Buffer> add_buffer(const std::string& name, const Tensor& value);
+  /// Makes a generator of this module from one draw of `seed`, and returns it to be stored. Throws if the name is
+  /// taken.
   Generator add_generator(const std::string& name, Rng& seed);
 
-  /// Shares a parameter that exists.
+  /// Lists a parameter that exists under `name` too, so that it is shared. Throws if the name is taken.
   Added<Parameter> add_parameter(const std::string& name, const Parameter& parameter);
 
   /// Lists the parts of a module, or of any that an `Activation` holds, under `name`. Returns it, to be stored.
@@ -227,7 +250,9 @@ Kind clone(const Kind& module) {
 /// A module that maps one tensor to another.
 class Layer : public Module {
  public:
+  /// Computes the layer's output for `x`. Override it in a layer of your own.
   virtual Tensor forward(const Tensor& x) const = 0;
+  /// Calls `forward`, so that a layer can be used as a function.
   Tensor operator()(const Tensor& x) const { return forward(x); }
 };
 

@@ -11,32 +11,36 @@ namespace pullback {
 
 /// One number for every axis, or {height, width}. A setting may be up to 65,535.
 struct Size2d {
+  /// The same number for the height and the width.
   template <Integer T>
   constexpr Size2d(T both) : height(Index(both)), width(Index(both)) {}
+  /// A height and a width.
   constexpr Size2d(Index down, Index across) : height(down), width(across) {}
 
-  std::int64_t height;
-  std::int64_t width;
+  std::int64_t height;  ///< The setting down an image.
+  std::int64_t width;   ///< The setting across an image.
 };
 
 /// One number for every axis, or {depth, height, width}. A setting may be up to 65,535.
 struct Size3d {
+  /// The same number for the depth, the height and the width.
   template <Integer T>
   constexpr Size3d(T all) : depth(Index(all)), height(Index(all)), width(Index(all)) {}
+  /// A depth, a height and a width.
   constexpr Size3d(Index deep, Index down, Index across) : depth(deep), height(down), width(across) {}
 
-  std::int64_t depth;
-  std::int64_t height;
-  std::int64_t width;
+  std::int64_t depth;   ///< The setting along the first axis of a volume.
+  std::int64_t height;  ///< The setting along its second axis.
+  std::int64_t width;   ///< The setting along its last axis.
 };
 
-/// Options of the convolutions. Use the two names below.
+/// Options of the convolutions. Use it as `ConvOptions` or `Conv3dOptions`.
 template <class Size>
 struct ConvOptionsOf {
-  Size stride = 1;
-  Size padding = 0;  ///< Zeros on each side.
-  Size dilation = 1;
-  std::int64_t groups = 1;
+  Size stride = 1;            ///< The distance from one window to the next.
+  Size padding = 0;           ///< Zeros on each side.
+  Size dilation = 1;          ///< The distance between the input elements that a window reads.
+  std::int64_t groups = 1;    ///< The channels and outputs are split into so many groups, each convolved alone.
   Size output_padding = 0;    ///< Only for a transposed convolution: extra length at the end.
   bool same_padding = false;  ///< In place of `padding`: as much as keeps the size. It needs a stride of 1.
 };
@@ -46,12 +50,16 @@ using ConvOptions = ConvOptionsOf<Size2d>;
 /// Options of a convolution of volumes.
 using Conv3dOptions = ConvOptionsOf<Size3d>;
 
-/// Cross-correlation of signals with `weight` [outputs, channels / groups, length]. `bias` is [outputs], or undefined.
+/// Cross-correlation of signals `x` [batch, channels, length] with `weight` [outputs, channels / groups, length].
+/// `bias` is [outputs], or undefined. The result is [batch, outputs, positions], with no batch axis if `x` has none.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
-/// Cross-correlation of images with `weight` [outputs, channels / groups, height, width]. `bias` is [outputs], or
-/// undefined.
+/// Cross-correlation of images `x` [batch, channels, height, width] with `weight`
+/// [outputs, channels / groups, height, width]. `bias` is [outputs], or undefined. The result is
+/// [batch, outputs, rows, columns], with no batch axis if `x` has none.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const ConvOptions& options = {});
-/// Cross-correlation of volumes with `weight` [outputs, channels / groups, depth, height, width].
+/// Cross-correlation of volumes `x` [batch, channels, depth, height, width] with `weight`
+/// [outputs, channels / groups, depth, height, width]. `bias` is [outputs], or undefined. The result has `outputs`
+/// channels, and no batch axis if `x` has none.
 Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const Conv3dOptions& options = {});
 
 /// The adjoint of `conv1d`, with `weight` [channels, outputs / groups, length].
@@ -64,12 +72,12 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
 Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const Conv3dOptions& options = {});
 
-/// Options of pooling. Use the two names below.
+/// Options of pooling. Use it as `PoolOptions` or `Pool3dOptions`.
 template <class Size>
 struct PoolOptionsOf {
-  std::optional<Size> stride{};  ///< The default is the kernel's size.
-  Size padding = 0;              ///< At most half the kernel.
-  Size dilation = 1;             ///< Only for max pooling.
+  std::optional<Size> stride{};  ///< The distance from one window to the next. The default is the kernel's size.
+  Size padding = 0;              ///< Added on each side. It may be at most half the kernel.
+  Size dilation = 1;             ///< The distance between the elements of a window. Only for max pooling.
   bool ceil_mode = false;        ///< Keep a last window that runs past the end.
 };
 

@@ -23,7 +23,7 @@ Tensor einsum(std::string_view subscripts, const Tensor& first, const Rest&... r
   return einsum(subscripts, std::vector<Tensor>{first, rest...});
 }
 
-/// Of two vectors.
+/// The outer product of a vector [m] and a vector [n], as [m, n].
 Tensor outer(const Tensor& a, const Tensor& b);
 /// The cross product of vectors of 3, along the last axis.
 Tensor cross(const Tensor& a, const Tensor& b);
@@ -47,7 +47,10 @@ Tensor solve(const Tensor& a, const Tensor& b);
 Tensor inv(const Tensor& a);
 
 /// Which half of a matrix is read, with its diagonal.
-enum class Triangle { lower, upper };
+enum class Triangle {
+  lower,  ///< The diagonal and what lies below it.
+  upper   ///< The diagonal and what lies above it.
+};
 /// The x of a x = b, reading only one triangle of `a` [..., n, n]. With `unit_diagonal` it takes the diagonal to be
 /// ones, and otherwise throws at a 0 there.
 Tensor solve_triangular(const Tensor& a, const Tensor& b, Triangle triangle, Flag unit_diagonal = false);
@@ -58,39 +61,46 @@ Tensor cholesky(const Tensor& a);
 /// The x of L Lᵀ x = b. The factor comes second, as in PyTorch.
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor);
 
-/// Its gradient is the matrix of cofactors. Where it is exactly 0, higher derivatives are not finite.
+/// The determinant of each matrix of `a` [..., n, n]. Its gradient is the matrix of cofactors. Where it is exactly 0,
+/// higher derivatives are not finite.
 Tensor det(const Tensor& a);
 /// What `slogdet` returns: det = sign · exp(logabsdet).
 struct SignedLog {
-  Tensor sign, logabsdet;
+  Tensor sign,    ///< The sign of each determinant: −1, 0 or 1.
+      logabsdet;  ///< The natural logarithm of its absolute value.
 };
 /// The sign of the determinant of each matrix of `a` [..., n, n], and the logarithm of its size.
 SignedLog slogdet(const Tensor& a);
 
-/// What `qr` returns for [..., m, n], with k the lesser: orthonormal columns [..., m, k], and upper triangular
-/// [..., k, n].
+/// What `qr` returns for [..., m, n]: a = q r. Here k is the lesser of m and n.
 struct Qr {
-  Tensor q, r;
+  Tensor q,  ///< [..., m, k], with orthonormal columns.
+      r;     ///< [..., k, n], upper triangular.
 };
-/// The reduced QR factors of each matrix of `a` [..., m, n], so that a = q r.
+/// The reduced QR factors of each matrix of `a` [..., m, n], so that a = q r. With k the lesser of m and n, q is
+/// [..., m, k] with orthonormal columns, and r is [..., k, n] and upper triangular.
 Qr qr(const Tensor& a);
 
 /// The x that makes ‖a x − b‖ least, and for a wide `a` the shortest such. Throws unless `a` has full rank.
 Tensor lstsq(const Tensor& a, const Tensor& b);
 
-/// What `eigh` returns: rising eigenvalues [..., n], and their vectors as columns, each with its largest element
-/// positive.
+/// What `eigh` returns for [..., n, n].
 struct Eigensystem {
-  Tensor values, vectors;
+  Tensor values,  ///< The eigenvalues [..., n], rising.
+      vectors;    ///< Their vectors, as the columns of [..., n, n], each with its largest element positive.
 };
-/// Throws unless `a` is finite and symmetric. A gradient through vectors whose values are equal within rounding is NaN.
+/// The eigenvalues and eigenvectors of each symmetric matrix of `a` [..., n, n]. Throws unless `a` is finite and
+/// symmetric. A gradient through vectors whose values are equal within rounding is NaN.
 Eigensystem eigh(const Tensor& a);
 
-/// What `svd` returns: a = u diag(s) vh, with u [..., m, k], falling s [..., k], and vh [..., k, n].
+/// What `svd` returns for [..., m, n]: a = u diag(s) vh. Here k is the lesser of m and n.
 struct Svd {
-  Tensor u, s, vh;
+  Tensor u,  ///< The left singular vectors, as the columns of [..., m, k].
+      s,     ///< The singular values [..., k], falling.
+      vh;    ///< The right singular vectors, as the rows of [..., k, n].
 };
-/// Throws unless `a` is finite. The signs of `u` and the gradients are as for `eigh`.
+/// The reduced singular value decomposition of each matrix of `a` [..., m, n]. Throws unless `a` is finite. The signs
+/// of `u` and the gradients are as for `eigh`.
 Svd svd(const Tensor& a);
 
 }  // namespace pullback

@@ -10,15 +10,15 @@ namespace pullback {
 
 /// What becomes of the losses of the elements.
 enum class Reduce {
-  mean,
-  sum,
-  none,
-  batch_mean,  ///< The sum, over the extent of the first axis.
+  mean,        ///< Their mean.
+  sum,         ///< Their sum.
+  none,        ///< They are returned as they are, one for each element.
+  batch_mean,  ///< Their sum, divided by the extent of the first axis.
 };
 
 /// Options of the losses that have no others.
 struct LossOptions {
-  Reduce reduction = Reduce::mean;
+  Reduce reduction = Reduce::mean;  ///< How the losses of the elements are combined.
 };
 
 /// (prediction − target)² / 2. By default their sum is divided by the extent of the first axis.
@@ -35,10 +35,10 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta =
 
 /// Options of `cross_entropy` and `nll_loss`. For labels, the mean is over the weights of those that are not ignored.
 struct ClassLossOptions {
-  Tensor weight{};                             ///< One for each class.
+  Tensor weight{};                             ///< A factor for each class, as [classes]. The default is all ones.
   std::optional<std::int64_t> ignore_index{};  ///< A label that counts for nothing. It need not be a class.
   double label_smoothing = 0;                  ///< The share of each target that is spread over all classes.
-  Reduce reduction = Reduce::mean;
+  Reduce reduction = Reduce::mean;             ///< How the losses of the samples are combined.
 };
 
 /// −log softmax(logits)[label], for logits [B, classes, ...] and i64 labels [B, ...], or for [classes] and one label.
@@ -50,9 +50,9 @@ Tensor nll_loss(const Tensor& log_chances, const Tensor& targets, const ClassLos
 
 /// Options of `bce_with_logits`. Both weights broadcast to the logits.
 struct BceOptions {
-  Tensor weight{};
-  Tensor pos_weight{};  ///< Of the term for a target of 1.
-  Reduce reduction = Reduce::mean;
+  Tensor weight{};                  ///< A factor on the loss of each element.
+  Tensor pos_weight{};              ///< A factor on the term for a target of 1.
+  Reduce reduction = Reduce::mean;  ///< How the losses of the elements are combined.
 };
 
 /// The binary cross-entropy of sigmoid(logits) against targets, without overflow.
@@ -60,8 +60,10 @@ Tensor bce_with_logits(const Tensor& logits, const Tensor& targets, const BceOpt
 
 /// Options of `kl_div`.
 struct KlOptions {
-  Reduce reduction = Reduce::mean;  ///< As in PyTorch. The divergence of each row, averaged, is `batch_mean`.
-  bool log_target = false;          ///< The target is a logarithm too.
+  /// How the terms are combined. The default is their mean, as in PyTorch. The divergence of each row, averaged, is
+  /// `batch_mean`.
+  Reduce reduction = Reduce::mean;
+  bool log_target = false;  ///< The target is a logarithm too.
 };
 
 /// target · (log target − log_prediction), which is 0 where the target is.
@@ -69,9 +71,11 @@ Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlOption
 
 /// Options of `ctc_loss`.
 struct CtcOptions {
-  std::int64_t blank = 0;           ///< The class that spells nothing.
-  Reduce reduction = Reduce::mean;  ///< For the mean, each loss is first divided by its target's length, as in PyTorch.
-  bool zero_infinity = false;       ///< A target that its frames cannot spell has a loss of 0, and not an infinite one.
+  std::int64_t blank = 0;  ///< The class that spells nothing.
+  /// How the losses of the sequences are combined. For the mean, each is first divided by its target's length, as in
+  /// PyTorch.
+  Reduce reduction = Reduce::mean;
+  bool zero_infinity = false;  ///< A target that its frames cannot spell has a loss of 0, and not an infinite one.
 };
 
 /// Connectionist temporal classification: −log of the chance that frames with `log_chances` [time, batch, classes]

@@ -27,13 +27,17 @@ Tensor batch_norm(const Tensor& x, const Tensor& mean = {}, const Tensor& varian
 Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight = {}, const Tensor& bias = {}, double eps = 1e-5);
 
 /// How a value between elements is found.
-enum class Interpolation { nearest, linear, cubic };
+enum class Interpolation {
+  nearest,  ///< The value of one neighbouring element.
+  linear,   ///< A blend of the two nearest elements along each axis.
+  cubic     ///< A cubic through the four nearest elements along each axis.
+};
 
 /// Options of `interpolate`. Give a size or a scale.
 struct InterpolateOptions {
-  Shape size{};                   ///< For each axis after the channels.
-  std::optional<double> scale{};  ///< For all of them. Sizes are rounded down.
-  Interpolation mode = Interpolation::nearest;
+  Shape size{};                                 ///< The new extent of each axis after the channels.
+  std::optional<double> scale{};                ///< A factor on the extents of all those axes. Sizes are rounded down.
+  Interpolation mode = Interpolation::nearest;  ///< How values between elements are found.
   bool align_corners = false;  ///< The first and last elements keep their places, and not the outer edges.
 };
 
@@ -42,15 +46,15 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 /// What lies outside the input of `grid_sample`.
 enum class GridPadding {
-  zeros,
+  zeros,       ///< Every element outside is 0.
   border,      ///< The nearest element.
   reflection,  ///< The input again, mirrored at each edge.
 };
 
 /// Options of `grid_sample`.
 struct GridSampleOptions {
-  Interpolation mode = Interpolation::linear;
-  GridPadding padding = GridPadding::zeros;
+  Interpolation mode = Interpolation::linear;  ///< How values between elements are found.
+  GridPadding padding = GridPadding::zeros;    ///< What lies outside the input.
   bool align_corners = false;  ///< −1 and 1 are the centres of the first and last elements, and not the outer edges.
 };
 
@@ -82,13 +86,15 @@ Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options = {});
 /// Options of `attention`.
 struct AttentionOptions {
   bool causal = false;  ///< Query i sees only keys 0 to i.
-  /// Broadcasts to [..., queries, keys]. A float one is added to the scores. A boolean one is true where a key
-  /// may be seen; the layers refuse it, and take those below.
+  /// A mask that broadcasts to [..., queries, keys]. A float one is added to the scores. A boolean one is true where a
+  /// key may be seen; the layers refuse it, and take `visible`, `hidden` or `key_padding`.
   Tensor mask{};
-  std::optional<double> scale{};  ///< The default is 1/√width.
-  /// Boolean, and true where a key may be seen, or where it may not. Each is [queries, keys], [batch, queries, keys] or
+  std::optional<double> scale{};  ///< The factor on the scores. The default is 1/√width.
+  /// Boolean, and true where a key may be seen. It is [queries, keys], [batch, queries, keys] or
   /// [batch, heads, queries, keys]. The batch is the first axis of the scores.
-  Tensor visible{}, hidden{};
+  Tensor visible{},
+      /// Boolean, and true where a key may not be seen. It takes the shapes that `visible` does.
+      hidden{};
   Tensor key_padding{};  ///< Boolean [batch, keys], and true where a key is padding.
   /// As `causal`, but the queries are the last of the keys, as with a cache: query i sees keys 0 to i + keys − queries.
   bool causal_from_end = false;

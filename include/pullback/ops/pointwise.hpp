@@ -68,7 +68,7 @@ Tensor minimum(const Operand& a, const Operand& b);
 /// min(max(x, low), high). On a bound, the gradient goes to `x`.
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
 
-/// Its slope at 0 is 0.
+/// The absolute value of each element. Its slope at 0 is 0.
 Tensor abs(const Tensor& x);
 /// −1, 0 or 1, with slope 0.
 Tensor sign(const Tensor& x);
@@ -80,7 +80,7 @@ Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 /// The cube root of each element, with its sign.
 Tensor cbrt(const Tensor& x);
-/// Always gives floats. The slope by `base` is 0 where `exponent` is 0.
+/// `base` to the power of `exponent`, which is always a float. The slope by `base` is 0 where `exponent` is 0.
 Tensor pow(const Operand& base, const Operand& exponent);
 /// eˣ, for each element.
 Tensor exp(const Tensor& x);

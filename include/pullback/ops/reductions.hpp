@@ -37,7 +37,8 @@ Tensor argmin(const Tensor& x, Index axis, Flag keepdims = false);
 
 /// What `topk` returns.
 struct TopK {
-  Tensor values, indices;
+  Tensor values,  ///< The chosen elements, with `count` of them along the axis.
+      indices;    ///< Their i64 positions along that axis of the input.
 };
 /// The `count` largest or smallest elements along an axis, the most extreme first. NaN counts as larger than any
 /// number, and of equal elements the earlier comes first.
@@ -50,7 +51,10 @@ Tensor sort(const Tensor& x, Index axis = -1, Flag descending = false);
 Tensor argsort(const Tensor& x, Index axis = -1, Flag descending = false);
 
 /// Whether `searchsorted` puts a value before those that equal it, or after them.
-enum class Side { left, right };
+enum class Side {
+  left,  ///< Before the elements that equal it.
+  right  ///< After the elements that equal it.
+};
 /// Where each of `values` would go in `sorted`: before or after any that equal it. `sorted` must rise along its last
 /// axis. It is a vector, or has the other axes of `values`.
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, Side side = Side::left);
@@ -83,8 +87,9 @@ Tensor vector_norm(const Tensor& x, double p, const Axes& axes, Flag keepdims = 
 
 /// What is taken from the count in a variance. `Ddof(1)` gives the sample variance, which is PyTorch's default.
 struct Ddof {
+  /// The sum of squares of n elements is to be divided by n − `taken`.
   explicit constexpr Ddof(std::int64_t taken) : count(taken) {}
-  std::int64_t count;
+  std::int64_t count;  ///< The number that is taken from n.
 };
 
 /// The variance of all elements. By default it is the population's, as in NumPy.

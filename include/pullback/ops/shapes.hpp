@@ -12,14 +12,17 @@ namespace pullback {
 /// the caller's statement, and make an optimizer's step in that statement copy the whole table.
 class LookupTable {
  public:
+  /// Borrows the current value of a parameter.
   LookupTable(const Parameter& parameter) : borrowed_(Operand(parameter).tensor()) {}
+  /// Holds a tensor.
   LookupTable(Tensor table) : own_(std::move(table)) {}
-  /// Such as a module's buffer.
+  /// Holds anything else that converts to a tensor, such as a module's buffer.
   template <class T>
   requires(std::convertible_to<const T&, Tensor> && !std::derived_from<T, Parameter> && !std::same_as<T, Tensor>)
       LookupTable(const T& table)
       : LookupTable(static_cast<Tensor>(table)) {}
 
+  /// The table as a tensor.
   const Tensor& tensor() const { return borrowed_ != nullptr ? *borrowed_ : own_; }
 
  private:
@@ -91,9 +94,9 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, 
 
 /// Which of its own elements `pad` puts around a tensor.
 enum class PadMode {
-  reflect,   ///< 3 2 | 1 2 3 | 2 1
-  edge,      ///< 1 1 | 1 2 3 | 3 3
-  circular,  ///< 2 3 | 1 2 3 | 1 2
+  reflect,   ///< Mirrors the tensor without repeating its edge: `3 2 | 1 2 3 | 2 1`.
+  edge,      ///< Repeats the edge: `1 1 | 1 2 3 | 3 3`.
+  circular,  ///< Wraps around: `2 3 | 1 2 3 | 1 2`.
 };
 /// Surrounds `x` with its own elements.
 Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, PadMode mode);
@@ -101,10 +104,11 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<Index, Index>>& widths, 
 /// `x` with `value` where the boolean `mask`, which broadcasts to it, is true.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Number value);
 
-/// The elements where it is true, as a vector. The shapes of this and `nonzero` depend on the data, so `jit` and
-/// `vmap` refuse them.
+/// The elements of `x` where the boolean `mask` is true, as a vector. The shape depends on the data, so `jit` and
+/// `vmap` refuse it.
 Tensor masked_select(const Tensor& x, const Tensor& mask);
-/// For each axis, the indices of the elements that are not 0, in row-major order.
+/// For each axis, the indices of the elements that are not 0, in row-major order. Their shape depends on the data, so
+/// `jit` and `vmap` refuse it.
 std::vector<Tensor> nonzero(const Tensor& x);
 
 /// Picks along `axis` by i64 `indices`, whose shape replaces that axis. Negative indices count from the end.
@@ -122,7 +126,13 @@ Tensor scatter_add(const Tensor& x, Index axis, const Tensor& indices, const Ten
 Tensor scatter(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values);
 
 /// How `scatter_reduce` joins the values that meet at one place.
-enum class Combine { sum, mean, prod, max, min };
+enum class Combine {
+  sum,   ///< Their sum.
+  mean,  ///< Their mean.
+  prod,  ///< Their product.
+  max,   ///< The largest of them.
+  min    ///< The smallest of them.
+};
 /// For axis 1: `x` with all the values[i, j] for each place [i, indices[i, j]] combined there. With `include_self`, the
 /// element that was there is one of them. A tie shares the gradient equally.
 Tensor scatter_reduce(const Tensor& x, Index axis, const Tensor& indices, const Tensor& values, Combine combine,

@@ -93,8 +93,10 @@ class CustomCallee final : public Callee {
 template <class Value, class SlopeRule>
 class Custom {
  public:
+  /// @private
   constexpr Custom(Value value, SlopeRule rule) : value_(std::move(value)), rule_(std::move(rule)) {}
 
+  /// The function's value at these arguments, with the derivatives that the rule gives.
   template <inner::Numbers... Arguments>
   inner::CommonOrDouble<Arguments...> operator()(const Arguments&... x) const {
     using T = inner::CommonOrDouble<Arguments...>;

@@ -16,12 +16,14 @@ namespace pullback::real {
 
 /// A matrix in compressed rows. Those of row i are the entries from `row_starts[i]` up to `row_starts[i + 1]`.
 struct SparseMatrix {
-  std::int64_t rows = 0, columns = 0;
-  std::vector<std::int64_t> row_starts;
-  std::vector<std::int64_t> column_indices;  ///< They rise within a row.
-  std::vector<double> values;
-  std::int64_t passes = 0;  ///< How many directions were differentiated to find them.
+  std::int64_t rows = 0,                     ///< The number of rows.
+      columns = 0;                           ///< The number of columns.
+  std::vector<std::int64_t> row_starts;      ///< Where each row starts among the entries, and then their count.
+  std::vector<std::int64_t> column_indices;  ///< The column of each entry. They rise within a row.
+  std::vector<double> values;                ///< The value of each entry.
+  std::int64_t passes = 0;                   ///< How many directions were differentiated to find the entries.
 
+  /// The whole matrix as an f64 tensor [rows, columns], with 0 where nothing is stored.
   Tensor dense() const;
   /// The entries on and below the diagonal, which is how Ipopt takes a Hessian.
   SparseMatrix lower_triangle() const;
@@ -32,7 +34,8 @@ struct SparseMatrix {
 
 /// What `jvp` returns.
 struct ValuesAndTangents {
-  std::vector<double> values, tangents;
+  std::vector<double> values,  ///< The outputs of the function.
+      tangents;                ///< The slope of each output along the direction.
 };
 
 namespace inner {

@@ -11,15 +11,15 @@ namespace pullback::real {
 
 /// What a jitted function has done so far. Each row of a batch counts as a call.
 struct JitStatistics {
-  std::int64_t traces = 0;
+  std::int64_t traces = 0;   ///< How many traces were made.
   std::int64_t replays = 0;  ///< Calls that machine code answered.
   std::int64_t taped = 0;    ///< Calls that the tape answered.
 };
 
 /// The results for a batch of inputs.
 struct Batch {
-  Tensor values;  ///< [count]
-  Tensor slopes;  ///< [count, inputs]
+  Tensor values;  ///< The value of each call, [count].
+  Tensor slopes;  ///< The gradient of each call, [count, inputs].
 };
 
 namespace inner {
@@ -121,7 +121,7 @@ class Replays {
 
 }  // namespace inner
 
-/// What `real::jit` returns. Threads may call it at once.
+/// What `real::jit` returns. Threads may call it at once. Its member `statistics()` gives a `real::JitStatistics`.
 ///
 /// The `data` are the function's further arguments. A `Tensor` among them is read afresh by each replay, and reaches
 /// the function as a `std::span<const T>`. Any other is passed as it is, and a trace holds only for the same contents.
@@ -129,9 +129,10 @@ class Replays {
 template <class Function>
 class Jitted : public inner::Replays {
  public:
+  /// @private
   explicit Jitted(Function function) : function_(function) {}
 
-  /// The value alone.
+  /// The function's value at `x`, with no derivative.
   template <class... Data>
   double operator()(std::span<const double> x, const Data&... data) const {
     return with_call([&](inner::JitCall& call) { return run(call, x, nullptr); }, data...);
@@ -143,8 +144,8 @@ class Jitted : public inner::Replays {
     return with_call([&](inner::JitCall& call) { return run(call, x, &slope); }, data...);
   }
 
-  /// The same for many calls, on SIMD lanes and threads. `points` is [count, inputs], or [inputs] if all share one.
-  /// Each tensor among the data has a row for each call. The results are not tracked.
+  /// The values and gradients of many calls, on SIMD lanes and threads. `points` is [count, inputs], or [inputs] if all
+  /// share one. Each tensor among the data has a row for each call. The results are not tracked.
   template <class... Data>
   Batch gradients(const Tensor& points, const Data&... data) const {
     return with_call([&](inner::JitCall& call) { return run(call, points); }, data...);

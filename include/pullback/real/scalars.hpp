@@ -15,10 +15,13 @@ namespace pullback::real {
 /// What `jvp` gives its function in place of `Real`: a value and its slope in one direction. It needs no tape.
 class Dual {
  public:
+  /// The constant 0.
   constexpr Dual() = default;
+  /// A constant, whose slope is 0.
   template <inner::Arithmetic T>
   constexpr Dual(T constant) : number(static_cast<double>(constant)) {}
 
+  /// The value alone, through which no derivative passes.
   template <inner::Arithmetic T>
   constexpr explicit operator T() const {
     return static_cast<T>(number);
@@ -36,15 +39,21 @@ class Dual {
 /// slopes. An outer call's values convert to it.
 class Traced {
  public:
+  /// The constant 0.
   constexpr Traced() = default;
+  /// A constant, which depends on no input.
   template <inner::Arithmetic T>
   constexpr Traced(T constant) : number(static_cast<double>(constant)) {}
+  /// Brings a value of an outer reverse-mode call into a nested one.
   Traced(const Real& outer);
+  /// Brings a value of an outer forward-mode call into a nested one.
   Traced(const Dual& outer);
+  /// Brings the result of arithmetic in an outer reverse-mode call into a nested one.
   template <std::size_t count>
   Traced(const Expression<count>& outer) : Traced(Real(outer)) {}
 
-  /// A replay is then right only for the same value or, for an integer, the same whole part.
+  /// The value alone, through which no derivative passes. A replay is then right only for the same value or, for an
+  /// integer, the same whole part.
   template <inner::Arithmetic T>
   explicit operator T() const {
     if constexpr (std::same_as<T, bool>) return read(Part::truth) != 0;

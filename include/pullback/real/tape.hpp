@@ -97,9 +97,12 @@ PULLBACK_INLINE Place record(const Terms& terms, std::index_sequence<i...> /*in_
 /// that made it, and arithmetic on it elsewhere throws.
 class Real {
  public:
+  /// The constant 0.
   constexpr Real() = default;
+  /// A constant, which has no derivative.
   template <inner::Arithmetic T>
   constexpr Real(T constant) : number(static_cast<double>(constant)) {}
+  /// Puts the result of arithmetic on the tape, as one entry. Throws if an operand belongs to another call.
   template <std::size_t count>
   PULLBACK_INLINE Real(const Expression<count>& terms)
       : number(terms.number), place(inner::record(terms, std::make_index_sequence<count>())), stamp(terms.stamp) {}
@@ -127,25 +130,30 @@ template <std::size_t count>
 class Expression : public std::conditional_t<count == inner::most_terms, inner::Terms, Expression<count + 1>> {
  public:
   Expression() = default;
+  /// A constant, which has no derivative.
   template <inner::Arithmetic T>
   PULLBACK_INLINE Expression(T constant) {
     this->number = static_cast<double>(constant);
   }
+  /// An expression that is just `x`.
   PULLBACK_INLINE explicit Expression(const Real& x) {
     this->number = x.number;
     this->stamp = x.stamp;
     std::get<0>(this->slopes) = 1;
     std::get<0>(this->places) = x.place;
   }
+  /// Converts from an expression with more terms, which goes on the tape first.
   template <std::size_t more>
   requires(more > count) PULLBACK_INLINE Expression(const Expression<more>& longer) : Expression(Real(longer)) {}
 
+  /// Takes the value and the derivatives of a `Real`.
   template <std::same_as<Real> T>
   PULLBACK_INLINE Expression& operator=(const T& x) {
     *this = Expression(x);
     return *this;
   }
 
+  /// The value alone, through which no derivative passes.
   template <inner::Arithmetic T>
   explicit operator T() const {
     return static_cast<T>(this->number);

@@ -13,10 +13,12 @@ namespace pullback::real {
 /// A scalar function as one op of a tensor graph, with derivatives of any order.
 class RowOp {
  public:
-  /// The function's `x` is one row of each input, end to end, where a row is the last axis. The other axes broadcast,
-  /// and the result has them, with one more for the outputs of a function that has several. Rows run on threads.
+  /// Applies the function to each row of the inputs. Its `x` is one row of each input, end to end, where a row is the
+  /// last axis. The other axes broadcast, and the result has them, with one more for the outputs of a function that has
+  /// several. Rows run on threads.
   Tensor operator()(const std::vector<Tensor>& inputs) const;
 
+  /// Applies the function to each row of inputs that are listed one by one, as in `op(a, b)`.
   template <std::convertible_to<Tensor>... Rest>
   Tensor operator()(const Tensor& first, const Rest&... rest) const {
     return (*this)(std::vector<Tensor>{first, rest...});
