@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_gradients
 /// Derivatives of any order, and gradients summed over samples.
 #pragma once
 
@@ -31,14 +32,17 @@ std::vector<Tensor> grad(const Tensor& y, const Parameters& xs, const Tensor& se
 /// `loss_of` is called once for each i, from several threads. With 8 samples or more, like ops of their graphs run as
 /// batches. The bits do not depend on the number of threads. If calls throw, the error of the lowest i is passed on.
 /// Parts of the graph that samples share are not released.
+/// @ingroup topic_samples
 Evaluation sum_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
 /// `function(i)` for each i in [0, count), in parallel and batched as `sum_gradients` is. It serves inference, under
 /// `NoGrad`. A result that is tracked is not batched, and has a graph of its own.
+/// @ingroup topic_samples
 std::vector<Tensor> map_samples(std::size_t count, const std::function<Tensor(std::size_t)>& function);
 
 /// The gradients of `loss_of(i)` for each i in [0, count), kept apart. It runs in parallel as `sum_gradients` does, but
 /// is not batched.
+/// @ingroup topic_samples
 std::vector<Gradients> per_sample_gradients(std::size_t count, const std::function<Tensor(std::size_t)>& loss_of);
 
 /// ∂y/∂x, with the axes of `y` and then those of `x`. It takes one batched pass, forward if `x` is the smaller. The

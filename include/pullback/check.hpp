@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_checking
 /// Checking gradients, and finding where a NaN came from.
 #pragma once
 

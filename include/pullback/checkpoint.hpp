@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_files
 /// Saving training so that it can go on, bit for bit.
 #pragma once
 

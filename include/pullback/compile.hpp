@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_compile
 /// Running a function as a fused, memory-planned schedule.
 #pragma once
 

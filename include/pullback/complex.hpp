@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_signals
 /// Complex arrays, as pairs of real tensors.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_creation
 /// Making tensors from values.
 #pragma once
 

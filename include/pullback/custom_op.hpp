@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_checking
 /// Ops of your own.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_loops
 /// A derivative rule of your own, for a function of tensors.
 #pragma once
 

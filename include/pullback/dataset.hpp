@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_fit
 /// Samples to train on, how they are batched, and how they are scaled.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_device
 /// Running on a GPU. `Device::find` needs the optional component `pullback::device`.
 #pragma once
 

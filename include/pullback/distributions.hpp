@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_distributions
 /// Probability distributions, with densities, samples, entropies and divergences.
 ///
 /// The parameters of one distribution broadcast together to its *batch shape*, and it keeps the values that they have

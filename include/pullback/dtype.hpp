@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_tensor
 /// The types of a tensor's elements.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_bridges
 /// Lets Eigen's matrices hold `Real`, and copies between them and tensors. It needs Eigen 3.4 or 5.0.
 #pragma once
 

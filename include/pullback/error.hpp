@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_tensor
 /// The exception that the library throws.
 #pragma once
 

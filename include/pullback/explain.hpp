@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_checking
 /// Looking at a graph: its equations, its picture and its sizes. All work after `backward()` too.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_fit
 /// The training loop.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_gradients
 /// The result of a backward pass.
 #pragma once
 

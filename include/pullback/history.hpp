@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_fit
 /// The record of a training run.
 #pragma once
 

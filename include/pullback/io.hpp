@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_files
 /// Reading and writing data files. Every error names the path and the cause.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_compile
 /// Tracing a function once, and replaying it.
 #pragma once
 
@@ -64,11 +65,11 @@ class Traces {
   std::string text() const;
 
  protected:
-  /// False if the function must be called instead. Then nothing has changed.
+  /// @private False if the function must be called instead. Then nothing has changed.
   bool replay(detail::JitArguments& arguments, const detail::TracedFunction& function, detail::JitResults& results,
               Profile* timed) const;
 
-  /// A direct call has changed a module's members, so the next one must not be traced.
+  /// @private A direct call has changed a module's members, so the next one must not be traced.
   void note_changed_members() const;
 
  private:

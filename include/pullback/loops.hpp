@@ -1,10 +1,11 @@
 /// @file
+/// @ingroup topic_loops
 /// Loops and branches that are one op of the graph, whatever their length.
 ///
-/// A state is a tensor, or a vector, map, pair, tuple or plain struct of tensors. A function that is given to one of
-/// these may capture anything. It is called once, on tensors that have no elements, so it must not read those, keep
-/// them, or assign to a parameter or buffer. All four have reverse and forward derivatives of any order, and work under
-/// `vmap`, `jit` and on a device.
+/// A state is a tensor, or a vector, map, pair, tuple or plain struct of tensors. A function that is given to `scan`,
+/// `iterate`, `while_loop` or `cond` may capture anything. It is called once, on tensors that have no elements, so it
+/// must not read those, keep them, or assign to a parameter or buffer. All four have reverse and forward derivatives of
+/// any order, and work under `vmap`, `jit` and on a device.
 #pragma once
 
 #include <functional>

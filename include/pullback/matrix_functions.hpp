@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_solvers
 /// Functions of whole matrices, which are the last two axes. Their derivatives hold to any order at equal eigenvalues,
 /// where those of the same function through `eigh` or `svd` are NaN. They work in f64, and give the input's dtype.
 #pragma once

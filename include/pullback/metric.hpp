@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_fit
 /// What `fit` measures after each epoch, besides the loss.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_mpi
 /// Training under `mpirun`. Link to `pullback::mpi`.
 #pragma once
 

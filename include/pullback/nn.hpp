@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_models
 /// Modules: models that own their parameters. Names, weight layouts and defaults are PyTorch's.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_onnx
 /// Reading and writing ONNX models. Link to `pullback::onnx`.
 #pragma once
 

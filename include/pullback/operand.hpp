@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_tensor
 /// The argument types that let an op take tensors, parameters and C++ numbers alike.
 #pragma once
 

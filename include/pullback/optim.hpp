@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_optimizers
 /// Update rules, and the interface through which to add one.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_gradients
 /// What derivatives are taken with respect to, and the switch that turns tracking off.
 #pragma once
 

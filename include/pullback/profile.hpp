@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_checking
 /// Timing your own step.
 #pragma once
 

@@ -1,5 +1,6 @@
 /// @file
-/// The whole library.
+/// @ingroup topic_tensors
+/// All of the library that is for tensors. Scalar code, Eigen, ONNX, MPI and the test macros have their own headers.
 #pragma once
 
 #include <pullback/autodiff.hpp>

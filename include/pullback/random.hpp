@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_creation
 /// Random tensors that depend only on a seed, never on threads.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_real
 /// Derivatives of C++ that is templated on its scalar type. `pullback.hpp` does not include this.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_modules
 /// Trading time for memory.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_compile
 /// Threads, SIMD and memory.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_optimizers
 /// Ways to change the rate as training goes on.
 #pragma once
 

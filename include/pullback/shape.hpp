@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_tensor
 /// Shapes, and lists of axes.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_signals
 /// Fourier transforms and spectrograms, with the conventions of NumPy and PyTorch.
 ///
 /// Any length takes time in proportion to n log n. A signal that holds an infinity or a NaN gives nothing but NaN.
@@ -46,14 +47,15 @@ Complex fft2(const Tensor& x, FftNorm norm = FftNorm::backward);
 /// The inverse of `fft2`.
 Complex ifft2(const Complex& spectrum, FftNorm norm = FftNorm::backward);
 
-Tensor fftfreq(Index count, double spacing = 1, DType dtype = default_dtype());  ///< The dtype of the window.
+/// The frequency of each bin of `fft`, for samples that lie `spacing` apart: 0, 1, …, −2, −1 over count · spacing.
+Tensor fftfreq(Index count, double spacing = 1, DType dtype = default_dtype());
 /// The frequency of each of the count / 2 + 1 bins of `rfft`, for samples that lie `spacing` apart.
 Tensor rfftfreq(Index count, double spacing = 1, DType dtype = default_dtype());
 
 /// Options of the window functions.
 struct WindowOptions {
-  bool periodic = true;  ///< One point of a symmetric window is left off its end, as `stft` wants.
-  DType dtype = default_dtype();
+  bool periodic = true;           ///< One point of a symmetric window is left off its end, as `stft` wants.
+  DType dtype = default_dtype();  ///< The dtype of the window.
 };
 
 /// The window ½ − ½ cos θ, of `length` points, where θ goes from 0 to 2π.

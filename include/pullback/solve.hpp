@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_solvers
 /// Roots and ODEs, with the derivatives of their solutions.
 ///
 /// The function is traced once, as the body of a loop is, so it must not read the elements of its arguments. It may

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_sparse
 /// Sparse matrices for tensors: a fixed pattern, whose stored values may be tracked.
 #pragma once
 
@@ -92,6 +93,7 @@ namespace io {
 
 /// Reads a matrix that `scipy.sparse.save_npz` wrote, in the format csr, csc or coo. Entries at one place are summed,
 /// and integers and booleans become floats. Throws for any other format, for complex values, and for a damaged file.
+/// @ingroup topic_files
 SparseTensor read_sparse_npz(const std::string& path);
 
 }  // namespace io

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_mpi
 /// Processes that train together. `mpi::World` is one such team.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_tensor
 /// The tensor: an array whose values never change, and its place in the graph.
 #pragma once
 
@@ -27,7 +28,7 @@ void release(Node* node) noexcept;
 }  // namespace detail
 
 /// An array of up to `max_rank` axes. Copies are cheap and share their values, which never change.
-/// Any number of threads may read one tensor at once.
+/// Any number of threads may read one tensor at once. Its ops, such as `+`, `sum` and `matmul`, are free functions.
 class Tensor {
  public:
   /// An undefined tensor, to assign to. Any other use of it throws.
@@ -108,7 +109,7 @@ class Tensor {
     }
   }
 
-  /// Converts the elements. Floats become integers by truncation, and throw if they are NaN or out of range.
+  /// Converts the elements to `dtype`. Floats become integers by truncation, and throw if they are NaN or out of range.
   /// The result is never weak.
   Tensor to(DType dtype) const;
   /// The same values, cut off from the graph.

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_transforms
 /// Transforms, which take a function of tensors and give another. They nest in any order.
 ///
 /// A result is differentiable if anything tracked went into it. Arguments that are not tensors are passed through.

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_device
 /// The choice of a device, as the options of `jit` and `fit` hold it.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_distributions
 /// Distributions of one real number.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_distributions
 /// Distributions of whole numbers. Their samples carry no gradient.
 #pragma once
 

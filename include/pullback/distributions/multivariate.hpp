@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_distributions
 /// Distributions of vectors, which lie along the last axis.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_modules
 /// A function or layer that a module is given.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_layers
 /// Fine-tuning by low-rank adaptation (Hu and others, 2021).
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_modules
 /// An average of a model's weights over training.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_layers
 /// Convolution and pooling as layers.
 #pragma once
 

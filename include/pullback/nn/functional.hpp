@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_modules
 /// A module as a function of its tensors.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_layers
 /// Starting weights. Shapes are [outputs, inputs, kernel...], so the fan-in is the size of all axes but the first.
 #pragma once
 

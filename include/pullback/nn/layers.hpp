@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_layers
 /// Dense layers, embeddings, normalisation and dropout.
 #pragma once
 

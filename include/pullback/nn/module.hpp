@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_modules
 /// The base of every model.
 #pragma once
 

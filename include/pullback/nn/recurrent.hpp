@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_layers
 /// Recurrent layers.
 #pragma once
 
@@ -49,11 +50,13 @@ class Recurrent : public Module {
                       const Tensor& lengths = {}) const;
 
  protected:
+  /// @cond
   enum class Cell { plain = 1, gru = 3, lstm = 4 };  // The number of gates.
   /// The parameters of a single cell have no number in their names.
   Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options,
             bool is_single_cell = false);
   CellState one_step(const Tensor& x, CellState state) const;
+  /// @endcond
 
  private:
   struct Weights {

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_layers
 /// Multi-head attention and the transformer blocks.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_convolution
 /// Convolution and pooling, with PyTorch's layouts: [batch, channels, length], [batch, channels, height, width] and
 /// [batch, channels, depth, height, width]. An input may lack the batch axis, and then the result does too.
 #pragma once

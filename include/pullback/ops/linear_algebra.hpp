@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_linear_algebra
 /// Products, systems and decompositions of matrices, which are the last two axes. Leading axes broadcast.
 #pragma once
 

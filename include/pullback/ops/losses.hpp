@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_losses
 /// Losses. Each gives a mean unless it is asked for something else, and none broadcasts: shapes that differ are an
 /// error.
 #pragma once

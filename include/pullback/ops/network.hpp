@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_network
 /// Normalisation, dropout and attention. The modules in nn.hpp hold their parameters for you.
 #pragma once
 
@@ -45,6 +46,7 @@ struct InterpolateOptions {
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 /// What lies outside the input of `grid_sample`.
+/// @ingroup topic_signals
 enum class GridPadding {
   zeros,       ///< Every element outside is 0.
   border,      ///< The nearest element.
@@ -52,6 +54,7 @@ enum class GridPadding {
 };
 
 /// Options of `grid_sample`.
+/// @ingroup topic_signals
 struct GridSampleOptions {
   Interpolation mode = Interpolation::linear;  ///< How values between elements are found.
   GridPadding padding = GridPadding::zeros;    ///< What lies outside the input.
@@ -61,10 +64,12 @@ struct GridSampleOptions {
 /// Samples `x` [batch, channels, height, width] at the places in `grid` [batch, rows, columns, 2], which gives
 /// [batch, channels, rows, columns]. A place is (across, down), each from −1 to 1, as in PyTorch. Signals and volumes
 /// have one coordinate and three, with the last axis first. A place that is NaN gives NaN.
+/// @ingroup topic_signals
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 /// The grid for `grid_sample` that maps each place p of an output of `size` [batch, channels, ...] to theta · (p, 1).
 /// `theta` is [batch, 2, 3] for images and [batch, 3, 4] for volumes.
+/// @ingroup topic_signals
 Tensor affine_grid(const Tensor& theta, const Shape& size, Flag align_corners = false);
 
 /// Sets each element to 0 with probability `p`, and divides the rest by 1 − p. No mask is stored.

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_pointwise
 /// Ops that work element by element.
 ///
 /// Operands broadcast as in NumPy. Mixed floats give f64, and a float with an integer gives that float. A C++ number

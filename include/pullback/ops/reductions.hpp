@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_reductions
 /// Ops that work along axes. Without axes, they work on every element.
 #pragma once
 

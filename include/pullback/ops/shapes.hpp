@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_shapes
 /// Ops that rearrange or pick elements. Negative axes count from the end.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_bridges
 /// Functions of tensors, called from scalar code.
 #pragma once
 

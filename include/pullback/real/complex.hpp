@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_types
 /// `std::complex` of the scalars.
 #pragma once
 

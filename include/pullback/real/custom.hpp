@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_solvers
 /// Scalar functions with derivative rules of your own.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_derivatives
 /// Derivatives of functions that are templated on their scalar type.
 ///
 /// A function takes a `std::span<const T>`. `f` returns one scalar, and `g` a `std::vector<T>` or any other range. Each

@@ -1,7 +1,16 @@
 /// @file
+/// @ingroup topic_scalar_types
 /// The functions of scalars: those of `<cmath>`, and the special ones that tensors have.
 ///
 /// Call them without `std::`, so that the argument's type picks them. Those of `<cmath>` mean what they mean there.
+/// Besides those that have an entry of their own, there are these:
+///
+/// - Powers: `sqrt`, `cbrt`, `pow`, `hypot`, `exp`, `exp2`, `expm1`, `log`, `log2`, `log10`, `log1p` and `logb`.
+/// - Angles: `sin`, `cos`, `tan`, `asin`, `acos`, `atan`, `atan2`, `sinh`, `cosh`, `tanh`, `asinh`, `acosh`, `atanh`.
+/// - Rounding: `floor`, `ceil`, `round`, `rint`, `trunc`, `fmod`, `remainder` and `nextafter`.
+/// - The rest of `<cmath>`: `abs`, `copysign`, `fma`, `lerp`, `erf`, `erfc`, `lgamma` and `tgamma`.
+/// - As for tensors: `square`, `rsqrt`, `sign`, `maximum`, `minimum`, `relu`, `sigmoid`, `softplus`, `logit`, `erfinv`,
+///   `log_ndtr`, `logaddexp` and `xlogy`. These also take C++ numbers alone.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_derivatives
 /// Tracing a scalar function once, and replaying it as machine code.
 #pragma once
 

@@ -1,5 +1,10 @@
 /// @file
+/// @ingroup topic_scalar_types
 /// Arithmetic on scalars, comparisons, and what the standard library asks of a number.
+///
+/// The scalars have the arithmetic, comparison and stream operators of a `double`, and mix with C++ numbers. They also
+/// have `isnan`, `isinf`, `isfinite`, `isnormal`, `signbit`, `lround`, `llround`, `lrint`, `frexp`, `modf`, `fmax`,
+/// `fmin` and `std::numeric_limits`.
 #pragma once
 
 #include <algorithm>

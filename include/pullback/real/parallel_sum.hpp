@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_derivatives
 /// A long sum of scalars, and its gradient, on all threads.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_types
 /// The other scalar types, and how a function is applied to any of them.
 #pragma once
 

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_solvers
 /// Roots and ODEs of scalar code, with the derivatives of their solutions.
 ///
 /// The function is a template on its scalar type, and may capture the caller's scalars. It is traced, and the solvers

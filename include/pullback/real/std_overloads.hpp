@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_types
 /// Declares `std::max`, `std::min` and `std::clamp` for scalars of several types, as `a - b` and `T(0)` are.
 ///
 /// A template sees only the overloads in `std` that were declared before it. So this includes nothing and defines

@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_types
 /// `Real`, and the tape that it writes.
 #pragma once
 
@@ -94,7 +95,7 @@ PULLBACK_INLINE Place record(const Terms& terms, std::index_sequence<i...> /*in_
 /// A number that behaves as a `double` does, and notes its slopes while `gradient` or `jacobian` runs.
 ///
 /// One that is made from a C++ number is a constant, which any call and thread may use. Any other belongs to the call
-/// that made it, and arithmetic on it elsewhere throws.
+/// that made it, and arithmetic on it elsewhere throws. It is also known as `pullback::Real`.
 class Real {
  public:
   /// The constant 0.

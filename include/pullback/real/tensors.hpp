@@ -1,4 +1,5 @@
 /// @file
+/// @ingroup topic_scalar_bridges
 /// Scalar functions among tensors: as ops, in checks, and as equations.
 #pragma once
 
