@@ -33,6 +33,7 @@ function needs_no_text(    own_class) {
   kind = attribute("kind")
   is_public = attribute("prot") != "private"
   level = "compound"
+  links_to_manual = 0
   split("", has_text)
 }
 /<compoundname>/ { compound = content() }
@@ -76,6 +77,12 @@ is_description && content() != "" { has_text[level] = 1 }
   if (!has_text["member"] && !needs_no_text()) report(member, "has no text")
   if (bare_enumerators != "") report(member, "has enumerators with no text:" bare_enumerators)
   if (kind ~ /namespace|file/ && member_id !~ /^group__/) report(member, "is in no topic")
+}
+
+# A misspelt @ingroup makes a topic of its own, which has no such link.
+is_description && level == "compound" && /<ref refid="manual_/ { links_to_manual = 1 }
+/<\/compounddef>/ && kind == "group" && !links_to_manual {
+  print "docs/reference.dox: " compound " is not defined there, or does not link to the manual"
 }
 
 /<\/compounddef>/ && is_public && kind != "group" && compound != "std" {
