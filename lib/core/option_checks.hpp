@@ -1,4 +1,4 @@
-// Checks on the numbers that configure layers, optimizers and training.
+// Checks on the numbers that configure ops, layers, optimizers and training.
 #pragma once
 
 #include <cmath>

@@ -32,12 +32,6 @@ Tensor without_batch_axis(const Tensor& state, std::int64_t axis) {
   return state.defined() ? squeeze(state, axis) : state;
 }
 
-void check_lengths(const Tensor& lengths, std::int64_t batch, std::int64_t times, const char* name) {
-  if (lengths.shape() != Shape{batch})
-    fail(name, "needs a length for each of ", batch, " sequences, but got ", node_of(lengths));
-  check_indices(lengths, times + 1, IndexRole::length, name);
-}
-
 }  // namespace
 
 Recurrent::Recurrent(Cell cell, Index inputs, Index width, Rng& rng, const RecurrentOptions& options,
@@ -115,7 +109,7 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   std::vector<Tensor> hiddens = unbind(starting_state(hidden, shape, weights_[0].hidden, name));
   std::vector<Tensor> cells = unbind(starting_state(cell, shape, weights_[0].hidden, name));
   Tensor sequence = contiguous(options_.batch_first ? permute(x, {1, 0, 2}) : x), is_within;
-  if (lengths.defined()) check_lengths(lengths, shape[1], node.extent(time), name);
+  if (lengths.defined()) check_sequence_lengths(lengths, shape[1], node.extent(time), name);
   const auto packing =
       PackedSequences::of(lengths, node.extent(time), weights_[0].input.size() + weights_[0].hidden.size());
   if (packing) {

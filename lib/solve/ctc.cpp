@@ -59,12 +59,8 @@ Tensor ctc_loss(const Tensor& log_chances, const Tensor& targets, const Tensor& 
   const std::int64_t time = shape[0], batch = shape[1], places = targets.shape()[1] + 1;
   if (options.blank < 0 || options.blank >= shape[2])
     fail(caller, "the blank ", options.blank, " is not one of the ", shape[2], " classes");
-  for (const Tensor* lengths : {&input_lengths, &target_lengths}) {
-    if (node_of(*lengths, caller).shape != Shape{batch})
-      fail(caller, "needs a length for each of ", batch, " sequences, but got ", node_of(*lengths));
-  }
-  check_indices(input_lengths, time + 1, IndexRole::length, caller);
-  check_indices(target_lengths, places, IndexRole::length, caller);
+  check_sequence_lengths(input_lengths, batch, time, caller);
+  check_sequence_lengths(target_lengths, batch, targets.shape()[1], caller);
   const Tensor labels = checked_targets(targets, target_lengths, shape[2], options.blank);
 
   // A label that repeats the one before can follow only a blank.

@@ -283,6 +283,13 @@ void detail::check_indices(const Tensor& indices, std::int64_t extent, IndexRole
   check_elements<check_range, are_in_range>(node, Attributes::of(IndexRange{extent, role, caller}));
 }
 
+void detail::check_sequence_lengths(const Tensor& lengths, std::int64_t batch, std::int64_t longest,
+                                    const char* caller) {
+  const Node& node = node_of(lengths, caller);
+  if (node.shape != Shape{batch}) fail(caller, "needs a length for each of ", batch, " sequences, but got ", node);
+  check_indices(lengths, longest + 1, IndexRole::length, caller);
+}
+
 detail::ElementIndices::ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller)
     : axis(checked_axis(x, given_axis, caller)), each(indices), reached(x.shape) {
   const Node& picks = node_of(indices, caller);

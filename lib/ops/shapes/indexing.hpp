@@ -17,6 +17,9 @@ enum class IndexRole : std::uint64_t { label, length, from_start, from_either_en
 /// Throws unless `indices` is i64, and each lies within an axis of `extent`. `caller` must be a literal.
 void check_indices(const Tensor& indices, std::int64_t extent, IndexRole role, const char* caller);
 
+/// Throws unless there is a length from 0 to `longest` for each of `batch` sequences. `caller` must be a literal.
+void check_sequence_lengths(const Tensor& lengths, std::int64_t batch, std::int64_t longest, const char* caller);
+
 /// The indices of `gather` or of a scatter, once checked.
 struct ElementIndices {
   ElementIndices(const Node& x, Index given_axis, const Tensor& indices, const char* caller);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/layout.hpp"
+#include "core/option_checks.hpp"
 #include "ops/shapes/views.hpp"
 #include "ops/signals/fourier_op.hpp"
 #include "ops/support/promotion.hpp"
@@ -79,7 +80,7 @@ Complex transform_of_image(const char* caller, const std::vector<Tensor>& parts,
 }
 
 Tensor frequencies(const char* caller, const Tensor& cycles, std::int64_t count, double spacing, DType dtype) {
-  if (count < 1) fail(caller, "the count must be positive, but is ", count);
+  check_positive(caller, "the count", count);
   if (!std::isfinite(spacing) || spacing == 0) fail(caller, "the spacing must be finite and not 0, but is ", spacing);
   if (!is_float(dtype)) fail(caller, "the dtype must be a float, but is ", dtype);
   return (cycles.to(f64) / count / spacing).to(dtype);
