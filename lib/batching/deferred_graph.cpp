@@ -146,8 +146,7 @@ class SampleRecorder final : public Recorder {
       found += node.counts.load(std::memory_order_acquire) & ~Node::keeps_own_value;
       own += Node::one_holder + Node::one_consumer;
       for (std::size_t i = 0; i < node.input_count; ++i) {
-        if (node.inputs()[i]->is(number_))
-          own += Node::one_consumer + (saves_input(node.saved, i) ? Node::one_holder : 0);
+        if (node.inputs()[i]->is(number_)) own += share_in_input(node.saved, i);
       }
     }
     return found == own;

@@ -21,8 +21,8 @@ std::vector<Node*> private_ancestors(Node& root) {
     const Node& node = *found[next];
     for (std::size_t i = 0; i < node.input_count; ++i) {
       Node& input = *node.inputs()[i];
-      const std::uint64_t shares = accounted[&input] +=
-          Node::one_consumer + (saves_input(node.saved, i) ? Node::one_holder : 0);
+      std::uint64_t& shares = accounted[&input];
+      shares += share_in_input(node.saved, i);
       const bool is_intact = input.input_count > 0 && input.readers.load() == 0;
       if (is_intact && shares == (input.counts.load() & ~Node::keeps_own_value)) found.push_back(&input);
     }

@@ -29,7 +29,16 @@ inline std::int64_t extent_product(const Node& node, std::size_t begin, std::siz
   return product;
 }
 
-/// These two write in place, since reading a whole array that was just written word by word stalls the processor.
+/// `shape` with the extents `last` in place of its last `replaced` ones, or of all that it has if those are fewer.
+inline Shape with_last_axes(const Shape& shape, std::size_t replaced, std::initializer_list<std::int64_t> last) {
+  Shape result;
+  for (std::size_t axis = 0; axis + replaced < shape.size(); ++axis) result.push_back(shape[axis]);
+  for (const std::int64_t extent : last) result.push_back(extent);
+  return result;
+}
+
+/// This and `copy_strides` write in place, since reading a whole array that was just written word by word stalls the
+/// processor.
 inline void set_row_major(Strides& strides, const Shape& shape) {
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape.begin()[axis]) strides[axis] = stride;

@@ -25,11 +25,6 @@ constexpr std::uint64_t value_bits = Node::value_bits;
   return false;
 }
 
-/// A consumer's share in its input: a link, and the value too if its rule reads it.
-std::uint64_t share_in_input(std::uint8_t saved, std::size_t input) {
-  return Node::one_consumer + (saves_input(saved, input) ? Node::one_holder : 0);
-}
-
 [[gnu::always_inline]] inline void free_node(Node* node) {
   if (node->label != nullptr) release(node->label);
   kernels::free_block(node, kernels::size_class(sizeof(Node)));

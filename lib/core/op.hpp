@@ -32,6 +32,11 @@ inline constexpr Reads reads_inputs = reads_first | reads_second | reads_third |
 
 constexpr bool saves_input(Reads saved, std::size_t input) { return (saved >> (input < 3 ? input : 3) & 1U) != 0; }
 
+/// A consumer's share in the counts of its input: a link, and the value too if its rule reads it.
+constexpr std::uint64_t share_in_input(Reads saved, std::size_t input) {
+  return Node::one_consumer + (saves_input(saved, input) ? Node::one_holder : 0);
+}
+
 /// What a derivative rule is given. It returns the gradient for input number `wanted`.
 class RuleInputs {
  public:

@@ -16,6 +16,8 @@ struct Selection {
 
   auto operator<=>(const Selection&) const = default;
   bool is_plain() const { return stop[0] == Zeros::none && stop[1] == Zeros::none; }
+  /// For the product whose operands have changed places.
+  Selection swapped() const { return {{stop[1], stop[0]}, marks}; }
 };
 
 enum class PieceKind : std::uint8_t {

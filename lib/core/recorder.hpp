@@ -99,6 +99,7 @@ inline bool may_adapt_to_values() {
 }
 
 inline bool is_for_equations() { return modes.recorder != nullptr && modes.recorder->is_for_equations(); }
+inline bool is_for_export() { return modes.recorder != nullptr && modes.recorder->is_for_export(); }
 
 /// Whether a recorder may keep the nodes that it is shown, or put their ops off.
 inline bool is_recorded() { return modes.recorder != nullptr && !modes.recorder->only_measures(); }

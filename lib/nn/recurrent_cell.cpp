@@ -81,8 +81,7 @@ Tensor RecurrentCell::scanned(const Tensor& incoming, const Tensor& is_within, b
   const Rows rows(incoming, is_within);
   const bool joins_other_samples = modes.recorder != nullptr && modes.recorder->batches() && incoming.shape()[1] == 1 &&
                                    weight.size() >= least_weights_to_batch;
-  const bool is_exported = modes.recorder != nullptr && modes.recorder->is_for_export();
-  const bool unrolls = (incoming.shape()[0] <= most_unrolled_steps && !is_exported) || joins_other_samples;
+  const bool unrolls = (incoming.shape()[0] <= most_unrolled_steps && !is_for_export()) || joins_other_samples;
   const auto [last, hiddens] =
       unrolls ? unrolled(step, first, rows, reverse) : scan(step, first, rows, {.reverse = reverse});
   state.hidden = last.hidden;

@@ -7,6 +7,7 @@
 #include "ops/shapes/views.hpp"
 #include "ops/support/batching.hpp"
 #include "ops/support/results.hpp"
+#include "ops/support/unit_axes.hpp"
 #include "program/interpret.hpp"
 #include "transform/repetition.hpp"
 
@@ -127,9 +128,7 @@ SubprogramPtr batched_subprogram(const Subprogram& subprogram, const Flags& is_b
 }
 
 Tensor along_first_axis(const Tensor& flags, const Tensor& batch) {
-  Shape shape{flags.size()};
-  while (std::ssize(shape) < batch.rank()) shape.push_back(1);
-  return reshape(flags, shape);
+  return reshape(flags, column_of(flags.size(), node_of(batch).rank()));
 }
 
 void copy_from_active_sample(const Tensor& is_active, const Flags& is_batched, Tensors& arguments) {

@@ -277,8 +277,7 @@ Tensor right_gradient(const Tensor& a, const Tensor& g, const RuleInputs& r) {
 Tensor batch_matmul(const BatchedOp& b) {
   constexpr std::int64_t few = 32;
   if (b.node.rank() == 2 && !b.is_batched(0) && b.node.shape[1] < few && !is_half(b.x[1].dtype())) {
-    Selection flipped = selection_of(b.node);
-    std::swap(flipped.stop[0], flipped.stop[1]);
+    const Selection flipped = selection_of(b.node).swapped();
     return transpose(b.apply(std::array{contiguous(transpose(b.x[1])), transpose(b.x[0])}, with_selection({}, flipped),
                              {b.size, b.node.shape[1], b.node.shape[0]}));
   }
@@ -382,8 +381,7 @@ constexpr Op packed_matmul_op{
   if (is_half(b.dtype()) && (!is_half(a.dtype()) || a.size() <= b.size()))
     return apply<matmul_op>(with_selection({}, selection), convert(a, f32), b);
   if (a.shape()[-1] != b.shape()[-2]) fail("matmul", "inner sizes differ: ", node_of(a), " by ", node_of(b));
-  std::swap(selection.stop[0], selection.stop[1]);
-  return transpose(apply<matmul_op>(with_selection({}, selection), transpose(convert(b, f32)), transpose(a)));
+  return transpose(apply<matmul_op>(with_selection({}, selection.swapped()), transpose(convert(b, f32)), transpose(a)));
 }
 
 }  // namespace
@@ -419,9 +417,7 @@ Tensor detail::sum_of_products(std::span<const Piece> pieces) {
 }
 
 Piece detail::transposed_product(Piece piece) {
-  Selection selection = piece.selection;
-  std::swap(selection.stop[0], selection.stop[1]);
-  return Piece::outer_product(std::move(piece.place), std::move(piece.values), selection);
+  return Piece::outer_product(std::move(piece.place), std::move(piece.values), piece.selection.swapped());
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -313,14 +313,6 @@ std::int64_t extent_from_end(const Shape& shape, std::int64_t axis) {
   return -axis <= std::ssize(shape) ? shape[axis] : 1;
 }
 
-/// `shape` with these extents in place of its last three, or of all that it has.
-Shape with_last_axes(const Shape& shape, std::initializer_list<std::int64_t> last) {
-  Shape result;
-  for (std::size_t axis = 0; axis + 3 < shape.size(); ++axis) result.push_back(shape[axis]);
-  for (const std::int64_t extent : last) result.push_back(extent);
-  return result;
-}
-
 /// The queries of a group of heads become those of one head, which reads its keys and values once for all of them.
 Tensor attend_with_groups_folded(AttentionCall call, const Shape& scores, std::int64_t heads) {
   const std::int64_t group = scores[-3] / heads;
@@ -335,12 +327,12 @@ Tensor attend_with_groups_folded(AttentionCall call, const Shape& scores, std::i
     const std::int64_t mask_heads = extent_from_end(own, -3) == 1 ? 1 : heads;
     const std::int64_t keys = extent_from_end(own, -1);
     if (extent_from_end(own, -3) != 1 || extent_from_end(own, -2) != 1) {
-      const Tensor whole = stretched(call.mask, with_last_axes(own, {mask_heads * group, queries, keys}));
-      call.mask = reshape(whole, with_last_axes(own, {mask_heads, group * queries, keys}));
+      const Tensor whole = stretched(call.mask, with_last_axes(own, 3, {mask_heads * group, queries, keys}));
+      call.mask = reshape(whole, with_last_axes(own, 3, {mask_heads, group * queries, keys}));
     }
   }
-  call.q = reshape(call.q, with_last_axes(call.q.shape(), {heads, group * queries, call.q.shape()[-1]}));
-  const Tensor result = call.result(with_last_axes(scores, {heads, 1, 1}));
+  call.q = reshape(call.q, with_last_axes(call.q.shape(), 3, {heads, group * queries, call.q.shape()[-1]}));
+  const Tensor result = call.result(with_last_axes(scores, 3, {heads, 1, 1}));
   return reshape(result, with_matrix(scores, queries, call.v.shape()[-1]));
 }
 
@@ -350,7 +342,7 @@ Tensor attend_with_groups_apart(AttentionCall call, const Shape& scores, std::in
   const auto grouped = [&](const Tensor& x) {
     const Shape own = x.shape();
     if (own.size() < 3) return x;
-    if (own[-3] == scores[-3]) return reshape(x, with_last_axes(own, {heads, group, own[-2], own[-1]}));
+    if (own[-3] == scores[-3]) return reshape(x, with_last_axes(own, 3, {heads, group, own[-2], own[-1]}));
     // Unlike `unsqueeze`, this never copies.
     Shape with_front{1};
     for (const std::int64_t extent : own) with_front.push_back(extent);
@@ -359,7 +351,7 @@ Tensor attend_with_groups_apart(AttentionCall call, const Shape& scores, std::in
   for (Tensor* x : {&call.q, &call.k, &call.v, &call.mask}) {
     if (x->defined()) *x = grouped(*x);
   }
-  const Tensor result = call.result(with_last_axes(scores, {heads, group, 1, 1}));
+  const Tensor result = call.result(with_last_axes(scores, 3, {heads, group, 1, 1}));
   return reshape(result, with_matrix(scores, scores[-2], call.v.shape()[-1]));
 }
 
@@ -372,8 +364,7 @@ Tensor attend_in_groups(AttentionCall call, const Shape& scores, std::int64_t he
   const Shape mask = call.mask.defined() ? call.mask.shape() : Shape{};
   const bool differs_by_query = call.causal != Causal::no || extent_from_end(mask, -2) * extent_from_end(mask, -3) > 1;
   const bool folds = !differs_by_query || (call.causal != Causal::from_start && scores[-2] < kernels::attention_block);
-  const bool is_exported = modes.recorder != nullptr && modes.recorder->is_for_export();
-  if (folds && !is_exported) return attend_with_groups_folded(std::move(call), scores, heads);
+  if (folds && !is_for_export()) return attend_with_groups_folded(std::move(call), scores, heads);
   if (scores.size() < max_rank) return attend_with_groups_apart(std::move(call), scores, heads);
   call.k = with_heads(call.k, scores[-3]);
   call.v = with_heads(call.v, scores[-3]);

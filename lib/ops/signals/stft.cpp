@@ -36,13 +36,6 @@ struct Framing {
   Tensor window;
 };
 
-/// The first axes of `shape`, without its last `dropped`, and then these.
-Shape with_new_ending(const Shape& shape, std::size_t dropped, std::initializer_list<std::int64_t> last) {
-  std::vector<std::int64_t> extents(shape.begin(), shape.end() - dropped);
-  extents.insert(extents.end(), last);
-  return extents;
-}
-
 void refuse_if_uncovered(const Node& is_covered, const Attributes& /*none*/) {
   if (*is_covered.elements<bool>()) return;
   fail("istft", "the windows leave a sample with no weight, so it cannot be recovered. Use a shorter hop, or with ",
@@ -64,7 +57,7 @@ Complex stft(const Tensor& x, Index size, const StftOptions& options) {
     signals = options.padding ? pad(signals, widths, *options.padding) : pad(signals, widths);
   }
   const Complex spectra = rfft(framing.tapered(frames_of(signals, size, framing.hop)), framing.transform);
-  const Shape shape = with_new_ending(node.shape, 1, {spectra.re.shape()[1], spectra.re.shape()[2]});
+  const Shape shape = with_last_axes(node.shape, 1, {spectra.re.shape()[1], spectra.re.shape()[2]});
   return {transpose(reshape(spectra.re, shape)), transpose(reshape(spectra.im, shape))};
 }
 
@@ -88,7 +81,7 @@ Tensor istft(const Complex& spectrum, Index size, const StftOptions& options) {
   const Tensor weights = joined(broadcast_to(squares, {1, count, size}));
   const Tensor is_covered = !any(weights <= 1e-11 * max(squares));
   check_elements<refuse_if_uncovered, lower_as_input>(node_of(is_covered), {});
-  return reshape(with_length(joined(frames) / weights, length), with_new_ending(node.shape, 2, {length}));
+  return reshape(with_length(joined(frames) / weights, length), with_last_axes(node.shape, 2, {length}));
 }
 
 }  // namespace pullback
