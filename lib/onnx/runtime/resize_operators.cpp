@@ -4,6 +4,7 @@
 
 #include "core/layout.hpp"
 #include "onnx/runtime/operators.hpp"
+#include "ops/network/cubic_weights.hpp"
 #include "ops/support/unit_axes.hpp"
 
 namespace pullback::detail::importing {
@@ -18,7 +19,7 @@ class Resizer {
                                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                         "asymmetric", "tf_half_pixel_for_nn"})),
         rounding_(a.choice<Rounding>("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-        slope_(a.number("cubic_coeff_a", -0.75)),
+        slope_(a.number("cubic_coeff_a", usual_cubic_slope)),
         excludes_outside_(a.flag("exclude_outside")),
         axes_(a.take<Integers>("axes")) {
     a.only("antialias", 0);
@@ -91,10 +92,9 @@ class Resizer {
     return rounding_ == Rounding::down ? floor(source) : ceil(source);
   }
 
-  /// The cubic is that of Keys, 1981.
   Tensor weight_at(const Tensor& d) const {
     if (mode_ == Interpolation::linear) return 1 - d;
-    return where(d <= 1, ((slope_ + 2) * d - (slope_ + 3)) * d * d + 1, slope_ * (((d - 5) * d + 8) * d - 4));
+    return where(d <= 1, inner_cubic_weight(d, slope_), outer_cubic_weight(d, slope_));
   }
 
   Tensor along(const Tensor& x, std::int64_t axis, const Lengths& lengths) const {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/network/cubic_weights.hpp"
 #include "ops/shapes/indexing.hpp"
 #include "ops/shapes/views.hpp"
 #include "ops/support/promotion.hpp"
@@ -14,10 +15,9 @@ using namespace detail;
 
 namespace {
 
-/// Keys, 1981, with a slope of −3/4 at a distance of 1.
 double cubic_weight(double distance) {
-  return distance <= 1 ? (1.25 * distance - 2.25) * distance * distance + 1
-                       : -0.75 * (((distance - 5) * distance + 8) * distance - 4);
+  if (distance <= 1) return inner_cubic_weight(distance, usual_cubic_slope);
+  return outer_cubic_weight(distance, usual_cubic_slope);
 }
 
 Tensor resized_along(const Tensor& x, std::size_t axis, std::int64_t size, const InterpolateOptions& options) {

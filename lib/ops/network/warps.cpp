@@ -33,7 +33,8 @@ class SampledAxis {
       return {nearest, where(isnan(nearest), nearest, 1)};
     }
     const Tensor below = floor(place.detach()), t = place - below;
-    // Keys, 1981, with a slope of −3/4 at a distance of 1.
+    // The cubics of cubic_weights.hpp at the usual slope, factored so that they take fewer ops on tensors. `outer(d)`
+    // is for a distance of 1 + d.
     const auto inner = [](const Tensor& d) { return (1.25 * d - 2.25) * square(d) + 1; };
     const auto outer = [](const Tensor& d) { return -0.75 * d * square(1 - d); };
     return {brought_inside(stack({below - 1, below, below + 1, below + 2})),
