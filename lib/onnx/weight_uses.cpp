@@ -30,8 +30,8 @@ enum class Stage {
 };
 
 bool only_moves_elements(const GraphNode& step) {
-  return is_any_of(step.type, {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze",
-                               "Transpose", "Expand", "QuantizeLinear", "DequantizeLinear"});
+  return std::ranges::count(element_moving_operators, step.type) > 0 ||
+         is_any_of(step.type, {"CastLike", "QuantizeLinear", "DequantizeLinear"});
 }
 
 class UseFinder {

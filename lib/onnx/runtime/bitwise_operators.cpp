@@ -5,21 +5,28 @@ namespace pullback::detail::importing {
 
 namespace {
 
+template <std::size_t size, class Entry>
+constexpr std::array<std::int64_t, size> tabulated(Entry entry) {
+  std::array<std::int64_t, size> table{};
+  for (std::size_t i = 0; i < size; ++i) table[i] = static_cast<std::int64_t>(entry(i));
+  return table;
+}
+
+constexpr std::uint64_t radix = 16;
+constexpr auto powers_of_two = tabulated<64>([](std::size_t place) { return std::uint64_t{1} << place; });
+constexpr auto powers_of_radix = tabulated<16>([](std::size_t place) { return powers_of_two[4 * place]; });
+constexpr auto common_bits_of_digits =
+    tabulated<radix * radix>([](std::size_t pair) { return pair / radix & pair % radix; });
+
 /// The bits that both have. Each pair of hexadecimal digits is looked up in a table.
 Tensor common_bits(const NodeInputs& x) {
   if (x[0].dtype() != i64 || x[1].dtype() != i64)
     reject("it needs integers, but got ", x[0].dtype(), " and ", x[1].dtype());
-  constexpr std::uint64_t radix = 16;
-  Integers table, powers;
-  for (std::uint64_t pair = 0; pair < radix * radix; ++pair)
-    table.push_back(static_cast<std::int64_t>(pair / radix & pair % radix));
-  for (std::uint64_t place = 0; place < 2 * stored_type_of(x.type(0)).width; ++place)
-    powers.push_back(std::int64_t{1} << (4 * place));
-  const Tensor places = tensor(powers);
+  const Tensor places = tensor(std::span(powers_of_radix).first(2 * stored_type_of(x.type(0)).width));
   const auto digits_of = [&](const Tensor& number) {
     return remainder(floor_divide(unsqueeze(number, -1), places), radix);
   };
-  return sum(take(tensor(table), digits_of(x[0]) * radix + digits_of(x[1]), 0) * places, -1);
+  return sum(take(tensor(std::span(common_bits_of_digits)), digits_of(x[0]) * radix + digits_of(x[1]), 0) * places, -1);
 }
 
 Results bitwise_and(const NodeInputs& x) { return common_bits(x); }
@@ -32,11 +39,8 @@ Kernel bind_bit_shift(NodeSettings& a) {
   if (!a.attributes.contains("direction")) reject("the attribute direction is missing");
   return [goes_right = a.choice<bool>("direction", {"LEFT", "RIGHT"})](const NodeInputs& x) {
     if (stored_type_of(x.type(0)).kind != 'u') reject("integers with a sign are not supported");
-    Integers powers;
-    for (unsigned place = 0; place < 64; ++place)
-      powers.push_back(static_cast<std::int64_t>(std::uint64_t{1} << place));
     const std::int64_t most = goes_right ? 62 : 63;
-    const Tensor factor = take(tensor(powers), minimum(x[1], most), 0);
+    const Tensor factor = take(tensor(std::span(powers_of_two)), minimum(x[1], most), 0);
     return where(x[1] > most, 0, goes_right ? floor_divide(x[0], factor) : x[0] * factor);
   };
 }

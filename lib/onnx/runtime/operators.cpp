@@ -65,10 +65,9 @@ const Operator* find_operator(std::string_view name) {
       for (const Operator& row : family()) rows.emplace(row.name, row);
     }
     // These lie between the quantised operators of a model, and only pick or move elements.
-    for (const char* type :
-         {"Cast",         "DepthToSpace", "Expand",  "Flatten", "Gather",    "GatherElements", "GatherND",
-          "Identity",     "MaxPool",      "Pad",     "Relu",    "Reshape",   "Shape",          "Slice",
-          "SpaceToDepth", "Split",        "Squeeze", "Tile",    "Transpose", "Unsqueeze"})
+    for (const char* type : element_moving_operators) rows.at(type).inputs_in_floats = 1;
+    for (const char* type : {"DepthToSpace", "Gather", "GatherElements", "GatherND", "MaxPool", "Pad", "Relu", "Shape",
+                             "Slice", "SpaceToDepth", "Split", "Tile"})
       rows.at(type).inputs_in_floats = 1;
     for (const char* type : {"Clip", "Concat", "Max", "Min"}) rows.at(type).inputs_in_floats = many;
     return rows;

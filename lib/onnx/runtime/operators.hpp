@@ -1,6 +1,7 @@
 // The table from ONNX's operators to our ops, and what a row of it is given.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -152,6 +153,10 @@ Operators quantised_operators();
 /// The convolution that a node's attributes describe. The bias may be undefined.
 using Convolver = std::function<Tensor(const Tensor& x, const Tensor& weight, const Tensor& bias)>;
 Convolver convolver_for(NodeSettings& settings);
+
+/// The operators whose result has every element of their first input, and no other, in another shape or type.
+inline constexpr std::array element_moving_operators{"Cast",    "Expand",  "Flatten",   "Identity",
+                                                     "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view name);
