@@ -9,6 +9,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "flags.hpp"
 #include "llama_model.hpp"
 #include "pretrained.hpp"
 #include "tokenizer.hpp"
@@ -135,21 +136,12 @@ void teach(const Llama& model, const Conversation& conversation, const std::vect
           {.batching = pb::Batching::mini_batch(batch), .epochs = epochs});
 }
 
-/// Takes a flag and its value out of the words.
-std::string take_flag(std::vector<std::string>& words, const std::string& flag, const std::string& usual) {
-  const auto found = std::ranges::find(words, flag);
-  if (words.end() - found < 2) return usual;
-  std::string value = found[1];
-  words.erase(found, found + 2);
-  return value;
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
   std::vector<std::string> words(argv + 1, argv + argc);
-  const std::string name = take_flag(words, "--model", "HuggingFaceTB/SmolLM2-135M-Instruct");
-  std::string adapter = take_flag(words, "--adapter", "");
+  const std::string name = take_flag(words, "--model").value_or("HuggingFaceTB/SmolLM2-135M-Instruct");
+  std::string adapter = take_flag(words, "--adapter").value_or("");
   if (words.empty()) words = {"Why is the sky blue?"};
   if (words.size() == 2 && words[0] == "tokens") {
     for (const std::int64_t token : Tokenizer(pretrained_file(name, "tokenizer.json")).encode(text_in(words[1])))

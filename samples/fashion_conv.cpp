@@ -3,8 +3,8 @@
 //   fashion_conv [FOLDER] [--device cuda]
 //
 // FOLDER has the four IDX files. By default it is where dataset-fashion-mnist installs them.
-#include "device_flag.hpp"
 #include "fashion_data.hpp"
+#include "flags.hpp"
 
 namespace nn = pb::nn;
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <iostream>
 
-#include "device_flag.hpp"
+#include "flags.hpp"
 #include "gpt2_model.hpp"
 #include "pretrained.hpp"
 #include "tokenizer.hpp"

@@ -14,8 +14,8 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "device_flag.hpp"
 #include "fashion_data.hpp"
+#include "flags.hpp"
 #include "pretrained.hpp"
 #include "resnet_model.hpp"
 
@@ -90,11 +90,7 @@ void learn_new_head(ResNet& model, pb::Rng& rng, const pb::Device& device) {
 int main(int argc, char** argv) try {
   std::vector<std::string> words(argv + 1, argv + argc);
   const pb::Device device = take_device_flag(words);
-  std::string name = "timm/resnet18.a1_in1k";
-  if (const auto flag = std::ranges::find(words, "--model"); words.end() - flag >= 2) {
-    name = flag[1];
-    words.erase(flag, flag + 2);
-  }
+  const std::string name = take_flag(words, "--model").value_or("timm/resnet18.a1_in1k");
   const bool classifies = words.size() > 1 && words[0] == "classify";
   const bool finetunes = words.empty() || words == std::vector<std::string>{"finetune"};
   if (!finetunes && (!classifies || device))
