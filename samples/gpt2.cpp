@@ -83,8 +83,11 @@ int main(int argc, char** argv) try {
   const Tokenizer tokenizer(pretrained_file(name, "tokenizer.json"));
   const pb::Tensor tokens = pb::tensor(tokenizer.encode(text));
   Gpt2 model(pb::io::TensorFile(pretrained_file(name)), dtype);
-  task == "finetune" ? learn_by_heart(model, tokenizer, tokens, device)
-                     : generate(model, tokenizer, tokens, task == "sample");
+  if (task == "finetune") {
+    learn_by_heart(model, tokenizer, tokens, device);
+  } else {
+    generate(model, tokenizer, tokens, task == "sample");
+  }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -100,7 +100,11 @@ int main(int argc, char** argv) try {
   ResNet model(rng);
   model.load_state(pb::io::TensorFile(pretrained_file(name)));
   model.eval();
-  classifies ? classify(model, {words.begin() + 1, words.end()}) : learn_new_head(model, rng, device);
+  if (classifies) {
+    classify(model, {words.begin() + 1, words.end()});
+  } else {
+    learn_new_head(model, rng, device);
+  }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

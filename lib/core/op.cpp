@@ -58,6 +58,11 @@ std::vector<const Op*>& all_ops() {
   return ops;
 }
 
+bool add_to_all_ops(const Op& op) {
+  all_ops().push_back(&op);
+  return true;
+}
+
 std::int64_t lay_out_view(Node& result, const Node& input) {
   const std::int64_t offset = result.op->view(result, input);
   classify_layout(result);
@@ -79,7 +84,11 @@ namespace {
   // Plain arithmetic on one element raises only what C++ would, and is too short to pay for the guard.
   const bool is_safe =
       traps_are_masked || op.needs_no_trap_guard || (result.size == 1 && is_pointwise(op) && op.element_cost < 0.3);
-  is_safe ? op.kernel(result, inputs) : run_without_traps(result, inputs);
+  if (is_safe) {
+    op.kernel(result, inputs);
+  } else {
+    run_without_traps(result, inputs);
+  }
 }
 
 }  // namespace

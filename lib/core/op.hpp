@@ -292,9 +292,12 @@ Tensor run_again(const Node& node, Inputs inputs);
 /// Makes a new result of an op keep `definition` alive, to which its attributes point.
 void hold_definition(Node& result, std::shared_ptr<const void> definition);
 
+/// Adds an op to `all_ops`. It returns true, so that it can initialise a variable before `main`.
+bool add_to_all_ops(const Op& op);
+
 /// An op enters `all_ops` by being applied anywhere in the source, so none can be left out.
 template <const Op& op>
-inline const bool listed = (all_ops().push_back(&op), true);
+inline const bool listed = add_to_all_ops(op);
 
 template <const Op& op>
 const Op& use() {

@@ -122,7 +122,11 @@ class ParameterCheck {
     const Verdict first = along(begin, middle).verdict;
     const Verdict second = first == Verdict::fail ? Verdict::pass : along(middle, end).verdict;
     if (first == Verdict::pass && second == Verdict::pass) return;
-    first >= second ? narrow(begin, middle) : narrow(middle, end);
+    if (first >= second) {
+      narrow(begin, middle);
+    } else {
+      narrow(middle, end);
+    }
   }
 
   void note(std::size_t element, const Judgement& found) {

@@ -125,7 +125,11 @@ void complete_signature(JitArguments& arguments) {
       continue;
     }
     const std::uint32_t earlier = node == first ? 0 : later.find(node);
-    earlier == NodeMap::absent ? later.insert(node, place) : arguments(std::uint64_t{place} << 32 | earlier);
+    if (earlier == NodeMap::absent) {
+      later.insert(node, place);
+    } else {
+      arguments(std::uint64_t{place} << 32 | earlier);
+    }
   }
 }
 

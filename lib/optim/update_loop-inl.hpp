@@ -123,7 +123,11 @@ struct UpdateRule {
       std::ranges::copy(values, arrays.begin());
     };
     constexpr std::make_index_sequence<1 + buffers> tensors;
-    is_double ? write(double{}, tensors) : write(float{}, tensors);
+    if (is_double) {
+      write(double{}, tensors);
+    } else {
+      write(float{}, tensors);
+    }
   }
 };
 

@@ -69,7 +69,11 @@ void Setup::take_changes(const Setup& given, Setup& start) {
 void Setup::apply_to_model(const TrainingState& state) const {
   for (const auto& [cell, settings] : parameters_) {
     const auto parameter = Access::handle<Parameter>(cell);
-    settings[frozen_setting] != 0 ? parameter.freeze() : parameter.unfreeze();
+    if (settings[frozen_setting] != 0) {
+      parameter.freeze();
+    } else {
+      parameter.unfreeze();
+    }
   }
   for (const auto& [name, mode] : modes_of(state)) {
     if (modes_.contains(name)) mode->change() = modes_.at(name) != 0;

@@ -28,7 +28,11 @@ double time_lost(const Work& work, bool has_plan) {
 
 void PlanCache::run(const Program& program, const Signature& signature, Timing timing) {
   const std::shared_ptr<const Plan> plan = plan_for(program, signature, timing.profile != nullptr);
-  plan != nullptr ? run_plan(*plan, program, timing) : run_unplanned(program);
+  if (plan != nullptr) {
+    run_plan(*plan, program, timing);
+  } else {
+    run_unplanned(program);
+  }
 }
 
 bool PlanCache::is_backing_off() {

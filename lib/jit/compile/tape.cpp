@@ -151,7 +151,11 @@ void Tape::finish(bool ran) {
     }
     release_structure(node);
   }
-  ran ? assigned_.forget() : assigned_.undo();
+  if (ran) {
+    assigned_.forget();
+  } else {
+    assigned_.undo();
+  }
   program_.clear();
   // A table that one long program made large is not cleared again and again for short ones.
   outside_.assign(outside_.size() > 64 * outside_count_ ? 64 : outside_.size(), no_id);

@@ -310,15 +310,21 @@ void fold_box(Fold kind, const T* values, const Box& box, T* results) {
   if (is_last) return;
   const bool has_more = std::any_of(rest.axes.begin(), rest.axes.begin() + static_cast<std::ptrdiff_t>(rest.rank),
                                     [](const Box::Axis& other) { return other.to == 0; });
-  has_more ? fold_box(continued(kind), partial.data(), rest, results)
-           : copy_all(rest, sizeof(T), partial.data(), results);
+  if (has_more) {
+    fold_box(continued(kind), partial.data(), rest, results);
+  } else {
+    copy_all(rest, sizeof(T), partial.data(), results);
+  }
 }
 
 }  // namespace
 
 template <class T>
 void fold(Fold kind, const T* values, Folding shape, T* results) {
-  if (shape.length == 0 && kind != Fold::product) return void(std::fill_n(results, shape.outer * shape.inner, T{0}));
+  if (shape.length == 0 && kind != Fold::product) {
+    std::fill_n(results, shape.outer * shape.inner, T{0});
+    return;
+  }
   if (shape.outer == 1 && shape.length <= chunk_for(shape.inner) && shape.inner <= 16 * block_elements)
     return kernel_for<T>(kind)(values, 1, 0, shape.length, shape.inner, shape.inner, results);
   if (shape.outer == 1 && shape.length <= chunk_for(shape.inner)) {
@@ -350,7 +356,11 @@ std::optional<Folding> plain_folding(std::span<const FoldAxis> axes) {
 template <class T>
 void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* results) {
   const std::optional<Folding> shape = plain_folding(axes);
-  shape ? fold(kind, values, *shape, results) : fold_box(kind, values, in_memory_order(axes), results);
+  if (shape) {
+    fold(kind, values, *shape, results);
+  } else {
+    fold_box(kind, values, in_memory_order(axes), results);
+  }
 }
 
 template <class T>

@@ -58,7 +58,11 @@ void pick_rows(const std::byte* table, std::int64_t length, std::int64_t bytes, 
 
 template <class Sum, class T>
 void start_sums(const T* base, T start, std::int64_t at, std::int64_t count, Sum* sums) {
-  base != nullptr ? std::copy_n(base + at, count, sums) : std::fill_n(sums, count, start);
+  if (base != nullptr) {
+    std::copy_n(base + at, count, sums);
+  } else {
+    std::fill_n(sums, count, start);
+  }
 }
 
 /// Adds the columns from `left` to `right` of one block to `sums`, whose rows are just that wide.
@@ -193,8 +197,11 @@ void pick(const void* table, Folding shape, std::int64_t width, const Picks& pic
   auto* const to = static_cast<std::byte*>(results);
   parallel_for(count, static_cast<double>(count * (by_rows ? 4 + bytes / 16 : shape.inner)),
                [&](std::int64_t begin, std::int64_t end) {
-                 by_rows ? pick_rows(from, shape.length, bytes, picks, begin, end, to)
-                         : by_elements(from, shape, picks, begin, end, to);
+                 if (by_rows) {
+                   pick_rows(from, shape.length, bytes, picks, begin, end, to);
+                 } else {
+                   by_elements(from, shape, picks, begin, end, to);
+                 }
                });
 }
 

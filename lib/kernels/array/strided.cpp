@@ -132,8 +132,11 @@ void gather_range(const Source& source, std::size_t axis, std::int64_t row, cons
     const std::int64_t index = begin / row, within = begin % row, whole = within == 0 ? (end - begin) / row : 0;
     const std::int64_t count = whole > 0 ? whole * row : std::min(end - begin, row - within);
     const std::byte* const start = from + index * layout.strides[axis] * source.width;
-    whole > 0 ? copy_box(box_of(layout, axis, whole, row), source.width, start, to)
-              : gather_range(source, axis + 1, row / layout.extents[axis + 1], start, within, within + count, to);
+    if (whole > 0) {
+      copy_box(box_of(layout, axis, whole, row), source.width, start, to);
+    } else {
+      gather_range(source, axis + 1, row / layout.extents[axis + 1], start, within, within + count, to);
+    }
     begin += count;
     to += count * source.width;
   }

@@ -154,7 +154,10 @@ void convolve_back(Convolution c, const T* y, const T* w, T* x) {
 
 template <class T>
 void correlate(Convolution c, const T* x, const T* y, T* w) {
-  if (c.images == 0) return void(std::fill_n(w, c.weights(), T{0}));
+  if (c.images == 0) {
+    std::fill_n(w, c.weights(), T{0});
+    return;
+  }
   const bool is_winograd =
       winograd_pays(c) && is_evenly_scaled<T>(c, x, nullptr, false) && is_evenly_scaled<T>(c, y, nullptr, true);
   const auto& method = is_winograd ? winograd_method<T>() : plain_method<T>(c);

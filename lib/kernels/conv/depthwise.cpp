@@ -117,7 +117,11 @@ void forward(const Convolution& c, const T* x, const T* w, const T* bias, T* y, 
     const Scratch<T> weights((size + 1) * band.lanes);
     T* const shift = weights.data() + size * band.lanes;
     band.by_lane(w, c.groups, size, weights.data());
-    bias != nullptr ? band.by_lane(bias, c.groups, 1, shift) : void(std::fill_n(shift, band.lanes, T{0}));
+    if (bias != nullptr) {
+      band.by_lane(bias, c.groups, 1, shift);
+    } else {
+      std::fill_n(shift, band.lanes, T{0});
+    }
     interleave(band.inputs(x), band.rows, band.columns, band.large.data());
     const std::int64_t stride = c.windows.across.stride;
     auto convolve = stride == 1 ? convolve_row<1, T> : convolve_row<0, T>;

@@ -95,7 +95,11 @@ class Bands {
       std::int64_t low = 0, high = down_.output;
       while (low < high) {
         const std::int64_t middle = (low + high) / 2;
-        holds(down_.reach({middle, middle + 1})) ? high = middle : low = middle + 1;
+        if (holds(down_.reach({middle, middle + 1}))) {
+          high = middle;
+        } else {
+          low = middle + 1;
+        }
       }
       return low;
     };

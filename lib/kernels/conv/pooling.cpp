@@ -172,8 +172,11 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
       const kernels::Scratch<T> large(size), guides(has_guide ? size : 0), small(windows.size() * length * lanes);
       if (has_guide) interleave(inputs(guide), rows, {0, width}, guides.data());
       if (grows) std::fill_n(large.data(), size, -T{0});
-      grows ? interleave(outputs(values), windows, {0, length}, small.data())
-            : interleave(inputs(values), rows, {0, width}, large.data());
+      if (grows) {
+        interleave(outputs(values), windows, {0, length}, small.data());
+      } else {
+        interleave(inputs(values), rows, {0, width}, large.data());
+      }
       T* pixel = small.data();
       for (std::int64_t y = windows.begin; y < windows.end; ++y) {
         const Taps down = lines[y];
@@ -185,8 +188,11 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
           pool_window<kind>(window, area, has_guide ? guides.data() : large.data(), large.data(), pixel);
         }
       }
-      grows ? separate(large.data() + (own.begin - rows.begin) * width * lanes, width, inputs(results), own)
-            : separate(small.data(), length, outputs(results), own);
+      if (grows) {
+        separate(large.data() + (own.begin - rows.begin) * width * lanes, width, inputs(results), own);
+      } else {
+        separate(small.data(), length, outputs(results), own);
+      }
     }
   }
 }

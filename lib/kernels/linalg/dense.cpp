@@ -37,7 +37,11 @@ HWY_INLINE void subtract_tiles(const Product<T>& p, std::int64_t& at, T divisor)
           T* const c = corner + r * c_stride + v * lanes;
           auto rest = hn::Sub(load(c), sum);
           if (rows == 1 && divisor != 1) rest = hn::Div(rest, hn::Set(D{}, divisor));
-          ragged ? edge.store(rest, c) : hn::StoreU(rest, D{}, c);
+          if (ragged) {
+            edge.store(rest, c);
+          } else {
+            hn::StoreU(rest, D{}, c);
+          }
         });
   }
 }
@@ -209,8 +213,11 @@ void subtract_in_place(const Dense<T>& c, Matrix<T> a, Matrix<T> b, std::int64_t
   const bool by_rows = 2 * c.rows >= c.columns;
   parallel_for(by_rows ? divide_up(c.rows, height) : divide_up(c.columns, width),
                product_nanoseconds<T>(c.rows, c.columns, depth), [&](std::int64_t begin, std::int64_t end) {
-                 by_rows ? subtract(begin * height, end * height, 0, c.columns)
-                         : subtract(0, c.rows, begin * width, end * width);
+                 if (by_rows) {
+                   subtract(begin * height, end * height, 0, c.columns);
+                 } else {
+                   subtract(0, c.rows, begin * width, end * width);
+                 }
                });
 }
 

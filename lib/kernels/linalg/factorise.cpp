@@ -113,7 +113,10 @@ std::optional<std::int64_t> factorise_definite(const Dense<T>& a, const T* least
 template <class T>
 void definite_slopes(const Dense<T>& u, const Dense<T>& g) {
   const std::int64_t n = u.rows, half = first_half<T>(n), rest = n - half;
-  if (n == 1) return void(g(0, 0) /= u(0, 0));
+  if (n == 1) {
+    g(0, 0) /= u(0, 0);
+    return;
+  }
   const Dense<T> beside = g.block(0, half, half, rest), corner = g.from(half, half), top = g.block(0, 0, half, half);
   definite_slopes(u.from(half, half), corner);
   subtract_product(beside, u.view().from(0, half), corner.view(), rest);

@@ -108,9 +108,11 @@ class Deferred {
                         rows = rows_.block(0, left, count_, block.columns);
     const Dense<double>&near = is_from_left ? columns : rows, &far = is_from_left ? rows : columns;
     double* const image = &far(count_, 0);
-    is_from_left
-        ? set_product<double>({image, 1, far.columns, far.columns}, {x, block.rows, 1}, block.view(), block.rows)
-        : set_row_products(image, block, x);
+    if (is_from_left) {
+      set_product<double>({image, 1, far.columns, far.columns}, {x, block.rows, 1}, block.view(), block.rows);
+    } else {
+      set_row_products(image, block, x);
+    }
     std::array<double, most> shares{};
     set_row_products(shares.data(), near, x);
     eliminate(image, far.columns, {shares.data(), 0, 1}, count_, far.data, far.stride, divisor);

@@ -62,8 +62,11 @@ HWY_NOINLINE void multiply_block(const Product<T>& block, const T* panels, bool 
     for (std::int64_t left = 0; left < block.columns; left += width) {
       Product<T> tile = columns_of(strip, left, left + width);
       if (panels != nullptr) tile.b = {panels + left * block.depth, in_vectors<T>(tile.columns), 1};
-      ahead != nullptr&& tile.columns == width ? outer_strip<hn::ScalableTag<T>, tile_vectors, false>(tile, add, *ahead)
-                                               : outer_panel(tile, add);
+      if (ahead != nullptr && tile.columns == width) {
+        outer_strip<hn::ScalableTag<T>, tile_vectors, false>(tile, add, *ahead);
+      } else {
+        outer_panel(tile, add);
+      }
     }
   }
 }
@@ -337,7 +340,11 @@ void multiply_flipped(const Product<T>& p) {
   const bool same_layout = p.columns == 1 && p.c_stride == 1;
   const Scratch<T> own(same_layout ? 0 : p.rows * p.columns);
   const Product<T> other = flipped(p, same_layout ? p.c : own.data(), p.rows);
-  suits_rows(other) ? share_rows(other) : share_tiles(other);
+  if (suits_rows(other)) {
+    share_rows(other);
+  } else {
+    share_tiles(other);
+  }
   if (!same_layout) pack(Matrix<T>{own.data(), 1, p.rows}, p.rows, p.columns, p.c, p.c_stride);
 }
 

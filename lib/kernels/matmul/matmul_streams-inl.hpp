@@ -137,8 +137,11 @@ HWY_NOINLINE void multiply_by_rows(const kernels::Product<T, Stored> p) {
           const kernels::Matrix<Stored> b{p.b.from(k, left).data, p.b.row_stride * apart, 1};
           const kernels::Product<T, Stored> part{1, std::min(most, end - left),    0, a,
                                                  b, p.c + row * p.c_stride + left, 0};
-          k < apart ? add_multiples<at_once>(part, k > 0, row == 0 ? end - left : 0, p.b.row_stride - (end - first))
-                    : add_multiples<1>(part, k > 0, 0, 0);
+          if (k < apart) {
+            add_multiples<at_once>(part, k > 0, row == 0 ? end - left : 0, p.b.row_stride - (end - first));
+          } else {
+            add_multiples<1>(part, k > 0, 0, 0);
+          }
         }
       }
     }

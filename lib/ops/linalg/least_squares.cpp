@@ -145,7 +145,10 @@ constexpr Op lstsq_op{
         },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          if (inputs[1]->size == 0) return void(std::fill_n(result.elements<double>(), result.size, 0));
+          if (inputs[1]->size == 0) {
+            std::fill_n(result.elements<double>(), result.size, 0);
+            return;
+          }
           for_each_matrix(*inputs[0], "lstsq", [&](double, std::int64_t i) {
             const kernels::Matrix<double> b = matrix_in<double>(*inputs[1], i);
             fit_columns({*inputs[2], i}, result.attributes.as<bool>(), b, dense_in<double>(result, i));

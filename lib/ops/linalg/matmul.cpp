@@ -107,8 +107,11 @@ template <class T, class Stored, class Work>
 [[gnu::always_inline]] inline void for_each_product(const Node& result, Inputs inputs, Work work) {
   const Node& a = *inputs[0];
   const Node& b = *inputs[1];
-  is_one_product(result, a, b) ? work(product_of<T, Stored>(result, a, b))
-                               : for_each_batch<T, Stored>(result, a, b, work);
+  if (is_one_product(result, a, b)) {
+    work(product_of<T, Stored>(result, a, b));
+  } else {
+    for_each_batch<T, Stored>(result, a, b, work);
+  }
 }
 
 void multiply_packed(const Node& result, Inputs inputs, const void* packed, const kernels::Epilogue* epilogue) {

@@ -32,7 +32,11 @@ Tensor additive_mask(const AttentionOptions& options, const Shape& scores, DType
   if (const Tensor& mask = options.mask; mask.defined()) {
     if (mask.dtype() == i64) fail("attention", "the mask must be boolean or float, but ", node_of(mask), " is i64");
     check_fits(mask, mask, "mask");
-    mask.dtype() == boolean ? hide(mask, false) : static_cast<void>(total = convert(mask, dtype));
+    if (mask.dtype() == boolean) {
+      hide(mask, false);
+    } else {
+      total = convert(mask, dtype);
+    }
   }
   for (const auto& [mask, name] : {std::pair{&options.visible, "mask .visible"},
                                    {&options.hidden, "mask .hidden"},

@@ -79,7 +79,11 @@ bool pointwise_code(CodeWriter& w, const Node& result, Inputs inputs) {
 void pointwise_kernel(const Node& result, Inputs inputs) {
   if (inputs.size() == 2) return map_operands(result, inputs.first<2>());
   if (inputs.size() == 1) return map_operands(result, inputs.first<1>());
-  inputs.size() == 3 ? map_operands(result, inputs.first<3>()) : map_operands(result, inputs.first<4>());
+  if (inputs.size() == 3) {
+    map_operands(result, inputs.first<3>());
+  } else {
+    map_operands(result, inputs.first<4>());
+  }
 }
 
 hlo::Value lowered_in_f64(const LoweredOp& op, std::string_view name) {

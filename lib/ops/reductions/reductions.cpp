@@ -192,7 +192,11 @@ void detail::fold_into(kernels::Fold kind, const Node& result, const Node& x) {
     FoldAxes storage;
     kernels::fold_axes(kind, x.elements<T>(), fold_axes_of(result, x, storage), result.elements<T>());
   };
-  result.dtype == i64 ? fold(std::uint64_t{}) : with_float_type(result.dtype, fold);
+  if (result.dtype == i64) {
+    fold(std::uint64_t{});
+  } else {
+    with_float_type(result.dtype, fold);
+  }
 }
 
 void detail::reduction_shape(Node& result, Inputs inputs) {

@@ -41,8 +41,11 @@ void meet_all(const Node& result, Inputs inputs, T neutral, Meet meet) {
   const std::size_t axis = result.attributes.as<Scattering>().axis;
   const kernels::Folding from = around(*inputs[0], axis);
   const RowMajor values(*inputs[0]), indices(*inputs[1]);
-  inputs.size() == 3 ? kernels::gather_all(source_of(*inputs[2], result.shape), result.data)
-                     : void(std::fill_n(result.elements<T>(), result.size, neutral));
+  if (inputs.size() == 3) {
+    kernels::gather_all(source_of(*inputs[2], result.shape), result.data);
+  } else {
+    std::fill_n(result.elements<T>(), result.size, neutral);
+  }
   // A band of columns has places of its own, which stay in cache.
   const std::int64_t band = std::clamp<std::int64_t>((1 << 14) / result.extent(axis) / 64 * 64, 64, 256);
   const std::int64_t bands = kernels::divide_up(from.inner, band);

@@ -34,8 +34,11 @@ void add_slices(const Node& result, Inputs inputs, std::span<const T* const> arr
   const auto [outer, length, inner] = around(result, placing.axis);
   const std::int64_t from = (blocks.first * length + low) * inner, to = ((blocks.second - 1) * length + high) * inner;
   T* const sums = result.elements<T>();
-  placing.has_base ? void(std::copy(arrays.back() + from, arrays.back() + to, sums + from))
-                   : std::fill(sums + from, sums + to, start);
+  if (placing.has_base) {
+    std::copy(arrays.back() + from, arrays.back() + to, sums + from);
+  } else {
+    std::fill(sums + from, sums + to, start);
+  }
   for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
     const std::int64_t count = inputs[i]->extent(placing.axis), origin = start_of(*inputs[i + 1]), step = placing.step;
     const auto first_from = [&](std::int64_t index) {

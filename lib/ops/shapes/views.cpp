@@ -61,8 +61,12 @@ constexpr Op copy_op{
                  Inputs inputs) { kernels::gather_all(source_of(*inputs[0], result.shape), result.data); },
     .derivative = pass_gradient,
     .onnx = {.write = export_as_input},
-    .code = [](CodeWriter& w, const Node& result,
-               Inputs) { return is_coded(result.dtype) && (w.write(w.read(0, result.shape)), true); },
+    .code =
+        [](CodeWriter& w, const Node& result, Inputs) {
+          if (!is_coded(result.dtype)) return false;
+          w.write(w.read(0, result.shape));
+          return true;
+        },
     .stablehlo = {.write = lower_as_input},
 };
 
@@ -99,7 +103,11 @@ constexpr Op reshape_op{
                  .settings = shape_settings,
                  .axes = reshaped_axes},
     .view = [](Node& result, const Node& input) -> std::int64_t {
-      input.layout == Layout::contiguous ? set_row_major(result.strides, result.shape) : result.strides.fill(0);
+      if (input.layout == Layout::contiguous) {
+        set_row_major(result.strides, result.shape);
+      } else {
+        result.strides.fill(0);
+      }
       for (std::size_t axis = 0, next = 0; input.layout == Layout::strided && axis < input.rank(); ++axis) {
         if (input.extent(axis) == 1) continue;
         while (result.extent(next) == 1) ++next;

@@ -18,7 +18,11 @@ struct CustomOp::Parts : Op {
     kernel = [](const Node& result, Inputs inputs) {
       const Kernel& body = of(result).kernel;
       const ModeScope plain({.tracking = false, .default_dtype = modes.default_dtype});
-      result.dtype == f32 ? call(body.for_float, result, inputs) : call(body.for_double, result, inputs);
+      if (result.dtype == f32) {
+        call(body.for_float, result, inputs);
+      } else {
+        call(body.for_double, result, inputs);
+      }
     };
     derivative = pull_back;
     reads.fill(reads_inputs | reads_result);

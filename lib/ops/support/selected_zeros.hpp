@@ -28,7 +28,11 @@ inline bool is_selective(const Operand& x) {
 
 /// Sets or clears the trait of an op's result that nothing else has seen yet.
 inline Tensor set_selective(Tensor result, bool is_set) {
-  is_set ? node_of(result).add(trait::selective) : node_of(result).remove(trait::selective);
+  if (is_set) {
+    node_of(result).add(trait::selective);
+  } else {
+    node_of(result).remove(trait::selective);
+  }
   return result;
 }
 
