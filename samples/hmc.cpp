@@ -56,7 +56,10 @@ int main() {
   pb::Tensor p = pb::concat({pb::zeros({shared}), pb::mean(y, 1)}, 0), strides = pb::full(p.shape(), 0.01), draws;
   for (const int count : {300, 500, 4000}) {
     std::vector<pb::Tensor> chain;
-    for (int i = 0; i < count; ++i) chain.push_back(p = jitted(p, strides, y, rng));
+    for (int i = 0; i < count; ++i) {
+      p = jitted(p, strides, y, rng);
+      chain.push_back(p);
+    }
     draws = pb::stack(chain);
     strides = 0.25 * pb::std(pb::slice(draws, 0, count / 2, count), 0);
   }

@@ -197,8 +197,10 @@ void check_order(const std::function<Tensor()>& function, const Parameters& para
     if (const Tensor nearby = function(); std::isfinite(nearby.item())) {
       const std::vector<GradientReport::Entry> off = check_at(nearby, is_in_doubt);
       for (std::size_t i = 0; i < entries.size(); ++i) {
-        if (entries[i].verdict == Verdict::kink && off[i].verdict == Verdict::fail)
-          (entries[i] = off[i]).note = "found a little way off a kink";
+        if (entries[i].verdict == Verdict::kink && off[i].verdict == Verdict::fail) {
+          entries[i] = off[i];
+          entries[i].note = "found a little way off a kink";
+        }
         if (entries[i].verdict == Verdict::fail && off[i].verdict == Verdict::pass)
           entries[i].note = "it is right a little way off, so kinks may cancel here";
       }

@@ -89,8 +89,12 @@ class Replay {
   }
 
   void keep(Id id, const Tensor& copy) {
-    Node& own = *kept.emplace_back(copies_[id] = Access::node(copy));
-    own.label = retain(originals.emplace_back(&graph_.node(id))->label);
+    const Node& original = graph_.node(id);
+    Node& own = *Access::node(copy);
+    copies_[id] = &own;
+    kept.push_back(&own);
+    originals.push_back(&original);
+    own.label = retain(original.label);
     tracer_.id_of(own);
   }
 

@@ -73,10 +73,9 @@ class Summation {
 /// The operand of `term`, if that is one op of this form.
 const Term* operand_of(const Term& term, Form form) {
   const Factor* const factor = term.sole_factor();
-  return factor != nullptr && factor->node != nullptr && factor->node->op->notation.form == form &&
-                 factor->node->op->view != nullptr
-             ? factor->operands.data()
-             : nullptr;
+  if (factor == nullptr || factor->node == nullptr) return nullptr;
+  const Op& op = *factor->node->op;
+  return op.notation.form == form && op.view != nullptr ? factor->operands.data() : nullptr;
 }
 
 /// The array whose leading axes `matrix` joins into rows, if it is a reshape that does so.
@@ -130,8 +129,8 @@ Term element_of(const std::shared_ptr<const Factor>& factor, const IndexList& ou
     return summation.of(product_of(element_of(factor->operands[0], left, summation.next()),
                                    element_of(factor->operands[1], right, summation.next())));
   }
-  if (const auto fates =
-          node == nullptr || node->op->notation.axes == nullptr ? std::nullopt : node->op->notation.axes(*node)) {
+  const bool moves_or_sums_axes = node != nullptr && node->op->notation.axes != nullptr;
+  if (const auto fates = moves_or_sums_axes ? node->op->notation.axes(*node) : std::nullopt) {
     const Shape shape = factor->operands[0].shape();
     IndexList inner;
     for (std::size_t axis = 0; axis < shape.size(); ++axis)

@@ -106,11 +106,13 @@ Tensors Recurrences::of_loop(const Node& tuple, const Tensors& inputs) {
   Tensors states;
   Tensors arguments = inputs;
   for (std::size_t i = 0; i < loop.first_fixed(); ++i) {
-    if (i < loop.states)
+    if (i < loop.states) {
       states.push_back(
           shown(state_line_op, stacked(body.node(i)), turn.at(loop.is_reversed ? Row::end : Row::first), {inputs[i]}));
-    arguments[i] = i < loop.states ? row_of(states[i], loop.is_reversed ? Row::following : Row::this_one)
-                                   : row_of(inputs[i], Row::this_one);
+      arguments[i] = row_of(states[i], loop.is_reversed ? Row::following : Row::this_one);
+    } else {
+      arguments[i] = row_of(inputs[i], Row::this_one);
+    }
   }
   std::vector<Tensor> stacks(body.size());
   const auto stack_of = [&](const Tensor& row) {
@@ -122,7 +124,10 @@ Tensors Recurrences::of_loop(const Node& tuple, const Tensors& inputs) {
   const Tensors outputs =
       interpret(body, arguments, body.outputs, [&](Program::Id id, std::span<const Tensor> operands) {
         Applied applied = apply_unchanged(body, id, operands);
-        if (is_stacked(id)) applied.value = row_of(stacks[id] = stack_of(applied.value), Row::this_one);
+        if (is_stacked(id)) {
+          stacks[id] = stack_of(applied.value);
+          applied.value = row_of(stacks[id], Row::this_one);
+        }
         return applied;
       });
   Tensors next;

@@ -46,7 +46,8 @@ Term sum_of_terms(const Term& a, const Term& b) {
   Factor sum{.kind = Factor::Role::sum, .shape = a.shape()};
   broadcast_into(sum.shape, b.shape());
   // −a + b reads better as b − a.
-  for (const Term* part : a.numerator<0 && b.numerator> 0 ? std::array{&b, &a} : std::array{&a, &b}) {
+  const bool swaps = a.numerator < 0 && 0 < b.numerator;
+  for (const Term* part : swaps ? std::array{&b, &a} : std::array{&a, &b}) {
     const Factor* inner = part->sole_factor();
     if (inner != nullptr && inner->kind == Factor::Role::sum && part->numerator == part->denominator) {
       sum.operands.insert(sum.operands.end(), inner->operands.begin(), inner->operands.end());

@@ -156,7 +156,8 @@ void Worksheet::name_values() {
     if (symbols_.contains(leaf)) continue;
     const bool is_input =
         !node(leaf).tracked && node(leaf).rank() > 0 && !symbols.is_taken("X") && !symbols.is_taken("x");
-    symbols_[leaf] = is_input ? symbols.claim("X") : symbols.claim_numbered(node(leaf).tracked ? "P" : "C");
+    const char* const stem = node(leaf).tracked ? "P" : "C";
+    symbols_[leaf] = is_input ? symbols.claim("X") : symbols.claim_numbered(stem);
   }
   const auto name = [&](const Line& line, const char* stem) {
     const std::optional<RecurrenceLine> recurrence = recurrence_of(line);

@@ -50,8 +50,10 @@ std::vector<Trace::Result*> sort_results(const Program& program, Trace& trace) {
     Node& node = program.node(result.value);
     const std::uint8_t found = under[result.value];
     if (node.tracked && node.identity() != 0) trace.direct_because = "returns a variable that it made";
-    if (node.label != nullptr && node.identity() == 0)
-      node_of(result.labelled = node_like(node)).label = retain(node.label);
+    if (node.label != nullptr && node.identity() == 0) {
+      result.labelled = node_like(node);
+      node_of(result.labelled).label = retain(node.label);
+    }
     if ((found & released) != 0) {
       result.released = *Borrowed(&node);
     } else if ((found & (tracked_leaf | changed_parameter)) != 0) {
@@ -124,7 +126,8 @@ void compile_trace(Recorded& recorded, const JitOptions& options) {
   for (Trace::Result* result : differentiable) {
     result->call = std::make_shared<const CallOp>(trace.executable, result->value, options);
     const std::string name = result->labelled.defined() ? result->labelled.name() : "";
-    node_of(result->labelled = node_like(program.node(result->value))).label = new Label{1, 0, name, result->call};
+    result->labelled = node_like(program.node(result->value));
+    node_of(result->labelled).label = new Label{1, 0, name, result->call};
   }
   place_updates(trace, differentiable.empty());
 }

@@ -229,7 +229,8 @@ std::vector<Tensor> TraceRecorder::take_arguments(bool stands_in) {
       add(*given);
       continue;
     }
-    Node& node = node_of(stand_in = new_leaf(*given));
+    stand_in = new_leaf(*given);
+    Node& node = node_of(stand_in);
     node.tracked = given->tracked;
     if (given->label != nullptr)
       node.label = given->identity() != 0 ? retain(given->label) : new_label(given->label->name);
@@ -307,7 +308,8 @@ void TraceRecorder::note_results(const JitResults& results) {
     Trace::Result& result = trace_.results.emplace_back();
     if (!tensor.defined()) continue;
     Node& node = node_of(tensor);
-    recorded_.program.outputs.push_back(result.value = id_of(node));
+    result.value = id_of(node);
+    recorded_.program.outputs.push_back(result.value);
     if (!is_parameter(node.identity()) || recorded_.program.is_leaf(result.value)) continue;
     const auto variable = std::ranges::find(trace_.variables, result.value, &Trace::Variable::next);
     if (variable == trace_.variables.end()) give_up("returns a value that a parameter had only for a while");
@@ -344,7 +346,8 @@ Recorded record_call(const JitArguments& arguments, const TracedFunction& functi
   }
   if (!trace.direct_because.empty()) {
     const std::string because = trace.direct_because;
-    (recorded = {std::make_shared<Trace>()}).trace->direct_because = because;
+    recorded = {std::make_shared<Trace>()};
+    recorded.trace->direct_because = because;
   }
   const std::span words = arguments.words.items();
   recorded.trace->signature.assign(words.begin(), words.end());

@@ -50,7 +50,8 @@ class Exporter final : public NodeWriter {
       describe_value(*graph().add_input(), input_names[current_]);
     write_values(input_names);
     for (std::size_t i = 0; i < output_names.size(); ++i) {
-      add_as_it_is("Identity", {names_[current_ = trace.outputs[i]]}, {});
+      current_ = trace.outputs[i];
+      add_as_it_is("Identity", {names_[current_]}, {});
       last_node().set_output(0, output_names[i]);
       describe_value(*graph().add_output(), output_names[i]);
     }

@@ -216,7 +216,8 @@ Tensor Lbfgs::minimize(const Closure& closure) {
     const Tensor reached = next.length == 0 ? point : bounds.inside(point + next.length * direction);
     const Tensor step = bounds_.empty() ? next.length * direction : reached - point,
                  change = next.gradient - current.gradient;
-    move_to(parameters(), point = reached);
+    point = reached;
+    move_to(parameters(), point);
     if (next.length == 0 && !history_.empty()) {
       history_.clear();  // What it remembers has misled it, so it tries the gradient alone.
       continue;

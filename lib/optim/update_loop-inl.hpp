@@ -61,7 +61,10 @@ HWY_INLINE V root_of_squares(V& stored, V keep, V rate, V g, V eps) {
       hn::IfThenElseZero(hn::Lt(hn::Mul(negligible, negligible), splat(g, Limits::min())), splat(g, Limits::min()));
   const auto is_extreme =
       hn::Or(hn::Lt(stored, splat(g, 0)), hn::Or(hn::Lt(squares, least), hn::Gt(squares, splat(g, Limits::max()))));
-  if (is_as_usual<false, V>(is_extreme)) return hn::Sqrt(stored = flush_subnormal(squares));
+  if (is_as_usual<false, V>(is_extreme)) {
+    stored = flush_subnormal(squares);
+    return hn::Sqrt(stored);
+  }
   V extreme = stored;
   const V root = root_of_extreme_squares(extreme, keep, rate, g, hn::Max(negligible, splat(g, Limits::min())));
   stored = hn::IfThenElse(is_extreme, extreme, flush_subnormal(squares));

@@ -48,7 +48,10 @@ Program Program::on_nodes(Node* nodes) const {
 
 void Program::redirect(std::span<const Id> same_as) {
   operands_.resize(inputs_.size());
-  for (std::size_t i = 0; i < inputs_.size(); ++i) operands_[i] = values_[inputs_[i] = same_as[inputs_[i]]].node;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    inputs_[i] = same_as[inputs_[i]];
+    operands_[i] = values_[inputs_[i]].node;
+  }
 }
 
 void Program::write_signature(std::vector<std::uint64_t>& words) const {

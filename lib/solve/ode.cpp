@@ -114,7 +114,8 @@ class OdeSolver {
     Tensors captured = function_.captured;
     for (std::size_t i = 0; i < captured.size(); ++i) {
       if (!directions_[i].defined()) continue;
-      targets.push_back(captured[i] = *points.emplace_back(captured[i]));
+      captured[i] = *points.emplace_back(captured[i]);
+      targets.push_back(captured[i]);
       tangents.push_back(directions_[i]);
     }
     const OdeStep step = step_with(now.t, targets[0], h, captured);

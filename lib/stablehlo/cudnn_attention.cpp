@@ -18,7 +18,9 @@ std::string layouts_of(const std::vector<Type>& types) {
   std::string layouts;
   for (const Type& type : types) {
     const std::size_t rank = type.dims.size();
-    const std::string fastest_first = rank == 4 ? "3, 1, 2, 0" : listed(rank == 3 ? Dims{2, 1, 0} : Dims{0});
+    std::string fastest_first = "0";
+    if (rank == 3) fastest_first = "2, 1, 0";
+    if (rank == 4) fastest_first = "3, 1, 2, 0";
     if (!layouts.empty()) layouts += ", ";
     layouts += "dense<[" + fastest_first + "]> : tensor<" + std::to_string(rank) + "xindex>";
   }

@@ -30,7 +30,8 @@ bool copy_rows(const Node& all, const Tensor& order, std::int64_t begin, std::in
   if (own == nullptr || own->op != nullptr || own->extent(0) != end - begin || !is_overwritable(*own)) {
     Shape shape = all.shape;
     shape.set(0, end - begin);
-    own = &node_of(part = uninitialised(shape, all.dtype, "fit"));
+    part = uninitialised(shape, all.dtype, "fit");
+    own = &node_of(part);
     node_of(part).traits = all.traits & trait::chosen;
   }
   if (!order.defined()) {

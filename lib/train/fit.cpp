@@ -125,7 +125,10 @@ class Training {
   void set_rate_for(const Step& step) {
     const std::int64_t time = options_.schedule_by_step ? step.number : step.epoch;
     const double factor = options_.schedule ? options_.schedule(time - 1) : 1;
-    if (position_.lr * factor != position_.applied_lr) optimizer_.set_lr(position_.applied_lr = position_.lr * factor);
+    const double lr = position_.lr * factor;
+    if (lr == position_.applied_lr) return;
+    position_.applied_lr = lr;
+    optimizer_.set_lr(lr);
   }
 
   void count_in(const Step& step, std::int64_t rows) {
@@ -153,12 +156,16 @@ class Training {
     if (const std::int64_t every = options_.checkpoint.every_steps; every > 0)
       count = std::min(count, every - position_.steps % every);
     Step last;
+    const auto count_in_as_last = [&](const Step& step, std::int64_t rows) {
+      last = step;
+      count_in(step, rows);
+    };
     on_device_->take({.batches = batches,
                       .first_batch = position_.batches,
                       .count = count,
                       .first = first,
                       .prepare = [this](const Step& step) { set_rate_for(step); },
-                      .count_in = [&](const Step& step, std::int64_t rows) { count_in(last = step, rows); }});
+                      .count_in = count_in_as_last});
     return last;
   }
 

@@ -31,7 +31,11 @@ Loss::Scope::Scope(Loss& loss, Team* team, std::int64_t rows) : generators_(loss
 
 Loss::Scope::~Scope() {
   modes.saved_state = nullptr;
-  for (std::size_t i = own_.size(); i-- > 0;) (*generators_[i] = own_[i])();
+  for (std::size_t i = own_.size(); i-- > 0;) {
+    Rng& generator = *generators_[i];
+    generator = own_[i];
+    generator();  // One draw, so that the next scope splits it differently.
+  }
 }
 
 void Loss::check_saved(const void* address, StateKind kind) {

@@ -81,8 +81,10 @@ class BackwardLoop {
     Tensors states = state_stand_ins(loop, turn, has_seed, known);
     const Tensors rows = row_stand_ins(loop, turn, has_seed, has_result, gradients, known);
     Tensors fixed;
-    for (std::size_t i = first_fixed_; i < input_count_; ++i)
-      fixed.push_back(known[i] = stand_in_like(program.node(i)));
+    for (std::size_t i = first_fixed_; i < input_count_; ++i) {
+      known[i] = stand_in_like(program.node(i));
+      fixed.push_back(known[i]);
+    }
 
     body_ = trace_subprogram(all_defined({states, rows, fixed}), [&] {
       Tensors values(has_seed.size());
@@ -167,7 +169,8 @@ class BackwardLoop {
     for (const auto& [id, sequence] : offered) {
       if (!is_needed[id] || known[id].defined()) continue;
       const Node& node = program.node(id);
-      rows.push_back(known[id] = stand_in_of(node.shape, node.dtype, node.traits));
+      known[id] = stand_in_of(node.shape, node.dtype, node.traits);
+      rows.push_back(known[id]);
       sequences_.push_back(sequence);
     }
     return rows;

@@ -81,7 +81,9 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
   account_for(work, false);
   // A structure is forgotten once planned, so one whose plan is dropped has to earn the next.
   std::uint64_t& seen = seen_once_[hash % seen_once_.size()];
-  if (std::exchange(seen, seen == hash ? 0 : hash) != hash && !at_first_sight) {
+  const bool is_new = seen != hash;
+  seen = is_new ? hash : 0;
+  if (is_new && !at_first_sight) {
     if (++misses_in_a_row_ % patience == 0)
       rest_.store(std::min(misses_in_a_row_, longest_rest * patience), std::memory_order_relaxed);
     return nullptr;

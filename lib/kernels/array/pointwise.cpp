@@ -89,8 +89,12 @@ class RowCursor {
     const auto& [rank, extents, strides] = source.layout;
     const std::size_t axis = rank > 1 && extents[rank - 1] == row ? rank - 2 : rank - 1;
     std::int64_t rows = INT64_MAX;
-    if (rank != 0) rows = axis == rank - 1 ? extents[axis] / row : extents[axis];
-    step_ = rank == 0 ? 0 : strides[axis] * (axis == rank - 1 ? row : 1) * source.width;
+    step_ = 0;
+    if (rank != 0) {
+      const bool is_innermost = axis == rank - 1;
+      rows = is_innermost ? extents[axis] / row : extents[axis];
+      step_ = strides[axis] * (is_innermost ? row : 1) * source.width;
+    }
     rows_left_ = rows - 1 - begin / row % rows;
     return at_ = source.data + source.layout.offset_of(begin) * source.width;
   }

@@ -280,7 +280,9 @@ Box packed(const Box& box, std::size_t dropped) {
   std::int64_t stride = 1;
   for (std::size_t i = 0; i < box.rank; ++i) stride *= i == dropped ? 1 : box.axes[i].extent;
   for (std::size_t i = 0; i < box.rank; ++i) {
-    if (i != dropped) rest.append({box.axes[i].extent, stride /= box.axes[i].extent, box.axes[i].to});
+    if (i == dropped) continue;
+    stride /= box.axes[i].extent;
+    rest.append({box.axes[i].extent, stride, box.axes[i].to});
   }
   return rest;
 }

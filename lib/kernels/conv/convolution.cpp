@@ -73,7 +73,8 @@ void weigh_planes(const Convolution& c, const T* w, bool backward, T* scales) {
       for (const T weight : std::span(w + 9 * (filter * c.channels + (backward ? reader : plane % depth)), 9))
         total += std::abs(weight);
     }
-    most = std::max(most, scales[plane] = total);
+    scales[plane] = total;
+    most = std::max(most, total);
   }
   for (T& scale : std::span(scales, scales + c.groups * depth)) scale = scale == 0 ? most : std::max(scale, least);
 }

@@ -97,7 +97,8 @@ std::optional<std::int64_t> factorise_definite(const Dense<T>& a, const T* least
     for (std::int64_t i = 0; i < n; ++i) {
       eliminate(&a(i, i), n - i, a.transposed().from(i, 0), i, &a(0, i), a.stride);
       if (!(a(i, i) > least[i])) return i;
-      divide_row(&a(i, i) + 1, n - i - 1, a(i, i) = std::sqrt(a(i, i)));
+      a(i, i) = std::sqrt(a(i, i));
+      divide_row(&a(i, i) + 1, n - i - 1, a(i, i));
     }
     return {};
   }
@@ -152,7 +153,10 @@ Sensitivity<T>::Sensitivity(std::int64_t size, const Triangular<T>& lower, const
   for (std::int64_t i = 0; i < n_; ++i) v_.data[i] *= static_cast<T>(std::sin(static_cast<double>((i + 1) * (i + 1))));
   substitute(lower, v_);
   substitute(upper, v_);
-  for (std::int64_t i = 0; i < n_; ++i) size_of_v_ += v_.data[i] * (u_.data[i] = std::copysign(scale[i], v_.data[i]));
+  for (std::int64_t i = 0; i < n_; ++i) {
+    u_.data[i] = std::copysign(scale[i], v_.data[i]);
+    size_of_v_ += v_.data[i] * u_.data[i];
+  }
   substitute(upper.transposed(), u_);
   substitute(lower.transposed(), u_);
 }

@@ -19,7 +19,8 @@ void set_row_products(T* result, const Dense<T>& a, const T* x) {
 /// not 0. The squares of x must not overflow. If x has that form already, v is 0.
 template <class T>
 T make_reflection(const Reflections<T>& q, std::int64_t i) {
-  T *const x = &q.vectors(i, i), &divisor = q.overlaps(i, i % q.group);
+  T* const x = &q.vectors(i, i);
+  T& divisor = q.overlaps(i, i % q.group);
   const std::int64_t rest = q.vectors.columns - i - 1;
   std::fill(x - i, x, T{0});
   T squares = dot_product(x + 1, x + 1, rest), scale = 1;
@@ -28,7 +29,8 @@ T make_reflection(const Reflections<T>& q, std::int64_t i) {
       divisor = 1;
       return std::exchange(*x, 0);
     }
-    divide_row(x, rest + 1, scale = largest_of(x, rest + 1));
+    scale = largest_of(x, rest + 1);
+    divide_row(x, rest + 1, scale);
     squares = dot_product(x + 1, x + 1, rest);
   }
   const T image = (*x < 0 ? 1 : -1) * std::sqrt(*x * *x + squares);
@@ -106,7 +108,8 @@ class Deferred {
   double* reflect(std::int64_t top, std::int64_t left, const double* x, double divisor, bool is_from_left) {
     const Dense<double> block = a_.from(top, left), columns = columns_.block(0, top, count_, block.rows),
                         rows = rows_.block(0, left, count_, block.columns);
-    const Dense<double>&near = is_from_left ? columns : rows, &far = is_from_left ? rows : columns;
+    const Dense<double>& near = is_from_left ? columns : rows;
+    const Dense<double>& far = is_from_left ? rows : columns;
     double* const image = &far(count_, 0);
     if (is_from_left) {
       set_product<double>({image, 1, far.columns, far.columns}, {x, block.rows, 1}, block.view(), block.rows);
@@ -219,7 +222,8 @@ void reduce_to_tridiagonal(const Dense<double>& a, TwoDiagonals t, const Reflect
     if (i + 1 == n) break;
     std::copy_n(&a(i, i + 1), n - i - 1, &q.vectors(i, i));
     t.beside[i] = make_reflection(q, i);
-    const double *const v = &q.vectors(i, i), divisor = q.overlaps(i, i % q.group);
+    const double* const v = &q.vectors(i, i);
+    const double divisor = q.overlaps(i, i % q.group);
     double* const w = rest.reflect(i + 1, i + 1, v, divisor, false);
     const double share = dot_product(w, v, n - i - 1) / (2 * divisor);
     eliminate(w, n - i - 1, {&share, 0, 0}, 1, v, 0);

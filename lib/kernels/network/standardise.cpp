@@ -324,8 +324,10 @@ void standardise_rows(const Standardising<T>& arrays, std::int64_t rows, std::in
     for (std::int64_t chunk = begin; chunk < end; ++chunk) {
       const std::int64_t first = rows * chunk / chunks;
       Standardising<T> own = arrays.from(first * length, 0);
-      std::fill_n(own.first_sums = sums.data() + chunk * length, length, -T{0});
-      std::fill_n(own.second_sums = own.first_sums + chunks * length, length, -T{0});
+      own.first_sums = sums.data() + chunk * length;
+      own.second_sums = own.first_sums + chunks * length;
+      std::fill_n(own.first_sums, length, -T{0});
+      std::fill_n(own.second_sums, length, -T{0});
       kernel(own, rows * (chunk + 1) / chunks - first, length, 1, length, 0);
     }
   });

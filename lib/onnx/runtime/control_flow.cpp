@@ -48,7 +48,10 @@ Values run_if(const GraphNode& step, std::span<Value> values) {
   if (!is_unknown(node_of(flag))) return run_graph(step.branches[flag.item() != 0 ? 0 : 1], {}, values);
   Values traced;
   const auto side = [&](std::size_t which) {
-    return [&, which] { return tensors_of(traced = run_graph(step.branches[which], {}, values)); };
+    return [&, which] {
+      traced = run_graph(step.branches[which], {}, values);
+      return tensors_of(traced);
+    };
   };
   const Tensors results = cond(flag, side(0), side(1));
   return typed_like(traced, results);

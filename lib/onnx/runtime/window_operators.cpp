@@ -55,7 +55,9 @@ struct Window {
   std::int64_t listed(const Integers& list, std::size_t axis, std::int64_t otherwise) const {
     if (!list.empty() && list.size() != (is_signal ? 1 : axes.size()))
       reject("an attribute does not fit the input's rank");
-    return list.empty() || (is_signal && axis == 0) ? otherwise : list[is_signal ? 0 : axis];
+    if (list.empty()) return otherwise;
+    if (!is_signal) return list[axis];
+    return axis == 0 ? otherwise : list[0];
   }
 
   bool is_signal;

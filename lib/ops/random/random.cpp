@@ -143,8 +143,10 @@ constexpr Op randperm_op = draw_op("randperm", lowered_randperm, [](const Node& 
     // Places are drawn ahead, so that their misses overlap.
     std::array<std::uint64_t, 64> places;
     const std::size_t ahead = std::min<std::size_t>(places.size(), left - 1);
-    for (std::size_t i = 0; i < ahead; ++i)
-      kernels::prefetch(order + (places[i] = below(left - i, philox(key, count - left + i, 0)[0])));
+    for (std::size_t i = 0; i < ahead; ++i) {
+      places[i] = below(left - i, philox(key, count - left + i, 0)[0]);
+      kernels::prefetch(order + places[i]);
+    }
     for (std::size_t i = 0; i < ahead; ++i) std::swap(order[--left], order[places[i]]);
   }
 });

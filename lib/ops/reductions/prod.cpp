@@ -187,8 +187,11 @@ constexpr Op running_slopes_op{
               const kernels::Scratch<double> before(length);
               double running = 1, carried = 0;
               for (std::int64_t i = 0; i < length; ++i) before[i] = std::exchange(running, running * row[i]);
-              for (std::int64_t i = length; i-- > 0; carried *= row[i])
-                slopes[i] = static_cast<T>(before[i] * (carried += g[i])) + T{0};
+              for (std::int64_t i = length; i-- > 0;) {
+                carried += g[i];
+                slopes[i] = static_cast<T>(before[i] * carried) + T{0};
+                carried *= row[i];
+              }
             });
           });
         },
@@ -200,8 +203,10 @@ template <class T, class Product>
 void multiply_running(const Node& result, const Node& x) {
   for_each_last_row<T>(x, [&](const T* row, std::int64_t number, std::int64_t length) {
     Product running = 1;
-    for (std::int64_t i = 0; i < length; ++i)
-      result.elements<T>()[number * length + i] = static_cast<T>(running *= row[i]);
+    for (std::int64_t i = 0; i < length; ++i) {
+      running *= row[i];
+      result.elements<T>()[number * length + i] = static_cast<T>(running);
+    }
   });
 }
 

@@ -171,7 +171,10 @@ void add_side_by_side(const T* from, T* to, std::int64_t hop, std::int64_t lengt
   std::array<Sum, count> sums;
   sums.fill(-Sum{});  // So that a sum of selected zeros is one.
   for (std::int64_t at = 0; length > 0; --length, at += step) {
-    for (std::int64_t i = 0; i < count; ++i) to[at + i * hop] = static_cast<T>(sums.data()[i] += from[at + i * hop]);
+    for (std::int64_t i = 0; i < count; ++i) {
+      sums.data()[i] += from[at + i * hop];
+      to[at + i * hop] = static_cast<T>(sums.data()[i]);
+    }
   }
 }
 
@@ -198,7 +201,10 @@ void add_running(const Node& result, const Node& x) {
           }
           std::fill_n(sums.data(), count, -Sum{});
           for (std::int64_t row = 0; row < length; ++row, at += step) {
-            for (std::int64_t i = 0; i < count; ++i) to[at + i] = static_cast<T>(sums[i] += from[at + i]);
+            for (std::int64_t i = 0; i < count; ++i) {
+              sums[i] += from[at + i];
+              to[at + i] = static_cast<T>(sums[i]);
+            }
           }
         }
       });

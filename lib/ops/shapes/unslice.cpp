@@ -111,10 +111,10 @@ bool placing_code(CodeWriter& w, const Node& result, Inputs inputs) {
   if (!is_coded(result.dtype) || placing.kind != PieceKind::slice) return false;
   const bool is_double = result.dtype == f64;
   const auto [outer, length, inner] = around(result, placing.axis);
-  kernels::Elements sums = placing.has_base
-                               ? w.read(inputs.size() - 1, result.shape)
-                               : kernels::Elements(static_cast<std::size_t>(result.size),
-                                                   kernels::number_element(placing.marks != 0 ? -0.0 : 0, is_double));
+  const double start = placing.marks != 0 ? -0.0 : 0.0;
+  kernels::Elements sums = placing.has_base ? w.read(inputs.size() - 1, result.shape)
+                                            : kernels::Elements(static_cast<std::size_t>(result.size),
+                                                                kernels::number_element(start, is_double));
   for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
     if (!w.is_constant(i + 1)) return false;
     const std::int64_t count = inputs[i]->extent(placing.axis), origin = start_of(*inputs[i + 1]);

@@ -16,7 +16,8 @@ Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, 
     has_i64 |= dtype == i64;
   }
   if (has_f64 || has_f32) return has_f64 ? f64 : f32;
-  return needs_float ? Promotion(f64, true) : Promotion(has_i64 ? i64 : boolean);
+  if (needs_float) return {f64, true};
+  return has_i64 ? i64 : boolean;
 }
 
 Tensor convert(const Operand& operand, Promotion dtype) {
@@ -53,8 +54,10 @@ Tensor run_promoted(const Op& op, Domain domain, std::span<const Operand* const>
   std::array<Node*, kernels::most_operands> nodes{};
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Tensor* tensor = operands[i]->tensor();
-    if (tensor == nullptr || Access::node(*tensor)->dtype != dtype)
-      tensor = &(converted[i] = convert(*operands[i], dtype));
+    if (tensor == nullptr || Access::node(*tensor)->dtype != dtype) {
+      converted[i] = convert(*operands[i], dtype);
+      tensor = &converted[i];
+    }
     nodes[i] = Access::node(*tensor);
   }
   return run(op, {nodes.data(), operands.size()}, attributes);
