@@ -53,8 +53,9 @@ int main(int argc, char** argv) try {
               process.length.value().item(), noise, true_noise);
 
   const pb::NoGrad guard;
-  const pb::Tensor grid = pb::unsqueeze(pb::linspace(-5, 5, 201), 1), factor = process.factor(x),
-                   across = process.kernel(x, grid);
+  const pb::Tensor grid = pb::unsqueeze(pb::linspace(-5, 5, 201), 1);
+  const pb::Tensor factor = process.factor(x);
+  const pb::Tensor across = process.kernel(x, grid);
   const pb::Tensor mean = pb::matmul(pb::cholesky_solve(y, factor), across);
   const pb::Tensor explained = pb::sum(pb::square(pb::solve_triangular(factor, across, pb::Triangle::lower)), 0);
   const pb::Tensor margin = 2 * pb::sqrt(pb::square(process.height) - explained);

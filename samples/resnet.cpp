@@ -23,8 +23,8 @@ namespace {
 
 /// Pixels in [0, 1], scaled to a square, and then as ImageNet's were.
 pb::Tensor prepared(const pb::Tensor& pixels, int side) {
-  const pb::Tensor mean = pb::tensor({0.485F, 0.456F, 0.406F}, {3, 1, 1}),
-                   spread = pb::tensor({0.229F, 0.224F, 0.225F}, {3, 1, 1});
+  const pb::Tensor mean = pb::tensor({0.485F, 0.456F, 0.406F}, {3, 1, 1});
+  const pb::Tensor spread = pb::tensor({0.229F, 0.224F, 0.225F}, {3, 1, 1});
   return (pb::adaptive_avg_pool2d(pixels, side) - mean) / spread;
 }
 

@@ -81,8 +81,8 @@ GradientTable::Entry GradientTable::sum(const Entry& a, const Entry& b) {
 GradientTable::Entry GradientTable::with_distinct_rows(const Entry& entry) {
   if (!entry.rows.defined() || entry.has_distinct_rows) return entry;
   const Node& rows = value_of(entry.rows, "gradients");
-  const Tensor distinct = uninitialised(rows.shape, i64, "gradients"),
-               places = uninitialised(rows.shape, i64, "gradients");
+  const Tensor distinct = uninitialised(rows.shape, i64, "gradients");
+  const Tensor places = uninitialised(rows.shape, i64, "gradients");
   auto* const found = node_of(distinct).elements<std::int64_t>();
   auto* const place = node_of(places).elements<std::int64_t>();
   std::int64_t count = 0;

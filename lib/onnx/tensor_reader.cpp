@@ -80,8 +80,8 @@ const ByteSource& TensorReader::open(const std::string& location) {
 
 TensorReader::Range TensorReader::external_range(const TensorProto& stored, const StoredArray& array) {
   std::string location;
-  std::uint64_t offset = 0,
-                length = static_cast<std::uint64_t>(checked_size(array.shape, array.what)) * array.type.width;
+  std::uint64_t offset = 0;
+  std::uint64_t length = static_cast<std::uint64_t>(checked_size(array.shape, array.what)) * array.type.width;
   for (const auto& entry : stored.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = byte_count(entry.key(), entry.value());

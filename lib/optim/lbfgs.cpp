@@ -214,8 +214,8 @@ Tensor Lbfgs::minimize(const Closure& closure) {
     LossAlongLine line{closure, parameters(), bounds, point, direction};
     const Trial next = current.slope < 0 ? line.search(current, first_length, rounding) : current;
     const Tensor reached = next.length == 0 ? point : bounds.inside(point + next.length * direction);
-    const Tensor step = bounds_.empty() ? next.length * direction : reached - point,
-                 change = next.gradient - current.gradient;
+    const Tensor step = bounds_.empty() ? next.length * direction : reached - point;
+    const Tensor change = next.gradient - current.gradient;
     point = reached;
     move_to(parameters(), point);
     if (next.length == 0 && !history_.empty()) {

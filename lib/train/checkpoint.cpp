@@ -68,8 +68,8 @@ optim::State optimizer_state_in(const FileContext& file, const TrainingState& st
   optim::State saved = under(entries, "optimizer/");
   NamedTensors places = under(entries, "place/");
   if (places.empty()) return saved;
-  const std::vector<std::string> in_file = entry_names(state),
-                                 in_optimizer = distinct_names(state.optimizer->parameters());
+  const std::vector<std::string> in_file = entry_names(state);
+  const std::vector<std::string> in_optimizer = distinct_names(state.optimizer->parameters());
   check_namesakes_keep_order(file, state, in_file, places);
   for (std::size_t i = 0; i < in_file.size(); ++i) {
     const auto place = places.extract(in_file[i]);

@@ -235,8 +235,8 @@ void fold_rows(Fold kind, const T* values, const Strided& starts, std::int64_t l
   const std::int64_t outer = starts.size(), chunk = chunk_for(inner), chunks = divide_up(length, chunk);
   const double nanoseconds = static_cast<double>(outer) * (3 + 0.02 * static_cast<double>(length * inner) * sizeof(T));
   if (chunks <= 1) {
-    const std::int64_t run = starts.rank == 0 ? 1 : starts.extents[starts.rank - 1],
-                       hop = starts.rank == 0 ? 0 : starts.strides[starts.rank - 1];
+    const std::int64_t run = starts.rank == 0 ? 1 : starts.extents[starts.rank - 1];
+    const std::int64_t hop = starts.rank == 0 ? 0 : starts.strides[starts.rank - 1];
     return parallel_for(outer, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
       while (begin < end) {
         const std::int64_t count = std::min(end - begin, run - begin % run);

@@ -93,11 +93,11 @@ void scatter_elements(const T* base, T start, Folding shape, std::span<const Add
     const Scratch<Sum> own(in_place ? 0 : shape.length * divide_up(shape.inner, bands));
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t block = bands == 1 ? task : task / bands, band = task - block * bands;
-      const std::int64_t left = band == 0 ? 0 : band * shape.inner / bands,
-                         right = band == bands - 1 ? shape.inner : (band + 1) * shape.inner / bands;
+      const std::int64_t left = band == 0 ? 0 : band * shape.inner / bands;
+      const std::int64_t right = band == bands - 1 ? shape.inner : (band + 1) * shape.inner / bands;
       const std::int64_t corner = block * shape.length * shape.inner + left;
-      const std::int64_t rows = bands == 1 ? 1 : shape.length,
-                         run = bands == 1 ? shape.length * shape.inner : right - left;
+      const std::int64_t rows = bands == 1 ? 1 : shape.length;
+      const std::int64_t run = bands == 1 ? shape.length * shape.inner : right - left;
       Sum* const sums = in_place ? reinterpret_cast<Sum*>(results + corner) : own.data();
       for (std::int64_t row = 0; row < rows; ++row)
         start_sums(base, start, corner + row * shape.inner, run, sums + row * run);

@@ -68,8 +68,8 @@ void weigh_planes(const Convolution& c, const T* w, bool backward, T* scales) {
   for (std::int64_t plane = 0; plane < c.groups * depth; ++plane) {
     T total = w == nullptr ? 1 : 0;
     for (std::int64_t i = 0; w != nullptr && i < 2; ++i) {
-      const std::int64_t reader = i * readers / 2,
-                         filter = plane / depth * c.filters + (backward ? plane % depth : reader);
+      const std::int64_t reader = i * readers / 2;
+      const std::int64_t filter = plane / depth * c.filters + (backward ? plane % depth : reader);
       for (const T weight : std::span(w + 9 * (filter * c.channels + (backward ? reader : plane % depth)), 9))
         total += std::abs(weight);
     }
@@ -109,8 +109,8 @@ bool winograd_pays(const Convolution& c) {
   if (c.rounding == Convolution::Rounding::direct || !fits(c.windows.down) || !fits(c.windows.across)) return false;
   const auto tiles =
       static_cast<double>(c.images * divide_up(c.windows.down.output, 4) * divide_up(c.windows.across.output, 4));
-  const auto channels = static_cast<double>(divide_up(c.channels, 8) * 8),
-             filters = static_cast<double>(divide_up(c.filters, 8) * 8);
+  const auto channels = static_cast<double>(divide_up(c.channels, 8) * 8);
+  const auto filters = static_cast<double>(divide_up(c.filters, 8) * 8);
   const double winograd = tiles * (40 * channels * filters + 600 * (channels + filters)) + 260 * channels * filters;
   return winograd <
          10 * static_cast<double>(c.images * c.windows.output_size()) * static_cast<double>(c.channels * c.filters);

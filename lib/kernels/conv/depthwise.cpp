@@ -151,8 +151,9 @@ void backward(const Convolution& c, const T* y, const T* w, T* x) {
     return forward<T>({back, c.images, c.groups, 1, 1, c.rounding}, y, flipped.data(), nullptr, x, nullptr);
   }
   for_each_band<T>(c, true, [&](const Band<T>& band, const Interval& own) {
-    const std::int64_t size = c.windows.kernel_size(), width = c.windows.across.output,
-                       step = c.windows.across.stride * lanes;
+    const std::int64_t size = c.windows.kernel_size();
+    const std::int64_t width = c.windows.across.output;
+    const std::int64_t step = c.windows.across.stride * lanes;
     const Scratch<T> weights(size * lanes);
     band.by_lane(w, c.groups, size, weights.data());
     interleave(band.outputs(y), band.windows, {0, width}, band.small.data());

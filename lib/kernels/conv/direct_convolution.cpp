@@ -185,8 +185,10 @@ class PassRunner {
 
   HWY_INLINE void write(const Block& block, std::int64_t plane, const T* sums) const {
     const auto bias = hn::Set(D{}, p_.bias != nullptr ? p_.bias[plane] : T{0});
-    const std::int64_t length = block.columns.size(), step = p_.column_stride, pitch = copies_.pitch,
-                       row_stride = p_.row_stride;
+    const std::int64_t length = block.columns.size();
+    const std::int64_t step = p_.column_stride;
+    const std::int64_t pitch = copies_.pitch;
+    const std::int64_t row_stride = p_.row_stride;
     for (std::int64_t image = block.images.begin; image < block.images.end; ++image, sums += copies_.image_size) {
       T* to = p_.target + place_of(block, image, plane);
       for (const T *from = sums, *end = sums + block.rows.size() * pitch; from < end; from += pitch, to += row_stride) {
@@ -248,8 +250,8 @@ void correlate_part(const Convolution& c, const T* x, const T* y, std::int64_t i
   const Taps down = forward_taps(c.windows.down), across = forward_taps(c.windows.across);
   const ShiftedCopies<T> layout(down, across, images, 320);
   const std::int64_t taps = c.windows.kernel_size(), places = c.windows.output_size(), width = c.windows.across.output;
-  const std::int64_t at_once = std::min(channels.size(), divide_up(taps == 1 ? 48 : 16, tile_rows) * tile_rows),
-                     stride = in_vectors<T>(filters.size()) | 16;
+  const std::int64_t at_once = std::min(channels.size(), divide_up(taps == 1 ? 48 : 16, tile_rows) * tile_rows);
+  const std::int64_t stride = in_vectors<T>(filters.size()) | 16;
   const std::int64_t most = layout.at_once * layout.image_size;
   const Scratch<T> copies(at_once * layout.channel_size), turned(most * stride), sums(at_once * taps * stride);
   const Scratch<Term> terms(most);
@@ -304,8 +306,10 @@ void correlate(const Convolution& c, const T* x, const T* y, std::int64_t chunks
   kernels::parallel_for(tasks * splits, c.nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t task = begin; task < end; ++task) {
       // A short last band has less work, so each thread takes its own channels of every band.
-      const std::int64_t band = task % bands, split = task / bands % splits, group = task / bands / splits % c.groups,
-                         chunk = task / bands / splits / c.groups;
+      const std::int64_t band = task % bands;
+      const std::int64_t split = task / bands % splits;
+      const std::int64_t group = task / bands / splits % c.groups;
+      const std::int64_t chunk = task / bands / splits / c.groups;
       const Interval images = kernels::share_of(c.images, chunk, chunks);
       const std::int64_t slice = images.begin * c.groups + group;
       correlate_part(

@@ -108,8 +108,9 @@ class Bands {
   }
   /// The rows of the input that its windows read, and any others that are its own.
   kernels::Interval inputs(std::int64_t band) const {
-    const kernels::Interval rows = own(band), those = windows(band),
-                            read = those.size() > 0 ? down_.reach(those) : rows;
+    const kernels::Interval rows = own(band);
+    const kernels::Interval those = windows(band);
+    const kernels::Interval read = those.size() > 0 ? down_.reach(those) : rows;
     return of_input_ ? kernels::Interval{std::min(read.begin, rows.begin), std::max(read.end, rows.end)} : read;
   }
 

@@ -27,8 +27,9 @@ bool pool_quads([[maybe_unused]] const T* x, [[maybe_unused]] const T* g, [[mayb
   const auto each_twice = hn::IndicesFromVec(d, hn::ShiftRight<1>(hn::Iota(hn::RebindToSigned<D>{}, 0)));
   for (std::int64_t pair = 0; pair < pairs; ++pair) {
     for (std::int64_t column = 0; column < width; column += lanes_of<D>) {
-      const std::int64_t count = std::min(lanes_of<D>, width - column), top = 2 * pair * width + column,
-                         pooled = (pair * width + column) / 2;
+      const std::int64_t count = std::min(lanes_of<D>, width - column);
+      const std::int64_t top = 2 * pair * width + column;
+      const std::int64_t pooled = (pair * width + column) / 2;
       const FirstLanes<D> lanes(count), half(count / 2);
       // Short rows are read through masks, which the processor does not fetch ahead of.
       for (const std::int64_t ahead : {top + 512, top + width + 512}) {
@@ -165,8 +166,9 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
       return Planes<U>{data + first * w.output_size(), count, w.down.output, length};
     };
     for (std::int64_t band = 0; band < bands.count; ++band) {
-      const Interval own = bands.own(band), windows = bands.windows(band),
-                     rows = bands.inputs(band).within({0, w.down.input});
+      const Interval own = bands.own(band);
+      const Interval windows = bands.windows(band);
+      const Interval rows = bands.inputs(band).within({0, w.down.input});
       const std::int64_t size = rows.size() * width * lanes;
       const bool has_guide = kind == Pooling::place || (kind == Pooling::pick && guide != values);
       const kernels::Scratch<T> large(size), guides(has_guide ? size : 0), small(windows.size() * length * lanes);

@@ -230,8 +230,9 @@ kernels::Grid grid_of_pass(std::int64_t rows, std::int64_t across, std::int64_t 
 
 template <class T>
 void run_pass(const Convolution& c, const Pass<T>& pass) {
-  const std::int64_t down = divide_up(pass.target.height, 4), across = divide_up(pass.target.width, 4),
-                     rows = c.images * down;
+  const std::int64_t down = divide_up(pass.target.height, 4);
+  const std::int64_t across = divide_up(pass.target.width, 4);
+  const std::int64_t rows = c.images * down;
   const double nanoseconds = c.nanoseconds() / 3;
   const std::int64_t panels = divide_up(pass.target.count, panel<T>);
   const kernels::Grid grid = grid_of_pass<T>(rows, across, panels, c.groups, nanoseconds);
@@ -246,8 +247,8 @@ void run_pass(const Convolution& c, const Pass<T>& pass) {
       own.target.data += own.origin;
       own.w.data += group * c.weights() / c.groups;
       if (own.bias != nullptr) own.bias += group * c.filters;
-      const std::int64_t first = kernels::share_of(panels, task % splits, splits).begin,
-                         stop = kernels::share_of(panels, (last - 1) % splits, splits).end;
+      const std::int64_t first = kernels::share_of(panels, task % splits, splits).begin;
+      const std::int64_t stop = kernels::share_of(panels, (last - 1) % splits, splits).end;
       run_block(own, {down, across, kernels::share_of(rows, task / splits % blocks, blocks)},
                 {first * panel<T>, std::min(stop * panel<T>, pass.target.count)});
     }
@@ -312,8 +313,8 @@ template <class T>
 void correlate_part(const Convolution& c, const Batch<const T>& x, const Batch<const T>& y, std::int64_t images,
                     const Interval filters, const Interval channels, T* w) {
   const std::int64_t down = divide_up(y.height, 4), across = divide_up(y.width, 4), rows = images * down;
-  const std::int64_t blocks = divide_up(rows, std::max<std::int64_t>(2 * most_tiles / across, 1)),
-                     chunks = divide_up(channels.size(), chunk);
+  const std::int64_t blocks = divide_up(rows, std::max<std::int64_t>(2 * most_tiles / across, 1));
+  const std::int64_t chunks = divide_up(channels.size(), chunk);
   for (std::int64_t block = 0; block < blocks; ++block) {
     const Tiles tiles{down, across, kernels::share_of(rows, block, blocks)};
     const AtPoints<T> inputs(tiles.count(), chunk, chunks), outputs(tiles.count(), panel<T>), sums(chunk, panel<T>);

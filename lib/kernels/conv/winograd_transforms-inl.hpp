@@ -35,8 +35,10 @@ struct Input {
   static constexpr int from = 6, to = 6;
   template <class V>
   static HWY_INLINE std::array<V, to> of(const std::array<V, from>& d) {
-    const V even_a = plus(-2, d[2], d[4]), odd_a = plus(-2, d[1], d[3]), even_b = plus(-0.5, d[2], d[4]),
-            odd_b = plus(-0.5, d[1], d[3]);
+    const V even_a = plus(-2, d[2], d[4]);
+    const V odd_a = plus(-2, d[1], d[3]);
+    const V even_b = plus(-0.5, d[2], d[4]);
+    const V odd_b = plus(-0.5, d[1], d[3]);
     return {plus(-0.5, d[2], hn::Add(even_a, d[0])),
             plus(a, odd_a, even_a),
             plus(-a, odd_a, even_a),
@@ -50,8 +52,8 @@ struct Kernel {
   static constexpr int from = 3, to = 6;
   template <class V>
   static HWY_INLINE std::array<V, to> of(const std::array<V, from>& g) {
-    const V even_a = plus(0.5 / at_a, g[2], times(1 / at_a, g[0])),
-            even_b = plus(2 / at_b, g[2], times(1 / at_b, g[0]));
+    const V even_a = plus(0.5 / at_a, g[2], times(1 / at_a, g[0]));
+    const V even_b = plus(2 / at_b, g[2], times(1 / at_b, g[0]));
     return {g[0],
             plus(a / at_a, g[1], even_a),
             plus(-a / at_a, g[1], even_a),
@@ -65,8 +67,10 @@ struct Output {
   static constexpr int from = 6, to = 4;
   template <class V>
   static HWY_INLINE std::array<V, to> of(const std::array<V, from>& m) {
-    const V even_a = hn::Add(m[1], m[2]), odd_a = hn::Sub(m[1], m[2]), even_b = hn::Add(m[3], m[4]),
-            odd_b = hn::Sub(m[3], m[4]);
+    const V even_a = hn::Add(m[1], m[2]);
+    const V odd_a = hn::Sub(m[1], m[2]);
+    const V even_b = hn::Add(m[3], m[4]);
+    const V odd_b = hn::Sub(m[3], m[4]);
     return {hn::Add(hn::Add(m[0], even_a), even_b), plus(a, odd_a, times(b, odd_b)),
             plus(0.5, even_a, hn::Add(even_b, even_b)), plus(a / 2, odd_a, plus(2 * b, odd_b, m[5]))};
   }
@@ -78,8 +82,10 @@ struct OutputAdjoint {
   static constexpr int from = 4, to = 6;
   template <class V>
   static HWY_INLINE std::array<V, to> of(const std::array<V, from>& y) {
-    const V even_a = plus(0.5, y[2], y[0]), odd_a = plus(0.5, y[3], y[1]), even_b = plus(2, y[2], y[0]),
-            odd_b = plus(2, y[3], y[1]);
+    const V even_a = plus(0.5, y[2], y[0]);
+    const V odd_a = plus(0.5, y[3], y[1]);
+    const V even_b = plus(2, y[2], y[0]);
+    const V odd_b = plus(2, y[3], y[1]);
     return {y[0], plus(a, odd_a, even_a), plus(-a, odd_a, even_a), plus(b, odd_b, even_b), plus(-b, odd_b, even_b),
             y[3]};
   }
@@ -89,8 +95,10 @@ struct KernelAdjoint {
   static constexpr int from = 6, to = 3;
   template <class V>
   static HWY_INLINE std::array<V, to> of(const std::array<V, from>& u) {
-    const V even_a = hn::Add(u[1], u[2]), odd_a = hn::Sub(u[1], u[2]), even_b = hn::Add(u[3], u[4]),
-            odd_b = hn::Sub(u[3], u[4]);
+    const V even_a = hn::Add(u[1], u[2]);
+    const V odd_a = hn::Sub(u[1], u[2]);
+    const V even_b = hn::Add(u[3], u[4]);
+    const V odd_b = hn::Sub(u[3], u[4]);
     return {plus(1 / at_a, even_a, plus(1 / at_b, even_b, u[0])), plus(a / at_a, odd_a, times(b / at_b, odd_b)),
             plus(0.5 / at_a, even_a, plus(2 / at_b, even_b, u[5]))};
   }

@@ -106,8 +106,9 @@ class Deferred {
   /// For the block B of the difference that starts at [top, left], subtracts B x xᵀ / divisor, or x xᵀ B / divisor.
   /// Returns B x / divisor or Bᵀ x / divisor, which may still be changed.
   double* reflect(std::int64_t top, std::int64_t left, const double* x, double divisor, bool is_from_left) {
-    const Dense<double> block = a_.from(top, left), columns = columns_.block(0, top, count_, block.rows),
-                        rows = rows_.block(0, left, count_, block.columns);
+    const Dense<double> block = a_.from(top, left);
+    const Dense<double> columns = columns_.block(0, top, count_, block.rows);
+    const Dense<double> rows = rows_.block(0, left, count_, block.columns);
     const Dense<double>& near = is_from_left ? columns : rows;
     const Dense<double>& far = is_from_left ? rows : columns;
     double* const image = &far(count_, 0);

@@ -28,8 +28,8 @@ double find_root(const RankOneUpdate& update, const double* weights, std::int64_
   measure_from_origin();
   double x = width / 2, low = 0, high = width;
   for (int step = 0; step < 200; ++step) {
-    const PoleSums left = sum_over_poles(weights, gaps, i + 1, x),
-                   right = sum_over_poles(weights + i + 1, gaps + i + 1, later, x);
+    const PoleSums left = sum_over_poles(weights, gaps, i + 1, x);
+    const PoleSums right = sum_over_poles(weights + i + 1, gaps + i + 1, later, x);
     const double value = 1 + left.sum + right.sum;
     if (step == 0 && value < 0 && later > 0) {
       origin = i + 1;

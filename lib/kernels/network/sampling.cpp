@@ -30,8 +30,8 @@ class SampleCorners {
     PULLBACK_UNROLLED for (int axis = 0; axis < axes; ++axis) {
       stride /= s.extents[axis];
       const V end = hn::Set(D{}, static_cast<T>(s.extents[axis]));
-      const V place = within_reach(lanes.load(s.places[axis] + image * s.samples + first), end),
-              below = hn::Floor(place);
+      const V place = within_reach(lanes.load(s.places[axis] + image * s.samples + first), end);
+      const V below = hn::Floor(place);
       fractions_[axis] = hn::Sub(place, below);
       for (const int upper : {1, 0}) {
         const V index = upper == 1 ? hn::Add(below, one) : below;

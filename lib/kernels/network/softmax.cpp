@@ -176,8 +176,8 @@ void normalise_lines(Normalise kind, const kernels::SoftmaxArrays<T>& arrays, co
   using D = hn::ScalableTag<T>;
   constexpr std::int64_t lanes = lanes_of<D>, longest_turned = 6 * lanes;
   const auto [outer, length, inner] = shape;
-  const bool reduces = gives_one_for_each_line(kind),
-             has_labels = kind == Normalise::cross_entropy || kind == Normalise::cross_entropy_slope;
+  const bool reduces = gives_one_for_each_line(kind);
+  const bool has_labels = kind == Normalise::cross_entropy || kind == Normalise::cross_entropy_slope;
   // Short rows are turned into columns, so that no sum crosses lanes and one logarithm serves them all.
   const bool turns = inner == 1 && outer >= lanes && length <= longest_turned && kind != Normalise::softmax_slope &&
                      kind != Normalise::log_softmax_slope;

@@ -179,8 +179,8 @@ class Einsum {
   Lettered contract(const Lettered& a, const Lettered& b, const std::string& needed) const {
     const std::string both = sift(a.letters, b.letters, true);
     const std::string batch = sift(both, needed, true), inner = sift(both, needed, false);
-    const std::string rows = sift(sift(a.letters, both, false), needed, true),
-                      columns = sift(sift(b.letters, both, false), needed, true);
+    const std::string rows = sift(sift(a.letters, both, false), needed, true);
+    const std::string columns = sift(sift(b.letters, both, false), needed, true);
     // Many short dot products are too small for a matrix product each.
     if (rows.empty() && columns.empty() && !batch.empty() && size_of(inner) < 256)
       return {arranged({arranged(a, batch + inner) * arranged(b, batch + inner), batch + inner}, batch), batch};

@@ -415,8 +415,8 @@ Tensor by_substitution(const Tensor& a, const Tensor& b, bool reads_diagonal, co
 template <OfDeterminant... parts>
 std::array<Tensor, sizeof...(parts)> determinant_parts(const Tensor& a, std::string_view caller) {
   checked_square(a, caller);
-  const Tensor own = promote(a, Domain::floats, caller),
-               factors = apply<lu_op>(Attributes::of<const char*>(nullptr), own);
+  const Tensor own = promote(a, Domain::floats, caller);
+  const Tensor factors = apply<lu_op>(Attributes::of<const char*>(nullptr), own);
   return {apply<determinant_op<parts>>(own, factors)...};
 }
 

@@ -57,8 +57,8 @@ std::string take_symmetric(kernels::Matrix<T> a, const kernels::Dense<T>& to, bo
   kernels::parallel_for(bands, static_cast<double>(n * n) / 2, [&, a, n, fits](std::int64_t turn, std::int64_t end) {
     const kernels::Scratch<T> misfits(n);
     for (; turn < end; ++turn) {
-      const std::int64_t top = band * (turn % 2 == 0 ? turn / 2 : bands - 1 - turn / 2),
-                         count = std::min(band, n - top);
+      const std::int64_t top = band * (turn % 2 == 0 ? turn / 2 : bands - 1 - turn / 2);
+      const std::int64_t count = std::min(band, n - top);
       kernels::copy(a.transposed().from(top, top), to.block(top, top, count, n - top));
       for (std::int64_t i = top; i < top + count; ++i) {
         const T* const given = a.from(i, 0).data;

@@ -224,8 +224,8 @@ constexpr Op attention_op{
     .shape = [](Node& result, Inputs inputs) { result.shape.set(-1, inputs[value_input]->shape[-1]); },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          const std::int64_t heads = head_count(inputs),
-                             blocks = kernels::divide_up(result.shape[-2], kernels::attention_block);
+          const std::int64_t heads = head_count(inputs);
+          const std::int64_t blocks = kernels::divide_up(result.shape[-2], kernels::attention_block);
           with_float_type(result.dtype, [&]<class T>(T) {
             kernels::parallel_for(
                 heads * blocks, attention_arithmetic(result, inputs) / 50, [&](std::int64_t begin, std::int64_t end) {

@@ -38,8 +38,9 @@ struct PlainBatch {
     const Tensor nearly = x - rough, rest = average(nearly), deviations = nearly - rest;
     // Large deviations are scaled down before they are squared. The result does not depend on the scale.
     const Tensor scale = maximum(average(abs(deviations.detach())) * 0x1p-20, 1);
-    const Tensor scaled = deviations / scale, squares = average(square(scaled)),
-                 root = sqrt(squares + eps / square(scale));
+    const Tensor scaled = deviations / scale;
+    const Tensor squares = average(square(scaled));
+    const Tensor root = sqrt(squares + eps / square(scale));
     y = scaled / root;
     spread = root * scale;
     mean = rough + rest;

@@ -21,8 +21,8 @@ void normalise_kernel(const Node& result, Inputs inputs) {
   const AxisSet axes = result.attributes.as<Reduction>().axes;
   const auto end = static_cast<std::size_t>(std::bit_width(axes));
   // Axes that are not side by side are moved to the end, and back.
-  const bool is_run = std::has_single_bit(axes + (axes & -axes)) && x.size > 0,
-             reduces = kind == kernels::Normalise::logsumexp;
+  const bool is_run = std::has_single_bit(axes + (axes & -axes)) && x.size > 0;
+  const bool reduces = kind == kernels::Normalise::logsumexp;
   const std::int64_t length = reduced_count(x, axes), inner = is_run ? extent_product(x, end, x.rank()) : 1;
   const RowMajor values(x, with_axes_last(x, is_run ? 0 : axes));
   std::optional<RowMajor> g;

@@ -125,8 +125,8 @@ constexpr Op search_op{
     .kernel =
         [](const Node& result, Inputs inputs) {
           const RowMajor values(*inputs[0]), rows(*inputs[1]);
-          const std::int64_t length = inputs[1]->shape[-1],
-                             run = result.size / extent_product(*inputs[1], 0, inputs[1]->rank() - 1);
+          const std::int64_t length = inputs[1]->shape[-1];
+          const std::int64_t run = result.size / extent_product(*inputs[1], 0, inputs[1]->rank() - 1);
           const bool passes_equals = result.attributes.as<bool>();
           with_type(inputs[0]->dtype, [&]<class T>(T) {
             kernels::parallel_for(

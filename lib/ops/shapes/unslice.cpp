@@ -44,8 +44,9 @@ void add_slices(const Node& result, Inputs inputs, std::span<const T* const> arr
     const auto first_from = [&](std::int64_t index) {
       return std::clamp<std::int64_t>(step == 1 ? index - origin : kernels::divide_up(index - origin, step), 0, count);
     };
-    const std::int64_t first = first_from(low), last = first_from(high),
-                       run = step == 1 ? (last - first) * inner : inner;
+    const std::int64_t first = first_from(low);
+    const std::int64_t last = first_from(high);
+    const std::int64_t run = step == 1 ? (last - first) * inner : inner;
     for (std::int64_t block = blocks.first; first < last && block < blocks.second; ++block) {
       const T* values = arrays[i / 2] + (block * count + first) * inner;
       T* own = sums + (block * length + origin + first * step) * inner;
