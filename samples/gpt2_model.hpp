@@ -97,9 +97,9 @@ class Gpt2 : public nn::Module {
   pb::Tensor generate(const pb::Tensor& prompt, std::int64_t count,
                       const std::function<pb::Tensor(const pb::Tensor&)>& choose) const {
     const pb::NoGrad guard;
-    const pb::Shape room{1, width() / Gpt2Block::head_width, prompt.size() + count, Gpt2Block::head_width};
+    const pb::Shape capacity{1, width() / Gpt2Block::head_width, prompt.size() + count, Gpt2Block::head_width};
     std::vector<KeyValueCache> caches;
-    while (caches.size() < blocks_.size()) caches.emplace_back(room);
+    while (caches.size() < blocks_.size()) caches.emplace_back(capacity);
     std::vector<pb::Tensor> chosen;
     pb::Tensor fresh = pb::reshape(prompt, {1, -1});
     for (std::int64_t past = 0; std::ssize(chosen) < count;) {

@@ -8,8 +8,9 @@ namespace pb = pullback;
 /// The keys and values of one block.
 class KeyValueCache {
  public:
-  /// `room` is [1, heads, the most tokens, width].
-  explicit KeyValueCache(const pb::Shape& room) : keys_(pb::zeros(room, pb::f32)), values_(pb::zeros(room, pb::f32)) {}
+  /// `capacity` is [1, heads, the most tokens, width].
+  explicit KeyValueCache(const pb::Shape& capacity)
+      : keys_(pb::zeros(capacity, pb::f32)), values_(pb::zeros(capacity, pb::f32)) {}
 
   /// Takes those of the tokens after the first `past`, and puts those of all tokens in their place.
   void extend(pb::Tensor& keys, pb::Tensor& values, std::int64_t past) {

@@ -36,22 +36,22 @@ BatchedRun::BatchedRun(const Schedule& schedule) : schedule_(schedule), values_(
     }
   };
   for (Id batch = 0; batch < values_.size(); ++batch)
-    for_each_source(batch, [&](Value& source) { source.last_reader = batch; });
+    for_each_source(batch, [&](BatchResult& source) { source.last_reader = batch; });
   for (const Id result : schedule.results()) values_[schedule.item(result).batch].last_reader = Schedule::none;
 
   for (Id batch = 0; batch < values_.size(); ++batch) {
     const std::span members = schedule.members_of(batch);
     values_[batch].tensor = applied(members);
     values_[batch].is_batched = node_of(values_[batch].tensor).rank() > schedule.item(members[0]).node->rank();
-    for_each_source(batch, [&](Value& source) {
+    for_each_source(batch, [&](BatchResult& source) {
       if (source.last_reader == batch) source.tensor = {};
     });
   }
 }
 
-BatchedRun::Source BatchedRun::source_of(Id item) const {
-  const Value& value = values_[schedule_.item(item).batch];
-  return {&node_of(value.tensor), value.is_batched ? schedule_.item(item).row : Source::whole};
+BatchedRun::BatchRow BatchedRun::source_of(Id item) const {
+  const BatchResult& value = values_[schedule_.item(item).batch];
+  return {&node_of(value.tensor), value.is_batched ? schedule_.item(item).row : BatchRow::whole};
 }
 
 Tensor BatchedRun::applied(std::span<const Id> members) {
@@ -59,7 +59,7 @@ Tensor BatchedRun::applied(std::span<const Id> members) {
   Node& op = *first.node;
   const ModeGuard tracking(modes.tracking, schedule_.is_differentiated(first));
   PoolVector<Tensor> operands;
-  PoolVector<Source> sources(members.size());
+  PoolVector<BatchRow> sources(members.size());
   bool is_batched = false;
   for (std::size_t i = 0; i < first.inputs.size(); ++i) {
     if (must_be_shared(op, i, *first.inputs[i])) {
@@ -69,10 +69,10 @@ Tensor BatchedRun::applied(std::span<const Id> members) {
     for (std::size_t k = 0; k < members.size(); ++k) {
       const Schedule::Item& member = schedule_.item(members[k]);
       const Id producer = member.producer_of(i);
-      sources[k] = producer == Schedule::none ? Source{member.inputs[i], Source::whole} : source_of(producer);
+      sources[k] = producer == Schedule::none ? BatchRow{member.inputs[i], BatchRow::whole} : source_of(producer);
     }
     const bool is_shared =
-        sources[0].row == Source::whole && std::ranges::count(sources, sources[0]) == std::ssize(sources);
+        sources[0].row == BatchRow::whole && std::ranges::count(sources, sources[0]) == std::ssize(sources);
     operands.push_back(is_shared ? *Borrowed(sources[0].tensor) : gathered(sources));
     is_batched = is_batched || !is_shared;
   }
@@ -84,7 +84,7 @@ Tensor BatchedRun::applied(std::span<const Id> members) {
 }
 
 // The rows of each batch are taken together, and the whole tensors are stacked. One more op then puts them in order.
-Tensor BatchedRun::gathered(std::span<const Source> sources) {
+Tensor BatchedRun::gathered(std::span<const BatchRow> sources) {
   struct Portion {
     Node* batch;  // Null for the whole tensors.
     RowNumbers rows{};
@@ -97,7 +97,7 @@ Tensor BatchedRun::gathered(std::span<const Source> sources) {
   RowNumbers order(sources.size());
   Id current = 0;
   for (std::size_t k = 0; k < sources.size(); ++k) {
-    Node* const batch = sources[k].row == Source::whole ? nullptr : sources[k].tensor;
+    Node* const batch = sources[k].row == BatchRow::whole ? nullptr : sources[k].tensor;
     if (batch == nullptr) wholes.push_back(*Borrowed(sources[k].tensor));
     if (parts.empty() || parts[current].batch != batch) {
       const Node* const key = batch != nullptr ? batch : &node_of(wholes[0]);
@@ -125,9 +125,9 @@ Tensor BatchedRun::gathered(std::span<const Source> sources) {
 }
 
 Tensor BatchedRun::result(std::size_t graph) const {
-  const Source source = source_of(schedule_.results()[graph]);
+  const BatchRow source = source_of(schedule_.results()[graph]);
   const Tensor tensor = *Borrowed(source.tensor);
-  return source.row == Source::whole ? tensor : select(tensor, 0, source.row);
+  return source.row == BatchRow::whole ? tensor : select(tensor, 0, source.row);
 }
 
 Tensor BatchedRun::sum_of_results() const {

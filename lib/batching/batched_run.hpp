@@ -19,27 +19,27 @@ class BatchedRun {
   using Id = Schedule::Id;
 
   /// A row of a batch, or a whole tensor.
-  struct Source {
+  struct BatchRow {
     static constexpr Id whole = Schedule::none;
-    bool operator==(const Source&) const = default;
+    bool operator==(const BatchRow&) const = default;
 
     Node* tensor;
     Id row;
   };
 
-  struct Value {
+  struct BatchResult {
     Tensor tensor;
     bool is_batched;  ///< Otherwise the members all had the same operands, and share one result.
     Id last_reader;
   };
 
-  Source source_of(Id item) const;
+  BatchRow source_of(Id item) const;
   Tensor applied(std::span<const Id> members);
   /// With a row for each.
-  static Tensor gathered(std::span<const Source> sources);
+  static Tensor gathered(std::span<const BatchRow> sources);
 
   const Schedule& schedule_;
-  PoolVector<Value> values_;
+  PoolVector<BatchResult> values_;
 };
 
 }  // namespace pullback::detail

@@ -43,14 +43,14 @@ class Workload {
   double arithmetic_ = 0;
 };
 
-/// A batching rule needs room for an axis or two.
-bool has_room_for_batch(const Node& node) { return node.rank() + 2 < max_rank; }
+/// A batching rule may add an axis or two.
+bool has_spare_axes(const Node& node) { return node.rank() + 2 < max_rank; }
 
 bool can_wait(const Node& result, Inputs inputs) {
   const Op& op = *result.op;
   if (op.immediate || op.several != nullptr || is_custom(result)) return false;
-  if (result.size == 0 || result.size > most_elements_in_op || !has_room_for_batch(result)) return false;
-  return std::ranges::all_of(inputs, [](const Node* input) { return has_room_for_batch(*input); });
+  if (result.size == 0 || result.size > most_elements_in_op || !has_spare_axes(result)) return false;
+  return std::ranges::all_of(inputs, [](const Node* input) { return has_spare_axes(*input); });
 }
 
 /// Whether it is still just what its op made, so that the op can make it again.
@@ -158,7 +158,7 @@ class SampleRecorder final : public Recorder {
     DeferredGraph& graph = *std::exchange(graph_, nullptr);
     const PoolVector<Tensor> ops = std::exchange(graph.ops, {});
     std::size_t done = 0;
-    const auto settle = [&](ValueState state) {
+    const auto finish_next = [&](ValueState state) {
       Node& node = node_of(ops[done++]);
       node.become(state);
       release_structure(&node);
@@ -167,10 +167,10 @@ class SampleRecorder final : public Recorder {
       const kernels::NoFloatTraps quiet;
       while (done < ops.size()) {
         compute(node_of(ops[done]), graph.inputs_of(done));
-        settle(ValueState::ready);
+        finish_next(ValueState::ready);
       }
     } catch (...) {
-      while (done < ops.size()) settle(ValueState::symbolic);
+      while (done < ops.size()) finish_next(ValueState::symbolic);
       throw;
     }
     graph.outside.clear();
@@ -184,19 +184,20 @@ class SampleRecorder final : public Recorder {
 };
 
 void find_classes(DeferredGraph& graph) {
-  enum class Use : std::uint8_t { none, value, gradient };
-  PoolVector<Use> uses(graph.ops.size(), Use::none);
-  uses[place_in_recording(node_of(graph.result))] = graph.result.tracked() ? Use::gradient : Use::value;
+  enum class Demand : std::uint8_t { none, value, gradient };
+  PoolVector<Demand> uses(graph.ops.size(), Demand::none);
+  uses[place_in_recording(node_of(graph.result))] = graph.result.tracked() ? Demand::gradient : Demand::value;
   graph.class_of_op.assign(graph.ops.size(), DeferredGraph::none);
   for (std::size_t op = graph.ops.size(); op-- > 0;) {
-    if (uses[op] == Use::none) continue;
+    if (uses[op] == Demand::none) continue;
     const Inputs inputs = graph.inputs_of(op);
-    const bool is_differentiated = uses[op] == Use::gradient;
+    const bool is_differentiated = uses[op] == Demand::gradient;
     graph.class_of_op[op] = graph.classes.number_of(node_of(graph.ops[op]), inputs, is_differentiated);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const DeferredGraph::Id producer = graph.producers_of(op)[i];
       if (producer == DeferredGraph::none) continue;
-      uses[producer] = std::max(uses[producer], is_differentiated && inputs[i]->tracked ? Use::gradient : Use::value);
+      uses[producer] =
+          std::max(uses[producer], is_differentiated && inputs[i]->tracked ? Demand::gradient : Demand::value);
     }
   }
 }

@@ -17,13 +17,13 @@ using namespace detail;
 namespace {
 
 /// Puts the values of parameters back as they were.
-class SavedValues {
+class ParameterGuard {
  public:
-  explicit SavedValues(const Parameters& parameters)
+  explicit ParameterGuard(const Parameters& parameters)
       : parameters_(parameters), own_(parameters.begin(), parameters.end()) {}
-  SavedValues(const SavedValues&) = delete;
-  SavedValues& operator=(const SavedValues&) = delete;
-  ~SavedValues() {
+  ParameterGuard(const ParameterGuard&) = delete;
+  ParameterGuard& operator=(const ParameterGuard&) = delete;
+  ~ParameterGuard() {
     for (std::size_t i = 0; i < own_.size(); ++i) put(cell_of(parameters_[i]), own_[i]);
   }
 
@@ -192,7 +192,7 @@ void check_order(const std::function<Tensor()>& function, const Parameters& para
   // Kinks can hide a wrong rule, so what did not pass is checked again a little way off, where there are none.
   const auto is_in_doubt = [&](std::size_t i) { return entries[i].verdict != Verdict::pass; };
   if (std::ranges::count(entries, Verdict::pass, &GradientReport::Entry::verdict) < std::ssize(entries)) {
-    const SavedValues saved(parameters);
+    const ParameterGuard saved(parameters);
     for (const Parameter& p : parameters) p.assign(p + 1e-3 * (1 + rand(p.shape(), rng, f64)));
     if (const Tensor nearby = function(); std::isfinite(nearby.item())) {
       const std::vector<GradientReport::Entry> off = check_at(nearby, is_in_doubt);
@@ -223,7 +223,7 @@ GradientReport check_gradients(const std::function<Tensor()>& function, const Pa
   if (live.empty()) fail("check_gradients", "there is no parameter to check: the list is empty, or all are frozen");
 
   const ModeScope scope({.checking = true, .evaluating = modes.evaluating, .default_dtype = modes.default_dtype});
-  const SavedValues saved(live);
+  const ParameterGuard saved(live);
   for (const Parameter& parameter : live) give_value(Access::member(parameter).part(), parameter.value().to(f64));
   GradientReport report{{}, "differences"};
   const auto scalar_function = [&] { return projected(function().to(f64), Rng(options.seed)); };

@@ -15,8 +15,8 @@ using namespace detail;
 namespace {
 
 /// The element where two tensors of one size differ most. NaN differs from everything.
-struct Gap {
-  Gap(const Tensor& actual, const Tensor& expected) {
+struct LargestDifference {
+  LargestDifference(const Tensor& actual, const Tensor& expected) {
     const std::vector<double> left = actual.to_vector<double>(), right = expected.to_vector<double>();
     scale = scale_of(right);
     for (std::size_t i = 0; i < left.size(); ++i) {
@@ -42,7 +42,7 @@ class Comparison {
 
   bool matches(const Tensor& hand) const {
     if (hand.shape() != engine_.shape()) return false;
-    const Gap gap(hand, engine_);
+    const LargestDifference gap(hand, engine_);
     return gap.size <= tolerance_ * gap.scale;
   }
 
@@ -130,7 +130,7 @@ GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradi
     const Tensor hand = by_hand[i].value.to(f64);
     GradientReport::Entry entry{.name = name_in_report(by_hand[i].of, i), .engine = NAN, .reference = NAN};
     if (hand.size() == engine[i].size()) {
-      const Gap gap(hand, engine[i]);
+      const LargestDifference gap(hand, engine[i]);
       entry = {.name = entry.name, .worst = gap.index, .engine = gap.values[1], .reference = gap.values[0]};
     }
     if (!comparison.matches(hand)) {
@@ -138,7 +138,7 @@ GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradi
       entry.note = comparison.slip(hand);
       // A gradient that is 0 but for rounding has no scale of its own. It looks just like a tiny one that is wrong.
       if (const double rounding = largest * (single ? 0x1p-20 : 0x1p-48);
-          entry.note.empty() && Gap(hand, engine[i]).size <= rounding) {
+          entry.note.empty() && LargestDifference(hand, engine[i]).size <= rounding) {
         entry.note = "tiny beside the largest gradient: if it should be 0, this is only rounding";
       }
     }
@@ -149,7 +149,7 @@ GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradi
 
 std::optional<std::string> describe_difference(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (actual.shape() != expected.shape()) return sentence("the shape is ", actual.shape(), ", not ", expected.shape());
-  const Gap gap(actual, expected);
+  const LargestDifference gap(actual, expected);
   if (gap.size <= tolerance * gap.scale) return std::nullopt;
   return sentence("element ", gap.index, " is ", gap.values[0], ", not ", gap.values[1]);
 }

@@ -46,9 +46,9 @@ Tensor stand_in(Inputs inputs, const Shape& shape, DType dtype) {
 }
 
 /// Applies the ops of a graph again, to leaves that have no elements.
-class Replay {
+class ValuelessGraph {
  public:
-  Replay(const Tensor& result, std::size_t end_ops, Tracer& tracer)
+  ValuelessGraph(const Tensor& result, std::size_t end_ops, Tracer& tracer)
       : graph_(Program::capture(result)), tracer_(tracer), copies_(graph_.size()) {
     std::vector<Id> ops;
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -126,7 +126,7 @@ class Replay {
 Derivation::Derivation(const Tensor& loss, std::size_t end_ops) : graph(with_calls_expanded(loss)) {
   const ModeScope plain({});
   Tracer tracer(Tracer::Unreached::symbolic, Recurrences());
-  const Replay replay(graph, end_ops, tracer);
+  const ValuelessGraph replay(graph, end_ops, tracer);
   skipped = replay.skipped;
   result = tracer.id_of(*replay.kept.back());
   if (replay.kept.back()->tracked && loss.size() == 1) {

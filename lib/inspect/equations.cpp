@@ -17,30 +17,30 @@ namespace {
 constexpr double page_width = 345;  // Points, in LaTeX's article class.
 
 /// One pass. Each row of LaTeX goes inside an aligned environment.
-struct Pass {
+struct TypesetPass {
   std::string text;
   std::vector<std::string> latex;
 };
 
-Written left_side(const Worksheet& sheet, const Worksheet::Line& line, bool by_index) {
+TextAndLatex left_side(const Worksheet& sheet, const Worksheet::Line& line, bool by_index) {
   return sheet.left_side(line, by_index ? indices_for(sheet.shape_of(line)) : Indices{});
 }
 
 /// `width` is the room for a right side, in points.
-Pass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& lines, const std::string& left_out,
-                double width, bool shapes, bool by_index) {
+TypesetPass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& lines, const std::string& left_out,
+                       double width, bool shapes, bool by_index) {
   TextRows rows;
-  Pass pass;
+  TypesetPass pass;
   const auto note_gap = [&] {
     if (left_out.empty()) return;
     rows.push_back({sentence("  … ", left_out, " left out")});
     pass.latex.push_back(sentence("  &\\quad \\ldots \\text{ ", left_out, " left out}"));
   };
   for (const Worksheet::Line& line : lines) {
-    const Written left = left_side(sheet, line, by_index);
+    const TextAndLatex left = left_side(sheet, line, by_index);
     const Term right = by_index ? indexed(line.term, sheet.shape_of(line)) : line.term;
     const std::string shape = shapes ? to_string(sheet.shape_of(line)) : "";
-    const Written range = sheet.range_of(line);
+    const TextAndLatex range = sheet.range_of(line);
     rows.push_back({sentence("  ", left.text, " = ", term_text(right, sheet, by_index),
                              range.text.empty() ? "" : "  for ", range.text),
                     shape});
@@ -73,8 +73,8 @@ Forms laid_out(const Worksheet& sheet, const std::array<std::string, 2>& left_ou
   std::size_t rows = 0;
   for (std::size_t i = 0; i < passes.size(); ++i) {
     if (passes[i]->empty() && left_out[i].empty()) continue;
-    const Pass pass = write_pass(sheet, *passes[i], left_out[i],
-                                 std::max(page_width - left_width - shape_width - 15, 100.0), shapes, by_index);
+    const TypesetPass pass = write_pass(sheet, *passes[i], left_out[i],
+                                        std::max(page_width - left_width - shape_width - 15, 100.0), shapes, by_index);
     const char* title = i == 0 ? "Forward" : "Backward";
     const bool first = written.text.empty();
     written.text += sentence(title, "\n", pass.text);

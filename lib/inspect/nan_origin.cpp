@@ -59,7 +59,7 @@ class NanTracer final : public Recorder {
   /// An infinity that the user supplied may be a mask. It is blamed only if it reaches the end as it is.
   enum class Rank { given_infinity, fault };
 
-  struct Provenance {
+  struct NanRecord {
     Tensor held;  ///< So that no other node takes its address.
     NanOrigin origin;
     Rank rank;
@@ -70,26 +70,26 @@ class NanTracer final : public Recorder {
     const ModeScope plain({.tracking = false});
     const Tensor tensor = *Borrowed(&result);
     const Fault fault(tensor);
-    const Provenance* cause = nullptr;
+    const NanRecord* cause = nullptr;
     for (Node* input : inputs) {
       if (all_finite(*input)) continue;
-      const Provenance& trace = trace_of(*Borrowed(input));
+      const NanRecord& trace = trace_of(*Borrowed(input));
       if (cause == nullptr || trace.rank > cause->rank) cause = &trace;
     }
     const bool inherits = cause != nullptr && (cause->rank != Rank::given_infinity || !std::isnan(fault.value));
-    traces_.emplace(&result, inherits ? Provenance{tensor, cause->origin, cause->rank}
-                                      : Provenance{tensor, blame(result, op, inputs, fault), Rank::fault});
+    traces_.emplace(&result, inherits ? NanRecord{tensor, cause->origin, cause->rank}
+                                      : NanRecord{tensor, blame(result, op, inputs, fault), Rank::fault});
   }
 
   /// A tensor that was not seen being made came from outside.
-  const Provenance& trace_of(const Tensor& tensor) {
+  const NanRecord& trace_of(const Tensor& tensor) {
     const Node& node = node_of(tensor);
     if (const auto known = traces_.find(&node); known != traces_.end()) return known->second;
     const Fault fault(tensor);
     const NanOrigin origin{"", false,
                            sentence("the input ", printable(describe(node)), " already holds ", fault.text())};
     return traces_
-        .emplace(&node, Provenance{tensor, origin, std::isnan(fault.value) ? Rank::fault : Rank::given_infinity})
+        .emplace(&node, NanRecord{tensor, origin, std::isnan(fault.value) ? Rank::fault : Rank::given_infinity})
         .first->second;
   }
 
@@ -113,7 +113,7 @@ class NanTracer final : public Recorder {
 
   const Node* rule_ = nullptr;
   std::unordered_map<const Node*, Tensors> operands_of_tuples_;
-  std::unordered_map<const Node*, Provenance> traces_;
+  std::unordered_map<const Node*, NanRecord> traces_;
 };
 
 }  // namespace

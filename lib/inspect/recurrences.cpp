@@ -198,7 +198,7 @@ unsigned loops_around(const Node& node, unsigned of_inputs) {
   return enters ? of_inputs | own : of_inputs & ~own;
 }
 
-Written rows_in(unsigned loops) {
+TextAndLatex rows_in(unsigned loops) {
   std::string text;
   for (unsigned depth = 0; depth < 32; ++depth) {
     if ((loops >> depth & 1U) != 0) text += sentence("[", letter_at(depth), "]");

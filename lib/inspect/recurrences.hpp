@@ -25,8 +25,8 @@ class Recurrences {
 /// What a line needs to know of such an op.
 struct RecurrenceLine {
   bool is_of_first_input;  ///< It defines a row of that input, and has no symbol of its own.
-  Written row;             ///< "[t+1]"
-  Written range;           ///< "t = 0, …, 99", or nothing.
+  TextAndLatex row;        ///< "[t+1]"
+  TextAndLatex range;      ///< "t = 0, …, 99", or nothing.
 };
 
 /// Nothing unless the op defines a state, a next state or a stack. Its last input is then the right side.
@@ -39,6 +39,6 @@ bool is_part_of_recurrence(const Node& node);
 unsigned loops_around(const Node& node, unsigned of_inputs);
 
 /// "[t][u]"
-Written rows_in(unsigned loops);
+TextAndLatex rows_in(unsigned loops);
 
 }  // namespace pullback::detail

@@ -35,13 +35,13 @@ bool is_word(std::string_view name) {
 
 std::string upright(std::string_view name) { return "\\mathrm{" + escape_latex(name) + '}'; }
 
-Written write_stem(std::string_view stem) {
+TextAndLatex write_stem(std::string_view stem) {
   for (const auto& [name, letter] : greek_letters) {
     if (stem == name || stem == letter) return {std::string(letter), sentence("\\", name)};
   }
   if (stem.size() > 4 && stem.ends_with("_hat")) {
-    const Written bare = write_stem(stem.substr(0, stem.size() - 4));
-    Written hatted{bare.text + "\u0302", "\\hat{" + bare.latex + '}'};
+    const TextAndLatex bare = write_stem(stem.substr(0, stem.size() - 4));
+    TextAndLatex hatted{bare.text + "\u0302", "\\hat{" + bare.latex + '}'};
     if (bare.text == "Y") hatted.text = "Ŷ";
     if (bare.text == "y") hatted.text = "ŷ";
     return hatted;
@@ -49,7 +49,7 @@ Written write_stem(std::string_view stem) {
   return {std::string(stem), escape_latex(stem).size() == 1 ? std::string(stem) : upright(stem)};
 }
 
-Written write_symbol(std::string_view given) {
+TextAndLatex write_symbol(std::string_view given) {
   const std::string name = shortened(given, 60);
   if (!is_word(name)) return {'"' + name + '"', upright(name)};
   std::string stem = name.substr(0, name.find_last_not_of(numerals) + 1);
@@ -61,14 +61,14 @@ Written write_symbol(std::string_view given) {
   }
   if (!index.empty()) {
     if (stem.size() > 1 && stem.ends_with('_')) stem.pop_back();
-    const Written bare = write_stem(stem);
+    const TextAndLatex bare = write_stem(stem);
     return {bare.text + shifted(index, false), sentence(bare.latex, "_{", index, "}")};
   }
   // W_hh and theta_out, but not running_mean.
   const std::string head = name.substr(0, name.find('_'));
   if (head.size() + 1 < name.size() && !name.ends_with("_hat") &&
       (head.size() == 1 || std::ranges::count(greek_letters, head, &GreekLetter::first) > 0)) {
-    const Written bare = write_stem(head);
+    const TextAndLatex bare = write_stem(head);
     return {bare.text + name.substr(head.size()),
             sentence(bare.latex, "_{", write_stem(name.substr(head.size() + 1)).latex, "}")};
   }
@@ -77,8 +77,8 @@ Written write_symbol(std::string_view given) {
 
 }  // namespace
 
-Written subscript(const Indices& indices) {
-  Written letters;
+TextAndLatex subscript(const Indices& indices) {
+  TextAndLatex letters;
   for (const std::size_t index : indices) {
     letters.text += index_letters[index].second;
     letters.latex += index_letters[index].first;
@@ -86,8 +86,8 @@ Written subscript(const Indices& indices) {
   return {letters.text, indices.empty() ? "" : "_{" + letters.latex + '}'};
 }
 
-Written with_indices(const Written& symbol, const Indices& indices) {
-  const Written below = subscript(indices);
+TextAndLatex with_indices(const TextAndLatex& symbol, const Indices& indices) {
+  const TextAndLatex below = subscript(indices);
   if (indices.empty() || (symbol.latex.find("_{") == std::string::npos && symbol.latex.find("^{") == std::string::npos))
     return {symbol.text + below.text, symbol.latex + below.latex};
   return {sentence("(", symbol.text, ")", below.text), sentence("(", symbol.latex, ")", below.latex)};
@@ -95,15 +95,15 @@ Written with_indices(const Written& symbol, const Indices& indices) {
 
 bool Symbols::is_taken(std::string_view name) const { return uses_.contains(write_symbol(name).text); }
 
-Written Symbols::claim(std::string_view name) {
-  Written symbol = write_symbol(name);
+TextAndLatex Symbols::claim(std::string_view name) {
+  TextAndLatex symbol = write_symbol(name);
   const std::size_t use = ++uses_[symbol.text];
   if (use == 1) return symbol;
   return {sentence(symbol.text, "⁽", shifted(std::to_string(use), true), "⁾"),
           sentence("{", symbol.latex, "^{(", use, ")}}")};
 }
 
-Written Symbols::claim_numbered(const std::string& stem) {
+TextAndLatex Symbols::claim_numbered(const std::string& stem) {
   std::size_t& number = last_number_[stem];
   while (is_taken(sentence(stem, ++number))) {
   }

@@ -10,8 +10,8 @@
 
 namespace pullback::detail {
 
-/// Something written both ways.
-struct Written {
+/// One symbol or phrase, in Unicode and in LaTeX.
+struct TextAndLatex {
   std::string text;
   std::string latex;
 };
@@ -37,19 +37,19 @@ inline constexpr std::array<std::pair<char, std::string_view>, 16> index_letters
 /// Positions in `index_letters`.
 using Indices = std::vector<std::size_t>;
 
-Written subscript(const Indices& indices);
+TextAndLatex subscript(const Indices& indices);
 
 /// A symbol that has a subscript or superscript already goes in brackets: (W₁)ᵢⱼ.
-Written with_indices(const Written& symbol, const Indices& indices);
+TextAndLatex with_indices(const TextAndLatex& symbol, const Indices& indices);
 
 /// Hands out symbols, no two alike.
 class Symbols {
  public:
   /// A name that is taken gets a superscript: W⁽²⁾.
-  Written claim(std::string_view name);
+  TextAndLatex claim(std::string_view name);
 
   /// `stem` with the next number that is free.
-  Written claim_numbered(const std::string& stem);
+  TextAndLatex claim_numbered(const std::string& stem);
 
   bool is_taken(std::string_view name) const;
 

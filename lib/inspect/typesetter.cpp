@@ -9,79 +9,82 @@
 namespace pullback::detail {
 namespace {
 
-/// How tightly a phrase holds together, from loosest to tightest. No phrase reaches the last.
-enum class Binding { relation, sum, product, summation, matrix_product, power, atom, none };
+/// How tightly a subexpression holds together, from loosest to tightest. None reaches the last.
+enum class Precedence { relation, sum, product, summation, matrix_product, power, atom, none };
 
 constexpr double widest_group = 140;  // Points.
 
-struct Phrase {
+struct Subexpression {
   std::string text;
-  Binding binding;
+  Precedence precedence;
 };
 
 class Typesetter {
  public:
   Typesetter(const Worksheet& sheet, bool latex, bool indexed) : sheet_(sheet), latex_(latex), indexed_(indexed) {}
 
-  Phrase term(const Term& term) const {
+  Subexpression term(const Term& term) const {
     if (term.numerator >= 0 || std::isnan(term.numerator)) return magnitude(term);
-    return {either("−", "-") + at_least(Binding::product, magnitude(term)), Binding::sum};
+    return {either("−", "-") + at_least(Precedence::product, magnitude(term)), Precedence::sum};
   }
 
  private:
   std::string either(const std::string& text, const std::string& latex) const { return latex_ ? latex : text; }
 
-  std::string either(const Written& both) const { return either(both.text, both.latex); }
+  std::string either(const TextAndLatex& both) const { return either(both.text, both.latex); }
 
-  std::string at_least(Binding binding, const Phrase& phrase) const {
-    return phrase.binding >= binding ? phrase.text : either("(", "\\left(") + phrase.text + either(")", "\\right)");
+  std::string at_least(Precedence precedence, const Subexpression& phrase) const {
+    return phrase.precedence >= precedence ? phrase.text
+                                           : either("(", "\\left(") + phrase.text + either(")", "\\right)");
   }
 
-  Phrase number(double value) const {
-    if (std::isinf(value)) return {either("∞", "\\infty"), Binding::atom};
+  Subexpression number(double value) const {
+    if (std::isinf(value)) return {either("∞", "\\infty"), Precedence::atom};
     const std::string text = to_text(value, 12);
     const std::size_t exponent = text.find('e');
-    if (!latex_ || exponent == std::string::npos) return {text, Binding::atom};
+    if (!latex_ || exponent == std::string::npos) return {text, Precedence::atom};
     return {sentence(text.substr(0, exponent), " \\cdot 10^{", std::stoi(text.substr(exponent + 1)), "}"),
-            Binding::product};
+            Precedence::product};
   }
 
   /// A coefficient, unless it is 1, and then the factors.
-  Phrase product(double coefficient, const Factors& factors) const {
+  Subexpression product(double coefficient, const Factors& factors) const {
     if (factors.empty()) return number(coefficient);
-    Phrase phrase = factor(*factors[0]);
+    Subexpression phrase = factor(*factors[0]);
     if (factors.size() > 1) {
-      phrase = {at_least(Binding::power, phrase), Binding::product};
+      phrase = {at_least(Precedence::power, phrase), Precedence::product};
       for (std::size_t i = 1; i < factors.size(); ++i) {
         const bool by_scalar = factors[i]->shape.empty() || (i == 1 && factors[0]->shape.empty());
         const std::string times = by_scalar ? either(" · ", " \\cdot ") : either(" ⊙ ", " \\odot ");
         phrase.text += indexed_ ? either(" ", "\\, ") : times;
         // A sum over indices reaches to the end of its product.
         const bool may_be_bare = i + 1 == factors.size() && factors[i]->kind == Factor::Role::index_sum;
-        phrase.text += at_least(may_be_bare ? Binding::product : Binding::power, factor(*factors[i]));
+        phrase.text += at_least(may_be_bare ? Precedence::product : Precedence::power, factor(*factors[i]));
       }
     }
     if (coefficient == 1) return phrase;
-    return {number(coefficient).text + either(" ", "\\, ") + at_least(Binding::product, phrase), Binding::product};
+    return {number(coefficient).text + either(" ", "\\, ") + at_least(Precedence::product, phrase),
+            Precedence::product};
   }
 
-  Phrase magnitude(const Term& term) const {
+  Subexpression magnitude(const Term& term) const {
     const double numerator = std::abs(term.numerator);
     if (term.denominator == 1 && term.divisors.empty()) return product(numerator, term.factors);
-    const Phrase below = product(term.denominator, term.divisors);
+    const Subexpression below = product(term.denominator, term.divisors);
     // A row cannot be broken inside a fraction.
     const bool in_front = term.divisors.empty() && !term.factors.empty();
     if (!latex_ || (!in_front && std::max(latex_width(below.text), latex_width(product(numerator, term.factors).text)) >
                                      widest_group))
-      return {at_least(Binding::product, product(numerator, term.factors)) + " / " + at_least(Binding::power, below),
-              Binding::product};
+      return {
+          at_least(Precedence::product, product(numerator, term.factors)) + " / " + at_least(Precedence::power, below),
+          Precedence::product};
     const std::string fraction = sentence(
         "\\frac{", (in_front ? number(numerator) : product(numerator, term.factors)).text, "}{", below.text, "}");
-    return {in_front ? fraction + ' ' + at_least(Binding::product, product(1, term.factors)) : fraction,
-            Binding::product};
+    return {in_front ? fraction + ' ' + at_least(Precedence::product, product(1, term.factors)) : fraction,
+            Precedence::product};
   }
 
-  Phrase sum(const std::vector<Term>& parts) const {
+  Subexpression sum(const std::vector<Term>& parts) const {
     std::string text;
     for (const Term& part : parts) {
       const bool negative = part.numerator < 0;
@@ -90,80 +93,81 @@ class Typesetter {
       } else if (negative) {
         text = either("−", "-");
       }
-      text += at_least(Binding::product, magnitude(part));
+      text += at_least(Precedence::product, magnitude(part));
     }
-    return {text, Binding::sum};
+    return {text, Precedence::sum};
   }
 
-  Phrase factor(const Factor& factor) const {
+  Subexpression factor(const Factor& factor) const {
     switch (factor.kind) {
       case Factor::Role::symbol:
-        return {either(sheet_.symbol(factor.symbol)), Binding::atom};
+        return {either(sheet_.symbol(factor.symbol)), Precedence::atom};
       case Factor::Role::sum:
         return sum(factor.operands);
       case Factor::Role::broadcast:
         return {sentence(function_name("broadcast"), "(", term(factor.operands[0]).text, ", ", factor.shape, ")"),
-                Binding::atom};
+                Precedence::atom};
       case Factor::Role::element:
         return element(*factor.operands[0].factors[0], factor.indices);
       case Factor::Role::index_sum:
         return {either("Σ", "\\sum") + either(subscript(factor.indices)) + ' ' +
-                    at_least(Binding::product, term(factor.operands[0])),
-                Binding::product};
+                    at_least(Precedence::product, term(factor.operands[0])),
+                Precedence::product};
       default:
         return op(*factor.node, factor.operands);
     }
   }
 
   /// Of a symbol, or of an op that has no index form and so is written as a whole.
-  Phrase element(const Factor& whole, const Indices& indices) const {
+  Subexpression element(const Factor& whole, const Indices& indices) const {
     if (whole.kind == Factor::Role::symbol)
-      return {either(with_indices(sheet_.symbol(whole.symbol), indices)), Binding::atom};
-    Phrase phrase = Typesetter(sheet_, latex_, false).factor(whole);
+      return {either(with_indices(sheet_.symbol(whole.symbol), indices)), Precedence::atom};
+    Subexpression phrase = Typesetter(sheet_, latex_, false).factor(whole);
     if (indices.empty()) return phrase;
-    return {at_least(phrase.text.ends_with(')') ? Binding::atom : Binding::none, phrase) + either(subscript(indices)),
-            Binding::atom};
+    return {
+        at_least(phrase.text.ends_with(')') ? Precedence::atom : Precedence::none, phrase) + either(subscript(indices)),
+        Precedence::atom};
   }
 
   std::string function_name(std::string_view name) const {
     return either(printable(name), "\\operatorname{" + escape_latex(name) + '}');
   }
 
-  Phrase op(const Node& node, const std::vector<Term>& operands) const {
+  Subexpression op(const Node& node, const std::vector<Term>& operands) const {
     const Notation& notation = node.op->notation;
-    const auto filled = [&](std::string_view pattern, Binding operand) {
+    const auto filled = [&](std::string_view pattern, Precedence operand) {
       return fill(pattern, node, operands, operand);
     };
     const std::string_view pattern = latex_ ? notation.latex : notation.text;
     // Nor inside braces, so a long operand of a power or root goes in brackets.
     if (latex_ && pattern.find("{#0}") != std::string_view::npos && latex_width(term(operands[0]).text) > widest_group)
       return notation.form == Form::power
-                 ? Phrase{filled("#0" + std::string(pattern.substr(4)), Binding::atom), Binding::power}
-                 : Phrase{function_name(node.op->name) + filled("(#0)", Binding::relation), Binding::atom};
+                 ? Subexpression{filled("#0" + std::string(pattern.substr(4)), Precedence::atom), Precedence::power}
+                 : Subexpression{function_name(node.op->name) + filled("(#0)", Precedence::relation), Precedence::atom};
     switch (notation.form) {
       case Form::matrix_product:
-        return {
-            at_least(Binding::matrix_product, term(operands[0])) + ' ' + at_least(Binding::power, term(operands[1])),
-            Binding::matrix_product};
+        return {at_least(Precedence::matrix_product, term(operands[0])) + ' ' +
+                    at_least(Precedence::power, term(operands[1])),
+                Precedence::matrix_product};
       case Form::transpose:
-        return {filled(either("#0ᵀ", "#0^{\\top}"), Binding::atom), Binding::power};
+        return {filled(either("#0ᵀ", "#0^{\\top}"), Precedence::atom), Precedence::power};
       case Form::power:
-        return {filled(pattern, Binding::atom), Binding::power};
+        return {filled(pattern, Precedence::atom), Precedence::power};
       case Form::relation:
-        return {filled(pattern, Binding::sum), Binding::relation};
+        return {filled(pattern, Precedence::sum), Precedence::relation};
       case Form::summation:
-        return {filled(pattern, Binding::power), Binding::summation};
+        return {filled(pattern, Precedence::power), Precedence::summation};
       default:
-        if (pattern.starts_with("#0[") || pattern == "#0") return {filled(pattern, Binding::atom), Binding::atom};
-        if (!pattern.empty()) return {filled(pattern, Binding::relation), Binding::atom};
-        return {
-            function_name(node.op->name) + filled(notation.settings != nullptr ? "(#*, @)" : "(#*)", Binding::relation),
-            Binding::atom};
+        if (pattern.starts_with("#0[") || pattern == "#0") return {filled(pattern, Precedence::atom), Precedence::atom};
+        if (!pattern.empty()) return {filled(pattern, Precedence::relation), Precedence::atom};
+        return {function_name(node.op->name) +
+                    filled(notation.settings != nullptr ? "(#*, @)" : "(#*)", Precedence::relation),
+                Precedence::atom};
     }
   }
 
   std::string fill(std::string_view pattern, const Node& node, const std::vector<Term>& operands,
-                   Binding binding) const {
+                   Precedence precedence) const {
     const std::string settings = node.op->notation.settings != nullptr ? node.op->notation.settings(node) : "";
     const std::string written = either(settings, "\\mathrm{" + escape_latex(settings) + '}');
     std::string text;
@@ -179,7 +183,7 @@ class Typesetter {
         const std::span listed = std::span(operands).subspan(which == '+' ? 1 : 0);
         for (const Term& operand : listed) text += (&operand == listed.data() ? "" : ", ") + term(operand).text;
       } else {
-        text += at_least(binding, term(operands[static_cast<std::size_t>(pattern[at] - '0')]));
+        text += at_least(precedence, term(operands[static_cast<std::size_t>(pattern[at] - '0')]));
       }
     }
     return text;

@@ -183,7 +183,7 @@ void Worksheet::mark_rows() {
     if (recurrence && recurrence->is_of_first_input) loops[program().inputs(i)[0]] |= loops[i];
   }
   for (auto& [value, written] : symbols_) {
-    const Written rows = rows_in(loops[value]);
+    const TextAndLatex rows = rows_in(loops[value]);
     written = {written.text + rows.text, written.latex + rows.latex};
   }
 }
@@ -196,19 +196,19 @@ Shape Worksheet::shape_of(const Line& line) const {
   return recurrence_of(line) ? without_first_axis(node(line.value).shape) : node(line.value).shape;
 }
 
-Written Worksheet::range_of(const Line& line) const {
+TextAndLatex Worksheet::range_of(const Line& line) const {
   const std::optional<RecurrenceLine> recurrence = recurrence_of(line);
-  return recurrence ? recurrence->range : Written{};
+  return recurrence ? recurrence->range : TextAndLatex{};
 }
 
-Written Worksheet::left_side(const Line& line, const Indices& indices) const {
+TextAndLatex Worksheet::left_side(const Line& line, const Indices& indices) const {
   if (const std::optional<RecurrenceLine> recurrence = recurrence_of(line)) {
-    const Written& whole = symbol(recurrence->is_of_first_input ? program().inputs(line.value)[0] : line.value);
+    const TextAndLatex& whole = symbol(recurrence->is_of_first_input ? program().inputs(line.value)[0] : line.value);
     return with_indices({whole.text + recurrence->row.text, whole.latex + recurrence->row.latex}, indices);
   }
-  Written own = with_indices(symbol(line.value), indices);
+  TextAndLatex own = with_indices(symbol(line.value), indices);
   if (!line.is_gradient) return own;
-  const Written& loss = symbol(derivation_.result);
+  const TextAndLatex& loss = symbol(derivation_.result);
   return {sentence("∂", loss.text, "/∂", own.text),
           sentence("\\frac{\\partial ", loss.latex, "}{\\partial ", own.latex, "}")};
 }

@@ -31,13 +31,13 @@ class Worksheet {
   const Derivation& derivation() const { return derivation_; }
   const Program& program() const { return derivation_.program; }
   const Node& node(std::size_t value) const { return program().node(value); }
-  const Written& symbol(std::size_t value) const { return symbols_.at(value); }
+  const TextAndLatex& symbol(std::size_t value) const { return symbols_.at(value); }
   /// That of one row, for a line of a recurrence.
   Shape shape_of(const Line& line) const;
   /// The turns that a line holds for, or nothing.
-  Written range_of(const Line& line) const;
+  TextAndLatex range_of(const Line& line) const;
   /// "O₁", "S₁[t+1]" or "∂ℓ/∂W₁".
-  Written left_side(const Line& line, const Indices& indices = {}) const;
+  TextAndLatex left_side(const Line& line, const Indices& indices = {}) const;
 
   std::vector<std::size_t> leaves;
   std::vector<Line> forward;
@@ -56,7 +56,7 @@ class Worksheet {
   Derivation derivation_;
   std::unordered_map<std::size_t, std::string> names_;  ///< Users' names, and the roles of a loss's operands.
   std::unordered_set<std::size_t> given_;               ///< The values that users named.
-  std::unordered_map<std::size_t, Written> symbols_;
+  std::unordered_map<std::size_t, TextAndLatex> symbols_;
 };
 
 }  // namespace pullback::detail

@@ -87,7 +87,7 @@ class AlterationFinder {
   std::string merging_by_record(ValueId id) const {
     const std::vector<const GraphNode*>& readers = flow_.readers[id];
     if (readers.size() < 2) return "";
-    bool has_stranger = false;
+    bool has_unnamed_use = false;
     for (const GraphNode* reader : readers) {
       const std::string_view call = record_.call_of(*reader);
       const std::vector<std::string> missing = record_.missing_from(*reader);
@@ -95,10 +95,10 @@ class AlterationFinder {
       const bool is_read_twice = std::ranges::count(reader->inputs, id) > 1;
       if (!missing.empty() && (!is_named || is_read_twice) && !is_folded_batch_norm(*reader, call))
         return merged_with(missing[0]);
-      has_stranger = has_stranger || (call.empty() ? record_.lacks_any() : !is_named);
+      has_unnamed_use = has_unnamed_use || (call.empty() ? record_.lacks_any() : !is_named);
     }
     // A call may also know a weight by the name of an op that did nothing, so that alone is no sign.
-    return has_stranger && is_uniform(value_of(id)) ? std::string(merged_with_others) : "";
+    return has_unnamed_use && is_uniform(value_of(id)) ? std::string(merged_with_others) : "";
   }
 
   /// PyTorch's older exporter keeps the name of each tensor that it merges, as an Identity of the first.

@@ -26,21 +26,23 @@ constexpr std::array<std::array<std::int64_t, 3>, 9> trial_sizes{{{101, 103, 109
 // Small, round and large sizes, at which a function that rounds, pads or caps an axis does something else.
 constexpr std::array<std::int64_t, 8> checked_sizes{1, 2, 3, 16, 50, 128, 1000, 4099};
 
-/// Whether the two have the same ops, in the programs that those hold too. With `wants_room`, an extent that differs
-/// must be above 1 in the second, since ops treat such an axis in other ways.
-bool have_same_ops(const Program& a, const Program& b, bool wants_room) {
+/// Whether the two have the same ops, in the programs that those hold too. With `avoids_unit_axes`, an extent that
+/// differs must be above 1 in the second, since ops treat such an axis in other ways.
+bool have_same_ops(const Program& a, const Program& b, bool avoids_unit_axes) {
   if (a.outputs != b.outputs || a.size() != b.size()) return false;
   for (Program::Id id = 0; id < a.size(); ++id) {
     const Node& first = a.node(id);
     const Node& second = b.node(id);
     if (!std::ranges::equal(a.inputs(id), b.inputs(id)) || first.rank() != second.rank()) return false;
-    const auto has_room = [](std::int64_t usual, std::int64_t own) { return own == usual || own > 1; };
-    if (wants_room && !std::ranges::equal(first.shape, second.shape, has_room)) return false;
+    const auto is_same_or_longer_than_one = [](std::int64_t usual, std::int64_t own) {
+      return own == usual || own > 1;
+    };
+    if (avoids_unit_axes && !std::ranges::equal(first.shape, second.shape, is_same_or_longer_than_one)) return false;
     if (a.is_leaf(id)) continue;
     if (first.op != second.op) return false;
     if (first.op->programs == nullptr) continue;
     const auto are_alike = [&](const Subprogram* one, const Subprogram* other) {
-      return one == other || have_same_ops(traced(*one), traced(*other), wants_room);
+      return one == other || have_same_ops(traced(*one), traced(*other), avoids_unit_axes);
     };
     if (!std::ranges::equal(first.op->programs(first.attributes), second.op->programs(second.attributes), are_alike))
       return false;

@@ -4,7 +4,7 @@ namespace pullback::detail::importing {
 
 namespace {
 
-bool have_same_elements(const Tensor& a, const Tensor& b) { return all(a == reshape(b, a.shape())).item() != 0; }
+bool have_equal_values(const Tensor& a, const Tensor& b) { return all(a == reshape(b, a.shape())).item() != 0; }
 
 /// A transpose keeps these, so only matrices with equal keys need to be compared in full.
 std::string key_of_matrix(const Tensor& matrix) {
@@ -50,8 +50,8 @@ class TieFinder {
   std::optional<Tie> tie_between(std::size_t owner, const Tensor& copy) const {
     const Tensor& weight = value_at(owner);
     if (weight.size() != copy.size() || weight.dtype() != copy.dtype() || copy.size() == 0) return std::nullopt;
-    const bool is_same = have_same_elements(copy, weight);
-    const bool is_transposed = weight.rank() >= 2 && have_same_elements(copy, transpose(weight));
+    const bool is_same = have_equal_values(copy, weight);
+    const bool is_transposed = weight.rank() >= 2 && have_equal_values(copy, transpose(weight));
     if (record_.empty()) {
       // Layers that were cloned are equal too. Only a tie makes a transpose, so long as it is not symmetric.
       if (!is_transposed || is_same || copy.shape() != transpose(weight).shape()) return std::nullopt;

@@ -64,7 +64,7 @@ std::int64_t total_size(const Parameters& parameters) {
 }
 
 /// The bounds of all elements. Without any, it changes nothing.
-struct Bounds {
+struct ElementBounds {
   Tensor inside(const Tensor& point) const { return low.defined() ? clip(point, low, high) : point; }
   /// Where a move in this direction would stay inside.
   Tensor allows(const Tensor& point, const Tensor& direction) const {
@@ -80,7 +80,8 @@ struct Bounds {
   Tensor low, high;
 };
 
-Bounds joined_bounds(const Parameters& parameters, const std::map<std::uint64_t, std::pair<Tensor, Tensor>>& given) {
+ElementBounds joined_bounds(const Parameters& parameters,
+                            const std::map<std::uint64_t, std::pair<Tensor, Tensor>>& given) {
   const auto side = [&](Tensor std::pair<Tensor, Tensor>::*end, double open) {
     return joined(parameters, [&](const Parameter& p) {
       const auto found = given.find(identity_of(p));
@@ -116,13 +117,13 @@ struct LossAlongLine {
       return {length, NAN, NAN, {}};
     }
     const Tensor gradient = bounds.tamed(reached, gradient_in(there, parameters));
-    return {length, there.loss.item(), dot(gradient, Bounds::only(bounds.allows(reached, direction), direction)),
+    return {length, there.loss.item(), dot(gradient, ElementBounds::only(bounds.allows(reached, direction), direction)),
             gradient};
   }
 
   const Closure& closure;
   const Parameters& parameters;
-  const Bounds& bounds;
+  const ElementBounds& bounds;
   const Tensor& point;
   const Tensor& direction;
   std::exception_ptr refusal{};
@@ -175,12 +176,13 @@ Tensor Lbfgs::direction_from(const Tensor& gradient, const Tensor& free) const {
   std::deque<Pair> reduced;
   const bool holds_any = free.defined() && all(free).item() == 0;
   for (std::size_t i = 0; holds_any && i < history_.size(); ++i) {
-    const Tensor step = Bounds::only(free, history_[i].step), change = Bounds::only(free, history_[i].change);
+    const Tensor step = ElementBounds::only(free, history_[i].step),
+                 change = ElementBounds::only(free, history_[i].change);
     if (const double curvature = dot(step, change); is_curved(curvature, step, change))
       reduced.push_back({step, change, curvature});
   }
   const std::deque<Pair>& pairs = holds_any ? reduced : history_;
-  Tensor direction = Bounds::only(free, -gradient);
+  Tensor direction = ElementBounds::only(free, -gradient);
   std::vector<double> shares(pairs.size());
   for (std::size_t i = pairs.size(); i-- > 0;) {
     shares[i] = dot(pairs[i].step, direction) / pairs[i].curvature;
@@ -193,7 +195,7 @@ Tensor Lbfgs::direction_from(const Tensor& gradient, const Tensor& free) const {
 }
 
 Tensor Lbfgs::minimize(const Closure& closure) {
-  Bounds bounds;
+  ElementBounds bounds;
   if (!bounds_.empty()) {
     bounds = joined_bounds(parameters(), bounds_);
     move_to(parameters(), bounds.inside(joined(parameters(), &Parameter::value)));
@@ -205,9 +207,9 @@ Tensor Lbfgs::minimize(const Closure& closure) {
   Trial current{0, first.loss.item(), 0, bounds.tamed(point, gradient_in(first, parameters()))};
   for (std::int64_t iteration = 0; iteration < options_.max_iter; ++iteration) {
     const Tensor free = bounds.allows(point, -current.gradient);
-    if (!(max(abs(Bounds::only(free, current.gradient))).item() > options_.tolerance_grad)) break;
+    if (!(max(abs(ElementBounds::only(free, current.gradient))).item() > options_.tolerance_grad)) break;
     const Tensor wanted = direction_from(current.gradient, free);
-    const Tensor direction = Bounds::only(bounds.allows(point, wanted), wanted);
+    const Tensor direction = ElementBounds::only(bounds.allows(point, wanted), wanted);
     current = {0, current.value, dot(current.gradient, direction), current.gradient};
     const double rounding = (is_narrow ? 0x1p-22 : 0x1p-51) * std::abs(current.value);
     const double first_length = history_.empty() ? lr() * std::min(1.0, 1 / sum(abs(direction)).item()) : lr();

@@ -25,7 +25,7 @@ using namespace detail;
 namespace {
 
 /// The state of the loops. Times are f64.
-struct Progress {
+struct OdeState {
   Tensor t;
   Tensor y;
   Tensor tangent;  ///< Undefined if nothing is tracked.
@@ -54,7 +54,7 @@ class OdeSolver {
       directions_.push_back(given.tracked() ? direction_for(given, std::ssize(directions_) + 1) : Tensor());
   }
 
-  Progress start(const Tensor& t0, const Tensor& y0) const {
+  OdeState start(const Tensor& t0, const Tensor& y0) const {
     Tensor tangent;
     if (modes.tracking && y0.tracked()) {
       tangent = direction_for(y0, 0);
@@ -65,11 +65,11 @@ class OdeSolver {
   }
 
   /// It takes at least one step, which gives a time its derivative even where that is the same as the last.
-  Progress advanced(Progress from, const Tensor& end) const {
+  OdeState advanced(OdeState from, const Tensor& end) const {
     from.has_arrived = zeros({}, boolean);
-    const auto goes_on = [&](const Progress& now) { return is_healthy(now) & !now.has_arrived; };
-    const auto turn = [&](const Progress& now) { return attempted(now, end); };
-    Progress last = while_loop(goes_on, turn, from, {.most_turns = most_steps_});
+    const auto goes_on = [&](const OdeState& now) { return is_healthy(now) & !now.has_arrived; };
+    const auto turn = [&](const OdeState& now) { return attempted(now, end); };
+    OdeState last = while_loop(goes_on, turn, from, {.most_turns = most_steps_});
     require(last.has_arrived | (last.steps < most_steps_), "solve_ode", took_too_many, {last.t, last.steps});
     require(last.has_arrived, "solve_ode", came_to_a_halt, {last.t, last.length});
     return last;
@@ -87,7 +87,7 @@ class OdeSolver {
         " and still missed the tolerance. The solution may blow up there, or the function may not be finite");
   }
 
-  Tensor is_healthy(const Progress& now) const {
+  Tensor is_healthy(const OdeState& now) const {
     const Tensor can_move = (span_ == 0) | (now.length > 0x1p-50 * abs(now.t.detach()) + 0x1p-200 * span_);
     return can_move & (now.steps < most_steps_);
   }
@@ -107,7 +107,7 @@ class OdeSolver {
   }
 
   /// A step, and its tangent.
-  std::pair<OdeStep, OdeStep> step_and_tangent(const Progress& now, const Tensor& h) const {
+  std::pair<OdeStep, OdeStep> step_and_tangent(const OdeState& now, const Tensor& h) const {
     std::deque<Point> points;
     Tensors targets{*points.emplace_back(now.y)};
     Tensors tangents{now.tangent};
@@ -125,14 +125,14 @@ class OdeSolver {
     return {step, {pushed[0], pushed[1]}};
   }
 
-  Progress attempted(const Progress& now, const Tensor& end) const {
+  OdeState attempted(const OdeState& now, const Tensor& end) const {
     const Tensor left = end - now.t;
     const Tensor is_last = abs(left.detach()) <= now.length;
     const Tensor h = where(is_last, left, sign(left.detach()) * now.length);
     const auto [step, tangent] = now.tangent.defined()
                                      ? step_and_tangent(now, h)
                                      : std::pair(step_with(now.t, now.y, h, function_.captured), OdeStep{});
-    Progress next = now;
+    OdeState next = now;
     Tensor fits;
     {
       const NoGrad no_grad;
@@ -200,8 +200,8 @@ Tensor solve_ode(const Dynamics& f, const Tensor& y0, const Tensor& times, const
   ClosedFunction function = closed_dynamics(f, y);
   if (y.size() == 0 || times.size() == 1) return stack(Tensors(static_cast<std::size_t>(times.size()), y));
   const OdeSolver solver(std::move(function), y, wide_times, options);
-  const auto to_next_time = [&](const Progress& now, const Tensor& end) {
-    const Progress next = solver.advanced(now, end);
+  const auto to_next_time = [&](const OdeState& now, const Tensor& end) {
+    const OdeState next = solver.advanced(now, end);
     return std::pair(next, next.y);
   };
   const Tensor later = scan(to_next_time, solver.start(wide_times[0], y), slice(wide_times, 0, 1, times.size())).second;

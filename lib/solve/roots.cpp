@@ -109,7 +109,7 @@ std::string where_it_stopped(std::span<const double> report) {
 
 /// A step that does not bring the residual down is tried again at half the length.
 Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOptions& options) {
-  enum Part : std::size_t { point, residual, step, share, is_done, turns };
+  enum NewtonState : std::size_t { point, residual, step, share, is_done, turns };
   const NoGrad no_grad;
   const Tensors captured = detached(problem.function.captured);
   const double tolerance = options.tolerance.value_or(std::sqrt(epsilon_of(start.dtype())));

@@ -174,8 +174,8 @@ void DeviceSteps::launch_up_to(std::size_t end) {
   const std::shared_ptr<const DeviceTrace> traced = queue_[launched_].traced;
   DeviceProgram& program = *traced->program;
   // Each run that is under way holds one more copy of the state.
-  const bool has_room = program.changing_bytes() <= options_.device.backend()->memory_bytes() / 16;
-  while (runs_.size() > (has_room ? 1 : 0)) confirm_oldest();
+  const bool has_spare_memory = program.changing_bytes() <= options_.device.backend()->memory_bytes() / 16;
+  while (runs_.size() > (has_spare_memory ? 1 : 0)) confirm_oldest();
 
   Run run{count, {}};
   for (const Trace::Variable& variable : traced->trace->variables) run.before.push_back(variable.cell->value);

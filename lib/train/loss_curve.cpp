@@ -17,9 +17,9 @@ namespace {
 constexpr double left = 70, right = 695, top = 50, bottom = 350;
 
 /// Maps values to pixels along one side of the plot.
-class Axis {
+class PlotAxis {
  public:
-  Axis(double low, double high, bool logarithmic, double from, double to)
+  PlotAxis(double low, double high, bool logarithmic, double from, double to)
       : logarithmic_(logarithmic), from_(from), to_(to) {
     low_ = warp(low);
     high_ = warp(high);
@@ -84,8 +84,8 @@ std::string plot(const std::vector<Series>& all) {
       last = std::max(last, epoch);
     }
   }
-  const Axis across(first, last, false, left, right);
-  const Axis up(low, high, low > 0 && high >= 10 * low, bottom, top);
+  const PlotAxis across(first, last, false, left, right);
+  const PlotAxis up(low, high, low > 0 && high >= 10 * low, bottom, top);
 
   std::string svg;
   for (const double epoch : across.ticks(1)) {

@@ -233,24 +233,24 @@ TailValue::Source LossWatcher::source_of_leaf(const Node& node) const {
 }
 
 Tail LossWatcher::tail_of(const Tensor& loss) {
-  struct Visit {
+  struct TailVisit {
     const Node* node;
     TailValue value;
     PoolVector<Tensor> operands{};
   };
   Tail tail;
   NodeMap places;
-  PoolVector<Visit> path;
+  PoolVector<TailVisit> path;
   const auto enter = [&](const Tensor& given) {
     const Tensor value = expanded(given);
-    Visit visit{&node_of(given), {source_of_leaf(node_of(value)), value}};
+    TailVisit visit{&node_of(given), {source_of_leaf(node_of(value)), value}};
     if (visit.value.source == TailValue::Source::op)
       visit.operands = statistics_[origin_of(node_of(value)).statistic].operands;
     path.push_back(std::move(visit));
   };
   enter(loss);
   while (!path.empty()) {
-    Visit& visit = path.back();
+    TailVisit& visit = path.back();
     if (visit.value.inputs.size() == visit.operands.size()) {
       const auto place = static_cast<std::uint32_t>(tail.size());
       // A trace joins equal numbers into one node, which must not change the tail's form.

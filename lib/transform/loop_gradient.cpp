@@ -104,7 +104,7 @@ class BackwardLoop {
     for (const Sequence& sequence : sequences_) {
       const std::array<const Tensors*, 3> lists{&inputs, &results, &seeds};
       operands.push_back((*lists[static_cast<std::size_t>(sequence.source)])[sequence.number]);
-      if (sequence.source == Source::seed)
+      if (sequence.source == SequenceSource::seed)
         operands.back() = as_gradient_of(forward.body->output(sequence.number), operands.back());
     }
     operands.insert(operands.end(), inputs.begin() + static_cast<std::ptrdiff_t>(first_fixed_), inputs.end());
@@ -120,9 +120,9 @@ class BackwardLoop {
   }
 
  private:
-  enum class Source : std::uint8_t { input, result, seed };
+  enum class SequenceSource : std::uint8_t { input, result, seed };
   struct Sequence {
-    Source source;
+    SequenceSource source;
     std::size_t number;
   };
 
@@ -147,15 +147,15 @@ class BackwardLoop {
     const Program& program = turn.program->program();
     std::vector<std::pair<Program::Id, Sequence>> offered;
     for (std::size_t i = loop.states; i < first_fixed_; ++i)
-      offered.push_back({static_cast<Program::Id>(i), {Source::input, i}});
+      offered.push_back({static_cast<Program::Id>(i), {SequenceSource::input, i}});
     auto next_seed = static_cast<Program::Id>(input_count_);
     for (std::size_t i = 0; i < has_seed.size(); ++i) {
       const Program::Id seed = has_seed[i] ? next_seed++ : Program::absent;
       if (i < loop.states) continue;
       const Program::Id value = program.outputs[i];
-      if (has_seed[i]) offered.push_back({seed, {Source::seed, i}});
+      if (has_seed[i]) offered.push_back({seed, {SequenceSource::seed, i}});
       if (has_result[i] && (value < loop.states || !program.is_leaf(value)))
-        offered.push_back({value, {Source::result, i}});
+        offered.push_back({value, {SequenceSource::result, i}});
     }
 
     Flags is_offered(program.size());

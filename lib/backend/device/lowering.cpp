@@ -46,7 +46,7 @@ class Lowering final : public Recorder, public LoweringContext {
   }
 
  private:
-  struct Entry {
+  struct LoweredResults {
     hlo::Values results;  ///< One, unless the op has several.
     bool may_be_spoilt = false;
   };
@@ -55,7 +55,7 @@ class Lowering final : public Recorder, public LoweringContext {
     result.become(ValueState::symbolic);
     if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
     kept_.push_back(*Borrowed(&result));
-    Entry entry = lowered(result, inputs);
+    LoweredResults entry = lowered(result, inputs);
     values_[&result] = std::move(entry);
   }
 
@@ -100,7 +100,7 @@ class Lowering final : public Recorder, public LoweringContext {
   }
 
   /// A node that has not been met is a constant that an expansion made.
-  const Entry& entry_of(Node& node) {
+  const LoweredResults& entry_of(Node& node) {
     const auto [entry, is_new] = values_.try_emplace(&node);
     if (is_new) {
       kept_.push_back(*Borrowed(&node));
@@ -111,20 +111,20 @@ class Lowering final : public Recorder, public LoweringContext {
 
   hlo::Value value_of(Node& node) { return entry_of(node).results.front(); }
 
-  Entry lowered(const Node& node, Inputs inputs) {
+  LoweredResults lowered(const Node& node, Inputs inputs) {
     const Op& op = *node.op;
     if (const std::optional<std::size_t> number = result_number(node)) {
-      const Entry& all = entry_of(*inputs[0]);
+      const LoweredResults& all = entry_of(*inputs[0]);
       return {{all.results[*number]}, all.may_be_spoilt && is_float(node.dtype)};
     }
     if (node.size == 0 && op.several == nullptr) return {{hlo::zeros(function_, lowered_type(node))}};
     const bool has_form = op.several != nullptr ? op.several->stablehlo != nullptr : op.stablehlo.exists();
     if (!has_form) return expanded(node, inputs);
-    const Entry entry = written(node, inputs);
+    const LoweredResults entry = written(node, inputs);
     return entry.results.empty() || entry.results.front().defined() ? entry : expanded(node, inputs);
   }
 
-  Entry written(const Node& node, Inputs inputs) {
+  LoweredResults written(const Node& node, Inputs inputs) {
     const Op& op = *node.op;
     LoweredOp given{node, inputs, {}, *this};
     is_spoilt_ = false;
@@ -142,7 +142,7 @@ class Lowering final : public Recorder, public LoweringContext {
     return {{value}, is_spoilt_ && is_float(node.dtype)};
   }
 
-  Entry expanded(const Node& node, Inputs inputs) {
+  LoweredResults expanded(const Node& node, Inputs inputs) {
     const Op& op = *node.op;
     if (!has_expansion(op)) {
       fail("device", "the op ", op.name, " runs only on the CPU. Keep it outside what the device runs, ",
@@ -152,7 +152,7 @@ class Lowering final : public Recorder, public LoweringContext {
     for (const Node* input : inputs) {
       if (input->dtype != i64) fixes(*input);
     }
-    Entry entry;
+    LoweredResults entry;
     for (const Tensor& part : expansion_of(node, inputs)) {
       const hlo::Value value = value_of(node_of(part));
       entry.results.push_back(op.several != nullptr ? value : hlo::broadcast(value, lowered_type(node).dims));
@@ -165,7 +165,7 @@ class Lowering final : public Recorder, public LoweringContext {
   LoweringOptions options_;
   bool is_spoilt_ = false;  // Of the op that is being written.
   LoweredProgram result_;
-  std::unordered_map<const Node*, Entry> values_;
+  std::unordered_map<const Node*, LoweredResults> values_;
   std::unordered_map<const Node*, Program::Id> numbers_;  // Those that are not fixed yet.
   std::vector<Tensor> kept_;                              // So that no address is used twice.
 };

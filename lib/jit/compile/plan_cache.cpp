@@ -6,7 +6,7 @@ namespace pullback::detail {
 namespace {
 
 constexpr std::int64_t patience = 32;
-constexpr std::int64_t longest_rest = 64;
+constexpr std::int64_t longest_back_off = 64;
 
 // Estimates in nanoseconds.
 constexpr double recording_a_program = 1000;
@@ -36,19 +36,21 @@ void PlanCache::run(const Program& program, const Signature& signature, Timing t
 }
 
 bool PlanCache::is_backing_off() {
-  return rest_.load(std::memory_order_relaxed) > 0 && rest_.fetch_sub(1, std::memory_order_relaxed) > 0;
+  return calls_to_skip_.load(std::memory_order_relaxed) > 0 &&
+         calls_to_skip_.fetch_sub(1, std::memory_order_relaxed) > 0;
 }
 
 void PlanCache::note_call(bool put_ops_off) {
   const std::int64_t calls = put_ops_off ? 0 : small_calls_.load(std::memory_order_relaxed) + 1;
   small_calls_.store(calls, std::memory_order_relaxed);
-  if (calls > 0 && calls % patience == 0) rest_.store(std::min(2 * calls, 8 * patience), std::memory_order_relaxed);
+  if (calls > 0 && calls % patience == 0)
+    calls_to_skip_.store(std::min(2 * calls, 8 * patience), std::memory_order_relaxed);
   if (!put_ops_off) return;
 
   const std::lock_guard lock(mutex_);
   const double nanoseconds = std::exchange(call_nanoseconds_, 0);
   if (std::exchange(has_lost_time_, false) && budget_.is_overdrawn())
-    rest_.fetch_add(budget_.skip_calls(nanoseconds), std::memory_order_relaxed);
+    calls_to_skip_.fetch_add(budget_.skip_calls(nanoseconds), std::memory_order_relaxed);
 }
 
 // A user who asks for every op to be deferred is not second-guessed.
@@ -85,7 +87,7 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Program& program, const Si
   seen = is_new ? hash : 0;
   if (is_new && !at_first_sight) {
     if (++misses_in_a_row_ % patience == 0)
-      rest_.store(std::min(misses_in_a_row_, longest_rest * patience), std::memory_order_relaxed);
+      calls_to_skip_.store(std::min(misses_in_a_row_, longest_back_off * patience), std::memory_order_relaxed);
     return nullptr;
   }
   if (!(could_pay(work) && can_afford) && !at_first_sight) return nullptr;

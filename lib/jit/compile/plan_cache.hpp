@@ -51,7 +51,7 @@ class PlanCache {
   bool has_lost_time_ = false;                ///< Since then too.
   std::int64_t misses_in_a_row_ = 0;          ///< Structures in a row that had never been seen.
   std::atomic<std::int64_t> small_calls_{0};  ///< Calls in a row that put nothing off.
-  std::atomic<std::int64_t> rest_{0};
+  std::atomic<std::int64_t> calls_to_skip_{0};
 };
 
 }  // namespace pullback::detail

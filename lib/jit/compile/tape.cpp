@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t most_values = std::size_t{1} << 18;
 constexpr std::size_t most_outside_bytes = std::size_t{256} << 20;
 
-bool are_same_elements(const Node& a, const Node& b) {
+bool view_same_memory(const Node& a, const Node& b) {
   return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && have_same_layout(a, b);
 }
 
@@ -77,7 +77,7 @@ Id Tape::id_of(Node& input) {
     std::size_t slot = slot_for(node);
     for (;; ++slot) {
       Id& id = outside_[slot & (outside_.size() - 1)];
-      if (id == no_id || are_same_elements(program_.node(id), node)) return id;
+      if (id == no_id || view_same_memory(program_.node(id), node)) return id;
     }
   };
   if (2 * (outside_count_ + 1) > outside_.size()) {

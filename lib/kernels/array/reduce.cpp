@@ -157,7 +157,7 @@ bool check_run(const T* values, std::int64_t count, bool and_no_plain_zero) {
 }
 
 template <class T>
-void weigh_rows(const T* values, const T* weights, std::int64_t rows, std::int64_t columns, T* sums) {
+void sum_weighted_magnitudes(const T* values, const T* weights, std::int64_t rows, std::int64_t columns, T* sums) {
   using D = hn::ScalableTag<T>;
   constexpr std::int64_t at_once = 8;
   for (std::int64_t top = 0; top < rows; top += at_once) {
@@ -394,7 +394,7 @@ bool has_minus_zero(const T* values, std::int64_t count) {
 template <class T>
 void add_magnitudes(const T* values, const T* weights, std::int64_t rows, std::int64_t columns, T* sums) {
   static constexpr PerTarget<void(const T*, const T*, std::int64_t, std::int64_t, T*)> targets =
-      PULLBACK_PER_TARGET(weigh_rows<T>);
+      PULLBACK_PER_TARGET(sum_weighted_magnitudes<T>);
   for_this_processor(targets)(values, weights, rows, columns, sums);
 }
 

@@ -158,14 +158,14 @@ class SortedRows {
     }
   }
 
-  struct Row {
+  struct AddendRow {
     const T* first;
     std::int64_t between_blocks;
   };
 
   Folding shape_;
   Scratch<std::int64_t> ends_;  // From the second, where each row's list ends.
-  Scratch<Row> rows_;
+  Scratch<AddendRow> rows_;
 };
 
 template <class T>

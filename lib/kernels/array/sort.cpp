@@ -60,7 +60,7 @@ class RadixSort {
   }
 
  private:
-  struct Entry {
+  struct KeyedPosition {
     std::uint32_t leading_bits;
     std::uint32_t position;
   };
@@ -121,7 +121,7 @@ class RadixSort {
     const auto continues = [&](std::int64_t i) {
       return i < length_ && sorted_[i].leading_bits == sorted_[i - 1].leading_bits;
     };
-    const auto comes_first = [&](Entry a, Entry b) {
+    const auto comes_first = [&](KeyedPosition a, KeyedPosition b) {
       return std::pair(key_at(a.position), a.position) < std::pair(key_at(b.position), b.position);
     };
     std::int64_t begin = own.begin;
@@ -135,10 +135,10 @@ class RadixSort {
   }
 
   std::int64_t length_, parts_;
-  Scratch<Entry> entries_;
+  Scratch<KeyedPosition> entries_;
   Scratch<Counts> places_;  // For each part, where its next element with each byte goes.
-  Entry* sorted_ = entries_.data();
-  Entry* spare_ = entries_.data() + length_;
+  KeyedPosition* sorted_ = entries_.data();
+  KeyedPosition* spare_ = entries_.data() + length_;
 };
 
 template <class T>

@@ -61,7 +61,7 @@ bool has_even_tiles(const Magnitudes<T>& image, std::int64_t top, std::int64_t l
 
 /// How much each plane of x counts or, `backward`, each of y. A few kernels that read it stand for them all.
 template <class T>
-void weigh_planes(const Convolution& c, const T* w, bool backward, T* scales) {
+void find_plane_scales(const Convolution& c, const T* w, bool backward, T* scales) {
   constexpr T least = 1e-15F;  // So that a plane which is too large in itself always shows.
   const std::int64_t depth = backward ? c.filters : c.channels, readers = backward ? c.channels : c.filters;
   T most = least;
@@ -86,7 +86,7 @@ bool is_evenly_scaled(const Convolution& c, const T* planes, const T* w, bool ba
   const std::int64_t height = backward ? down.output : down.input, width = backward ? across.output : across.input;
   const std::int64_t count = c.images * c.groups, size = height * width, depth = backward ? c.filters : c.channels;
   const Scratch<T> scales(c.groups * depth);
-  weigh_planes(c, w, backward, scales.data());
+  find_plane_scales(c, w, backward, scales.data());
   std::atomic<bool> is_even{true};
   parallel_for(
       count, 0.1 * static_cast<double>(count * size * (depth + 16)), [&](std::int64_t begin, std::int64_t end) {

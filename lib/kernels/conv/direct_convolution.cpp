@@ -28,7 +28,7 @@ using kernels::Slide;
 constexpr std::int64_t longest_chain = 512;
 
 /// Where one term of a sum finds its two factors.
-struct Term {
+struct FactorOffsets {
   std::int64_t left, right;
 };
 
@@ -36,7 +36,7 @@ struct Term {
 template <class T>
 struct Strip {
   std::array<const T*, tile_rows> rows;
-  std::span<const Term> terms;
+  std::span<const FactorOffsets> terms;
   const T* right;
   std::int64_t length;
   T* c;
@@ -48,7 +48,7 @@ template <int rows, int vectors, class T>
 HWY_INLINE void strip_tile(const Strip<T>& strip, std::int64_t at) {
   using D = hn::ScalableTag<T>;
   const std::array<const T*, tile_rows> left = strip.rows;
-  const Term* const terms = strip.terms.data();
+  const FactorOffsets* const terms = strip.terms.data();
   const T* const right = strip.right + at;
   sum_tile<D, rows, vectors>(
       std::ssize(strip.terms), [&](std::int64_t k, int r) { return hn::Set(D{}, left[r][terms[k].left]); },
@@ -93,7 +93,7 @@ Taps backward_taps(const Slide& slide, std::int64_t phase) {
 
 /// Some planes of each group, each a sum over others. It serves the forward pass, and each phase of the backward one.
 template <class T>
-struct Pass {
+struct DirectPass {
   const Convolution& c;
   const Taps &down, &across;
   const T* source;
@@ -111,7 +111,7 @@ class PassRunner {
   using D = hn::ScalableTag<T>;
 
  public:
-  explicit PassRunner(const Pass<T>& pass)
+  explicit PassRunner(const DirectPass<T>& pass)
       : p_(pass),
         copies_(pass.down, pass.across, pass.c.images, wanted_outputs(pass)),
         terms_(pass.sources * std::ssize(pass.down.taps) * std::ssize(pass.across.taps)) {
@@ -152,7 +152,7 @@ class PassRunner {
 
  private:
   /// So that the copies stay in the second cache, and a strip of sums in the first.
-  static std::int64_t wanted_outputs(const Pass<T>& pass) {
+  static std::int64_t wanted_outputs(const DirectPass<T>& pass) {
     const std::int64_t planes = pass.sources * std::ssize(pass.down.starts) * std::ssize(pass.across.starts);
     return std::clamp<std::int64_t>((std::int64_t{224} << 10) / std::max<std::int64_t>(planes, 1), 256, 3072) /
            sizeof(T);
@@ -214,9 +214,9 @@ class PassRunner {
     }
   }
 
-  const Pass<T>& p_;
+  const DirectPass<T>& p_;
   ShiftedCopies<T> copies_;
-  Scratch<Term> terms_;
+  Scratch<FactorOffsets> terms_;
   std::int64_t depth_ = 0;
 };
 
@@ -254,7 +254,7 @@ void correlate_part(const Convolution& c, const T* x, const T* y, std::int64_t i
   const std::int64_t stride = in_vectors<T>(filters.size()) | 16;
   const std::int64_t most = layout.at_once * layout.image_size;
   const Scratch<T> copies(at_once * layout.channel_size), turned(most * stride), sums(at_once * taps * stride);
-  const Scratch<Term> terms(most);
+  const Scratch<FactorOffsets> terms(most);
   const Scratch<const T*> rows(at_once * taps);
   std::fill_n(turned.data(), most * stride, T{0});
   for (std::int64_t row = 0; row < at_once * taps; ++row)

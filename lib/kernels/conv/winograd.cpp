@@ -53,7 +53,7 @@ struct AtPoints {
 
 /// The planes of one group of each image.
 template <class T>
-struct Batch {
+struct ImageBatch {
   Planes<T> planes(std::int64_t image, std::int64_t first, std::int64_t end) const {
     return {data + image * image_stride + first * height * width,
             std::min(lanes_for<std::remove_const_t<T>>, end - first), height, width};
@@ -81,7 +81,7 @@ struct Tiles {
 
 /// Transforms the tiles of the planes in `range`, into matrices of [tiles, planes].
 template <class Transform, class T>
-HWY_NOINLINE void transform_tiles(const Batch<const T>& batch, const Interval range, const Tiles tiles,
+HWY_NOINLINE void transform_tiles(const ImageBatch<const T>& batch, const Interval range, const Tiles tiles,
                                   std::int64_t top, std::int64_t left, const AtPoints<T>& to) {
   using D = hn::ScalableTag<T>;
   constexpr std::int64_t lanes = lanes_of<D>, halo = Transform::from - 4;
@@ -146,7 +146,7 @@ HWY_NOINLINE void transform_kernels(const Kernels<T> w, const Interval sources, 
 /// Turns the sums of [tiles, targets] into the targets' planes.
 template <class T>
 HWY_NOINLINE void write_tiles(const AtPoints<T>& sums, const Tiles tiles, const Interval targets, const T* bias,
-                              const Batch<T>& batch) {
+                              const ImageBatch<T>& batch) {
   using D = hn::ScalableTag<T>;
   constexpr std::int64_t lanes = lanes_of<D>;
   const std::int64_t pitch = batch.width * lanes, stride = sums.stride;
@@ -175,10 +175,10 @@ HWY_NOINLINE void write_tiles(const AtPoints<T>& sums, const Tiles tiles, const 
 
 /// The forward pass or, with the roles of channels and filters swapped, the backward one.
 template <class T>
-struct Pass {
-  Batch<const T> source;
+struct WinogradPass {
+  ImageBatch<const T> source;
   Kernels<T> w;
-  Batch<T> target;
+  ImageBatch<T> target;
   std::int64_t top, left;  ///< The padding.
   const T* bias = nullptr;
   const kernels::Epilogue* epilogue = nullptr;
@@ -186,7 +186,7 @@ struct Pass {
 };
 
 template <class T>
-void run_block(const Pass<T>& p, const Tiles tiles, const Interval targets) {
+void run_block(const WinogradPass<T>& p, const Tiles tiles, const Interval targets) {
   const std::int64_t chunks = divide_up(p.source.count, chunk), plane = p.target.height * p.target.width;
   const AtPoints<T> inputs(tiles.count(), chunk, chunks), weights(chunk, panel<T>), sums(tiles.count(), panel<T>);
   transform_tiles<winograd::Input>(p.source, {0, p.source.count}, tiles, p.top, p.left, inputs);
@@ -229,7 +229,7 @@ kernels::Grid grid_of_pass(std::int64_t rows, std::int64_t across, std::int64_t 
 }
 
 template <class T>
-void run_pass(const Convolution& c, const Pass<T>& pass) {
+void run_pass(const Convolution& c, const WinogradPass<T>& pass) {
   const std::int64_t down = divide_up(pass.target.height, 4);
   const std::int64_t across = divide_up(pass.target.width, 4);
   const std::int64_t rows = c.images * down;
@@ -241,7 +241,7 @@ void run_pass(const Convolution& c, const Pass<T>& pass) {
     for (std::int64_t task = begin, last = 0; task < end; task = last) {
       last = std::min(end, (task / splits + 1) * splits);
       const std::int64_t group = task / splits / blocks;
-      Pass<T> own = pass;
+      WinogradPass<T> own = pass;
       own.origin = group * pass.target.image_stride / c.groups;
       own.source.data += group * pass.source.image_stride / c.groups;
       own.target.data += own.origin;
@@ -256,12 +256,12 @@ void run_pass(const Convolution& c, const Pass<T>& pass) {
 }
 
 template <class T>
-Batch<T> inputs_of(const Convolution& c, T* x) {
+ImageBatch<T> inputs_of(const Convolution& c, T* x) {
   return {x, c.groups * c.channels * c.windows.input_size(), c.channels, c.windows.down.input, c.windows.across.input};
 }
 
 template <class T>
-Batch<T> outputs_of(const Convolution& c, T* y) {
+ImageBatch<T> outputs_of(const Convolution& c, T* y) {
   return {y, c.groups * c.filters * c.windows.output_size(), c.filters, c.windows.down.output, c.windows.across.output};
 }
 
@@ -310,8 +310,8 @@ HWY_NOINLINE void write_kernels(const AtPoints<T>& sums, std::int64_t channels, 
 
 /// The sums over some images, for some filters and channels of one group.
 template <class T>
-void correlate_part(const Convolution& c, const Batch<const T>& x, const Batch<const T>& y, std::int64_t images,
-                    const Interval filters, const Interval channels, T* w) {
+void correlate_part(const Convolution& c, const ImageBatch<const T>& x, const ImageBatch<const T>& y,
+                    std::int64_t images, const Interval filters, const Interval channels, T* w) {
   const std::int64_t down = divide_up(y.height, 4), across = divide_up(y.width, 4), rows = images * down;
   const std::int64_t blocks = divide_up(rows, std::max<std::int64_t>(2 * most_tiles / across, 1));
   const std::int64_t chunks = divide_up(channels.size(), chunk);

@@ -49,35 +49,41 @@ class LaneTransformer {
   static constexpr std::int64_t lanes = lanes_of<D>;
   static constexpr std::int64_t point_size = 2 * lanes;
 
-  struct Point {
+  struct ComplexLanes {
     V re, im;
   };
 
-  static HWY_INLINE Point read_point(const T* buffer, std::int64_t i) {
+  static HWY_INLINE ComplexLanes read_point(const T* buffer, std::int64_t i) {
     return {hn::Load(D{}, buffer + i * point_size), hn::Load(D{}, buffer + i * point_size + lanes)};
   }
-  static HWY_INLINE void write_point(T* buffer, std::int64_t i, const Point& z) {
+  static HWY_INLINE void write_point(T* buffer, std::int64_t i, const ComplexLanes& z) {
     hn::Store(z.re, D{}, buffer + i * point_size);
     hn::Store(z.im, D{}, buffer + i * point_size + lanes);
   }
-  static HWY_INLINE Point plus(const Point& a, const Point& b) { return {hn::Add(a.re, b.re), hn::Add(a.im, b.im)}; }
-  static HWY_INLINE Point minus(const Point& a, const Point& b) { return {hn::Sub(a.re, b.re), hn::Sub(a.im, b.im)}; }
-  static HWY_INLINE Point times(const Point& a, const Point& b) {
+  static HWY_INLINE ComplexLanes plus(const ComplexLanes& a, const ComplexLanes& b) {
+    return {hn::Add(a.re, b.re), hn::Add(a.im, b.im)};
+  }
+  static HWY_INLINE ComplexLanes minus(const ComplexLanes& a, const ComplexLanes& b) {
+    return {hn::Sub(a.re, b.re), hn::Sub(a.im, b.im)};
+  }
+  static HWY_INLINE ComplexLanes times(const ComplexLanes& a, const ComplexLanes& b) {
     return {hn::NegMulAdd(a.im, b.im, hn::Mul(a.re, b.re)), hn::MulAdd(a.im, b.re, hn::Mul(a.re, b.im))};
   }
   /// a + factor · b
-  static HWY_INLINE Point plus_scaled(const Point& a, V factor, const Point& b) {
+  static HWY_INLINE ComplexLanes plus_scaled(const ComplexLanes& a, V factor, const ComplexLanes& b) {
     return {hn::MulAdd(factor, b.re, a.re), hn::MulAdd(factor, b.im, a.im)};
   }
   /// a + i · factor · b
-  static HWY_INLINE Point plus_turned(const Point& a, V factor, const Point& b) {
+  static HWY_INLINE ComplexLanes plus_turned(const ComplexLanes& a, V factor, const ComplexLanes& b) {
     return {hn::NegMulAdd(factor, b.im, a.re), hn::MulAdd(factor, b.re, a.im)};
   }
 
   /// The cosine and sine at `pair`, turned in the transform's direction.
-  HWY_INLINE Point broadcast(const T* pair) const { return {hn::Set(D{}, pair[0]), hn::Set(D{}, job_.sign * pair[1])}; }
+  HWY_INLINE ComplexLanes broadcast(const T* pair) const {
+    return {hn::Set(D{}, pair[0]), hn::Set(D{}, job_.sign * pair[1])};
+  }
   /// Of unity, for the length of the passes.
-  HWY_INLINE Point root(std::int64_t i) const { return broadcast(job_.roots + (is_halved_ ? 4 : 2) * i); }
+  HWY_INLINE ComplexLanes root(std::int64_t i) const { return broadcast(job_.roots + (is_halved_ ? 4 : 2) * i); }
 
   static HWY_NOINLINE void copy_block(kernels::Matrix<T> from, std::int64_t rows, std::int64_t columns, T* to,
                                       std::int64_t stride) {
@@ -113,8 +119,8 @@ class LaneTransformer {
   HWY_NOINLINE void mix_with_mirror(std::int64_t count, T direction) {
     const V factor = hn::Set(D{}, direction);
     for (std::int64_t k = 0; k < count; ++k) {
-      const Point a = read_point(data_, k), mirror = read_point(data_, length_ - k);
-      const Point b{mirror.re, hn::Neg(mirror.im)};
+      const ComplexLanes a = read_point(data_, k), mirror = read_point(data_, length_ - k);
+      const ComplexLanes b{mirror.re, hn::Neg(mirror.im)};
       write_point(spare_, k, plus_turned(plus(a, b), factor, times(minus(a, b), broadcast(job_.roots + 2 * k))));
     }
     std::swap(data_, spare_);
@@ -123,7 +129,7 @@ class LaneTransformer {
   /// The first and last bins have no mirror images to share with. Their imaginary parts count only if not finite.
   void join_halves() {
     for (const std::int64_t k : {std::int64_t{0}, length_}) {
-      const Point z = read_point(data_, k);
+      const ComplexLanes z = read_point(data_, k);
       write_point(data_, k, {hn::Add(z.re, z.re), hn::Sub(z.im, z.im)});
     }
     mix_with_mirror(length_, 1);
@@ -162,11 +168,11 @@ class LaneTransformer {
 
   HWY_NOINLINE void pass_of_two(std::int64_t run, std::int64_t groups) const {
     for (std::int64_t p = 0; p < groups; ++p) {
-      const Point w = root(run * p);
+      const ComplexLanes w = root(run * p);
       const T* const x = data_ + run * p * point_size;
       T* const y = spare_ + 2 * run * p * point_size;
       for (std::int64_t q = 0; q < run; ++q) {
-        const Point a = read_point(x, q), b = read_point(x, q + run * groups);
+        const ComplexLanes a = read_point(x, q), b = read_point(x, q + run * groups);
         write_point(y, q, plus(a, b));
         write_point(y, q + run, times(minus(a, b), w));
       }
@@ -177,13 +183,13 @@ class LaneTransformer {
     const V forth = hn::Set(D{}, job_.sign), back = hn::Neg(forth);
     const std::int64_t apart = run * groups;
     for (std::int64_t p = 0; p < groups; ++p) {
-      const Point w1 = root(run * p), w2 = root(2 * run * p), w3 = root(3 * run * p);
+      const ComplexLanes w1 = root(run * p), w2 = root(2 * run * p), w3 = root(3 * run * p);
       const T* const x = data_ + run * p * point_size;
       T* const y = spare_ + 4 * run * p * point_size;
       for (std::int64_t q = 0; q < run; ++q) {
-        const Point a = read_point(x, q), c = read_point(x, q + 2 * apart);
-        const Point b = read_point(x, q + apart), d = read_point(x, q + 3 * apart);
-        const Point even_sum = plus(a, c), even_gap = minus(a, c), odd_sum = plus(b, d), odd_gap = minus(b, d);
+        const ComplexLanes a = read_point(x, q), c = read_point(x, q + 2 * apart);
+        const ComplexLanes b = read_point(x, q + apart), d = read_point(x, q + 3 * apart);
+        const ComplexLanes even_sum = plus(a, c), even_gap = minus(a, c), odd_sum = plus(b, d), odd_gap = minus(b, d);
         write_point(y, q, plus(even_sum, odd_sum));
         write_point(y, q + run, times(plus_turned(even_gap, forth, odd_gap), w1));
         write_point(y, q + 2 * run, times(minus(even_sum, odd_sum), w2));
@@ -199,25 +205,25 @@ class LaneTransformer {
     constexpr std::int64_t most = fixed != 0 ? fixed : kernels::largest_radix;
     const std::int64_t radix = fixed != 0 ? fixed : given, half = radix / 2, apart = run * groups;
     const V one = hn::Set(D{}, 1), minus_one = hn::Neg(one);
-    std::array<Point, most> roots, twiddles;
-    std::array<Point, most / 2 + 1> sums, gaps;
+    std::array<ComplexLanes, most> roots, twiddles;
+    std::array<ComplexLanes, most / 2 + 1> sums, gaps;
     for (std::int64_t k = 0; k < radix; ++k) roots[k] = root(k * apart);
     for (std::int64_t p = 0; p < groups; ++p) {
       for (std::int64_t k = 1; k < radix; ++k) twiddles[k] = root(run * p * k);
       const T* const x = data_ + run * p * point_size;
       T* const y = spare_ + radix * run * p * point_size;
       for (std::int64_t q = 0; q < run; ++q) {
-        const Point first = read_point(x, q);
-        Point total = first;
+        const ComplexLanes first = read_point(x, q);
+        ComplexLanes total = first;
         for (std::int64_t j = 1; j <= half; ++j) {
-          const Point a = read_point(x, q + j * apart), b = read_point(x, q + (radix - j) * apart);
+          const ComplexLanes a = read_point(x, q + j * apart), b = read_point(x, q + (radix - j) * apart);
           sums[j] = plus(a, b);
           gaps[j] = minus(a, b);
           total = plus(total, sums[j]);
         }
         write_point(y, q, total);
         for (std::int64_t k = 1; k <= half; ++k) {
-          Point even = first, odd{hn::Zero(D{}), hn::Zero(D{})};
+          ComplexLanes even = first, odd{hn::Zero(D{}), hn::Zero(D{})};
           for (std::int64_t j = 1, turn = k; j <= half; ++j) {
             even = plus_scaled(even, roots[turn].re, sums[j]);
             odd = plus_scaled(odd, roots[turn].im, gaps[j]);
@@ -233,7 +239,7 @@ class LaneTransformer {
   /// The first point is the sum of all that came in, so it gives a term that is NaN if any was not finite. Otherwise
   /// that is +0, and adding it leaves no −0.
   void finish(std::int64_t count, T scale) const {
-    const Point total = read_point(data_, 0);
+    const ComplexLanes total = read_point(data_, 0);
     const V term = hn::Add(hn::Sub(total.re, total.re), hn::Sub(total.im, total.im)), factor = hn::Set(D{}, scale);
     T* const data = data_;
     for (std::int64_t k = 0; k < count; ++k)
@@ -248,7 +254,7 @@ class LaneTransformer {
     T* const data = data_;
     for (std::int64_t k = 0; k < length_; ++k) {
       const T* const own = within + 2 * band * k;
-      const Point of_lane{hn::LoadU(D{}, own), hn::Mul(sign, hn::LoadU(D{}, own + band))};
+      const ComplexLanes of_lane{hn::LoadU(D{}, own), hn::Mul(sign, hn::LoadU(D{}, own + band))};
       write_point(data, k, times(read_point(data, k), times(of_lane, broadcast(of_band + 2 * k))));
     }
   }

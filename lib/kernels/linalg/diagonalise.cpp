@@ -43,10 +43,10 @@ class Join {
  public:
   Join(double* values, double* z, std::int64_t half, std::span<const Dense<double>> bases)
       : values_(values), z_(z), n_(bases.back().rows), half_(half), bases_(bases), kept_(n_), sides_(n_) {
-    for (std::int64_t i = 0; i < n_; ++i) sides_[i] = i < half ? Side::first : Side::second;
+    for (std::int64_t i = 0; i < n_; ++i) sides_[i] = i < half ? Support::first : Support::second;
     if (bases[0].rows > n_) {
       rotate_away(z, n_, half - 1, bases.first(1));
-      sides_[half - 1] = Side::both;
+      sides_[half - 1] = Support::both;
     }
   }
 
@@ -65,7 +65,7 @@ class Join {
 
  private:
   /// The columns in which a row of the bases is not 0.
-  enum class Side { first, both, second };
+  enum class Support { first, both, second };
 
   bool is_singular() const { return bases_.size() == 2; }
 
@@ -84,7 +84,7 @@ class Join {
       if (is_singular()) values_[i] = std::max(values_[i], negligible);
       if (last != joining && values_[i] - values_[last] <= negligible) {
         rotate_away(z_, last, i, bases_);
-        if (sides_[last] != sides_[i]) sides_[i] = Side::both;
+        if (sides_[last] != sides_[i]) sides_[i] = Support::both;
         --count_;
       }
       kept_[count_++] = i;
@@ -113,7 +113,7 @@ class Join {
     const Scratch<std::int64_t> order(count_);
     std::array<std::int64_t, 3> ends{};
     std::int64_t placed = 0;
-    for (const Side side : {Side::first, Side::both, Side::second}) {
+    for (const Support side : {Support::first, Support::both, Support::second}) {
       for (std::int64_t j = 0; j < count_; ++j) {
         if (sides_[kept_[j]] == side) order[placed++] = j;
       }
@@ -141,7 +141,7 @@ class Join {
   std::int64_t n_, half_, count_ = 0;
   std::span<const Dense<double>> bases_;
   Scratch<std::int64_t> kept_;
-  Scratch<Side> sides_;
+  Scratch<Support> sides_;
 };
 
 /// Whether both converge.

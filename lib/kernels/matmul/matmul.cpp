@@ -167,7 +167,7 @@ struct Blocking {
 
 /// Where the rows of a transposed a are copied.
 template <class T>
-struct Bands {
+struct TransposedBands {
   T* data;
   std::int64_t stride;
   bool holds_all_rows;  ///< Otherwise each band takes the place of the last.
@@ -175,7 +175,7 @@ struct Bands {
 };
 
 template <class T>
-HWY_INLINE void multiply_by_bands(const Product<T>& block, const Bands<T>& bands, const T* panels, bool add,
+HWY_INLINE void multiply_by_bands(const Product<T>& block, const TransposedBands<T>& bands, const T* panels, bool add,
                                   Lookahead* ahead) {
   for (std::int64_t row = 0; row < block.rows; row += band_rows) {
     Product<T> band = rows_of(block, row, row + band_rows);

@@ -78,8 +78,8 @@ namespace {
 
 /// The weights of one block of queries.
 template <class T>
-struct Block {
-  Block(const Head<T>& head, std::int64_t first)
+struct QueryBlock {
+  QueryBlock(const Head<T>& head, std::int64_t first)
       : queries(std::min(attention_block, head.queries - first)),
         keys(std::clamp<std::int64_t>(first + queries + head.reach, 0, head.keys)),
         stride(divide_up(queries, 16) * 16),
@@ -158,7 +158,7 @@ class BackwardPass {
     static constexpr PerTarget<void(const T*, T*, std::int64_t, std::int64_t, std::int64_t, T)> targets =
         PULLBACK_PER_TARGET(softmax_backward<T>);
     const auto [of_q, of_k, of_v] = gradients;
-    const Block<T> block(head_, first);
+    const QueryBlock<T> block(head_, first);
     const Scratch<T> slopes(block.keys * block.stride);
     const Matrix<T> g = g_.from(first, 0);
     block.by_keys(head_.v, g, head_.outputs, slopes.data());
@@ -236,7 +236,7 @@ class BackwardPass {
 
 template <class T>
 void attend(const Head<T>& head, std::int64_t first, T* result) {
-  const Block<T> block(head, first);
+  const QueryBlock<T> block(head, first);
   block.drop_from(block.weights);
   const Product<T> mixed{block.queries, head.outputs,
                          block.keys,    block.matrix(block.weights).transposed(),

@@ -18,7 +18,7 @@ using kernels::Normalise;
 
 /// One line of adjacent elements. What is known of the line is held in every lane.
 template <class D>
-struct Row {
+struct AdjacentLine {
   using V = hn::Vec<D>;
   static constexpr std::int64_t chunk = 64 * lanes_of<D>;
 
@@ -41,7 +41,7 @@ struct Row {
 
 /// A line in each lane.
 template <class D>
-struct Columns {
+struct LinePerLane {
   using V = hn::Vec<D>;
   static constexpr std::int64_t chunk = 64;
 
@@ -166,7 +166,7 @@ template <class T>
 HWY_NOINLINE void normalise_columns(Normalise kind, std::int64_t count, std::int64_t length, std::int64_t stride,
                                     const kernels::SoftmaxArrays<T>& arrays) {
   const auto [x, g, labels, results] = arrays;
-  normalise_line(kind, Columns<hn::ScalableTag<T>>{count, length, stride}, x, g, labels, results);
+  normalise_line(kind, LinePerLane<hn::ScalableTag<T>>{count, length, stride}, x, g, labels, results);
 }
 
 /// The lines from `begin` to `end`, in the order of their first elements.
@@ -193,7 +193,7 @@ void normalise_lines(Normalise kind, const kernels::SoftmaxArrays<T>& arrays, co
       normalise_columns<T>(kind, count, length, lanes, {turned.data(), g, labels, reduces ? results : made.data()});
       if (!reduces) pack(kernels::Matrix<T>{made.data(), 1, lanes}, count, length, results, length);
     } else if (inner == 1) {
-      normalise_line(kind, Row<D>{length}, x, g, labels, results);
+      normalise_line(kind, AdjacentLine<D>{length}, x, g, labels, results);
     } else {
       count = std::min({lanes, end - line, inner - line % inner});
       normalise_columns<T>(kind, count, length, inner, {x, g, labels, results});

@@ -19,7 +19,7 @@ using kernels::Scratch;
 using kernels::Standardising;
 
 /// `runs` runs of `length` adjacent elements.
-struct Line {
+struct ElementRuns {
   std::int64_t size() const { return runs * length; }
 
   /// Calls `body(lanes, i)` for each vector.
@@ -34,7 +34,7 @@ struct Line {
 
 /// Σ over a line of each of the `count` vectors that `terms` gives. In chunks, so that the rounding stays small.
 template <class D, std::size_t count, class Terms>
-HWY_INLINE std::array<double, count> sums_along(const Line line, Terms terms) {
+HWY_INLINE std::array<double, count> sums_along(const ElementRuns line, Terms terms) {
   constexpr std::int64_t chunk = 128 * lanes_of<D>;
   const auto nothing = hn::Set(D{}, -hn::TFromD<D>{0});
   std::array<double, count> totals;
@@ -44,8 +44,8 @@ HWY_INLINE std::array<double, count> sums_along(const Line line, Terms terms) {
     for (std::int64_t first = 0; first < line.length; first += chunk) {
       std::array<hn::Vec<D>, count> sums{};
       PULLBACK_UNROLLED for (auto& sum : sums) sum = nothing;
-      Line{std::min(runs_at_once, line.runs - run), std::min(chunk, line.length - first), line.stride}.for_each<D>(
-          [&](const auto& lanes, std::int64_t i) {
+      ElementRuns{std::min(runs_at_once, line.runs - run), std::min(chunk, line.length - first), line.stride}
+          .for_each<D>([&](const auto& lanes, std::int64_t i) {
             const auto each = terms(lanes, run * line.stride + first + i);
             PULLBACK_UNROLLED for (std::size_t k = 0; k < count; ++k) sums[k] =
                 hn::Add(sums[k], lanes.select(each[k], nothing));
@@ -59,7 +59,7 @@ HWY_INLINE std::array<double, count> sums_along(const Line line, Terms terms) {
 
 /// The mean of eight elements. It is exact if they are equal.
 template <class T>
-T rough_mean(const T* x, const Line line) {
+T rough_mean(const T* x, const ElementRuns line) {
   std::array<T, 8> some;
   for (std::int64_t i = 0; i < 8; ++i)
     some.data()[i] = x[i * line.runs / 8 * line.stride + (2 * i + 1) * line.length / 16] / 8;
@@ -71,7 +71,7 @@ T rough_mean(const T* x, const Line line) {
 template <bool by_column, class T>
 class LineStandardiser {
  public:
-  HWY_INLINE LineStandardiser(const Standardising<T>& arrays, const Line line)
+  HWY_INLINE LineStandardiser(const Standardising<T>& arrays, const ElementRuns line)
       : a_(arrays),
         line_(line),
         is_by_run_(!by_column && arrays.is_by_run),
@@ -172,7 +172,7 @@ class LineStandardiser {
       const auto d = hn::Sub(lanes.load(a_.x + i), rough);
       return std::array{d, hn::Mul(d, d)};
     };
-    std::ranges::copy(sums_along<D, 2>(is_by_run_ ? Line{1, line_.size(), 0} : line_, terms), sums_.begin());
+    std::ranges::copy(sums_along<D, 2>(is_by_run_ ? ElementRuns{1, line_.size(), 0} : line_, terms), sums_.begin());
   }
 
   HWY_INLINE void sum_with_gradient() {
@@ -192,10 +192,10 @@ class LineStandardiser {
   }
 
   const Standardising<T> a_;
-  const Line line_;
+  const ElementRuns line_;
   const bool is_by_run_;
   const std::int64_t parts_;  // Of the line, which each have one weight.
-  const Line part_;
+  const ElementRuns part_;
 
   T guess_ = 0;
   double left_ = 0;  // The mean less the guess.
@@ -205,7 +205,7 @@ class LineStandardiser {
 
 /// If the squares leave the range of T, it writes no results and returns false, unless it `must`.
 template <bool by_column, class T>
-HWY_INLINE bool standardise_line(const Standardising<T> a, const Line line, bool must) {
+HWY_INLINE bool standardise_line(const Standardising<T> a, const ElementRuns line, bool must) {
   LineStandardiser<by_column, T> standardiser(a, line);
   standardiser.find_moments();
   if (!must && !standardiser.is_in_range()) return false;
@@ -223,13 +223,13 @@ bool is_minus_zero(T g) {
 }
 
 template <class Visit>
-void for_each_element(const Line line, Visit visit) {
+void for_each_element(const ElementRuns line, Visit visit) {
   for (std::int64_t i = 0; i < line.size(); ++i) visit(i / line.length * line.stride + i % line.length, i);
 }
 
 /// The same on a copy that is scaled by a power of two, so that its largest element is near 1.
 template <bool by_column, class T>
-HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const Line line) {
+HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const ElementRuns line) {
   T largest = 0;
   bool is_constant = a.centres;
   for_each_element(line, [&](std::int64_t at, std::int64_t) {
@@ -254,7 +254,7 @@ HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const Line line) 
   standardise_line<by_column, T>(
       {x.data(), hides_weights ? weights.data() : a.weight, a.bias, std::ldexp(a.eps, -2 * exponent), a.centres,
        results.data(), g.data(), a.first_sums, a.second_sums, a.is_by_run},
-      a.is_by_run ? line : Line{1, line.size(), 0}, true);
+      a.is_by_run ? line : ElementRuns{1, line.size(), 0}, true);
   for_each_element(line, [&](std::int64_t at, std::int64_t i) {
     a.results[at] = a.g != nullptr ? std::ldexp(results[i], -exponent) + 0 : results[i];
   });
@@ -267,7 +267,7 @@ HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const Line line) 
 template <bool by_column, class T>
 void standardise_lines(Standardising<T> a, std::int64_t count, std::int64_t hop, std::int64_t runs, std::int64_t length,
                        std::int64_t stride) {
-  const Line line{runs, length, stride};
+  const ElementRuns line{runs, length, stride};
   const auto is_idle = [&] {
     for (std::int64_t run = 0; run < runs; ++run) {
       if (!std::all_of(a.g + run * stride, a.g + run * stride + length, is_minus_zero<T>)) return false;

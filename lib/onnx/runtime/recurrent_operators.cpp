@@ -49,7 +49,7 @@ class RecurrentOperator {
  private:
   using Activation = Tensor (*)(const Tensor&);
   enum class Direction { forward, reverse, both };
-  enum Input : std::size_t { from_input = 1, from_hidden, biases, lengths, first_hidden, first_cell, peepholes };
+  enum InputNumber : std::size_t { from_input = 1, from_hidden, biases, lengths, first_hidden, first_cell, peepholes };
 
   static Activation named(const std::string& name) {
     if (name == "Sigmoid") return sigmoid;

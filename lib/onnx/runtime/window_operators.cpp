@@ -26,7 +26,7 @@ struct WindowAxis {
 };
 
 /// It has two axes or three. A signal counts as an image of one row.
-struct Window {
+struct NodeWindow {
   bool is_volume() const { return axes.size() == 3; }
   template <class Size>
   Size each(std::int64_t WindowAxis::*setting) const {
@@ -87,8 +87,8 @@ struct WindowSettings {
 
   /// A stride that is longer than the window can leave elements to spare, so that "SAME" padding is negative. ONNX
   /// Runtime's pooling then drops half of them from the start, rounded towards 0. A convolution starts at the first.
-  Window pooling_over(const Tensor& x) const {
-    Window window = over(x, kernel);
+  NodeWindow pooling_over(const Tensor& x) const {
+    NodeWindow window = over(x, kernel);
     for (WindowAxis& axis : window.axes) {
       const std::int64_t total = axis.padding_to_keep_size();
       if (!keeps_size() || total >= 0) continue;
@@ -98,11 +98,11 @@ struct WindowSettings {
     return window;
   }
 
-  Window over(const Tensor& x, const Integers& kernel_extents) const {
+  NodeWindow over(const Tensor& x, const Integers& kernel_extents) const {
     if (x.rank() > 5) reject("windows of more than three axes are not supported");
     if (x.rank() < 3 || std::ssize(kernel_extents) != x.rank() - 2 || (!kernel.empty() && kernel != kernel_extents))
       reject("the kernel ", Shape(kernel_extents), " does not fit the input ", x.shape(), " or kernel_shape");
-    Window window{x.rank() == 3, PoolVector<WindowAxis>(x.rank() == 5 ? 3 : 2)};
+    NodeWindow window{x.rank() == 3, PoolVector<WindowAxis>(x.rank() == 5 ? 3 : 2)};
     const auto middle = pads.begin() + std::ssize(pads) / 2;
     for (std::size_t i = 0; i < window.axes.size(); ++i) {
       WindowAxis& axis = window.axes[i];
@@ -124,7 +124,7 @@ struct WindowSettings {
 };
 
 template <class Size>
-ConvOptionsOf<Size> convolution_options(const Window& window, std::int64_t groups, bool pads) {
+ConvOptionsOf<Size> convolution_options(const NodeWindow& window, std::int64_t groups, bool pads) {
   return {.stride = window.each<Size>(&WindowAxis::stride),
           .padding = pads ? window.each<Size>(&WindowAxis::before) : Size(0),
           .dilation = window.each<Size>(&WindowAxis::dilation),
@@ -139,7 +139,7 @@ Kernel bind_conv(NodeSettings& a) {
 Kernel bind_conv_transpose(NodeSettings& a) {
   return [settings = WindowSettings(a), groups = a.integer("group", 1), extra = window_list(a, "output_padding", 0),
           sizes = window_list(a, "output_shape", 1)](const NodeInputs& x) {
-    Window window = settings.over(x[0], extents_of(x[1], 2));
+    NodeWindow window = settings.over(x[0], extents_of(x[1], 2));
     for (std::size_t i = 0; i < window.axes.size(); ++i) {
       WindowAxis& axis = window.axes[i];
       const std::int64_t added = window.listed(extra, i, 0), whole = axis.stride * (axis.extent - 1) + axis.span();
@@ -163,7 +163,7 @@ Kernel bind_conv_transpose(NodeSettings& a) {
 }
 
 /// With as much more padding at the end as a last, partial window needs. That window must start before the padding.
-Window rounded_up(Window window) {
+NodeWindow rounded_up(NodeWindow window) {
   for (WindowAxis& axis : window.axes) {
     const std::int64_t slack = axis.before + axis.extent + axis.after - axis.span();
     const std::int64_t last_start = (slack + axis.stride - 1) / axis.stride * axis.stride;
@@ -180,7 +180,7 @@ bool rounds_up_in(NodeSettings& a, const WindowSettings& settings) {
 }
 
 /// The elements of each window of an image that is padded with `fill`, along a new last axis.
-Tensor taps_of(const Tensor& image, const Window& window, Number fill) {
+Tensor taps_of(const Tensor& image, const NodeWindow& window, Number fill) {
   Tensor taps = unsqueeze(padded_or_cut(image, window.widths(), fill), -1);
   for (std::size_t i = 0; i < window.axes.size(); ++i) {
     const WindowAxis& axis = window.axes[i];
@@ -195,7 +195,7 @@ Tensor taps_of(const Tensor& image, const Window& window, Number fill) {
 
 template <class Size>
 Tensor pooled_by(Tensor (*pool)(const Tensor&, Size, const PoolOptionsOf<Size>&), const Tensor& image,
-                 const Window& window, double fill) {
+                 const NodeWindow& window, double fill) {
   PoolOptionsOf<Size> options{.stride = window.each<Size>(&WindowAxis::stride),
                               .dilation = window.each<Size>(&WindowAxis::dilation)};
   const Size kernel = window.each<Size>(&WindowAxis::kernel);
@@ -208,19 +208,19 @@ Tensor pooled_by(Tensor (*pool)(const Tensor&, Size, const PoolOptionsOf<Size>&)
   return pool(image, kernel, options);
 }
 
-Tensor window_maxima(const Tensor& image, const Window& window) {
+Tensor window_maxima(const Tensor& image, const NodeWindow& window) {
   return window.is_volume() ? pooled_by(max_pool3d, image, window, -HUGE_VAL)
                             : pooled_by(max_pool2d, image, window, -HUGE_VAL);
 }
 
 /// The padding counts as zeros.
-Tensor window_means(const Tensor& image, const Window& window) {
+Tensor window_means(const Tensor& image, const NodeWindow& window) {
   if (std::ranges::max(window.all(&WindowAxis::dilation, 1)) > 1) return mean(taps_of(image, window, 0), -1);
   return window.is_volume() ? pooled_by(avg_pool3d, image, window, 0) : pooled_by(avg_pool2d, image, window, 0);
 }
 
 /// Where in the whole image the first of each window's maxima lies.
-Tensor places_of_maxima(const Tensor& image, const Tensor& maxima, const Window& window) {
+Tensor places_of_maxima(const Tensor& image, const Tensor& maxima, const NodeWindow& window) {
   const Tensor places = taps_of(reshape(arange(image.size()), image.shape()), window, -1);
   const Tensor taps = taps_of(image.detach(), window, 0);
   const Tensor is_maximum = (places >= 0) & ((taps == unsqueeze(maxima, -1)) | isnan(taps));
@@ -232,7 +232,7 @@ Kernel bind_max_pool(NodeSettings& a) {
   if (a.flag("storage_order") && wants_places) reject("storage_order = 1 is not supported");
   const WindowSettings settings(a);
   return [wants_places, settings, rounds_up = rounds_up_in(a, settings)](const NodeInputs& x) -> Results {
-    Window window = settings.pooling_over(x[0]);
+    NodeWindow window = settings.pooling_over(x[0]);
     const Tensor image = window.as_image(is_float(x[0].dtype()) ? x[0] : x[0].to(f64));
     if (rounds_up) window = rounded_up(window);
     const Tensor maxima = window_maxima(image, window);
@@ -246,8 +246,8 @@ Kernel bind_average_pool(NodeSettings& a) {
   const WindowSettings settings(a);
   return [settings, rounds_up = rounds_up_in(a, settings),
           counts_padding = a.flag("count_include_pad")](const NodeInputs& x) {
-    const Window given = settings.pooling_over(x[0]);
-    Window window = rounds_up ? rounded_up(given) : given;
+    const NodeWindow given = settings.pooling_over(x[0]);
+    NodeWindow window = rounds_up ? rounded_up(given) : given;
     const Tensor means = window_means(window.as_image(x[0]), window);
     // What is left as padding here does not count, so each mean is divided by the share of its window that does.
     for (std::size_t i = 0; counts_padding && i < window.axes.size(); ++i) {
@@ -263,7 +263,7 @@ Kernel bind_average_pool(NodeSettings& a) {
 Kernel bind_lp_pool(NodeSettings& a) {
   const WindowSettings settings(a);
   return [settings, rounds_up = rounds_up_in(a, settings), p = a.integer("p", 2)](const NodeInputs& x) {
-    const Window given = settings.pooling_over(x[0]);
+    const NodeWindow given = settings.pooling_over(x[0]);
     const Tensor taps = taps_of(given.as_image(x[0]), rounds_up ? rounded_up(given) : given, 0);
     return given.from_image(vector_norm(taps, static_cast<double>(p), -1));
   };
@@ -274,7 +274,7 @@ Kernel bind_lp_pool(NodeSettings& a) {
 Convolver convolver_for(NodeSettings& settings) {
   return [windows = WindowSettings(settings), groups = settings.integer("group", 1)](
              const Tensor& x, const Tensor& weight, const Tensor& bias) {
-    const Window window = windows.over(x, extents_of(weight, 2));
+    const NodeWindow window = windows.over(x, extents_of(weight, 2));
     const bool pads = window.is_padded_evenly();
     const Tensor image = pads ? window.as_image(x) : padded_or_cut(window.as_image(x), window.widths());
     if (window.is_volume()) return conv3d(image, weight, bias, convolution_options<Size3d>(window, groups, pads));

@@ -32,7 +32,7 @@ RowMajor by_coordinate(const Node& points) { return {points, with_axes_last(poin
 /// [..., m, n, d]
 Tensor differences_of(const Tensor& a, const Tensor& b) { return unsqueeze(a, -2) - unsqueeze(b, -3); }
 
-/// Mends a row of sums over `count` terms, each a factor times a difference, whose factors may be selected zeros.
+/// Corrects a row of sums over `count` terms, each a factor times a difference, whose factors may be selected zeros.
 template <class T, class Difference>
 void apply_selected_factors(std::span<T> sums, kernels::Matrix<T> factors, std::int64_t count, Difference difference) {
   std::int64_t selected = 0;
@@ -72,7 +72,7 @@ double differences_arithmetic(const Node& /*result*/, Inputs inputs) {
 }
 
 template <class T>
-void weigh_differences(const Node& result, Inputs inputs) {
+void sum_weighted_differences(const Node& result, Inputs inputs) {
   const RowMajor all_others(*inputs[2]);
   const std::int64_t count = inputs[2]->shape[-2];
   const std::int64_t width = result.shape[-1];
@@ -103,7 +103,7 @@ constexpr Op weighted_differences_op{
     .shape = [](Node& result, Inputs inputs) { result.shape = inputs[1]->shape; },
     .kernel =
         [](const Node& result, Inputs inputs) {
-          with_float_type(result.dtype, [&]<class T>(T) { weigh_differences<T>(result, inputs); });
+          with_float_type(result.dtype, [&]<class T>(T) { sum_weighted_differences<T>(result, inputs); });
         },
     .derivative =
         [](const RuleInputs& r) {

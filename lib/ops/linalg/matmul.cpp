@@ -147,7 +147,7 @@ void mark_stopped_lines(const kernels::Product<T, Stored>& p, const Selection& s
   }
 }
 
-/// Mends a product that was made without regard to its selection.
+/// Corrects a product that was made without regard to its selection.
 [[gnu::noinline]] void recompute_product(const Node& result, Inputs inputs, const Selection& selection) {
   if (!may_ignore_selection(result, selection)) return;
   if (selection.marks != 0) {

@@ -78,8 +78,8 @@ bool may_ignore_selection(const Node& result, const Selection& selection);
 /// result with no product, and returns true.
 bool fill_if_all_stopped(const Node& result, Inputs inputs, const Selection& selection);
 
-/// Mends a result that may ignore selection, for an op that is linear in each of two inputs. `kernel` is the op's own,
-/// without regard to selection. It is run on indicators, which counts the terms that were not stopped.
+/// Corrects a result that may ignore selection, for an op that is linear in each of two inputs. `kernel` is the op's
+/// own, without regard to selection. It is run on indicators, which counts the terms that were not stopped.
 void apply_selection(const Node& result, Inputs inputs, const Selection& selection,
                      void (*kernel)(const Node& result, Inputs inputs));
 
