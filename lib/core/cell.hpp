@@ -29,7 +29,7 @@ inline std::uint64_t identity_of(const Parameter& parameter) { return node_of(Ac
 /// The one way in which a cell's value is replaced. No transaction hears of it.
 void put(Cell& cell, Tensor value) noexcept;
 
-/// The same, after the transactions that are open have noted the old value.
+/// Replaces a cell's value, after the transactions that are open have noted the old one.
 void write(const std::shared_ptr<Part>& cell, Tensor value);
 
 /// Whether a file may be read straight over a cell's value: nothing can see the old one go, or will want it back.

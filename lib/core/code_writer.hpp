@@ -19,7 +19,7 @@ class CodeWriter {
 
   /// Gives the result its elements.
   virtual void write(kernels::Elements elements) = 0;
-  /// Likewise one result of an update.
+  /// Gives one result of an update its elements.
   virtual void write_next_value(std::size_t result, kernels::Elements elements) = 0;
 
   kernels::Code code;

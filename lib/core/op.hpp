@@ -72,7 +72,7 @@ class RuleInputs {
     return kept;
   }
 
-  /// The same for a rule that makes several tensors at once, such as every gradient.
+  /// `once` for a rule that makes several tensors at once, such as every gradient.
   template <class Make>
   const PoolVector<Tensor>& all_at_once(Make make) const {
     if (shared.empty()) {
@@ -94,8 +94,8 @@ class RuleInputs {
   std::span<const std::uint32_t> input_steps;      ///< For `is_wanted`.
   std::size_t wanted = 0;                          ///< Rises from call to call.
   mutable std::array<std::int64_t, 2> progress{};  ///< The rule's own, kept from one input's call to the next.
-  mutable Tensor kept;                ///< Likewise, for work that several inputs' gradients have in common.
-  mutable PoolVector<Tensor> shared;  ///< Likewise, for a rule that makes every gradient at once.
+  mutable Tensor kept;                ///< Work that several inputs' gradients have in common, kept between their calls.
+  mutable PoolVector<Tensor> shared;  ///< The gradients of a rule that makes them all at once, kept between calls.
   mutable std::optional<Piece> piece;
 
  private:
@@ -108,7 +108,7 @@ class RuleInputs {
 /// A rule for a fused op: the derivative of its `expansion`. It reads every input.
 Tensor through_expansion(const RuleInputs& rule);
 
-/// The same through any function that gives the op's results from its inputs.
+/// A rule that differentiates any function which gives the op's results from its inputs.
 Tensor through(const RuleInputs& rule, const std::function<Tensors(const Tensors&)>& function);
 
 /// The kernel of an op that makes its result patch by patch, so that more work can follow while a patch is in cache.

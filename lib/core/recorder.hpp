@@ -107,7 +107,7 @@ inline bool is_recorded() { return modes.recorder != nullptr && !modes.recorder-
 /// Runs an op now, after any that its inputs wait for.
 void evaluate(Node& result, Inputs inputs);
 
-/// The same, for inputs that are known to have their elements.
+/// Runs an op now, on inputs that are known to have their elements.
 void compute(Node& result, Inputs inputs);
 
 /// For a view: sets its strides and layout, and returns the offset of its first element in its input.
@@ -123,7 +123,7 @@ inline void ensure_value(const Node& node) {
   if (!node.is(ValueState::ready)) supply_value(node);
 }
 
-/// The same, but elements that are on a device stay there.
+/// `ensure_value`, but elements that are on a device stay there.
 inline void ensure_value_somewhere(const Node& node) {
   if (!node.is(ValueState::ready) && !node.is(ValueState::remote)) supply_value(node);
 }

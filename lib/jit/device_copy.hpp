@@ -8,7 +8,7 @@ namespace pullback::detail {
 /// The node's own array if the device holds it, or else a new copy.
 std::shared_ptr<const DeviceArray> array_on(const Backend& backend, const Node& node);
 
-/// The same for one input of a program, call after call. Elements that have not changed are not sent again, and
+/// `array_on` for one input of a program, call after call. Elements that have not changed are not sent again, and
 /// programs that read the same elements share one copy of them.
 class DeviceInput {
  public:

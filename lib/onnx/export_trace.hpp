@@ -34,7 +34,7 @@ struct ExportTrace : Program {
 /// As after eval(), and with each float argument a variable. What no argument reaches is really computed.
 ExportTrace traced(const TensorFunction& function, const std::vector<std::pair<Shape, DType>>& examples);
 
-/// The same for a program that an op holds.
+/// The trace of a program that an op holds.
 ExportTrace traced(const Subprogram& subprogram);
 
 }  // namespace pullback::detail

@@ -41,7 +41,7 @@ struct FusedUpdate {
 
 void fused_update(const FusedUpdate& update, optim::Slot& slot, const Tensor& gradient);
 
-/// The same as an op, which gives the next value of each of `arrays`. Only a plan or a device can run it.
+/// `fused_update` as an op, which gives the next value of each of `arrays`. Only a plan or a device can run it.
 PoolVector<Tensor> next_values(const UpdateKernels& kernels, const Tensor& coefficients, const Tensor& gradient,
                                std::span<const Tensor> arrays);
 

@@ -16,7 +16,7 @@ struct SlotRows {
 
   /// In place, unless something else can see the array.
   void write_to(const SlotState& slot) const;
-  /// The same, where `arrays` have been made for it. It needs no more memory.
+  /// Writes the rows where `arrays` have been made for it. It needs no more memory.
   void write_to(SlotArrays& arrays) const;
 
   Tensor rows;

@@ -24,7 +24,7 @@ class Program {
 
   /// Adds a value, which is a leaf if it has no inputs. The caller keeps the node alive, and `find` will not know it.
   Id append(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
-  /// The same, but the program holds the node and `find` knows it. Every tracer builds with this.
+  /// Adds a value whose node the program holds, and `find` knows. Every tracer builds with this.
   Id keep(Node& node, std::span<const Id> inputs = {}, bool is_expanded = false);
   /// Keeps its memory for the next values.
   void clear();

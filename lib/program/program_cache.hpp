@@ -38,7 +38,7 @@ struct CacheEntry {
 /// `make` is called with no lock held, and may use the cache itself.
 std::shared_ptr<const void> cached_entry(const CacheKey& key, const std::function<CacheEntry()>& make);
 
-/// The same with a type. `make` gives a shared pointer to something that has `bytes()`.
+/// `cached_entry` with a type. `make` gives a shared pointer to something that has `bytes()`.
 template <class Make>
 auto cached(const CacheKey& key, const Make& make) {
   using Value = typename decltype(make())::element_type;

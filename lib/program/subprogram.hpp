@@ -51,9 +51,9 @@ void gather_captured(const Program& traced, Tensors& captured);
 
 /// A tensor with no elements that stands for any of this type. A float one is tracked.
 Tensor stand_in_of(const Shape& shape, DType dtype, Traits traits = 0);
-/// The same with the layout and chosen traits of a node.
+/// A stand-in with the type, layout and chosen traits of a node.
 Tensor stand_in_like(const Node& node);
-/// The same for each argument.
+/// A stand-in for each argument.
 Tensors stand_ins_for(const Subprogram& subprogram);
 
 /// Traces the library's own code, which uses nothing but `stand_ins` and constants, apart from any trace under way.
@@ -71,7 +71,7 @@ enum class Dependence { any, differentiable };
 
 /// For each value, whether it depends on an argument that is marked.
 Flags values_reached(const Subprogram& subprogram, const Flags& arguments, Dependence dependence);
-/// The same for each output.
+/// For each output, whether it depends on an argument that is marked.
 Flags outputs_reached(const Subprogram& subprogram, const Flags& arguments, Dependence dependence);
 
 }  // namespace pullback::detail

@@ -19,7 +19,7 @@ class Tracer final : private Recorder {
     left_out,  ///< It runs as it would have, and the program sees its result as a leaf.
     computed,  ///< It runs, and is part of the program too.
     symbolic,  ///< It is traced like any other.
-    deferred,  ///< Likewise, for a branch that may never run. But an op that is free and cannot fail is left out.
+    deferred,  ///< It is traced, for a branch that may never run. But one that is free and cannot fail is left out.
   };
 
   /// Gives the results of an op from simpler ones, or nothing if the op is to stay as it is.
@@ -34,7 +34,7 @@ class Tracer final : private Recorder {
 
   /// They must all be made before any op is applied.
   Tensor argument(const Shape& shape, DType dtype) { return add_argument(symbolic_tensor(shape, dtype)); }
-  /// The same, for a tensor with no elements that the caller has made.
+  /// Makes an argument of the caller's own tensor, which has no elements.
   Tensor add_argument(Tensor symbolic);
 
   /// Rules may then take the short cuts that they take when nothing watches them.
@@ -57,7 +57,7 @@ class Tracer final : private Recorder {
 
   /// Afterwards every op's node is linked to its inputs, tracked or not.
   Program finish(std::span<const Tensor> outputs) &&;
-  /// The same, but the nodes stay as they are.
+  /// `finish`, but the nodes stay as they are.
   Program finish_unlinked(std::span<const Tensor> outputs) &&;
 
  private:

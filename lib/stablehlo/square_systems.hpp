@@ -17,7 +17,7 @@ Value lu_factors(Value a, const Require& require);
 /// a⁻¹ b. With `are_transposed`, the factors are those of aᵀ.
 Value solved(Value a, Value b, Value factors, bool are_transposed, const Require& require);
 
-/// These two are f64.
+/// This and `log_determinant` are f64.
 Value determinant_sign(Value factors);
 Value log_determinant(Value factors);
 Value determinant(Value factors, const Require& require);

@@ -35,7 +35,7 @@ class Batches {
     fill(batch, index, team, false);
     return batch;
   }
-  /// The same, in the arrays of the last batch where those are small and nothing else holds them.
+  /// Makes a batch in the arrays of the last one where those are small and nothing else holds them.
   /// If the data are made on demand, it also starts on the next batches.
   void fill(Batch& batch, std::int64_t index, const Team* team, bool looks_ahead = true) const;
 

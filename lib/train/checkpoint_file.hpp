@@ -25,7 +25,7 @@ class CheckpointFile {
   bool is_unread(const Tensor& entry) const { return unread_.contains(&node_of(entry)); }
   /// The elements of one of the entries.
   Tensor read(const Tensor& entry) const;
-  /// The same for one that is unread, into a contiguous node of its shape and dtype.
+  /// Reads an entry that is unread into a contiguous node of its shape and dtype.
   void read_into(const Tensor& entry, const Node& node) const;
 
  private:

@@ -35,8 +35,8 @@ class Loss {
 
   /// This process's term of the whole batch's loss, and its gradients.
   Evaluation evaluate(const Batch& batch);
-  /// Likewise for a batch that is not split, unless `takes_over` returns true for the loss, which comes before the
-  /// backward pass.
+  /// The loss of a batch that is not split, and its gradients. None if `takes_over` returns true for the loss, which
+  /// comes before the backward pass.
   std::optional<Evaluation> evaluate(const Batch& batch, const std::function<bool(const Tensor&)>& takes_over);
 
   bool is_jitted() const { return static_cast<bool>(objective_.replay_with); }

@@ -19,7 +19,7 @@ LossFingerprint fingerprint_of(Loss& loss, std::int64_t rows, const TrainingStat
 
 /// A CRC-32 of the dtypes, shapes and elements of its tensors.
 std::int64_t fingerprint_of(const Dataset& data);
-/// The same of one tensor.
+/// A CRC-32 of one tensor's dtype, shape and elements.
 std::int64_t fingerprint_of(const Tensor& tensor);
 
 }  // namespace pullback::detail

@@ -71,7 +71,7 @@ hlo::Values lower_loop(const LoweredOp& op);
 /// turns. `results` may be empty, and the loop is run again if they lack something that the gradient needs.
 Tensors loop_gradients(const Loop& loop, const Tensors& inputs, const Tensors& results, Tensors seeds,
                        const Flags& is_tracked, const Flags& wanted);
-/// The same for a loop with checkpoints, which are among its results.
+/// `loop_gradients` for a loop with checkpoints, which are among its results.
 Tensors gradients_by_segments(const Loop& loop, const Tensors& inputs, const Tensors& results, const Tensors& seeds,
                               const Flags& is_tracked, const Flags& wanted);
 

@@ -11,7 +11,7 @@ class FunctionTrace {
  public:
   enum class Runs {
     many_times,  ///< The first stand-in is then the number of the turn. What no stand-in reaches is done once, now.
-    once,        ///< Likewise, but with no such number.
+    once,        ///< There is no number of a turn. What no stand-in reaches is done now.
     perhaps,     ///< None of its work may be done now.
   };
 

@@ -48,7 +48,7 @@ class PlanCache {
   CompileStatistics statistics_;
   TimeBudget budget_{2e6};
   double call_nanoseconds_ = 0;               ///< Of the ops that were recorded since a call last ended.
-  bool has_lost_time_ = false;                ///< Since then too.
+  bool has_lost_time_ = false;                ///< Since a call last ended.
   std::int64_t misses_in_a_row_ = 0;          ///< Structures in a row that had never been seen.
   std::atomic<std::int64_t> small_calls_{0};  ///< Calls in a row that put nothing off.
   std::atomic<std::int64_t> calls_to_skip_{0};

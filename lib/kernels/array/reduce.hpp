@@ -49,7 +49,7 @@ struct FoldAxis {
 /// The usual case: row-major, with the folded axes side by side.
 std::optional<Folding> plain_folding(std::span<const FoldAxis> axes);
 
-/// The same for any strides. It reads the array in the order in which it lies, and the results are row-major.
+/// `fold` for any strides. It reads the array in the order in which it lies, and the results are row-major.
 template <class T>
 void fold_axes(Fold kind, const T* values, std::span<const FoldAxis> axes, T* results);
 

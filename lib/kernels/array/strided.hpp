@@ -89,7 +89,7 @@ struct Box {
 /// In tiles, if the arrays lie in different orders. Places in `to` must not overlap.
 void copy_box(Box box, std::int64_t width, const void* from, void* to);
 
-/// The same, on several threads where that pays.
+/// `copy_box`, on several threads where that pays.
 void copy_all(const Box& box, std::int64_t width, const void* from, void* to);
 
 }  // namespace pullback::kernels

@@ -41,7 +41,7 @@ void for_rows_in_parallel(std::int64_t rows, std::int64_t elements, const Work& 
   });
 }
 
-/// The same for `work(band)` on bands of columns.
+/// Calls `work(band)` for bands of columns, on several threads where that pays.
 template <class Work>
 void for_columns_in_parallel(std::int64_t columns, std::int64_t elements, const Work& work) {
   constexpr std::int64_t unit = 16;

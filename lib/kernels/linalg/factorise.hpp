@@ -42,7 +42,7 @@ class Sensitivity {
   double to_factors() const;
 
   struct OfMatrix {
-    double to_elements;  ///< The same when each element of the matrix moves by its own size.
+    double to_elements;  ///< The sensitivity when each element of the matrix moves by its own size.
     double error;        ///< How far the rounding of the factors did move the solution. Near 1 for a singular matrix.
   };
   /// `swaps` are those of the factorisation of `a`.

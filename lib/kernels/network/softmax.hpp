@@ -10,7 +10,7 @@ enum class Normalise {
   log_softmax,
   logsumexp,            ///< One result for each line.
   softmax_slope,        ///< From the softmax and its gradient.
-  log_softmax_slope,    ///< Likewise.
+  log_softmax_slope,    ///< From the log-softmax and its gradient.
   cross_entropy,        ///< −log softmax(row)[label] for each row.
   cross_entropy_slope,  ///< From the logits, and one gradient for each row.
 };

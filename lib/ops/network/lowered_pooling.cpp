@@ -1,7 +1,8 @@
 // Adaptive windows are first copied side by side, each at the length of the longest, which makes them regular ones.
 //
-// StableHLO's own adjoint of max pooling picks another element than we do where there is a NaN, takes no dilation, and
-// becomes a scatter, which a GPU must sort to make repeatable. So each place in a window is padded out on its own.
+// StableHLO's own adjoint of max pooling picks another element than the CPU does where there is a NaN, takes no
+// dilation, and becomes a scatter, which a GPU must sort to make repeatable. So each place in a window is padded out on
+// its own.
 #include "ops/network/lowered_pooling.hpp"
 
 #include "ops/network/sliding.hpp"

@@ -40,7 +40,7 @@ struct BatchedOp {
 /// Applies the op by its own rule, or by the first of the next two that fits.
 Tensor apply_batched(const BatchedOp& b);
 
-/// The same for an op with several results.
+/// `apply_batched` for an op with several results.
 Tensors apply_batched_results(const BatchedOp& b);
 
 Tensor batch_pointwise(const BatchedOp& b);
@@ -54,7 +54,7 @@ inline Tensor batch_leading_axes(const BatchedOp& b) { return b.apply_to_all(b.n
 
 /// For an op whose inputs and result all have a batch of their own as their first axis.
 Tensor batch_merged(const BatchedOp& b);
-/// The same, where the result has one more axis before that.
+/// `batch_merged`, where the result has one more axis before its own batch.
 Tensor batch_merged_behind_parts(const BatchedOp& b);
 
 /// For an op whose attributes are a `Settings` with an `axis`.

@@ -21,7 +21,7 @@ inline PoolVector<TensorType> result_types(const Node& tuple, Inputs inputs) {
 /// Where its kernel writes each result.
 PoolVector<std::byte*> result_arrays(const Node& tuple, Inputs inputs);
 
-/// The same, for results of one type.
+/// Where a tuple's kernel writes each result, if they all have one type.
 template <class T, std::size_t count>
 std::array<T*, count> result_arrays(const Node& tuple, Inputs inputs) {
   const PoolVector<std::byte*> bytes = result_arrays(tuple, inputs);
