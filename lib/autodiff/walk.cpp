@@ -1,3 +1,9 @@
+// A walk has two phases. `order` is a depth-first search on a stack of its own, which lists the nodes that lead to a
+// target as *steps*, each after its inputs. `run` then takes the steps from last to first, so that a step's gradient is
+// complete when its rule is called.
+//
+// Rules find their inputs' steps by position, in one flat list. Only a node with several consumers can be met twice, so
+// only those go into a hash table.
 #include "autodiff/walk.hpp"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Each batch of the schedule becomes one tensor, with a row for each of its ops. To apply a batch, each input's rows
+// are gathered from the batches that made them, and the op's own batching rule is called on those. An input that is the
+// same for every member is passed once, and if all are, the op runs once for all. A batch's tensor is dropped after its
+// last reader.
 #include "batching/batched_run.hpp"
 
 #include <pullback/creation.hpp>

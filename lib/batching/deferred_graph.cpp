@@ -1,3 +1,8 @@
+// A `SampleRecorder` puts off each op of one sample, for as long as batching can still work and may still pay. When
+// either stops being so, it runs the ops that wait and lets the rest of the sample run as usual.
+//
+// A batch makes its own nodes, so the recorded ones will never get elements. That is safe only if the function kept
+// none of them, which is found by adding up their reference counts and comparing with those that the graph explains.
 #include "batching/deferred_graph.hpp"
 
 #include "base/float_traps.hpp"

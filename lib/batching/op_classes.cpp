@@ -1,3 +1,6 @@
+// An op is described by a list of words: its definition, attributes and type, the type of each input, and the identity
+// of each input that a batch must share. Ops with equal lists are one class. All the lists lie in one array, and a hash
+// table with open addressing finds them.
 #include "batching/op_classes.hpp"
 
 #include <algorithm>

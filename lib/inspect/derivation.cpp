@@ -1,3 +1,6 @@
+// The user's graph is copied onto leaves that have no elements, and `backward` is called on the copy under a tracer. So
+// the equations come from the rules that really run, and nothing is computed. The middle of a very large graph is
+// replaced by an op that only keeps the two ends connected.
 #include "inspect/derivation.hpp"
 
 #include <algorithm>

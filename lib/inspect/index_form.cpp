@@ -1,3 +1,6 @@
+// The indices of the wanted element are pushed down through a term. A pointwise op passes them to its operands, a
+// transpose swaps two, and a matrix product or a sum brings in a new index to sum over. They stop at a symbol, or at an
+// op that has no index form, and become its subscript.
 #include "inspect/index_form.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// A term is simplified as it is built. Identities and broadcasts vanish, numbers gather in one fraction at the front,
+// nested sums are flattened, and two transposes cancel. An op that is linear in an operand lets that operand's
+// coefficient out. The `Form` in an op's notation says which of these apply, so no op is named.
 #include "inspect/terms.hpp"
 
 #include <cmath>

@@ -1,3 +1,6 @@
+// Each subexpression carries its precedence, and is put in brackets only where its place needs a higher one. An op is
+// written from the pattern in its notation. There #0 to #9 stand for its operands, #* for a list of them all, #+ for
+// all but the first, and @ for its settings.
 #include "inspect/typesetter.hpp"
 
 #include <cmath>

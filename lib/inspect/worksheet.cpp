@@ -1,3 +1,6 @@
+// The values of the derivation are turned into terms, in order. A value that needs a line of its own is a symbol from
+// then on, and any other is written out inside its readers. Symbols are handed out only once all the lines are known,
+// the user's own names first.
 #include "inspect/worksheet.hpp"
 
 #include <algorithm>

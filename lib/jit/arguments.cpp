@@ -1,3 +1,7 @@
+// Writes the words of a call's signature for each of the library's own types. They hold what a trace may depend on,
+// such as a tensor's shape and layout, or which parameter or optimizer was passed. They never hold a tensor's elements,
+// which a replay reads anew. A module also adds the bytes of its C++ object, since its plain members may steer what it
+// does.
 #include "jit/arguments.hpp"
 
 #include "autodiff/gradient_table.hpp"

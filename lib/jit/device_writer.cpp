@@ -1,3 +1,9 @@
+// The function's arguments are the variables, the other arrays, and one table of i64 words with a row for each call,
+// from which the listed leaves are cut. For training steps the call is the body of a loop over those rows, with the
+// changing variables as its state.
+//
+// The results are the next values of those variables, then a single call's own results, and last any status: one array
+// that says whether a check failed or a value is in doubt, with each step's loss.
 #include "jit/device_writer.hpp"
 
 namespace pullback::detail {

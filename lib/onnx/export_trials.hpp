@@ -1,9 +1,9 @@
 // Traces a function at many sizes of its free axes.
 //
-// The first sizes are the corners of a box, which give each number's formula, and the others test it. With no free
-// axis there are two traces all the same, which show what differs from call to call. A trace that
-// applies the very same ops is kept as a *trial*. At a small size some views change nothing and are not applied, so
-// such a trace is only held to the formulas of the trials.
+// The first sizes are the corners of a box, which give each number's formula, and the others test it. With no free axis
+// there are two traces all the same, which show what differs from call to call. A trace that applies the very same ops
+// is kept as a *trial*. At a small size some views change nothing and are not applied, so such a trace is only held to
+// the formulas of the trials.
 #pragma once
 
 #include <deque>

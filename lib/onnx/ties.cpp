@@ -1,3 +1,6 @@
+// Weights are grouped by a key, and compared in full only within a group. With PyTorch's record, the key is the
+// parameters that a tensor was made from. Without it, the key is a matrix's size and a few elements of its diagonal,
+// and only a true transpose counts as a tie.
 #include "onnx/ties.hpp"
 
 namespace pullback::detail::importing {

@@ -1,3 +1,5 @@
+// An op that an argument reaches is appended to the program and left without elements. `Unreached` says what becomes of
+// any other. Tracers nest: an op that is left out goes to the recorder outside, and its result is a leaf here.
 #include "program/tracer.hpp"
 #include "ops/support/results.hpp"
 

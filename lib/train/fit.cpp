@@ -1,3 +1,8 @@
+// The loop of `fit`: epochs of steps, with the rate's schedule, validation, callbacks and checkpoints between them.
+//
+// How far the run has come is in a `Position`, which a `SavedRun` writes and reads, so a resumed run enters the same
+// loop part of the way through. The steps themselves are taken by `GuardedSteps`, or several at a time by
+// `DeviceSteps`.
 #include "pullback/fit.hpp"
 
 #include <cmath>

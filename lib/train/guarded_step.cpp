@@ -1,3 +1,6 @@
+// A step is first offered to `ReplayedSteps`. If that declines, an `Attempt` takes it inside a transaction, and checks
+// the loss, the gradients and then the new parameters. A fault in any of them throws, which puts back the old state.
+// For a loss or gradient that is not finite, the batch is run once more to find the op that caused it.
 #include "train/guarded_step.hpp"
 
 #include <cmath>

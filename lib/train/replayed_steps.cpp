@@ -1,3 +1,7 @@
+// There are two ways to replay. A jitted loss is traced together with the rest of the step, as one program. Any other
+// loss runs as usual, and its graph is then written as a signature, with the values that it saved as arguments. A later
+// graph with that signature replays the backward pass and the update. Each way has a credit that falls when it fails,
+// so a loss that does not suit it soon stops paying for the attempt.
 #include "train/replayed_steps.hpp"
 
 #include <cmath>

@@ -1,3 +1,6 @@
+// The function is traced once, on one sample. For a batch, its program is interpreted with each op's batching rule. A
+// value that differs between samples has one more axis in front, and an op that reads no such value is applied
+// unchanged.
 #include "transform/batched_function.hpp"
 
 #include <pullback/creation.hpp>

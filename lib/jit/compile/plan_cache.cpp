@@ -1,3 +1,7 @@
+// Recording and planning both cost time, which a function whose ops keep changing would never win back. So a program is
+// planned only when its signature is seen for the second time, and only if the plan could pay. A `TimeBudget` keeps the
+// estimated time saved against the time lost, and while recording gains nothing the cache backs off: it has runs of
+// calls go unrecorded.
 #include "jit/compile/plan_cache.hpp"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// An op is put off if it is large, or if it reads one that was. Its node is marked with the tape's number, and is
+// appended to a program whose leaves are the values from outside. When a value is needed, the whole program runs
+// through the cache of plans. Its outputs are then the nodes whose elements something still holds, so the plan is free
+// to drop or fuse all the others.
 #include "jit/compile/tape.hpp"
 
 #include <algorithm>

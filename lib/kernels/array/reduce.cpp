@@ -1,3 +1,8 @@
+// Folds along axes, and the scans that look for an extreme, a fault or an index out of range.
+//
+// One SIMD loop does every fold: of adjacent elements across the lanes, or of rows with a column in each lane. A long
+// axis is cut into chunks, whose results are folded in turn. Any other layout has its axes sorted by stride, and is
+// folded one axis at a time, from the innermost.
 #include "kernels/array/reduce.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Several addends may go to one place, so threads share out the places, and never the addends. Wide rows are first
+// sorted by where they go, with a counting sort that keeps their order. Single elements and narrow rows are added as
+// they come, by tasks that each own a band of columns.
 #include "kernels/array/scatter.hpp"
 
 #include <algorithm>

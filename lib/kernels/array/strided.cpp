@@ -1,3 +1,6 @@
+// Every copy comes down to rectangles. A box's axes are put in an order in which the last is adjacent in the target,
+// and the one before it in the source. Those two are then copied by rows, or transposed in registers, and the outer
+// axes are plain loops.
 #include "kernels/array/strided.hpp"
 
 #include <algorithm>

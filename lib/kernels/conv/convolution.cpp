@@ -1,3 +1,6 @@
+// Chooses the method for a convolution or one of its adjoints. The sizes decide between the direct, unfolded and
+// depthwise methods. Winograd's also depends on the elements, since it spreads rounding over a whole tile. So where it
+// would pay, a first pass checks that the input is evenly scaled.
 #include "kernels/conv/convolution.hpp"
 
 #include <atomic>

@@ -1,4 +1,9 @@
 // Chooses a method for a matrix product, blocks it for the caches, and shares it among threads.
+//
+// The usual method is tiles. A block of b is packed into panels, or read in place if that is as quick, and every strip
+// of rows of a is multiplied by it while it stays in the second cache. Tiles waste their lanes or their packing on a
+// product with few rows or few columns, so `special_method` sends those to dot products, to multiples of b's rows, or
+// to the transposed product. A very deep product is halved, and the halves are added.
 #include "kernels/matmul/matmul.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Each formula is written once, for a *line*: the elements that are normalised together. A line either lies along the
+// lanes, so that its sums cross them, or has one lane to itself beside other lines. The largest element is subtracted
+// before any exponential is taken.
 #include "kernels/network/softmax.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// A symmetric matrix with a positive diagonal is tried as a definite one, and any other is factorised with pivots.
+// Either way its rows and columns are first scaled by powers of two, which round nothing. The scaled matrix's condition
+// is then estimated, since its factors alone do not show that it is singular.
 #include "kernels/sparse/sparse_system.hpp"
 
 #include <algorithm>

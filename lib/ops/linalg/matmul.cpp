@@ -1,3 +1,9 @@
+// The matrix product as an op: its kernel over batches, its machine code, its rules, and its form with a packed
+// operand.
+//
+// In a backward pass, a product has a `Selection`, which says what zeros in each operand stop the terms that they are
+// in. The usual kernel runs first all the same, and the result is worked out again only if the selection could change
+// it. A weight's gradient may be left as a pair of factors, which later join others in one deep product.
 #include "kernels/matmul/matmul.hpp"
 #include "ops/support/batching.hpp"
 

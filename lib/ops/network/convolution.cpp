@@ -1,3 +1,4 @@
+// Convolutions along one or two axes. A signal is an image of one row, so the ops know only images.
 
 // y = conv(x, w) is linear in each input, and so are its two adjoints. The three ops are one another's derivatives.
 #include "kernels/conv/convolution.hpp"

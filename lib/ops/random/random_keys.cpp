@@ -1,3 +1,7 @@
+// A generator is a key and a count of draws, and its bits are Philox's function of the two. A draw gives the key of one
+// random op. Usually that is worked out here, as a number. While a program is traced, the generator may have a
+// `Stream`, whose key and count are tensors. The draw is then an op on those, so that it differs each time the program
+// runs.
 #include "ops/random/random_keys.hpp"
 
 #include "core/cell.hpp"

@@ -1,3 +1,6 @@
+// One kernel, one rule and one export serve the five ops here, which differ in their notation and in what the rule
+// reads. There is an op for a single piece of each kind, which equations and exports can write. The two ops for many
+// pieces fill the array once for all of them, and expand to a sum of the single ones.
 #include "ops/shapes/unslice.hpp"
 
 #include <pullback/ops/pointwise.hpp>
