@@ -113,7 +113,7 @@ class SplitTrial {
   }
 
  private:
-  struct Run {
+  struct RowRange {
     std::int64_t first;
     std::int64_t rows;
   };
@@ -127,11 +127,11 @@ class SplitTrial {
     rows_ = loss_.data.rows(tensor(positions));
   }
 
-  bool call_on(std::initializer_list<Run> runs) {
+  bool call_on(std::initializer_list<RowRange> runs) {
     std::vector<Tensor> batch;
     for (const Tensor& all : rows_) {
       std::vector<Tensor> pieces;
-      for (const Run& run : runs) {
+      for (const RowRange& run : runs) {
         if (run.rows > 0) pieces.push_back(narrow(all, 0, run.first, run.rows));
       }
       batch.push_back(pieces.size() == 1 ? pieces[0] : concat(pieces, 0));

@@ -12,21 +12,22 @@ constexpr std::array<std::int64_t, size> tabulated(Entry entry) {
   return table;
 }
 
-constexpr std::uint64_t radix = 16;
+constexpr std::uint64_t digit_values = 16;  // Of a hexadecimal digit.
 constexpr auto powers_of_two = tabulated<64>([](std::size_t place) { return std::uint64_t{1} << place; });
-constexpr auto powers_of_radix = tabulated<16>([](std::size_t place) { return powers_of_two[4 * place]; });
+constexpr auto powers_of_sixteen = tabulated<16>([](std::size_t place) { return powers_of_two[4 * place]; });
 constexpr auto common_bits_of_digits =
-    tabulated<radix * radix>([](std::size_t pair) { return pair / radix & pair % radix; });
+    tabulated<digit_values * digit_values>([](std::size_t pair) { return pair / digit_values & pair % digit_values; });
 
 /// The bits that both have. Each pair of hexadecimal digits is looked up in a table.
 Tensor common_bits(const NodeInputs& x) {
   if (x[0].dtype() != i64 || x[1].dtype() != i64)
     reject("it needs integers, but got ", x[0].dtype(), " and ", x[1].dtype());
-  const Tensor places = tensor(std::span(powers_of_radix).first(2 * stored_type_of(x.type(0)).width));
+  const Tensor places = tensor(std::span(powers_of_sixteen).first(2 * stored_type_of(x.type(0)).width));
   const auto digits_of = [&](const Tensor& number) {
-    return remainder(floor_divide(unsqueeze(number, -1), places), radix);
+    return remainder(floor_divide(unsqueeze(number, -1), places), digit_values);
   };
-  return sum(take(tensor(std::span(common_bits_of_digits)), digits_of(x[0]) * radix + digits_of(x[1]), 0) * places, -1);
+  return sum(
+      take(tensor(std::span(common_bits_of_digits)), digits_of(x[0]) * digit_values + digits_of(x[1]), 0) * places, -1);
 }
 
 Results bitwise_and(const NodeInputs& x) { return common_bits(x); }
