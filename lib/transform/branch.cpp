@@ -93,9 +93,7 @@ Tensors branch_tangents(const Node& node, std::span<const Tensor> given, const F
       return trace_subprogram(all_defined({arguments, tangents}), [&] {
         const Pushforward pushed(side, arguments, tangents);
         Tensors outputs;
-        for (std::size_t i = 0; i < is_given.size(); ++i) {
-          if (is_given[i]) outputs.push_back(filled_derivative(side.output(i), pushed.tangents[i]));
-        }
+        pushed.append_tangents(side, is_given, outputs);
         return outputs;
       });
     });

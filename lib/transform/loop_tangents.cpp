@@ -23,9 +23,7 @@ SubprogramPtr tangent_body(const Loop& loop, const Flags& is_tracked, const Flag
     return trace_subprogram(interleaved(loop, arguments, tangents), [&] {
       const Pushforward pushed(body, arguments, tangents);
       Tensors outputs = part_of(pushed.outputs, 0, loop.states);
-      for (std::size_t i = 0; i < is_given.size(); ++i) {
-        if (is_given[i]) outputs.push_back(filled_derivative(body.output(i), pushed.tangents[i]));
-      }
+      pushed.append_tangents(body, is_given, outputs);
       return outputs;
     });
   });

@@ -80,6 +80,12 @@ Pushforward::Pushforward(const Subprogram& subprogram, const Tensors& arguments,
   tangents = pushed_forward(outputs, marked(arguments, is_moved), marked(of_arguments, is_moved), "jvp");
 }
 
+void Pushforward::append_tangents(const Subprogram& subprogram, const Flags& is_given, Tensors& list) const {
+  for (std::size_t i = 0; i < is_given.size(); ++i) {
+    if (is_given[i]) list.push_back(filled_derivative(subprogram.output(i), tangents[i]));
+  }
+}
+
 Tensors all_defined(std::initializer_list<Tensors> lists) {
   Tensors all;
   for (const Tensors& list : lists) std::ranges::copy_if(list, std::back_inserter(all), &Tensor::defined);

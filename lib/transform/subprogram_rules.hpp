@@ -36,6 +36,9 @@ struct Pullback {
 struct Pushforward {
   Pushforward(const Subprogram& subprogram, const Tensors& arguments, const Tensors& of_arguments);
 
+  /// Appends the tangent of each output that `is_given` marks, with its full shape and dtype.
+  void append_tangents(const Subprogram& subprogram, const Flags& is_given, Tensors& list) const;
+
   Tensors outputs;
   Tensors tangents;
 };

@@ -313,8 +313,8 @@ void substitute(const Triangular<T>& a, const Dense<T>& b) {
   const std::int64_t bands = 2 * divide_up(units, 2 * widest);
   parallel_for(bands, nanoseconds, [&](std::int64_t band, std::int64_t end) {
     for (; band < end; ++band) {
-      const std::int64_t left = units * band / bands * unit, right = units * (band + 1) / bands * unit;
-      substitute_by_halves(a, b.block(0, left, b.rows, std::min(right, b.columns) - left));
+      const Interval own = share_in_units(b.columns, unit, band, bands);
+      substitute_by_halves(a, b.block(0, own.begin, b.rows, own.size()));
     }
   });
 }

@@ -82,8 +82,8 @@ void for_each_band(const Dense<T>& c, std::int64_t reflections, const Work& work
   const std::int64_t bands = units < 2 || nanoseconds < least_parallel_nanoseconds ? 1 : 2 * divide_up(units, 32);
   parallel_for(bands, nanoseconds, [&](std::int64_t band, std::int64_t end) {
     for (; band < end; ++band) {
-      const std::int64_t left = units * band / bands * unit, right = units * (band + 1) / bands * unit;
-      if (left < right) work(c.block(0, left, c.rows, std::min(right, c.columns) - left));
+      const Interval own = share_in_units(c.columns, unit, band, bands);
+      if (own.size() > 0) work(c.block(0, own.begin, c.rows, own.size()));
     }
   });
 }

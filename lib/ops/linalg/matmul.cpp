@@ -433,8 +433,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const Node& left = node_of(a, "matmul");
   const Node& right = node_of(b, "matmul");
   if (left.rank() >= 2 && right.rank() >= 2) {
-    const auto zeros_of = [](const Node& x) { return x.has(trait::selective) ? Zeros::selected : Zeros::none; };
-    const Selection selection{{zeros_of(left), zeros_of(right)}, 1};
+    const Selection selection{{stopping_zeros_of(a), stopping_zeros_of(b)}, 1};
     return chain_matmul(a, b, selection);
   }
 

@@ -137,8 +137,7 @@ class PlainAttention {
 
   Tensor product(const Tensor& scores, const Tensor& other, bool is_gradient) const {
     if (!visible_.defined()) return matmul(scores, other);
-    const Zeros of_other = is_selective(other) ? Zeros::selected : Zeros::none;
-    return chain_matmul(scores, other, {{Zeros::selected, of_other}, is_gradient});
+    return chain_matmul(scores, other, {{Zeros::selected, stopping_zeros_of(other)}, is_gradient});
   }
 
   AttentionSettings settings_;

@@ -69,11 +69,10 @@ template <bool slopes>
 void batch_norm_kernel(const Node& result, Inputs inputs) {
   const RowMajor x(*inputs[0]), weight(*inputs[2]), last(*inputs[3]);
   with_float_type(inputs[0]->dtype, [&]<class T>(T) {
-    const auto [each, first, second] = result_arrays<T, 3>(result, inputs);
-    kernels::standardise_channels<T>(
-        {x.elements<T>(), weight.elements<T>(), slopes ? nullptr : last.elements<T>(), *inputs[1]->elements<T>(), true,
-         each, slopes ? last.elements<T>() : nullptr, first, second},
-        around(*inputs[0], 1));
+    const std::array<T*, 3> results = result_arrays<T, 3>(result, inputs);
+    const auto arrays = standardising_arrays<slopes>(x.elements<T>(), *inputs[1]->elements<T>(), weight.elements<T>(),
+                                                     last.elements<T>(), results);
+    kernels::standardise_channels<T>(arrays, around(*inputs[0], 1));
   });
 }
 

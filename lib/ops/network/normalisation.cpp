@@ -185,12 +185,11 @@ void group_kernel(const Node& result, Inputs inputs) {
   const RowMajor x(*inputs[0]), weight(*inputs[2]), last(*inputs[3]);
   const Shape& shape = inputs[0]->shape;
   with_float_type(inputs[0]->dtype, [&]<class T>(T) {
-    const auto [each, first, second] =
+    const std::array<T*, 3> results =
         slopes ? result_arrays<T, 3>(result, inputs) : std::array<T*, 3>{result.elements<T>()};
-    kernels::standardise_groups<T>(
-        {x.elements<T>(), weight.elements<T>(), slopes ? nullptr : last.elements<T>(), *inputs[1]->elements<T>(), true,
-         each, slopes ? last.elements<T>() : nullptr, first, second},
-        shape[0], shape[1], shape[2], shape[3]);
+    const auto arrays = standardising_arrays<slopes>(x.elements<T>(), *inputs[1]->elements<T>(), weight.elements<T>(),
+                                                     last.elements<T>(), results);
+    kernels::standardise_groups<T>(arrays, shape[0], shape[1], shape[2], shape[3]);
   });
 }
 

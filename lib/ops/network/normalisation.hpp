@@ -1,9 +1,11 @@
 // What the normalisations share, and batch normalisation as its layer needs it.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "core/failure.hpp"
+#include "kernels/network/standardise.hpp"
 
 namespace pullback::detail {
 
@@ -11,6 +13,21 @@ namespace pullback::detail {
 inline PoolVector<TensorType> array_and_two_vectors(const Attributes& /*none*/, Inputs x) {
   const DType dtype = x[0]->dtype;
   return {{x[0]->shape, dtype}, {x[2]->shape, dtype}, {x[2]->shape, dtype}};
+}
+
+/// The kernels' arrays for such an op. `last` is the bias or, for the `slopes`, the gradient.
+template <bool slopes, class T>
+kernels::Standardising<T> standardising_arrays(const T* x, T eps, const T* weight, const T* last,
+                                               const std::array<T*, 3>& results) {
+  return {.x = x,
+          .weight = weight,
+          .bias = slopes ? nullptr : last,
+          .eps = eps,
+          .centres = true,
+          .results = results[0],
+          .g = slopes ? last : nullptr,
+          .first_sums = results[1],
+          .second_sums = results[2]};
 }
 
 inline const Tensor& checked_shape(const Tensor& given, const Shape& shape, std::string_view caller,

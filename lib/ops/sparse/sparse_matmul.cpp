@@ -134,9 +134,9 @@ Tensor users_product(const SparseTensor& a, const Tensor& b, SparseSum sum) {
   const SparsePattern& pattern = SparseAccess::pattern(a, "matmul");
   const std::int64_t inner_axis = sum == SparseSum::product ? 1 : 0;
   return with_dense_side(a, b, pattern.shape[inner_axis], "matmul", [&](const Tensor& x) {
-    const auto zeros_of = [](const Tensor& side) { return is_selective(side) ? Zeros::selected : Zeros::none; };
     const Shape shape{pattern.shape[1 - inner_axis], x.shape()[1]};
-    return sparse_product(pattern.inputs, sum, a.values(), x, shape, {{zeros_of(a.values()), zeros_of(x)}, 1});
+    return sparse_product(pattern.inputs, sum, a.values(), x, shape,
+                          {{stopping_zeros_of(a.values()), stopping_zeros_of(x)}, 1});
   });
 }
 

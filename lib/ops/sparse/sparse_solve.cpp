@@ -65,8 +65,7 @@ Tensor sparse_solve_rule(const RuleInputs& r) {
   const Tensor negated = chain_negate(by_sides);
   const Tensor& left = is_transposed ? r.y() : negated;
   const Tensor& right = is_transposed ? negated : r.y();
-  const auto zeros_of = [](const Tensor& side) { return is_selective(side) ? Zeros::selected : Zeros::none; };
-  return sampled_product(pattern, left, right, {{zeros_of(left), zeros_of(right)}, 1});
+  return sampled_product(pattern, left, right, {{stopping_zeros_of(left), stopping_zeros_of(right)}, 1});
 }
 
 // Its attribute says whether the matrix is transposed.

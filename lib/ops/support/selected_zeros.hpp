@@ -26,6 +26,9 @@ inline bool is_selective(const Operand& x) {
   return x.tensor() != nullptr && x.tensor()->defined() && Access::node(*x.tensor())->has(trait::selective);
 }
 
+/// Which zeros of a product's operand stop their terms: its selected ones, if it may hold any.
+inline Zeros stopping_zeros_of(const Operand& x) { return is_selective(x) ? Zeros::selected : Zeros::none; }
+
 /// Sets or clears the trait of an op's result that nothing else has seen yet.
 inline Tensor set_selective(Tensor result, bool is_set) {
   if (is_set) {
@@ -64,7 +67,7 @@ inline Attributes with_selection(const Attributes& attributes, const Selection& 
 /// For the product of a rule's gradient with its other input.
 inline Selection selection_for(const RuleInputs& rule, bool gradient_first) {
   const std::size_t other = 1 - rule.wanted;
-  const Zeros of_gradient = is_selective(rule.g) ? Zeros::selected : Zeros::none;
+  const Zeros of_gradient = stopping_zeros_of(rule.g);
   const Zeros of_other = rule.is_constant(other) ? Zeros::all : selection_of(rule.node).stop[other];
   Selection selection{gradient_first ? std::array{of_gradient, of_other} : std::array{of_other, of_gradient}};
   selection.marks = !selection.is_plain() && rule.wants_selection() ? 1 : 0;
