@@ -173,8 +173,8 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
       const bool has_guide = kind == Pooling::place || (kind == Pooling::pick && guide != values);
       const kernels::Scratch<T> large(size), guides(has_guide ? size : 0), small(windows.size() * length * lanes);
       if (has_guide) interleave(inputs(guide), rows, {0, width}, guides.data());
-      if (grows) std::fill_n(large.data(), size, -T{0});
       if (grows) {
+        std::fill_n(large.data(), size, -T{0});
         interleave(outputs(values), windows, {0, length}, small.data());
       } else {
         interleave(inputs(values), rows, {0, width}, large.data());
