@@ -11,6 +11,7 @@
 #include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "real/trace.hpp"
+#include "solve/iteration.hpp"
 
 namespace pullback::real::inner {
 namespace {
@@ -144,8 +145,6 @@ void check_some_path_holds(const detail::Node& numbers, const detail::Attributes
   if (*first == 0) throw NoPathHolds{{first + 1, first + numbers.size}};
 }
 
-hlo::Value is_path_flag_set(const detail::LoweredOp& op) { return hlo::not_equal(hlo::slice(op.x[0], 0, 0, 1), 0); }
-
 Tensor by_any_path(const char* caller, std::span<const Path> paths, const Tensor& x, const Tensor& captured) {
   auto [result, any_holds] = follow(paths[0], x, captured);
   if (!any_holds.defined()) return result;
@@ -161,7 +160,7 @@ Tensor by_any_path(const char* caller, std::span<const Path> paths, const Tensor
   const NoGrad no_grad;
   const Tensor is_served = any_holds | !all(isfinite(x));
   const Tensor numbers = concat({reshape(is_served, {1}).to(f64), x}, 0);
-  detail::check_elements<check_some_path_holds, is_path_flag_set>(detail::node_of(numbers), {});
+  detail::check_elements<check_some_path_holds, detail::is_leading_flag_set>(detail::node_of(numbers), {});
   return result;
 }
 

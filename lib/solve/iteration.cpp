@@ -1,5 +1,7 @@
 #include "solve/iteration.hpp"
 
+#include <limits>
+#include <pullback/creation.hpp>
 #include <pullback/loops.hpp>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/shapes.hpp>
@@ -20,9 +22,15 @@ void check_requirement(const Node& numbers, const Attributes& attributes) {
   fail(caller, complaint(all.subspan(1)));
 }
 
-hlo::Value is_required_flag_set(const LoweredOp& op) { return hlo::not_equal(hlo::slice(op.x[0], 0, 0, 1), 0); }
-
 }  // namespace
+
+hlo::Value is_leading_flag_set(const LoweredOp& op) { return hlo::not_equal(hlo::slice(op.x[0], 0, 0, 1), 0); }
+
+// A product, so that the derivatives are NaN too.
+Tensor nan_in_export_unless(const Tensor& holds, const Tensor& result) {
+  if (!is_for_export()) return result;
+  return result * where(holds, ones({}, result.dtype()), std::numeric_limits<double>::quiet_NaN());
+}
 
 Tensors repeat_while(const std::function<Tensor(const Tensors&)>& goes_on,
                      const std::function<Tensors(const Tensors&)>& body, Tensors state) {
@@ -40,8 +48,8 @@ void require(const Tensor& holds, const char* caller, Complaint complaint, const
   Tensors numbers{reshape(holds, {1}).to(f64)};
   for (const Tensor& number : report) numbers.push_back(reshape(number, {1}).to(f64));
   const Tensor joined = concat(numbers, 0) + 0;  // An array of its own, in order.
-  check_elements<check_requirement, is_required_flag_set>(node_of(joined),
-                                                          Attributes::of(Requirement{caller, complaint}));
+  check_elements<check_requirement, is_leading_flag_set>(node_of(joined),
+                                                         Attributes::of(Requirement{caller, complaint}));
 }
 
 }  // namespace pullback::detail

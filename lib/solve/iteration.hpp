@@ -19,6 +19,12 @@ using Complaint = std::string (*)(std::span<const double> report);
 /// `report` has tensors with one element each.
 void require(const Tensor& holds, const char* caller, Complaint complaint, const Tensors& report = {});
 
+/// An exported file cannot throw, so there this is NaN unless `holds`. Anywhere else it is `result` itself.
+Tensor nan_in_export_unless(const Tensor& holds, const Tensor& result);
+
+/// For a device: whether a vector's first element, which is a flag, is set.
+hlo::Value is_leading_flag_set(const LoweredOp& op);
+
 constexpr double epsilon_of(DType dtype) { return dtype == f64 ? 0x1p-52 : 0x1p-23; }
 
 }  // namespace pullback::detail

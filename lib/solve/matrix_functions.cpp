@@ -106,7 +106,7 @@ Tensor square_root(const Tensor& a, const char* caller) {
   const Tensor size = size_of_each(a);
   const auto [root, has_converged] = newtons_limit({a / size, identity_for(a) + zeros(a.shape(), f64)}, step);
   require(has_converged, caller, [](std::span<const double>) { return std::string(has_no_root); });
-  return root * sqrt(size);
+  return nan_in_export_unless(has_converged, root * sqrt(size));
 }
 
 /// log(I + X) = ∫₀¹ (I + tX)⁻¹ X dt, by Gauss's rule with 8 points. It is exact to rounding for a size up to 0.25.
@@ -148,7 +148,7 @@ Tensor nearest_orthogonal(const Tensor& a) {
   };
   const auto [nearest, has_converged] = newtons_limit({a / size_of_each(a)}, step);
   require(has_converged, "polar_decomposition", [](std::span<const double>) { return std::string(lacks_rank); });
-  return nearest;
+  return nan_in_export_unless(has_converged, nearest);
 }
 
 Tensor inverse_by_svd(const Tensor& a, double rtol) {

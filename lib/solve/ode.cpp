@@ -72,6 +72,7 @@ class OdeSolver {
     OdeState last = while_loop(goes_on, turn, from, {.most_turns = most_steps_});
     require(last.has_arrived | (last.steps < most_steps_), "solve_ode", took_too_many, {last.t, last.steps});
     require(last.has_arrived, "solve_ode", came_to_a_halt, {last.t, last.length});
+    last.y = nan_in_export_unless(last.has_arrived, last.y);
     return last;
   }
 

@@ -151,7 +151,7 @@ Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOpti
   require_all(last[is_done], last[point], last[residual], "find_root", [](std::span<const double> report) {
     return "it did not converge. Where it stopped, " + where_it_stopped(report) + ". Try another start";
   });
-  return last[point];
+  return nan_in_export_unless(last[is_done], last[point]);
 }
 
 }  // namespace
@@ -178,6 +178,7 @@ Tensor at_root(const Residual& f, const Tensor& solution) {
     require_all(is_near, x, residual, "at_root", [](std::span<const double> report) {
       return "the solution is not a root of the function: " + where_it_stopped(report);
     });
+    x = nan_in_export_unless(is_near, x);
   }
   return with_implicit_derivative(std::move(problem), x);
 }

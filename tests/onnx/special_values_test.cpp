@@ -19,6 +19,29 @@ Tensors outputs_of(const onnx::Model& model, const Tensors& x) {
   return outputs;
 }
 
+TEST(ExportedSolvers, GiveNanWhereTheyWouldThrow) {
+  const ScratchFolder folder;
+  const auto exported = [&](const std::function<Tensor(const Tensor&)>& solver) {
+    onnx::write(folder.path("a.onnx"), [&](const Tensors& x) { return Tensors{solver(x[0])}; }, {tensor({4.0})},
+                {.fixed_batch = true});
+    return [model = onnx::read(folder.path("a.onnx"))](double x) { return outputs_of(model, {tensor({x})})[0].item(); };
+  };
+  const auto root = exported([](const Tensor& x) { return find_root([&](const Tensor& y) { return y * y - x; }, x); });
+  EXPECT_NEAR(root(9), 3, 1e-9);
+  EXPECT_TRUE(std::isnan(root(-1)));
+
+  const auto checked = exported([](const Tensor& x) { return at_root([&](const Tensor& y) { return y - 4; }, x); });
+  EXPECT_EQ(checked(4), 4);
+  EXPECT_TRUE(std::isnan(checked(9)));
+
+  // y′ = y² from y₀ gives y₀ / (1 − t y₀), which ends at t = 1 / y₀.
+  const auto solution = exported([](const Tensor& x) {
+    return solve_ode([](const Tensor& /*t*/, const Tensor& y) { return y * y; }, x, tensor({0.0, 0.1}))[1];
+  });
+  EXPECT_NEAR(solution(5), 10, 1e-3);
+  EXPECT_TRUE(std::isnan(solution(20)));
+}
+
 TEST_P(EveryOp, HasAnExportThatAgreesAtSpecialValues) {
   const ScratchFolder folder;
   const std::string path = folder.path("a.onnx");
