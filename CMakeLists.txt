@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(pullback VERSION 0.1.0 DESCRIPTION "Reverse-mode automatic differentiation" LANGUAGES CXX)
+project(pullback VERSION 0.3.0 DESCRIPTION "Reverse-mode automatic differentiation" LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests and benchmarks" ON)
@@ -26,9 +26,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 # GCC collects no garbage until a file has taken 1.5 GB, which trades memory for time on the large units.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1500000>)
+add_compile_options($<$<BOOL:${MINGW}>:-Wa,-mbig-obj>)  # A unit has more sections than the plain format can count.
 if(PULLBACK_SANITIZE)
   add_compile_options(-fsanitize=${PULLBACK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${PULLBACK_SANITIZE})
+endif()
+
+if(PULLBACK_SANITIZE MATCHES address AND PULLBACK_ONNX AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  set(pullback_can_fuzz ON)
 endif()
 
 add_subdirectory(lib)

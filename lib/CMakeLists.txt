@@ -1,5 +1,6 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
+include(cmake/system.cmake)
 include(cmake/build_dependencies.cmake)
 include(cmake/compile_by_folder.cmake)
 
@@ -16,16 +17,23 @@ target_compile_options(pullback_private INTERFACE -fno-fast-math $<$<CXX_COMPILE
 target_compile_definitions(pullback_private INTERFACE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_SCALAR)" HWY_BROKEN_EMU128=1
   HWY_DISABLE_PCLMUL_AES)
+if(Boost_VERSION VERSION_LESS 1.81)  # Or it uses std::unary_function, which libc++ no longer has.
+  target_compile_definitions(pullback_private INTERFACE BOOST_NO_CXX98_FUNCTION_BASE)
+endif()
 if(PULLBACK_SANITIZE MATCHES address)
   target_compile_definitions(pullback_private INTERFACE PULLBACK_SANITIZE_ADDRESS)
 endif()
+target_compile_options(pullback_private INTERFACE ${pullback_system_options})
 set(links TBB::tbb hwy::hwy ZLIB::ZLIB pullback::sleef pullback::zip)
 target_link_libraries(pullback_private INTERFACE ${links} Boost::headers nlohmann_json::nlohmann_json)
 
 set(folders base text stablehlo kernels core ops autodiff program batching backend transform solve distributions io inspect nn optim jit train real)
 list(TRANSFORM folders APPEND /*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
-list(FILTER sources EXCLUDE REGEX "/kernels/clang/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(kernels/clang|base/system)/[^/]*$")
+list(APPEND sources ${pullback_system_sources})
+# These include the system's headers, whose macros must reach no other code.
+set_source_files_properties(${pullback_system_sources} kernels/codegen/x86_assembler.cpp PROPERTIES PULLBACK_UNIT system)
 set_source_files_properties(kernels/eigen/small_matrices.cpp PROPERTIES PULLBACK_UNIT eigen)
 file(GLOB special_sources kernels/special/*.cpp)
 set_source_files_properties(${special_sources} PROPERTIES PULLBACK_UNIT special)
@@ -46,7 +54,7 @@ set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON V
 target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)
 # Every op calls across files, which must not go through the dynamic linker. Thread-local storage keeps the default
 # model: with any faster one, a plugin that links this library may fail to load.
-target_compile_options(pullback_objects PRIVATE -fno-semantic-interposition)
+target_compile_options(pullback_objects PRIVATE $<$<NOT:$<PLATFORM_ID:Windows,Darwin>>:-fno-semantic-interposition>)
 
 function(pullback_optimise level)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release,>:${level}>")
@@ -64,6 +72,14 @@ else()
   pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo;nn|optim|train;jit|program|backend|transform;solve|distributions" ${sources})
   pullback_optimise(-Os ${pullback_unit_inspect} ${pullback_unit_solve})
   pullback_optimise(-O2 ${pullback_unit_nn} ${pullback_unit_special} ${pullback_unit_sparse})
+  # Under a sanitizer, these take longer to optimise than the tests spend in them.
+  set_property(SOURCE ${pullback_unit_inspect} ${pullback_unit_solve} ${pullback_unit_nn} APPEND PROPERTY
+    COMPILE_OPTIONS $<$<CONFIG:Sanitize>:-O0>)
+endif()
+# Highway marks its NEON functions with this extension, though we use none of its instructions. GCC will not inline
+# them into code without it, such as the constructor of a std::array of vectors.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  set_property(SOURCE ${pullback_per_target} APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a+crypto)
 endif()
 # They make a unit so large that GCC would stop inlining part of the way through.
 target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
@@ -77,7 +93,7 @@ function(pullback_library name alias)
   target_compile_features(${name} PUBLIC cxx_std_20)
   # Or a shared library would turn on flush-to-zero in every program that loads it.
   target_link_options(${name} PRIVATE -fno-fast-math -fno-unsafe-math-optimizations)
-  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} POSITION_INDEPENDENT_CODE ON INSTALL_RPATH $ORIGIN
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} POSITION_INDEPENDENT_CODE ON INSTALL_RPATH ${pullback_own_folder}
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   # Each has its own file of targets, so that a user needs only the dependencies of the components asked for.
   install(TARGETS ${name} EXPORT ${name}-targets)
@@ -87,16 +103,15 @@ endfunction()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
 target_link_libraries(pullback PRIVATE ${links})
-# A shared library calls its own functions directly, and so needs no table of them.
+set(pullback_shared_link_options ${pullback_shared_link_options} PARENT_SCOPE)
 if(BUILD_SHARED_LIBS)
-  target_link_options(pullback PRIVATE LINKER:-Bsymbolic-functions LINKER:--gc-sections
-    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cmake/hidden_symbols.map)
+  target_link_options(pullback PRIVATE ${pullback_shared_link_options})
 endif()
 # A template sees only the overloads of std::max that were declared before it.
 target_compile_options(pullback INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-includepullback/real/std_overloads.hpp>)
 
 # See kernels/simd/wide_call.hpp.
-if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND pullback_is_x86)
   function(pullback_wide_call feature bytes)
     add_library(pullback_${feature} OBJECT kernels/clang/wide_call.cpp)
     target_include_directories(pullback_${feature} PRIVATE .)
@@ -117,6 +132,12 @@ if(PULLBACK_ONNX)
   target_compile_options(pullback_onnx PRIVATE -O0)
   set_property(SOURCE ${pullback_unit_runtime} APPEND PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug,Sanitize>>:-O1>")
   target_link_libraries(pullback_onnx PUBLIC pullback PRIVATE ONNX::onnx_proto $<BUILD_INTERFACE:pullback_private>)
+endif()
+
+# libFuzzer is shown the branches of the readers alone, which leaves the kernels quick.
+if(pullback_can_fuzz)
+  set_property(SOURCE ${pullback_unit_io} ${pullback_unit_nn} ${pullback_unit_inspect} ${pullback_unit_onnx}
+    ${pullback_unit_runtime} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endif()
 
 if(PULLBACK_MPI)

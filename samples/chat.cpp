@@ -156,7 +156,7 @@ int main(int argc, char** argv) try {
   if (teaches && adapter.empty()) adapter = "adapter.safetensors";
   if (teaches && std::filesystem::exists(adapter))
     throw pb::Error(adapter + " is there already. Delete it, or name another file with --adapter");
-  if (teaches && access(std::filesystem::absolute(adapter).parent_path().c_str(), W_OK) != 0)
+  if (teaches && access(std::filesystem::absolute(adapter).parent_path().string().c_str(), W_OK) != 0)
     throw pb::Error("cannot write in the folder of " + adapter);
 
   const Conversation conversation(name);

@@ -1,41 +1,49 @@
 // Finds a pretrained model's files: in a folder, or on huggingface.co by the model's name.
 #pragma once
 
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <iomanip>
 #include <pullback/pullback.hpp>
+#include <random>
 #include <regex>
+#include <sstream>
 #include <string>
-#include <vector>
 
 namespace pb = pullback;
+
+inline std::filesystem::path cache_folder() {
+  if (const char* const chosen = std::getenv("XDG_CACHE_HOME")) return chosen;
+  for (const char* const variable : {"HOME", "USERPROFILE"}) {
+    if (const char* const home = std::getenv(variable)) return std::filesystem::path(home) / ".cache";
+  }
+  return ".cache";
+}
+
+/// The address and the path go to curl's input, so no shell reads them.
+inline bool download(const std::string& address, const std::string& path) {
+  std::ostringstream options;
+  options << "url = " << std::quoted(address) << "\noutput = " << std::quoted(path) << '\n';
+  std::FILE* const curl = popen("curl --fail --location --silent --show-error --create-dirs --config -", "w");
+  if (curl == nullptr) return false;
+  std::fputs(options.str().c_str(), curl);
+  return pclose(curl) == 0;
+}
 
 /// The path of `file` in the folder `model`, or in a copy that curl fetches once into ~/.cache/pullback/models.
 inline std::string pretrained_file(const std::string& model, const std::string& file = "model.safetensors") {
   namespace fs = std::filesystem;
-  if (fs::is_directory(model)) return fs::path(model) / file;
+  if (fs::is_directory(model)) return (fs::path(model) / file).string();
   if (!std::regex_match(model, std::regex(R"(\w[\w.-]*/\w[\w.-]*)")))
     throw pb::Error(model + " is not a folder, or a name such as distilbert/distilgpt2");
-  const char *const cache = std::getenv("XDG_CACHE_HOME"), *const home = std::getenv("HOME");
-  const fs::path path = (cache != nullptr ? fs::path(cache) : fs::path(home != nullptr ? home : ".") / ".cache") /
-                        "pullback/models" / model / file;
+  std::string path = (cache_folder() / "pullback/models" / model / file).string();
   if (fs::exists(path)) return path;
 
-  const std::string address = "https://huggingface.co/" + model + "/resolve/main/" + file,
-                    partial = path.string() + '.' + std::to_string(getpid());
+  const std::string address = "https://huggingface.co/" + model + "/resolve/main/" + file;
+  const std::string partial = path + '.' + std::to_string(std::random_device()());
   std::fprintf(stderr, "Fetching %s\n", address.c_str());
-  std::vector<std::string> words{"curl",          "--fail",   "--location", "--silent", "--show-error",
-                                 "--create-dirs", "--output", partial,      address};
-  std::vector<char*> arguments(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  pid_t child = 0;
-  int status = 0;
-  if (posix_spawnp(&child, "curl", nullptr, nullptr, arguments.data(), environ) != 0 ||
-      waitpid(child, &status, 0) < 0 || status != 0) {
+  if (!download(address, partial)) {
     fs::remove(partial);
     throw pb::Error("curl could not fetch " + address);
   }

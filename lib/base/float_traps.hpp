@@ -3,6 +3,8 @@
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
+#elif defined(__aarch64__)
+#include <cstdint>
 #else
 #include <cfenv>
 #endif
@@ -27,16 +29,26 @@ class NoFloatTraps {
  private:
   bool had_traps() const { return (before_ & _MM_MASK_MASK) != _MM_MASK_MASK; }
   unsigned before_;
-#else
-  NoFloatTraps() : before_(fegetexcept()) {
-    if (before_ > 0) fedisableexcept(before_);
+#elif defined(__aarch64__)
+  NoFloatTraps() {
+    asm volatile("mrs %0, fpcr" : "=r"(before_));
+    if (had_traps()) set_control(before_ & ~trap_bits);
   }
   ~NoFloatTraps() {
-    if (before_ > 0) feenableexcept(before_);
+    if (had_traps()) set_control(before_);
   }
 
  private:
-  int before_;
+  static constexpr std::uint64_t trap_bits = 0x9F00;
+  static void set_control(std::uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
+  bool had_traps() const { return (before_ & trap_bits) != 0; }
+  std::uint64_t before_ = 0;
+#else
+  NoFloatTraps() { std::feholdexcept(&before_); }
+  ~NoFloatTraps() { std::fesetenv(&before_); }
+
+ private:
+  std::fenv_t before_{};
 #endif
 };
 

@@ -1,12 +1,10 @@
 #include "base/memory_pool.hpp"
 
-#include <pthread.h>
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <new>
+#include <optional>
 #include <pullback/error.hpp>
 #include <pullback/runtime.hpp>
 #include <ranges>
@@ -14,6 +12,8 @@
 #include <utility>
 
 #include "base/slabs.hpp"
+#include "base/static_mutex.hpp"
+#include "base/system.hpp"
 
 namespace pullback::kernels {
 namespace {
@@ -34,6 +34,8 @@ constexpr std::size_t class_count = size_class(std::size_t{1} << 46) + 1;
 // No size has class 0, so the depot keeps whole slabs under it.
 constexpr std::size_t slab_class = 0, largest_small_class = 8;
 
+static_assert(Slabs::slab_bytes % os::page_multiple == 0);
+
 constexpr bool is_cut_from_slabs(std::size_t size_class) { return recycle && size_class <= largest_small_class; }
 
 constexpr std::size_t class_bytes(std::size_t size_class) {
@@ -45,26 +47,9 @@ constexpr std::size_t class_bytes(std::size_t size_class) {
 
 // Large blocks are mapped directly, on a huge-page boundary: products and long streams then miss the TLB far less.
 void* map_large(std::size_t bytes, bool in_huge_pages = true) {
-  void* mapping = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  const std::size_t lead = (huge_page - reinterpret_cast<std::uintptr_t>(mapping) % huge_page) % huge_page;
-  std::byte* block = static_cast<std::byte*>(mapping) + lead;
-  if (lead > 0) munmap(mapping, lead);
-  munmap(block + bytes, huge_page - lead);
-#ifdef MADV_HUGEPAGE
-  if (in_huge_pages) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
+  void* const block = os::map_aligned_pages(bytes, huge_page);
+  if (block != nullptr && in_huge_pages) os::prefer_huge_pages(block, bytes);
   return block;
-}
-
-/// Puts a mapped block's pages at the start of a larger one, and unmaps it. False if the system cannot.
-bool move_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t bytes, [[maybe_unused]] void* larger,
-                [[maybe_unused]] std::size_t larger_bytes) {
-#ifdef MREMAP_FIXED
-  return mremap(block, bytes, larger_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, larger) != MAP_FAILED;
-#else
-  return false;
-#endif
 }
 
 constexpr bool is_mapped(std::size_t bytes) { return recycle && bytes >= huge_page; }
@@ -83,7 +68,7 @@ class Depot {
     slabs.take([&](void* block) {
       if (last != nullptr) free_block(last, size_class);
       last = block;
-      return thread_cache[size_class].room > 0;
+      return own_lists()[size_class].room > 0;
     });
     return last;
   }
@@ -94,7 +79,7 @@ class Depot {
     // More go under the same lock, since a large graph frees millions.
     for (int moved = 0;; block = allocate_block(size_class)) {
       if (void* slab = slabs_[size_class].give(block)) keep(slab, slab_class);
-      if (++moved > 256 || thread_cache[size_class].head == nullptr) return;
+      if (++moved > 256 || own_lists()[size_class].head == nullptr) return;
     }
   }
 
@@ -135,7 +120,8 @@ class Depot {
     shrink_to(most_in_use_ + most_in_use_ / 4 + std::min(most_in_use_, 48 * mebibyte) + 8 * mebibyte - bytes);
     const auto ask = [&] {
       if (size_class == slab_class) return new_slab();
-      return is_mapped(bytes) ? map_large(bytes) : std::aligned_alloc(block_alignment, bytes);
+      return is_mapped(bytes) ? map_large(bytes) :
+                              operator new (bytes, std::align_val_t{block_alignment}, std::nothrow);
     };
     void* block = ask();
     if (block == nullptr) {
@@ -177,9 +163,9 @@ class Depot {
     const std::size_t bytes = class_bytes(size_class);
     usage_.reserved_bytes -= bytes;
     if (is_mapped(bytes) || size_class == slab_class) {
-      munmap(block, bytes);
+      os::unmap_pages(block, bytes);
     } else {
-      std::free(block);
+      operator delete (block, std::align_val_t{block_alignment});
     }
   }
 
@@ -193,7 +179,7 @@ class Depot {
     }
   }
 
-  std::mutex mutex_;
+  os::StaticMutex mutex_;
   std::array<FreeBlock*, class_count> idle_{};
   std::array<std::uint64_t, class_count> last_taken_{};
   std::uint64_t takes_ = 0;
@@ -206,8 +192,10 @@ class Depot {
 
 // Needs no construction and no destruction, so tensors may live in static objects.
 constinit Depot depot;
-[[maybe_unused]] const int guards_forks =
-    pthread_atfork([] { depot.lock(); }, [] { depot.unlock(); }, [] { depot.unlock(); });
+[[maybe_unused]] const bool guards_forks = [] {
+  os::on_fork([] { depot.lock(); }, [] { depot.unlock(); }, [] { depot.unlock(); });
+  return true;
+}();
 
 /// The last few blocks of middling size that a thread has freed. A kernel's tasks ask for the same ones over and over,
 /// and would otherwise all meet at the depot's lock.
@@ -261,56 +249,95 @@ class RecentBlocks {
   std::size_t bytes_ = 0;
 };
 
+#ifdef _WIN32
+constinit RecentBlocks closed_recent_blocks;
+constinit thread_local RecentBlocks* recent_blocks = &closed_recent_blocks;
+RecentBlocks& own_recent_blocks() { return *recent_blocks; }
+#else
 constinit thread_local RecentBlocks recent_blocks;
+RecentBlocks& own_recent_blocks() { return recent_blocks; }
+#endif
 
 void empty_thread_cache() {
-  recent_blocks.clear();
+  own_recent_blocks().clear();
   for (std::size_t size_class = 1; size_class < thread_cached_classes; ++size_class) {
-    while (thread_cache[size_class].head != nullptr) depot.give(allocate_block(size_class), size_class);
+    while (own_lists()[size_class].head != nullptr) depot.give(allocate_block(size_class), size_class);
   }
 }
+
+constinit thread_local bool has_opened_cache = false;
 
 /// Opens the thread's cache, and closes it when the thread ends.
 struct ThreadCacheLease {
   ThreadCacheLease() {
-    recent_blocks.is_open = recycle;
+    own_recent_blocks().is_open = recycle;
     for (std::size_t size_class = 1; recycle && size_class < thread_cached_classes; ++size_class) {
-      thread_cache[size_class].room = thread_bytes_per_class / class_bytes(size_class);
+      own_lists()[size_class].room = thread_bytes_per_class / class_bytes(size_class);
     }
   }
   ThreadCacheLease(const ThreadCacheLease&) = delete;
   ThreadCacheLease& operator=(const ThreadCacheLease&) = delete;
   ~ThreadCacheLease() {
     empty_thread_cache();
-    thread_cache = {};
-    recent_blocks.is_open = false;
+    own_lists() = {};
+    own_recent_blocks().is_open = false;
   }
 };
 
+#ifdef _WIN32
+/// A thread's cache with its lease, on the heap.
+struct OwnedCache {
+  OwnedCache() {
+    enter();
+    lease.emplace();
+  }
+  OwnedCache(const OwnedCache&) = delete;
+  OwnedCache& operator=(const OwnedCache&) = delete;
+  ~OwnedCache() {
+    enter();  // The thread's variables may be new by now.
+    has_opened_cache = true;
+    lease.reset();
+    thread_cache = &lists_with_no_room;
+    recent_blocks = &closed_recent_blocks;
+  }
+
+  void enter() {
+    thread_cache = &lists;
+    recent_blocks = &recent;
+  }
+
+  FreeLists lists{};
+  RecentBlocks recent;
+  std::optional<ThreadCacheLease> lease;
+};
+#endif
+
 void open_thread_cache() {
-  static constinit thread_local bool opened = false;
-  if (opened) return;
-  opened = true;
+  if (std::exchange(has_opened_cache, true)) return;
+#ifdef _WIN32
+  os::at_thread_exit([](void* cache) { delete static_cast<OwnedCache*>(cache); }, new OwnedCache);
+#else
   static thread_local const ThreadCacheLease lease;
+#endif
 }
 
 }  // namespace
 
 void* allocate_from_depot(std::size_t size_class) {
-  if (void* const block = recent_blocks.take(size_class)) return block;
+  if (void* const block = own_recent_blocks().take(size_class)) return block;
   open_thread_cache();
   return depot.take(size_class);
 }
 
 void return_to_depot(void* block, std::size_t size_class) noexcept {
-  if (!recent_blocks.keep(block, size_class)) depot.give(block, size_class);
+  if (!own_recent_blocks().keep(block, size_class)) depot.give(block, size_class);
 }
 
 void* grow_block(void* block, std::size_t size_class, std::size_t larger_class, std::size_t used_bytes) {
   const bool is_warm = depot.has_idle(larger_class);  // To copy is then quicker than to lose its pages.
   void* const larger = allocate_block(larger_class);
   const std::size_t bytes = class_bytes(size_class);
-  if (is_mapped(bytes) && !is_warm && move_pages(block, bytes, larger, class_bytes(larger_class))) {
+  if (is_mapped(bytes) && !is_warm && os::move_pages(block, bytes, larger, class_bytes(larger_class))) {
     depot.forget(size_class);
     return larger;
   }

@@ -39,14 +39,24 @@ struct FreeList {
   std::size_t room = 0;  ///< How many more blocks the list accepts. 0 until the thread first uses the depot.
 };
 
-inline constinit thread_local std::array<FreeList, thread_cached_classes> thread_cache{};
+using FreeLists = std::array<FreeList, thread_cached_classes>;
+
+#ifdef _WIN32
+// MinGW frees a thread's variables before it runs their destructors, so here the lists lie outside them.
+inline constinit FreeLists lists_with_no_room{};
+inline constinit thread_local FreeLists* thread_cache = &lists_with_no_room;
+inline FreeLists& own_lists() { return *thread_cache; }
+#else
+inline constinit thread_local FreeLists thread_cache{};
+inline FreeLists& own_lists() { return thread_cache; }
+#endif
 
 void* allocate_from_depot(std::size_t size_class);
 void return_to_depot(void* block, std::size_t size_class) noexcept;
 
 inline void* allocate_block(std::size_t size_class) {
   if (size_class < thread_cached_classes) {
-    FreeList& list = thread_cache[size_class];
+    FreeList& list = own_lists()[size_class];
     if (FreeBlock* block = list.head) {
       list.head = block->next;
       ++list.room;
@@ -58,8 +68,8 @@ inline void* allocate_block(std::size_t size_class) {
 
 /// Any thread may free any block.
 inline void free_block(void* block, std::size_t size_class) noexcept {
-  if (size_class < thread_cached_classes && thread_cache[size_class].room > 0) {
-    FreeList& list = thread_cache[size_class];
+  if (size_class < thread_cached_classes && own_lists()[size_class].room > 0) {
+    FreeList& list = own_lists()[size_class];
     list.head = new (block) FreeBlock{list.head};
     --list.room;
     return;

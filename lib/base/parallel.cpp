@@ -4,8 +4,6 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
-#include <pthread.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -20,8 +18,10 @@
 #include <string_view>
 #include <utility>
 
-#include "base/processors.hpp"
+#include "base/control_groups.hpp"
+#include "base/system.hpp"
 #include "base/worker_threads.hpp"
+#include "base/x87_precision.hpp"
 
 namespace pullback {
 namespace {
@@ -43,16 +43,14 @@ constinit std::atomic<bool> workers_are_lost{false};
 
 /// A user's function may run on any thread, so each gets as much stack as the main one.
 std::size_t stack_bytes() {
-  rlimit limit{};
-  getrlimit(RLIMIT_STACK, &limit);
-  return std::clamp<std::size_t>(limit.rlim_cur, std::size_t{8} << 20, std::size_t{256} << 20);
+  return std::clamp<std::size_t>(os::main_stack_bytes(), std::size_t{8} << 20, std::size_t{256} << 20);
 }
 
 /// Called before any work goes to another thread. False if there is no other.
 bool prepare(Workers& workers) {
   // Kept in memory, where a leak checker can find it.
   [[gnu::used]] static const tbb::global_control* const stack_size = [] {
-    pthread_atfork(nullptr, nullptr, [] { workers_are_lost = true; });
+    os::on_fork(nullptr, nullptr, [] { workers_are_lost = true; });
     return new tbb::global_control(tbb::global_control::thread_stack_size, stack_bytes());
   }();
   std::call_once(workers.started, [&] { workers.threads = 1 + kernels::start_worker_threads(workers.arena); });
@@ -62,11 +60,11 @@ bool prepare(Workers& workers) {
 int default_threads() {
   const char* setting = std::getenv("PULLBACK_THREADS");
   if (setting == nullptr || *setting == '\0')
-    return std::min(tbb::info::default_concurrency(), kernels::cpu_quota().value_or(most_threads));
+    return std::min(tbb::info::default_concurrency(), os::cpu_quota().value_or(most_threads));
   const std::string_view text = setting;
   int count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc{} || end != text.end() || count < 1 || count > most_threads) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc{} || end != text.data() + text.size() || count < 1 || count > most_threads) {
     throw Error("PULLBACK_THREADS: expected a whole number from 1 to 1024, got \"" + std::string(text) + '"');
   }
   return count;
@@ -133,7 +131,10 @@ void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody bod
   // Captured out here because entering an arena replaces the caller's rounding and flush-to-zero modes.
   tbb::task_group_context context(tbb::task_group_context::isolated);
   context.capture_fp_settings();
-  const auto run_part = [&](std::int64_t part) { body(count * part / parts, count * (part + 1) / parts); };
+  const os::X87Precision precision{};
+  const auto run_part = [&](std::int64_t part) {
+    precision.apply_to([&] { body(count * part / parts, count * (part + 1) / parts); });
+  };
   team.arena.execute([&] {
     // Isolated, so that a waiting thread never starts someone else's task under its own thread-local modes.
     tbb::this_task_arena::isolate(
@@ -148,7 +149,7 @@ struct kernels::Background::Task {
   void run() {
     const std::lock_guard lock(mutex);
     try {
-      if (work) std::exchange(work, {})();
+      if (work) precision.apply_to(std::exchange(work, {}));
     } catch (...) {
       error = std::current_exception();
     }
@@ -157,6 +158,7 @@ struct kernels::Background::Task {
   std::mutex mutex;
   std::function<void()> work;
   std::exception_ptr error;
+  os::X87Precision precision;
 };
 
 kernels::Background::Background(std::function<void()> work) : task_(std::make_shared<Task>()) {

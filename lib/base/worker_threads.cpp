@@ -5,48 +5,17 @@
 #include "base/worker_threads.hpp"
 
 #include <oneapi/tbb/global_control.h>
-#include <pthread.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <memory>
 #include <mutex>
-#include <thread>
+
+#include "base/system.hpp"
 
 namespace pullback::kernels {
 namespace {
-
-bool can_make_thread(std::size_t stack_size) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, stack_size);
-  const auto note_id = [](void* id) -> void* {
-    *static_cast<pid_t*>(id) = gettid();
-    return nullptr;
-  };
-  pthread_t thread{};
-  pid_t id = 0;
-  const int error = pthread_create(&thread, &attributes, note_id, &id);
-  pthread_attr_destroy(&attributes);
-  if (error != 0) return false;
-  pthread_join(thread, nullptr);
-  // It counts against a limit on threads for a moment longer. Signal 0 only asks whether it is still there.
-  for (int tries = 0; tries < 100 && tgkill(getpid(), id, 0) == 0; ++tries)
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
-  return true;
-}
-
-/// Whether the limits on this process leave that many bytes of address space.
-bool has_address_space(std::size_t bytes) {
-  void* const trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (trial == MAP_FAILED) return false;
-  munmap(trial, bytes);
-  return true;
-}
 
 /// Keeps workers waiting until it is destroyed.
 class HeldWorkers {
@@ -111,7 +80,7 @@ int start_worker_threads(tbb::task_arena& arena) {
   for (int count = 1; count <= wanted; ++count) {
     const auto workers = static_cast<std::size_t>(count);
     const bool can_start =
-        count <= progress.started || (can_make_thread(stack_size) && has_address_space(workers * stack_size));
+        count <= progress.started || (os::can_make_thread(stack_size) && os::has_address_space(workers * stack_size));
     if (!can_start) return progress.started;
     progress.started = std::max(progress.started, count);
     if (workers > allowed_by_program) continue;

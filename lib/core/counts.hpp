@@ -1,18 +1,18 @@
 // Atomic counts that cost a plain load and store until the program starts a second thread, as std::shared_ptr's do.
 #pragma once
 
-#include <sys/single_threaded.h>
-
 #include <atomic>
 #include <type_traits>
 #include <utility>
+
+#include "base/system.hpp"
 
 namespace pullback::detail {
 
 /// Both return the count from before.
 template <class T>
 T count_up(std::atomic<T>& count, std::type_identity_t<T> amount) {
-  if (__libc_single_threaded == 0) return count.fetch_add(amount, std::memory_order_acq_rel);
+  if (!os::is_single_threaded()) return count.fetch_add(amount, std::memory_order_acq_rel);
   const T before = count.load(std::memory_order_relaxed);
   count.store(static_cast<T>(before + amount), std::memory_order_relaxed);
   return before;
@@ -25,7 +25,7 @@ T count_down(std::atomic<T>& count, std::type_identity_t<T> amount) {
 
 template <class T>
 T swap_in(std::atomic<T>& place, std::type_identity_t<T> value) {
-  if (__libc_single_threaded == 0) return place.exchange(value, std::memory_order_acq_rel);
+  if (!os::is_single_threaded()) return place.exchange(value, std::memory_order_acq_rel);
   const T before = place.load(std::memory_order_relaxed);
   place.store(value, std::memory_order_relaxed);
   return before;
@@ -34,7 +34,7 @@ T swap_in(std::atomic<T>& place, std::type_identity_t<T> value) {
 /// As `compare_exchange_weak`.
 template <class T>
 bool replace_count(std::atomic<T>& count, T& expected, std::type_identity_t<T> wanted) {
-  if (__libc_single_threaded == 0) return count.compare_exchange_weak(expected, wanted, std::memory_order_acq_rel);
+  if (!os::is_single_threaded()) return count.compare_exchange_weak(expected, wanted, std::memory_order_acq_rel);
   const T found = count.load(std::memory_order_relaxed);
   if (found == expected) count.store(wanted, std::memory_order_relaxed);
   return std::exchange(expected, found) == found;

@@ -105,7 +105,7 @@ class Restoration {
 void restore(const Node& node) {
   // Ops that were put off may hold the last part's values.
   if (modes.recorder != nullptr) modes.recorder->flush();
-  static std::recursive_mutex mutex;
+  static std::recursive_mutex& mutex = *new std::recursive_mutex;
   const std::lock_guard lock(mutex);
   // A node's value is not part of what it is, so it may be filled in through any reference.
   if (node.is(ValueState::evicted)) Restoration().run(const_cast<Node&>(node));

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/static_mutex.hpp"
 #include "core/failure.hpp"
 
 namespace pullback {
@@ -13,7 +14,7 @@ struct RemoteBuffer : Buffer {
   std::shared_ptr<const DeviceArray> array;
 };
 
-constinit std::mutex remote_mutex;
+constinit os::StaticMutex remote_mutex;
 
 }  // namespace
 

@@ -1,13 +1,10 @@
 // The bytes of a file, read where they are wanted.
 #pragma once
 
-#include <sys/stat.h>
-
-#include <optional>
 #include <string>
 
+#include "base/files.hpp"
 #include "io/decode.hpp"
-#include "io/descriptor.hpp"
 
 namespace pullback::detail {
 
@@ -41,8 +38,8 @@ class ByteSource {
 
   std::string path_;
   std::string_view caller_;
-  std::optional<Descriptor> descriptor_;
-  struct stat opened_ {};
+  os::Descriptor descriptor_;
+  os::FileStatus opened_;
   std::string piped_;
   std::string_view bytes_;
   std::uint64_t size_ = 0;

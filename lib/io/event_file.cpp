@@ -49,12 +49,12 @@ EventFile::EventFile(std::string_view caller, const std::string& folder, std::in
   // TensorBoard reads the files in the order of their names, which begin with the time.
   const std::string time = std::to_string(std::chrono::nanoseconds(wall_clock()).count());
   const std::size_t seconds = time.size() - std::min<std::size_t>(time.size(), 9);
-  path_ = std::filesystem::path(folder) /
-          sentence("events.out.tfevents.", time.substr(0, seconds), ".", time.substr(seconds));
+  const std::string name = sentence("events.out.tfevents.", time.substr(0, seconds), ".", time.substr(seconds));
+  path_ = folder + '/' + name;
   std::error_code failed;
-  std::filesystem::create_directories(folder, failed);
+  std::filesystem::create_directories(os::native_path(folder), failed);
   if (failed) FileContext{caller, folder}.refuse("cannot make the folder: ", failed.message());
-  stream_.reset(std::fopen(path_.c_str(), "wbx"));
+  stream_.reset(os::create_stream(path_));
   if (stream_ == nullptr) FileContext{caller, path_}.refuse_to("write");
   write_event(0, sized_field(event_key::file_version, "brain.Event:2"));
   constexpr char has_started = 1;

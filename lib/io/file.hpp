@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/files.hpp"
 #include "core/failure.hpp"
 
 struct gzFile_s;
@@ -42,6 +42,9 @@ struct FileContext {
   [[noreturn]] void refuse_to(std::string_view action) const;
 };
 
+/// Throws if the file could not be opened.
+os::FileStatus status_of_opened(const FileContext& file, const os::Descriptor& descriptor);
+
 /// Throws if a pipe gives more than `most_buffered_bytes`.
 std::string read_file(const FileContext& file);
 
@@ -65,18 +68,10 @@ class UnpackedFile {
 /// Throws unless `write_file` could begin.
 void check_writable(const FileContext& file);
 
-/// Takes the next bytes of a file, which last only for the call.
-using ByteSink = std::function<void(std::string_view bytes)>;
+using os::ByteSink;
+using os::FileContents;
 
-/// The bytes of a file, which need never be in memory all at once.
-struct FileContents {
-  std::uint64_t size;
-  /// Gives them all in order. It may be called more than once.
-  std::function<void(const ByteSink& sink)> write_to;
-};
-
-/// Wherever a new file can take the old one's place, a failure or a kill leaves the old one whole. Other hard links to
-/// the old file keep it.
+/// As `os::write_whole` does.
 void write_file(const FileContext& file, const FileContents& contents);
 
 void write_file(const FileContext& file, std::span<const std::string_view> pieces);

@@ -48,7 +48,7 @@ class NpzMember {
     std::vector<char> piece(std::min<std::uint64_t>(member_->size, 1 << 20));
     archive_->read(file(), *member_, [&](const NextBytes& next) {
       for (std::uint64_t done = 0; done < member_->size; done += piece.size())
-        next(std::min(piece.size(), member_->size - done), piece.data());
+        next(std::min<std::uint64_t>(piece.size(), member_->size - done), piece.data());
     });
   }
 

@@ -1,11 +1,9 @@
-#include <sys/stat.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
 
-#include "io/descriptor.hpp"
 #include "io/file.hpp"
 
 namespace pullback::detail {
@@ -14,20 +12,24 @@ void FileContext::refuse_to(std::string_view action) const {
   refuse("cannot ", action, ": ", std::generic_category().message(errno));
 }
 
+os::FileStatus status_of_opened(const FileContext& file, const os::Descriptor& descriptor) {
+  const std::optional<os::FileStatus> status = descriptor.is_open() ? os::status_of(descriptor) : std::nullopt;
+  if (!status) file.refuse_to("open");
+  return *status;
+}
+
 std::string read_file(const FileContext& file) {
-  const Descriptor descriptor(file.path, O_RDONLY);
-  struct stat status {};
-  if (descriptor < 0 || fstat(descriptor, &status) != 0) file.refuse_to("open");
+  const os::Descriptor descriptor = os::open_to_read(file.path);
+  const std::size_t expected = status_of_opened(file, descriptor).size;
   std::string bytes;
   // One byte more than the size shows the end at once. A pipe has no size, and grows as it is read.
-  const auto expected = static_cast<std::size_t>(status.st_size);
-  const std::size_t limit = std::max(expected, most_buffered_bytes);
+  const std::size_t limit = std::max<std::size_t>(expected, most_buffered_bytes);
   for (std::size_t filled = 0;;) {
     if (filled > limit) file.refuse("it gave more than the limit of 8 GiB for a pipe. Save it to a file first");
     if (filled == bytes.size()) bytes.resize(std::min(std::max({expected, 2 * filled, std::size_t{4096}}), limit) + 1);
-    const ssize_t count = read(descriptor, bytes.data() + filled, bytes.size() - filled);
-    if (count < 0 && errno != EINTR) file.refuse_to("read");
-    if (count > 0) filled += static_cast<std::size_t>(count);
+    const std::int64_t count = os::read_next(descriptor, bytes.data() + filled, bytes.size() - filled);
+    if (count < 0) file.refuse_to("read");
+    filled += static_cast<std::size_t>(count);
     if (count == 0) {
       bytes.resize(filled);
       return bytes;
@@ -35,10 +37,12 @@ std::string read_file(const FileContext& file) {
   }
 }
 
-UnpackedFile::UnpackedFile(const FileContext& file) : file_(file), stream_(gzopen(file.path.c_str(), "rbe"), gzclose) {
-  struct stat status {};
-  if (stream_ == nullptr || stat(file.path.c_str(), &status) != 0) file.refuse_to("open");
-  stored_bytes_ = static_cast<std::size_t>(status.st_size);
+UnpackedFile::UnpackedFile(const FileContext& file) : file_(file), stream_(nullptr, gzclose) {
+  os::Descriptor descriptor = os::open_to_read(file.path);
+  stored_bytes_ = status_of_opened(file, descriptor).size;
+  stream_.reset(gzdopen(descriptor.number(), "rb"));
+  if (stream_ == nullptr) file.refuse_to("open");
+  descriptor.release();
 }
 
 std::string UnpackedFile::read_up_to(std::size_t count) {

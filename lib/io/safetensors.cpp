@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <filesystem>
 #include "io/encode.hpp"
 #include "io/stored_tensors.hpp"
 #include "text/escape.hpp"
@@ -189,10 +188,11 @@ StoredTensors open_shards(const ByteSource& index) {
   StoredTensors contents;
   for (const auto& [name, place] : all["weight_map"].items()) {
     const std::string shard = place.is_string() ? place.get<std::string>() : "";
-    if (shard.empty() || shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+    // Backslashes and colons lead elsewhere on Windows, and an index means the same on every system.
+    if (shard.empty() || shard.find_first_of(std::string_view("/\\:\0", 4)) != std::string::npos)
       file.refuse(shortened(name, 100), " is not given a file in the index's own folder");
     if (!shards.contains(shard)) {
-      const std::string path = std::filesystem::path(file.path).replace_filename(shard);
+      const std::string path = os::path_beside(file.path, shard);
       shards[shard] = open_safetensors(std::make_shared<const ByteSource>(FileContext{file.caller, path}));
       contents.metadata.merge(shards[shard].metadata);
       contents.sources.push_back(shards[shard].sources.front());

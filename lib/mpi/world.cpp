@@ -9,7 +9,7 @@
 #include <pullback/mpi.hpp>
 #include <pullback/runtime.hpp>
 
-#include "base/processors.hpp"
+#include "base/control_groups.hpp"
 
 namespace pullback::mpi {
 namespace {
@@ -33,7 +33,7 @@ int share_of_processors(MPI_Comm world) {
   MPI_Allreduce(MPI_IN_PLACE, allowed.data(), sizeof(allowed), MPI_BYTE, MPI_BOR, local);
   MPI_Comm_free(&local);
   const int processors = CPU_COUNT_S(sizeof(allowed), allowed.data());
-  return std::min(processors, kernels::cpu_quota().value_or(processors)) / ranks;
+  return std::min(processors, os::cpu_quota().value_or(processors)) / ranks;
 }
 
 }  // namespace

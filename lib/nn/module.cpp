@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/static_mutex.hpp"
 #include "core/cell.hpp"
 #include "core/failure.hpp"
 #include "nn/module_tree.hpp"
@@ -28,7 +29,7 @@ const Module::Named<Handle>& listed(const Module& module, EntryKind kind) {
   const auto same = [](const auto& a, const auto& b) {
     return a.first == b.first && Access::member(a.second).part() == Access::member(b.second).part();
   };
-  static constinit std::mutex mutex;
+  static constinit os::StaticMutex mutex;
   const std::lock_guard lock(mutex);
   auto& list = std::get<Module::Named<Handle>>(ModuleTree::of(module).lists);
   if (!std::ranges::equal(list, now, same)) list.swap(now);

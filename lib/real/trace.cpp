@@ -3,6 +3,7 @@
 #include <pullback/creation.hpp>
 
 #include "base/float_traps.hpp"
+#include "base/system.hpp"
 #include "core/failure.hpp"
 #include "core/op.hpp"
 #include "ops/pointwise/pointwise.hpp"
@@ -252,6 +253,8 @@ Traced::Traced(const Real& outer)
     : Traced(outer.stamp == 0 ? outer.number : inner::ScalarTrace::current().outer_value(outer)) {}
 Traced::Traced(const Dual& outer)
     : Traced(outer.stamp == 0 ? outer.number : inner::ScalarTrace::current().outer_value(outer)) {}
+
+double inner::log_gamma(double x) { return os::log_gamma(x); }
 
 double Traced::read(Part part) const {
   if (part == Part::truth) return *this != 0 ? 1 : 0;

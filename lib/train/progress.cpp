@@ -1,18 +1,16 @@
 #include "train/progress.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "base/system.hpp"
 #include "core/failure.hpp"
 
 namespace pullback::detail {
 
 Progress::Progress(std::FILE* stream, std::int64_t epochs, std::int64_t steps_per_epoch)
     : stream_(stream),
-      terminal_(stream != nullptr && isatty(fileno(stream)) == 1),
+      terminal_(stream != nullptr && os::terminal_columns(stream).has_value()),
       epochs_(epochs),
       steps_per_epoch_(steps_per_epoch) {}
 
@@ -55,8 +53,7 @@ void Progress::draw(const Epoch& epoch, double fraction) {
   text += sentence("  ", std::round(epoch.seconds * 10) / 10, " s");
   if (terminal_) {
     // A line that wrapped could not be drawn over.
-    winsize window{};
-    const int columns = ioctl(fileno(stream_), TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+    const int columns = os::terminal_columns(stream_).value_or(80);
     const int cells = std::clamp(columns - 62 - metrics_width, 0, 30);
     std::string bar;
     for (int cell = 0; cell < cells; ++cell) bar += cell < std::lround(fraction * cells) ? "█" : "░";

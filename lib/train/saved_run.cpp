@@ -3,6 +3,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "core/leaf.hpp"
 #include "core/op.hpp"
 #include "optim/access.hpp"
@@ -63,7 +64,7 @@ Position SavedRun::begin() {
   if (is_kept_here()) {
     fingerprints_ = tensor({fingerprint_of(data_), fingerprint_of(options_.validation)});
     std::error_code unreadable;  // Reading the file then says why.
-    const bool resumes = std::filesystem::exists(options_.checkpoint.path, unreadable) || unreadable;
+    const bool resumes = std::filesystem::exists(os::native_path(options_.checkpoint.path), unreadable) || unreadable;
     if (resumes) {
       position = load(CheckpointFile(std::make_shared<const ByteSource>(file()), state_), true);
     } else {

@@ -6,16 +6,14 @@
 //
 // Where no formula is established, the parts are given up, their changes are undone, and the function gets all the
 // rows.
-#include <unistd.h>
-
 #include <cmath>
-#include <fstream>
 #include <pullback/creation.hpp>
 #include <pullback/ops/pointwise.hpp>
 #include <pullback/ops/reductions.hpp>
 #include <pullback/ops/shapes.hpp>
 
 #include "autodiff/gradient_table.hpp"
+#include "base/system.hpp"
 #include "train/loss.hpp"
 #include "train/sharding.hpp"
 
@@ -31,12 +29,7 @@ namespace {
 
 /// In bytes: the machine's, or a container's limit if that is lower.
 double host_memory() {
-  static const double bytes = [] {
-    const double physical = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-    double limit = 0;
-    std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
-    return limit > 0 ? std::min(limit, physical) : physical;
-  }();
+  static const auto bytes = static_cast<double>(os::memory_bytes());
   return bytes;
 }
 

@@ -55,7 +55,7 @@ TEST_F(Passes, BiasActivationSlopeAndAccumulationFollowTheirProduct) {
 
 TEST_F(Passes, AWeightIsPackedOnce) {
   const std::string text = planned([&] { return matmul(matmul(x, transpose(y)), transpose(y)); }).text();
-  EXPECT_THAT(text, testing::ContainsRegex("packs its weight.*reuses a packed weight"));
+  EXPECT_THAT(text, testing::ContainsRegex("packs its weight\n.*reuses a packed weight"));
 }
 
 TEST_F(Passes, TheArenaHoldsOnlyWhatIsLive) {
@@ -103,7 +103,9 @@ TEST_F(Passes, APlanIsCountedDrawnAndProfiled) {
   EXPECT_THAT(planned(function).text(), testing::StartsWith("hits 1, misses 2, plans 1"));
   const ScratchFolder folder;
   folder.write("plan.dot", planned(function).to_dot());
-  EXPECT_TRUE(folder.runs("dot -Tsvg plan.dot | grep -q 'matmul + relu'"));
+  if (has_shell) {
+    EXPECT_TRUE(folder.runs("dot -Tsvg plan.dot | grep -q 'matmul + relu'"));
+  }
   const Profile timed = compile(function, {.least_elements = 0}).profile();
   ASSERT_EQ(timed.events.size(), 1);
   EXPECT_EQ(timed.events[0].arithmetic, 64 * 64 * (2 * 64 + 1));

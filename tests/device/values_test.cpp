@@ -177,7 +177,7 @@ TEST(DeviceValues, LargeAndUnevenWindowsAgree) {
 TEST(DeviceValues, AttentionInBf16IsNearTheCpus) {
   Rng rng{1};
   for (const auto& [keys, causal] : {std::pair{40, true}, {40, false}, {23, false}}) {
-    const Function function = [causal = causal](const Tensors& given) {
+    const Function function = [causal](const Tensors& given) {
       const Tensors x{variable(given[0]), variable(given[1]), variable(given[2])};
       const Tensor y = attention(x[0], x[1], x[2], {.causal = causal});
       Tensors all = grad(sum(narrow(y * x[0].detach(), 2, 0, 39)), x);

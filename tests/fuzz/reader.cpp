@@ -1,4 +1,4 @@
-// A libFuzzer harness for the reader that PULLBACK_READER names. Anything but a result or a pb::Error is a fault.
+// A libFuzzer harness for the reader that $PULLBACK_READER names. Anything but a result or a pb::Error is a fault.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,10 +35,12 @@ void read_as(std::string_view reader, const std::string& path, std::size_t size)
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
+  static const char* const reader = std::getenv("PULLBACK_READER");
+  if (reader == nullptr) std::abort();
   static const int file = memfd_create("input", 0);
   if (ftruncate(file, 0) != 0 || pwrite(file, bytes, size, 0) != static_cast<ssize_t>(size)) std::abort();
   try {
-    read_as(PULLBACK_READER, "/proc/self/fd/" + std::to_string(file), size);
+    read_as(reader, "/proc/self/fd/" + std::to_string(file), size);
   } catch (const pb::Error&) {
     // Refusing is right.
   }

@@ -137,6 +137,7 @@ TEST(Equations, OfNestedLoopsAreTrue) {
 }
 
 TEST(Equations, OfEveryOpTypeset) {
+  if (!has_shell) GTEST_SKIP();
   std::string latex;
   for (const OpCase& row : op_table()) {
     const Tensors x = variables_of(row.inputs(), f64);
@@ -173,6 +174,7 @@ TEST(Equations, OfAVastGraphCostWhatIsShown) {
 }
 
 TEST(Equations, InLatexFitThePage) {
+  if (!has_shell) GTEST_SKIP();
   Rng rng{1};
   const Tensor x = randn({5, 2, 8}, rng);
   const nn::Sequential blocks(
@@ -200,6 +202,7 @@ TEST(Names, StayTextInDotLatexAndJson) {
     for (const Parameter& p : parameters) total = (total + square(odd(p))).named(p.name() + "'");
     return sum(total);
   };
+  if (!has_shell) GTEST_SKIP();
   const ScratchFolder folder;
   EXPECT_TRUE(typesets(folder, equations(loss_of()).latex()));
   folder.write("graph.dot", to_dot(loss_of()));

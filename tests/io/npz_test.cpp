@@ -110,7 +110,8 @@ TEST(Npz, OpensBesideEntriesThatNoTensorCanHold) {
 TEST(Npz, ReadsWhatAnArchiverStreamed) {
   const ScratchFolder folder;
   io::write_npy(folder.path("x.npy"), floats({1, 2}));
-  if (!folder.runs("cmake -E tar cf a.npz --format=zip x.npy")) GTEST_SKIP() << "It takes CMake to make the archive";
+  if (!has_shell || !folder.runs("cmake -E tar cf a.npz --format=zip x.npy"))
+    GTEST_SKIP() << "It takes CMake to make the archive";
   EXPECT_TRUE(same_bits(io::read_npz(folder.path("a.npz")).at("x"), floats({1, 2})));
 }
 

@@ -109,7 +109,11 @@ TEST_F(SafetensorsFile, MayBeWrittenPastEightGibibytes) {
   const Tensor one = zeros({1 << 20});
   std::map<std::string, Tensor> tensors;
   for (int i = 0; i < 2100; ++i) tensors[std::to_string(i)] = one;
+#ifdef _WIN32
+  io::write_safetensors("NUL", tensors);
+#else
   io::write_safetensors("/dev/null", tensors);
+#endif
   std::uint64_t bytes = 0;
   const std::string path = "counted";
   detail::stream_safetensors({"test", path}, {tensors}).write_to([&](std::string_view piece) {

@@ -35,7 +35,7 @@ TEST(TensorFile, RefusesAFileThatWasOverwrittenWhileOpen) {
     io::write_safetensors(path, layer.state());
     const io::TensorFile file(path);
     const auto time = fs::last_write_time(path);
-    fs::copy_file(folder.path("other"), path, fs::copy_options::overwrite_existing);
+    folder.write("a", contents_of(folder.path("other")));
     if (keeps_time) fs::last_write_time(path, time);
     EXPECT_REFUSED(file.read("weight"), "overwritten or truncated after it was opened");
     EXPECT_REFUSED(layer.load_state(file), "overwritten");
@@ -59,6 +59,7 @@ TEST(TensorFile, GoesOnReadingAFileThatOnlyChangedItsNamesOrRights) {
     change();
     EXPECT_TRUE(same_bits(file.read("w"), floats({1})));
   }
+  fs::permissions(path, fs::perms(0600));  // Windows would not delete it.
 }
 
 TEST(TensorFile, FollowsAnIndexOnlyWithinItsFolder) {

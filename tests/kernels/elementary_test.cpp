@@ -4,6 +4,7 @@
 #include "kernels/array/philox.hpp"
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
+#include "support/reference_maths.hpp"
 
 namespace pullback::test {
 namespace {
@@ -24,8 +25,8 @@ TEST(Elementary, IsWithinAFewRoundingsEverywhere) {
                                            {"log", log, std::log, 2},
                                            {"log1p", log1p, std::log1p, 2},
                                            {"erf", erf, std::erf, 2.5},
-                                           {"sin", sin, std::sin, 3.5},
-                                           {"cos", cos, std::cos, 3.5},
+                                           {"sin", sin, reference::sin, 3.5},
+                                           {"cos", cos, reference::cos, 3.5},
                                            {"sigmoid", sigmoid, [](L x) { return 1 / (1 + std::exp(-x)); }, 3.5}}};
   for (const DType dtype : {f32, f64}) {
     Rng rng{1};

@@ -1,8 +1,11 @@
 // The library in a process that it does not own.
-#include <cfenv>
 #include <fstream>
 
-#include "base/processors.hpp"
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "base/control_groups.hpp"
 #include "support/child_process.hpp"
 #include "support/machine.hpp"
 #include "support/op_table.hpp"
@@ -11,6 +14,7 @@
 namespace pullback::test {
 namespace {
 
+#ifdef PULLBACK_HAS_FORK
 TEST(Fork, TheChildRunsProductsAndSamples) {
   const ThreadCount several(4);
   const Parameter w = parameter(ones({300, 300}));
@@ -25,6 +29,7 @@ TEST(Fork, TheChildRunsProductsAndSamples) {
               0);
   }
 }
+#endif
 
 #ifndef PULLBACK_SANITIZE_ADDRESS
 TEST(MemoryPool, GivesUpTheSizesOfEarlierWorkFirst) {
@@ -51,7 +56,7 @@ TEST(CpuQuota, IsTheLeastOfAGroupAndItsAncestors) {
       std::filesystem::create_directories(std::filesystem::path(root.path(name)).parent_path());
       root.write(name, text);
     }
-    return kernels::cpu_quota(root.path(""));
+    return os::cpu_quota(root.path(""));
   };
   EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "400000 100000\n"}}), 4);
   EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
@@ -65,39 +70,56 @@ TEST(CpuQuota, IsTheLeastOfAGroupAndItsAncestors) {
             3);
 }
 
+// Few Arm processors can trap, and qemu's cannot.
+#if defined(__x86_64__)
+
+/// Makes these exceptions of SSE trap while it lives.
+class Trapping {
+ public:
+  explicit Trapping(unsigned masks) : before_(_MM_GET_EXCEPTION_MASK()), masked_(before_ & ~masks) {
+    _MM_SET_EXCEPTION_MASK(masked_);
+  }
+  Trapping(const Trapping&) = delete;
+  Trapping& operator=(const Trapping&) = delete;
+  ~Trapping() { _MM_SET_EXCEPTION_MASK(before_); }
+
+  bool is_unchanged() const { return _MM_GET_EXCEPTION_MASK() == masked_; }
+
+ private:
+  unsigned before_;
+  unsigned masked_;
+};
+
 TEST_P(EveryOp, RunsWhereInvalidOperationsTrap) {
   on_every_simd_target([] {
     const Tensors x = variables_of(GetParam().inputs(), f32);
     const auto step = [&] { return (probe(GetParam().apply(x)) + sum(x[0])).backward(); };
     const auto compiled = compile(step, {.least_elements = 0});
-    std::feclearexcept(FE_ALL_EXCEPT);
-    const int trapped = feenableexcept(FE_INVALID | FE_DIVBYZERO) == -1 ? 0 : fegetexcept();
-    const Tensor eager = step()[x[0]];
-    for (int call = 0; call < 2; ++call) compiled();
-    EXPECT_EQ(fegetexcept(), trapped);
-    fedisableexcept(FE_ALL_EXCEPT);
+    Tensor eager;
+    {
+      const Trapping traps(_MM_MASK_INVALID | _MM_MASK_DIV_ZERO);
+      eager = step()[x[0]];
+      for (int call = 0; call < 2; ++call) compiled();
+      EXPECT_TRUE(traps.is_unchanged());
+    }
     EXPECT_TRUE(same_bits(eager, step()[x[0]]));
   });
 }
 
 TEST(Traps, StayQuietThroughTraining) {
-  EXPECT_EQ(in_child([] {
-              std::feclearexcept(FE_ALL_EXCEPT);
-              feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
-              Rng rng{1};
-              const nn::Sequential model(nn::Linear(3, 5, rng), nn::BatchNorm(5), nn::Dropout(0.1, rng),
-                                         nn::Linear(5, 1, rng));
-              const auto loss_of = [&](const Tensor& x) {
-                return mean(square(model(x) / (1 + exp(slice(x, 1, 0, 1)))));
-              };
-              const Dataset data{Scaler::standard(arange(3)).apply(randn({9, 3}, rng))};
-              optim::Adam adam(model.parameters(), {.eps = 0});
-              optim::Lbfgs lbfgs(model.parameters());
-              fit(loss_of, data, adam, {.validation = data, .clip_norm = 1, .progress = false});
-              fit(loss_of, data, lbfgs, {.epochs = 2, .progress = false});
-            }),
-            0);
+  const Trapping traps(_MM_MASK_INVALID | _MM_MASK_DIV_ZERO | _MM_MASK_OVERFLOW);
+  Rng rng{1};
+  const nn::Sequential model(nn::Linear(3, 5, rng), nn::BatchNorm(5), nn::Dropout(0.1, rng), nn::Linear(5, 1, rng));
+  const auto loss_of = [&](const Tensor& x) { return mean(square(model(x) / (1 + exp(slice(x, 1, 0, 1))))); };
+  const Dataset data{Scaler::standard(arange(3)).apply(randn({9, 3}, rng))};
+  optim::Adam adam(model.parameters(), {.eps = 0});
+  optim::Lbfgs lbfgs(model.parameters());
+  fit(loss_of, data, adam, {.validation = data, .clip_norm = 1, .progress = false});
+  fit(loss_of, data, lbfgs, {.epochs = 2, .progress = false});
+  EXPECT_TRUE(traps.is_unchanged());
 }
+
+#endif
 
 }  // namespace
 }  // namespace pullback::test

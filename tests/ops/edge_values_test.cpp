@@ -4,6 +4,7 @@
 
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
+#include "support/reference_maths.hpp"
 
 namespace pullback::test {
 namespace {
@@ -43,10 +44,10 @@ void expect_special_values() {
   unary("exp", exp, std::exp);
   unary("log", log, std::log);
   unary("sqrt", sqrt, std::sqrt);
-  unary("sin", sin, std::sin);
-  unary("cos", cos, std::cos);
+  unary("sin", sin, reference::sin);
+  unary("cos", cos, reference::cos);
   unary("tanh", tanh, std::tanh);
-  unary("tan", tan, std::tan);
+  unary("tan", tan, reference::tan);
   unary("erf", erf, std::erf);
   unary("expm1", expm1, std::expm1);
   unary("log1p", log1p, std::log1p);
@@ -59,7 +60,7 @@ void expect_special_values() {
     expect_like_cmath<T>(
         op(reshape(x, {-1, 1}), x), [&](std::size_t i) { return formula(in[i / in.size()], in[i % in.size()]); }, name);
   };
-  binary("pow", pow, std::pow);
+  binary("pow", pow, reference::pow);
   binary("atan2", atan2, std::atan2);
   binary("add", operator+, [](T a, T b) { return a + b; });
   binary("subtract", operator-, [](T a, T b) { return a - b; });

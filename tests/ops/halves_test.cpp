@@ -28,8 +28,7 @@ TEST(Halves, HoldEveryValueAndRoundToTheNearestEven) {
     }
     given.insert(given.end(), {1.01 * values.back(), -infinity, not_a_number});
     expected.insert(expected.end(), {infinity, -infinity, not_a_number});
-    on_every_simd_target(
-        [&, dtype = dtype] { EXPECT_TRUE(same_bits(tensor(given).to(dtype).to(f64), tensor(expected))); });
+    on_every_simd_target([&] { EXPECT_TRUE(same_bits(tensor(given).to(dtype).to(f64), tensor(expected))); });
   }
 }
 

@@ -161,8 +161,15 @@ double gammainc_of(double a, double x) {
   };
   return std::exp(-x) * sum_of(80, term);
 }
+/// The mean of cos(x sin t) over half a turn.
+double bessel_j0_of(double x) {
+  constexpr N points = 128;
+  const auto term = [&](N n) { return std::cos(x * std::sin(std::numbers::pi * static_cast<double>(n) / points)); };
+  return sum_of(points, term) / points;
+}
 double betainc_of(double a, double b, double x) {
-  double term = std::pow(x, a) * std::pow(1 - x, b) / (a * std::beta(a, b));
+  const double beta = std::tgamma(a) * std::tgamma(b) / std::tgamma(a + b);
+  double term = std::pow(x, a) * std::pow(1 - x, b) / (a * beta);
   double total = 0;
   for (int n = 0; n < 80; ++n) {
     total += term;
@@ -182,8 +189,7 @@ void add_incomplete_and_bessel_cases(OpTable& table) {
   beta.range = positive;
   table.push_back(beta);
   rows.unary(
-      "bessel_j", [](const Tensor& x) { return bessel_j(0, x); },
-      [](double x) { return std::cyl_bessel_j(0, std::abs(x)); });
+      "bessel_j", [](const Tensor& x) { return bessel_j(0, x); }, bessel_j0_of);
   rows.unary(
       "bessel_i", [](const Tensor& x) { return bessel_i(1.5, x); },
       [](double x) { return std::sqrt(2 / (std::numbers::pi * x)) * (std::cosh(x) - std::sinh(x) / x); }, positive);

@@ -111,8 +111,8 @@ TEST(SpecialFunctions, HaveTheirLimitsAtZero) {
     expect_partial("gammainc", {a, 0}, {1, 1}, a > 1 ? 0 : -infinity);
   }
   expect_partial("gammainc", {2.5, 1e-250}, {0, 2}, 2e-125 * std::numbers::inv_sqrtpi, 1e-12);
-  // By its shape at 0, Q grows as the exponential integral.
-  expect_partial("gammaincc", {0, 1}, {1, 0}, -std::expint(-1.0), 1e-13);
+  // By its shape at 0, Q grows as the exponential integral. This is E₁(1).
+  expect_partial("gammaincc", {0, 1}, {1, 0}, 0.21938393439552027, 1e-13);
 
   expect_partial("bessel_j", {0, 0}, {0, 2}, -0.5);
   expect_partial("bessel_j", {1, 0}, {0, 1}, 0.5);

@@ -4,6 +4,7 @@
 
 #include "support/expectations.hpp"
 #include "support/machine.hpp"
+#include "support/reference_maths.hpp"
 
 namespace pullback::test {
 namespace {
@@ -60,7 +61,7 @@ TEST(Tails, AgreeWithCmath) {
     both("ceil", ceil, std::ceil);
     both("round", round, std::nearbyint);
     both("erfc", erfc, std::erfc);
-    both("lgamma", lgamma, std::lgamma);
+    both("lgamma", lgamma, reference::lgamma);
   });
 }
 
@@ -157,9 +158,10 @@ TEST(Tails, OfDivisionOnEitherSideOfAWholeQuotient) {
 }
 
 TEST(Tails, OfDivision) {
-  EXPECT_TRUE(same_bits(floor_divide(tensor({7L, -7L, 7L, INT64_MIN}), tensor({2, 2, -2, -1})),
-                        tensor({3L, -4L, -4L, INT64_MIN})));
-  EXPECT_TRUE(same_bits(remainder(tensor({7L, -7L, 7L, INT64_MIN}), tensor({2, 2, -2, -1})), tensor({1, 1, -1, 0})));
+  EXPECT_TRUE(same_bits(floor_divide(tensor<std::int64_t>({7, -7, 7, INT64_MIN}), tensor({2, 2, -2, -1})),
+                        tensor<std::int64_t>({3, -4, -4, INT64_MIN})));
+  EXPECT_TRUE(
+      same_bits(remainder(tensor<std::int64_t>({7, -7, 7, INT64_MIN}), tensor({2, 2, -2, -1})), tensor({1, 1, -1, 0})));
   EXPECT_REFUSED(remainder(tensor({1, 2}), tensor({1, 0})), "divided by 0");
   EXPECT_EQ(floor_divide(scalar(1), 0.1).item(), 9);
   EXPECT_EQ(remainder(scalar(1), 0.1).item(), std::fmod(1, 0.1));

@@ -173,7 +173,7 @@ TEST(Clipping, CountsOnlyParametersAndTakesNoLimit) {
 TEST(Lbfgs, FindsAMinimumThatRoundingHidesAtFirst) {
   for (const auto& [start, target] : {std::pair{0.0, 2e7}, {1e9, -3e9}}) {
     const Parameter p = parameter(floats({start}));
-    optim::Lbfgs({p}).step([&, target = target] { return sum(square(p - target)); });
+    optim::Lbfgs({p}).step([&] { return sum(square(p - target)); });
     EXPECT_TRUE(near(p, {target}, 1e-6));
   }
 }

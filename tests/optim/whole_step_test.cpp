@@ -106,6 +106,7 @@ TEST(WholeStep, AReplayIsUndoneIfItsCustomRuleThrows) {
   EXPECT_TRUE(same_bits(everything(), before));
 }
 
+#ifdef PULLBACK_HAS_FORK
 TEST(WholeStep, RunningOutOfMemoryChangesNothing) {
   if (!can_limit_memory) GTEST_SKIP();
   for (const bool is_by_rows : {false, true}) {
@@ -127,6 +128,7 @@ TEST(WholeStep, RunningOutOfMemoryChangesNothing) {
     EXPECT_EQ(status, 0) << is_by_rows;
   }
 }
+#endif
 
 }  // namespace
 }  // namespace pullback::test

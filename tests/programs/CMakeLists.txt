@@ -1,5 +1,16 @@
 # Tests that build or run whole programs, as a user would.
 
+# On Windows the docs' programs use the library as a DLL, so that one build tries both kinds.
+set(library_for_docs pullback::pullback)
+if(WIN32 AND NOT BUILD_SHARED_LIBS)
+  add_library(pullback_dll SHARED $<TARGET_OBJECTS:pullback_objects>)
+  target_link_libraries(pullback_dll PRIVATE pullback_private)
+  target_link_options(pullback_dll PRIVATE ${pullback_shared_link_options})
+  target_include_directories(pullback_dll INTERFACE $<TARGET_PROPERTY:pullback,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_options(pullback_dll INTERFACE $<TARGET_PROPERTY:pullback,INTERFACE_COMPILE_OPTIONS>)
+  set(library_for_docs pullback_dll)
+endif()
+
 # The code in the README and the docs. A page's C++ blocks make one program, which must run to its end.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 foreach(page ${pages})
@@ -14,7 +25,7 @@ foreach(page ${pages})
     COMMAND awk -v out=${name}.cpp -f ${CMAKE_CURRENT_SOURCE_DIR}/extract_code.awk ${page})
   add_executable(docs_${name} ${name}.cpp)
   target_compile_options(docs_${name} PRIVATE -O0 -Wno-unused -Wno-shadow)
-  target_link_libraries(docs_${name} PRIVATE pullback::pullback GTest::gtest Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:pullback::${name}>)
+  target_link_libraries(docs_${name} PRIVATE ${library_for_docs} GTest::gtest Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:pullback::${name}>)
   if(name STREQUAL "mpi")
     add_test(NAME Docs.mpi COMMAND ${PROJECT_SOURCE_DIR}/tests/mpi/launch 2 $<TARGET_FILE:docs_mpi>)
   else()
@@ -47,13 +58,30 @@ endif()
 
 add_test(NAME Layers.EachFolderIncludesOnlyThoseBelowIt COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_layers ${PROJECT_SOURCE_DIR}/lib)
 
-add_executable(warm_step warm_step.cpp)
-target_link_libraries(warm_step PRIVATE pullback::pullback)
-add_test(NAME Memory.AWarmStepCallsNoAllocator COMMAND warm_step)
-
 add_executable(early_template early_template.cpp)
 target_link_libraries(early_template PRIVATE pullback::pullback)
 add_test(NAME Real.StdMaxServesATemplateThatComesFirst COMMAND early_template)
+
+add_executable(guest guest.cpp)
+target_link_libraries(guest PRIVATE pullback::pullback)
+if(WIN32)
+  target_link_options(guest PRIVATE LINKER:--stack,8388608)
+endif()
+add_test(NAME Guest.ASampleMayUseAsMuchStackAsMain COMMAND guest stack)
+expect_output(Guest.EquationsWorkInAStaticDestructor "1 printed.*gives 100.*alpha.*1 printed" guest exit)
+
+# The rest use this machine's own compiler, loader, allocator and limits.
+if(CMAKE_CROSSCOMPILING OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  return()
+endif()
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__GLIBC__ cstdlib PULLBACK_HAS_GLIBC)
+if(PULLBACK_HAS_GLIBC)
+  add_executable(warm_step warm_step.cpp)
+  target_link_libraries(warm_step PRIVATE pullback::pullback)
+  add_test(NAME Memory.AWarmStepCallsNoAllocator COMMAND warm_step)
+endif()
 
 add_library(plugin MODULE plugin.cpp)
 target_link_libraries(plugin PRIVATE pullback::pullback)
@@ -61,13 +89,9 @@ add_executable(plugin_host plugin_host.cpp)
 target_link_libraries(plugin_host PRIVATE ${CMAKE_DL_LIBS})
 add_test(NAME Guest.APluginWithThreadLocalStorageLoads COMMAND plugin_host $<TARGET_FILE:plugin>)
 
-add_executable(guest guest.cpp)
-target_link_libraries(guest PRIVATE pullback::pullback)
-add_test(NAME Guest.ASampleMayUseAsMuchStackAsMain COMMAND guest stack)
-add_test(NAME Guest.IdleMemoryIsGivenBackUnderALimit COMMAND guest limit)
-expect_output(Guest.EquationsWorkInAStaticDestructor "1 printed.*gives 100.*alpha.*1 printed" guest exit)
 add_executable(scarce scarce.cpp)
 target_link_libraries(scarce PRIVATE pullback::pullback)
+expect_output(Scarce.IdleMemoryIsGivenBackUnderALimit "gives 1" scarce idle)
 expect_output(Scarce.AddressSpaceMeansFewerThreads "gives 300 on [1-4] threads" scarce memory 40)
 expect_output(Scarce.AddressSpaceForNoStackMeansOneThread "gives 300 on 1 threads" scarce memory 10)
 expect_output(Scarce.ALimitOnThreadsMeansFewer "gives 300 on [1-3] threads" scarce threads 3)

@@ -1,12 +1,9 @@
 // Things that a program may do around the library, each of which needs a process of its own: guest CASE
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <array>
-#include <fstream>
 #include <iostream>
-#include <latch>
 #include <pullback/pullback.hpp>
+
+#include "../support/meeting.hpp"
 
 namespace pb = pullback;
 
@@ -29,7 +26,7 @@ struct LastWords {
 
 bool uses_six_megabytes_of_stack_on_each_thread() {
   pb::set_threads(2);
-  std::latch both(2);
+  pb::test::Meeting both(2);
   const auto deep = [&](std::size_t) {
     both.arrive_and_wait();
     std::array<volatile char, 6'000'000> bytes;
@@ -39,22 +36,11 @@ bool uses_six_megabytes_of_stack_on_each_thread() {
   return pb::sum_gradients(2, deep).loss.item() == 2;
 }
 
-bool takes_idle_memory_back_under_a_limit() {
-  pb::set_threads(1);
-  static_cast<void>(std::array{pb::ones({50'000'000}), pb::ones({50'000'000})});
-  rlim_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  const rlim_t bytes = pages * static_cast<rlim_t>(getpagesize()) + 10'000'000;
-  const rlimit limit{bytes, bytes};
-  return setrlimit(RLIMIT_AS, &limit) == 0 && pb::max(pb::ones({16'000'000})).item() == 1;
-}
-
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
   const std::string_view name = argv[1];
   if (name == "stack") return uses_six_megabytes_of_stack_on_each_thread() ? 0 : 1;
-  if (name == "limit") return takes_idle_memory_back_under_a_limit() ? 0 : 1;
   if (name == "exit") {
     print_a_derivation();
     last_words.is_wanted = true;

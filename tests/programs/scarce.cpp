@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <fstream>
 #include <iostream>
 #include <pullback/pullback.hpp>
@@ -30,6 +31,12 @@ bool allow_threads(rlim_t count) {
 int main(int /*argc*/, char** argv) {
   const std::string_view name = argv[1];
   pb::set_threads(1);
+  if (name == "idle") {
+    static_cast<void>(std::array{pb::ones({50'000'000}), pb::ones({50'000'000})});
+    if (!leave_address_space(10)) return 1;
+    std::cout << "gives " << pb::max(pb::ones({16'000'000})).item() << '\n';
+    return 0;
+  }
   const pb::Tensor x = pb::ones({300, 300}, name == "f16" ? pb::f16 : pb::f32);
   if (name == "memory" && !leave_address_space(std::stoul(argv[2]))) return 1;
   if (name == "threads" && !allow_threads(std::stoul(argv[2]))) return 1;

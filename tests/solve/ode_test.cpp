@@ -58,10 +58,11 @@ TEST(SolveOde, TakesLongStepsThroughAStiffEquation) {
 
 TEST(SolveOde, SaysWhereItFailed) {
   const auto explosive = [](const Tensor&, const Tensor& y) { return y * y; };
-  EXPECT_THAT(error_from([&] {
-                solve_ode(explosive, tensor({1.0}), tensor({0.0, 2.0}));
-              }),
-              testing::ContainsRegex("at t = (1|0\\.9999).*blow up"));
+  EXPECT_THAT(
+      error_from([&] {
+        solve_ode(explosive, tensor({1.0}), tensor({0.0, 2.0}));
+      }),
+      testing::AnyOf(testing::ContainsRegex("at t = 1.*blow up"), testing::ContainsRegex("at t = 0\\.9999.*blow up")));
   EXPECT_REFUSED(solve_ode(explosive, tensor({1.0}), tensor({0.0, not_a_number})), "a time is not finite");
   EXPECT_REFUSED(solve_ode([](const Tensor&, const Tensor&) { return ones({3}); }, ones({2}), floats({0, 1})),
                  "the shape of y");

@@ -1,6 +1,10 @@
 // Work that may end its process, or that changes it for good.
 #pragma once
 
+// Windows has no `fork`, so the tests that need one are left out there.
+#ifndef _WIN32
+#define PULLBACK_HAS_FORK
+
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,6 +24,10 @@ inline int in_child(const std::function<void()>& work) {
   return status;
 }
 
+// Functions, since on macOS these macros take only a variable.
+inline bool was_killed(int status) { return WIFSIGNALED(status); }
+inline bool has_failed(int status) { return WIFEXITED(status) && WEXITSTATUS(status) == 1; }
+
 /// Past it, a write kills the process, or fails if that signal is ignored.
 inline void limit_file_size(std::size_t bytes) {
   const rlimit limit{bytes, bytes}, no_core{0, 0};
@@ -27,8 +35,9 @@ inline void limit_file_size(std::size_t bytes) {
   setrlimit(RLIMIT_CORE, &no_core);
 }
 
-/// A sanitizer maps memory of its own, and ends the process when it cannot.
-#if defined(PULLBACK_SANITIZE_ADDRESS) || defined(__SANITIZE_THREAD__)
+/// A sanitizer maps memory of its own, and ends the process when it cannot. qemu and macOS ignore the limit.
+#if defined(PULLBACK_SANITIZE_ADDRESS) || defined(__SANITIZE_THREAD__) || defined(PULLBACK_UNDER_QEMU) || \
+    defined(__APPLE__)
 inline constexpr bool can_limit_memory = false;
 #else
 inline constexpr bool can_limit_memory = true;
@@ -44,3 +53,5 @@ inline void limit_new_memory(std::size_t bytes) {
 }
 
 }  // namespace pullback::test
+
+#endif

@@ -5,10 +5,17 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
-#include <stdexcept>
+#include <random>
 #include <string>
 
 namespace pullback::test {
+
+/// Windows has no shell for `ScratchFolder::runs`, so what needs Graphviz or LaTeX is skipped there.
+#ifdef _WIN32
+inline constexpr bool has_shell = false;
+#else
+inline constexpr bool has_shell = true;
+#endif
 
 inline std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
@@ -17,8 +24,11 @@ inline std::string contents_of(const std::string& path) {
 
 class ScratchFolder {
  public:
-  ScratchFolder() : folder_((std::filesystem::temp_directory_path() / "pullback-XXXXXX").string()) {
-    if (mkdtemp(folder_.data()) == nullptr) throw std::runtime_error("cannot make " + folder_);
+  ScratchFolder() {
+    std::random_device entropy;
+    do {
+      folder_ = (std::filesystem::temp_directory_path() / ("pullback-" + std::to_string(entropy()))).generic_string();
+    } while (!std::filesystem::create_directory(folder_));
   }
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;

@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "support/child_process.hpp"
+#include "support/expectations.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace pullback::test {
@@ -57,6 +58,7 @@ class Checkpoint : public testing::Test {
   const std::string path = folder.path("run.safetensors");
 };
 
+#ifdef PULLBACK_HAS_FORK
 TEST_F(Checkpoint, TenStepsEqualThreeAndSevenInAnotherProcess) {
   Session whole(1), resumed(2);
   const History expected = whole.train("", 10);
@@ -66,6 +68,7 @@ TEST_F(Checkpoint, TenStepsEqualThreeAndSevenInAnotherProcess) {
   ASSERT_EQ(found.epochs.size(), 2);
   EXPECT_EQ(found.epochs[0].loss, expected.epochs[0].loss);
 }
+#endif
 
 TEST_F(Checkpoint, GoesOnFromAnyStepAndIsIdleOnceDone) {
   Session whole(1);
@@ -82,6 +85,7 @@ TEST_F(Checkpoint, GoesOnFromAnyStepAndIsIdleOnceDone) {
   }
 }
 
+#ifdef PULLBACK_HAS_FORK
 TEST_F(Checkpoint, ASaveThatIsKilledOrFindsTheDiskFullLeavesTheOldFile) {
   Session(1).train(path, 3);
   const std::string old = contents_of(path);
@@ -92,14 +96,17 @@ TEST_F(Checkpoint, ASaveThatIsKilledOrFindsTheDiskFullLeavesTheOldFile) {
         limit_file_size(written);
         Session(2).train(path, 0, 1);
       });
-      EXPECT_TRUE(kills ? WIFSIGNALED(status) : WIFEXITED(status) && WEXITSTATUS(status) == 1) << written;
+      EXPECT_TRUE(kills ? was_killed(status) : has_failed(status)) << written;
       EXPECT_EQ(contents_of(path), old);
     }
   }
+#ifdef __linux__
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path("")), {}), 1);
   Rng rng;
   EXPECT_REFUSED(save_checkpoint("/dev/full", {.generators = {&rng}}), "No space left on device");
+#endif
 }
+#endif
 
 TEST_F(Checkpoint, ADamagedOrMismatchedFileChangesNothing) {
   Session(1).train(path, 3);
@@ -220,6 +227,7 @@ TEST_F(Checkpoint, LargeArraysLoadWholeOrNotAtAll) {
   EXPECT_TRUE(same_bits(snapshot, copy));
 }
 
+#ifdef PULLBACK_HAS_FORK
 TEST_F(Checkpoint, NeedsNoSecondCopyOfTheState) {
   if (!can_limit_memory) GTEST_SKIP();
   const int status = in_child([&] {
@@ -236,6 +244,7 @@ TEST_F(Checkpoint, NeedsNoSecondCopyOfTheState) {
   });
   EXPECT_EQ(status, 0);
 }
+#endif
 
 TEST_F(Checkpoint, HoldsNoMomentsOfFrozenParameters) {
   LargeSession saved(1), loaded(2);

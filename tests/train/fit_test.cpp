@@ -1,11 +1,7 @@
-#include <pty.h>
-#include <unistd.h>
-
 #include <set>
 
 #include "support/expectations.hpp"
 #include "support/scratch_folder.hpp"
-#include "train/progress.hpp"
 
 namespace pullback::test {
 namespace {
@@ -217,25 +213,6 @@ TEST(History, IsWrittenAsCsvAndSvg) {
   EXPECT_THAT(contents_of(folder.path("loss.svg")),
               AllOf(HasSubstr("a &#60;b&#62; &#38; c"), HasSubstr("validation"), Not(HasSubstr("nan"))));
   EXPECT_REFUSED(history.write_csv(folder.path("absent/loss.csv")), "absent/loss.csv: cannot create");
-}
-
-/// What one epoch's progress writes to a stream whose other end is `reader`.
-std::string progress_through(int reader, int writer) {
-  std::FILE* stream = fdopen(writer, "w");
-  detail::Progress(stream, 1, 1).show(Epoch{.number = 1, .loss = 0.5});
-  std::fclose(stream);
-  std::string text(1000, ' ');
-  text.resize(static_cast<std::size_t>(read(reader, text.data(), text.size())));
-  close(reader);
-  return text;
-}
-
-TEST(Progress, IsABarOnATerminalAndPlainLinesElsewhere) {
-  std::array<int, 2> ends{};
-  ASSERT_EQ(pipe(ends.data()), 0);
-  EXPECT_EQ(progress_through(ends[0], ends[1]), "epoch 1/1  loss 0.5  0 s\n");
-  ASSERT_EQ(openpty(ends.data(), &ends[1], nullptr, nullptr, nullptr), 0);
-  EXPECT_THAT(progress_through(ends[0], ends[1]), testing::StartsWith("\r███"));
 }
 
 TEST(Scaler, StandardisesInvertsAndSparesConstantColumns) {

@@ -99,7 +99,7 @@ TEST_F(FitMetrics, AreNamedInErrors) {
 TEST_F(FitMetrics, AreInTensorBoardsEventsBeforeTheEpochsCallback) {
   std::string events;
   const auto read = [&](const Epoch&) {
-    events = contents_of(std::filesystem::directory_iterator(folder.path("a/b"))->path());
+    events = contents_of(std::filesystem::directory_iterator(folder.path("a/b"))->path().string());
   };
   run({.epochs = 1, .on_epoch = read, .metrics = {above}, .tensorboard = folder.path("a/b")});
   // The first record has 26 bytes, and after its tag a value has a key and the four bytes of 0.8f.

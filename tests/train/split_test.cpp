@@ -1,10 +1,10 @@
 // A batch that is split, by `accumulate`, for validation or among a team, gives the loss and the step of one call.
 #include <atomic>
-#include <barrier>
 #include <cmath>
 #include <thread>
 
 #include "support/expectations.hpp"
+#include "support/meeting.hpp"
 #include "train/hidden_sums.hpp"
 #include "train/split_cases.hpp"
 
@@ -16,14 +16,14 @@ class ThreadTeam final : public Team {
  public:
   /// Returns each member's error.
   static std::vector<std::string> run(int size, const std::function<void(Team&)>& work) {
-    Table table{std::barrier<>(size), std::vector<Values>(static_cast<std::size_t>(size))};
+    Table table{Meeting(size), std::vector<Values>(static_cast<std::size_t>(size))};
     std::vector<std::string> errors(table.values.size());
     std::vector<std::jthread> threads;
     for (std::size_t rank = 0; rank < errors.size(); ++rank) {
       threads.emplace_back([&, rank] {
         ThreadTeam team(table, rank);
         errors[rank] = error_from([&] { work(team); });
-        table.meeting.arrive_and_drop();
+        table.meeting.leave();
       });
     }
     threads.clear();
@@ -56,7 +56,7 @@ class ThreadTeam final : public Team {
 
  private:
   struct Table {
-    std::barrier<> meeting;
+    Meeting meeting;
     std::vector<Values> values;
     std::string bytes{};
   };

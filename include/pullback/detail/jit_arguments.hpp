@@ -87,7 +87,7 @@ constexpr bool holds_tensors() {
   if constexpr (DerivedFromAny<T, Tensor, Gradients>) {
     return true;
   } else if constexpr (JitHandle<T> || std::is_scalar_v<T> || std::is_function_v<T> || std::is_empty_v<T> ||
-                       std::same_as<T, Index>) {
+                       OneOf<T, Index, std::vector<bool>>) {
     return false;
   } else if constexpr (Iterable<T>) {
     return holds_tensors<std::remove_cvref_t<decltype(*std::begin(std::declval<const T&>()))>>();
@@ -142,6 +142,9 @@ void for_each_part(T& value, Visit& visit) {
     const std::string_view text = value != nullptr ? value : "";
     word(value != nullptr);
     for_each_part(text, visit);
+  } else if constexpr (std::same_as<Plain, std::vector<bool>>) {  // With libc++, its elements are never plain flags.
+    word(value.size());
+    for (const bool flag : value) word(flag);
   } else if constexpr (Iterable<T>) {
     word(std::distance(std::begin(value), std::end(value)));
     for (auto&& part : value) for_each_part(part, visit);

@@ -62,8 +62,7 @@ Tensor cholesky(const Tensor& a);
 /// The x of L Lᵀ x = b. The factor comes second, as in PyTorch.
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor);
 
-/// The determinant of each matrix of `a` [..., n, n]. Its gradient is the matrix of cofactors. Where it is exactly 0,
-/// higher derivatives are not finite.
+/// The determinant of each matrix of `a` [..., n, n]. Its gradient is the matrix of cofactors.
 Tensor det(const Tensor& a);
 /// What `slogdet` returns: det = sign · exp(logabsdet).
 struct SignedLog {

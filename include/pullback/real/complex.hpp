@@ -24,12 +24,24 @@ std::complex<T> complex_log(const std::complex<T>& z) {
   return {log(hypot(z.real(), z.imag())), atan2(z.imag(), z.real())};
 }
 
+/// By repeated squaring.
+template <class T>
+std::complex<T> whole_power(std::complex<T> z, int power) {
+  unsigned left = power < 0 ? 0U - static_cast<unsigned>(power) : static_cast<unsigned>(power);
+  std::complex<T> product = left % 2 == 1 ? z : std::complex<T>(1);
+  while ((left /= 2) != 0) {
+    z *= z;
+    if (left % 2 == 1) product *= z;
+  }
+  return power < 0 ? std::complex<T>(1) / product : product;
+}
+
 template <class T>
 std::complex<T> complex_pow(const std::complex<T>& z, const std::complex<T>& power) {
   const double whole = power.real().number;
   if (power.real().stamp == 0 && is_constant_zero(power.imag()) && whole == std::trunc(whole) &&
       std::abs(whole) <= 1024)
-    return std::pow(z, static_cast<int>(whole));
+    return whole_power(z, static_cast<int>(whole));
   if (z.real() != 0 || z.imag() != 0) return std::exp(power * complex_log(z));
   // At 0, both parts have the slopes of this, if they have any.
   const T size = pow(sqrt(z.real() * z.real() + z.imag() * z.imag()), power.real());
@@ -78,18 +90,60 @@ auto beside(const Number& x) {
   inline std::complex<T> std::pow(const complex<T>& z, const complex<T>& power) { \
     return pullback::real::inner::complex_pow(z, power);                          \
   }                                                                               \
-  template <>                                                                     \
-  inline std::complex<T> std::pow(const complex<T>& z, const T& power) {          \
-    return pullback::real::inner::complex_pow(z, complex<T>(power));              \
-  }                                                                               \
-  template <>                                                                     \
-  inline std::complex<T> std::pow(const T& x, const complex<T>& power) {          \
-    return pullback::real::inner::complex_pow(complex<T>(x), power);              \
+  PULLBACK_MORE_COMPLEX(T)
+
+#ifndef _LIBCPP_VERSION
+#define PULLBACK_MORE_COMPLEX(T)                                         \
+  template <>                                                            \
+  inline std::complex<T> std::pow(const complex<T>& z, const T& power) { \
+    return pullback::real::inner::complex_pow(z, complex<T>(power));     \
+  }                                                                      \
+  template <>                                                            \
+  inline std::complex<T> std::pow(const T& x, const complex<T>& power) { \
+    return pullback::real::inner::complex_pow(complex<T>(x), power);     \
   }
+#else
+// libc++ has these powers only for the built-in types. Its other functions call those of the parts with `std::`.
+#define PULLBACK_MORE_COMPLEX(T)                                                                   \
+  namespace std {                                                                                  \
+  inline complex<T> pow(const complex<T>& z, const T& power) { return pow(z, complex<T>(power)); } \
+  inline complex<T> pow(const T& x, const complex<T>& power) { return pow(complex<T>(x), power); } \
+  template <std::integral Whole>                                                                   \
+  complex<T> pow(const complex<T>& z, Whole power) {                                               \
+    return pullback::real::inner::whole_power(z, static_cast<int>(power));                         \
+  }                                                                                                \
+  }                                                                                                \
+  template <>                                                                                      \
+  inline T std::arg(const complex<T>& z) {                                                         \
+    return atan2(z.imag(), z.real());                                                              \
+  }                                                                                                \
+  template <>                                                                                      \
+  inline std::complex<T> std::polar(const T& size, const T& angle) {                               \
+    return {size * cos(angle), size * sin(angle)};                                                 \
+  }                                                                                                \
+  template <>                                                                                      \
+  inline std::complex<T> std::log10(const complex<T>& z) {                                         \
+    return log(z) / T(log(10.0));                                                                  \
+  }                                                                                                \
+  template <>                                                                                      \
+  inline std::complex<T> std::sinh(const complex<T>& z) {                                          \
+    return {sinh(z.real()) * cos(z.imag()), cosh(z.real()) * sin(z.imag())};                       \
+  }                                                                                                \
+  template <>                                                                                      \
+  inline std::complex<T> std::cosh(const complex<T>& z) {                                          \
+    return {cosh(z.real()) * cos(z.imag()), sinh(z.real()) * sin(z.imag())};                       \
+  }                                                                                                \
+  template <>                                                                                      \
+  inline std::complex<T> std::tanh(const complex<T>& z) {                                          \
+    return sinh(z) / cosh(z);                                                                      \
+  }
+#endif
+
 PULLBACK_COMPLEX(pullback::real::Real)
 PULLBACK_COMPLEX(pullback::real::Dual)
 PULLBACK_COMPLEX(pullback::real::Traced)
 #undef PULLBACK_COMPLEX
+#undef PULLBACK_MORE_COMPLEX
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 // These come last, since they use some of those.

@@ -21,6 +21,11 @@ namespace pullback::real {
 
 /// @cond
 
+namespace inner {
+/// `std::lgamma` writes to a global variable, and this does not.
+double log_gamma(double x);
+}  // namespace inner
+
 // Defines a function for `apply`. `numbers` is its value from the doubles a, b and c, and `tensors` that from x[i].
 #define PULLBACK_DEFINE(Name, word, count, slope, exact, quick, numbers, tensors)                      \
   namespace inner {                                                                                    \
@@ -100,8 +105,7 @@ PULLBACK_OTHER(Hypot, hypot, 2, of_hypot, std::hypot(a, b), pullback::hypot(x[0]
 PULLBACK_OTHER(Floor, floor, 1, of_steps, std::floor(a), pullback::floor(x[0]))
 PULLBACK_OTHER(Ceil, ceil, 1, of_steps, std::ceil(a), pullback::ceil(x[0]))
 PULLBACK_OTHER(Rint, rint, 1, of_steps, std::rint(a), pullback::round(x[0]))
-// std::lgamma writes to a global variable.
-PULLBACK_OTHER(Lgamma, lgamma, 1, of_lgamma, ::lgamma_r(a, std::array{0}.data()), pullback::lgamma(x[0]))
+PULLBACK_OTHER(Lgamma, lgamma, 1, of_lgamma, log_gamma(a), pullback::lgamma(x[0]))
 PULLBACK_OTHER(Round, round, 1, of_steps, std::round(a), {})
 PULLBACK_OTHER(Trunc, trunc, 1, of_steps, std::trunc(a), {})
 PULLBACK_OTHER(Exp2, exp2, 1, of_exp2, std::exp2(a), {})

@@ -47,7 +47,7 @@ class RadixSort {
         std::min<std::uint64_t>(std::bit_width(static_cast<std::uint64_t>(length_ - 1)) + 15, 32) / 8);
     const auto [least, most] = range_of(key_at);
     const auto dropped = std::max(static_cast<unsigned>(std::bit_width(most - least)), 8 * bytes) - 8 * bytes;
-    in_parts(length_, [=, least = least, to = sorted_](std::int64_t /*part*/, Interval own) {
+    in_parts(length_, [=, to = sorted_](std::int64_t /*part*/, Interval own) {
       for (std::int64_t i = own.begin; i < own.end; ++i)
         to[i] = {static_cast<std::uint32_t>((key_at(i) - least) >> dropped), static_cast<std::uint32_t>(i)};
     });

@@ -28,7 +28,7 @@ struct Taps {
   /// Shifts must rise. One that is far from the others gets its own copy, since every output pays for the largest
   /// offset.
   void add(std::int64_t weight, std::int64_t shift) {
-    const std::int64_t furthest = std::max(std::ssize(taps), outputs / 8);
+    const std::int64_t furthest = std::max<std::int64_t>(std::ssize(taps), outputs / 8);
     auto copy = std::ssize(starts) - 1;
     const auto serves = [&](std::int64_t start) {
       return (shift - start) % stride == 0 && (shift - start) / stride <= furthest;

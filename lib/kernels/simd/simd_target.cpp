@@ -25,19 +25,22 @@ constexpr std::array<Target, target_count> targets{
 /// kernel uses and some virtual machines hide.
 std::int64_t processor_targets() {
 #if defined(__x86_64__)
-  __builtin_cpu_init();
-  const bool has_sse4 = __builtin_cpu_supports("ssse3") && __builtin_cpu_supports("sse4.1") &&
-                        __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
-  if (!has_sse4) return 0;
-  // Clang 16 has no name for F16C.
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  const bool has_avx2 = __builtin_cpu_supports("avx") && __builtin_cpu_supports("avx2") &&
-                        __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
-                        __builtin_cpu_supports("bmi2") && has_f16c;
+  // The processor is asked directly, since not every compiler's runtime has what `__builtin_cpu_supports` needs.
+  const auto has_all = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned basic = 0, extended = 0, unused = 0;
+  __get_cpuid(1, &unused, &unused, &basic, &unused);
+  __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
+  if (!has_all(basic, bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) return 0;
+
+  // The system must also save the wide registers when it changes threads.
+  constexpr unsigned registers_of_256_bits = 0x06, registers_of_512_bits = 0xE0;
+  unsigned saved = 0;
+  if (has_all(basic, bit_OSXSAVE)) asm volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+  const bool has_avx2 = has_all(saved, registers_of_256_bits) && has_all(basic, bit_AVX | bit_FMA | bit_F16C) &&
+                        has_all(extended, bit_AVX2 | bit_BMI | bit_BMI2);
   if (!has_avx2) return HWY_SSE4;
-  const bool is_wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  const bool is_wide = has_all(saved, registers_of_512_bits) &&
+                       has_all(extended, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW);
   return HWY_SSE4 | HWY_AVX2 | (is_wide ? HWY_AVX3 : 0);
 #else
   return HWY_NEON;

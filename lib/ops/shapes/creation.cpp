@@ -28,6 +28,35 @@ Tensor full_like(const Node& other, int value) {
   return contiguous(broadcast_to(convert(value, Promotion(other)), other.shape));
 }
 
+/// How many of start, start + step and so on come before `stop`. Infinite if the step is 0.
+double whole_steps(std::int64_t start, std::int64_t stop, std::int64_t step) {
+  if (step == 0) return std::numeric_limits<double>::infinity();
+  if (step > 0 ? stop <= start : stop >= start) return 0;
+  // Unsigned, since the distance between two i64 may not fit in one.
+  const auto distance =
+      static_cast<std::uint64_t>(std::max(start, stop)) - static_cast<std::uint64_t>(std::min(start, stop));
+  const std::uint64_t stride = step > 0 ? static_cast<std::uint64_t>(step) : 0 - static_cast<std::uint64_t>(step);
+  const std::uint64_t count = (distance - 1) / stride + 1;
+  return static_cast<double>(count);
+}
+
+/// (a m + b n) / (m + n), for whole m and n. What each step loses to rounding is added back at the end, which leaves
+/// the result whole if it should be.
+double weighted_mean(double a, double m, double b, double n) {
+  constexpr double huge = 0x1p900, scale = 0x1p64;
+  if (!std::isfinite(a) || !std::isfinite(b)) return a + b;
+  if (std::max(std::abs(a), std::abs(b)) > huge) return weighted_mean(a / scale, m, b / scale, n) * scale;
+  const double first = a * m;
+  const double second = b * n;
+  const double total = first + second;
+  const double second_in_total = total - first;
+  const double lost_in_sum = (first - (total - second_in_total)) + (second - second_in_total);
+  const double lost_in_products = std::fma(a, m, -first) + std::fma(b, n, -second);
+  const double rough = total / (m + n);
+  const double remainder = std::fma(-rough, m + n, total);
+  return rough + (remainder + lost_in_sum + lost_in_products) / (m + n);
+}
+
 }  // namespace
 
 Tensor detail::tensor_from(const void* values, std::size_t count, DType dtype, const Shape& shape,
@@ -64,13 +93,10 @@ Tensor ones_like(const Tensor& other) { return full_like(node_of(other, "ones_li
 
 Tensor arange(Number start, Number stop, Number step, std::optional<DType> dtype) {
   const bool whole = start.dtype != f64 && stop.dtype != f64 && step.dtype != f64;
-  // long double holds the difference of any two i64 exactly.
-  const long double steps = whole ? (static_cast<long double>(stop.whole) - static_cast<long double>(start.whole)) /
-                                        static_cast<long double>(step.whole)
-                                  : (stop.real - start.real) / step.real;
-  if (!(std::abs(steps) < 0x1p56))
+  const double steps = whole ? whole_steps(start.whole, stop.whole, step.whole) : (stop.real - start.real) / step.real;
+  if (!(std::abs(steps) < 0x1p53))
     fail("arange", "cannot count from ", start.real, " to ", stop.real, " in steps of ", step.real);
-  const auto count = static_cast<std::int64_t>(std::max(std::ceil(steps), 0.0L));
+  const auto count = static_cast<std::int64_t>(std::max(std::ceil(steps), 0.0));
   if (whole) {
     std::int64_t value = start.whole;
     return generate<std::int64_t>(count, "arange", [&](std::int64_t i) { return i == 0 ? value : value += step.whole; })
@@ -85,12 +111,11 @@ Tensor arange(Number start, Number stop, DType dtype) { return arange(start, sto
 Tensor arange(Number stop, std::optional<DType> dtype) { return arange(0, stop, 1, dtype); }
 
 Tensor linspace(double start, double stop, Index count, DType dtype) {
-  const auto steps = static_cast<long double>(std::max<std::int64_t>(count, 2) - 1);
-  // Dividing last, in a wider type, leaves a value whole if it should be.
+  const auto steps = static_cast<double>(std::max<std::int64_t>(count, 2) - 1);
   const auto value = [&](std::int64_t i) {
-    const auto along = static_cast<long double>(i);
+    const auto along = static_cast<double>(i);
     if (i == 0 || along == steps) return i == 0 ? start : stop;
-    return static_cast<double>((start * (steps - along) + stop * along) / steps);
+    return weighted_mean(start, steps - along, stop, along);
   };
   return generate<double>(count, "linspace", value).to(dtype);
 }

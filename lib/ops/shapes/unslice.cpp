@@ -70,8 +70,7 @@ void place_slices(const Node& result, Inputs inputs, std::span<const T* const> a
   const std::int64_t band = kernels::divide_up(std::max<std::int64_t>(4096, 256 * std::ssize(inputs)), inner);
   if (outer * length <= band) return add_slices(result, inputs, arrays, start, {0, outer}, 0, length);
   kernels::parallel_for(
-      outer * length, 0.25 * static_cast<double>(result.size),
-      [&, length = length](std::int64_t begin, std::int64_t end) {
+      outer * length, 0.25 * static_cast<double>(result.size), [&](std::int64_t begin, std::int64_t end) {
         while (begin < end) {
           const std::int64_t count = std::min(band, end - begin), block = begin / length, low = begin % length;
           const std::int64_t blocks = low == 0 ? count / length : 0, high = std::min(length, low + count);
@@ -123,7 +122,7 @@ bool unslice_code(CodeWriter& w, const Node& result, Inputs inputs) {
   for (std::size_t i = 0; i + 1 < inputs.size(); i += 2) {
     if (!w.is_constant(i + 1)) return false;
     const std::int64_t count = inputs[i]->extent(settings.axis), origin = start_of(*inputs[i + 1]);
-    const auto place_of = [&, length = length, inner = inner](std::int64_t k) -> kernels::Element& {
+    const auto place_of = [&](std::int64_t k) -> kernels::Element& {
       return sums.data()[(k / inner / count * length + origin + k / inner % count * settings.step) * inner + k % inner];
     };
     std::array<kernels::Elements, 2> terms{w.read(i, inputs[i]->shape)};

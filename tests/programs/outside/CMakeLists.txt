@@ -10,7 +10,7 @@ if(PULLBACK_URL)
     message(FATAL_ERROR "A fetched Pullback must build no tests or samples")
   endif()
 else()
-  find_package(pullback 0.1 REQUIRED COMPONENTS ${COMPONENTS})
+  find_package(pullback 0.3 REQUIRED COMPONENTS ${COMPONENTS})
 endif()
 
 add_executable(housing ../../../samples/housing.cpp)

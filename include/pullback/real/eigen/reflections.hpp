@@ -41,7 +41,7 @@ class Reflections {
   /// Gives τ of I − τ v vᵀ.
   T make_reflection(Eigen::Index j) {
     auto below = packed.col(j).tail(packed.rows() - j - 1);
-    if (std::ranges::all_of(below, is_constant_zero<T>)) return 0;
+    if (std::ranges::all_of(below, [](const T& x) { return is_constant_zero(x); })) return 0;
     const T top = packed(j, j);
     const T squares = top * top + below.squaredNorm();
     if (squares.number < std::numeric_limits<double>::min()) {

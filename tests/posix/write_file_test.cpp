@@ -24,7 +24,7 @@ TEST_F(Writers, AddToAStreamThatGoesToALog) {
        {std::tuple{"/dev/stdout", 1, O_APPEND}, {"/dev/stderr", 2, 0}, {"/dev/fd/20", 20, O_APPEND}}) {
     const std::string log = folder.write("log", "before\n");
     std::fflush(nullptr);
-    EXPECT_EQ(in_child([&, name = name, number = number, flags = flags] {
+    EXPECT_EQ(in_child([&] {
                 dup2(open(log.c_str(), O_WRONLY | flags), number);
                 lseek(number, 0, SEEK_END);
                 history.write_csv(name);
@@ -47,7 +47,7 @@ TEST_F(Writers, RespectPermissionsAsAStreamDoes) {
     });
   };
   fs::permissions(folder.path(""), fs::perms(0777));
-  EXPECT_EQ(WEXITSTATUS(as_a_user(locked)), 1);
+  EXPECT_TRUE(has_failed(as_a_user(locked)));
   EXPECT_EQ(contents_of(locked), "old");
   fs::permissions(folder.path(""), fs::perms(0555));
   EXPECT_EQ(as_a_user(open), 0);
@@ -72,7 +72,7 @@ TEST_F(Writers, LeaveAnotherHardLinkAsItWas) {
   const std::string path = folder.write("run", "old");
   fs::create_hard_link(path, folder.path("backup"));
   const Tensor values = ones({1000});
-  EXPECT_TRUE(WIFSIGNALED(in_child([&] {
+  EXPECT_TRUE(was_killed(in_child([&] {
     limit_file_size(2000);
     Rng rng{1};
     const nn::Linear layer(40, 40, rng);
@@ -100,7 +100,7 @@ TEST_F(Writers, ReplaceAnotherOwnersFileAndGiveNoOneNewRights) {
   EXPECT_EQ(contents_of(path), history.csv());
   folder.write("shared", "old");
   fs::permissions(folder.path(""), fs::perms(0777));
-  EXPECT_TRUE(WIFSIGNALED(as_a_user(5)));
+  EXPECT_TRUE(was_killed(as_a_user(5)));
   EXPECT_EQ(contents_of(path), "old");
   EXPECT_EQ(as_a_user(1000), 0);
   EXPECT_EQ(contents_of(path), history.csv());
@@ -122,9 +122,11 @@ TEST_F(Writers, LeaveNothingBehindWhenKilled) {
       limit_file_size(written);
       io::write_safetensors(folder.path(written % 200 == 0 ? "old" : "new"), {{"x", values}});
     });
-    EXPECT_TRUE(WIFSIGNALED(status));
+    EXPECT_TRUE(was_killed(status));
   }
+#ifdef __linux__  // Elsewhere a file has a name from its start.
   EXPECT_EQ(files(), 1);
+#endif
   EXPECT_TRUE(same_bits(io::read_npy(folder.path("old")), values));
 }
 

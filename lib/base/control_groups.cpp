@@ -1,11 +1,11 @@
-#include "base/processors.hpp"
+#include "base/control_groups.hpp"
 
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
 #include <locale>
 
-namespace pullback::kernels {
+namespace pullback::os {
 
 namespace {
 
@@ -45,4 +45,10 @@ std::optional<int> cpu_quota(const std::string& root) {
   return least;
 }
 
-}  // namespace pullback::kernels
+std::optional<std::uint64_t> memory_quota() {
+  std::uint64_t limit = 0;
+  open_plain("/sys/fs/cgroup/memory.max") >> limit;
+  return limit > 0 ? std::optional(limit) : std::nullopt;
+}
+
+}  // namespace pullback::os
