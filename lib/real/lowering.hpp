@@ -11,7 +11,7 @@ namespace pullback::real::inner {
 class Routine {
  public:
   /// The lanes, each of which does a call of its own.
-  static constexpr std::size_t narrow = 1, wide = 4;
+  static constexpr std::size_t narrow = 1, wide = kernels::Code::register_words / 2;
 
   /// Null if this machine cannot run it, or the tape would be quicker. The steps from `first_of_slopes` on make the
   /// derivatives: they may be fused, and give NaN where a selected zero meets an infinity.

@@ -68,7 +68,7 @@ bool write_loop(const PlanGraph& program, Fusion& fusion, kernels::Code& code) {
   const auto sums = static_cast<std::size_t>(std::ranges::count_if(fusion.instructions, is_sum));
   // Beside wider kernels, the code's vectors would lose more than it saves.
   if (fusion.instructions.size() < sums + 2 || sums > 1 ||
-      kernels::matched_vector_bytes() != sizeof(kernels::Code::Words))
+      kernels::matched_vector_bytes() != 4 * kernels::Code::register_words)
     return false;
   const DType dtype = program.node(fusion.instructions[0].id).dtype;
   double cost = 0;

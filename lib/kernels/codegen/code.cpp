@@ -265,7 +265,7 @@ void Code::store(std::span<const Element> elements, bool is_double, std::uint32_
                  bool is_last) {
   const std::size_t each = is_double ? 2 : 1;
   while (!elements.empty()) {
-    std::size_t count = std::min(elements.size(), vector_words / each);
+    std::size_t count = std::min(elements.size(), register_words / each);
     if (elements[0].kind == Element::Source::lane) count = adjacent(elements.first(count), 1);
     const auto words = static_cast<std::uint8_t>(count * each);
     const Value value = gather(elements.first(count), is_double);
@@ -305,7 +305,7 @@ void VectorGroup::guard(const Bundle& mask, bool expected) {
     const bool is_wide = words_of(v) > half_words;
     Code::Words in_use{};
     std::fill_n(in_use.begin(), words_of(v), UINT32_MAX);
-    const Value faults = !expected && words_of(v) == Code::vector_words
+    const Value faults = !expected && words_of(v) == Code::register_words
                              ? mask.values[v]
                              : code_.add({expected ? Operation::and_not : Operation::bit_and,
                                           false,

@@ -33,12 +33,18 @@ class Code {
   using Value = std::uint32_t;
   static constexpr Value none = UINT32_MAX;
   static constexpr std::size_t vector_words = 8;
+  /// Those that this processor's registers hold. Where it is 4, no value has a high half.
+#if defined(__x86_64__)
+  static constexpr std::size_t register_words = 8;
+#else
+  static constexpr std::size_t register_words = 4;
+#endif
   using Words = std::array<std::uint32_t, vector_words>;
 
   struct Instruction {
     Operation operation;
     bool is_double;
-    bool is_wide;          ///< 256 bits, not 128.
+    bool is_wide;          ///< It may fill a register, and not just 128 bits.
     std::uint8_t setting;  ///< An immediate operand, or the number of words to load or store.
     std::array<Value, 3> operands{none, none, none};  ///< Or an array, an offset, and any value to store.
 
@@ -97,7 +103,7 @@ class VectorGroup {
     }
   }
 
-  static std::size_t most_lanes(bool is_double) { return Code::vector_words / (is_double ? 2 : 1); }
+  static std::size_t most_lanes(bool is_double) { return Code::register_words / (is_double ? 2 : 1); }
 
   /// `element_at(i)` is what result number i reads.
   template <class ElementAt>

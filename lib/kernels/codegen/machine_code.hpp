@@ -1,4 +1,4 @@
-// Turns `Code` into functions for x86-64 processors with AVX2.
+// Turns `Code` into functions for x86-64 processors with AVX2, or for Arm with NEON.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,8 @@
 #include "kernels/codegen/code.hpp"
 
 namespace pullback::kernels {
+
+class Assembler;
 
 /// The bytes in a vector of the kernels that are in use, if machine code can match their bits. Otherwise 0.
 std::size_t matched_vector_bytes();
@@ -41,10 +43,12 @@ class MachineCode {
   std::size_t bytes() const { return size_; }
 
  private:
-  class Assembler;
-
   std::intptr_t call(std::size_t start, std::intptr_t first, void* const* arrays, void* spills) const {
+#if defined(__x86_64__)
+    using Function = std::intptr_t(__attribute__((sysv_abi))*)(std::intptr_t, void* const*, const void*, void*);
+#else
     using Function = std::intptr_t (*)(std::intptr_t, void* const*, const void*, void*);
+#endif
     return reinterpret_cast<Function>(memory_ + start)(first, arrays, memory_ + constants_, spills);
   }
 
