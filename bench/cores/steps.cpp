@@ -23,7 +23,7 @@ void add_other_benchmarks(Steps& all) {
     });
   }
   for (const auto& [name, make] : survey::model_jobs()) {
-    if (wanted.contains(name)) all.emplace_back(name, [make = make] { return make().modes.at("eager"); });
+    if (wanted.contains(name)) all.emplace_back(name, [make] { return make().modes.at("eager"); });
   }
 }
 
