@@ -58,6 +58,11 @@ bool Tracer::is_reached(const Node& node) const {
 
 bool Tracer::has_made(const Node& node) const { return is_reached(node) || left_out_.find(&node) != NodeMap::absent; }
 
+// The body of a loop goes into the file too.
+bool Tracer::is_for_export() const {
+  return unreached_ == Unreached::computed || (outer_ != nullptr && outer_->is_for_export());
+}
+
 bool Tracer::defers_checks() const {
   return unreached_ == Unreached::deferred || (outer_ != nullptr && outer_->defers_checks());
 }

@@ -69,8 +69,8 @@ class Tracer final : private Recorder {
   bool watches() const override { return watches_; }
   bool is_for_transform() const override { return true; }
   bool is_for_equations() const override { return unreached_ == Unreached::symbolic; }
-  bool is_for_export() const override { return unreached_ == Unreached::computed; }
-  bool prefers_ops_to_constants() const override { return is_for_export(); }
+  bool is_for_export() const override;
+  bool prefers_ops_to_constants() const override { return unreached_ == Unreached::computed; }
   bool defers_checks() const override;
 
   bool is_reached(const Node& node) const;
