@@ -170,7 +170,7 @@ TYPED_TEST(Assembled, ReachesFarOffsetsManyArraysAndManySpills) {
   std::vector<Elements> terms;
   for (std::uint32_t k = 0; k <= arrays; ++k) {
     x[k] = this->random_numbers(far + count);
-    addresses[240 * k] = x[k].data();
+    addresses[std::size_t{240} * k] = x[k].data();
     if (k < arrays) terms.push_back(this->doubled(this->in_array(240 * k + 1, k * (far / arrays), count)));
   }
   Elements total = terms.back();
@@ -216,10 +216,10 @@ TYPED_TEST(Assembled, ALoopMovesThroughItsArraysUntilAGuardFails) {
   std::vector<TypeParam> y(count);
   TypeParam three = 3;
   const std::array<void*, 3> ends{x.data() + count, &three, y.data() + count};
-  EXPECT_EQ(machine.run_loop(start, 10 * stride, ends.data(), nullptr), 0);
+  EXPECT_EQ(machine.run_loop(start, std::int64_t{10} * stride, ends.data(), nullptr), 0);
   for (std::size_t i = 0; i < count; ++i) EXPECT_EQ(y[i], 3 * x[i]);
   x[7 * lanes + 1] = std::numeric_limits<TypeParam>::quiet_NaN();
-  EXPECT_EQ(machine.run_loop(start, 10 * stride, ends.data(), nullptr), 3 * stride);
+  EXPECT_EQ(machine.run_loop(start, std::int64_t{10} * stride, ends.data(), nullptr), std::int64_t{3} * stride);
 }
 
 void hypotenuses(const void* const* operands, unsigned /*uniform*/, void* result, std::int64_t count) {

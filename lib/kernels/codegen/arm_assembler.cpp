@@ -126,8 +126,9 @@ class ArmAssembler final : public Assembler {
   }
 
   void move_callers_vectors(Word (*pair)(int, Word)) {
+    constexpr auto first = static_cast<Word>(offsetof(Frame, callers_vectors));
     for (int number = 8; number < 16; number += 2)
-      write(pair(number + 1, offsetof(Frame, callers_vectors) + 8 * static_cast<Word>(number - 8)), number);
+      write(pair(number + 1, first + 8 * static_cast<Word>(number - 8)), number);
   }
 
   void move_arguments(const arm::Access& kind) {
