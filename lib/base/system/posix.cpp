@@ -22,8 +22,6 @@ void* map_pages(std::size_t bytes, int flags) {
   return pages == MAP_FAILED ? nullptr : pages;
 }
 
-constexpr std::size_t most_bytes_in_one_read = std::size_t{1} << 30;  // macOS refuses 2 GiB.
-
 template <class Read>
 std::int64_t uninterrupted(Read read) {
   while (true) {
@@ -119,12 +117,12 @@ Descriptor open_with(const std::filesystem::path& path, int flags) {
 Descriptor open_to_read(const std::string& path) { return open_with(path, O_RDONLY); }
 
 std::int64_t read_next(const Descriptor& file, void* to, std::size_t most) {
-  return uninterrupted([&] { return read(file.number(), to, std::min(most, most_bytes_in_one_read)); });
+  return uninterrupted([&] { return read(file.number(), to, std::min(most, most_bytes_in_one_call)); });
 }
 
 std::int64_t read_at(const Descriptor& file, std::uint64_t offset, void* to, std::size_t most) {
   return uninterrupted(
-      [&] { return pread(file.number(), to, std::min(most, most_bytes_in_one_read), static_cast<off_t>(offset)); });
+      [&] { return pread(file.number(), to, std::min(most, most_bytes_in_one_call), static_cast<off_t>(offset)); });
 }
 
 std::optional<FileStatus> status_of(const Descriptor& file) {

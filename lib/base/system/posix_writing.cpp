@@ -20,10 +20,9 @@ using Path = std::filesystem::path;
 [[noreturn]] void fail_to(std::string_view action) { throw WriteFailure{action, {errno, std::generic_category()}}; }
 
 void write_all(int descriptor, const FileContents& contents) {
-  constexpr std::size_t most_at_once = std::size_t{1} << 30;  // macOS refuses 2 GiB.
   contents.write_to([&](std::string_view bytes) {
     while (!bytes.empty()) {
-      const ssize_t written = write(descriptor, bytes.data(), std::min(bytes.size(), most_at_once));
+      const ssize_t written = write(descriptor, bytes.data(), std::min(bytes.size(), most_bytes_in_one_call));
       if (written < 0 && errno != EINTR) fail_to("write");
       if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
     }
