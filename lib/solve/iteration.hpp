@@ -15,12 +15,11 @@ Tensors repeat_while(const std::function<Tensor(const Tensors&)>& goes_on,
 /// Says what went wrong, from the numbers that were reported.
 using Complaint = std::string (*)(std::span<const double> report);
 
-/// Throws unless `holds`, which has one element, is true: now, or whenever the program that is being traced runs.
-/// `report` has tensors with one element each.
-void require(const Tensor& holds, const char* caller, Complaint complaint, const Tensors& report = {});
-
-/// An exported file cannot throw, so there this is NaN unless `holds`. Anywhere else it is `result` itself.
-Tensor nan_in_export_unless(const Tensor& holds, const Tensor& result);
+/// Gives `result`, but throws unless all of `holds` is true: now, or whenever the program that is being traced runs.
+/// An exported file cannot throw, so there the result is NaN wherever `holds` is false. `report` makes tensors with one
+/// element each.
+[[nodiscard]] Tensor provided_that(const Tensor& holds, const Tensor& result, const char* caller, Complaint complaint,
+                                   const std::function<Tensors()>& report = {});
 
 /// For a device: whether a vector's first element, which is a flag, is set.
 hlo::Value is_leading_flag_set(const LoweredOp& op);

@@ -105,8 +105,8 @@ Tensor square_root(const Tensor& a, const char* caller) {
   };
   const Tensor size = size_of_each(a);
   const auto [root, has_converged] = newtons_limit({a / size, identity_for(a) + zeros(a.shape(), f64)}, step);
-  require(has_converged, caller, [](std::span<const double>) { return std::string(has_no_root); });
-  return nan_in_export_unless(has_converged, root * sqrt(size));
+  return provided_that(has_converged, root * sqrt(size), caller,
+                       [](std::span<const double>) { return std::string(has_no_root); });
 }
 
 /// log(I + X) = ∫₀¹ (I + tX)⁻¹ X dt, by Gauss's rule with 8 points. It is exact to rounding for a size up to 0.25.
@@ -147,8 +147,8 @@ Tensor nearest_orthogonal(const Tensor& a) {
     return Tensors{(scale * now[0] + inverse / scale) / 2};
   };
   const auto [nearest, has_converged] = newtons_limit({a / size_of_each(a)}, step);
-  require(has_converged, "polar_decomposition", [](std::span<const double>) { return std::string(lacks_rank); });
-  return nan_in_export_unless(has_converged, nearest);
+  return provided_that(has_converged, nearest, "polar_decomposition",
+                       [](std::span<const double>) { return std::string(lacks_rank); });
 }
 
 Tensor inverse_by_svd(const Tensor& a, double rtol) {

@@ -70,9 +70,12 @@ class OdeSolver {
     const auto goes_on = [&](const OdeState& now) { return is_healthy(now) & !now.has_arrived; };
     const auto turn = [&](const OdeState& now) { return attempted(now, end); };
     OdeState last = while_loop(goes_on, turn, from, {.most_turns = most_steps_});
-    require(last.has_arrived | (last.steps < most_steps_), "solve_ode", took_too_many, {last.t, last.steps});
-    require(last.has_arrived, "solve_ode", came_to_a_halt, {last.t, last.length});
-    last.y = nan_in_export_unless(last.has_arrived, last.y);
+    last.y = provided_that(last.has_arrived | (last.steps < most_steps_), last.y, "solve_ode", took_too_many, [&] {
+      return Tensors{last.t, last.steps};
+    });
+    last.y = provided_that(last.has_arrived, last.y, "solve_ode", came_to_a_halt, [&] {
+      return Tensors{last.t, last.length};
+    });
     return last;
   }
 
@@ -192,9 +195,8 @@ Tensor solve_ode(const Dynamics& f, const Tensor& y0, const Tensor& times, const
   check_positive("solve_ode", "most_steps", options.most_steps);
   if (node_of(times, "solve_ode").rank() != 1 || times.size() == 0)
     fail("solve_ode", "the times must be a vector that starts with the time of y0, but are ", node_of(times));
-  const Tensor wide_times = times.to(f64);
-  require(all(isfinite(wide_times)), "solve_ode",
-          [](std::span<const double>) { return std::string("a time is not finite"); });
+  const Tensor wide_times = provided_that(isfinite(times.to(f64)), times.to(f64), "solve_ode",
+                                          [](std::span<const double>) { return std::string("a time is not finite"); });
 
   Tensor y = promote(y0, Domain::floats, "solve_ode");
   y = y.to(y.dtype());  // It is no longer weak.

@@ -92,15 +92,15 @@ Tensor with_implicit_derivative(RootProblem problem, const Tensor& root) {
   return custom_vjp([](const Tensors& x) { return x[0]; }, rule)(inputs);
 }
 
-/// Names the first element of `x` whose flag is not set, with its residual.
-void require_all(const Tensor& flags, const Tensor& x, const Tensor& residual, const char* caller,
-                 Complaint complaint) {
-  const Tensor holds = all(flags);
-  if (x.size() == 0 || (!is_unknown(node_of(holds)) && holds.item() != 0)) return;
-  const Tensor badness = where(flags, -1, where(isnan(residual), HUGE_VAL, abs(residual)));
-  const Tensor worst = argmax(reshape(badness, {x.size()}), 0);
-  const auto there = [&](const Tensor& all) { return take(reshape(all, {x.size()}), worst, 0); };
-  require(holds, caller, complaint, {worst, there(x), there(residual)});
+/// Gives `x` if all its flags are set. The complaint hears of the element with the worst residual.
+Tensor accepted(const Tensor& flags, const Tensor& x, const Tensor& residual, const char* caller, Complaint complaint) {
+  if (x.size() == 0) return x;
+  return provided_that(flags, x, caller, complaint, [&] {
+    const Tensor badness = where(flags, -1, where(isnan(residual), HUGE_VAL, abs(residual)));
+    const Tensor worst = argmax(reshape(badness, {x.size()}), 0);
+    const auto there = [&](const Tensor& all) { return take(reshape(all, {x.size()}), worst, 0); };
+    return Tensors{worst, there(x), there(residual)};
+  });
 }
 
 std::string where_it_stopped(std::span<const double> report) {
@@ -148,10 +148,9 @@ Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOpti
   const Tensors last = repeat_while(
       goes_on, turn,
       {start, first, newton_step(start, first), ones(is_root.shape(), start.dtype()), is_root, zeros({}, i64)});
-  require_all(last[is_done], last[point], last[residual], "find_root", [](std::span<const double> report) {
+  return accepted(last[is_done], last[point], last[residual], "find_root", [](std::span<const double> report) {
     return "it did not converge. Where it stopped, " + where_it_stopped(report) + ". Try another start";
   });
-  return nan_in_export_unless(last[is_done], last[point]);
 }
 
 }  // namespace
@@ -175,10 +174,9 @@ Tensor at_root(const Residual& f, const Tensor& solution) {
     const Tensor residual = problem.at(x, captured);
     const Tensor distance = problem.size_of(problem.divided(residual, x, captured, false));
     const Tensor is_near = problem.in_all(residual == 0) | (distance <= maximum(problem.size_of(x), 1) / 100);
-    require_all(is_near, x, residual, "at_root", [](std::span<const double> report) {
+    x = accepted(is_near, x, residual, "at_root", [](std::span<const double> report) {
       return "the solution is not a root of the function: " + where_it_stopped(report);
     });
-    x = nan_in_export_unless(is_near, x);
   }
   return with_implicit_derivative(std::move(problem), x);
 }
