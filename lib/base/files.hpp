@@ -47,6 +47,9 @@ class Descriptor {
 /// Others may still write, rename or delete it.
 Descriptor open_to_read(const std::string& path);
 
+/// The most that one call of the system is asked to read or write. macOS refuses 2 GiB, and Windows counts in 32 bits.
+inline constexpr std::size_t most_bytes_in_one_call = std::size_t{1} << 30;
+
 /// Both give the count of bytes, which is 0 at the end and negative on failure. Threads may share `read_at`.
 std::int64_t read_next(const Descriptor& file, void* to, std::size_t most);
 std::int64_t read_at(const Descriptor& file, std::uint64_t offset, void* to, std::size_t most);

@@ -7,9 +7,6 @@
 
 namespace pullback::os {
 
-/// Of `read` or `write`. macOS refuses 2 GiB.
-inline constexpr std::size_t most_bytes_in_one_call = std::size_t{1} << 30;
-
 /// A number for the calling thread, and a wait until the system has stopped counting a thread that has been joined.
 std::int64_t thread_number();
 void wait_until_thread_is_gone(std::int64_t number);

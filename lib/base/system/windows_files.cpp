@@ -19,7 +19,6 @@ namespace {
 using Path = std::filesystem::path;
 
 constexpr DWORD share_all = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
-constexpr std::size_t most_at_once = std::size_t{1} << 30;
 
 /// The last error of Windows as one of the C library's, whose texts are the same on every system.
 int last_error() {
@@ -94,7 +93,8 @@ Descriptor open_with(const Path& path, const Opening& how) {
 
 std::int64_t read_with(const Descriptor& file, void* to, std::size_t most, OVERLAPPED* place) {
   DWORD count = 0;
-  if (ReadFile(handle_of(file), to, static_cast<DWORD>(std::min(most, most_at_once)), &count, place) != 0) return count;
+  if (ReadFile(handle_of(file), to, static_cast<DWORD>(std::min(most, most_bytes_in_one_call)), &count, place) != 0)
+    return count;
   if (GetLastError() == ERROR_HANDLE_EOF || GetLastError() == ERROR_BROKEN_PIPE) return 0;
   errno = last_error();
   return -1;
@@ -112,7 +112,7 @@ void write_all(const Descriptor& file, const FileContents& contents) {
   contents.write_to([&](std::string_view bytes) {
     while (!bytes.empty()) {
       DWORD written = 0;
-      const auto count = static_cast<DWORD>(std::min(bytes.size(), most_at_once));
+      const auto count = static_cast<DWORD>(std::min(bytes.size(), most_bytes_in_one_call));
       if (WriteFile(handle_of(file), bytes.data(), count, &written, nullptr) == 0) fail_to("write", last_error());
       bytes.remove_prefix(written);
     }
