@@ -6,6 +6,7 @@
 #include "core/finite.hpp"
 #include "core/layout.hpp"
 #include "core/leaf.hpp"
+#include "core/state_recorder.hpp"
 #include "io/stored_tensors.hpp"
 #include "nn/module_tree.hpp"
 #include "pullback/pullback.hpp"
@@ -154,8 +155,9 @@ void Module::to(DType dtype) const {
   for (const auto& [name, cell] : ModuleTree::of(*this).named_cells()) {
     const Node& node = node_of(value_in(cell));
     const DType own = is_parameter(node.identity()) ? dtype : widened(dtype);  // Buffers go on being updated.
-    if (is_float(node.dtype) && node.dtype != own && !node.has(trait::weak))
-      give_value(cell, converted(value_in(cell), own, name, "to"));
+    if (!is_float(node.dtype) || node.dtype == own || node.has(trait::weak)) continue;
+    note_side_effect("freezes, unfreezes or converts a parameter");
+    give_value(cell, converted(value_in(cell), own, name, "to"));
   }
   transaction.commit();
 }

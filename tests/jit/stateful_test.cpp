@@ -168,5 +168,19 @@ TEST(StatefulSteps, HaveTheSameBitsInEveryWay) {
   EXPECT_GT(replays[Way::fitted_with_jit], seeds * rounds * steps_in_round / 3);
 }
 
+TEST(StatefulSteps, MayConvertAModule) {
+  Rng rng{1};
+  const nn::Linear layer(3, 2, rng);
+  const Tensor x = ones({1, 3}, f64);
+  const Tensor expected = layer(x);
+  auto widened_call = jit([](const nn::Linear& given, const Tensor& input) {
+    given.to(f64);
+    return given(input);
+  });
+  EXPECT_TRUE(same_bits(widened_call(layer, x), expected));
+  EXPECT_EQ(layer.weight.value().dtype(), f64);
+  EXPECT_TRUE(same_bits(widened_call(layer, x), expected));
+}
+
 }  // namespace
 }  // namespace pullback::test
