@@ -20,8 +20,13 @@ void fit(benchmark::State& state, bool jits) {
   const auto jitted = pb::jit(loss, network);
   const pb::FitOptions options{
       .batching = pb::Batching::mini_batch(batch), .epochs = 1, .shuffle = false, .progress = false};
-  for ([[maybe_unused]] auto iteration : state)
-    jits ? pb::fit(jitted, data, sgd, options) : pb::fit(std::bind_front(loss, std::cref(network)), data, sgd, options);
+  for ([[maybe_unused]] auto iteration : state) {
+    if (jits) {
+      pb::fit(jitted, data, sgd, options);
+    } else {
+      pb::fit(std::bind_front(loss, std::cref(network)), data, sgd, options);
+    }
+  }
 }
 
 void housing_batches(benchmark::internal::Benchmark* run) {

@@ -34,8 +34,9 @@ Tensor read_elements(UnpackedFile& stream, const FileContext& file, const Shape&
                           });
     return result;
   };
-  const Tensor read = std::floating_point<Stored> ? with_float_type(sizeof(Stored) == 4 ? f32 : f64, as)
-                                                  : with_type(widened(dtype.value_or(i64)), as);
+  constexpr DType own_float = sizeof(Stored) == 4 ? f32 : f64;
+  const Tensor read =
+      std::floating_point<Stored> ? with_float_type(own_float, as) : with_type(widened(dtype.value_or(i64)), as);
   return read.to(dtype.value_or(read.dtype()));
 }
 

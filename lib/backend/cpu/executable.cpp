@@ -120,7 +120,11 @@ Executable::Frame::Frame(const Executable& executable)
   for (const Placement& home : executable.homes_) {
     if (home.within != no_id && (home.within >= program_->size() || !executable.constants_[home.within].defined()))
       continue;
-    home.within == home.id ? bind(home.id, node_of(executable.constants_[home.id])) : fixed.push_back(home);
+    if (home.within == home.id) {
+      bind(home.id, node_of(executable.constants_[home.id]));
+    } else {
+      fixed.push_back(home);
+    }
   }
   place(fixed);
 }

@@ -211,8 +211,11 @@ void run_steps(const Plan& plan, const Program& program, std::byte* arena, void*
                kernels::Body<> before_kernels) {
   for (const PlanStep& step : plan.steps) {
     const double start = timing.profile == nullptr ? 0 : timing.clock->seconds();
-    step.small_ops.empty() ? run_step(step, program, packed)
-                           : run_small_ops(plan, step, program, arena, before_kernels);
+    if (step.small_ops.empty()) {
+      run_step(step, program, packed);
+    } else {
+      run_small_ops(plan, step, program, arena, before_kernels);
+    }
     if (timing.profile == nullptr) continue;
     timing.profile->events.push_back({step.title, step.inputs, "planned", start, timing.clock->seconds() - start,
                                       step.cost.arithmetic, step.cost.bytes});

@@ -17,7 +17,12 @@ class Grouping {
 
   std::vector<PlanStep> run() {
     for (Id id = 0; id < program_.size(); ++id) {
-      if (program_.is_op(id) && !program_.is_view(id)) is_small(id) ? gather(id) : place(id);
+      if (!program_.is_op(id) || program_.is_view(id)) continue;
+      if (is_small(id)) {
+        gather(id);
+      } else {
+        place(id);
+      }
     }
     // A group is filed under its last op, so they are in order already.
     std::erase_if(groups_, [](const Group& group) {

@@ -305,13 +305,11 @@ void VectorGroup::guard(const Bundle& mask, bool expected) {
     const bool is_wide = words_of(v) > half_words;
     Code::Words in_use{};
     std::fill_n(in_use.begin(), words_of(v), UINT32_MAX);
-    const Value faults = !expected && words_of(v) == Code::register_words
-                             ? mask.values[v]
-                             : code_.add({expected ? Operation::and_not : Operation::bit_and,
-                                          false,
-                                          is_wide,
-                                          0,
-                                          {mask.values[v], code_.constant(in_use), Code::none}});
+    Value faults = mask.values[v];
+    if (expected || words_of(v) != Code::register_words) {
+      const Operation select = expected ? Operation::and_not : Operation::bit_and;
+      faults = code_.add({select, false, is_wide, 0, {faults, code_.constant(in_use), Code::none}});
+    }
     code_.effects.push_back(code_.add({Operation::refuse_any, false, true, 0, {faults, Code::none, Code::none}}));
   }
 }

@@ -125,7 +125,11 @@ class FirstLanes {
 
   HWY_INLINE void store(V value, T* to) const {
 #if HWY_TARGET <= HWY_AVX3
-    count_ == lanes_of<D> ? hn::StoreU(value, D{}, to) : hn::BlendedStore(value, mask_, D{}, to);
+    if (count_ == lanes_of<D>) {
+      hn::StoreU(value, D{}, to);
+    } else {
+      hn::BlendedStore(value, mask_, D{}, to);
+    }
 #else
     store_by_halves(D{}, value, to, count_);  // AVX2's masked store is microcoded on AMD.
 #endif
