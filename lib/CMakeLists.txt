@@ -32,57 +32,40 @@ list(TRANSFORM folders APPEND /*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 list(FILTER sources EXCLUDE REGEX "/(kernels/clang|base/system)/[^/]*$")
 list(APPEND sources ${pullback_system_sources})
-# These include the system's headers, whose macros must reach no other code.
-set_source_files_properties(${pullback_system_sources} kernels/codegen/x86_assembler.cpp PROPERTIES PULLBACK_UNIT system)
-set_source_files_properties(kernels/eigen/small_matrices.cpp PROPERTIES PULLBACK_UNIT eigen)
-file(GLOB special_sources kernels/special/*.cpp)
-set_source_files_properties(${special_sources} PROPERTIES PULLBACK_UNIT special)
-set_source_files_properties(kernels/eigen/sparse_factors.cpp kernels/sparse/sparse_system.cpp ops/sparse/sparse_matmul.cpp
-  ops/sparse/sparse_pattern.cpp PROPERTIES PULLBACK_UNIT sparse)
-# Little time is spent in these, so they join the unit that is built for size.
-set_source_files_properties(kernels/sparse/factor_cache.cpp ops/sparse/sparse_solve.cpp ops/sparse/sparse_tensor.cpp
-  ops/pointwise/incomplete_and_bessel.cpp ops/pointwise/lowered_special.cpp ops/network/rotary.cpp io/sparse_npz.cpp
-  io/event_file.cpp train/metrics.cpp train/history.cpp train/loss_curve.cpp train/progress.cpp PROPERTIES PULLBACK_UNIT inspect)
-file(GLOB signal_sources ops/signals/*.cpp)
-set_source_files_properties(${signal_sources} kernels/fourier/tables.cpp ops/network/volumes.cpp ops/network/warps.cpp
-  ops/network/sampling.cpp
-  PROPERTIES PULLBACK_UNIT solve)
-add_library(pullback_objects OBJECT ${sources})
-target_link_libraries(pullback_objects PUBLIC pullback_private PRIVATE Eigen3::Eigen)
-set_target_properties(pullback_objects PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
-# A project that includes this one and sets no build type would otherwise get kernels that are many times slower.
-target_compile_options(pullback_objects PRIVATE $<$<CONFIG:>:-O3>)
-# Every op calls across files, which must not go through the dynamic linker. Thread-local storage keeps the default
-# model: with any faster one, a plugin that links this library may fail to load.
-target_compile_options(pullback_objects PRIVATE $<$<NOT:$<PLATFORM_ID:Windows,Darwin>>:-fno-semantic-interposition>)
+
+# Makes an object library of the library's own sources.
+function(pullback_object_library name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PUBLIC pullback_private PRIVATE Eigen3::Eigen)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  # A project that includes this one and sets no build type would otherwise get kernels that are many times slower.
+  target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O3>)
+  # Every op calls across files, which must not go through the dynamic linker. Thread-local storage keeps the default
+  # model: with any faster one, a plugin that links this library may fail to load.
+  target_compile_options(${name} PRIVATE $<$<NOT:$<PLATFORM_ID:Windows,Darwin>>:-fno-semantic-interposition>)
+  # Folders make a unit so large that GCC would stop inlining part of the way through.
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
+endfunction()
 
 function(pullback_optimise level)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release,>:${level}>")
 endfunction()
 
+# These include the system's headers, whose macros must reach no other code.
+set_source_files_properties(${pullback_system_sources} kernels/codegen/x86_assembler.cpp PROPERTIES PULLBACK_UNIT system)
 # Every op passes through these three folders, and gains when they are inlined into one another.
 set(hot "ops|core|autodiff")
+# Each sets `pullback_object_files`, and `pullback_per_target`.
 if(PULLBACK_QUICK)
-  pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo|io|nn|optim|train|program|batching|backend|transform|solve|distributions|jit|real" ${sources})
-  target_compile_options(pullback_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
-  pullback_optimise("-O2;-ftree-vectorize" ${pullback_per_target})
-  pullback_optimise(-O1 ${pullback_unit_kernels} ${pullback_unit_eigen} ${pullback_unit_special} ${pullback_unit_sparse})
-  pullback_optimise(-Og ${pullback_unit_ops} ${pullback_unit_inspect})
+  include(cmake/quick_units.cmake)
 else()
-  pullback_compile_by_folder(pullback_objects "${hot};kernels|base;inspect|text|stablehlo;nn|optim|train;jit|program|backend|transform;solve|distributions" ${sources})
-  pullback_optimise(-Os ${pullback_unit_inspect} ${pullback_unit_solve})
-  pullback_optimise(-O2 ${pullback_unit_nn} ${pullback_unit_special} ${pullback_unit_sparse})
-  # Under a sanitizer, these take longer to optimise than the tests spend in them.
-  set_property(SOURCE ${pullback_unit_inspect} ${pullback_unit_solve} ${pullback_unit_nn} APPEND PROPERTY
-    COMPILE_OPTIONS $<$<CONFIG:Sanitize>:-O0>)
+  include(cmake/full_units.cmake)
 endif()
 # Highway marks its NEON functions with this extension, though we use none of its instructions. GCC will not inline
 # them into code without it, such as the constructor of a std::array of vectors.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set_property(SOURCE ${pullback_per_target} APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a+crypto)
 endif()
-# They make a unit so large that GCC would stop inlining part of the way through.
-target_compile_options(pullback_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
 
 # Makes a library that users link to as pullback::ALIAS.
 function(pullback_library name alias)
@@ -101,7 +84,7 @@ function(pullback_library name alias)
 endfunction()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
-pullback_library(pullback pullback $<TARGET_OBJECTS:pullback_objects>)
+pullback_library(pullback pullback ${pullback_object_files})
 target_link_libraries(pullback PRIVATE ${links})
 set(pullback_shared_link_options ${pullback_shared_link_options} PARENT_SCOPE)
 if(BUILD_SHARED_LIBS)

@@ -55,9 +55,9 @@ class DefiniteFactors final : public SparseFactors {
   Eigen::SimplicialLDLT<EigenSparse, Eigen::Upper, Eigen::NaturalOrdering<int>> solver_;
 };
 
-class PivotedFactors final : public SparseFactors {
+class SparseLuFactors final : public SparseFactors {
  public:
-  explicit PivotedFactors(const EigenSparse& matrix) : solver_(matrix) {}
+  explicit SparseLuFactors(const EigenSparse& matrix) : solver_(matrix) {}
 
   /// Eigen catches a lack of memory, and then sets only its message.
   bool is_regular() const {
@@ -103,7 +103,7 @@ std::unique_ptr<SparseFactors> factorise_sparse_definite(const SquarePattern& pa
 }
 
 std::unique_ptr<SparseFactors> factorise_sparse_pivoted(const SquarePattern& pattern, std::span<const double> values) {
-  auto factors = std::make_unique<PivotedFactors>(transpose_in_eigen(pattern, values));
+  auto factors = std::make_unique<SparseLuFactors>(transpose_in_eigen(pattern, values));
   return factors->is_regular() ? std::move(factors) : nullptr;
 }
 

@@ -247,7 +247,7 @@ constexpr const char* by_part(OfDeterminant part, const char* of_value, const ch
 }
 
 template <OfDeterminant part>
-double part_of(const kernels::WideNumber& determinant) {
+double determinant_part(const kernels::WideNumber& determinant) {
   const auto [fraction, power] = determinant;
   if (part == OfDeterminant::log) return std::log(std::abs(2 * fraction)) + (power - 1) * std::numbers::ln2;
   if (part == OfDeterminant::sign)
@@ -276,7 +276,7 @@ constexpr Op determinant_op{
           with_float_type(result.dtype, [&]<class T>(T) {
             for (std::int64_t i = 0; i < result.size; ++i)
               result.elements<T>()[i] =
-                  static_cast<T>(part_of<part>(system_in<T>(*inputs[0], *inputs[1], i).determinant()));
+                  static_cast<T>(determinant_part<part>(system_in<T>(*inputs[0], *inputs[1], i).determinant()));
           });
         },
     .derivative =
