@@ -92,7 +92,23 @@ def minimised(start: Tensor, weights: Tensor) -> Tensor:
 
 
 def job_of(name: str, description: dict[str, str], inputs: Named) -> Job:
-    torch.set_default_dtype(torch.float32 if description["dtype"] == "f32" else torch.float64)
+    """Where the two sides differ in f32, PyTorch's rounding may be the cause. Then its f64 decides, at the same limit."""
+    job = job_in(torch.float32 if description["dtype"] == "f32" else torch.float64, name, description, inputs)
+
+    def check(ours: Named) -> str:
+        fault = job.check(ours)
+        if not fault or description["dtype"] != "f32" or "weights" not in inputs:
+            return fault
+        wide = {key: x.detach().double() if x.is_floating_point() else x for key, x in inputs.items()}
+        fault = job_in(torch.float64, name, description, wide).check(ours)
+        torch.set_default_dtype(torch.float32)
+        return fault
+
+    return Job(job.note, check, job.modes)
+
+
+def job_in(dtype: torch.dtype, name: str, description: dict[str, str], inputs: Named) -> Job:
+    torch.set_default_dtype(dtype)
     leaves, path, sort = under(inputs, "input."), description["path"], description["sort"]
     if path.endswith("npz"):
         numpy.savez(path + ".npz", numpy.load(path))
