@@ -41,10 +41,10 @@ SparseMatrix matrix_by_tape(const JitCall& call, const Inputs& inputs, Wanted wa
   return outputs != nullptr ? values_and_sparse_jacobian(g, x, *outputs) : sparse_jacobian(g, x);
 }
 
-/// The entries of a matrix and then a Jacobian's outputs, if the code answers.
-std::optional<PoolVector<double>> replayed_entries(const Replay* replay, const Inputs& inputs, Wanted wanted) {
+/// The entries of a matrix and then any values that the code gives, if the code answers.
+std::optional<PoolVector<double>> replayed_entries(const Replay* replay, const Inputs& inputs) {
   if (replay == nullptr || !replay->has_code()) return std::nullopt;
-  const auto outputs = static_cast<std::size_t>(wanted == Wanted::jacobian ? replay->pattern->rows : 0);
+  const auto outputs = static_cast<std::size_t>(replay->gives_values ? replay->pattern->rows : 0);
   PoolVector<double> numbers(replay->pattern->values.size() + outputs);
   double unused = 0;
   if (!replay->run<1>(inputs, 0, &unused, numbers)) return std::nullopt;
@@ -55,6 +55,10 @@ void copy_outputs(const char* caller, const SparseMatrix& pattern, std::span<con
                   std::span<double> outputs) {
   check_room(caller, "the function's result", static_cast<std::size_t>(pattern.rows), outputs.size());
   std::ranges::copy(entries.last(outputs.size()), outputs.begin());
+}
+
+bool have_same_entries(const SparseMatrix& a, const SparseMatrix& b) {
+  return a.row_starts == b.row_starts && a.column_indices == b.column_indices;
 }
 
 void add_all(Inputs& inputs, std::span<const double> x, const JitCall& call) {
@@ -70,19 +74,21 @@ class Replays::Cache {
   /// worth trying only now and then, and `is_worth_trying` is cleared in between.
   std::shared_ptr<const Replay> find(JitCall& call, const Inputs& inputs, Wanted wanted, std::int64_t calls,
                                      bool* is_worth_trying = nullptr) {
-    const bool has_pattern = wanted == Wanted::jacobian || wanted == Wanted::hessian;
+    const bool has_pattern = is_jacobian(wanted) || wanted == Wanted::hessian;
     if (call.has_hidden_data || (kernels::matched_vector_bytes() == 0 && !has_pattern)) return nullptr;
-    call.describe(wanted);
+    // The two share an entry, so that a solver gets one pattern from both.
+    call.describe(is_jacobian(wanted) ? Wanted::jacobian : wanted);
     inputs.describe(call);
     std::unique_lock lock(mutex_);
     const auto found = entry_for(call);
     std::int64_t next_look = first_look;
     if (found == entries_.end()) {
       if (!has_earned_trace(calls)) return nullptr;
-    } else {
+    } else if (!lacks_values(*found->replay, wanted)) {
       entries_.mark_used(found);
       std::shared_ptr replay = found->replay;
       if (!replay->has_code()) return replay;
+      if (replay->gives_values) wanted = Wanted::jacobian_and_values;
       if (found->misses < found->next_look) {
         if (is_worth_trying != nullptr)
           *is_worth_trying = found->misses < retry_every || found->misses % retry_every == 0;
@@ -148,6 +154,10 @@ class Replays::Cache {
 
   using Entries = detail::RecentCache<Entry>;
 
+  static bool lacks_values(const Replay& replay, Wanted wanted) {
+    return wanted == Wanted::jacobian_and_values && replay.has_code() && !replay.gives_values;
+  }
+
   void audit(const Replay& replay, JitCall& call, const Inputs& inputs) {
     if (replay.is_still_true(call, inputs)) return;
     const std::scoped_lock lock(mutex_);
@@ -162,6 +172,9 @@ class Replays::Cache {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr pattern = made->pattern;
     if (const auto old = entry_for(call); old != entries_.end()) pattern = entries_.remove(old).front().pattern;
+    // `matrix` has least to do when these are one object.
+    if (pattern != nullptr && made->pattern != nullptr && have_same_entries(*pattern, *made->pattern))
+      pattern = made->pattern;
     entries_.add(detail::hash_of(call.words.items()), {made, std::move(pattern), next_look}, 0);
     entries_.trim(most_traces, SIZE_MAX);
     ++statistics_.traces;
@@ -223,8 +236,8 @@ void Replays::dense_matrix(JitCall& call, std::span<const double> x, std::span<d
   constexpr auto caller = "values_and_jacobian";
   Inputs inputs;
   add_all(inputs, x, call);
-  const std::shared_ptr replay = cache_->find(call, inputs, Wanted::jacobian, 1);
-  const std::optional entries = replayed_entries(replay.get(), inputs, Wanted::jacobian);
+  const std::shared_ptr replay = cache_->find(call, inputs, Wanted::jacobian_and_values, 1);
+  const std::optional entries = replayed_entries(replay.get(), inputs);
   cache_->count(replay.get(), entries ? 1 : 0, entries ? 0 : 1);
   if (!entries) {
     const PoolVector<Real> data = data_of<Real>(inputs, inputs.row(0));
@@ -245,7 +258,7 @@ SparseMatrix Replays::matrix(JitCall& call, std::span<const double> x, Wanted wa
   Inputs inputs;
   add_all(inputs, x, call);
   const std::shared_ptr replay = cache_->find(call, inputs, wanted, 1);
-  const std::optional entries = replayed_entries(replay.get(), inputs, wanted);
+  const std::optional entries = replayed_entries(replay.get(), inputs);
   const bool is_replayed = entries.has_value();
   cache_->count(replay.get(), is_replayed ? 1 : 0, is_replayed ? 0 : 1);
   SparseMatrix result = is_replayed ? *replay->pattern : matrix_by_tape(call, inputs, wanted, outputs);

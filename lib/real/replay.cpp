@@ -39,18 +39,20 @@ std::uint64_t Replay::digest_at(const JitCall& call, const Inputs& inputs, std::
 SparseMatrix Replay::pattern_at(const JitCall& call, const Inputs& inputs, Wanted wanted) {
   ScalarTrace trace(inputs.row(0));
   const std::vector<Traced> y = call_in(trace, call, inputs);
-  if (wanted == Wanted::jacobian) return trace.jacobian_pattern(y, inputs.point_size());
+  if (is_jacobian(wanted)) return trace.jacobian_pattern(y, inputs.point_size());
   std::vector<Traced> slopes;
   trace.differentiate(only(y), 0, inputs.point_size(), slopes);
   return trace.jacobian_pattern(slopes, inputs.point_size());
 }
 
 Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
-    : signature(call.words.items().begin(), call.words.items().end()), traced_at_(inputs.row(0)) {
+    : signature(call.words.items().begin(), call.words.items().end()),
+      gives_values(wanted == Wanted::jacobian_and_values),
+      traced_at_(inputs.row(0)) {
   ScalarTrace trace(traced_at_);
   std::vector<Traced> y = call_in(trace, call, inputs);
   digest_ = trace.digest(y);
-  std::vector<Traced> results{wanted == Wanted::jacobian ? Traced(0) : only(y)};
+  std::vector<Traced> results{is_jacobian(wanted) ? Traced(0) : only(y)};
   if (trace.steps.size() > most_steps || !trace.is_replayable) return;
   const auto first_of_slopes = static_cast<Place>(trace.steps.size());
   const std::size_t columns = inputs.point_size();
@@ -60,14 +62,14 @@ Replay::Replay(const JitCall& call, const Inputs& inputs, Wanted wanted)
     trace.differentiate(results[0], 0, columns, y);
     if (!trace.is_replayable) return;
   }
-  if (wanted == Wanted::hessian || wanted == Wanted::jacobian) {
+  if (wanted == Wanted::hessian || is_jacobian(wanted)) {
     const bool is_wide = y.size() < columns && y.size() * trace.steps.size() <= most_steps;
     std::optional<SparseMatrix> found =
         is_wide ? by_rows(trace, y, columns, results) : trace.differentiate_forward(y, columns, most_steps, results);
     if (!found || !trace.is_replayable) return;
     found->values.resize(found->column_indices.size());
     pattern = std::make_shared<const SparseMatrix>(std::move(*found));
-    if (wanted == Wanted::jacobian) results.insert(results.end(), y.begin(), y.end());
+    if (gives_values) results.insert(results.end(), y.begin(), y.end());
   }
   if (!trace.is_replayable) return;  // A rule has made a call.
   narrow_ = Routine::of(trace, results, first_of_slopes, Routine::narrow);

@@ -15,6 +15,10 @@ T only(const std::vector<T>& results) {
   return results[0];
 }
 
+constexpr bool is_jacobian(Wanted wanted) {
+  return wanted == Wanted::jacobian || wanted == Wanted::jacobian_and_values;
+}
+
 class Replay {
  public:
   /// Traces the first of the calls.
@@ -51,9 +55,10 @@ class Replay {
   }
 
   std::vector<std::uint64_t> signature;
-  /// Of a Jacobian or Hessian, whose entries are the slopes. A Jacobian's outputs follow them. Null if they are too
-  /// many for code.
+  /// Of a Jacobian or Hessian, whose entries are the slopes. Null if they are too many for code.
   std::shared_ptr<const SparseMatrix> pattern;
+  /// Whether the function's values follow a Jacobian's entries. They may double the code.
+  bool gives_values;
 
  private:
   PoolVector<double> traced_at_;

@@ -163,6 +163,21 @@ TEST(RealForSolvers, GiveValuesWithAJacobian) {
   }
 }
 
+TEST(RealForSolvers, GetValuesAndTheSamePatternFromCodeThatHadNoValues) {
+  const auto fast = real::jit([]<class T>(std::span<const T> p) {
+    return std::vector<T>{p[0] * p[0], p[0] > 0 ? T(p[1] * p[2]) : T(p[2])};
+  });
+  const real::SparseMatrix first = fast.sparse_jacobian(Values{1, 2, 3});
+  Values values(2);
+  for (int call = 0; call < 2; ++call) {
+    const real::SparseMatrix later = fast.values_and_sparse_jacobian(Values{-2, 5, 7}, values);
+    EXPECT_EQ(values, (Values{4, 7}));
+    EXPECT_EQ(later.column_indices, first.column_indices);
+    EXPECT_EQ(later.values, (Values{-4, 0, 1}));
+  }
+  EXPECT_EQ(fast.sparse_jacobian(Values{-1, 2, 3}).values, (Values{-2, 0, 1}));
+}
+
 TEST(RealForSolvers, KeepOneTriangleInAFixedPattern) {
   const auto f = []<class T>(std::span<const T> p) { return p[0] * p[0] * p[0] + (p[0] > 0 ? T(p[1] * p[2]) : T(0)); };
   const real::SparseMatrix wide = real::sparse_hessian(f, Values{1, 2, 3}).lower_triangle();

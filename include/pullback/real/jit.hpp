@@ -50,7 +50,7 @@ concept EigenSparseMatrix = EigenMatrix<T> && requires(const T& matrix) {
 /// Whether the entries of a sparse matrix may differ from call to call.
 enum class Pattern : std::uint8_t { any, fixed };
 
-enum class Wanted : std::uint8_t { value, gradient, batch, jacobian, hessian };
+enum class Wanted : std::uint8_t { value, gradient, batch, jacobian, jacobian_and_values, hessian };
 
 struct JitCall {
   template <class T>
@@ -164,7 +164,7 @@ class Jitted : public inner::Replays {
   SparseMatrix values_and_sparse_jacobian(std::span<const double> x, std::span<double> values,
                                           const Data&... data) const {
     const auto body = [&](inner::JitCall& call) {
-      return matrix(call, x, inner::Wanted::jacobian, inner::Pattern::fixed, &values);
+      return matrix(call, x, inner::Wanted::jacobian_and_values, inner::Pattern::fixed, &values);
     };
     return with_call(body, data...);
   }
