@@ -127,10 +127,31 @@ kernels::Strided with_axes_last(const Node& node, AxisSet axes) {
   return layout;
 }
 
-bool have_same_elements(const Node& a, const Node& b) {
-  return a.data == b.data || a.size == 0 ||
-         std::memcmp(RowMajor(a).elements<void>(), RowMajor(b).elements<void>(),
+namespace {
+
+/// A view of one element along each axis that is broadcast.
+Tensor without_repeats(const Node& whole) {
+  Tensor part = sharing(whole);
+  Node& node = node_of(part);
+  for (std::size_t axis = 0; axis < node.rank(); ++axis) {
+    if (node.strides[axis] == 0) node.shape.set(axis, 1);
+  }
+  node.size = extent_product(node, 0, node.rank());
+  classify_layout(node);
+  return part;
+}
+
+bool have_same_bytes(const Node& a, const Node& b) {
+  return std::memcmp(RowMajor(a).elements<void>(), RowMajor(b).elements<void>(),
                      static_cast<std::size_t>(a.size * width_of(a.dtype))) == 0;
+}
+
+}  // namespace
+
+bool have_same_elements(const Node& a, const Node& b) {
+  if (a.data == b.data || a.size == 0) return true;
+  if (a.layout == Layout::contiguous || !have_same_layout(a, b)) return have_same_bytes(a, b);
+  return have_same_bytes(node_of(without_repeats(a)), node_of(without_repeats(b)));
 }
 
 }  // namespace pullback::detail

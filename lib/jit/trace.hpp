@@ -5,6 +5,7 @@
 
 #include "backend/cpu/executable.hpp"
 #include "jit/audit_schedule.hpp"
+#include "jit/folded_ops.hpp"
 #include "program/time_budget.hpp"
 
 namespace pullback::detail {
@@ -102,6 +103,7 @@ struct Trace {
   std::vector<std::weak_ptr<Part>> member_stages;
 
   Work work;
+  FoldedOps folded;  ///< Kept only if every call is audited.
   mutable AuditRecord audits;
   std::uint64_t digest = 0;  ///< Of all that an audit compares but the constants.
   mutable std::atomic<bool> is_dropped{false};
@@ -115,9 +117,10 @@ struct Recorded {
 };
 
 struct RecordingOptions {
-  bool stands_in = true;       ///< Without stand-ins, the function reads the tensors of the arguments themselves.
-  bool is_for_device = false;  ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
-  bool finds_stored = false;   ///< Whether to look for tensors that the function stored somewhere.
+  bool stands_in = true;           ///< Without stand-ins, the function reads the tensors of the arguments themselves.
+  bool is_for_device = false;      ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
+  bool finds_stored = false;       ///< Whether to look for tensors that the function stored somewhere.
+  const Trace* audited = nullptr;  ///< The trace that this call is to be compared with, if any.
 };
 
 /// Calls the function, and undoes all that it changed.

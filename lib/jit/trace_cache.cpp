@@ -38,7 +38,7 @@ std::size_t bytes_of(const Trace& trace, std::size_t replayers) {
   if (trace.executable == nullptr) return bytes;
   // Its arrays are on the device, so only the two copies of its program count.
   if (trace.on_device != nullptr) return bytes + 2 * sizeof(Node) * trace.executable->program().size();
-  return bytes + trace.executable->bytes() + replayers * output_buffer_bytes(trace) +
+  return bytes + trace.executable->bytes() + trace.folded.bytes() + replayers * output_buffer_bytes(trace) +
          (replayers - 1) * trace.executable->frame_bytes();
 }
 
@@ -65,8 +65,9 @@ double spendable_saving(const Trace& trace, std::int64_t calls) {
 
 }  // namespace
 
-Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function) const {
-  return record_call(arguments, function, {policy_.stands_in, static_cast<bool>(options_.device), policy_.audits});
+Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function, const Trace* audited) const {
+  return record_call(arguments, function,
+                     {policy_.stands_in, static_cast<bool>(options_.device), policy_.audits, audited});
 }
 
 bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function, JitResults& results,
@@ -183,7 +184,7 @@ bool TraceCache::audit(Lent& replayer, const JitArguments& arguments, const Trac
   const bool follows_callback = trace->audits.has_missed_callback();
   const std::uint64_t callbacks = callbacks_run.load(std::memory_order_relaxed);
   const Stopwatch clock;
-  Recorded again = record(arguments, function);
+  Recorded again = record(arguments, function, trace.get());
   if (are_alike(again, *trace) && again.trace->single_use_because == trace->single_use_because) {
     again = {};  // It holds the parameters, which would then not be updated in place.
     audit_clock_.note_audit(trace->audits.note_audit(callbacks, clock.seconds()));
@@ -226,6 +227,8 @@ bool TraceCache::retry(Lent& replayer, const JitArguments& arguments, const Trac
 bool TraceCache::add(Lent& replayer, Recorded recorded, const JitArguments& arguments, const Stopwatch& clock) {
   if (options_.device) recorded.trace->on_device = device_program_for(recorded);
   compile_trace(recorded, options_);
+  const bool is_always_audited = policy_.audits && !options_.device && gains_little(recorded.trace->work);
+  if (!is_always_audited || recorded.trace->executable == nullptr) recorded.trace->folded = {};
   const std::shared_ptr<const Trace> trace = recorded.trace;
   recorded = {};
   replayer = std::make_unique<Replayer>(trace);

@@ -124,6 +124,39 @@ TEST(JitGlobals, AreSeenAtOnceUnderLargeOps) {
   }
 }
 
+// An audit takes the old results of large ops on constants, which it must not do once any of their inputs is new.
+TEST(JitGlobals, AreSeenAtOnceThroughLargeOpsOnConstants) {
+  static Tensor table, row;
+  static double factor;
+  static std::int64_t axis;
+  constexpr auto weighted = [](const Tensor& x) {
+    return matmul(x, cumsum(factor * table, axis) + 1) + broadcast_to(row, x.shape());
+  };
+  Rng rng{1};
+  table = randn({200, 200}, rng);
+  row = zeros({200});
+  factor = 1;
+  axis = 0;
+  const std::vector<std::function<void()>> changes{
+      [] { factor = 2; },
+      [] { axis = 1; },
+      [] { table = transpose(table); },
+      [] { table = reshape(reshape(table, {-1}), {200, 200}); },
+      [] {
+        table = slice_scatter(std::move(table), ones({1, 200}), 0, 199);
+      },
+      [] { row = slice_scatter(std::move(row), ones({1}), 0, 199); },
+  };
+  const Tensor x = randn({200, 200}, rng);
+  for (const std::function<void()>& change : changes) {
+    const auto fresh = jit(weighted);
+    for (int call = 0; call < 3; ++call) EXPECT_TRUE(same_bits(fresh(x), weighted(x)));
+    EXPECT_EQ(fresh.statistics().audits, 2);
+    change();
+    EXPECT_TRUE(same_bits(fresh(x), weighted(x)));
+  }
+}
+
 TEST(JitGlobals, OneThatChangesOnEveryCallIsNeverStale) {
   static int calls;
   calls = 0;
