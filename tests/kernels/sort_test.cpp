@@ -23,11 +23,10 @@ void expect_stable_order(const Tensor& x) {
   }
 }
 
-TEST(Sort, IsStableForCloseEqualAndSpecialValues) {
+void expect_stable_orders(const std::vector<std::int64_t>& lengths) {
   Rng rng{1};
-  const ThreadCount threads(5);
   const Tensor special = tensor({0.0, -0.0, infinity, -infinity, not_a_number, -not_a_number, 5e-324, -1e308});
-  for (const std::int64_t length : {27, 28, 257, 5000, 70'000}) {
+  for (const std::int64_t length : lengths) {
     const Tensor spread = randn({length}, rng, f64);
     const Tensor close = 1 + round(20 * spread) * 1e-15;
     const Tensor mixed = where(spread > 1, special[randint(0, 8, {length}, rng)], where(spread > -1, close, spread));
@@ -38,6 +37,15 @@ TEST(Sort, IsStableForCloseEqualAndSpecialValues) {
     expect_stable_order<std::int64_t>(concat({whole, tensor({INT64_MAX, INT64_MIN})}, 0));
     EXPECT_TRUE(same_bits(argsort(whole > 0), argsort((whole > 0).to(i64))));
   }
+}
+
+TEST(Sort, IsStableForCloseEqualAndSpecialValues) {
+  const ThreadCount threads(5);
+  expect_stable_orders({257, 5000, 70'000});
+}
+
+TEST(Sort, IsStableInShortRowsOnEveryTarget) {
+  on_every_simd_target([] { expect_stable_orders({3, 4, 8, 9, 12, 13, 17, 24, 25, 27, 28, 48, 49, 94, 96, 97}); });
 }
 
 }  // namespace

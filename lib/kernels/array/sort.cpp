@@ -1,5 +1,6 @@
-// Each element becomes an unsigned key with the same order. Only the leading bytes of the keys' range are sorted,
-// enough that few elements agree in all of them, and those few are then compared.
+// Each element becomes an unsigned key with the same order. A short row's keys are ranked. Of a longer one, only the
+// leading bytes of the keys' range are sorted, enough that few elements agree in all of them, and those few are then
+// compared.
 //
 // A pass moves the elements by one byte, from the lowest to the highest, and keeps the order of those that agree in it.
 // Threads count the bytes in parts of the row, so each knows where its own elements go. A stable order is unique, so
@@ -15,6 +16,7 @@
 
 #include "base/memory_pool.hpp"
 #include "base/parallel.hpp"
+#include "kernels/array/ranks.hpp"
 
 namespace pullback::kernels {
 namespace {
@@ -31,6 +33,20 @@ std::uint64_t sort_key_of(T value) {
   } else {
     return static_cast<std::uint64_t>(value) ^ middle;
   }
+}
+
+template <class Keys>
+void sort_by_ranks(const Keys& key_at, std::int64_t length, std::int64_t count, std::int64_t* positions) {
+  constexpr std::uint64_t to_signed = std::uint64_t{1} << 63;
+  constexpr std::int64_t widest_vector = 8;
+  FewKeys keys;
+  FewKeys ranks;
+  std::fill_n(keys.data() + (length - 1) / widest_vector * widest_vector, widest_vector, 0);
+  for (std::int64_t i = 0; i < length; ++i) keys.data()[i] = static_cast<std::int64_t>(key_at(i) ^ to_signed);
+  find_ranks(keys, length, ranks);
+  FewKeys order;
+  for (std::int64_t i = 0; i < length; ++i) order.data()[ranks.data()[i]] = i;
+  std::copy_n(order.data(), count, positions);
 }
 
 }  // namespace
@@ -141,15 +157,25 @@ class RadixSort {
   KeyedPosition* spare_ = entries_.data() + length_;
 };
 
-template <class T>
-void radix_sort(const T* row, std::int64_t length, bool descending, std::int64_t count, std::int64_t* positions) {
-  const std::uint64_t flipped = descending ? UINT64_MAX : 0;
-  RadixSort(length).run([row, flipped](std::int64_t i) { return sort_key_of(row[i]) ^ flipped; }, count, positions);
+bool suits_sort_by_keys(std::int64_t length, std::int64_t count) {
+  if (8 * count < length || count < 4) return false;
+  return length <= most_ranked_keys() || (count > 16 && length >= 28 && length <= UINT32_MAX);
 }
 
-template void radix_sort(const float*, std::int64_t, bool, std::int64_t, std::int64_t*);
-template void radix_sort(const double*, std::int64_t, bool, std::int64_t, std::int64_t*);
-template void radix_sort(const std::int64_t*, std::int64_t, bool, std::int64_t, std::int64_t*);
-template void radix_sort(const bool*, std::int64_t, bool, std::int64_t, std::int64_t*);
+template <class T>
+void sort_by_keys(const T* row, std::int64_t length, bool descending, std::int64_t count, std::int64_t* positions) {
+  const std::uint64_t flipped = descending ? UINT64_MAX : 0;
+  const auto key_at = [row, flipped](std::int64_t i) { return sort_key_of(row[i]) ^ flipped; };
+  if (length <= most_ranked_keys()) {
+    sort_by_ranks(key_at, length, count, positions);
+  } else {
+    RadixSort(length).run(key_at, count, positions);
+  }
+}
+
+template void sort_by_keys(const float*, std::int64_t, bool, std::int64_t, std::int64_t*);
+template void sort_by_keys(const double*, std::int64_t, bool, std::int64_t, std::int64_t*);
+template void sort_by_keys(const std::int64_t*, std::int64_t, bool, std::int64_t, std::int64_t*);
+template void sort_by_keys(const bool*, std::int64_t, bool, std::int64_t, std::int64_t*);
 
 }  // namespace pullback::kernels

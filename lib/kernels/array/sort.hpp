@@ -1,16 +1,16 @@
-// The order of a row's elements, by radix sort.
+// The order of a row's elements, by their keys.
 #pragma once
 
 #include <cstdint>
 
 namespace pullback::kernels {
 
-/// Whether a row of this length is sorted sooner so than by comparisons.
-constexpr bool suits_radix_sort(std::int64_t length) { return length >= 28 && length <= UINT32_MAX; }
+/// Whether the first `count` of a row of this length are found sooner so than by comparing its elements.
+bool suits_sort_by_keys(std::int64_t length, std::int64_t count);
 
 /// Writes the positions of the first `count` elements in sorted order. Equal elements keep their order, the zeros are
 /// equal, and NaN is above all. A long row is shared among threads.
 template <class T>
-void radix_sort(const T* row, std::int64_t length, bool descending, std::int64_t count, std::int64_t* positions);
+void sort_by_keys(const T* row, std::int64_t length, bool descending, std::int64_t count, std::int64_t* positions);
 
 }  // namespace pullback::kernels

@@ -26,6 +26,7 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
   const auto comes_first = [&](const Candidate& a, const Candidate& b) {
     return is_better(a.value, b.value) || (!is_better(b.value, a.value) && a.position < b.position);
   };
+  if (kernels::suits_sort_by_keys(length, count)) return kernels::sort_by_keys(row, length, largest, count, positions);
   if (constexpr std::int64_t few = 16; count <= few) {  // They are kept in order.
     std::array<T, few> values{};
     for (std::int64_t next = 0; next < length; ++next) {
@@ -40,8 +41,6 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
     }
     return;
   }
-  if (8 * count >= length && kernels::suits_radix_sort(length))
-    return kernels::radix_sort(row, length, largest, count, positions);
   const std::int64_t capacity = std::min(length, 2 * count + 8);
   const kernels::Scratch<Candidate> kept(capacity);
   std::int64_t next = 0;
