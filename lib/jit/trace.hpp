@@ -103,7 +103,8 @@ struct Trace {
   std::vector<std::weak_ptr<Part>> member_stages;
 
   Work work;
-  FoldedOps folded;  ///< Kept only if every call is audited.
+  /// Null unless every call is audited. Its cache's mutex guards it.
+  mutable std::shared_ptr<const FoldedOps> folded;
   mutable AuditRecord audits;
   std::uint64_t digest = 0;  ///< Of all that an audit compares but the constants.
   mutable std::atomic<bool> is_dropped{false};
@@ -114,13 +115,14 @@ struct Recorded {
   std::shared_ptr<Trace> trace;
   Program program{};
   std::vector<bool> is_constant{};
+  FoldedOps folded{};
 };
 
 struct RecordingOptions {
-  bool stands_in = true;           ///< Without stand-ins, the function reads the tensors of the arguments themselves.
-  bool is_for_device = false;      ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
-  bool finds_stored = false;       ///< Whether to look for tensors that the function stored somewhere.
-  const Trace* audited = nullptr;  ///< The trace that this call is to be compared with, if any.
+  bool stands_in = true;       ///< Without stand-ins, the function reads the tensors of the arguments themselves.
+  bool is_for_device = false;  ///< Every built-in update is an op on whole arrays, and `recompute` does nothing.
+  bool finds_stored = false;   ///< Whether to look for tensors that the function stored somewhere.
+  const FoldedOps* folded = nullptr;  ///< Those of an earlier call, if any.
 };
 
 /// Calls the function, and undoes all that it changed.

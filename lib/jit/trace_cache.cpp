@@ -38,8 +38,8 @@ std::size_t bytes_of(const Trace& trace, std::size_t replayers) {
   if (trace.executable == nullptr) return bytes;
   // Its arrays are on the device, so only the two copies of its program count.
   if (trace.on_device != nullptr) return bytes + 2 * sizeof(Node) * trace.executable->program().size();
-  return bytes + trace.executable->bytes() + trace.folded.bytes() + replayers * output_buffer_bytes(trace) +
-         (replayers - 1) * trace.executable->frame_bytes();
+  return bytes + trace.executable->bytes() + (trace.folded != nullptr ? trace.folded->bytes() : 0) +
+         replayers * output_buffer_bytes(trace) + (replayers - 1) * trace.executable->frame_bytes();
 }
 
 /// An estimate of the time that it took to make.
@@ -65,9 +65,10 @@ double spendable_saving(const Trace& trace, std::int64_t calls) {
 
 }  // namespace
 
-Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function, const Trace* audited) const {
+Recorded TraceCache::record(const JitArguments& arguments, const TracedFunction& function,
+                            const FoldedOps* folded) const {
   return record_call(arguments, function,
-                     {policy_.stands_in, static_cast<bool>(options_.device), policy_.audits, audited});
+                     {policy_.stands_in, static_cast<bool>(options_.device), policy_.audits, folded});
 }
 
 bool TraceCache::replay(JitArguments& arguments, const TracedFunction& function, JitResults& results,
@@ -183,20 +184,30 @@ bool TraceCache::audit(Lent& replayer, const JitArguments& arguments, const Trac
   const std::shared_ptr<const Trace> trace = replayer->trace;
   const bool follows_callback = trace->audits.has_missed_callback();
   const std::uint64_t callbacks = callbacks_run.load(std::memory_order_relaxed);
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const FoldedOps> folded = trace->folded;
+  lock.unlock();
   const Stopwatch clock;
-  Recorded again = record(arguments, function, trace.get());
+  Recorded again = record(arguments, function, folded.get());
   if (are_alike(again, *trace) && again.trace->single_use_because == trace->single_use_because) {
+    // The first call may have done things only once, such as filling a static variable.
+    const bool renews_list = folded != nullptr && !trace->audits.was_ever_audited();
+    if (renews_list) folded = std::make_shared<const FoldedOps>(std::move(again.folded));
     again = {};  // It holds the parameters, which would then not be updated in place.
     audit_clock_.note_audit(trace->audits.note_audit(callbacks, clock.seconds()));
-    const std::lock_guard lock(mutex_);
+    lock.lock();
     ++statistics_.audits;
+    if (renews_list) {
+      trace->folded = folded;
+      if (const auto entry = entry_of(*trace); entry != entries_.end()) resize(*entry);
+    }
     return replayer->serves(arguments);
   }
 
   const std::int64_t call = replayer->calls + 1;
   discard(replayer);
   if (follows_callback && !options_.device) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard counting(mutex_);
     if (budget_.is_overdrawn()) {
       count_direct_call("may have been changed by a callback of fit");
       return false;
@@ -228,7 +239,8 @@ bool TraceCache::add(Lent& replayer, Recorded recorded, const JitArguments& argu
   if (options_.device) recorded.trace->on_device = device_program_for(recorded);
   compile_trace(recorded, options_);
   const bool is_always_audited = policy_.audits && !options_.device && gains_little(recorded.trace->work);
-  if (!is_always_audited || recorded.trace->executable == nullptr) recorded.trace->folded = {};
+  if (is_always_audited && recorded.trace->executable != nullptr)
+    recorded.trace->folded = std::make_shared<const FoldedOps>(std::move(recorded.folded));
   const std::shared_ptr<const Trace> trace = recorded.trace;
   recorded = {};
   replayer = std::make_unique<Replayer>(trace);

@@ -70,7 +70,8 @@ class TraceCache {
   bool call_directly(const char* because);
   bool is_audit_due(const Replayer& replayer) const;
 
-  Recorded record(const JitArguments& arguments, const TracedFunction& function, const Trace* audited = nullptr) const;
+  Recorded record(const JitArguments& arguments, const TracedFunction& function,
+                  const FoldedOps* folded = nullptr) const;
   std::shared_ptr<DeviceProgram> device_program_for(const Recorded& recorded);
   void discard(Lent& replayer);
   void return_to_pool(Lent replayer);

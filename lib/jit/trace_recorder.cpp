@@ -86,7 +86,7 @@ Id TraceRecorder::id_of(Node& node) {
 void TraceRecorder::record(Node& result, Inputs inputs) {
   const auto is_known = [](const Node* input) { return !is_unknown(*input); };
   if (!result.tracked && !result.op->immediate && std::ranges::all_of(inputs, is_known))
-    return trace_.folded.evaluate(result, inputs, options_.audited != nullptr ? &options_.audited->folded : nullptr);
+    return recorded_.folded.evaluate(result, inputs, options_.folded);
   result.become(ValueState::symbolic);
   if (result.op->view != nullptr) lay_out_view(result, *inputs[0]);
   inputs_.clear();

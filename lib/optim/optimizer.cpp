@@ -138,8 +138,10 @@ SlotUpdates slot_updates(const OptimizerState& state, const Gradients& gradients
     for (const std::shared_ptr<Cell>& cell : std::span(slot->cells).subspan(1)) {
       Tensor& buffer = cell->value;
       const Node& node = node_of(buffer);
-      if (is_float(node.dtype) && (node.dtype != parameter.dtype || node.layout != Layout::contiguous))
-        buffer = contiguous(buffer.to(parameter.dtype));
+      if (!is_float(node.dtype) || (node.dtype == parameter.dtype && node.layout == Layout::contiguous)) continue;
+      // A trace would hold the new array, which could then not be updated in place.
+      const ModeGuard outside_trace(modes.recorder, is_for_replay() && !is_symbolic(node) ? nullptr : modes.recorder);
+      buffer = contiguous(buffer.to(parameter.dtype));
     }
     updates.push_back({slot, *entry});
   }

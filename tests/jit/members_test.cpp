@@ -141,7 +141,9 @@ TEST(JitGlobals, AreSeenAtOnceThroughLargeOpsOnConstants) {
       [] { factor = 2; },
       [] { axis = 1; },
       [] { table = transpose(table); },
-      [] { table = reshape(reshape(table, {-1}), {200, 200}); },
+      [] {
+        table = reshape(reshape(table, {-1}), {200, 200});
+      },
       [] {
         table = slice_scatter(std::move(table), ones({1, 200}), 0, 199);
       },
@@ -155,6 +157,21 @@ TEST(JitGlobals, AreSeenAtOnceThroughLargeOpsOnConstants) {
     change();
     EXPECT_TRUE(same_bits(fresh(x), weighted(x)));
   }
+}
+
+TEST(JitCache, KeepsNoResultOfWhatOnlyTheFirstCallDid) {
+  static Tensor table;
+  table = {};
+  const auto jitted = jit([](const Tensor& x) {
+    if (!table.defined()) table = exp(cumsum(zeros({512, 512}), 0));
+    return matmul(x, table);
+  });
+  const Tensor x = ones({512, 512});
+  jitted(x);
+  const std::size_t at_first = jitted.statistics().cache_bytes;
+  EXPECT_EQ(jitted(x).at({0, 0}), 512);
+  EXPECT_EQ(jitted.statistics().audits, 1);
+  EXPECT_LE(jitted.statistics().cache_bytes, at_first - sizeof(float) * 512 * 512);
 }
 
 TEST(JitGlobals, OneThatChangesOnEveryCallIsNeverStale) {
