@@ -51,6 +51,19 @@ function(pullback_optimise level)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release,>:${level}>")
 endfunction()
 
+# See kernels/simd/wide_call.hpp.
+set(wide_call_files)
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND pullback_is_x86)
+  function(pullback_wide_call feature bytes)
+    add_library(pullback_${feature} OBJECT kernels/clang/wide_call.cpp)
+    target_include_directories(pullback_${feature} PRIVATE .)
+    target_compile_options(pullback_${feature} PRIVATE -O2 -fPIC -m${feature} -DPULLBACK_VECTOR_BYTES=${bytes})
+    set(wide_call_files ${wide_call_files} $<TARGET_OBJECTS:pullback_${feature}> PARENT_SCOPE)
+  endfunction()
+  pullback_wide_call(avx2 32)
+  pullback_wide_call(avx512f 64)
+endif()
+
 # These include the system's headers, whose macros must reach no other code.
 set_source_files_properties(${pullback_system_sources} kernels/codegen/x86_assembler.cpp PROPERTIES PULLBACK_UNIT system)
 # Every op passes through these three folders, and gains when they are inlined into one another.
@@ -86,24 +99,13 @@ endfunction()
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 pullback_library(pullback pullback ${pullback_object_files})
 target_link_libraries(pullback PRIVATE ${links})
+set(pullback_object_files ${pullback_object_files} PARENT_SCOPE)
 set(pullback_shared_link_options ${pullback_shared_link_options} PARENT_SCOPE)
 if(BUILD_SHARED_LIBS)
   target_link_options(pullback PRIVATE ${pullback_shared_link_options})
 endif()
 # A template sees only the overloads of std::max that were declared before it.
 target_compile_options(pullback INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-includepullback/real/std_overloads.hpp>)
-
-# See kernels/simd/wide_call.hpp.
-if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM" AND pullback_is_x86)
-  function(pullback_wide_call feature bytes)
-    add_library(pullback_${feature} OBJECT kernels/clang/wide_call.cpp)
-    target_include_directories(pullback_${feature} PRIVATE .)
-    target_compile_options(pullback_${feature} PRIVATE -O2 -fPIC -m${feature} -DPULLBACK_VECTOR_BYTES=${bytes})
-    target_sources(pullback PRIVATE $<TARGET_OBJECTS:pullback_${feature}>)
-  endfunction()
-  pullback_wide_call(avx2 32)
-  pullback_wide_call(avx512f 64)
-endif()
 
 if(PULLBACK_ONNX)
   file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS onnx/*.cpp)

@@ -15,7 +15,7 @@ set_source_files_properties(${signal_sources} kernels/fourier/tables.cpp ops/net
 pullback_object_library(pullback_objects ${sources})
 pullback_compile_by_folder(pullback_objects
   "${hot};kernels|base;inspect|text|stablehlo;nn|optim|train;jit|program|backend|transform;solve|distributions" ${sources})
-set(pullback_object_files $<TARGET_OBJECTS:pullback_objects>)
+set(pullback_object_files $<TARGET_OBJECTS:pullback_objects> ${wide_call_files})
 
 pullback_optimise(-Os ${pullback_unit_inspect} ${pullback_unit_solve})
 pullback_optimise(-O2 ${pullback_unit_nn} ${pullback_unit_special} ${pullback_unit_sparse})

@@ -22,7 +22,8 @@ pullback_object_library(pullback_basic_objects ${sources})
 pullback_compile_by_folder(pullback_basic_objects
   "${hot};kernels|base;inspect|text|stablehlo|io|nn|optim|train|program|backend|transform|jit" ${sources})
 list(APPEND pullback_per_target ${further_per_target})
-set(pullback_object_files $<TARGET_OBJECTS:pullback_basic_objects> $<TARGET_OBJECTS:pullback_further_objects>)
+set(basic_files $<TARGET_OBJECTS:pullback_basic_objects> ${wide_call_files})
+set(pullback_object_files ${basic_files} $<TARGET_OBJECTS:pullback_further_objects>)
 
 foreach(part basic further)
   target_compile_options(pullback_${part}_objects PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
@@ -31,6 +32,6 @@ pullback_optimise("-O2;-ftree-vectorize" ${pullback_per_target})
 pullback_optimise(-O1 ${pullback_unit_kernels} ${pullback_unit_further_kernels})
 pullback_optimise(-Og ${pullback_unit_ops} ${pullback_unit_inspect} ${pullback_unit_further_ops})
 
-add_library(pullback_basic STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:pullback_basic_objects>)
+add_library(pullback_basic STATIC EXCLUDE_FROM_ALL ${basic_files})
 target_include_directories(pullback_basic PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(pullback_basic PRIVATE ${links})

@@ -3,7 +3,7 @@
 # On Windows the docs' programs use the library as a DLL, so that one build tries both kinds.
 set(library_for_docs pullback::pullback)
 if(WIN32 AND NOT BUILD_SHARED_LIBS)
-  add_library(pullback_dll SHARED $<TARGET_OBJECTS:pullback_objects>)
+  add_library(pullback_dll SHARED ${pullback_object_files})
   target_link_libraries(pullback_dll PRIVATE pullback_private)
   target_link_options(pullback_dll PRIVATE ${pullback_shared_link_options})
   target_include_directories(pullback_dll INTERFACE $<TARGET_PROPERTY:pullback,INTERFACE_INCLUDE_DIRECTORIES>)
