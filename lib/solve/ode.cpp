@@ -195,7 +195,8 @@ Tensor solve_ode(const Dynamics& f, const Tensor& y0, const Tensor& times, const
   check_positive("solve_ode", "most_steps", options.most_steps);
   if (node_of(times, "solve_ode").rank() != 1 || times.size() == 0)
     fail("solve_ode", "the times must be a vector that starts with the time of y0, but are ", node_of(times));
-  const Tensor wide_times = provided_that(isfinite(times.to(f64)), times.to(f64), "solve_ode",
+  const Tensor given_times = times.to(f64);
+  const Tensor wide_times = provided_that(isfinite(given_times), given_times, "solve_ode",
                                           [](std::span<const double>) { return std::string("a time is not finite"); });
 
   Tensor y = promote(y0, Domain::floats, "solve_ode");
