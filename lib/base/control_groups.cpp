@@ -32,9 +32,10 @@ std::optional<int> cpu_quota(const std::string& root) {
   std::optional<int> least;
   std::ifstream groups(root + "/proc/self/cgroup");
   // Each line is "number:controllers:path", and version 2 names no controllers.
-  for (std::string number, controllers, path;
-       std::getline(std::getline(std::getline(groups, number, ':'), controllers, ':'), path);) {
-    if (!controllers.empty() && (',' + controllers).append(",").find(",cpu,") == std::string::npos) continue;
+  std::string number, controllers, path;
+  while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path)) {
+    const bool names_cpu = (',' + controllers).append(",").find(",cpu,") != std::string::npos;
+    if (!controllers.empty() && !names_cpu) continue;
     const std::string mount = root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
     // A group's ancestors limit it too, and a container sees its own group at the top.
     for (path += '/'; path.find('/') != std::string::npos;) {

@@ -1,3 +1,7 @@
+// A request tries three places in turn: the thread's free list for its size class, the thread's few recent blocks of
+// middling size, and the depot, which all threads share under one lock. The depot cuts the smallest classes from slabs,
+// maps the largest directly, and gets the rest from `operator new`. Before it asks the system for more, it gives back
+// idle blocks until what it holds is not far above the most that was ever in use.
 #include "base/memory_pool.hpp"
 
 #include <algorithm>
@@ -120,8 +124,8 @@ class Depot {
     shrink_to(most_in_use_ + most_in_use_ / 4 + std::min(most_in_use_, 48 * mebibyte) + 8 * mebibyte - bytes);
     const auto ask = [&] {
       if (size_class == slab_class) return new_slab();
-      return is_mapped(bytes) ? map_large(bytes) :
-                              operator new (bytes, std::align_val_t{block_alignment}, std::nothrow);
+      if (is_mapped(bytes)) return map_large(bytes);
+      return operator new (bytes, std::align_val_t{block_alignment}, std::nothrow);
     };
     void* block = ask();
     if (block == nullptr) {
@@ -234,7 +238,8 @@ class RecentBlocks {
 
   Block remove(std::size_t i) {
     const Block block = blocks_[i];
-    std::copy(blocks_.data() + i + 1, blocks_.data() + count_--, blocks_.data() + i);
+    std::copy(blocks_.data() + i + 1, blocks_.data() + count_, blocks_.data() + i);
+    --count_;
     bytes_ -= class_bytes(block.size_class);
     return block;
   }

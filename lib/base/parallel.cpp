@@ -1,3 +1,5 @@
+// Each count of threads has a oneTBB arena of its own, whose workers start when work is first shared. With one thread,
+// in a forked child, or if the system refuses every worker, the caller does all the work itself.
 #include "base/parallel.hpp"
 
 #include <oneapi/tbb/global_control.h>
@@ -133,7 +135,8 @@ void kernels::run_in_parts(std::int64_t count, std::int64_t parts, RangeBody bod
   context.capture_fp_settings();
   const os::X87Precision precision{};
   const auto run_part = [&](std::int64_t part) {
-    precision.apply_to([&] { body(count * part / parts, count * (part + 1) / parts); });
+    const Interval own = share_of(count, part, parts);
+    precision.apply_to([&] { body(own.begin, own.end); });
   };
   team.arena.execute([&] {
     // Isolated, so that a waiting thread never starts someone else's task under its own thread-local modes.

@@ -55,8 +55,8 @@ Values narrow_operands(const CudnnAttention& attention) {
   return {convert(attention.q, Scalar::bf16), convert(attention.k, Scalar::bf16), convert(attention.v, Scalar::bf16)};
 }
 
-/// The result, and the logarithm of each row's total. The backward pass writes the same op again, which is the same
-/// one.
+/// The result, and the logarithm of each row's total. The backward pass asks for this op again, and `Function::add`
+/// finds the first.
 Values forward_pass(const CudnnAttention& attention) {
   const Dims& dims = attention.q.dims();
   return call_cudnn(
@@ -81,14 +81,14 @@ Values CudnnAttention::gradients(Value g) const {
   Values inputs = narrow_operands(*this);
   const std::vector types{inputs[0].type(), inputs[1].type(), inputs[2].type()};
   inputs.insert(inputs.end(), {forward[1], convert(g, Scalar::bf16), forward[0]});
-  Values slopes = call_cudnn(*this, "__cudnn$fmhaSoftmaxBackward", inputs, types,
-                             {{"bmm1_grad_gemm1_dot_dimension_numbers", summing_over(2, 2)},
-                              {"bmm1_grad_gemm2_dot_dimension_numbers", summing_over(3, 2)},
-                              {"bmm2_grad_gemm1_dot_dimension_numbers", summing_over(2, 2)},
-                              {"bmm2_grad_gemm2_dot_dimension_numbers", summing_over(3, 3)}});
-  slopes.pop_back();
-  for (Value& slope : slopes) slope = plain_zeros(convert(slope, Scalar::f32));
-  return slopes;
+  Values results = call_cudnn(*this, "__cudnn$fmhaSoftmaxBackward", inputs, types,
+                              {{"bmm1_grad_gemm1_dot_dimension_numbers", summing_over(2, 2)},
+                               {"bmm1_grad_gemm2_dot_dimension_numbers", summing_over(3, 2)},
+                               {"bmm2_grad_gemm1_dot_dimension_numbers", summing_over(2, 2)},
+                               {"bmm2_grad_gemm2_dot_dimension_numbers", summing_over(3, 3)}});
+  results.pop_back();  // The workspace.
+  for (Value& gradient : results) gradient = plain_zeros(convert(gradient, Scalar::f32));
+  return results;
 }
 
 }  // namespace pullback::hlo

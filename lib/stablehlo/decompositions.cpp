@@ -1,3 +1,6 @@
+// XLA's "Qr" and "Eigh" do the work, on matrices that are scaled so that their largest element is 1. The SVD is an
+// eigendecomposition of twice the size. Requirements check what the calls cannot promise, and a matrix that fails one
+// is left to the CPU.
 #include "stablehlo/decompositions.hpp"
 
 #include <algorithm>
@@ -10,7 +13,7 @@ namespace {
 
 /// The largest size in each matrix, or 1 for one of zeros. XLA's calls square the elements as they are.
 Value scale_of(Value a) {
-  const Value size = as_column(as_column(largest(abs(a), {a.rank() - 2, a.rank() - 1})));
+  const Value size = as_one_by_one(largest(abs(a), {a.rank() - 2, a.rank() - 1}));
   return select(size > 0, size, 1);
 }
 

@@ -23,6 +23,8 @@ Value as_column(Value vector) {
   return reshape(vector, dims);
 }
 
+Value as_one_by_one(Value number) { return as_column(as_column(number)); }
+
 Value substituted(Value a, Value b, Triangle triangle) {
   if (size_of(b.dims()) == 0) return b;
   const auto text_of = [](bool flag) { return std::string(flag ? "true" : "false"); };

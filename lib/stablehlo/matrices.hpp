@@ -14,6 +14,8 @@ Value identity_like(Value like);
 /// A vector for each matrix, as a matrix of one row or of one column.
 Value as_row(Value vector);
 Value as_column(Value vector);
+/// A number for each matrix, as a matrix of one element.
+Value as_one_by_one(Value number);
 
 struct Triangle {
   bool is_upper;

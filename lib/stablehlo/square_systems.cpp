@@ -1,3 +1,6 @@
+// Gaussian elimination with scaled partial pivoting, in f64, for a whole batch at once. Shapes must stay the same
+// throughout a loop, so each turn works on the whole matrix, and masks pick out its row, its column and what lies past
+// them.
 #include "stablehlo/square_systems.hpp"
 
 #include <bit>
@@ -57,8 +60,6 @@ Value by_factors(Value b, Value factors, bool are_transposed) {
 }
 
 Value product_of(Value a, Value b) { return matmul(a, b, Precision::full); }
-
-Value for_each_matrix(Value number) { return as_column(as_column(number)); }
 
 }  // namespace
 
@@ -133,16 +134,16 @@ Value cofactors(Value a, Value factors, const Values& directions, const Require&
     for (std::size_t left = set; left != 0; left &= left - 1) {
       const auto i = static_cast<std::size_t>(std::countr_zero(left));
       const Value term = product_of(quotients[i], by_set[set ^ std::size_t{1} << i]);
-      if (!total.defined()) total = for_each_matrix(sum(diagonal(term), {term.rank() - 2})) * identity;
+      if (!total.defined()) total = as_one_by_one(sum(diagonal(term), {term.rank() - 2})) * identity;
       total = total - term;
     }
     by_set.push_back(total);
   }
   const Value adjugate = directions.empty() ? inverse : product_of(by_set.back(), inverse);
-  Value result = plain_zeros(convert(for_each_matrix(determinant(factors, require)) * transpose(adjugate), a.scalar()));
+  Value result = plain_zeros(convert(as_one_by_one(determinant(factors, require)) * transpose(adjugate), a.scalar()));
   require(is_finite(result));
   for (const Value direction : directions)
-    result = select(for_each_matrix(smallest(is_minus_zero(direction), {a.rank() - 2, a.rank() - 1})), -0.0, result);
+    result = select(as_one_by_one(smallest(is_minus_zero(direction), {a.rank() - 2, a.rank() - 1})), -0.0, result);
   return result;
 }
 

@@ -1,11 +1,10 @@
 #include "text/escape.hpp"
 
-#include <iomanip>
-#include <sstream>
-
 #include <algorithm>
 #include <array>
+#include <iomanip>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 namespace pullback::detail {
 

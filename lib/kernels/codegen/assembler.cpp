@@ -30,7 +30,7 @@ Assembler::Operands Assembler::operands_of(const Instruction& i) {
 /// Orders what is needed, with each store and guard just after its value, and finds every operand's next use.
 void Assembler::schedule() {
   const std::size_t count = code_->instructions.size();
-  std::vector<Value>& effects = after_;
+  std::vector<Value>& effects = unscheduled_effects_;  // A member, so that its memory serves every function.
   effects = code_->effects;
   std::ranges::sort(effects, {}, [&](Value effect) { return std::pair(operands_of(at(effect))[0], effect); });
   effects.erase(std::unique(effects.begin(), effects.end()), effects.end());

@@ -102,7 +102,7 @@ class Assembler {
   int registers_;
   const Code* code_ = nullptr;
   bool is_loop_ = false;
-  std::vector<Value> order_, after_, free_spills_;
+  std::vector<Value> order_, unscheduled_effects_, free_spills_;
   std::vector<std::array<std::uint32_t, 3>> later_uses_;
   std::vector<Place> places_;
   std::array<Value, 32> holders_{};

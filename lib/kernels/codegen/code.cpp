@@ -1,3 +1,10 @@
+// Instructions and constants are interned, so a common subexpression is one value.
+//
+// Most of this file is `gather`, which makes a vector from elements that may be lanes of other vectors, places in
+// memory or numbers. It works in words of 32 bits, so that floats and doubles share it. A shuffle within the halves of
+// a register is cheaper than one across them, so it first brings the wanted halves together and shuffles inside those.
+// Where that cannot give the order, each source is moved by itself, by a full permutation if need be, and the parts are
+// blended.
 #include "kernels/codegen/code.hpp"
 
 #include <bit>

@@ -61,7 +61,7 @@ Bundle write_number(const Bundle& like, double number);
 /// The code gives up unless the mask has this value in every lane that is in use.
 void write_guard(const Bundle& mask, bool expected);
 
-namespace written {
+namespace symbolic {
 
 template <class T>
 struct SymbolicVector : Bundle {};
@@ -117,11 +117,11 @@ SymbolicVector<T> shifted_left(const SymbolicVector<T>& x) {
   return {write(Operation::shift_left, x, {}, {}, places)};
 }
 
-}  // namespace written
+}  // namespace symbolic
 
 template <class V>
-inline constexpr bool is_written = false;
+inline constexpr bool is_symbolic_vector = false;
 template <class T>
-inline constexpr bool is_written<written::SymbolicVector<T>> = true;
+inline constexpr bool is_symbolic_vector<symbolic::SymbolicVector<T>> = true;
 
 }  // namespace pullback::kernels

@@ -37,8 +37,8 @@ struct Magnitudes {
 };
 
 /// In a tile of Winograd's, each output gets rounding in proportion to the largest input of the whole tile. So the
-/// inputs must be finite, and no window's may be far smaller than its neighbours'. So a window of zeros gives exactly
-/// 0.
+/// inputs must be finite, and no window's may be far smaller than its neighbours'. A window of zeros passes only in a
+/// tile of zeros, and so gives exactly 0.
 template <class T>
 bool has_even_tiles(const Magnitudes<T>& image, std::int64_t top, std::int64_t left) {
   const auto is_even = [](T least, T most) { return most < T{1e21} && most <= 256 * least; };
@@ -128,14 +128,15 @@ bool unfolding_pays(const Convolution& c, bool backward) {
   return down.stride * across.stride >= 16 || (c.channels <= 3 && c.filters >= 32);
 }
 
+/// Any method but Winograd's. It may reshape the windows of `c`, and the method must then be given those.
 template <class T>
 const ConvolutionMethod<T>& plain_method(Convolution& c, bool backward = false) {
   if (unfolding_pays(c, backward)) return unfolded_method<T>();
+  if (c.channels == 1 && c.filters == 1 && c.images * c.groups >= 8) return depthwise_method<T>();
   // Where a window is one pixel, an image may as well be one long row.
   const auto is_pointwise = [](const Slide& slide) {
     return slide.kernel == 1 && slide.stride == 1 && slide.padding == 0;
   };
-  if (c.channels == 1 && c.filters == 1 && c.images * c.groups >= 8) return depthwise_method<T>();
   if (const std::int64_t size = c.windows.input_size(); is_pointwise(c.windows.down) && is_pointwise(c.windows.across))
     c.windows = {{1, 1, 1, 1, 0, 1}, {size, size, 1, 1, 0, 1}};
   return direct_method<T>();

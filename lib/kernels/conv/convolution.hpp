@@ -12,7 +12,6 @@ struct Convolution {
   /// Winograd's method saves multiplications, but mixes the rounding of neighbouring outputs.
   enum class Rounding {
     any,
-
     direct,  ///< Each output is a plain sum of its own products.
   };
 

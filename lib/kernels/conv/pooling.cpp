@@ -2,7 +2,9 @@
 #include "kernels/conv/pooling.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+
 #include "base/memory_pool.hpp"
 #include "base/parallel.hpp"
 #include "kernels/conv/interleave-inl.hpp"
@@ -48,9 +50,10 @@ bool pool_quads([[maybe_unused]] const T* x, [[maybe_unused]] const T* g, [[mayb
       const auto left_or_right = wins(hn::Reverse2(d, upper));
       const auto before_lower =
           hn::Or(hn::Or(wins(upper), left_or_right), hn::And(is_odd, wins(hn::Reverse2(d, lower))));
-      const auto slope = hn::TableLookupLanes(half.load(g + pooled), each_twice);
-      lanes.store(hn::IfThenElse(hn::AndNot(hn::And(is_odd, left_or_right), wins(upper)), slope, lost), results + top);
-      lanes.store(hn::IfThenElse(hn::AndNot(before_lower, wins(lower)), slope, lost), results + top + width);
+      const auto gradient = hn::TableLookupLanes(half.load(g + pooled), each_twice);
+      lanes.store(hn::IfThenElse(hn::AndNot(hn::And(is_odd, left_or_right), wins(upper)), gradient, lost),
+                  results + top);
+      lanes.store(hn::IfThenElse(hn::AndNot(before_lower, wins(lower)), gradient, lost), results + top + width);
     }
   }
   return true;
@@ -135,9 +138,9 @@ HWY_INLINE void pool_window(const Window& window, T area, const T* guide, T* lar
 }
 
 /// Where one window lies along an axis.
-struct Taps {
-  Taps() = default;
-  Taps(const kernels::Slide& slide, std::int64_t window) {
+struct WindowSpan {
+  WindowSpan() = default;
+  WindowSpan(const kernels::Slide& slide, std::int64_t window) {
     const Interval all = slide.reach({window, window + 1});
     first = all.begin + kernels::divide_up(std::max<std::int64_t>(-all.begin, 0), slide.dilation) * slide.dilation;
     count = kernels::divide_up(std::min(all.end, slide.input) - first, slide.dilation);
@@ -153,7 +156,7 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
   constexpr bool grows = kind == Pooling::place || kind == Pooling::spread_mean;
   const Bands<T> bands(w, grows);
   const std::int64_t width = w.across.input, length = w.across.output;
-  const kernels::Scratch<Taps> columns(length), lines(w.down.output);
+  const kernels::Scratch<WindowSpan> columns(length), lines(w.down.output);
   for (std::int64_t x = 0; x < length; ++x) columns[x] = {w.across, x};
   for (std::int64_t y = 0; y < w.down.output; ++y) lines[y] = {w.down, y};
 
@@ -181,7 +184,7 @@ void pool_planes(const kernels::Windows w, std::int64_t planes, const T* values,
       }
       T* pixel = small.data();
       for (std::int64_t y = windows.begin; y < windows.end; ++y) {
-        const Taps down = lines[y];
+        const WindowSpan down = lines[y];
         for (std::int64_t x = 0; x < length; ++x, pixel += lanes) {
           const std::int64_t step = w.across.dilation * lanes;
           const Window window{((down.first - rows.begin) * width + columns[x].first) * lanes, down.count,
@@ -222,11 +225,12 @@ template <class T>
 void pool(Pooling kind, const Windows& windows, std::int64_t planes, const T* values, const T* guide, T* results) {
   static constexpr PerTarget<bool(const T*, const T*, std::int64_t, std::int64_t, T*)> targets =
       PULLBACK_PER_TARGET(pool_quads<T>);
-  if (is_halving(windows.down) && is_halving(windows.across) &&
-      (kind == Pooling::place || (kind == Pooling::pick && values == guide)) &&
-      for_this_processor(targets)(guide, kind == Pooling::place ? values : nullptr, planes * windows.down.output,
-                                  windows.across.input, results)) {
-    return;
+  const bool is_max_pool = kind == Pooling::place || (kind == Pooling::pick && values == guide);
+  if (is_max_pool && is_halving(windows.down) && is_halving(windows.across)) {
+    const T* const g = kind == Pooling::place ? values : nullptr;
+    const std::int64_t pairs = planes * windows.down.output;
+    const bool is_done = for_this_processor(targets)(guide, g, pairs, windows.across.input, results);
+    if (is_done) return;  // The scalar target has no such kernel.
   }
   using Kernel = void (*)(Windows, std::int64_t, const T*, const T*, T*);
   static constexpr PerTarget<const std::array<Kernel, 4>> any_window = PULLBACK_PER_TARGET(poolings<T>);

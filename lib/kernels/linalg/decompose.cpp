@@ -1,3 +1,6 @@
+// The matrix is scaled so that its largest element is near 1. Householder's reflections bring it to tridiagonal or
+// bidiagonal form, divide and conquer makes that diagonal, and the reflections are then applied to the vectors. For
+// singular values, a narrow matrix goes to Jacobi's method instead, and a very tall one is first reduced by QR.
 #include "kernels/linalg/decompose.hpp"
 
 #include <algorithm>
@@ -82,7 +85,9 @@ bool decompose_singular(const Dense<double>& a, const Dense<double>& parts) {
   const double scale = scale_to_one(a);
   const Dense<double> u = parts.block(0, 0, m, k), v = parts.block(m, 0, n, k);
   double* const values = &parts(m + n, 0);
-  if (!(m >= n ? decompose_tall(a.view(), values, u, v) : decompose_tall(a.transposed(), values, v, u))) return false;
+  const bool has_converged =
+      m >= n ? decompose_tall(a.view(), values, u, v) : decompose_tall(a.transposed(), values, v, u);
+  if (!has_converged) return false;
   finish_parts(parts, m, scale);
   return std::isfinite(largest_of(parts.data, parts.rows * k));
 }

@@ -201,7 +201,10 @@ template <class T>
 void subtract_in_place(const Dense<T>& c, Matrix<T> a, Matrix<T> b, std::int64_t depth) {
   static constexpr PerTarget<void(Product<T>)> targets = PULLBACK_PER_TARGET(subtract_block<T>);
   const OwnDense<T> adjacent(b.column_stride == 1 || c.columns == 1 ? 0 : depth, c.columns);
-  if (adjacent.rows > 0) copy(std::exchange(b, adjacent.view()), adjacent);
+  if (adjacent.rows > 0) {
+    copy(b, adjacent);
+    b = adjacent.view();
+  }
   constexpr std::int64_t height = 12, width = 128 / sizeof(T);
   const std::int64_t band = std::max<std::int64_t>(256 / depth, 2) * width;  // So much of b stays in the first cache.
   const auto subtract = [&](std::int64_t top, std::int64_t bottom, std::int64_t left, std::int64_t right) {

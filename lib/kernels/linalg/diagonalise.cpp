@@ -177,9 +177,9 @@ bool conquer_bidiagonal(TwoDiagonals b, const Dense<double>& u, const Dense<doub
   const std::int64_t n = u.rows, middle = n / 2, half = middle + 1;
   if (n == 0) return true;
   const auto conquer = [&](bool is_first) {
-    return is_first ? conquer_bidiagonal(b, u.block(0, 0, middle, middle), v.block(0, 0, half, half))
-                    : half == n ||
-                          conquer_bidiagonal({b.main + half, b.beside + half}, u.from(half, half), v.from(half, half));
+    if (is_first) return conquer_bidiagonal(b, u.block(0, 0, middle, middle), v.block(0, 0, half, half));
+    if (half == n) return true;  // No row follows the middle one.
+    return conquer_bidiagonal({b.main + half, b.beside + half}, u.from(half, half), v.from(half, half));
   };
   if (!on_both_halves(n, conquer)) return false;
   const Scratch<double> row(v.rows);

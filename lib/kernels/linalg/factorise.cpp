@@ -1,3 +1,7 @@
+// Both factorisations are recursive. They factorise the first half, solve for the block beside it, subtract one product
+// from the second half, and factorise that. LU works on the transpose, so that a pivot is sought among adjacent
+// elements. `Sensitivity` estimates a condition number from the factors, by one solve with the matrix and one with its
+// transpose.
 #include "kernels/linalg/factorise.hpp"
 
 #include <algorithm>

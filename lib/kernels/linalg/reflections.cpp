@@ -1,3 +1,7 @@
+// Reflections are made one at a time, but applied in groups, so that most of the work is in matrix products. QR makes a
+// group from a panel of columns, and then applies it to the rest. The tridiagonal and bidiagonal forms reflect from
+// both sides, so each step needs all those before it. There `Deferred` keeps the updates as pairs of vectors, and
+// subtracts many at once.
 #include "kernels/linalg/reflections.hpp"
 
 #include <algorithm>
@@ -120,7 +124,8 @@ class Deferred {
     std::array<double, most> shares{};
     set_row_products(shares.data(), near, x);
     eliminate(image, far.columns, {shares.data(), 0, 1}, count_, far.data, far.stride, divisor);
-    std::copy_n(x, near.columns, &near(count_++, 0));
+    std::copy_n(x, near.columns, &near(count_, 0));
+    ++count_;
     return image;
   }
 
@@ -134,8 +139,8 @@ class Deferred {
   /// Makes room for two more products. Nothing before [first, first] will be read again.
   void make_room(std::int64_t first) {
     if (count_ + 2 <= most) return;
-    subtract_product(a_.from(first, first), columns_.transposed().from(first, 0), rows_.view().from(0, first),
-                     std::exchange(count_, 0));
+    subtract_product(a_.from(first, first), columns_.transposed().from(first, 0), rows_.view().from(0, first), count_);
+    count_ = 0;
   }
 
  private:

@@ -1,3 +1,5 @@
+// The secular equation has one root between each two poles, and one above the last. Each is found by itself, by
+// rational interpolation inside a bracket. The vectors then follow from the differences between the poles and roots.
 #include "kernels/linalg/secular.hpp"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// There are two kinds of factors. `PivotedFactors` are those of partial pivoting in the matrix's own type, and serve
+// nearly every matrix. `Balanced` is the fallback, in f64, with a power of two taken out of each row and column. A
+// solution gets iterative refinement if it comes from the fallback, or if its pivots or unknowns differ widely in size.
 #include "kernels/linalg/square_system.hpp"
 
 #include <algorithm>
@@ -270,18 +273,18 @@ bool are_fit(const T* factors, std::int64_t n) {
 double WideNumber::value() const { return std::ldexp(fraction, static_cast<int>(std::clamp(power, -4096.0, 4096.0))); }
 
 template <class T>
-bool SquareSystem<T>::factorise(Matrix<T> a, const Dense<T>& factors, bool judges) {
+bool SquareSystem<T>::factorise(Matrix<T> a, const Dense<T>& factors, bool checks_singularity) {
   const std::int64_t n = factors.columns;
   if (n == 0) return true;
   copy(a.transposed(), factors.block(0, 0, n, n));
   const auto own = factorise_evenly(factors);
   if (own.is_in_range()) {
-    if (!judges || is_clearly_regular(own, a)) return true;
+    if (!checks_singularity || is_clearly_regular(own, a)) return true;
     if (std::is_same_v<T, double>) return false;
   }
   fill_diagonal(factors, 0);
   factors(n, 0) = -1;
-  return !judges || !is_singular(Balanced(a, n), std::is_same_v<T, float>);
+  return !checks_singularity || !is_singular(Balanced(a, n), std::is_same_v<T, float>);
 }
 
 template <class T>

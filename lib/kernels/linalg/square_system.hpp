@@ -17,8 +17,9 @@ struct WideNumber {
 
 template <class T>
 struct SquareSystem {
-  /// Fills `factors` [n + 1, n]. With `judges`, it returns false if `a` is singular to the precision of T.
-  static bool factorise(Matrix<T> a, const Dense<T>& factors, bool judges);
+  /// Fills `factors` [n + 1, n]. If it `checks_singularity`, it returns false for an `a` that is singular to the
+  /// precision of T.
+  static bool factorise(Matrix<T> a, const Dense<T>& factors, bool checks_singularity);
 
   /// x ← a⁻¹ b, or a⁻ᵀ b. It starts as a copy of `b`.
   void solve(Matrix<T> b, const Dense<T>& x, bool is_transposed) const;

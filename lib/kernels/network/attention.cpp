@@ -1,8 +1,10 @@
 // Scores are held transposed, [keys, queries]: each lane follows one query, and a softmax needs no sum across lanes.
 #include "kernels/network/attention.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
+
 #include "base/memory_pool.hpp"
 #include "kernels/array/reduce.hpp"
 #include "kernels/simd/elementary-inl.hpp"
@@ -49,7 +51,7 @@ void softmax_of_scores(T* scores, std::int64_t keys, std::int64_t queries, std::
 
 /// Turns the weights' gradient into the scores': scale · P ⊙ (G − Σ P ⊙ G), and 0 wherever P is.
 template <class T>
-void softmax_backward(const T* weights, T* slopes, std::int64_t keys, std::int64_t queries, std::int64_t stride,
+void softmax_backward(const T* weights, T* of_scores, std::int64_t keys, std::int64_t queries, std::int64_t stride,
                       T scale) {
   using D = hn::ScalableTag<T>;
   const D d;
@@ -60,9 +62,10 @@ void softmax_backward(const T* weights, T* slopes, std::int64_t keys, std::int64
   for (std::int64_t column = 0; column < queries; column += lanes_of<D>) {
     auto mean = hn::Zero(d);
     for (std::int64_t at = column; at < keys * stride; at += stride)
-      mean = hn::Add(mean, weighted(at, hn::Load(d, slopes + at)));
+      mean = hn::Add(mean, weighted(at, hn::Load(d, of_scores + at)));
     for (std::int64_t at = column; at < keys * stride; at += stride) {
-      hn::Store(weighted(at, hn::Mul(hn::Sub(hn::Load(d, slopes + at), mean), hn::Set(d, scale))), d, slopes + at);
+      hn::Store(weighted(at, hn::Mul(hn::Sub(hn::Load(d, of_scores + at), mean), hn::Set(d, scale))), d,
+                of_scores + at);
     }
   }
 }
@@ -159,26 +162,26 @@ class BackwardPass {
         PULLBACK_PER_TARGET(softmax_backward<T>);
     const auto [of_q, of_k, of_v] = gradients;
     const QueryBlock<T> block(head_, first);
-    const Scratch<T> slopes(block.keys * block.stride);
+    const Scratch<T> of_scores(block.keys * block.stride);
     const Matrix<T> g = g_.from(first, 0);
-    block.by_keys(head_.v, g, head_.outputs, slopes.data());
+    block.by_keys(head_.v, g, head_.outputs, of_scores.data());
     if (selective_) {
-      recompute<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), slopes.data(), block.stride},
+      recompute<T>({block.keys, block.queries, head_.outputs, head_.v, g.transposed(), of_scores.data(), block.stride},
                    [&](std::int64_t, std::int64_t output, std::int64_t i) { return !is_selected(first + i, output); });
     }
-    block.drop_from(slopes);
-    for_this_processor(targets)(block.weights.data(), slopes.data(), block.keys, block.queries, block.stride,
+    block.drop_from(of_scores);
+    for_this_processor(targets)(block.weights.data(), of_scores.data(), block.keys, block.queries, block.stride,
                                 head_.scale);
     // A weight falls to 0 faster than its key or query grows, so it stops an infinite one.
-    const auto has_slope = [&](std::int64_t i, std::int64_t key) {
+    const auto has_gradient = [&](std::int64_t i, std::int64_t key) {
       return counts(first + i, key) && block.weights[key * block.stride + i] != 0;
     };
-    accumulate({block.queries, head_.width, block.keys, block.matrix(slopes).transposed(), head_.k,
+    accumulate({block.queries, head_.width, block.keys, block.matrix(of_scores).transposed(), head_.k,
                 of_q + first * head_.width, head_.width},
-               true, [&](std::int64_t i, std::int64_t key, std::int64_t) { return has_slope(i, key); });
+               true, [&](std::int64_t i, std::int64_t key, std::int64_t) { return has_gradient(i, key); });
     accumulate(
-        {block.keys, head_.width, block.queries, block.matrix(slopes), head_.q.from(first, 0), of_k, head_.width},
-        first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t) { return has_slope(i, key); });
+        {block.keys, head_.width, block.queries, block.matrix(of_scores), head_.q.from(first, 0), of_k, head_.width},
+        first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t) { return has_gradient(i, key); });
     block.drop_from(block.weights);
     accumulate({block.keys, head_.outputs, block.queries, block.matrix(block.weights), g, of_v, head_.outputs},
                first == 0, [&](std::int64_t key, std::int64_t i, std::int64_t output) {

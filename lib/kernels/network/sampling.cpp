@@ -85,6 +85,7 @@ class SampleCorners {
   std::array<V, axes> fractions_;
 };
 
+/// The lanes in which `g` is not a selected zero. Unless it `selects`, that is all of them.
 template <class V>
 HWY_INLINE auto goes_on(V g, bool selects) {
   const auto is_stopped = same_bits(g, splat(g, -0.0));

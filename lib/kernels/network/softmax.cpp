@@ -138,7 +138,6 @@ HWY_INLINE void normalise_line(Normalise kind, const Line<D>& line, const T* x, 
     write([&, gradient = line.load_one(g)](const auto& lanes, std::int64_t i) {
       return chained(gradient, share(lanes, i));
     });
-
   } else if (kind == Normalise::softmax_slope) {
     const auto less = negated(sum_along(
         line, [&](const auto& lanes, std::int64_t i) { return chained(lanes.load(g + i), lanes.load(x + i)); }));

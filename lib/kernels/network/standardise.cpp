@@ -322,13 +322,13 @@ void standardise_rows(const Standardising<T>& arrays, std::int64_t rows, std::in
   const Scratch<T> sums(2 * chunks * length);
   parallel_for(chunks, nanoseconds, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t chunk = begin; chunk < end; ++chunk) {
-      const std::int64_t first = rows * chunk / chunks;
-      Standardising<T> own = arrays.from(first * length, 0);
+      const Interval own_rows = share_of(rows, chunk, chunks);
+      Standardising<T> own = arrays.from(own_rows.begin * length, 0);
       own.first_sums = sums.data() + chunk * length;
       own.second_sums = own.first_sums + chunks * length;
       std::fill_n(own.first_sums, length, -T{0});
       std::fill_n(own.second_sums, length, -T{0});
-      kernel(own, rows * (chunk + 1) / chunks - first, length, 1, length, 0);
+      kernel(own, own_rows.size(), length, 1, length, 0);
     }
   });
   fold(Fold::sum, sums.data(), {1, chunks, length}, arrays.first_sums);
@@ -354,8 +354,10 @@ void standardise_channels(const Standardising<T>& arrays, Folding shape) {
       const std::int64_t count = std::min(at_once, channels - first);
       const Box in{{count, inner, hop}, {images, channels * inner, inner}, {inner, 1, 1}};
       Standardising<T> own = arrays.from(first * inner, first);
-      copy_box(in, sizeof(T), std::exchange(own.x, x.data()), x.data());
-      if (own.g != nullptr) copy_box(in, sizeof(T), std::exchange(own.g, g.data()), g.data());
+      copy_box(in, sizeof(T), own.x, x.data());
+      if (own.g != nullptr) copy_box(in, sizeof(T), own.g, g.data());
+      own.x = x.data();
+      own.g = g.data();  // Null if there is no gradient.
       T* const results = std::exchange(own.results, x.data());
       kernel(own, count, hop, 1, size, 0);
       copy_box({{images, inner, channels * inner}, {count, hop, inner}, {inner, 1, 1}}, sizeof(T), x.data(), results);

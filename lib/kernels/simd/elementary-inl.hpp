@@ -82,7 +82,7 @@ struct Exponential {
 template <class V, class Rare>
 HWY_INLINE V within_exponents(V x, V usual, [[maybe_unused]] Rare rare) {
   const auto is_usual = hn::Lt(hn::Abs(x), splat(x, usual_exponent<V>));
-  if constexpr (kernels::is_written<V>) {
+  if constexpr (kernels::is_symbolic_vector<V>) {
     is_as_usual<true, V>(is_usual);
     return usual;
   } else {

@@ -30,7 +30,7 @@ namespace pullback::HWY_NAMESPACE {
 
 namespace hn {
 using namespace hwy::HWY_NAMESPACE;
-using namespace kernels::written;
+using namespace kernels::symbolic;
 using namespace hlo::lanes;
 }  // namespace hn
 
@@ -87,7 +87,7 @@ HWY_INLINE V shifted_left(V x) {
 /// the other case to the loops. A device works out both cases.
 template <bool expected, class V, class Mask>
 HWY_INLINE bool is_as_usual(Mask mask) {
-  if constexpr (kernels::is_written<V>) {
+  if constexpr (kernels::is_symbolic_vector<V>) {
     kernels::write_guard(mask, expected);
     return true;
   } else if constexpr (hn::is_lowered<V>) {
@@ -140,7 +140,7 @@ class FirstLanes {
   static HWY_INLINE void store_by_halves(Part part, hn::Vec<Part> value, T* to, std::int64_t count) {
     if (count == lanes_of<Part>) return hn::StoreU(value, part, to);
 #if HWY_TARGET != HWY_SCALAR
-    if constexpr (lanes_of < Part >> 1) {
+    if constexpr (1 < lanes_of<Part>) {
       const hn::Half<Part> half;
       constexpr std::int64_t middle = lanes_of<Part> / 2;
       if (count <= middle) return store_by_halves(half, hn::LowerHalf(half, value), to, count);
@@ -183,7 +183,7 @@ HWY_INLINE V larger(V a, V b) {
 template <class D, class Combine>
 HWY_INLINE hn::TFromD<D> fold_lanes(D /*tag*/, hn::Vec<D> value, [[maybe_unused]] Combine combine) {
 #if HWY_TARGET != HWY_SCALAR
-  if constexpr (lanes_of < D >> 1) {
+  if constexpr (1 < lanes_of<D>) {
     const hn::Half<D> half;
     return fold_lanes(half, combine(hn::LowerHalf(half, value), hn::UpperHalf(half, value)), combine);
   }
