@@ -1,3 +1,6 @@
+// A replay builds no graph, so a tracked result becomes one node whose inputs are the trace's leaves. Its expansion
+// applies the traced ops again. A plain backward pass traces the gradient of that expansion once, and replays it from a
+// cache of the op's own. Any other derivative goes through the expansion itself.
 #include "jit/call.hpp"
 
 #include "autodiff/walk.hpp"

@@ -1,4 +1,9 @@
 // The calls of `real::jit`: when to make a trace, and when the tape answers in its place.
+//
+// The cache has one trace for each signature, which holds the data that are no tensors, the sizes and what is wanted.
+// Where the code refuses a call, the tape answers. After a run of such misses the function is traced again, and gets
+// new code if two calls in a row take the same new branches. At each use whose number is a power of two, it is also
+// traced at the first point again, to find a dependence on something that is not an argument.
 #include <atomic>
 #include <mutex>
 
@@ -97,7 +102,7 @@ class Replays::Cache {
         if (is_audit_due) audit(*replay, call, inputs);
         return replay;
       }
-      // New code pays only if the branches have settled, which two calls in a row must show.
+      // New code pays only if the branches stay the same, which two calls in a row must show.
       const std::uint64_t seen = std::exchange(found->last_seen, 0);
       if (seen != 0) next_look = found->next_look = 2 * found->misses;
       lock.unlock();

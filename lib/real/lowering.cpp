@@ -1,3 +1,7 @@
+// Each step that a result or a guard needs becomes instructions on vectors, with one call in each lane. The function's
+// own arithmetic is written as it stands. That of its derivatives may round in another way, so sums take in products,
+// and a division by a constant becomes a product. The code refuses a call whose guard fails or whose result is not
+// finite, and the tape then answers it.
 #include "real/lowering.hpp"
 
 #include "base/float_traps.hpp"
@@ -143,12 +147,14 @@ class Lowering {
         return add(Operation::equal, a, b);
       case Form::choice:
         return add(Operation::select, c, b, a);
-      case Form::power:
-        for (Code::Value power = a, exponent = 1; exponent <= 4;
-             power = add(Operation::multiply, power, a), ++exponent) {
+      case Form::power: {
+        Code::Value power = a;
+        for (int exponent = 1; exponent <= 4; ++exponent) {
           if (is(step.places[1], exponent)) return power;
+          power = add(Operation::multiply, power, a);
         }
         break;
+      }
       case Form::other:
         break;
     }

@@ -43,7 +43,7 @@ class PathTracer {
     std::vector<Traced> x;
     for (const double number : point)
       x.push_back(trace.add(number, TraceEntry::Origin::input, {static_cast<Place>(x.size())}));
-    trace.is_replayable = false;
+    trace.is_replayable = false;  // The guard puts this back, since no trace with a solver in it can be replayed.
     const detail::ModeGuard watching(trace.is_replayable, true);
     std::vector<Place> results;
     for (const Traced& y : function(x)) results.push_back(trace.place_of(y));

@@ -1,3 +1,7 @@
+// A `Traced` value is the place of a step in this thread's trace, or a constant, which gets a step only when an op
+// reads it. A derivative is more steps of the same trace, made by the ops' rules on `Traced` values, so it can be
+// differentiated again or lowered with the rest. A gradient that nothing has reached is the constant −0, and takes no
+// step. Each comparison that C++ code acts on leaves a guard, and the trace holds wherever all its guards do.
 #include "real/trace.hpp"
 
 #include <pullback/creation.hpp>

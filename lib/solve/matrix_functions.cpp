@@ -1,8 +1,8 @@
 // Matrix functions from products and systems alone, so that no derivative meets a gap between eigenvalues.
 //
-// An iteration that stopped as soon as its value had settled would have the wrong derivative, as at the identity, where
-// it need take no step at all. Newton's method doubles the number of orders that are right with each step, so each one
-// here takes a few more than its value needs. The scales that speed it up are constants.
+// An iteration that stopped as soon as its value had converged would have the wrong derivative, as at the identity,
+// where it need take no step at all. Newton's method doubles the number of orders that are right with each step, so
+// each one here takes a few more than its value needs. The scales that speed it up are constants.
 #include <cmath>
 
 #include "ops/linalg/matrices.hpp"

@@ -60,9 +60,9 @@ OdeStep rodas(const Dynamics& f, const Tensor& t, const Tensor& y, const Tensor&
 
   const std::int64_t n = y.size();
   const Tensor length = h.to(y.dtype());
-  const Tensor slopes = reshape(jacobian_at([&](const Tensor& at) { return f(t, at); }, y), {n, n});
+  const Tensor jacobian_of_f = reshape(jacobian_at([&](const Tensor& at) { return f(t, at); }, y), {n, n});
   const auto [rate, drift] = jvp_at([&](const Tensor& time) { return f(time, y); }, t, ones({}, t.dtype()));
-  const Tensor inverse = inv(eye(n, y.dtype()) - gamma * length * slopes);
+  const Tensor inverse = inv(eye(n, y.dtype()) - gamma * length * jacobian_of_f);
   Tensors k;
   Tensor reached = y;
   for (std::size_t i = 0; i < a.size(); ++i) {

@@ -31,9 +31,9 @@ struct RootProblem {
       return b / value_and_grad_at(total, x).second;
     }
     const auto residual = [&](const Tensor& point) { return at(point, captured); };
-    const Tensor slopes = reshape(jacobian_at(residual, x), {x.size(), x.size()});
+    const Tensor matrix = reshape(jacobian_at(residual, x), {x.size(), x.size()});
     try {
-      return reshape(solve(is_transposed ? transpose(slopes) : slopes, reshape(b, {x.size()})), x.shape());
+      return reshape(solve(is_transposed ? transpose(matrix) : matrix, reshape(b, {x.size()})), x.shape());
     } catch (const Error&) {
       fail(caller, "the Jacobian of the function is singular or not finite", place_in_words(x));
     }

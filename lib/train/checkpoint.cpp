@@ -32,15 +32,6 @@ std::string text_in(const Tensor& bytes) {
   return {text.begin(), text.end()};
 }
 
-/// The entry that holds each of the optimizer's parameters. A shared one goes by the first of its names.
-std::vector<std::string> entry_names(const TrainingState& state) {
-  std::unordered_map<const Part*, std::string> name_of;
-  for (const auto& [name, cell] : named_cells(state)) name_of.emplace(cell.get(), name);
-  std::vector<std::string> names;
-  for (const Parameter& parameter : state.optimizer->parameters()) names.push_back(name_of.at(&cell_of(parameter)));
-  return names;
-}
-
 /// Parameters of one name and shape are told apart by the order of their making, and by their order in the optimizer.
 /// Where those disagree, nothing says which of the two the program has changed. `places` has the saved order.
 void check_namesakes_keep_order(const FileContext& file, const TrainingState& state,
@@ -182,6 +173,14 @@ nn::Module::Named<std::shared_ptr<Part>> named_cells(const nn::Module* model, co
 
 nn::Module::Named<std::shared_ptr<Part>> named_cells(const TrainingState& state) {
   return named_cells(state.model, state.optimizer != nullptr ? state.optimizer->parameters() : Parameters{});
+}
+
+std::vector<std::string> entry_names(const TrainingState& state) {
+  std::unordered_map<const Part*, std::string> name_of;
+  for (const auto& [name, cell] : named_cells(state)) name_of.emplace(cell.get(), name);
+  std::vector<std::string> names;
+  for (const Parameter& parameter : state.optimizer->parameters()) names.push_back(name_of.at(&cell_of(parameter)));
+  return names;
 }
 
 nn::Module::Named<Rng*> named_generators(const TrainingState& state) {

@@ -12,6 +12,9 @@ namespace pullback::detail {
 nn::Module::Named<std::shared_ptr<Part>> named_cells(const nn::Module* model, const Parameters& parameters);
 nn::Module::Named<std::shared_ptr<Part>> named_cells(const TrainingState& state);
 
+/// The entry that holds each of the optimizer's parameters. A shared one goes by the first of its names.
+std::vector<std::string> entry_names(const TrainingState& state);
+
 /// The user's generators, as "random/NUMBER", then the model's, as "model_random/NAME".
 nn::Module::Named<Rng*> named_generators(const TrainingState& state);
 

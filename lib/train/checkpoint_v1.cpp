@@ -1,6 +1,5 @@
 // Brings a checkpoint of format version 1 to the current version.
 #include <cmath>
-#include <unordered_map>
 
 #include "core/cell.hpp"
 #include "pullback/pullback.hpp"
@@ -10,14 +9,12 @@ namespace pullback::detail {
 
 NamedTensors from_version_1(NamedTensors entries, const TrainingState& state) {
   if (state.optimizer != nullptr) {
-    std::unordered_map<const Part*, std::string> name_of;
-    for (const auto& [name, cell] : named_cells(state)) name_of.emplace(cell.get(), name);
     NamedTensors renamed;
-    const Parameters& parameters = state.optimizer->parameters();
-    for (std::size_t i = 0; i < parameters.size(); ++i) {
-      const std::string& name = name_of.at(&cell_of(parameters[i]));
+    const std::vector<std::string> names = entry_names(state);
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const std::string& name = names[i];
+      if (!name.starts_with("parameter/")) continue;
       for (const char* prefix : {"", "best/"}) {
-        if (!name.starts_with("parameter/")) continue;
         if (const auto old = entries.extract(sentence(prefix, "parameter/", i))) renamed[prefix + name] = old.mapped();
       }
     }

@@ -80,7 +80,7 @@ std::span<const Tensor> Loss::arguments_from(const Batch& batch) const {
 
 std::vector<Rng*> Loss::generators() const {
   JitArguments bound;
-  if (objective_.describe_bound) objective_.describe_bound(bound);
+  describe_bound(bound);
   std::vector<Rng*> all = options_.generators;
   all.insert(all.end(), bound.generators.items().begin(), bound.generators.items().end());
   return all;

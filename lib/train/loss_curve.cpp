@@ -100,8 +100,8 @@ std::string plot(const std::vector<Series>& all) {
   for (const Series& series : all) {
     svg += sentence("<polyline fill=\"none\" stroke-linecap=\"round\" stroke-linejoin=\"round\" stroke-width=\"",
                     series.points.size() == 1 ? 7 : 2, "\" stroke=\"", series.colour, "\" points=\"");
-    for (std::size_t i = 0; i < std::max<std::size_t>(series.points.size(), 2);
-         ++i) {  // A lone point is drawn as a dot.
+    // A lone point is written twice, and so is drawn as a dot.
+    for (std::size_t i = 0; i < std::max<std::size_t>(series.points.size(), 2); ++i) {
       const auto& [epoch, loss] = series.points[std::min(i, series.points.size() - 1)];
       svg += to_text(across.pixel(epoch), 5) + ',' + to_text(up.pixel(loss), 5) + ' ';
     }

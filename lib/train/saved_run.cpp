@@ -1,3 +1,9 @@
+// To a plain checkpoint, `fit` adds its position and history, the best weights, and the setup as it was at the start
+// and is now. The entries under "run/" show whether a later process is the same run: fingerprints of the data, the rows
+// in one call, and the loss on the first rows. That loss is left out once the function has been seen to change, since a
+// new process could not be expected to give it.
+//
+// A team starts from rank 0's state, which is sent to the others as the bytes of a checkpoint.
 #include "train/saved_run.hpp"
 
 #include <cmath>
@@ -160,8 +166,10 @@ Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
     file().refuse("it holds generators, but .generators is empty");
   if (state_.model == nullptr && !under(entries, "model/").empty())
     file().refuse("it holds a module, but .model is not given");
-  if (is_own) check_same_batches(entries);
-  if (is_own) check_same_data(entries);
+  if (is_own) {
+    check_same_batches(entries);
+    check_same_data(entries);
+  }
 
   const Setup given(state_);
   const double given_lr = optimizer_.lr();
@@ -256,13 +264,13 @@ void SavedRun::check_same_loss(const NamedTensors& entries, const Position& posi
   const bool is_wide = std::ranges::count(optimizer_.parameters(), f32, &Parameter::dtype) == 0 &&
                        std::ranges::count(data_.tensors(), f32, &Tensor::dtype) == 0 && !data_.is_on_demand();
   const double allowed = (is_wide ? 1e-10 : 2e-5) * std::max(std::abs(then), std::sqrt(std::abs(then) * first));
-  if (then == now || (std::isnan(then) && std::isnan(now)) || (std::isfinite(then) && std::abs(now - then) <= allowed))
-    return;
+  const auto is_same_as_now = [now](double other) { return other == now || (std::isnan(other) && std::isnan(now)); };
+  const bool is_within_rounding = std::isfinite(then) && std::abs(now - then) <= allowed;
+  if (is_same_as_now(then) || is_within_rounding) return;
   // A loss that draws from a generator of its own may have repeated by chance while it was saved.
   constexpr int most_repeats = 64;
   for (int repeat = 0; repeat < most_repeats; ++repeat) {
-    const double again = loss_.probe(rows);
-    if (again != now && !(std::isnan(again) && std::isnan(now))) return;
+    if (!is_same_as_now(loss_.probe(rows))) return;
   }
   file().refuse("it was saved with another loss function. On the first rows and the saved weights, that gave ",
                 to_text(then, 7), " and this gives ", to_text(now, 7),

@@ -62,8 +62,11 @@ void Setup::take_changes(const Setup& given, Setup& start) {
     for (const SettingPlace i : {frozen_setting, rate_setting, decay_setting})
       take_change(settings[i], saved[i], first[i]);
   }
-  for (const auto& [name, mode] : given.modes_)
-    take_change(mode, modes_.try_emplace(name, mode).first->second, start.modes_.try_emplace(name, mode).first->second);
+  for (const auto& [name, mode] : given.modes_) {
+    double& saved = modes_.try_emplace(name, mode).first->second;
+    double& first = start.modes_.try_emplace(name, mode).first->second;
+    take_change(mode, saved, first);
+  }
 }
 
 void Setup::apply_to_model(const TrainingState& state) const {

@@ -43,8 +43,10 @@ Evaluation joined_evaluation(Team& team, const Evaluation& own, const Batch& bat
       total.set(parameter, gradient);
   }
   for (const auto& [name, buffer] : buffers) {
-    const Tensor old = buffer, mean = take_sum(old.shape(), old.size()) / batch.all_rows;
-    buffer.assign((is_float(old.dtype()) ? mean : (mean + sign(mean) / 2).to(i64)).to(old.dtype()));
+    const Tensor old = buffer;
+    Tensor mean = take_sum(old.shape(), old.size()) / batch.all_rows;
+    if (!is_float(old.dtype())) mean = (mean + sign(mean) / 2).to(i64);  // To the nearest whole number.
+    buffer.assign(mean.to(old.dtype()));
   }
   for (const auto& [name, generator] : generators)
     generator.source().load_state({generator.source().state()[0], static_cast<std::uint64_t>(sums[next++])});

@@ -170,14 +170,14 @@ OnnxWriter::Names export_branch(OnnxWriter& w) {
   return w.add_with_graphs("If", {inputs[0]}, first.output_count(), graphs);
 }
 
-constexpr SeveralResults results_of_branch{.types =
-                                               [](const Attributes& attributes, Inputs) {
-                                                 const Subprogram& side = *attributes.as<Branch>().if_true;
-                                                 PoolVector<TensorType> types;
-                                                 for (std::size_t i = 0; i < side.output_count(); ++i)
-                                                   types.push_back({side.output(i).shape, side.output(i).dtype});
-                                                 return types;
-                                               },
+PoolVector<TensorType> branch_types(const Attributes& attributes, Inputs /*inputs*/) {
+  const Subprogram& side = *attributes.as<Branch>().if_true;
+  PoolVector<TensorType> types;
+  for (std::size_t i = 0; i < side.output_count(); ++i) types.push_back({side.output(i).shape, side.output(i).dtype});
+  return types;
+}
+
+constexpr SeveralResults results_of_branch{.types = branch_types,
                                            .batch = batch_branch,
                                            .tangents = branch_tangents,
                                            .onnx = export_branch,

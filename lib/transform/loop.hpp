@@ -17,7 +17,7 @@ struct Loop {
   enum class Ending : std::uint8_t {
     after_turns,
     by_flag,  ///< While state `flag_state` is set. State `counter_state` counts from 0, and `turns` is a limit.
-    unknown,  ///< Only in equations, for a derivative of the last kind.
+    unknown,  ///< Only in equations, for the derivative of a loop that ends by a flag.
   };
   static constexpr std::size_t counter_state = 0, flag_state = 1;
 

@@ -115,10 +115,11 @@ std::uint16_t segments_for(const Loop& plain, const Subprogram& saving) {
   double of_states = 0;
   double given = 0;
   double saved = 0;
-  for (std::size_t i = 0; i < plain.first_fixed(); ++i)
-    (i < plain.states ? of_states : given) += bytes_per_turn(saving.argument(i));
-  for (std::size_t i = plain.states; i < saving.output_count(); ++i)
-    (i < plain.body->output_count() ? given : saved) += bytes_per_turn(saving.output(i));
+  const std::size_t own_outputs = plain.body->output_count();
+  for (std::size_t i = 0; i < plain.states; ++i) of_states += bytes_per_turn(saving.argument(i));
+  for (std::size_t i = plain.states; i < plain.first_fixed(); ++i) given += bytes_per_turn(saving.argument(i));
+  for (std::size_t i = plain.states; i < own_outputs; ++i) given += bytes_per_turn(saving.output(i));
+  for (std::size_t i = own_outputs; i < saving.output_count(); ++i) saved += bytes_per_turn(saving.output(i));
   const auto turns = static_cast<double>(plain.turns);
   if (plain.turns < least_turns_for_checkpoints || saved * turns <= most_saved_bytes ||
       saved <= most_saved_per_given * given)

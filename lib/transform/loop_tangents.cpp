@@ -45,7 +45,11 @@ Tensors loop_tangents(const Node& node, std::span<const Tensor> given, const Fla
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!moves[i]) continue;
     tangents[i] = filled_derivative(*node.inputs()[i], given[i]);
-    if (i < loop.first_fixed()) ++(i < loop.states ? moving_states : moving_sequences);
+    if (i < loop.states) {
+      ++moving_states;
+    } else if (i < loop.first_fixed()) {
+      ++moving_sequences;
+    }
   }
   const SubprogramPtr body = tangent_body(loop, is_tracked, moves, is_given);
   Loop doubled = loop.with_body(*body, loop.states + moving_states, loop.sequences + moving_sequences);

@@ -183,10 +183,11 @@ std::vector<Tensor> vmap_at(const TensorFunction& function, const BatchAxes& axe
   std::vector<Tensor> batches;
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (axes.each.empty() ? !arguments[i].defined() : !axes.each[i]) continue;
+    const bool is_batched = axes.each.empty() ? arguments[i].defined() : axes.each[i].has_value();
+    if (!is_batched) continue;
     const Node& node = node_of(chosen_argument(arguments, i, "vmap"));
-    batches.push_back(
-        moved_axis(arguments[i], checked_axis(node, axes.each.empty() ? axes.all : axes.each[i]->value, "vmap"), 0));
+    const auto axis = checked_axis(node, axes.each.empty() ? axes.all : axes.each[i]->value, "vmap");
+    batches.push_back(moved_axis(arguments[i], axis, 0));
     positions.push_back(i);
     if (batches.back().shape()[0] != batches[0].shape()[0])
       fail("vmap", "the batch sizes differ: ", node_of(arguments[positions[0]]), " and ", node,

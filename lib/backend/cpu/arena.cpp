@@ -1,4 +1,8 @@
-// Lays out arrays by liveness. A temporary goes in one arena or, better, in a held result that is not yet written.
+// Lays out arrays by liveness. A temporary goes in one arena or, better, in a live output that is not yet written.
+//
+// An array lives from the step that writes it to the last that reads it. Arrays are placed in the order of their steps,
+// each in the smallest gap that fits, and give their bytes back once they are dead. A large output is a `Lender`: until
+// its own step, its array takes large temporaries as the arena would.
 #include <algorithm>
 
 #include "backend/cpu/plan_graph.hpp"
@@ -17,7 +21,7 @@ class MemoryLayout {
     for (const Id output : program.recorded.outputs) is_output_[output] = true;
     for (Id id = 0; id < program.size(); ++id) {
       arrays_[id].bytes = program.node(id).size * width_of(program.node(id).dtype);
-      if (program.held[id]) arrays_[program.array(program.same_as[id])].is_owned = true;
+      if (program.is_live_output[id]) arrays_[program.array(program.same_as[id])].is_owned = true;
     }
     for (std::size_t i = 0; i < packed_bytes.size(); ++i) arrays_[program.size() + i].bytes = packed_bytes[i];
   }
@@ -82,7 +86,7 @@ class MemoryLayout {
 
   /// A result of the epilogue that can take the place of a product which nothing else reads.
   Id successor_of_head(const PlanStep& step) const {
-    if (step.members.empty() || program_.held[step.head]) return no_id;
+    if (step.members.empty() || program_.is_live_output[step.head]) return no_id;
     Id last_reader = 0;
     for (const auto consumer : program_.consumers(step.head)) {
       if (!std::ranges::binary_search(step.members, consumer)) return no_id;

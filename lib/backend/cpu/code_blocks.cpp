@@ -1,4 +1,8 @@
 // Has each small op write its code, for as long as they can. An op that cannot is left to its kernel.
+//
+// The ops that are written in a row make one code block. Within it each element of a result is a symbolic value, which
+// later ops read directly. When the block is closed, only the results that something else will read are stored. If the
+// code cannot be made executable, every op falls back to its kernel.
 #include "backend/cpu/plan_graph.hpp"
 #include "core/code_writer.hpp"
 #include "core/layout.hpp"
@@ -26,7 +30,7 @@ class CodeBlockWriter final : private CodeWriter {
       for (const Id input : program.inputs(id)) {
         if (!program.is_view(id)) last_reader_[program.array(input)] = std::max(last_reader_[program.array(input)], id);
       }
-      if (program.held[id]) last_reader_[program.array(program.same_as[id])] = no_id;
+      if (program.is_live_output[id]) last_reader_[program.array(program.same_as[id])] = no_id;
     }
   }
 
@@ -53,7 +57,10 @@ class CodeBlockWriter final : private CodeWriter {
       }
       close(step, &step == &plan_.steps.back());
     }
-    if (plan_.coded_ops > 0 && machine_code_->seal(code)) return make_room();
+    if (plan_.coded_ops > 0 && machine_code_->seal(code)) {
+      give_code_to_plan();
+      return;
+    }
     plan_.coded_ops = 0;
     for (PlanStep& step : plan_.steps) {
       step.fusion.code = nullptr;
@@ -89,7 +96,10 @@ class CodeBlockWriter final : private CodeWriter {
   }
 
   void forget_results(std::size_t first) {
-    for (; results_.size() > first; results_.pop_back()) computed_[results_.back().first] = no_id;
+    while (results_.size() > first) {
+      computed_[results_.back().first] = no_id;
+      results_.pop_back();
+    }
   }
 
   /// Stores what others will read. The last code block writes the results of updates last of all, so that they may
@@ -110,10 +120,12 @@ class CodeBlockWriter final : private CodeWriter {
     }
     if (!code.instructions.empty()) code.clear();
     forget_results(0);
-    for (; !arrays_.empty(); arrays_.pop_back()) array_numbers_[arrays_.back()] = 0;
+    for (const Id array : arrays_) array_numbers_[array] = 0;
+    arrays_.clear();
   }
 
-  void make_room() {
+  /// Also extends the arena by what the code needs while it runs.
+  void give_code_to_plan() {
     const auto take = [&](std::size_t bytes) {
       return std::exchange(plan_.arena_bytes, plan_.arena_bytes + static_cast<std::int64_t>(bytes + 63) / 64 * 64);
     };
@@ -124,11 +136,12 @@ class CodeBlockWriter final : private CodeWriter {
 
   std::uint32_t array_of(Id id) {
     const Id root = homes_[id].within;
-    if (root != no_id && array_numbers_[root] == 0) {
+    if (root == no_id) return 0;  // The arena.
+    if (array_numbers_[root] == 0) {
       arrays_.push_back(root);
       array_numbers_[root] = static_cast<std::uint32_t>(arrays_.size());
     }
-    return root == no_id ? 0 : array_numbers_[root];
+    return array_numbers_[root];
   }
 
   Elements read(std::size_t input, const Shape& shape) override {

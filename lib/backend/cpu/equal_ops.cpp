@@ -30,7 +30,7 @@ std::size_t merge_equal_ops(PlanGraph& program) {
     if (!program.is_op(id) || is_custom(program.node(id))) continue;
     const Id first = program.same_as[id] = *seen.insert(id).first;
     if (first == id) continue;
-    if (program.held[id]) program.held[first] = true;
+    if (program.is_live_output[id]) program.is_live_output[first] = true;
     program.graph.make_leaf(id);
     ++merged;
   }

@@ -1,3 +1,6 @@
+// A frame gives an address once to every value that lies in its arena or in a constant. Only what lies in a leaf or in
+// an owned output can move, so only that is placed again for each run. Machine code reaches such values through the
+// arrays that hold them, so those that no kernel touches are placed only if a guard fails and the kernels take over.
 #include "backend/cpu/executable.hpp"
 
 #include "base/float_traps.hpp"
@@ -14,6 +17,15 @@ void for_each_op(const PlanStep& step, Visit visit) {
   for (const CodeBlock& block : step.code_blocks) {
     for (std::uint32_t i = 0; i < block.ops; ++i) visit(*next++, block.code != CodeBlock::no_code);
   }
+}
+
+/// The first op of the code block that ends the plan, or `no_id` if a kernel ends it.
+Id first_op_of_final_code(const Plan& plan) {
+  if (plan.steps.empty() || plan.steps.back().code_blocks.empty()) return no_id;
+  const PlanStep& step = plan.steps.back();
+  const CodeBlock& block = step.code_blocks.back();
+  if (block.code == CodeBlock::no_code) return no_id;
+  return step.small_ops[step.small_ops.size() - block.ops];
 }
 
 }  // namespace
@@ -44,9 +56,7 @@ Executable::Executable(const Program& traced, const PlanOptions& options) : node
   for (std::size_t place = 0; place < plan_.owned.size(); ++place) {
     if (program().node(plan_.owned[place]).size > 512) large_outputs_.push_back(place);
   }
-  if (const PlanStep* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
-      last != nullptr && !last->code_blocks.empty() && last->code_blocks.back().code != CodeBlock::no_code)
-    first_in_last_code_ = last->small_ops[last->small_ops.size() - last->code_blocks.back().ops];
+  first_in_last_code_ = first_op_of_final_code(plan_);
   for (Id id = 0; id < traced.size(); ++id) {
     if (Label* const label = traced.node(id).label) labels_.push_back(label);
   }

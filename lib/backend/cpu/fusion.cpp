@@ -40,14 +40,14 @@ void build_fusion(const PlanGraph& program, PlanStep& step) {
       instruction.slots[operand++] = static_cast<std::uint8_t>(slot);
     }
     const auto consumers = program.consumers(member);
-    instruction.is_stored = instruction.loop == nullptr || program.held[member] ||
+    instruction.is_stored = instruction.loop == nullptr || program.is_live_output[member] ||
                             !std::all_of(consumers.begin(), consumers.end(), is_member);
     if (!instruction.is_stored) {
       // Not the block of an operand, whose elements may be narrower than the result's.
       const auto free = std::ranges::find_if(busy_until, [&](Id last) { return last < member; });
       instruction.scratch = static_cast<std::uint8_t>(free - busy_until.begin());
-      (free == busy_until.end() ? busy_until.emplace_back() : *free) =
-          static_cast<Id>(*std::max_element(consumers.begin(), consumers.end()));
+      if (free == busy_until.end()) busy_until.emplace_back();
+      busy_until[instruction.scratch] = *std::max_element(consumers.begin(), consumers.end());
     }
     fusion.instructions.push_back(instruction);
   }
@@ -102,10 +102,13 @@ bool write_loop(const PlanGraph& program, Fusion& fusion, kernels::Code& code) {
     for (const Instruction& instruction : fusion.instructions) {
       std::array<kernels::Bundle, kernels::most_operands> operands;
       std::ranges::transform(instruction.slots, operands.begin(), [&](std::uint8_t slot) { return slots[slot]; });
-      slots.push_back(is_sum(instruction) ? kernels::Bundle{}
-                                          : program.node(instruction.id).op->formula(operands, is_double));
-      if (is_sum(instruction) || instruction.is_stored)
-        store(is_sum(instruction) ? instruction.slots[0] : slots.size() - 1);
+      if (is_sum(instruction)) {  // A kernel adds up its operand afterwards.
+        slots.push_back(kernels::Bundle{});
+        store(instruction.slots[0]);
+        continue;
+      }
+      slots.push_back(program.node(instruction.id).op->formula(operands, is_double));
+      if (instruction.is_stored) store(slots.size() - 1);
     }
   };
   kernels::VectorGroup::for_each(

@@ -87,13 +87,13 @@ struct Plan {
   std::vector<Id> owned;              ///< Values that get arrays of their own.
   std::vector<Id> under_outputs;      ///< Those of them that are no outputs, but only lend their arrays to some.
   std::vector<Placement> placements;  ///< Each after the one that it lies within.
-  std::vector<Placement> shared;      ///< Held values that share the array of another.
+  std::vector<Placement> shared;      ///< Live outputs that share the array of another.
   std::size_t packed_arrays = 0;      ///< Their ids follow those of the values.
   std::int64_t arena_bytes = 0;
   std::size_t recorded_ops = 0, merged_ops = 0, dead_ops = 0, coded_ops = 0;
 
   std::unique_ptr<kernels::MachineCode> code;
-  std::int64_t arrays_offset = 0, spills_offset = 0;  ///< Of the room that it uses in the arena.
+  std::int64_t arrays_offset = 0, spills_offset = 0;  ///< Of its pointer table and its spills, in the arena.
 
   /// For each value, and then each packed array: the leaf, owned value or arena that it lies in.
   std::vector<Placement> homes(std::size_t values) const;

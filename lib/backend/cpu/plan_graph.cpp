@@ -67,9 +67,9 @@ void describe_step(const PlanGraph& program, std::vector<std::size_t>& step_of, 
 
 }  // namespace
 
-PlanGraph::PlanGraph(const Program& given) : recorded(given), graph(given), same_as(size()), held(size()) {
+PlanGraph::PlanGraph(const Program& given) : recorded(given), graph(given), same_as(size()), is_live_output(size()) {
   std::iota(same_as.begin(), same_as.end(), 0);
-  for (const Id output : recorded.outputs) held[output] = true;
+  for (const Id output : recorded.outputs) is_live_output[output] = true;
 }
 
 void PlanGraph::index() {

@@ -28,8 +28,8 @@ class PlanGraph {
 
   const Program& recorded;
   Program graph;
-  std::vector<Id> same_as;  ///< The earliest op that is equal to each.
-  std::vector<bool> held;   ///< Whether it is an output, or an output was merged into it.
+  std::vector<Id> same_as;           ///< The earliest op that is equal to each.
+  std::vector<bool> is_live_output;  ///< It is an output, or an output was merged into it.
 
  private:
   std::vector<Id> bases_, arrays_, first_consumer_, consumers_;
@@ -38,7 +38,7 @@ class PlanGraph {
 /// Points the consumers of an op at an earlier one with the same inputs and settings. Returns how many it merged.
 std::size_t merge_equal_ops(PlanGraph& program);
 
-/// Removes the ops that no held value depends on, unless they may throw. Returns how many.
+/// Removes the ops that no live output depends on, unless they may throw. Returns how many.
 std::size_t drop_dead_ops(PlanGraph& program);
 
 /// Gathers pointwise ops into steps with one another, with the product before them and with the sums after them.

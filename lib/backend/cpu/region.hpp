@@ -1,4 +1,4 @@
-// Hands out offsets within a program of memory that does not exist yet.
+// Hands out offsets within a range of memory that does not exist yet.
 #pragma once
 
 #include <cstdint>

@@ -170,10 +170,6 @@ class Lowering final : public Recorder, public LoweringContext {
   std::vector<Tensor> kept_;                              // So that no address is used twice.
 };
 
-}  // namespace
-
-namespace {
-
 /// The outputs, and then the ops that may throw.
 std::vector<Program::Id> roots_of(const Program& program) {
   std::vector<Program::Id> roots = program.outputs;
