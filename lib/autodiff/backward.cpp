@@ -107,7 +107,7 @@ std::vector<Tensor> detail::derivatives_by(Walk& walk, const Tensor& y, Inputs t
   std::vector<Tensor> of_inner;
   for (Walk::Entry& step : walk.steps()) {
     if (!step.is_target) continue;
-    is_outdated(root, *step.node, "grad");
+    is_outdated(root, *step.node, "grad");  // Only for the error that it may throw.
     Tensor gradient = is_in_rule ? marked_gradient_of(step) : gradient_of(step);
     if (step.node->identity() != 0) {
       GradientTable::entries(of_leaves).push_back({step.node->identity(), std::move(gradient)});

@@ -1,3 +1,5 @@
+// Derivative rules for ops that have none written out. The op's results are made again from simpler ops, and a walk of
+// that small graph gives the gradients of all its inputs at once.
 #include "autodiff/walk.hpp"
 #include "core/op.hpp"
 #include "ops/shapes/views.hpp"

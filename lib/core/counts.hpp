@@ -9,7 +9,7 @@
 
 namespace pullback::detail {
 
-/// Both return the count from before.
+/// Returns the count from before, as `count_down` does too.
 template <class T>
 T count_up(std::atomic<T>& count, std::type_identity_t<T> amount) {
   if (!os::is_single_threaded()) return count.fetch_add(amount, std::memory_order_acq_rel);

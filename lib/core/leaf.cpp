@@ -17,10 +17,11 @@ Tensor tracked_leaf(const Tensor& value, std::string_view name, Labelled kind) {
     fail(caller, "only floats have gradients, but ", node, " is ", node.dtype, ". Use .to(f32)");
   const NoGrad no_grad;
   // Under vmap it has no elements to share, so an op must show the program where they come from.
-  Tensor result = kind == Labelled::variable && is_symbolic(node) && !is_for_replay() ? value.named("")
-                                                                                      : leaf(value, nullptr, false);
+  const bool needs_op = kind == Labelled::variable && is_symbolic(node) && !is_for_replay();
+  Tensor result = needs_op ? value.named("") : leaf(value, nullptr, false);
   Node& own = node_of(result);
-  delete std::exchange(own.label, new_label(name.empty() && node.label != nullptr ? node.label->name : name, kind));
+  if (name.empty() && node.label != nullptr) name = node.label->name;
+  delete std::exchange(own.label, new_label(name, kind));
   own.tracked = true;
   own.remove(trait::weak | trait::selective);
   return result;
@@ -95,11 +96,14 @@ Tensor detail::assignable(const Node& old, const Tensor& value) {
 
 std::shared_ptr<Part> Cell::duplicate() const {
   note_side_effect("clones a module");
-  const bool learns = is_parameter(node_of(value).identity());
-  const std::shared_ptr<Cell> copy =
-      learns ? parameter_cell(substitute_or_value(), value.name()) : std::make_shared<Cell>(*this);
-  if (!learns) copy->value = substitute_or_value().detach();
-  if (learns) node_of(copy->value).tracked = value.tracked();
+  std::shared_ptr<Cell> copy;
+  if (is_parameter(node_of(value).identity())) {
+    copy = parameter_cell(substitute_or_value(), value.name());
+    node_of(copy->value).tracked = value.tracked();
+  } else {
+    copy = std::make_shared<Cell>(*this);
+    copy->value = substitute_or_value().detach();
+  }
   copy->is_in_module = is_in_module;
   return copy;
 }

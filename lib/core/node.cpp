@@ -1,3 +1,8 @@
+// The making and freeing of nodes and their elements.
+//
+// One atomic word counts a node's holders and its consumers, and each owner has a *share* of that word. Whoever gives
+// up the last share in the value frees the elements. Whoever gives up the last of all destroys the node, and gives up
+// its shares in its inputs in turn.
 #include "core/node.hpp"
 
 #include <algorithm>

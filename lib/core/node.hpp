@@ -166,8 +166,8 @@ struct Node {
   Shape shape;
   union {
     Attributes attributes;
-    std::uint64_t
-        misused_in;  ///< For a spent value of a parameter: the version in which it last gave a gradient, or 0.
+    /// For a spent value of a parameter: the version in which it last gave a gradient, or 0.
+    std::uint64_t misused_in;
   };
   Strides strides;
 

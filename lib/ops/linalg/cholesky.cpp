@@ -18,7 +18,9 @@ namespace {
 
 // Murray, 2016: with Φ keeping the lower triangle and half the diagonal, ∂A is the symmetric part of L⁻ᵀ Φ(Lᵀ G) L⁻¹.
 Tensor cholesky_slope_expansion(const Node& node, std::span<const Tensor> x) {
-  const Tensor upper = transpose(x[0]), rows = row_numbers(node.shape[-1]), columns = arange(node.shape[-1]);
+  const Tensor upper = transpose(x[0]);
+  const Tensor rows = row_numbers(node.shape[-1]);
+  const Tensor columns = arange(node.shape[-1]);
   const Tensor halved = chain_constant(matmul(upper, x[1]), (1 + sign(rows - columns)) / 2);
   const Tensor inner = substituted(upper, transpose(substituted(upper, halved, true)), true);
   return (inner + transpose(inner)) / 2;

@@ -96,11 +96,14 @@ constexpr Op qr_op{
     .derivative =
         [](const RuleInputs& r) {
           const std::int64_t m = r.shape(0)[-2], n = r.shape(0)[-1], k = std::min(m, n);
-          const Tensor q = rows_of(r.y(), 0, m), square = transpose(rows_of(r.y(), m, k));
-          const Tensor of_q = rows_of(r.g, 0, m), of_square = transpose(rows_of(r.g, m, k));
+          const Tensor q = rows_of(r.y(), 0, m);
+          const Tensor square = transpose(rows_of(r.y(), m, k));
+          const Tensor of_q = rows_of(r.g, 0, m);
+          const Tensor of_square = transpose(rows_of(r.g, m, k));
           if (k == n) return square_qr_slope(q, square, of_q, of_square);
           // The rest of R is Qᵀ times the other columns.
-          const Tensor of_rest = rows_of(r.g, m + k, n - k), others = slice(r.x(), -1, k, n);
+          const Tensor of_rest = rows_of(r.g, m + k, n - k);
+          const Tensor others = slice(r.x(), -1, k, n);
           return concat(
               {square_qr_slope(q, square, of_q + matmul(others, of_rest), of_square), matmul(q, transpose(of_rest))},
               -1);
@@ -144,7 +147,8 @@ constexpr Op eigh_op{
         [](const RuleInputs& r) {
           if (r.node.size == 0) return Tensor();
           const std::int64_t n = r.node.shape[-1];
-          const Tensor vectors = rows_of(r.y(), 0, n), turns = turning(matmul(transpose(vectors), rows_of(r.g, 0, n)));
+          const Tensor vectors = rows_of(r.y(), 0, n);
+          const Tensor turns = turning(matmul(transpose(vectors), rows_of(r.g, 0, n)));
           const Tensor inner = inner_slope(rows_of(r.y(), n, 1), rows_of(r.g, n, 1), turns / 2, r.node);
           return matmul(matmul(vectors, inner), transpose(vectors));
         },
@@ -157,9 +161,13 @@ constexpr Op eigh_op{
 Tensor svd_rule(const RuleInputs& r) {
   if (r.node.size == 0) return {};
   const std::int64_t m = r.shape(0)[-2], n = r.shape(0)[-1];
-  const Tensor u = rows_of(r.y(), 0, m), v = rows_of(r.y(), m, n), s = rows_of(r.y(), m + n, 1);
-  const Tensor of_u = rows_of(r.g, 0, m), of_v = rows_of(r.g, m, n);
-  const Tensor within_u = matmul(transpose(u), of_u), within_v = matmul(transpose(v), of_v);
+  const Tensor u = rows_of(r.y(), 0, m);
+  const Tensor v = rows_of(r.y(), m, n);
+  const Tensor s = rows_of(r.y(), m + n, 1);
+  const Tensor of_u = rows_of(r.g, 0, m);
+  const Tensor of_v = rows_of(r.g, m, n);
+  const Tensor within_u = matmul(transpose(u), of_u);
+  const Tensor within_v = matmul(transpose(v), of_v);
   const Tensor turns = chain(turning(within_u), s) + chain(turning(within_v), transpose(s));
   const Tensor sums = where(row_numbers(s.shape()[-1]) == arange(s.shape()[-1]), 1, s + transpose(s));
   const Tensor inner = inner_slope(s, rows_of(r.g, m + n, 1), chain_divide(turns, sums), r.node);

@@ -171,7 +171,8 @@ Tensor lstsq(const Tensor& a, const Tensor& b) {
   const Shape shape = checked_matrix(a, "lstsq").shape;
   const Promotion dtype = dtype_of_system(a, b, "lstsq"), wide(f64, dtype.is_weak);
   return with_right_side(a, b, "lstsq", [&](const Tensor& right) {
-    const Tensor left = convert(a, wide), factors = apply<orthogonal_factors_op>(Attributes::of(dtype == f32), left);
+    const Tensor left = convert(a, wide);
+    const Tensor factors = apply<orthogonal_factors_op>(Attributes::of(dtype == f32), left);
     return convert(
         fitted(batched_like(left, right), convert(right, wide), batched_like(factors, right), shape[-2] < shape[-1]),
         dtype);

@@ -299,7 +299,8 @@ Tensor solve_for(const Tensor& a, const Tensor& b, const char* caller) {
   checked_square(a, caller);
   const Promotion dtype = dtype_of_system(a, b, caller);
   return with_right_side(a, b, caller, [&](const Tensor& right) {
-    const Tensor left = convert(a, dtype), factors = apply<lu_op>(Attributes::of(caller), left);
+    const Tensor left = convert(a, dtype);
+    const Tensor factors = apply<lu_op>(Attributes::of(caller), left);
     return solved(batched_like(left, right), convert(right, dtype), batched_like(factors, right), false);
   });
 }

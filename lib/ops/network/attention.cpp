@@ -85,7 +85,8 @@ std::int64_t head_count(Inputs inputs) { return extent_product(*inputs[0], 0, in
 double attention_arithmetic(const Node& result, Inputs inputs) {
   const auto scores = static_cast<double>(head_count(inputs) * inputs[query_input]->shape[-2]) *
                       static_cast<double>(inputs[key_input]->shape[-2]);
-  return (result.rank() == 1 ? 5 : 2) * scores *
+  const bool is_backward = is_tuple(result);
+  return (is_backward ? 5 : 2) * scores *
          static_cast<double>(inputs[key_input]->shape[-1] + inputs[value_input]->shape[-1]);
 }
 
@@ -286,9 +287,7 @@ struct AttentionCall {
     if (p > 0) std::ranges::copy(dropout_operands(p, *rng), std::back_inserter(operands));
     const AttentionSettings settings{causal, p > 0};
     if (mask.defined() && mask.tracked()) return PlainAttention(settings, operands).result();
-    PoolVector<Node*> nodes;
-    for (const Tensor& operand : operands) nodes.push_back(&node_of(operand));
-    return run(use<attention_op>(), nodes, Attributes::of(settings));
+    return run(use<attention_op>(), nodes_of(operands), Attributes::of(settings));
   }
 };
 
@@ -342,7 +341,7 @@ Tensor attend_with_groups_apart(AttentionCall call, const Shape& scores, std::in
     const Shape own = x.shape();
     if (own.size() < 3) return x;
     if (own[-3] == scores[-3]) return reshape(x, with_last_axes(own, 3, {heads, group, own[-2], own[-1]}));
-    // Unlike `unsqueeze`, this never copies.
+    // It gets an axis of 1 for the group.
     Shape with_front{1};
     for (const std::int64_t extent : own) with_front.push_back(extent);
     return moved_axis(broadcast_to(x, with_front), 0, own.size() - 2);

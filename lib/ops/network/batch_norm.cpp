@@ -1,3 +1,8 @@
+// Batch normalisation.
+//
+// With the batch's own statistics it is one op, whose results are the output, the mean and the variance. Where several
+// processes share a batch, their sums must be joined part of the way through, so it is written in simpler ops. Those
+// are also the fused op's expansion. With given statistics it is one pointwise op.
 #include "core/option_checks.hpp"
 #include "kernels/network/standardise.hpp"
 #include "ops/network/normalisation.hpp"
@@ -35,7 +40,9 @@ struct PlainBatch {
       : total(std::move(whole)), column(channel_shape(node_of(x))) {
     // The mean is rounded, so the mean of what is left is taken off too. Then equal values give exactly 0.
     const Tensor rough = average(x.detach());
-    const Tensor nearly = x - rough, rest = average(nearly), deviations = nearly - rest;
+    const Tensor nearly = x - rough;
+    const Tensor rest = average(nearly);
+    const Tensor deviations = nearly - rest;
     // Large deviations are scaled down before they are squared. The result does not depend on the scale.
     const Tensor scale = maximum(average(abs(deviations.detach())) * 0x1p-20, 1);
     const Tensor scaled = deviations / scale;
@@ -95,7 +102,8 @@ constexpr SeveralResults slopes_of_batch{
         [](const Attributes&, std::span<const Tensor> x) {
           const PlainBatch batch(x[0], own_total(x[0]), x[1]);
           const Tensor& g = x[3];
-          const Tensor of_weight = sum_to(chain(g, batch.y), batch.column), of_bias = sum_to(g, batch.column);
+          const Tensor of_weight = sum_to(chain(g, batch.y), batch.column);
+          const Tensor of_bias = sum_to(g, batch.column);
           const Tensor of_x = chain(g - (of_bias + chain(of_weight, batch.y)) / batch.total.count,
                                     batch.in_column(x[2]) / batch.spread);
           return std::vector{of_x, batch.as_vector(of_weight), batch.as_vector(of_bias)};
@@ -123,14 +131,7 @@ constexpr Op batch_norm_op{
     .several = &batch_and_statistics,
     .shape = tuple_shape,
     .kernel = batch_norm_kernel<false>,
-    .derivative =
-        [](const RuleInputs& r) {
-          if (r.shared.empty())
-            r.shared = run_several(
-                use<batch_norm_slopes_op>(),
-                std::array{&node_of(r.x(0)), &node_of(r.x(1)), &node_of(r.x(2)), &node_of(r.of_results[0])}, {});
-          return r.shared[std::max<std::size_t>(r.wanted, 1) - 1];
-        },
+    .derivative = normalisation_rule<batch_norm_slopes_op>,
     .reads = {reads_first | reads_second | reads_third, 0, reads_first | reads_second | reads_third},
 };
 
@@ -165,7 +166,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, c
   const Node& node = checked_channels(x, eps);
   if (mean.defined() != variance.defined()) fail("batch_norm", "needs both the mean and the variance, or neither");
   if (!mean.defined()) return normalise_batch(x, own_total(x), weight, bias, eps).y;
-  const Tensor centre = by_channel(mean, node, "mean"), spread = sqrt(by_channel(variance, node, "variance") + eps);
+  const Tensor centre = by_channel(mean, node, "mean");
+  const Tensor spread = sqrt(by_channel(variance, node, "variance") + eps);
   const Tensor scale = weight.defined() ? by_channel(weight, node, "weight") / spread : 1 / spread;
   return bias.defined() ? rescaled(x, centre, scale, by_channel(bias, node, "bias")) : rescaled(x, centre, scale, 0);
 }

@@ -1,5 +1,5 @@
 // Convolutions along one or two axes. A signal is an image of one row, so the ops know only images.
-
+//
 // y = conv(x, w) is linear in each input, and so are its two adjoints. The three ops are one another's derivatives.
 #include "kernels/conv/convolution.hpp"
 #include "core/failure.hpp"
@@ -125,9 +125,7 @@ hlo::Value lowered_conv(const LoweredOp& op) {
 hlo::Value lowered_conv_transpose(const LoweredOp& op) {
   const auto sliding = op.node.attributes.as<Sliding>();
   const std::int64_t groups = sliding.groups;
-  const auto before = [&](std::size_t i) {
-    return std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) - sliding.padding[i];
-  };
+  const auto before = [&](std::size_t i) { return sliding.span(i) - 1 - sliding.padding[i]; };
   const hlo::Convolution convolution{.layout = "[b, f, 0, 1]x[i, o, 0, 1]->[b, f, 0, 1]",
                                      .strides = {1, 1},
                                      .image_dilations = dims_of_pair(sliding.stride),
@@ -278,7 +276,7 @@ Tensor any_convolution(std::string_view caller, std::size_t axes, bool transpose
 
   if (options.same_padding) {
     // An odd element of padding goes at the end, as in PyTorch.
-    const auto lost = [&](std::size_t i) { return std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1); };
+    const auto lost = [&](std::size_t i) { return sliding.span(i) - 1; };
     const Tensor longer =
         lost(0) % 2 + lost(1) % 2 == 0 ? parts[0] : pad(parts[0], {{0, 0}, {0, 0}, {0, lost(0) % 2}, {0, lost(1) % 2}});
     return call.from_image(

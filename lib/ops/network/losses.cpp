@@ -60,7 +60,8 @@ struct Huber : Pointwise<Huber, 3> {
   static constexpr auto name = "huber";
   static constexpr Notation notation{.compares = true};
   static Tensor expansion(const Node& /*node*/, Operands x) {
-    const Tensor difference = x[0] - x[1], clipped = clip(difference, -x[2], x[2]);
+    const Tensor difference = x[0] - x[1];
+    const Tensor clipped = clip(difference, -x[2], x[2]);
     return clipped * (difference - clipped / 2);
   }
   template <class V>
@@ -178,10 +179,11 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, double delta, 
 
 Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlOptions& options) {
   check_same_shape(log_prediction, target, "kl_div");
-  const Tensor chances = options.log_target ? exp(target) : target;
-  return reduced_loss(options.log_target ? chances * where(chances == 0, 0, target - log_prediction)
-                                         : xlogy(target, target) - weighted(target, log_prediction),
-                      options.reduction);
+  if (options.log_target) {
+    const Tensor chances = exp(target);
+    return reduced_loss(chances * where(chances == 0, 0, target - log_prediction), options.reduction);
+  }
+  return reduced_loss(xlogy(target, target) - weighted(target, log_prediction), options.reduction);
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, Index axis, double eps) {

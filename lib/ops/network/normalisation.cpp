@@ -121,15 +121,6 @@ Tensor affine_expansion(std::span<const Tensor> x) {
   return x.size() == 4 ? scaled + x[3] : scaled;
 }
 
-/// The rule of an op on x, eps, a weight and any bias, whose gradients `slopes` makes all at once.
-template <const Op& slopes>
-Tensor shared_slopes(const RuleInputs& r) {
-  if (r.shared.empty())
-    r.shared =
-        run_several(use<slopes>(), std::array{&node_of(r.x(0)), &node_of(r.x(1)), &node_of(r.x(2)), &node_of(r.g)}, {});
-  return r.shared[std::max<std::size_t>(r.wanted, 1) - 1];
-}
-
 // The inputs are x, eps, the weight and any bias.
 template <bool centres>
 constexpr Op affine_op{
@@ -152,7 +143,7 @@ constexpr Op affine_op{
                 result.size / inputs[2]->size, inputs[2]->size);
           });
         },
-    .derivative = shared_slopes<affine_slopes_op<centres>>,
+    .derivative = normalisation_rule<affine_slopes_op<centres>>,
     .reads = {reads_first | reads_second | reads_third, 0, reads_first | reads_second | reads_third},
 };
 
@@ -218,7 +209,7 @@ constexpr Op group_op{
     .batch = [](const BatchedOp& b) { return group_expansion(batched_groups(b)); },
     .expansion = [](const Node&, std::span<const Tensor> x) { return group_expansion(x); },
     .kernel = group_kernel<false>,
-    .derivative = shared_slopes<group_slopes_op>,
+    .derivative = normalisation_rule<group_slopes_op>,
     .reads = {reads_first | reads_second | reads_third, 0, reads_first | reads_second | reads_third},
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/failure.hpp"
 #include "kernels/network/standardise.hpp"
+#include "ops/support/results.hpp"
 
 namespace pullback::detail {
 
@@ -28,6 +29,18 @@ kernels::Standardising<T> standardising_arrays(const T* x, T eps, const T* weigh
           .g = slopes ? last : nullptr,
           .first_sums = results[1],
           .second_sums = results[2]};
+}
+
+/// The rule of an op on x, eps, a weight and any bias. `slopes` makes the gradients of all of those but eps at once. If
+/// the op has several results, only the first has a gradient.
+template <const Op& slopes>
+Tensor normalisation_rule(const RuleInputs& r) {
+  if (r.shared.empty()) {
+    const Tensor& g = is_tuple(r.node) ? r.of_results[0] : r.g;
+    const std::array inputs{&node_of(r.x(0)), &node_of(r.x(1)), &node_of(r.x(2)), &node_of(g)};
+    r.shared = run_several(use<slopes>(), inputs, {});
+  }
+  return r.shared[r.wanted == 0 ? 0 : r.wanted - 1];
 }
 
 inline const Tensor& checked_shape(const Tensor& given, const Shape& shape, std::string_view caller,

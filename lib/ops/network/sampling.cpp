@@ -63,7 +63,8 @@ std::vector<AxisTaps> linear_taps(const Shape& input, std::span<const Tensor> pl
   std::vector<AxisTaps> axes;
   for (const Tensor& given : places) {
     const Tensor place = clip(given, -2, input[2 + axes.size()]);
-    const Tensor below = floor(place.detach()), fraction = place - below;
+    const Tensor below = floor(place.detach());
+    const Tensor fraction = place - below;
     axes.push_back({stack({below, below + 1}), stack({1 - fraction, fraction})});
   }
   return axes;

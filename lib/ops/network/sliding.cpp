@@ -39,7 +39,7 @@ Sliding::Pair SlidingCall::setting(std::string_view name, Size2d size, std::int6
 
 Shape SlidingCall::windows_in(const Tensor& x, Shape image, const Sliding& sliding, bool rounds_up) const {
   for (std::size_t i = 0; i < 2; ++i) {
-    const std::int64_t span = std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1;
+    const std::int64_t span = sliding.span(i);
     const std::int64_t padded = image[2 + i] + 2 * std::int64_t{sliding.padding[i]};
     const std::int64_t stride = sliding.stride[i], slack = padded - span + (rounds_up ? stride - 1 : 0);
     if (slack < 0 || image[2 + i] == 0) {
@@ -59,8 +59,7 @@ Shape transposed_extents(Shape image, const Sliding& sliding, const Sliding::Pai
       fail(caller, "output_padding ", extra[i], " must be less than the stride ", sliding.stride[i],
            " or the dilation ", sliding.dilation[i]);
     }
-    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] +
-                                std::int64_t{sliding.dilation[i]} * (sliding.kernel[i] - 1) + 1 + extra[i];
+    const std::int64_t padded = (image[2 + i] - 1) * sliding.stride[i] + sliding.span(i) + extra[i];
     if (image[2 + i] == 0 || padded <= 2 * std::int64_t{sliding.padding[i]})
       fail(caller, "a padding of ", sliding.padding[i], " leaves no output from an input of length ", image[2 + i]);
     image.set(2 + i, padded - 2 * std::int64_t{sliding.padding[i]});

@@ -14,6 +14,9 @@ struct Sliding {
   Pair kernel, stride, padding, dilation;
   std::uint32_t groups;
 
+  /// How many elements a window spans along axis `i` of the two, with the gaps that dilation puts in.
+  std::int64_t span(std::size_t i) const { return std::int64_t{dilation[i]} * (kernel[i] - 1) + 1; }
+
   /// Between an image of shape `image`, and its windows, of shape `windows`.
   kernels::Windows over(const Shape& image, const Shape& windows) const;
 };
@@ -63,7 +66,7 @@ Tensor adaptively_pooled_images(std::string_view caller, bool takes_maxima, cons
 /// The settings that are not the defaults.
 std::string sliding_settings(const Node& node);
 
-/// The kernel, strides and padding, and for a convolution also the dilation and groups.
+/// The kernel, strides, padding and any dilation, and for a convolution also the groups.
 OnnxWriter::Settings onnx_window(const Node& node, bool is_convolution);
 
 }  // namespace pullback::detail

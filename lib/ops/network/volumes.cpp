@@ -102,9 +102,10 @@ Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   const char* const caller = "conv3d";
   const VolumeConvolution call(caller, false, x, weight, bias, options);
   const Shape in = call.volumes.shape();
-  const std::int64_t lost = std::int64_t{call.depth.dilation[1]} * (call.depth.kernel[1] - 1);
+  const std::int64_t lost = call.depth.span(1) - 1;
   const std::int64_t before = options.same_padding ? lost / 2 : call.depth.padding[1];
-  const std::int64_t after = options.same_padding ? lost - before : before, extent = before + in[2] + after;
+  const std::int64_t after = options.same_padding ? lost - before : before;
+  const std::int64_t extent = before + in[2] + after;
   const std::int64_t windows =
       options.same_padding ? in[2] : SlidingCall(caller, 1, x).windows_in(x, {1, 1, 1, in[2]}, call.depth)[3];
   const Tensor padded =

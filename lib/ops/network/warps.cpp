@@ -32,7 +32,8 @@ class SampledAxis {
       const Tensor nearest = unsqueeze(round(place), 0);
       return {nearest, where(isnan(nearest), nearest, 1)};
     }
-    const Tensor below = floor(place.detach()), t = place - below;
+    const Tensor below = floor(place.detach());
+    const Tensor t = place - below;
     // The cubics of cubic_weights.hpp at the usual slope, factored so that they take fewer ops on tensors. `outer(d)`
     // is for a distance of 1 + d.
     const auto inner = [](const Tensor& d) { return (1.25 * d - 2.25) * square(d) + 1; };

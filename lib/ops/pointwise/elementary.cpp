@@ -116,7 +116,8 @@ OnnxWriter::Name exact_near_zero(OnnxWriter& w, const OnnxWriter::Name& value, c
 struct Expm1 : Pointwise<Expm1, 1> {
   static constexpr auto name = "expm1";
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    const auto u = w.add("Exp", {w.x()}), less_one = w.add("Sub", {u, w.number(1)});
+    const auto u = w.add("Exp", {w.x()});
+    const auto less_one = w.add("Sub", {u, w.number(1)});
     return exact_near_zero(w, less_one, w.add("Log", {u}));
   }};
   static constexpr double cost = 1.5;
@@ -132,7 +133,8 @@ struct Log1p : Pointwise<Log1p, 1> {
   static constexpr auto name = "log1p";
   static constexpr bool only_loops = true;
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    const auto u = w.add("Add", {w.x(), w.number(1)}), less_one = w.add("Sub", {u, w.number(1)});
+    const auto u = w.add("Add", {w.x(), w.number(1)});
+    const auto less_one = w.add("Sub", {u, w.number(1)});
     return exact_near_zero(w, w.add("Log", {u}), less_one);
   }};
   static constexpr double cost = 1.5;

@@ -9,7 +9,7 @@ namespace {
 
 /// SLEEF reduces every lane another way if any is large, so each range is computed without the others.
 template <class V, class Quick, class Wide>
-HWY_INLINE V lane_by_lane(V x, Quick quick, Wide wide) {
+HWY_INLINE V range_by_range(V x, Quick quick, Wide wide) {
   const auto is_usual = hn::Lt(hn::Abs(x), splat(x, simd::is_single<V> ? 62 : 15));
   if (hn::AllTrue(hn::DFromV<V>{}, is_usual)) return quick(x);
   const auto is_small = hn::Lt(hn::Abs(x), splat(x, 125));
@@ -28,7 +28,7 @@ struct Sin : Pointwise<Sin, 1> {
   static constexpr double cost = 1;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(
+    return range_by_range(
         x, [](V v) { return sleef::quick_sin(v); }, [](V v) { return sleef::sin(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
@@ -44,7 +44,7 @@ struct Cos : Pointwise<Cos, 1> {
   static constexpr double cost = 1;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(
+    return range_by_range(
         x, [](V v) { return sleef::quick_cos(v); }, [](V v) { return sleef::cos(v); });
   }
   static constexpr ReadsByInput reads{reads_first};
@@ -59,7 +59,7 @@ struct Tan : Pointwise<Tan, 1> {
   static constexpr double cost = 1.5;
   template <class V>
   static V vector(V x) {
-    return lane_by_lane(
+    return range_by_range(
         x, [](V v) { return sleef::quick_tan(v); }, [](V v) { return sleef::tan(v); });
   }
   static constexpr ReadsByInput reads{reads_result};
@@ -85,9 +85,13 @@ struct Hypot : Pointwise<Hypot, 2> {
   // Over the larger side, so that no square overflows. The sides are chosen by `Where`, which keeps the slopes at a
   // tie.
   static constexpr OnnxExport onnx{.write = [](OnnxWriter& w) {
-    const auto a = w.add("Abs", {w.x(0)}), b = w.add("Abs", {w.x(1)}), is_second = w.add("Less", {a, b});
-    const auto larger = w.add("Where", {is_second, b, a}), smaller = w.add("Where", {is_second, a, b});
-    const auto one = w.number(1), infinity = w.number(HUGE_VAL);
+    const auto a = w.add("Abs", {w.x(0)});
+    const auto b = w.add("Abs", {w.x(1)});
+    const auto is_second = w.add("Less", {a, b});
+    const auto larger = w.add("Where", {is_second, b, a});
+    const auto smaller = w.add("Where", {is_second, a, b});
+    const auto one = w.number(1);
+    const auto infinity = w.number(HUGE_VAL);
     const auto ratio = w.add("Div", {smaller, w.add("Where", {w.add("Equal", {larger, w.number(0)}), one, larger})});
     const auto length = w.add("Mul", {larger, w.add("Sqrt", {w.add("Add", {w.add("Mul", {ratio, ratio}), one})})});
     const auto is_infinite = w.add("Or", {w.add("Equal", {a, infinity}), w.add("Equal", {b, infinity})});

@@ -1,3 +1,4 @@
+// Complex arithmetic on pairs of real tensors. It is all real ops, so it needs no derivative rules.
 #include "pullback/complex.hpp"
 
 #include "pullback/pullback.hpp"

@@ -1,7 +1,8 @@
 // Products of a sparse matrix and a dense one.
 //
-// A x, Aᵀ x and the sampled product are the three derivatives of one sum, Σ value[entry] · left[row, j] · right[column,
-// j]. So the rule of each is made of the others, to any order.
+// A x, Aᵀ x and the sampled product are the three derivatives of one sum:
+//   Σ value[entry] · left[row, j] · right[column, j]
+// So the rule of each is made of the others, to any order.
 #include "ops/sparse/sparse_matmul.hpp"
 
 #include <pullback/ops/shapes.hpp>

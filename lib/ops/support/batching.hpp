@@ -37,7 +37,7 @@ struct BatchedOp {
   Tensor apply_merged(std::span<const Tensor> inputs) const;
 };
 
-/// Applies the op by its own rule, or by the first of the next two that fits.
+/// Applies the op by its own rule. With none, it uses `batch_pointwise` if it can, and else `batch_one_by_one`.
 Tensor apply_batched(const BatchedOp& b);
 
 /// `apply_batched` for an op with several results.

@@ -1,3 +1,4 @@
+// Ops that a user defines. Each is an `Op` that is made at run time, and the nodes of its results keep it alive.
 #include "pullback/custom_op.hpp"
 
 #include <deque>
@@ -77,8 +78,8 @@ struct CustomOp::Parts : Op {
 Tensor CustomOp::operator()(const std::vector<Tensor>& inputs) const {
   const Promotion dtype = common_dtype(inputs, Domain::floats, parts_->name);
   const Shape shape = parts_->shape_for(inputs);
-  Tensor result = run_converted(
-      *parts_, inputs, parts_->definition.kernel.for_float || dtype == f64 ? dtype : Promotion(f64), {}, &shape);
+  const bool has_kernel_for_dtype = parts_->definition.kernel.for_float || dtype == f64;
+  Tensor result = run_converted(*parts_, inputs, has_kernel_for_dtype ? dtype : Promotion(f64), {}, &shape);
   hold_definition(node_of(result), parts_);
   return convert(result, dtype);
 }

@@ -4,7 +4,10 @@
 namespace pullback::detail {
 
 Promotion common_dtype(std::span<const Operand* const> operands, Domain domain, std::string_view caller) {
-  bool has_f64 = false, has_f32 = false, needs_float = domain == Domain::floats, has_i64 = domain == Domain::numbers;
+  bool has_f64 = false;
+  bool has_f32 = false;
+  bool needs_float = domain == Domain::floats;
+  bool has_i64 = domain == Domain::numbers;
   for (const Operand* operand : operands) {
     const Node* node = operand->tensor() == nullptr ? nullptr : &node_of(*operand->tensor(), caller);
     const DType dtype = node != nullptr ? node->dtype : operand->number().dtype;
