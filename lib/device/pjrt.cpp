@@ -7,18 +7,13 @@
 
 #include "core/failure.hpp"
 #include "core/stopwatch.hpp"
+#include "io/encode.hpp"
 #include "text/escape.hpp"
 
 namespace pullback::detail::pjrt {
 namespace {
 
 // The few fields of the options are written by hand, so that protobuf is not needed.
-
-std::string varint(std::uint64_t value) {
-  std::string bytes;
-  for (; value >= 128; value >>= 7) bytes += static_cast<char>(value | 128);
-  return bytes + static_cast<char>(value);
-}
 
 std::string number_field(std::uint64_t field, std::int64_t value) {
   return varint(field << 3) + varint(static_cast<std::uint64_t>(value));

@@ -52,7 +52,7 @@ void compare(const Device& device, ProbeFunction function, const std::vector<std
   }
 }
 
-Tensor slope_of(const std::function<Tensor(const Tensor&)>& function, const Tensor& x) {
+Tensor gradient_of_sum(const std::function<Tensor(const Tensor&)>& function, const Tensor& x) {
   return grad([&](const Tensor& at) { return sum(function(at)); })(x);
 }
 
@@ -60,7 +60,7 @@ Probes known_traps(const Tensor& x, const Tensor& matrix) {
   return {
       {"the maximum of 0 and NaN", maximum(0, x)},
       {"the slope of a branch that is not taken",
-       slope_of([](const Tensor& v) { return where(v > 2, sqrt(v), 0); }, x)},
+       gradient_of_sum([](const Tensor& v) { return where(v > 2, sqrt(v), 0); }, x)},
       {"a quotient of a quotient", x / x / x},
       {"a sum that rounds", (x + 1e8) - 1e8},
       {"a product with false", x * (x < 0).to(f32)},
@@ -79,7 +79,7 @@ Probes pointwise_probes(const Tensor& x, const Tensor& /*unused*/) {
   Probes probes;
   for (const auto& [name, function] : functions) {
     probes[name] = function(x);
-    probes["the slope of " + name] = slope_of(function, x);
+    probes["the slope of " + name] = gradient_of_sum(function, x);
   }
   return probes;
 }
@@ -109,7 +109,7 @@ Probes array_probes(const Tensor& images, const Tensor& weights) {
   Probes probes;
   for (const auto& [name, function] : functions) {
     probes[name] = function(images);
-    probes["the slope of " + name] = slope_of([&f = function](const Tensor& x) { return sin(f(x)); }, images);
+    probes["the slope of " + name] = gradient_of_sum([&f = function](const Tensor& x) { return sin(f(x)); }, images);
   }
   return probes;
 }

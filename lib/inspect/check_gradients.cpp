@@ -55,10 +55,11 @@ class ParameterCheck {
       for (std::size_t i = 0; i < size; ++i) note(i, along(i, i + 1));
       return worst_;
     }
-    for (int round = 0; round < 3 && worst_.verdict != Verdict::fail; ++round, signs_ = random_signs()) {
+    for (int round = 0; round < 3 && worst_.verdict != Verdict::fail; ++round) {
       const std::size_t sample = rng_() % size;
       note(sample, along(sample, sample + 1));
       if (along(0, size).verdict != Verdict::pass) narrow(0, size);
+      signs_ = random_signs();
     }
     return worst_;
   }
@@ -85,7 +86,7 @@ class ParameterCheck {
     return value;
   }
 
-  /// Over so short a stretch the function is a line, so what bends it is rounding. That may far exceed the result's
+  /// Over so short an interval the function is a line, so what bends it is rounding. That may far exceed the result's
   /// own last digit, when large terms cancel.
   void measure_rounding() {
     const double unit = 0x1.357p-42 * std::sqrt(centre_.size()) * std::max(scale_of(centre_), 1e-3);
@@ -104,12 +105,12 @@ class ParameterCheck {
       squares += std::isfinite(gradient_[i]) ? gradient_[i] * gradient_[i] : 0;
       size = std::max(size, std::abs(centre_[i]));
     }
+    const auto count = static_cast<double>(end - begin);
+    const double scale = count == 1 ? scale_ : std::max(std::sqrt(squares / count), scale_ / std::sqrt(count));
     return judge({.function = [&](double distance) { return value_at(distance, begin, end); },
                   .value = value_,
                   .claimed = claimed,
-                  .scale = end - begin == 1 ? scale_
-                                            : std::max(std::sqrt(squares / static_cast<double>(end - begin)),
-                                                       scale_ / std::sqrt(end - begin)),
+                  .scale = scale,
                   .rounding = rounding_,
                   .step = 0x1p-13 * size,
                   .tolerance = options_.tolerance});

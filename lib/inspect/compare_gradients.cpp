@@ -54,11 +54,9 @@ class Comparison {
     if (hand.shape() == engine_.shape()) return "";
     std::string wrong = sentence("wrong shape: ", hand.shape(), ", not ", engine_.shape());
     if (hand.size() == engine_.size()) return joined(wrong, factor_slip(reshape(hand, engine_.shape())).value_or(""));
-    if (const auto factor =
-            broadcasts_to(engine_.shape(), hand.shape()) ? factor_slip(sum_to(hand, engine_.shape())) : std::nullopt) {
-      return joined(wrong + "; the sum over the batch is missing", *factor);
-    }
-    return wrong;
+    if (!broadcasts_to(engine_.shape(), hand.shape())) return wrong;
+    const auto factor = factor_slip(sum_to(hand, engine_.shape()));
+    return factor ? joined(wrong + "; the sum over the batch is missing", *factor) : wrong;
   }
 
  private:

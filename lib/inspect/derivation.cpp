@@ -60,9 +60,9 @@ class ValuelessGraph {
     if (ops.size() > std::max(most_ops_in_full, 2 * end_ops)) skipped = ops.size() - 2 * end_ops;
     const std::span middle = std::span(ops).subspan(skipped > 0 ? end_ops : 0, skipped);
     needs_.resize(graph_.size(), skipped > 0 ? Need::none : Need::wanted);
-    for (std::size_t i = 0; skipped > 0 && i < ops.size(); i += i + 1 == end_ops ? skipped + 1 : 1) {
-      needs_[ops[i]] = Need::wanted;
-      for (const Id input : graph_.inputs(ops[i])) needs_[input] = Need::wanted;
+    if (skipped > 0) {
+      want(std::span(ops).first(end_ops));
+      want(std::span(ops).last(end_ops));
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       if (skipped > 0 && id == middle.front()) skip(middle);
@@ -89,6 +89,13 @@ class ValuelessGraph {
     const bool has_lost_tuple = result_number(node) && !is_tuple(*inputs[0]);
     if (has_lost_tuple) return stand_in(inputs, node.shape, node.dtype);
     return run(*node.op, inputs, node.attributes, &node.shape);
+  }
+
+  void want(std::span<const Id> ops) {
+    for (const Id op : ops) {
+      needs_[op] = Need::wanted;
+      for (const Id input : graph_.inputs(op)) needs_[input] = Need::wanted;
+    }
   }
 
   void keep(Id id, const Tensor& copy) {

@@ -26,7 +26,7 @@ TextAndLatex left_side(const Worksheet& sheet, const Worksheet::Line& line, bool
   return sheet.left_side(line, by_index ? indices_for(sheet.shape_of(line)) : Indices{});
 }
 
-/// `width` is the room for a right side, in points.
+/// `width` is the most that a right side may take, in points.
 TypesetPass write_pass(const Worksheet& sheet, const std::vector<Worksheet::Line>& lines, const std::string& left_out,
                        double width, bool shapes, bool by_index) {
   TextRows rows;

@@ -1,4 +1,4 @@
-// The step shrinks until it settles the matter. Curvature and nearby corners fade with it, while a wrong slope and a
+// The step shrinks until the answer is clear. Curvature and nearby corners fade with it, while a wrong slope and a
 // corner at the point itself stay. It stops as soon as it can, since rounding grows and would hide a wrong slope.
 #include "inspect/finite_differences.hpp"
 

@@ -39,7 +39,8 @@ class NanTracer final : public Recorder {
   void record(Node& result, Inputs inputs) override {
     evaluate(result, inputs);
     if (is_tuple(result)) {
-      Tensors& operands = operands_of_tuples_[&result] = {};
+      Tensors& operands = operands_of_tuples_[&result];
+      operands.clear();
       for (Node* input : inputs) operands.push_back(*Borrowed(input));
     } else if (is_tuple(*inputs[0])) {
       note(result, *inputs[0]->op, nodes_of(operands_of_tuples_[inputs[0]]));

@@ -49,8 +49,13 @@ double median_seconds(const std::function<void()>& step, double budget) {
   for (double& mean : means) {
     const Stopwatch clock;
     double calls = 0;
-    for (; calls == 0 || mean < budget / batches; ++calls, mean = clock.seconds()) step();
-    mean /= calls;
+    double elapsed = 0;
+    do {
+      step();
+      ++calls;
+      elapsed = clock.seconds();
+    } while (elapsed < budget / batches);
+    mean = elapsed / calls;
   }
   std::ranges::sort(means);
   return means[batches / 2];

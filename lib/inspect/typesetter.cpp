@@ -142,7 +142,7 @@ class Typesetter {
       return fill(pattern, node, operands, operand);
     };
     const std::string_view pattern = latex_ ? notation.latex : notation.text;
-    // Nor inside braces, so a long operand of a power or root goes in brackets.
+    // A row cannot be broken inside braces, so a long operand of a power or root goes in brackets.
     if (latex_ && pattern.find("{#0}") != std::string_view::npos && latex_width(term(operands[0]).text) > widest_group)
       return notation.form == Form::power
                  ? Subexpression{filled("#0" + std::string(pattern.substr(4)), Precedence::atom), Precedence::power}

@@ -11,7 +11,8 @@ namespace pullback::detail {
 
 ByteSource::ByteSource(const FileContext& file) : path_(file.path), caller_(file.caller) {
   if (std::error_code error; !std::filesystem::is_regular_file(os::native_path(path_), error)) {
-    bytes_ = piped_ = read_file(file);
+    piped_ = read_file(file);
+    bytes_ = piped_;
     size_ = bytes_.size();
     return;
   }
@@ -49,7 +50,10 @@ void ByteSource::wait_until_changes_show() const {
 
 void ByteSource::read(std::uint64_t offset, std::uint64_t count, void* to) const {
   auto* const bytes = static_cast<char*>(to);
-  if (!descriptor_.is_open()) return void(bytes_.copy(bytes, count, offset));
+  if (!descriptor_.is_open()) {
+    bytes_.copy(bytes, count, offset);
+    return;
+  }
   kernels::parallel_for(
       static_cast<std::int64_t>(count), 0.1 * static_cast<double>(count), [&](std::int64_t begin, std::int64_t end) {
         while (begin < end) {

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "io/file.hpp"
+#include "io/encode.hpp"
 
 namespace pullback::detail {
 
@@ -21,12 +21,6 @@ constexpr char summary_value = 1 * 8 + 2, value_tag = 1 * 8 + 2, simple_value = 
 template <class Number>
 std::string raw_bytes_of(Number number) {
   return {reinterpret_cast<const char*>(&number), sizeof(number)};
-}
-
-std::string varint(std::uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
-  return bytes + static_cast<char>(number);
 }
 
 std::string sized_field(char key, std::string_view contents) {

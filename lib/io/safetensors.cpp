@@ -209,11 +209,6 @@ StoredTensors open_shards(const ByteSource& index) {
   return contents;
 }
 
-Safetensors parse_safetensors(const FileContext& file, std::string_view bytes) {
-  const StoredTensors stored = open_safetensors(std::make_shared<const ByteSource>(file, bytes));
-  return {stored.read_all(true), stored.metadata};
-}
-
 FileContents stream_safetensors(const FileContext& file, const Safetensors& contents) {
   // The widest elements go first, so that each tensor is aligned.
   std::vector<std::pair<std::string, Tensor>> ordered(contents.tensors.begin(), contents.tensors.end());
@@ -242,14 +237,6 @@ FileContents stream_safetensors(const FileContext& file, const Safetensors& cont
   const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
   header.insert(0, length.data(), length.size());
   return header_and_elements(std::move(header), std::move(tensors), file.caller);
-}
-
-std::string encode_safetensors(const FileContext& file, const Safetensors& contents) {
-  const FileContents stream = stream_safetensors(file, contents);
-  std::string bytes;
-  bytes.reserve(stream.size);
-  stream.write_to([&](std::string_view piece) { bytes += piece; });
-  return bytes;
 }
 
 }  // namespace pullback::detail

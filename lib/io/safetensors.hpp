@@ -11,12 +11,7 @@ struct Safetensors {
   std::map<std::string, std::string> metadata{};
 };
 
-Safetensors parse_safetensors(const FileContext& file, std::string_view bytes);
-
 /// The file, to be written with no copy of the tensors. The metadata comes first in the header.
 FileContents stream_safetensors(const FileContext& file, const Safetensors& contents);
-
-/// The same bytes, all in memory.
-std::string encode_safetensors(const FileContext& file, const Safetensors& contents);
 
 }  // namespace pullback::detail

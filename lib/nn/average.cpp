@@ -30,7 +30,8 @@ void update_average(const nn::Module& average, const nn::Module& latest, const n
   check_alike(average.named_parameters(), latest.named_parameters());
   check_alike(average.named_buffers(), latest.named_buffers());
   const NoGrad no_grad;
-  const Tensor seen = count.value(), share = decay ? where(seen == 0, 1.0, 1 - *decay) : 1 / (seen + 1);
+  const Tensor seen = count.value();
+  const Tensor share = decay ? where(seen == 0, 1.0, 1 - *decay) : 1 / (seen + 1);
   // All are made before any is assigned, since a tied parameter is listed twice.
   std::vector<Tensor> blended;
   for (auto next = latest.named_parameters().begin(); const auto& [name, own] : average.named_parameters()) {

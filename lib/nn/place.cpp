@@ -28,8 +28,10 @@ constinit thread_local Duplicates* duplicates = nullptr;
 std::shared_ptr<Part> part_for_copy(const std::shared_ptr<Part>& part) {
   if (duplicates == nullptr || part == nullptr) return part;
   if (const auto known = duplicates->find(part.get()); known != duplicates->end()) return known->second;
-  const std::shared_ptr<Part> duplicate = part->duplicate();
-  return (*duplicates)[part.get()] = (*duplicates)[duplicate.get()] = duplicate;
+  std::shared_ptr<Part> duplicate = part->duplicate();
+  (*duplicates)[duplicate.get()] = duplicate;  // So that it is not duplicated in its turn.
+  (*duplicates)[part.get()] = duplicate;
+  return duplicate;
 }
 
 }  // namespace

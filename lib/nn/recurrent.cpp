@@ -108,7 +108,8 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
   const Shape shape{weights_.size(), node.extent(1 - time), weights_[0].hidden.shape()[1]};
   std::vector<Tensor> hiddens = unbind(starting_state(hidden, shape, weights_[0].hidden, name));
   std::vector<Tensor> cells = unbind(starting_state(cell, shape, weights_[0].hidden, name));
-  Tensor sequence = contiguous(options_.batch_first ? permute(x, {1, 0, 2}) : x), is_within;
+  Tensor sequence = contiguous(options_.batch_first ? permute(x, {1, 0, 2}) : x);
+  Tensor is_within;
   if (lengths.defined()) check_sequence_lengths(lengths, shape[1], node.extent(time), name);
   const auto packing =
       PackedSequences::of(lengths, node.extent(time), weights_[0].input.size() + weights_[0].hidden.size());
@@ -144,14 +145,14 @@ Unrolled Recurrent::operator()(const Tensor& x, const Tensor& hidden, const Tens
                               cells[n]};
     return modes.recorder->call_composite(whole);
   };
-  for (std::size_t n = 0; n < weights_.size(); ++n) {
+  const std::size_t directions = options_.bidirectional ? 2 : 1;
+  for (std::size_t n = 0; n < weights_.size(); n += directions) {
     if (n > 0 && dropout_.is_active()) {
       // With its padding, so that each element gets the same draw either way.
       sequence = packing ? packing->packed(dropout_(packing->padded(sequence))) : dropout_(sequence);
     }
     const Tensor outputs = pass(n, false);
-    n += options_.bidirectional ? 1 : 0;
-    sequence = options_.bidirectional ? concat({outputs, pass(n, true)}, -1) : outputs;
+    sequence = options_.bidirectional ? concat({outputs, pass(n + 1, true)}, -1) : outputs;
   }
   if (packing) sequence = packing->padded(sequence);
   return {options_.batch_first ? contiguous(permute(sequence, {1, 0, 2})) : sequence, stack(hiddens),

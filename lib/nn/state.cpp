@@ -137,8 +137,13 @@ LoadReport Module::load_state(const io::TensorFile& file, const LoadOptions& opt
   const Matching matching(*this, given, options);
   const auto& stored = StoredTensors::of(file).entries;
   std::vector<Matching::Match> replaced, overwritten;
-  for (const Matching::Match& match : matching.matches)
-    (can_overwrite(match, stored.at(match.given)) ? overwritten : replaced).push_back(match);
+  for (const Matching::Match& match : matching.matches) {
+    if (can_overwrite(match, stored.at(match.given))) {
+      overwritten.push_back(match);
+    } else {
+      replaced.push_back(match);
+    }
+  }
   for (const Matching::Match& match : overwritten) overwrite(match, stored.at(match.given), false);
   assign_all(replaced, [&](const std::string& name) { return StoredTensors::read(stored.at(name), true); });
   for (const Matching::Match& match : overwritten) {

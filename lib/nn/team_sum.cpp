@@ -32,6 +32,9 @@ Tensor numbered_sum(const Tensor& own, std::int64_t number) {
 
 }  // namespace
 
-Tensor team_sum(const Tensor& own) { return numbered_sum(modes.share->rows == 0 ? 0 * own : own, ++modes.share->sums); }
+Tensor team_sum(const Tensor& own) {
+  const std::int64_t number = ++modes.share->sums;
+  return numbered_sum(modes.share->rows == 0 ? 0 * own : own, number);
+}
 
 }  // namespace pullback::detail

@@ -31,8 +31,10 @@ void find_unsupported(const GraphProto& graph, std::int64_t opset, std::set<std:
     const Operator* const row = find_operator(node.op_type());
     if (!is_standard(node.domain())) {
       names.insert(shortened(node.domain() + "." + node.op_type(), 80));
-    } else if (row == nullptr ? !is_control_flow(node.op_type()) : opset < row->since) {
-      names.insert(row == nullptr ? shortened(node.op_type(), 80) : sentence(row->name, " before opset ", row->since));
+    } else if (row == nullptr) {
+      if (!is_control_flow(node.op_type())) names.insert(shortened(node.op_type(), 80));
+    } else if (opset < row->since) {
+      names.insert(sentence(row->name, " before opset ", row->since));
     }
     for (const AttributeProto& attribute : node.attribute()) find_unsupported(attribute.g(), opset, names);
   }

@@ -3,6 +3,8 @@
 // and only a true transpose counts as a tie.
 #include "onnx/ties.hpp"
 
+#include "inspect/elements.hpp"
+
 namespace pullback::detail::importing {
 
 namespace {
@@ -73,14 +75,8 @@ class TieFinder {
 };
 
 Shape index_of_largest(const Tensor& value) {
-  std::int64_t position = argmax(abs(value)).to_vector<std::int64_t>()[0];
-  Shape index = value.shape();
-  for (std::size_t axis = index.size(); axis-- > 0;) {
-    const std::int64_t extent = index[axis];
-    index.set(axis, position % extent);
-    position /= extent;
-  }
-  return index;
+  const std::int64_t position = argmax(abs(value)).to_vector<std::int64_t>()[0];
+  return index_in(value.shape(), static_cast<std::size_t>(position));
 }
 
 }  // namespace

@@ -30,8 +30,8 @@ double joint_norm(Inputs parts) {
   double total = 0;
   for (std::size_t i = 0; i < parts.size(); i += 2) {
     const double own = (*Borrowed(parts[i + 1])).item();
-    total =
-        std::hypot(total, std::isinf(own) && parts[i]->dtype != f64 ? norm((*Borrowed(parts[i])).to(f64)).item() : own);
+    const bool may_have_overflowed = std::isinf(own) && parts[i]->dtype != f64;
+    total = std::hypot(total, may_have_overflowed ? norm((*Borrowed(parts[i])).to(f64)).item() : own);
   }
   return total;
 }
@@ -76,8 +76,10 @@ GradientNorm clip_grad_norm(Gradients& gradients, double max_norm) {
   const PoolVector<Tensor*> chosen = to_clip(gradients, "clip_grad_norm", "max_norm", max_norm);
   PoolVector<Tensor> norms;
   PoolVector<Node*> parts;
-  for (const Tensor* gradient : chosen)
-    parts.insert(parts.end(), {&node_of(*gradient), &node_of(norms.emplace_back(norm(*gradient)))});
+  for (const Tensor* gradient : chosen) {
+    norms.push_back(norm(*gradient));
+    parts.insert(parts.end(), {&node_of(*gradient), &node_of(norms.back())});
+  }
   if (is_for_replay() && !chosen.empty()) {
     const Shape scalar;
     const Tensor factor =
@@ -85,7 +87,8 @@ GradientNorm clip_grad_norm(Gradients& gradients, double max_norm) {
     for (Tensor* gradient : chosen) *gradient *= convert(factor, gradient->dtype());
     return {};
   }
-  const double total = joint_norm(parts), factor = clipping_factor(total, max_norm);
+  const double total = joint_norm(parts);
+  const double factor = clipping_factor(total, max_norm);
   for (std::size_t i = 0; factor != 1 && i < chosen.size(); ++i) *chosen[i] *= factor;
   return GradientNorm(total);
 }

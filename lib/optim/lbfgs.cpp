@@ -176,8 +176,8 @@ Tensor Lbfgs::direction_from(const Tensor& gradient, const Tensor& free) const {
   std::deque<Pair> reduced;
   const bool holds_any = free.defined() && all(free).item() == 0;
   for (std::size_t i = 0; holds_any && i < history_.size(); ++i) {
-    const Tensor step = ElementBounds::only(free, history_[i].step),
-                 change = ElementBounds::only(free, history_[i].change);
+    const Tensor step = ElementBounds::only(free, history_[i].step);
+    const Tensor change = ElementBounds::only(free, history_[i].change);
     if (const double curvature = dot(step, change); is_curved(curvature, step, change))
       reduced.push_back({step, change, curvature});
   }

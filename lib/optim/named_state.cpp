@@ -26,7 +26,8 @@ std::vector<std::string> detail::distinct_names(const Parameters& parameters) {
   for (const std::size_t i : by_age) {
     const std::string own = parameters[i].name().empty() ? "unnamed" : printable(parameters[i].name());
     do {
-      names[i] = ++uses[own] == 1 ? own : sentence(own, "#", uses[own]);
+      const std::size_t use = ++uses[own];
+      names[i] = use == 1 ? own : sentence(own, "#", use);
     } while (!taken.insert(names[i]).second);
   }
   return names;
@@ -116,8 +117,10 @@ State Optimizer::state() const {
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const SlotState& slot = *slots[i];
     state["place/" + names[i]] = full({}, i, i64);
-    if (slot.group_lr) state[sentence(i, ".group_lr")] = scalar(*slot.group_lr);
-    if (slot.group_lr) state[sentence(i, ".reference_lr")] = scalar(slot.reference_lr);
+    if (slot.group_lr) {
+      state[sentence(i, ".group_lr")] = scalar(*slot.group_lr);
+      state[sentence(i, ".reference_lr")] = scalar(slot.reference_lr);
+    }
     if (slot.weight_decay) state[sentence(i, ".weight_decay")] = scalar(*slot.weight_decay);
     state[sentence(i, ".steps")] = full({}, slot.steps, i64);
     if (is_idle(slot)) continue;

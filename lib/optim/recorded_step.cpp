@@ -130,8 +130,9 @@ void record_step(OptimizerState& state, const Gradients& gradients) {
   for (std::size_t i = 0; i < updates.size(); ++i) {
     SlotState& slot = *updates[i].slot;
     const std::int64_t steps = modes.state->advance(step_count_of(updates[i].slot));
-    if (std::exchange(earlier_steps, steps) != steps || !share_coefficients(updates[i - 1], updates[i]))
-      coefficients = coefficients_after(state, slot, steps);
+    const bool shares_earlier = i > 0 && steps == earlier_steps && share_coefficients(updates[i - 1], updates[i]);
+    if (!shares_earlier) coefficients = coefficients_after(state, slot, steps);
+    earlier_steps = steps;
     record_update(state, slot, dense[i], coefficients);
   }
 }

@@ -49,7 +49,8 @@ class AttentionOperator {
     AttentionOptions options{.mask = mask_of(x, keys), .scale = scale_, .grouped = true};
     const bool is_fused = cap_ <= 0 && outputs_ < 4;
     if (is_causal_ && is_fused && !x.has(6) && (past == 0 || past + queries == keys)) {
-      (past == 0 ? options.causal : options.causal_from_end) = true;
+      options.causal = past == 0;
+      options.causal_from_end = past != 0;
     } else if (is_causal_) {
       // In a cache of a fixed size, the queries are the last of the keys that are not padding, as in ONNX Runtime.
       const Tensor earlier = x.has(6) ? counts_of_keys(x) - queries : full({}, past, i64);

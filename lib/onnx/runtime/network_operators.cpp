@@ -68,7 +68,7 @@ void for_each_letter(std::string_view term, std::int64_t rank, const Visit& visi
     visit(trailing[i], rank - static_cast<std::int64_t>(trailing.size() - i));
 }
 
-/// ONNX stretches an extent of 1 to the one that its letter has in another operand. Our `einsum` does so only for
+/// ONNX broadcasts an extent of 1 to the one that its letter has in another operand. Our `einsum` does so only for
 /// "...".
 std::vector<Tensor> broadcast_by_letter(const std::vector<std::string>& terms, std::vector<Tensor> operands) {
   if (terms.size() != operands.size()) return operands;

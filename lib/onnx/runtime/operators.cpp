@@ -1,5 +1,7 @@
 #include "onnx/runtime/operators.hpp"
 
+#include <numeric>
+
 #include "core/layout.hpp"
 #include "core/recorder.hpp"
 #include "text/escape.hpp"
@@ -84,6 +86,12 @@ Integers extents_of(const Tensor& x, std::int64_t begin, std::int64_t end) {
 
 std::int64_t size_between(const Tensor& x, std::int64_t begin, std::int64_t end) {
   return checked_size(extents_of(x, begin, end), "shape");
+}
+
+Integers axes_from(std::int64_t first, const Tensor& x) {
+  Integers axes = extents_of(x, first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 Tensor as_matrix(const Tensor& x, std::int64_t axis) {

@@ -171,6 +171,8 @@ Kernel plain(NodeSettings& /*none*/) {
 Integers extents_of(const Tensor& x, std::int64_t begin = 0, std::int64_t end = max_rank);
 /// Their product.
 std::int64_t size_between(const Tensor& x, std::int64_t begin, std::int64_t end = max_rank);
+/// The numbers of the axes from `first` to the last.
+Integers axes_from(std::int64_t first, const Tensor& x);
 /// With the axes before `axis` as rows, and the rest as columns.
 Tensor as_matrix(const Tensor& x, std::int64_t axis);
 /// With `widths` zeros or `fill`s before each axis and then after each. A negative width cuts elements off.

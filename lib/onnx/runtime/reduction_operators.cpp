@@ -1,6 +1,5 @@
 // Operators that work along axes.
 #include <cmath>
-#include <numeric>
 
 #include "onnx/runtime/operators.hpp"
 
@@ -9,12 +8,6 @@ namespace pullback::detail::importing {
 namespace {
 
 using Reduction = Tensor (*)(const Tensor&, const Axes&, Flag);
-
-Integers axes_from(std::int64_t first, const Tensor& x) {
-  Integers axes = extents_of(x, first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
 
 /// `reduce` is given the first input with its type, the axes, and whether to keep them.
 template <class Reduce>

@@ -28,9 +28,7 @@ class Resizer {
   }
 
   Tensor operator()(const NodeInputs& x) const {
-    Integers axes(x[0].shape().size());
-    std::iota(axes.begin(), axes.end(), 0);
-    axes = axes_.value_or(axes);
+    const Integers axes = axes_.value_or(axes_from(0, x[0]));
     checked_axes(node_of(x[0]), axes, "axes");
     const bool has_scales = x.has(2) && x[2].size() > 0, has_sizes = x.has(3) && x[3].size() > 0;
     if (has_scales == has_sizes || x[has_scales ? 2 : 3].shape() != Shape{axes.size()})

@@ -91,9 +91,10 @@ Kernel bind_unsqueeze(NodeSettings& a) {
     std::ranges::sort(*axes);
     Integers extents = extents_of(x[0]);
     for (std::int64_t last = -1; const std::int64_t axis : *axes) {
-      if (axis <= std::exchange(last, axis) || axis > std::ssize(extents))
+      if (axis <= last || axis > std::ssize(extents))
         reject("a new axis of ", x[0].shape(), " is repeated or out of range");
       extents.insert(extents.begin() + axis, 1);
+      last = axis;
     }
     return reshape(x[0], extents);
   };
@@ -174,9 +175,8 @@ Kernel bind_slice(NodeSettings& a) {
 
 /// Before each axis, and then after each.
 Integers pad_widths(const NodeInputs& x, const std::optional<Integers>& pads) {
-  Integers axes(x[0].shape().size()), widths(2 * axes.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  if (x.has(3)) axes = x.integers(3);
+  const Integers axes = x.has(3) ? x.integers(3) : axes_from(0, x[0]);
+  Integers widths(2 * x[0].shape().size());
   if (!pads || pads->size() != 2 * axes.size()) reject("it needs two pads for each of ", axes.size(), " axes");
   for (std::size_t i = 0; i < pads->size(); ++i)
     widths.data()[x.axis(axes[i % axes.size()]) + (i < axes.size() ? 0 : x[0].rank())] = (*pads)[i];

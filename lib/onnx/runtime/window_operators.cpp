@@ -251,8 +251,10 @@ Kernel bind_average_pool(NodeSettings& a) {
     const Tensor means = window_means(window.as_image(x[0]), window);
     // What is left as padding here does not count, so each mean is divided by the share of its window that does.
     for (std::size_t i = 0; counts_padding && i < window.axes.size(); ++i) {
-      window.axes[i].extent += std::exchange(window.axes[i].before, 0) + given.axes[i].after;
-      window.axes[i].after -= given.axes[i].after;
+      WindowAxis& axis = window.axes[i];
+      axis.extent += axis.before + given.axes[i].after;
+      axis.before = 0;
+      axis.after -= given.axes[i].after;
     }
     if (window.widths() == Integers(window.widths().size())) return window.from_image(means);
     const Tensor counted = ones(window.all(&WindowAxis::extent, 1), means.dtype());
