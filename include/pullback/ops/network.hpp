@@ -53,6 +53,9 @@ enum class GridPadding {
   reflection,  ///< The input again, mirrored at each edge.
 };
 
+// A struct with an @ingroup would be listed in this file's topic as well, so that topic is closed around it.
+/// @}
+
 /// Options of `grid_sample`.
 /// @ingroup topic_signals
 struct GridSampleOptions {
@@ -60,6 +63,9 @@ struct GridSampleOptions {
   GridPadding padding = GridPadding::zeros;    ///< What lies outside the input.
   bool align_corners = false;  ///< −1 and 1 are the centres of the first and last elements, and not the outer edges.
 };
+
+/// @addtogroup topic_network
+/// @{
 
 /// Samples `x` [batch, channels, height, width] at the places in `grid` [batch, rows, columns, 2], which gives
 /// [batch, channels, rows, columns]. A place is (across, down), each from −1 to 1, as in PyTorch. Signals and volumes
@@ -110,8 +116,8 @@ struct AttentionOptions {
 /// softmax(scale · q kᵀ) v, for q [..., queries, width], k [..., keys, width] and v [..., keys, outputs].
 ///
 /// Leading axes broadcast. A key that any mask hides counts for nothing, whatever it and its value hold. A query that
-/// sees no key gives 0. Memory grows in line with the lengths, except for second
-/// derivatives and for a mask that is itself tracked.
+/// sees no key gives 0. Memory grows in line with the lengths, except for second derivatives and for a mask that is
+/// itself tracked.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
 
 }  // namespace pullback

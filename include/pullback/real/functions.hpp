@@ -3,14 +3,7 @@
 /// The functions of scalars: those of `<cmath>`, and the special ones that tensors have.
 ///
 /// Call them without `std::`, so that the argument's type picks them. Those of `<cmath>` mean what they mean there.
-/// Besides those that have an entry of their own, there are these:
-///
-/// - Powers: `sqrt`, `cbrt`, `pow`, `hypot`, `exp`, `exp2`, `expm1`, `log`, `log2`, `log10`, `log1p` and `logb`.
-/// - Angles: `sin`, `cos`, `tan`, `asin`, `acos`, `atan`, `atan2`, `sinh`, `cosh`, `tanh`, `asinh`, `acosh`, `atanh`.
-/// - Rounding: `floor`, `ceil`, `round`, `rint`, `trunc`, `fmod`, `remainder` and `nextafter`.
-/// - The rest of `<cmath>`: `abs`, `copysign`, `fma`, `lerp`, `erf`, `erfc`, `lgamma` and `tgamma`.
-/// - As for tensors: `square`, `rsqrt`, `sign`, `maximum`, `minimum`, `relu`, `sigmoid`, `softplus`, `logit`, `erfinv`,
-///   `log_ndtr`, `logaddexp` and `xlogy`. These also take C++ numbers alone.
+/// Those that it lacks, such as `sigmoid` and `gammainc`, also take C++ numbers alone.
 #pragma once
 
 #include <cmath>
@@ -65,6 +58,7 @@ double log_gamma(double x);
   PULLBACK_FUNCTION(Alike, Name, word, count, slope, other, other, numbers, tensors)
 #define PULLBACK_BY_KERNEL run_kernel(op_of<Self>(), x, arity)
 
+// docs/Doxyfile tells the API reference how to show the public functions that these macros define.
 // clang-format off
 PULLBACK_DEFINE(Add, add, 2, of_sum, add, add, a + b, x[0] + x[1])
 PULLBACK_DEFINE(Subtract, subtract, 2, of_difference, subtract, subtract, a - b, x[0] - x[1])
@@ -75,62 +69,119 @@ PULLBACK_DEFINE(Same, same, 1, of_sum, same, same, a, x[0])
 PULLBACK_DEFINE(Less, less, 2, of_steps, less, less, a < b ? 1 : 0, x[0] < x[1])
 PULLBACK_DEFINE(AtMost, at_most, 2, of_steps, at_most, at_most, a <= b ? 1 : 0, x[0] <= x[1])
 PULLBACK_DEFINE(Equal, equal, 2, of_steps, equal, equal, a == b ? 1 : 0, x[0] == x[1])
+/// @endcond
 
+/// The absolute value of `x`. Its slope at 0 is 0.
 PULLBACK_STANDARD(Abs, abs)
+/// The square root of `x`, which is NaN below 0.
 PULLBACK_STANDARD(Sqrt, sqrt)
+/// The cube root of `x`, with its sign.
 PULLBACK_STANDARD(Cbrt, cbrt)
+/// e to the power of `x`.
 PULLBACK_STANDARD(Exp, exp)
+/// eˣ − 1, accurate near 0.
 PULLBACK_STANDARD(Expm1, expm1)
+/// The natural logarithm of `x`. It is −∞ at 0, and NaN below.
 PULLBACK_STANDARD(Log, log)
+/// log(1 + x), accurate near 0.
 PULLBACK_STANDARD(Log1p, log1p)
+/// The logarithm of `x` to base 2.
 PULLBACK_STANDARD(Log2, log2)
+/// The logarithm of `x` to base 10.
 PULLBACK_STANDARD(Log10, log10)
+/// The sine of the angle `x`, in radians.
 PULLBACK_STANDARD(Sin, sin)
+/// The cosine of the angle `x`, in radians.
 PULLBACK_STANDARD(Cos, cos)
+/// The tangent of the angle `x`, in radians.
 PULLBACK_STANDARD(Tan, tan)
+/// The angle in [−π/2, π/2] whose sine is `x`. It is NaN outside [−1, 1].
 PULLBACK_STANDARD(Asin, asin)
+/// The angle in [0, π] whose cosine is `x`. It is NaN outside [−1, 1].
 PULLBACK_STANDARD(Acos, acos)
+/// The angle in [−π/2, π/2] whose tangent is `x`.
 PULLBACK_STANDARD(Atan, atan)
+/// The hyperbolic sine of `x`.
 PULLBACK_STANDARD(Sinh, sinh)
+/// The hyperbolic cosine of `x`.
 PULLBACK_STANDARD(Cosh, cosh)
+/// The hyperbolic tangent of `x`.
 PULLBACK_STANDARD(Tanh, tanh)
+/// The inverse of `sinh`.
 PULLBACK_STANDARD(Asinh, asinh)
+/// The inverse of `cosh`, which is not negative. It is NaN below 1.
 PULLBACK_STANDARD(Acosh, acosh)
+/// The inverse of `tanh`. It is infinite at ±1, and NaN beyond.
 PULLBACK_STANDARD(Atanh, atanh)
+/// The error function of `x`.
 PULLBACK_STANDARD(Erf, erf)
+/// 1 − erf(x), accurate in the tail.
 PULLBACK_STANDARD(Erfc, erfc)
+/// `a` to the power of `b`. The slope by `a` is 0 where `b` is 0.
 PULLBACK_FUNCTION(Operands, Pow, pow, 2, of_pow, power, power, std::pow(a, b), pullback::pow(x[0], x[1]))
+/// The angle of the point (b, a), in [−π, π]. Its slopes at the origin are 0.
 PULLBACK_OTHER(Atan2, atan2, 2, of_atan2, std::atan2(a, b), pullback::atan2(x[0], x[1]))
+/// √(a² + b²), without overflow. Its slopes at the origin are 0.
 PULLBACK_OTHER(Hypot, hypot, 2, of_hypot, std::hypot(a, b), pullback::hypot(x[0], x[1]))
+/// `x` rounded down, with slope 0.
 PULLBACK_OTHER(Floor, floor, 1, of_steps, std::floor(a), pullback::floor(x[0]))
+/// `x` rounded up, with slope 0.
 PULLBACK_OTHER(Ceil, ceil, 1, of_steps, std::ceil(a), pullback::ceil(x[0]))
+/// `x` rounded to the nearest whole number, and a half to the even one, with slope 0.
 PULLBACK_OTHER(Rint, rint, 1, of_steps, std::rint(a), pullback::round(x[0]))
+/// log |Γ(x)|. Unlike `std::lgamma`, it is safe to call from several threads.
 PULLBACK_OTHER(Lgamma, lgamma, 1, of_lgamma, log_gamma(a), pullback::lgamma(x[0]))
+/// `x` rounded to the nearest whole number, with slope 0. Unlike for tensors, a half goes away from 0.
 PULLBACK_OTHER(Round, round, 1, of_steps, std::round(a), {})
+/// `x` rounded towards 0, with slope 0.
 PULLBACK_OTHER(Trunc, trunc, 1, of_steps, std::trunc(a), {})
+/// 2 to the power of `x`.
 PULLBACK_OTHER(Exp2, exp2, 1, of_exp2, std::exp2(a), {})
+/// The gamma function Γ(x).
 PULLBACK_OTHER(Tgamma, tgamma, 1, of_tgamma, std::tgamma(a), {})
+/// The absolute value of `a`, with the sign of `b`. The slope by `b` is 0.
 PULLBACK_OTHER(Copysign, copysign, 2, of_copysign, std::copysign(a, b), {})
+/// a · b + c, rounded once.
 PULLBACK_FUNCTION(Operands, Fma, fma, 3, of_fma, multiply_add, multiply_add, std::fma(a, b, c), x[0] * x[1] + x[2])
+/// a + c · (b − a), which goes from `a` to `b` as `c` goes from 0 to 1.
 PULLBACK_OTHER(Lerp, lerp, 3, of_lerp, std::lerp(a, b, c), {})
+/// The binary exponent of `x`, with slope 0.
 PULLBACK_OTHER(Logb, logb, 1, of_steps, std::logb(a), {})
+/// The next `double` after `a` in the direction of `b`. Its slope by `a` is 1, and by `b` 0.
 PULLBACK_OTHER(Nextafter, nextafter, 2, of_first, std::nextafter(a, b), {})
+/// a − n · b, where n is a / b rounded towards 0. It has the sign of `a`.
 PULLBACK_OTHER(Fmod, fmod, 2, of_leftover, std::fmod(a, b), {})
+/// a − n · b, where n is the whole number nearest to a / b. For tensors, n is rounded down instead.
 PULLBACK_OTHER(Remainder, remainder, 2, of_leftover, std::remainder(a, b), {})
 
+/// `x` times itself.
 PULLBACK_SPECIAL(Square, square, 1, of_square, a * a, pullback::square(x[0]))
+/// 1 / √x
 PULLBACK_SPECIAL(Rsqrt, rsqrt, 1, of_rsqrt, 1 / std::sqrt(a), pullback::rsqrt(x[0]))
+/// −1, 0 or 1 by the sign of `x`, with slope 0.
 PULLBACK_SPECIAL(Sign, sign, 1, of_steps, a > 0 || a < 0 ? std::copysign(1.0, a) : a + 0.0, pullback::sign(x[0]))
+/// The larger of `a` and `b`, or NaN if either is. A tie shares the derivative equally.
 PULLBACK_SPECIAL(Maximum, maximum, 2, of_maximum, a > b || std::isnan(a) ? a : b, pullback::maximum(x[0], x[1]))
+/// The smaller of `a` and `b`, or NaN if either is. A tie shares the derivative equally.
 PULLBACK_SPECIAL(Minimum, minimum, 2, of_minimum, a < b || std::isnan(a) ? a : b, pullback::minimum(x[0], x[1]))
+/// max(x, 0). Its slope at 0 is 0.
 PULLBACK_SPECIAL(Relu, relu, 1, of_relu, a <= 0 ? 0 : a, pullback::relu(x[0]))
+/// 1 / (1 + e⁻ˣ)
 PULLBACK_SPECIAL(Sigmoid, sigmoid, 1, of_sigmoid, 1 / (1 + std::exp(-a)), pullback::sigmoid(x[0]))
+/// log(1 + eˣ), without overflow.
 PULLBACK_SPECIAL(Softplus, softplus, 1, of_softplus, PULLBACK_BY_KERNEL, pullback::softplus(x[0]))
+/// log(x / (1 − x)), which undoes `sigmoid`.
 PULLBACK_SPECIAL(Logit, logit, 1, of_logit, PULLBACK_BY_KERNEL, pullback::logit(x[0]))
+/// The inverse of `erf`. It is infinite at ±1, and NaN beyond.
 PULLBACK_SPECIAL(Erfinv, erfinv, 1, of_erfinv, PULLBACK_BY_KERNEL, pullback::erfinv(x[0]))
+/// log Φ(x), for the normal distribution.
 PULLBACK_SPECIAL(LogNdtr, log_ndtr, 1, of_log_ndtr, PULLBACK_BY_KERNEL, pullback::log_ndtr(x[0]))
+/// log(eᵃ + eᵇ), without overflow.
 PULLBACK_SPECIAL(Logaddexp, logaddexp, 2, of_logaddexp, PULLBACK_BY_KERNEL, pullback::logaddexp(x[0], x[1]))
+/// a log b, but 0 where `a` is 0.
 PULLBACK_SPECIAL(Xlogy, xlogy, 2, of_xlogy, PULLBACK_BY_KERNEL, pullback::xlogy(x[0], x[1]))
+
+/// @cond
 PULLBACK_DEFINE(Polygamma, polygamma, 2, of_polygamma, other, other, PULLBACK_BY_KERNEL,
                 pullback::polygamma(static_cast<int>(x[0].item()), x[1]))
 PULLBACK_DEFINE(Gammainc, gammainc, 2, of_gammainc, other, other, PULLBACK_BY_KERNEL, pullback::gammainc(x[0], x[1]))
@@ -291,7 +342,7 @@ auto log_sigmoid(const T& x) {
   return -softplus(-x);
 }
 
-/// The size of `x`, under its name in C.
+/// The absolute value of `x`, under its name in C. Its slope at 0 is 0.
 template <Scalar T>
 auto fabs(const T& x) {
   return abs(x);

@@ -3,8 +3,7 @@
 /// Arithmetic on scalars, comparisons, and what the standard library asks of a number.
 ///
 /// The scalars have the arithmetic, comparison and stream operators of a `double`, and mix with C++ numbers. They also
-/// have `isnan`, `isinf`, `isfinite`, `isnormal`, `signbit`, `lround`, `llround`, `lrint`, `frexp`, `modf`, `fmax`,
-/// `fmin` and `std::numeric_limits`.
+/// have `std::numeric_limits`. Arithmetic on `Real` gives an `Expression`, which converts to a `Real`.
 #pragma once
 
 #include <algorithm>
@@ -65,7 +64,9 @@ PULLBACK_INLINE auto tested(const T& x) {
 }
 
 }  // namespace inner
+/// @endcond
 
+/// The sum of two scalars. Either may be a C++ number.
 PULLBACK_BINARY auto operator+(const A& a, const B& b) {
   if constexpr (inner::TapeOperands<A, B>) {
     return inner::combined(inner::number_of(a) + inner::number_of(b), a, {1}, b, {1});
@@ -74,6 +75,7 @@ PULLBACK_BINARY auto operator+(const A& a, const B& b) {
   }
 }
 
+/// The difference of two scalars. Either may be a C++ number.
 PULLBACK_BINARY auto operator-(const A& a, const B& b) {
   if constexpr (inner::TapeOperands<A, B>) {
     return inner::combined(inner::number_of(a) - inner::number_of(b), a, {1}, b, {-1});
@@ -82,6 +84,7 @@ PULLBACK_BINARY auto operator-(const A& a, const B& b) {
   }
 }
 
+/// The product of two scalars. Either may be a C++ number.
 PULLBACK_BINARY auto operator*(const A& a, const B& b) {
   if constexpr (inner::TapeOperands<A, B>) {
     const double x = inner::number_of(a), y = inner::number_of(b);
@@ -98,6 +101,7 @@ PULLBACK_BINARY auto operator*(const A& a, const B& b) {
   }
 }
 
+/// The quotient of two scalars. Either may be a C++ number.
 PULLBACK_BINARY auto operator/(const A& a, const B& b) {
   if constexpr (inner::TapeOperands<A, B>) {
     const double quotient = inner::number_of(a) / inner::number_of(b), inverse = 1 / inner::number_of(b);
@@ -107,6 +111,7 @@ PULLBACK_BINARY auto operator/(const A& a, const B& b) {
   }
 }
 
+/// `x` with the other sign.
 template <Scalar T>
 PULLBACK_INLINE auto operator-(const T& x) {
   if constexpr (inner::OnTape<T>) {
@@ -116,39 +121,60 @@ PULLBACK_INLINE auto operator-(const T& x) {
   }
 }
 
+/// `x` itself.
 template <Scalar T>
 T operator+(const T& x) {
   return x;
 }
 
 // clang-format off
+/// Sets `a` to `a + b`.
 template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator+=(A& a, const B& b) { return a = a + b; }
+/// Sets `a` to `a - b`.
 template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator-=(A& a, const B& b) { return a = a - b; }
+/// Sets `a` to `a * b`.
 template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator*=(A& a, const B& b) { return a = a * b; }
+/// Sets `a` to `a / b`.
 template <Scalar A, inner::Numbers B> PULLBACK_INLINE A& operator/=(A& a, const B& b) { return a = a / b; }
+/// Adds 1 to `x`, and returns `x`.
 template <Scalar T> T& operator++(T& x) { return x += 1; }
+/// Subtracts 1 from `x`, and returns `x`.
 template <Scalar T> T& operator--(T& x) { return x -= 1; }
+/// Adds 1 to `x`, and returns its old value.
 template <Scalar T> T operator++(T& x, int /*after*/) { return std::exchange(x, x + 1); }
+/// Subtracts 1 from `x`, and returns its old value.
 template <Scalar T> T operator--(T& x, int /*after*/) { return std::exchange(x, x - 1); }
 
+/// Whether the value of `a` is less than that of `b`.
 PULLBACK_BINARY bool operator<(const A& a, const B& b) { return inner::holds<inner::Less>(a, b); }
+/// Whether the value of `a` is greater than that of `b`.
 PULLBACK_BINARY bool operator>(const A& a, const B& b) { return inner::holds<inner::Less>(b, a); }
+/// Whether the value of `a` is at most that of `b`.
 PULLBACK_BINARY bool operator<=(const A& a, const B& b) { return inner::holds<inner::AtMost>(a, b); }
+/// Whether the value of `a` is at least that of `b`.
 PULLBACK_BINARY bool operator>=(const A& a, const B& b) { return inner::holds<inner::AtMost>(b, a); }
+/// Whether the values are equal. Derivatives are not compared.
 PULLBACK_BINARY bool operator==(const A& a, const B& b) { return inner::holds<inner::Equal>(a, b); }
+/// Whether the values differ, or either is NaN. Derivatives are not compared.
 PULLBACK_BINARY bool operator!=(const A& a, const B& b) { return !inner::holds<inner::Equal>(a, b); }
 
+/// Whether `x` is NaN.
 template <Scalar T> bool isnan(const T& x) { return !inner::holds<inner::Equal>(x, x); }
+/// Whether `x` is +∞ or −∞.
 template <Scalar T> bool isinf(const T& x) { return abs(inner::tested(x)) == HUGE_VAL; }
+/// Whether `x` is neither infinite nor NaN.
 template <Scalar T> bool isfinite(const T& x) { return abs(inner::tested(x)) < HUGE_VAL; }
+/// Whether the sign bit of `x` is set, as it is for −0.
 template <Scalar T> bool signbit(const T& x) { return copysign(1, inner::tested(x)) < 0; }
+/// Whether `x` is finite, and neither 0 nor subnormal.
 template <Scalar T> bool isnormal(const T& x) { return isfinite(x) && abs(inner::tested(x)) >= 0x1p-1022; }
+/// `round(x)` as a `long`, through which no derivative passes.
 template <Scalar T> long lround(const T& x) { return static_cast<long>(round(x)); }
+/// `round(x)` as a `long long`, through which no derivative passes.
 template <Scalar T> long long llround(const T& x) { return static_cast<long long>(round(x)); }
+/// `rint(x)` as a `long`, through which no derivative passes.
 template <Scalar T> long lrint(const T& x) { return static_cast<long>(rint(x)); }
 // clang-format on
-
-/// @endcond
 
 /// The value alone, of a scalar or a C++ number. No derivative passes through it.
 template <inner::Numbers T>
@@ -181,7 +207,9 @@ inline typename Chosen<A, B, C>::type clamp(const A& x, const B& low, const C& h
 }
 
 }  // namespace for_std
+/// @endcond
 
+/// The order of the two values, which are unordered if either is NaN.
 PULLBACK_BINARY std::partial_ordering operator<=>(const A& a, const B& b) {
   using Order = std::partial_ordering;
   if (a < b) return Order::less;
@@ -189,23 +217,27 @@ PULLBACK_BINARY std::partial_ordering operator<=>(const A& a, const B& b) {
   return a == b ? Order::equivalent : Order::unordered;
 }
 
+/// The fraction f of x = f · 2ⁿ, with ½ ≤ |f| < 1. It writes n to `exponent`. For 0, ±∞ and NaN, f is `x` and n is 0.
 template <Scalar T>
 inner::Common<T> frexp(const T& x, int* exponent) {
   *exponent = x == 0 || !isfinite(x) ? 0 : static_cast<int>(logb(x)) + 1;
   return ldexp(x, -*exponent);
 }
 
+/// The larger of `a` and `b`, or the other if one is NaN. A tie shares the derivative equally.
 PULLBACK_BINARY inner::Common<A, B> fmax(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
   if (isnan(first)) return second;
   return isnan(second) ? first : maximum(first, second);
 }
+/// The smaller of `a` and `b`, or the other if one is NaN. A tie shares the derivative equally.
 PULLBACK_BINARY inner::Common<A, B> fmin(const A& a, const B& b) {
   const inner::Common<A, B> first(a), second(b);
   if (isnan(first)) return second;
   return isnan(second) ? first : minimum(first, second);
 }
 
+/// The fractional part of `x`, with slope 1. It writes the whole part, with slope 0, to `whole`.
 template <Scalar T>
 T modf(const T& x, T* whole) {
   const T truncated = trunc(x), rest = x - truncated;
@@ -213,11 +245,13 @@ T modf(const T& x, T* whole) {
   return rest;
 }
 
+/// Prints the value of `x`, as a `double` is printed.
 template <class Char, class Traits, Scalar T>
 std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& stream, const T& x) {
   return stream << value_of(x);
 }
 
+/// Reads a number into `x`, which becomes a constant. If that fails, `x` is left as it was.
 template <class Char, class Traits, Scalar T>
 std::basic_istream<Char, Traits>& operator>>(std::basic_istream<Char, Traits>& stream, T& x) {
   if (double number = 0; stream >> number) x = number;
@@ -225,7 +259,6 @@ std::basic_istream<Char, Traits>& operator>>(std::basic_istream<Char, Traits>& s
 }
 
 #undef PULLBACK_BINARY
-/// @endcond
 
 }  // namespace pullback::real
 
