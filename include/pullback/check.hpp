@@ -33,7 +33,7 @@ struct GradientReport {
   };
 
   std::vector<Entry> entries;  ///< One for each parameter or variable that was checked.
-  std::string reference;       ///< What the engine was held against.
+  std::string reference;       ///< What the engine's gradients were compared with.
   std::string warning{};       ///< Empty unless a comparison in scalar code found two values exactly equal.
 
   /// Whether no entry failed. A kink is not a failure.
@@ -54,7 +54,7 @@ struct CheckOptions {
   std::uint64_t seed = 0;  ///< Fixes the random directions along which it checks.
 };
 
-/// Holds the gradients of `function` against finite differences in f64, whatever the parameters' dtype.
+/// Compares the gradients of `function` with finite differences in f64, whatever the parameters' dtype.
 ///
 /// The result may have any shape. Frozen parameters are passed over, and all are left as they were. Throws if the
 /// result is not finite, or differs between two calls.
@@ -74,7 +74,7 @@ struct CompareOptions {
   std::optional<double> tolerance{};
 };
 
-/// Holds hand-derived gradients against the engine's. The graph is left as it was, so call this before `backward()`.
+/// Compares hand-derived gradients with the engine's. The graph is left as it was, so call this before `backward()`.
 GradientReport compare_gradients(const Tensor& loss, const std::vector<HandGradient>& by_hand,
                                  const CompareOptions& options = {});
 

@@ -50,8 +50,8 @@ struct OpDefinition {
   /// The result's shape from the inputs'. It may throw. By default they must be equal, and the result has theirs.
   std::function<Shape(const std::vector<Shape>& inputs)> shape{};
   Kernel kernel{};  ///< Computes the result's elements. It must be given.
-  /// A gradient for each input `x[i]`, from the gradient `g` of the result `y`, written in ops. `Tensor()` stands for
-  /// 0.
+  /// A gradient for each input `x[i]`, from the gradient `g` of the result `y`, written in ops.
+  /// `Tensor()` stands for 0.
   std::function<std::vector<Tensor>(const Tensor& g, const std::vector<Tensor>& x, const Tensor& y)> derivative{};
 };
 

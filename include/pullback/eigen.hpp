@@ -50,12 +50,12 @@ Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, 1>> as_vector(std::span<const 
   return {x.data(), static_cast<Eigen::Index>(x.size())};
 }
 
-/// The elements of a matrix in the order of its storage, without a copy: a point, or room for a slope.
+/// The elements of a matrix in the order of its storage, such as a point to differentiate at. Nothing is copied.
 template <class Derived>
 auto as_span(const Eigen::PlainObjectBase<Derived>& matrix) {
   return std::span(matrix.data(), static_cast<std::size_t>(matrix.size()));
 }
-/// The elements of a matrix in the order of its storage, to write to, as room for a slope. Nothing is copied.
+/// The elements of a matrix in the order of its storage, as an output buffer for a gradient. Nothing is copied.
 template <class Derived>
 auto as_span(Eigen::PlainObjectBase<Derived>& matrix) {
   return std::span(matrix.data(), static_cast<std::size_t>(matrix.size()));

@@ -89,7 +89,7 @@ class Jitted : public Traces {
                                     std::decay_t<Returned<Arguments...>>>;
 
  public:
-  /// @private
+  /// @private Bound arguments are state, and `int` makes `captures_nothing` say so.
   using Original = std::conditional_t<sizeof...(Bound) == 0, Function, int>;
 
   /// @private

@@ -183,18 +183,20 @@ void replace_tensors(T& value, const Tensor*& next) {
   for_each_part(value, replace);
 }
 
-/// What a jitted function is given for an argument. A replay changes only what is behind a handle, so all else is
-/// const.
+/// Whether it is a handle, or a container of them.
 template <class T>
 constexpr bool holds_handles() {
   if constexpr (Iterable<T> && !JitHandle<T>)
     return JitHandle<std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>>;
   return JitHandle<T>;
 }
+
+/// What a jitted function is given for an argument. A replay changes only what is behind a handle, so all else is
+/// const.
 template <class T, class Plain = std::remove_reference_t<T>>
 using Passed = std::conditional_t<holds_handles<std::remove_const_t<Plain>>(), Plain&, const Plain&>;
 
-/// The same with other tensors. A span or array of them becomes a vector.
+/// `argument` with the next of a list in place of each tensor. A span or array of tensors becomes a vector.
 template <class T>
 auto with_stand_ins(T& argument, const Tensor*& next) {
   using Plain = std::remove_const_t<T>;

@@ -64,7 +64,7 @@ class Member {
 
   /// Takes `other`'s place as a copy would, but holds a part of its own.
   Member(const Member& other, std::shared_ptr<Part> part);
-  /// Likewise for an assignment. `is_temporary` says whether `other` is about to go.
+  /// Takes `other`'s place as an assignment would. `is_temporary` says whether `other` is about to go.
   void follow(const Member& other, bool is_temporary);
 
   const std::shared_ptr<Part>& part() const { return part_; }

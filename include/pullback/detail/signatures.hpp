@@ -24,6 +24,7 @@ constexpr bool captures_nothing() {
   return std::is_empty_v<Function> || std::is_function_v<std::remove_pointer_t<Function>>;
 }
 
+/// Its address stands for a list of types in a signature.
 template <class...>
 inline char tag_of = 0;
 
@@ -71,7 +72,8 @@ concept DerivedFromAny = (std::derived_from<T, Bases> || ...);
 
 template <class T>
 concept Nullable = requires(T& one) {
-  *one, static_cast<bool>(one);
+  *one;
+  static_cast<bool>(one);
 };
 template <class T>
 concept TupleLike = requires {
@@ -83,7 +85,8 @@ template <class T>
 concept Iterable = std::is_array_v<T> || DerivedFromAny<T, Shape, Axes> ||
     ((TupleLike<T> || !std::is_aggregate_v<T>)&&requires(T& all) {
       typename T::value_type;
-      std::begin(all), std::end(all);
+      std::begin(all);
+      std::end(all);
     });
 
 struct AnyMember {

@@ -186,7 +186,7 @@ Tensor jacobian(Function&& g, std::span<const double> x) {
 }
 
 /// Writes the outputs of `g` to `values`, and its Jacobian to `rows` a row at a time, as Ceres takes them. Throws
-/// unless both have exactly the room for that.
+/// unless both have exactly the size for that.
 template <class Function>
 void values_and_jacobian(Function&& g, std::span<const double> x, std::span<double> values, std::span<double> rows) {
   inner::Recording recording(x, inner::expected_edges_of<Function>);
@@ -212,7 +212,7 @@ SparseMatrix values_and_sparse_jacobian(Function&& g, std::span<const double> x,
   return recording.sparse_jacobian(y);
 }
 
-/// The matrix of second derivatives.
+/// The matrix [inputs, inputs] of the second derivatives of `f` at `x`.
 template <class Function>
 Tensor hessian(Function&& f, std::span<const double> x) {
   return real::jacobian(inner::gradient_function(f), x);
@@ -224,7 +224,8 @@ SparseMatrix sparse_hessian(Function&& f, std::span<const double> x) {
   return real::sparse_jacobian(inner::gradient_function(f), x);
 }
 
-/// Forward mode: the values of `f` or `g`, and their slopes along `v`. Its memory does not grow with the ops.
+/// The values of `g` at `x`, and their slopes along `v`, by forward mode. `g` returns one scalar or a range. Its memory
+/// does not grow with the ops.
 template <class Function>
 ValuesAndTangents jvp(Function&& g, std::span<const double> x, std::span<const double> v) {
   inner::check_lengths("jvp", "the direction", v.size(), x.size());

@@ -182,13 +182,13 @@ class Jitted : public inner::Replays {
     return matrix_of(x, inner::Wanted::hessian, inner::Pattern::fixed, data...);
   }
 
-  /// The matrix [outputs, inputs] of slopes.
+  /// The matrix [outputs, inputs] of the function's slopes at `x`.
   template <class... Data>
   Tensor jacobian(std::span<const double> x, const Data&... data) const {
     return matrix_of(x, inner::Wanted::jacobian, inner::Pattern::any, data...).dense();
   }
 
-  /// The matrix of second derivatives.
+  /// The matrix [inputs, inputs] of the function's second derivatives at `x`.
   template <class... Data>
   Tensor hessian(std::span<const double> x, const Data&... data) const {
     return matrix_of(x, inner::Wanted::hessian, inner::Pattern::any, data...).dense();

@@ -21,11 +21,6 @@ template <class T>
 std::vector<T> solved(const char* caller, const VectorFunction<Traced>& function, std::span<const double> point,
                       const std::vector<std::vector<T>>& given, const Solver& solver);
 
-template <class T, class Range>
-std::vector<T> listed_as(const Range& range) {
-  return {std::begin(range), std::end(range)};
-}
-
 /// A function of one scalar as one of a list.
 auto of_first(const auto& f) {
   return [&f](std::span<const Traced> x) { return Traced(f(x[0])); };
@@ -42,7 +37,7 @@ using ResultFor =
 /// `std::span<const T>`. The elements of `start` must have the type of the scalars that `f` captures.
 template <class Function, class Range, class T = inner::CommonOrDouble<inner::ScalarOf<Range>>>
 std::vector<T> find_root(const Function& f, const Range& start, const RootOptions& options = {}) {
-  const std::vector<T> first = inner::listed_as<T>(start);
+  const std::vector<T> first = inner::listed<T>(start);
   const auto solver = [&](const Residual& residual, const std::vector<Tensor>& given) {
     return pullback::find_root(residual, given[0], options);
   };
@@ -61,7 +56,7 @@ auto find_root(const Function& f, const Start& start, const RootOptions& options
 /// have the type of the scalars that `f` captures. It throws as the `at_root` of tensors does.
 template <class Function, class Range, class T = inner::CommonOrDouble<inner::ScalarOf<Range>>>
 std::vector<T> at_root(const Function& f, const Range& solution) {
-  const std::vector<T> root = inner::listed_as<T>(solution);
+  const std::vector<T> root = inner::listed<T>(solution);
   const auto solver = [](const Residual& residual, const std::vector<Tensor>& given) {
     return pullback::at_root(residual, given[0]);
   };
@@ -87,7 +82,7 @@ template <class Function, class Range, class Times,
           class T = inner::CommonOrDouble<inner::ScalarOf<Range>, inner::ScalarOf<Times>>>
 std::vector<std::vector<T>> solve_ode(const Function& f, const Range& y0, const Times& times,
                                       const OdeOptions& options = {}) {
-  const std::vector<std::vector<T>> given{inner::listed_as<T>(y0), inner::listed_as<T>(times)};
+  const std::vector<std::vector<T>> given{inner::listed<T>(y0), inner::listed<T>(times)};
   std::vector<double> point = inner::numbers_of(std::span(given[0]));
   point.insert(point.begin(), given[1].empty() ? 0 : inner::number_of(given[1][0]));
   const auto of_both = [&](std::span<const Traced> both) { return inner::listed<Traced>(f(both[0], both.subspan(1))); };

@@ -126,7 +126,7 @@ class Real {
 /// What arithmetic on `Real` gives: a value that goes on the tape, as one entry, only when it becomes a `Real`. It
 /// refers to no variable, so `auto` may hold it, and it serves wherever a `Real` does.
 ///
-/// A shorter one derives from a longer one, which settles the type of `?:` though each converts to the other.
+/// A shorter one derives from a longer one, which decides the type of `?:` though each converts to the other.
 template <std::size_t count>
 class Expression : public std::conditional_t<count == inner::most_terms, inner::Terms, Expression<count + 1>> {
  public:

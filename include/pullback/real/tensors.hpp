@@ -63,8 +63,8 @@ Equations equations(const VectorFunction<Traced>& f, std::span<const double> x, 
 
 }  // namespace inner
 
-/// Holds the derivatives of `f` or `g` at `x` against finite differences. The report also says if a comparison
-/// found two values exactly equal there, since a branch may then hide a slope.
+/// Compares the derivatives of `g` at `x` with finite differences. `g` returns one scalar or a range. The report also
+/// says if a comparison found two values exactly equal there, since a branch may then hide a slope.
 template <class Function>
 GradientReport check_gradients(const Function& g, std::span<const double> x, const CheckOptions& options = {}) {
   const std::vector<Real> constants(x.begin(), x.end());
@@ -72,7 +72,7 @@ GradientReport check_gradients(const Function& g, std::span<const double> x, con
   return inner::check_gradients(rows, inner::on<Traced>(std::cref(g)), x, options);
 }
 
-/// Holds a gradient that you derived against that of `f` at `x`.
+/// Compares a gradient that you derived with that of `f` at `x`.
 template <class Function>
 GradientReport compare_gradients(const Function& f, std::span<const double> x, std::span<const double> by_hand,
                                  const CompareOptions& options = {}) {
