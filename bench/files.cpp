@@ -21,8 +21,9 @@ void write_sample(std::string_view format, const std::string& path, std::int64_t
     file.write("\0\0\x0D\1", 4);
     for (const int shift : {24, 16, 8, 0}) file.put(static_cast<char>(bytes / 4 >> shift));
     file << std::string(static_cast<std::size_t>(bytes), '\0');
+    return;
   }
-  for (std::int64_t cell = 1; format == "csv" && cell <= bytes / 10; ++cell)
+  for (std::int64_t cell = 1; cell <= bytes / 10; ++cell)
     file << "0." << 1'000'000 + rng() % 9'000'000 << (cell % 10 == 0 ? '\n' : ',');
 }
 

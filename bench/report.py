@@ -51,7 +51,7 @@ def peers(by_threads: dict[int, Row]) -> dict[str, float]:
     return {peer: time for peer in PEERS if (time := at_best(by_threads, peer)) is not None}
 
 
-def verdict(ratio: float, target: float) -> str:
+def beside_target(ratio: float, target: float) -> str:
     return f"{number(ratio)} ({target}{'' if ratio >= target else ', missed'})"
 
 
@@ -62,7 +62,7 @@ def tables(results: Results) -> str:
         ratios = [next(iter(others.values())) / own[0], min(others.values()) / min(own)]
         times = [*own, *map(others.get, PEERS), at_best(by_threads, "floor")]
         # The fastest peers of the scalar chain are the scalar tapes, which have a table of their own.
-        leads = ["" if target is None else verdict(ratio, target) for ratio, target in zip(ratios, TARGETS[workload])]
+        leads = ["" if target is None else beside_target(ratio, target) for ratio, target in zip(ratios, TARGETS[workload])]
         speed.append([workload, *map(number, times), *leads])
         alone = [by_threads[1][mode]["microseconds"] for mode in MODES]
         memory = [f"{max(0.0, widest[who]['peak_MB']):.0f}" if who in widest else "" for who in [*MODES, "libtorch"]]

@@ -151,10 +151,14 @@ pb::Tensor Inputs::given(const std::string& name, const pb::Tensor& value) const
   index << name << ' ' << value.dtype();
   for (const std::int64_t extent : value.shape()) index << ' ' << extent;
   index << '\n';
-  const auto write = value.dtype() == pb::f32   ? write_elements<float>
-                     : value.dtype() == pb::f64 ? write_elements<double>
-                                                : write_elements<std::int64_t>;
-  write(value, prefix_ + '.' + name);
+  const std::string path = prefix_ + '.' + name;
+  if (value.dtype() == pb::f32) {
+    write_elements<float>(value, path);
+  } else if (value.dtype() == pb::f64) {
+    write_elements<double>(value, path);
+  } else {
+    write_elements<std::int64_t>(value, path);
+  }
   return value;
 }
 

@@ -18,7 +18,10 @@ pb::Tensor simulate(const pb::Tensor& rates) {
   pb::Tensor y = pb::tensor({2.0, 1.0});
   std::vector<pb::Tensor> path;
   for (int step = 1; step <= 160; ++step) {
-    const pb::Tensor k1 = slope(y), k2 = slope(y + h / 2 * k1), k3 = slope(y + h / 2 * k2), k4 = slope(y + h * k3);
+    const pb::Tensor k1 = slope(y);
+    const pb::Tensor k2 = slope(y + h / 2 * k1);
+    const pb::Tensor k3 = slope(y + h / 2 * k2);
+    const pb::Tensor k4 = slope(y + h * k3);
     y += h / 6 * (k1 + 2 * (k2 + k3) + k4);
     if (step % 4 == 0) path.push_back(y);
   }

@@ -38,7 +38,8 @@ std::string points_of(const pb::Tensor& x, const pb::Tensor& y) {
 int main(int argc, char** argv) try {
   const pb::DefaultDType wide(pb::f64);
   pb::Rng rng{1};
-  const pb::Tensor spread = 7 * pb::rand({150, 1}, rng) - 4, x = spread + 1.5 * (spread > 0.5);  // With a gap.
+  const pb::Tensor spread = 7 * pb::rand({150, 1}, rng) - 4;
+  const pb::Tensor x = spread + 1.5 * (spread > 0.5);  // With a gap.
   const pb::Tensor y = truth(pb::flatten(x)) + true_noise * pb::randn({150}, rng);
 
   const Process process;

@@ -87,9 +87,10 @@ class Gpt2 : public nn::Module {
   /// From tokens [batch, time] to the scores of the next, [batch, time, vocabulary].
   pb::Tensor operator()(const pb::Tensor& tokens) const { return scores(states(tokens, nullptr, 0)); }
 
-  /// Of predicting each token but the first from those before it.
+  /// The loss of predicting each token but the first from those before it.
   pb::Tensor loss(const pb::Tensor& tokens) const {
-    const pb::Tensor logits = (*this)(pb::slice(tokens, 1, 0, -1)), next = pb::slice(tokens, 1, 1, tokens.shape()[1]);
+    const pb::Tensor logits = (*this)(pb::slice(tokens, 1, 0, -1));
+    const pb::Tensor next = pb::slice(tokens, 1, 1, tokens.shape()[1]);
     return pb::cross_entropy(pb::reshape(logits, {next.size(), -1}), pb::reshape(next, {-1}));
   }
 

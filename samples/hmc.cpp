@@ -28,7 +28,8 @@ pb::Tensor transition(const pb::Tensor& start, const pb::Tensor& strides, const 
   const auto energy = [&](const pb::Tensor& p, const pb::Tensor& speed) {
     return pb::sum(pb::square(speed)) / 2 - log_density(p, y);
   };
-  const pb::Tensor push = pb::randn(start.shape(), rng), stride = strides * (0.5 + pb::rand({}, rng));
+  const pb::Tensor push = pb::randn(start.shape(), rng);
+  const pb::Tensor stride = strides * (0.5 + pb::rand({}, rng));
   // The speed is half a step ahead of the position.
   using State = std::pair<pb::Tensor, pb::Tensor>;
   const auto leap = [&](const State& state) {
@@ -53,7 +54,9 @@ int main() {
 
   // Each round's spread sets the strides of the next, and only the last round is kept.
   const auto jitted = pb::jit(transition);
-  pb::Tensor p = pb::concat({pb::zeros({shared}), pb::mean(y, 1)}, 0), strides = pb::full(p.shape(), 0.01), draws;
+  pb::Tensor p = pb::concat({pb::zeros({shared}), pb::mean(y, 1)}, 0);
+  pb::Tensor strides = pb::full(p.shape(), 0.01);
+  pb::Tensor draws;
   for (const int count : {300, 500, 4000}) {
     std::vector<pb::Tensor> chain;
     for (int i = 0; i < count; ++i) {
@@ -67,7 +70,8 @@ int main() {
               100 * pb::mean(pb::any(pb::diff(draws, 1, 0) != 0, 1)).item(), "", "truth", "median");
   bool recovers = true;
   for (int i = 0; i < shared; ++i) {
-    const pb::Tensor own = pb::select(draws, 1, i), sorted = pb::sort(i == 0 ? own : pb::exp(own));
+    const pb::Tensor own = pb::select(draws, 1, i);
+    const pb::Tensor sorted = pb::sort(i == 0 ? own : pb::exp(own));
     const double low = sorted[20].item(), high = sorted[-20].item();
     std::printf("%-8s %6.2f %7.2f   %.2f to %.2f\n", names.at(i), truths.at(i), sorted[2000].item(), low, high);
     recovers = recovers && low < truths.at(i) && truths.at(i) < high;

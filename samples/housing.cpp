@@ -55,7 +55,10 @@ void train(const pb::io::Table& table, const std::string& target) {
 
   // Every fifth row is held out. The scalers see only the others.
   std::vector<std::int64_t> train_rows, test_rows;
-  for (std::int64_t row = 0; row < rows; ++row) (row % 5 == 4 ? test_rows : train_rows).push_back(row);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::vector<std::int64_t>& part = row % 5 == 4 ? test_rows : train_rows;
+    part.push_back(row);
+  }
   const auto pick = [](const pb::Tensor& all, const auto& some) { return pb::take(all, pb::tensor(some), 0); };
   const pb::Tensor x = pb::Scaler::standard(pick(features, train_rows)).apply(features).to(pb::f32);
   const pb::Tensor y = pb::Scaler::min_max(pick(values, train_rows)).apply(values).to(pb::f32);

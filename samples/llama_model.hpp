@@ -58,10 +58,12 @@ class LlamaBlock : public nn::Module {
     };
     const pb::RotaryOptions rotary{.positions = pb::arange(past, past + shape[1]), .base = sizes_.rotary_base};
     const pb::Tensor queries = pb::rotary_embedding(by_heads(query_), rotary);
-    pb::Tensor keys = pb::rotary_embedding(by_heads(key_), rotary), values = by_heads(value_);
+    pb::Tensor keys = pb::rotary_embedding(by_heads(key_), rotary);
+    pb::Tensor values = by_heads(value_);
     if (cache != nullptr) cache->extend(keys, values, past);
     const pb::Tensor seen = pb::attention(queries, keys, values, {.causal_from_end = true, .grouped = true});
-    const pb::Tensor h = x + mix_(pb::reshape(pb::transpose(seen, 1, 2), shape)), inner = norm2_(h);
+    const pb::Tensor h = x + mix_(pb::reshape(pb::transpose(seen, 1, 2), shape));
+    const pb::Tensor inner = norm2_(h);
     return h + down_(pb::silu(gate_(inner)) * up_(inner));
   }
 
@@ -107,7 +109,7 @@ class Llama : public nn::Module {
     return x;
   }
 
-  /// From those to the scores of the next token.
+  /// From the result of `states` to the scores of the next token.
   pb::Tensor scores(const pb::Tensor& states) const { return pb::matmul(norm_(states), pb::transpose(tokens_)); }
 
  private:

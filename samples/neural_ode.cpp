@@ -20,7 +20,10 @@ const auto swing = []<class T>(std::span<const T> x) {
   State s{0, x[0]};
   std::vector<T> angles;
   for (int step = 1; step <= 2 * sightings; ++step) {
-    const State k1 = rate(s, 0, s), k2 = rate(s, h / 2, k1), k3 = rate(s, h / 2, k2), k4 = rate(s, h, k3);
+    const State k1 = rate(s, 0, s);
+    const State k2 = rate(s, h / 2, k1);
+    const State k3 = rate(s, h / 2, k2);
+    const State k4 = rate(s, h, k3);
     for (std::size_t i = 0; i < 2; ++i) s[i] += h / 6 * (k1[i] + 2 * k2[i] + 2 * k3[i] + k4[i]);
     if (step % 2 == 0) angles.push_back(s[0]);
   }

@@ -44,7 +44,8 @@ pb::Tensor agreements(std::int64_t count) {
 
 void report(const char* when, const pb::onnx::Model& encoder, const Named& inputs) {
   const pb::NoGrad guard;
-  const pb::Tensor cosines = similarities(encoder, inputs), agree = agreements(cosines.shape()[0]);
+  const pb::Tensor cosines = similarities(encoder, inputs);
+  const pb::Tensor agree = agreements(cosines.shape()[0]);
   std::printf("%-12s mean cosine %.2f where the verdicts agree, and %.2f where they differ\n", when,
               pb::mean(cosines[agree]).item(), pb::mean(cosines[!agree]).item());
 }

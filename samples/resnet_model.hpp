@@ -16,10 +16,7 @@ class ResidualBlock : public nn::Layer {
         bn1_(add_module("bn1", nn::BatchNorm(outputs))),
         conv2_(add_module("conv2", nn::Conv2d(outputs, outputs, 3, rng, {.padding = 1, .bias = false}))),
         bn2_(add_module("bn2", nn::BatchNorm(outputs))),
-        around_(add_module("downsample", stride == 1 ? nn::Sequential()
-                                                     : nn::Sequential(nn::Conv2d(inputs, outputs, 1, rng,
-                                                                                 {.stride = stride, .bias = false}),
-                                                                      nn::BatchNorm(outputs)))) {}
+        around_(add_module("downsample", projection(inputs, outputs, stride, rng))) {}
 
   pb::Tensor forward(const pb::Tensor& x) const override {
     const pb::Tensor shortcut = around_(x);
@@ -27,6 +24,13 @@ class ResidualBlock : public nn::Layer {
   }
 
  private:
+  /// The way around needs layers of its own only if the block makes the image smaller.
+  static nn::Sequential projection(int inputs, int outputs, int stride, pb::Rng& rng) {
+    if (stride == 1) return {};
+    return nn::Sequential(nn::Conv2d(inputs, outputs, 1, rng, {.stride = stride, .bias = false}),
+                          nn::BatchNorm(outputs));
+  }
+
   nn::Conv2d conv1_;
   nn::BatchNorm bn1_;
   nn::Conv2d conv2_;

@@ -15,7 +15,7 @@ struct Text {
   static constexpr std::int64_t window = 64;
   static constexpr std::uintmax_t most_bytes = 100'000'000;
 
-  /// The file that is given, or else the project's docs.
+  /// The files that are given, or else the project's docs.
   Text(int argc, char** argv) {
     std::set<std::filesystem::path> paths(argv + 1, argv + argc);
     if (paths.empty()) paths.insert(std::filesystem::directory_iterator(PULLBACK_SOURCE_DIR "/docs"), {});
@@ -33,7 +33,9 @@ struct Text {
     alphabet.assign(distinct.begin(), distinct.end());
     // Every tenth passage is held out, so that both parts cover the whole text.
     for (std::size_t i = 0; i < bytes.size(); ++i) {
-      (i / (4 * window) % 10 == 9 ? held_out : training).push_back(static_cast<std::uint8_t>(alphabet.find(bytes[i])));
+      const std::size_t passage = i / (4 * window);
+      std::vector<std::uint8_t>& part = passage % 10 == 9 ? held_out : training;
+      part.push_back(static_cast<std::uint8_t>(alphabet.find(bytes[i])));
     }
   }
 
@@ -66,8 +68,8 @@ inline void write_text(const pb::nn::Layer& model, const Text& text, pb::Rng& rn
   for (int i = 0; i < 400; ++i) {
     const pb::Tensor logits =
         pb::slice(model(pb::tensor(std::span(written).last(Text::window), {1, Text::window})), 1, -1, Text::window);
-    written.push_back(
-        static_cast<std::uint8_t>(pb::argmax(logits / 0.7 - pb::log(-pb::log(pb::rand(logits.shape(), rng)))).item()));
+    const pb::Tensor gumbel = -pb::log(-pb::log(pb::rand(logits.shape(), rng)));
+    written.push_back(static_cast<std::uint8_t>(pb::argmax(logits / 0.7 + gumbel).item()));
   }
   // A drawn byte may be half a character, or a control code.
   for (const std::uint8_t number : std::span(written).subspan(Text::window)) {

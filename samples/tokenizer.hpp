@@ -39,7 +39,10 @@ class Splitter {
       // The first search checks that all the text is UTF-8.
       const int found = pcre2_match(code_.get(), bytes_of(text), text.size(), done, done == 0 ? 0 : PCRE2_NO_UTF_CHECK,
                                     match.get(), nullptr);
-      if (found == PCRE2_ERROR_NOMATCH) return pieces.push_back(text.substr(done));
+      if (found == PCRE2_ERROR_NOMATCH) {
+        pieces.push_back(text.substr(done));
+        return;
+      }
       if (found < 0) throw pb::Error("the text is not UTF-8");
       const PCRE2_SIZE* const bounds = pcre2_get_ovector_pointer(match.get());
       if (bounds[0] > done) pieces.push_back(text.substr(done, bounds[0] - done));

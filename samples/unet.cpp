@@ -27,7 +27,9 @@ struct UNet : nn::Layer {
     const auto beside = [](const pb::Tensor& small, const pb::Tensor& large) {
       return pb::concat({pb::interpolate(small, {.scale = 2}), large}, 1);
     };
-    const pb::Tensor a = fine(x), b = middle(pb::max_pool2d(a, 2)), c = coarse(pb::max_pool2d(b, 2));
+    const pb::Tensor a = fine(x);
+    const pb::Tensor b = middle(pb::max_pool2d(a, 2));
+    const pb::Tensor c = coarse(pb::max_pool2d(b, 2));
     return head(fine_again(beside(middle_again(beside(c, b)), a)));
   }
 
@@ -62,7 +64,8 @@ int main(int argc, char** argv) try {
                .on_step = [&](const pb::Step&) { average.update(network); }});
 
   const pb::Tensor test = pb::slice(read_fashion(folder + "/t10k").tensors()[0], 0, 0, 1000);
-  const pb::Tensor noisy = with_noise(test, rng), restored = average.model(noisy);
+  const pb::Tensor noisy = with_noise(test, rng);
+  const pb::Tensor restored = average.model(noisy);
   const auto decibels = [&](const pb::Tensor& images) { return -10 * pb::log10(pb::mse_loss(images, test)).item(); };
   std::printf("trained in %.1f s\npeak signal to noise: %.1f dB before, %.1f dB after\n", history.epochs.back().seconds,
               decibels(noisy), decibels(restored));

@@ -31,18 +31,18 @@ struct OpTimes {
 std::vector<std::pair<std::string, OpTimes>> times_by_op(const TaskGraph& graph) {
   const std::vector<double> ends = end_times(graph, explained_cores);
   std::map<std::string, OpTimes> by_op;
-  double latest = 0;  // Stretches lie in the order in which one thread ran them.
+  double latest = 0;  // Strands lie in the order in which one thread ran them.
   for (const auto v : boost::make_iterator_range(vertices(graph))) {
-    const Stretch& stretch = graph[v];
-    OpTimes& times = by_op[stretch.op.empty() ? "outside ops" : stretch.op];
+    const Strand& strand = graph[v];
+    OpTimes& times = by_op[strand.op.empty() ? "outside ops" : strand.op];
     times.wall += std::max(ends[v] - latest, 0.0);
     latest = std::max(latest, ends[v]);
-    if (stretch.is_join) {
+    if (strand.is_join) {
       ++times.joins;
     } else {
-      times.work += stretch.seconds;
+      times.work += strand.seconds;
     }
-    if (stretch.is_serial) times.serial += stretch.seconds;
+    if (strand.is_serial) times.serial += strand.seconds;
   }
   return {by_op.begin(), by_op.end()};
 }

@@ -65,7 +65,7 @@ class TaskTimer final : public kernels::SerialScheduler, public detail::Recorder
     return current_;
   }
 
-  /// Gives its last stretch.
+  /// Gives its last strand.
   Vertex task_after(Vertex fork, const std::function<void()>& work) {
     const std::size_t takes = kernels::pool_usage().depot_takes;
     ++depth_;

@@ -15,7 +15,7 @@ struct Recording {
   std::size_t locks = 0;  ///< How often a task took memory under the pool's lock.
 };
 
-/// Each stretch has its least time of `repeats` runs, or one interruption would count as the length of its region.
+/// Each strand has its least time of `repeats` runs, or one interruption would count as the length of its region.
 /// Naming the ops keeps `sum_gradients` on one thread, as a profile does.
 Recording record(const std::function<void()>& step, int threads, int repeats, bool names_ops);
 

@@ -8,7 +8,7 @@
 namespace cores {
 
 /// Work that one thread does without a fork or a join.
-struct Stretch {
+struct Strand {
   double seconds = 0;
   bool is_join = false;    ///< A delay that takes no core.
   bool is_serial = false;  ///< It is outside every parallel region.
@@ -16,10 +16,10 @@ struct Stretch {
 };
 
 /// An edge leads to what must wait. Vertex 0 is the start.
-using TaskGraph = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS, Stretch>;
+using TaskGraph = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS, Strand>;
 using Vertex = TaskGraph::vertex_descriptor;
 
-/// The time at which each stretch ends, if a core that is free takes whichever has been ready longest.
+/// The time at which each strand ends, if a core that is free takes whichever has been ready longest.
 std::vector<double> end_times(const TaskGraph& graph, int core_count);
 
 }  // namespace cores

@@ -2,27 +2,25 @@
 
 import argparse
 import json
-import os
 import pathlib
-import subprocess
 import sys
 
 from sizes import LARGE, ROWS
 
-HERE = pathlib.Path(__file__).parent
+HERE = pathlib.Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+from commands import output_of  # noqa: E402
+
 COLUMNS = ["fit", "fit, not jitted", "jit", "JAX", "PyTorch's graph"]
 SMALL_TARGETS = ("fashion", "rnn", "conv")
 
 
 def measured(command: list[str], packages: str | None = None) -> dict[str, float]:
-    environment = os.environ | ({"PYTHONPATH": packages} if packages else {})
-    done = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    variables = {"PYTHONPATH": packages} if packages else {}
+    return json.loads(output_of(*command, **variables).splitlines()[-1])
 
 
-def verdict(name: str, times: dict[str, float]) -> str:
+def speed_ratio(name: str, times: dict[str, float]) -> str:
     """The peer's time over that of fit, with the target for it."""
     if name in LARGE:
         return f"{times['JAX'] / times['fit']:.2f} (0.95)"
@@ -43,7 +41,7 @@ def main() -> None:
         times = measured([options.program, "cuda", name, options.precision])
         for script, packages in (("jax_steps.py", None), ("pytorch_steps.py", options.pytorch)):
             times |= measured([sys.executable, str(HERE / script), name, options.precision], packages)
-        cells = [name, *(f"{times[column]:,.0f}" for column in COLUMNS), verdict(name, times)]
+        cells = [name, *(f"{times[column]:,.0f}" for column in COLUMNS), speed_ratio(name, times)]
         print(f"| {' | '.join(cells)} |", flush=True)
     print(f"\nOn {times['device']}.")
 

@@ -1,9 +1,9 @@
 // What can be learned of a step on a machine with no GPU.
 //
-//   pullback_without_card text WORKLOAD                       Prints the StableHLO of one step of fit.
-//   pullback_without_card compile CARD.txtpb STEP.mlir FOLDER    Compiles it for that card, with XLA's dumps in the
-//   folder,
-//                                                             and prints the bytes that it needs as JSON.
+//   pullback_without_card text WORKLOAD
+//     Prints the StableHLO of one step of fit.
+//   pullback_without_card compile CARD.txtpb STEP.mlir FOLDER
+//     Compiles it for that card, with XLA's dumps in the folder, and prints the bytes that it needs as JSON.
 #include <iostream>
 
 #include "core/backend.hpp"

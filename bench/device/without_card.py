@@ -2,17 +2,17 @@
 
 import argparse
 import json
-import os
 import pathlib
 import re
-import subprocess
 import sys
 import tempfile
 from typing import NamedTuple
 
 from sizes import ROWS
 
-HERE = pathlib.Path(__file__).parent
+HERE = pathlib.Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+from commands import output_of  # noqa: E402
 
 
 class Compiled(NamedTuple):
@@ -21,11 +21,8 @@ class Compiled(NamedTuple):
     new_results: int  # Bytes of results that do not take an argument's place.
 
 
-def output_of(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | {"JAX_PLATFORMS": "cpu"})
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
+def run(*command: object) -> str:
+    return output_of(*command, JAX_PLATFORMS="cpu")
 
 
 def compiled(program: str, text: str) -> Compiled:
@@ -33,7 +30,7 @@ def compiled(program: str, text: str) -> Compiled:
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
         (folder / "step.mlir").write_text(text)
-        sizes = json.loads(output_of([program, "compile", str(HERE / "h100.txtpb"), str(folder / "step.mlir"), name]))
+        sizes = json.loads(run(program, "compile", HERE / "h100.txtpb", folder / "step.mlir", name))
         entry = next(folder.glob("*gpu_after_optimizations.txt")).read_text().split("\nENTRY ")[1]
     kernels = len(re.findall(r" (fusion|custom-call|copy|sort|while)\(", entry))
     return Compiled(kernels, sizes["temporary"], sizes["new results"])
@@ -47,8 +44,8 @@ def main() -> None:
     print("| Compiled for an H100 | Kernels | JAX | Ratio (1.1) | Temporary MB | JAX | Ratio (1.1) | MB of next state |")
     print("| --- |" + " ---: |" * 7)
     for name in options.workloads:
-        own = compiled(options.program, output_of([options.program, "text", name]))
-        peer = compiled(options.program, output_of([sys.executable, str(HERE / "jax_steps.py"), name, "full", "text"]))
+        own = compiled(options.program, run(options.program, "text", name))
+        peer = compiled(options.program, run(sys.executable, HERE / "jax_steps.py", name, "full", "text"))
         print(f"| {name} | {own.kernels} | {peer.kernels} | {own.kernels / peer.kernels:.2f} | {own.temporary / 1e6:,.1f} "
               f"| {peer.temporary / 1e6:,.1f} | {own.temporary / peer.temporary:.2f} | {own.new_results / 1e6:,.1f} |", flush=True)
 

@@ -1,4 +1,4 @@
-// The training steps that are timed on a device. peers.py has the same ones in JAX and PyTorch.
+// The training steps that are timed on a device. jax_steps.py and pytorch_steps.py have the same ones.
 #pragma once
 
 #include <functional>

@@ -9,11 +9,15 @@ using torch::Tensor;
 using Results = std::vector<Tensor>;
 using Step = std::function<Results()>;
 
+torch::Dtype dtype_named(const std::string& name) {
+  if (name == "f32") return torch::kFloat;
+  return name == "f64" ? torch::kDouble : torch::kLong;
+}
+
 std::vector<Tensor> read_inputs(const std::string& prefix) {
   std::vector<Tensor> tensors;
   for (const bench::InputFile& file : bench::input_files(prefix)) {
-    const auto dtype = file.dtype == "f32" ? torch::kFloat : file.dtype == "f64" ? torch::kDouble : torch::kLong;
-    const Tensor& tensor = tensors.emplace_back(torch::empty(file.shape, dtype));
+    const Tensor& tensor = tensors.emplace_back(torch::empty(file.shape, dtype_named(file.dtype)));
     file.read_into(tensor.data_ptr(), tensor.nbytes());
   }
   return tensors;
