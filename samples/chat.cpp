@@ -6,6 +6,8 @@
 //
 // In the lessons, a question has one line and its answer the lines after it. An empty line comes before the next.
 #include <chrono>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <sstream>
 
@@ -156,8 +158,10 @@ int main(int argc, char** argv) try {
   if (teaches && adapter.empty()) adapter = "adapter.safetensors";
   if (teaches && std::filesystem::exists(adapter))
     throw pb::Error(adapter + " is there already. Delete it, or name another file with --adapter");
-  if (teaches && access(std::filesystem::absolute(adapter).parent_path().string().c_str(), W_OK) != 0)
-    throw pb::Error("cannot write in the folder of " + adapter);
+  if (teaches) {  // So that no training is lost for want of a place to save it.
+    if (!std::ofstream(adapter)) throw pb::Error("cannot write in the folder of " + adapter);
+    std::filesystem::remove(adapter);
+  }
 
   const Conversation conversation(name);
   pb::Rng rng{1};

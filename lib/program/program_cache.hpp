@@ -16,7 +16,9 @@ class CacheKey {
  public:
   /// `purpose` is a string literal, whose address keeps one kind of entry from another.
   template <class... Parts>
-  explicit CacheKey(const char* purpose, const Parts&... parts) : words{reinterpret_cast<std::uintptr_t>(purpose)} {
+  explicit CacheKey(const char* purpose, const Parts&... parts) {
+    words.reserve(4 * (1 + sizeof...(Parts)));
+    add(reinterpret_cast<std::uintptr_t>(purpose));
     (add(parts), ...);
   }
 

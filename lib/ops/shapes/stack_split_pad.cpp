@@ -66,7 +66,7 @@ Tensor slice_scatter(Tensor x, const Tensor& values, Index axis, Index begin) {
   const std::size_t along = checked_axis(node, axis, "slice_scatter");
   const std::int64_t extent = node.extent(along), first = begin < 0 ? begin + extent : begin.value;
   Shape fitting = node.shape;
-  if (given.rank() == node.rank()) fitting.set(along, given.extent(along));
+  if (given.rank() == node.rank()) fitting.set(axis, given.extent(along));
   if (given.shape != fitting || first < 0 || given.extent(along) > extent - first)
     fail("slice_scatter", given, " does not fit into ", node, " from ", begin, " along axis ", along);
   if (given.dtype != node.dtype && !is_float(node.dtype) && given.dtype != boolean)
