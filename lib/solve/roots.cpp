@@ -24,19 +24,28 @@ struct RootProblem {
     return reshape(function({x}, captured), x.shape());
   }
 
-  /// J⁻¹ b, or J⁻ᵀ b, where J is the Jacobian at `x`.
-  Tensor divided(const Tensor& b, const Tensor& x, std::span<const Tensor> captured, bool is_transposed) const {
-    if (are_apart) {
-      const auto total = [&](const Tensor& point) { return sum(at(point, captured)); };
-      return b / value_and_grad_at(total, x).second;
-    }
+  /// The Jacobian J at `x`. If the equations `are_apart` it is only the diagonal, in the shape of `x`.
+  Tensor jacobian(const Tensor& x, std::span<const Tensor> captured) const {
     const auto residual = [&](const Tensor& point) { return at(point, captured); };
-    const Tensor matrix = reshape(jacobian_at(residual, x), {x.size(), x.size()});
+    if (are_apart) return value_and_grad_at([&](const Tensor& point) { return sum(residual(point)); }, x).second;
+    return reshape(jacobian_at(residual, x), {x.size(), x.size()});
+  }
+
+  /// J⁻¹ b, or J⁻ᵀ b, from the Jacobian at `x`.
+  Tensor divided(const Tensor& b, const Tensor& matrix, const Tensor& x, bool is_transposed) const {
+    if (are_apart) return b / matrix;
     try {
       return reshape(solve(is_transposed ? transpose(matrix) : matrix, reshape(b, {x.size()})), x.shape());
     } catch (const Error&) {
       fail(caller, "the Jacobian of the function is singular or not finite", place_in_words(x));
     }
+  }
+
+  /// The step to the root of the tangent at `x`. An upright tangent gives NaN, since a step of 0 would pass for a root.
+  Tensor newton_step(const Tensor& x, const Tensor& residual, std::span<const Tensor> captured) const {
+    const Tensor matrix = jacobian(x, captured);
+    const Tensor step = where(in_all(isfinite(matrix)), -divided(residual, matrix, x, false), NAN);
+    return where(in_all(residual == 0), 0, step);
   }
 
   static std::string place_in_words(const Tensor& x) {
@@ -83,7 +92,7 @@ Tensor with_implicit_derivative(RootProblem problem, const Tensor& root) {
   const Tensors inputs = all_defined({{root}, std::exchange(problem.function.captured, {})});
   const auto rule = [problem](const Tensor& g, const Tensors& x, const Tensor& y) {
     const Tensors captured = part_of(x, 1, x.size());
-    const Tensor multipliers = with_plain_zeros(problem.divided(g, y, captured, true));
+    const Tensor multipliers = with_plain_zeros(problem.divided(g, problem.jacobian(y, captured), y, true));
     const auto weighted = [&](const Tensors& given) { return -sum(multipliers * problem.at(y, given)); };
     Tensors gradients = value_and_grads_at(weighted, captured).second;
     gradients.insert(gradients.begin(), Tensor());
@@ -115,28 +124,25 @@ Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOpti
   const double tolerance = options.tolerance.value_or(std::sqrt(epsilon_of(start.dtype())));
   const double least_noise = 16 * epsilon_of(start.dtype());
   const double most_noise = problem.are_apart ? least_noise : std::sqrt(epsilon_of(start.dtype()));
-  const auto newton_step = [&](const Tensor& x, const Tensor& at_x) {
-    return where(problem.in_all(at_x == 0), 0, -problem.divided(at_x, x, captured, false));
-  };
   const auto turn = [&](const Tensors& now) {
     const Tensor trial = now[point] + now[share] * now[step];
     const Tensor at_trial = problem.at(trial, captured);
     const Tensor gains = problem.size_of(at_trial) < problem.size_of(now[residual]);
-    const Tensor is_last = problem.in_all((abs(now[step]) <= tolerance * abs(now[point])) & isfinite(at_trial));
+    const Tensor is_small = problem.in_all((abs(now[step]) <= tolerance * abs(now[point])) & isfinite(at_trial));
     // Near 0 a step is no small share of x. There it ends when rounding hides any gain from one that is small beside
     // the start.
     const Tensor scale = problem.size_of(abs(now[point]) + where(start == 0, 1, abs(start)));
     const Tensor noise = where(now[share] < 0x1p-8, most_noise, least_noise) * scale;
     const Tensor is_stalled = (!gains) & (problem.size_of(now[step]) <= noise);
-    const Tensor moves = (gains | is_last) & !now[is_done];
+    const Tensor moves = (gains | is_small) & !now[is_done];
     const Tensor x = where(moves, trial, now[point]);
     const Tensor at_x = where(moves, at_trial, now[residual]);
-    return Tensors{x,
-                   at_x,
-                   newton_step(x, at_x),
-                   where(moves, 1, now[share] / 2),
-                   now[is_done] | is_last | is_stalled,
-                   now[turns] + 1};
+    const Tensor next_step = problem.newton_step(x, at_x, captured);
+    // Beside an upright tangent a step is small too, but there the next one is far longer.
+    const Tensor grows = abs(next_step) > maximum(tolerance * abs(x), 16 * abs(now[step]));
+    const Tensor is_last = is_small & problem.in_all(!grows);
+    return Tensors{
+        x, at_x, next_step, where(moves, 1, now[share] / 2), now[is_done] | is_last | is_stalled, now[turns] + 1};
   };
   const auto goes_on = [&](const Tensors& now) {
     const Tensor has_hope = (now[share] > 0x1p-100) & problem.in_all(isfinite(now[step]));
@@ -145,9 +151,9 @@ Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOpti
 
   const Tensor first = problem.at(start, captured);
   const Tensor is_root = problem.in_all(first == 0);
+  const Tensor first_step = problem.newton_step(start, first, captured);
   const Tensors last = repeat_while(
-      goes_on, turn,
-      {start, first, newton_step(start, first), ones(is_root.shape(), start.dtype()), is_root, zeros({}, i64)});
+      goes_on, turn, {start, first, first_step, ones(is_root.shape(), start.dtype()), is_root, zeros({}, i64)});
   return accepted(last[is_done], last[point], last[residual], "find_root", [](std::span<const double> report) {
     return "it did not converge. Where it stopped, " + where_it_stopped(report) + ". Try another start";
   });
@@ -172,8 +178,8 @@ Tensor at_root(const Residual& f, const Tensor& solution) {
     const NoGrad no_grad;
     const Tensors captured = detached(problem.function.captured);
     const Tensor residual = problem.at(x, captured);
-    const Tensor distance = problem.size_of(problem.divided(residual, x, captured, false));
-    const Tensor is_near = problem.in_all(residual == 0) | (distance <= maximum(problem.size_of(x), 1) / 100);
+    const Tensor distance = problem.size_of(problem.newton_step(x, residual, captured));
+    const Tensor is_near = distance <= maximum(problem.size_of(x), 1) / 100;
     x = accepted(is_near, x, residual, "at_root", [](std::span<const double> report) {
       return "the solution is not a root of the function: " + where_it_stopped(report);
     });

@@ -54,6 +54,20 @@ TEST(FindRoot, SaysWhereItFailed) {
   EXPECT_REFUSED(find_root([](const Tensor& x) { return stack({sum(x), sum(x) - 1}); }, ones({2})), "singular");
 }
 
+TEST(FindRoot, TakesNoUprightTangentForARoot) {
+  const auto off_at_zero = [](const Tensor& x) { return sqrt(x) - 2; };
+  EXPECT_REFUSED(find_root(off_at_zero, scalar(0.0)), "did not converge");
+  EXPECT_REFUSED(at_root(off_at_zero, scalar(0.0)), "not a root");
+  EXPECT_REFUSED(find_root([](const Tensor& x) { return sqrt(x) + sum(x) - 2; }, zeros({2}, f64)), "did not converge");
+  // The first step is 6e-10 here, which is within the tolerance.
+  EXPECT_NEAR(find_root([](const Tensor& x) { return cbrt(x - 1) - 2; }, scalar(1 + 1e-15)).item(), 9, 1e-13);
+  // At a root it is no fault: x = p³.
+  const auto cube = [](const Tensor& p) {
+    return find_root([&](const Tensor& x) { return cbrt(x) - p; }, scalar(0.0));
+  };
+  EXPECT_TRUE(near(grad(cube)(scalar(0.0)), {0}));
+}
+
 TEST(AtRoot, GivesAnotherSolversAnswerItsDerivative) {
   // The minimum of (x − p)² + eˣ has dx/dp = 2 / (2 + eˣ), and is at 0 for p = 1/2.
   const auto best = [](const Tensor& p) {
