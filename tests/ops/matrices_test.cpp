@@ -33,12 +33,11 @@ TEST(Matrices, SystemsOfAnySizeAreSolvedAlikeOnAnyThreads) {
   on_every_simd_target([] {
     for (const std::int64_t n : {1, 9, 33, 70}) expect_systems(n, n % 4 + n / 2);
   });
-  const int before = threads();
-  set_threads(1);
-  const Tensors alone = expect_systems(211, 150);
-  set_threads(3);
-  EXPECT_TRUE(same_bits(expect_systems(211, 150), alone));
-  set_threads(before);
+  const auto on_threads = [](int count) {
+    const ThreadCount scope(count);
+    return expect_systems(211, 150);
+  };
+  EXPECT_TRUE(same_bits(on_threads(3), on_threads(1)));
   expect_systems(130, 1);
 }
 
@@ -209,6 +208,12 @@ TEST(Matrices, DistancesAndNormsHoldAtZeroAndFarOut) {
   EXPECT_TRUE(near(slope_of([](const Tensor& x) { return cdist(x, x); }, points), {-1.2, -1.6, 1.2, 1.6}, 1e-7));
   for (const double scale : {1e30, 1e-30})
     EXPECT_TRUE(near(cdist(zeros({1, 2}), reshape(floats({3, 4}) * scale, {1, 2})), {5 * scale}, 1e-6));
+  for (const double scale : {1e200, 1e-200}) {
+    const auto from_origin = [](const Tensor& x) { return cdist(x, zeros({1, 2}, f64)); };
+    const Tensor far = tensor({3 * scale, 4 * scale}, {1, 2});
+    EXPECT_TRUE(near(from_origin(far) / scale, {5}, 1e-15));
+    EXPECT_TRUE(near(slope_of(from_origin, far), {0.6, 0.8}, 1e-15));
+  }
   Rng rng{1};
   const Tensor few = randn({2, 40, 5}, rng), many = randn({150, 5}, rng);
   on_every_simd_target([&] { EXPECT_TRUE(near(cdist(few, many), norm(unsqueeze(few, 2) - many, -1), 1e-6)); });

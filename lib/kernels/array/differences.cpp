@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include "kernels/simd/simd_target.hpp"
 #include "kernels/simd/vectors-inl.hpp"
@@ -10,6 +12,71 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::HWY_NAMESPACE {
 namespace {
+
+/// From one point to another whose coordinates are `stride` apart. The differences are divided by the largest, so that
+/// their squares stay in range.
+template <class T>
+HWY_NOINLINE T scaled_distance(const T* point, const T* other, std::int64_t width, std::int64_t stride) {
+  T largest = 0;
+  for (std::int64_t k = 0; k < width; ++k) largest = std::max(largest, std::abs(point[k] - other[k * stride]));
+  if (largest == 0 || std::isinf(largest)) return largest;
+  double sum = 0;
+  for (std::int64_t k = 0; k < width; ++k) {
+    const double share = double{point[k] - other[k * stride]} / largest;
+    sum += share * share;
+  }
+  return static_cast<T>(largest * std::sqrt(sum));
+}
+
+/// The differences themselves are squared, so that near points keep their digits. A distance whose squares may have
+/// left the range of T is found again. `count` is the number of distances.
+template <int vectors, class T, class Lanes>
+HWY_INLINE void distances_from(const T* point, const T* others, std::int64_t width, std::int64_t stride,
+                               const Lanes& lanes, std::int64_t count, T* distances) {
+  using D = hn::ScalableTag<T>;
+  constexpr auto least = static_cast<T>(std::is_same_v<T, float> ? 0x1p-40 : 0x1p-480);
+  constexpr T most = std::numeric_limits<T>::max();
+  std::array<hn::Vec<D>, vectors> sums{};
+  PULLBACK_UNROLLED for (auto& sum : sums) sum = hn::Zero(D{});
+  for (std::int64_t k = 0; k < width; ++k) {
+    PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) {
+      const auto difference = hn::Sub(hn::Set(D{}, point[k]), lanes.load(others + k * stride + v * lanes_of<D>));
+      sums[v] = hn::MulAdd(difference, difference, sums[v]);
+    }
+  }
+  auto are_doubtful = hn::FirstN(D{}, 0);
+  PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) {
+    const auto found = lanes.select(hn::Sqrt(sums[v]), hn::Set(D{}, 1));
+    lanes.store(found, distances + v * lanes_of<D>);
+    are_doubtful = hn::Or(are_doubtful, hn::Or(hn::Lt(found, hn::Set(D{}, least)), hn::Gt(found, hn::Set(D{}, most))));
+  }
+  if (hn::AllFalse(D{}, are_doubtful)) return;
+  for (std::int64_t j = 0; j < count; ++j) {
+    if (distances[j] < least || distances[j] > most) distances[j] = scaled_distance(point, others + j, width, stride);
+  }
+}
+
+template <class T>
+void distances_between(const T* points, const T* others, std::int64_t width, const kernels::Dense<T>& distances) {
+  using D = hn::ScalableTag<T>;
+  constexpr std::int64_t band = 8 * lanes_of<D>;
+  const std::int64_t count = distances.columns;
+  for (std::int64_t left = 0; left < count; left += band) {
+    // The last band overlaps the one before it.
+    const std::int64_t first = std::max<std::int64_t>(std::min(left, count - band), 0);
+    for (std::int64_t i = 0; i < distances.rows; ++i) {
+      const T* const point = points + i * width;
+      if (count >= band) {
+        distances_from<8>(point, others + first, width, count, AllLanes<D>{}, band, &distances(i, first));
+        continue;
+      }
+      for (std::int64_t j = 0; j < count; j += lanes_of<D>) {
+        const std::int64_t own = std::min(count - j, lanes_of<D>);
+        distances_from<1>(point, others + j, width, count, FirstLanes<D>(own), own, &distances(i, j));
+      }
+    }
+  }
+}
 
 /// Replaces a few coordinates of one vector of points by their sums.
 template <int coordinates, class T>
@@ -50,6 +117,12 @@ HWY_AFTER_NAMESPACE();
 namespace pullback::kernels {
 
 template <class T>
+void find_distances(const T* points, const T* others, std::int64_t width, const Dense<T>& distances) {
+  static constexpr PerTarget<decltype(find_distances<T>)> targets = PULLBACK_PER_TARGET(distances_between<T>);
+  for_this_processor(targets)(points, others, width, distances);
+}
+
+template <class T>
 void sum_differences(Matrix<T> weights, Matrix<T> points, const T* others, std::int64_t count, const Dense<T>& sums) {
   static constexpr PerTarget<void(const Dense<T>&, const T*, const Dense<T>&)> targets =
       PULLBACK_PER_TARGET(sum_band_of_differences<T>);
@@ -69,6 +142,8 @@ void sum_differences(Matrix<T> weights, Matrix<T> points, const T* others, std::
   }
 }
 
+template void find_distances(const float*, const float*, std::int64_t, const Dense<float>&);
+template void find_distances(const double*, const double*, std::int64_t, const Dense<double>&);
 template void sum_differences(Matrix<float>, Matrix<float>, const float*, std::int64_t, const Dense<float>&);
 template void sum_differences(Matrix<double>, Matrix<double>, const double*, std::int64_t, const Dense<double>&);
 

@@ -147,40 +147,6 @@ kernels::PoleSums sum_poles(const double* weights, const double* poles, std::int
   return {fold_lanes(D{}, sum, Plus{}), fold_lanes(D{}, slope, Plus{})};
 }
 
-/// The differences themselves are squared, so that near points keep their digits.
-template <int vectors, class T, class Lanes>
-HWY_INLINE void distances_from(const T* point, const T* others, std::int64_t width, std::int64_t stride,
-                               const Lanes& lanes, T* distances) {
-  using D = hn::ScalableTag<T>;
-  std::array<hn::Vec<D>, vectors> sums{};
-  PULLBACK_UNROLLED for (auto& sum : sums) sum = hn::Zero(D{});
-  for (std::int64_t k = 0; k < width; ++k) {
-    PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) {
-      const auto difference = hn::Sub(hn::Set(D{}, point[k]), lanes.load(others + k * stride + v * lanes_of<D>));
-      sums[v] = hn::MulAdd(difference, difference, sums[v]);
-    }
-  }
-  PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) lanes.store(hn::Sqrt(sums[v]), distances + v * lanes_of<D>);
-}
-
-template <class T>
-void distances_between(const T* points, const T* others, std::int64_t width, const kernels::Dense<T>& distances) {
-  using D = hn::ScalableTag<T>;
-  constexpr std::int64_t band = 8 * lanes_of<D>;
-  const std::int64_t count = distances.columns;
-  for (std::int64_t left = 0; left < count; left += band) {
-    // The last band overlaps the one before it.
-    const std::int64_t first = std::max<std::int64_t>(std::min(left, count - band), 0);
-    for (std::int64_t i = 0; i < distances.rows; ++i, points += width) {
-      if (count >= band) distances_from<8>(points, others + first, width, count, AllLanes<D>{}, &distances(i, first));
-      for (std::int64_t j = 0; count < band && j < count; j += lanes_of<D>)
-        distances_from<1>(points, others + j, width, count, FirstLanes<D>(std::min(count - j, lanes_of<D>)),
-                          &distances(i, j));
-    }
-    points -= distances.rows * width;
-  }
-}
-
 }  // namespace
 }  // namespace pullback::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -333,14 +299,6 @@ PoleSums sum_over_poles(const double* weights, const double* poles, std::int64_t
   return for_this_processor(targets)(weights, poles, count, x);
 }
 
-template <class T>
-void find_distances(const T* points, const T* others, std::int64_t width, const Dense<T>& distances) {
-  static constexpr PerTarget<decltype(find_distances<T>)> targets = PULLBACK_PER_TARGET(distances_between<T>);
-  for_this_processor(targets)(points, others, width, distances);
-}
-
-template void find_distances(const float*, const float*, std::int64_t, const Dense<float>&);
-template void find_distances(const double*, const double*, std::int64_t, const Dense<double>&);
 template void copy(Matrix<float>, const Dense<float>&);
 template void copy(Matrix<float>, const Dense<double>&);
 template void copy(Matrix<double>, const Dense<float>&);

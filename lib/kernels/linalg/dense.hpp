@@ -115,8 +115,4 @@ struct PoleSums {
 };
 PoleSums sum_over_poles(const double* weights, const double* poles, std::int64_t count, double x);
 
-/// distances[i, j] is that from row i of `points` to column j of `others`, which has rows of `distances.columns`.
-template <class T>
-void find_distances(const T* points, const T* others, std::int64_t width, const Dense<T>& distances);
-
 }  // namespace pullback::kernels

@@ -171,26 +171,6 @@ Tensor projected_differences(const Tensor& directions, const Tensor& a, const Te
   return apply<projected_differences_op>(directions, a, b);
 }
 
-/// `b` is transposed. Squares that may have left the range of f32 are summed again in f64.
-template <class T>
-void distances_from(const T* points, const T* b, std::int64_t width, const kernels::Dense<T>& distances) {
-  kernels::find_distances(points, b, width, distances);
-  const auto is_doubtful = [](T distance) { return (distance < T{0x1p-40}) | (distance > T{0x1p100}); };
-  for (std::int64_t i = 0; std::is_same_v<T, float> && i < distances.rows; ++i) {
-    int doubts = 0;
-    for (std::int64_t j = 0; j < distances.columns; ++j) doubts |= is_doubtful(distances(i, j));
-    for (std::int64_t j = 0; doubts != 0 && j < distances.columns; ++j) {
-      if (!is_doubtful(distances(i, j))) continue;
-      double sum = 0;
-      for (std::int64_t k = 0; k < width; ++k) {
-        const double difference = points[i * width + k] - b[k * distances.columns + j];
-        sum += difference * difference;
-      }
-      distances(i, j) = static_cast<T>(std::sqrt(sum));
-    }
-  }
-}
-
 // Both inputs have the batch axes of the result.
 constexpr Op distance_op{
     .name = "cdist",
@@ -205,9 +185,9 @@ constexpr Op distance_op{
           with_float_type(result.dtype, [&]<class T>(T) {
             const double nanoseconds = static_cast<double>(result.size * (width + 8)) * sizeof(T) / 100;
             for_each_band(result, nanoseconds, [&](std::int64_t matrix, std::int64_t first, std::int64_t rows) {
-              distances_from<T>(a.elements<T>() + (matrix * points + first) * width,
-                                b.elements<T>() + matrix * count * width, width,
-                                dense_in<T>(result, matrix).block(first, 0, rows, count));
+              kernels::find_distances<T>(a.elements<T>() + (matrix * points + first) * width,
+                                         b.elements<T>() + matrix * count * width, width,
+                                         dense_in<T>(result, matrix).block(first, 0, rows, count));
             });
           });
         },
