@@ -101,6 +101,23 @@ TEST(Shapes, EmptyProductsAreCheckedAndZero) {
   EXPECT_REFUSED(matmul(zeros({0, 4}), zeros({5, 3})), "inner sizes differ");
 }
 
+TEST(Shapes, NormalisingNoFeaturesHasEmptyGradients) {
+  const Tensor x = variable(zeros({3, 0}));
+  const Tensor weight = variable(zeros({0}));
+  for (const Tensor& y : {layer_norm(x, {0}, weight, weight), rms_norm(x, {0}, weight),
+                          group_norm(x, 1, weight, weight), batch_norm(x, {}, {}, weight, weight)}) {
+    const Gradients gradients = sum(y).backward();
+    EXPECT_EQ(gradients[x].shape(), x.shape());
+    EXPECT_EQ(gradients[weight].shape(), weight.shape());
+  }
+}
+
+TEST(Shapes, OneAxisInBracesIsNotTakenForDegreesOfFreedom) {
+  const Tensor x = tensor({1.0, 3.0, 2.0, 8.0}, {2, 2});
+  EXPECT_TRUE(near(var(x, {1}), {1, 9}));
+  EXPECT_TRUE(near(pullback::std(x, {1}), {1, 3}));
+}
+
 TEST(Shapes, OverflowIsRefused) {
   const std::int64_t large = std::int64_t{1} << 32;
   EXPECT_REFUSED(zeros({large, large}), "overflows");

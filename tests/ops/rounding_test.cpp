@@ -33,6 +33,12 @@ TEST(Normalising, EqualValuesGiveZero) {
   });
 }
 
+TEST(Normalising, EqualValuesKeepTheirMeanUnderATinyEpsilon) {
+  const nn::BatchNorm layer(1, {.eps = 1e-30, .momentum = 1});
+  layer(full({4, 1}, 5.0));
+  EXPECT_TRUE(near(layer.running_mean.value(), {5}));
+}
+
 TEST(Normalising, HoldsAtAnyScale) {
   on_every_simd_target([] {
     for (const auto& [dtype, scale] : {std::pair{f32, 1e19}, {f32, 1e-30}, {f64, 1e200}}) {
@@ -76,8 +82,8 @@ TEST(Prod, OverflowsOnlyIfTheWholeDoes) {
 TEST(Solve, RefusesASingularMatrixAndSolvesABadlyScaledOne) {
   EXPECT_REFUSED(solve(tensor({1.0, 2.0, 1.0, -2.0, -3.0, 1.0, 3.0, 5.0, 0.0}, {3, 3}), ones({3}, f64)), "is singular");
   EXPECT_REFUSED(solve(reshape(arange(1, 10, f32), {3, 3}) / 10, ones({3})), "is singular");
-  EXPECT_TRUE(near(solve(tensor({1.0, 1e20, 0.0, 0.0, 1.0, 1e20, 0.0, 0.0, 1.0}, {3, 3}), tensor({0.0, 0.0, 1.0})),
-                   {1e40, -1e20, 1}, 1e-15));
+  const Tensor steep = tensor({1.0, 1e20, 0.0, 0.0, 1.0, 1e20, 0.0, 0.0, 1.0}, {3, 3});
+  EXPECT_TRUE(near(solve(steep, tensor({0.0, 0.0, 1.0})) / tensor({1e40, -1e20, 1.0}), {1, 1, 1}, 1e-15));
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     Rng rng(seed);
     const std::int64_t n = 2 + static_cast<std::int64_t>(seed % 12);

@@ -97,10 +97,18 @@ struct Ddof {
 Tensor var(const Tensor& x, Ddof ddof = Ddof(0));
 /// The variances along `axes`. By default they are the population's, as in NumPy.
 Tensor var(const Tensor& x, const Axes& axes, Flag keepdims = false, Ddof ddof = Ddof(0));
+/// The variances along axes that are given in braces, as in `var(x, {1})`.
+inline Tensor var(const Tensor& x, std::initializer_list<Index> axes, Flag keepdims = false, Ddof ddof = Ddof(0)) {
+  return var(x, Axes(axes), keepdims, ddof);
+}
 /// The standard deviation of all elements. By default it is the population's, as in NumPy.
 Tensor std(const Tensor& x, Ddof ddof = Ddof(0));
 /// The standard deviations along `axes`. By default they are the population's, as in NumPy.
 Tensor std(const Tensor& x, const Axes& axes, Flag keepdims = false, Ddof ddof = Ddof(0));
+/// The standard deviations along axes that are given in braces, as in `std(x, {1})`.
+inline Tensor std(const Tensor& x, std::initializer_list<Index> axes, Flag keepdims = false, Ddof ddof = Ddof(0)) {
+  return std(x, Axes(axes), keepdims, ddof);
+}
 
 /// The running sums along an axis.
 Tensor cumsum(const Tensor& x, Index axis);

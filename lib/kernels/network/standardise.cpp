@@ -230,11 +230,12 @@ void for_each_element(const ElementRuns line, Visit visit) {
 /// The same on a copy that is scaled by a power of two, so that its largest element is near 1.
 template <bool by_column, class T>
 HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const ElementRuns line) {
+  const T first = a.x[0];  // The results may be written over x.
   T largest = 0;
   bool is_constant = a.centres;
   for_each_element(line, [&](std::int64_t at, std::int64_t) {
     largest = std::max(largest, std::abs(a.x[at]));
-    is_constant = is_constant && a.x[at] - a.x[0] == 0;
+    is_constant = is_constant && a.x[at] - first == 0;
   });
   const int exponent = is_constant || largest == 0 || std::isinf(largest) ? 0 : std::ilogb(largest);
   const Scratch<T> x(line.size()), g(a.g != nullptr ? line.size() : 0), results(line.size());
@@ -259,7 +260,7 @@ HWY_NOINLINE void standardise_scaled(const Standardising<T> a, const ElementRuns
     a.results[at] = a.g != nullptr ? std::ldexp(results[i], -exponent) + 0 : results[i];
   });
   if (a.g != nullptr || a.first_sums == nullptr) return;
-  *a.first_sums = is_constant ? a.x[0] : std::ldexp(*a.first_sums, exponent);
+  *a.first_sums = is_constant ? first : std::ldexp(*a.first_sums, exponent);
   *a.second_sums = std::ldexp(*a.second_sums, 2 * exponent);
 }
 

@@ -103,6 +103,7 @@ constexpr Op affine_slopes_op{
     .shape = tuple_shape,
     .kernel =
         [](const Node& result, Inputs inputs) {
+          if (inputs[2]->size == 0) return;  // Every result is then empty, though the tuple is not.
           const RowMajor x(*inputs[0]), weight(*inputs[2]), g(*inputs[3]);
           with_float_type(inputs[0]->dtype, [&]<class T>(T) {
             const auto [of_x, of_weight, of_bias] = result_arrays<T, 3>(result, inputs);
