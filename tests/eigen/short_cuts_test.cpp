@@ -48,8 +48,26 @@ TEST(EigenShortCuts, AShareOfNoRotationHasItsCurvature) {
   const auto f = []<class T>(std::span<const T> p) {
     return Eigen::Quaternion<T>::Identity().slerp(0.3, Eigen::Quaternion<T>(cos(p[0]), sin(p[0]), 0, 0)).w();
   };
-  for (const double p : {0.0, 1e-7, 0.04, 1.0})
+  const auto of_mapped = []<class T>(std::span<const T> p) {
+    std::array<T, 4> none{0, 0, 0, 1};
+    const Eigen::Quaternion<T> to(cos(p[0]), sin(p[0]), 0, 0);
+    const T of_constant = Eigen::Map<const Eigen::Quaternion<T>>(none.data()).slerp(0.3, to).w();
+    return T((of_constant + Eigen::Map<Eigen::Quaternion<T>>(none.data()).slerp(0.3, to).w()) / 2);
+  };
+  for (const double p : {0.0, 1e-7, 0.04, 1.0}) {
     EXPECT_TRUE(near(real::hessian(f, Values{p}), {-0.09 * std::cos(0.3 * p)}, 1e-12)) << p;
+    EXPECT_TRUE(near(real::hessian(of_mapped, Values{p}), {-0.09 * std::cos(0.3 * p)}, 1e-12)) << p;
+  }
+}
+
+TEST(EigenShortCuts, AThresholdChangesTheRankButNotTheSolutionByColumnPivots) {
+  const auto second_unknown = [](std::span<const Real> p) {
+    Eigen::ColPivHouseholderQR<Eigen::MatrixX<Real>> qr(square_of(p));
+    EXPECT_EQ(qr.setThreshold(1e-2).rank(), 1);
+    return qr.solve(Eigen::VectorX<Real>::Ones(2))[1];
+  };
+  // It is (a − c) / (a d − b c) for [[a, b], [c, d]], whose columns are given in turn.
+  EXPECT_TRUE(near(tensor(gradient_at(second_unknown, {1, 0, 0, 1e-4})) / 1e4, {0, -1, 0, -1e4}, 1e-10));
 }
 
 TEST(EigenShortCuts, DecompositionsServeEveryKindOfDerivative) {

@@ -135,6 +135,18 @@ TEST(RealFunctions, OfCmathAloneAgreeWithDifferencesOfDoubles) {
   });
 }
 
+TEST(RealFunctions, SplitAndScaleAsCmathDoesAtTheEndsOfTheRange) {
+  for (const double x : {0.0, -2.5, 0x1.8p-1073, 0x1.0000000000005p-1020, 0x1.8p1023, infinity, -infinity}) {
+    for (const int exponent : {-3000, -2090, -1030, -5, 0, 1022, 2060, 3000})
+      EXPECT_EQ(value_of(ldexp(Real(x), exponent)), std::ldexp(x, exponent)) << x << ' ' << exponent;
+    Real whole;
+    double expected_whole = 0;
+    EXPECT_EQ(value_of(modf(Real(x), &whole)), std::modf(x, &expected_whole)) << x;
+    EXPECT_EQ(value_of(whole), expected_whole) << x;
+    EXPECT_EQ(value_of(fdim(Real(x), x)), 0) << x;
+  }
+}
+
 TEST(RealFunctions, ClassifyAsCmathDoes) {
   for (const double x : {0.0, -0.0, -2.5, infinity, -infinity, not_a_number}) {
     const Real a = x;

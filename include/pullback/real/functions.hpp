@@ -6,6 +6,7 @@
 /// Those that it lacks, such as `sigmoid` and `gammainc`, also take C++ numbers alone.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <pullback/detail/slopes.hpp>
 #include <pullback/real/scalars.hpp>
@@ -354,9 +355,14 @@ auto nearbyint(const T& x) {
 }
 /// `x` times 2 to the power of `exponent`.
 template <Scalar T>
-auto ldexp(const T& x, int exponent) {
-  // In two steps, since the whole power of two may not be a double.
-  return x * std::ldexp(1.0, exponent / 2) * std::ldexp(1.0, exponent - exponent / 2);
+inner::Common<T> ldexp(const T& x, int exponent) {
+  // The whole power of two may not be a double, so it goes in steps. The odd part is first, so that only one rounds.
+  constexpr int step = 1022;
+  int rest = std::clamp(exponent, -3 * step, 3 * step);
+  inner::Common<T> scaled = x * std::ldexp(1.0, rest % step);
+  for (; rest >= step; rest -= step) scaled = scaled * 0x1p1022;
+  for (; rest <= -step; rest += step) scaled = scaled * 0x1p-1022;
+  return scaled;
 }
 /// `x` times 2 to the power of `exponent`, under its other name in C.
 template <Scalar T>
@@ -365,8 +371,10 @@ auto scalbn(const T& x, int exponent) {
 }
 /// a − b where that is positive, and otherwise 0.
 template <class A, class B>
-requires inner::Operands<A, B>
-auto fdim(const A& a, const B& b) { return relu(a - b); }
+requires inner::Operands<A, B> inner::Common<A, B> fdim(const A& a, const B& b) {
+  if (a == b) return 0;  // Equal infinities have no difference.
+  return relu(a - b);
+}
 /// √(a² + b² + c²), without overflow.
 template <class A, class B, class C>
 requires inner::Operands<A, B, C>

@@ -240,7 +240,8 @@ PULLBACK_BINARY inner::Common<A, B> fmin(const A& a, const B& b) {
 /// The fractional part of `x`, with slope 1. It writes the whole part, with slope 0, to `whole`.
 template <Scalar T>
 T modf(const T& x, T* whole) {
-  const T truncated = trunc(x), rest = x - truncated;
+  const T truncated = trunc(x);
+  const T rest = isinf(x) ? T(0) : T(x - truncated);
   *whole = truncated;
   return rest;
 }

@@ -88,6 +88,12 @@ bool set_jacobi(const T& x, const T& y, const T& z, T& cosine, T& sine) {
 
 /// @cond
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+#define PULLBACK_SLERP(T, Own)                                                                                      \
+  template <>                                                                                                       \
+  template <class Rotation>                                                                                         \
+  Eigen::Quaternion<T> Eigen::QuaternionBase<Own>::slerp(const T& t, const QuaternionBase<Rotation>& other) const { \
+    return pullback::real::inner::between<T>(coeffs(), other.coeffs(), t);                                          \
+  }
 #define PULLBACK_ROTATIONS(T)                                                              \
   template <>                                                                              \
   template <class Rotation>                                                                \
@@ -95,12 +101,9 @@ bool set_jacobi(const T& x, const T& y, const T& z, T& cosine, T& sine) {
     pullback::real::inner::set_angle_and_axis<T>(q.w(), q.vec(), m_angle, m_axis);         \
     return *this;                                                                          \
   }                                                                                        \
-  template <>                                                                              \
-  template <class Rotation>                                                                \
-  Eigen::Quaternion<T> Eigen::QuaternionBase<Eigen::Quaternion<T>>::slerp(                 \
-      const T& t, const QuaternionBase<Rotation>& other) const {                           \
-    return pullback::real::inner::between<T>(coeffs(), other.coeffs(), t);                 \
-  }                                                                                        \
+  PULLBACK_SLERP(T, Eigen::Quaternion<T>)                                                  \
+  PULLBACK_SLERP(T, Eigen::Map<Eigen::Quaternion<T>>)                                      \
+  PULLBACK_SLERP(T, Eigen::Map<const Eigen::Quaternion<T>>)                                \
   template <>                                                                              \
   inline void Eigen::JacobiRotation<T>::makeGivens(const T& p, const T& q, T* r) {         \
     const T length = pullback::real::inner::set_givens(p, q, m_c, m_s);                    \
@@ -114,5 +117,6 @@ PULLBACK_ROTATIONS(pullback::real::Real)
 PULLBACK_ROTATIONS(pullback::real::Dual)
 PULLBACK_ROTATIONS(pullback::real::Traced)
 #undef PULLBACK_ROTATIONS
+#undef PULLBACK_SLERP
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 /// @endcond

@@ -86,8 +86,7 @@ class Qr : public QrBase<Derived, Input, InDoubles> {
   /// The best fit by the columns that come first, as many as the rank. The other unknowns are 0.
   template <class Right>
   SolutionFor<Input, Right> solve(const Eigen::MatrixBase<Right>& b) const {
-    Eigen::Index used = std::min(this->rows(), this->cols());
-    if constexpr (has_pivots) used = this->rank();
+    const Eigen::Index used = columns_to_fit();
     Eigen::MatrixX<T> x = Eigen::MatrixX<T>::Zero(this->cols(), b.cols());
     if (used > 0)
       x.topRows(used) =
@@ -99,6 +98,17 @@ class Qr : public QrBase<Derived, Input, InDoubles> {
   typename Input::PlainObject inverse() const { return solve(Eigen::MatrixX<T>::Identity(this->rows(), this->rows())); }
 
  private:
+  Eigen::Index columns_to_fit() const {
+    if constexpr (std::same_as<InDoubles, Eigen::ColPivHouseholderQR<Eigen::MatrixXd>>) {
+      InDoubles by_default = this->values_;  // Eigen's own solution ignores a threshold that has been set.
+      return by_default.setThreshold(Eigen::Default).rank();
+    } else if constexpr (has_pivots) {
+      return this->rank();
+    } else {
+      return std::min(this->rows(), this->cols());
+    }
+  }
+
   Eigen::MatrixX<T> in_order() const {
     if constexpr (has_pivots) return this->a_ * this->colsPermutation();
     return this->a_;
