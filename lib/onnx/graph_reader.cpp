@@ -221,6 +221,20 @@ class GraphReader {
     if (node.attribute_size() != 1) reject("it needs a body, and nothing else");
     if (node.output_size() + 2 < node.input_size()) reject("it must have an output for each state");
     step.branches = {read_subgraph(node, "body", step.inputs.size(), node.output_size() + 1)};
+    // The body gives the condition and the states before its rows.
+    const auto& outputs = node.attribute(0).g().output();
+    for (int i = static_cast<int>(step.inputs.size()) - 1; i < outputs.size(); ++i)
+      step.empty_stacks.push_back(empty_stack_of(outputs[i]));
+  }
+
+  /// With no row to go by, the type and shape are those that the body declares. An extent that it leaves open is 0.
+  static Value empty_stack_of(const ::onnx::ValueInfoProto& row) {
+    const auto& declared = row.type().tensor_type();
+    const bool has_type = declared.elem_type() != ::onnx::TensorProto::UNDEFINED;
+    const ElementType type = has_type ? element_type_numbered(declared.elem_type()) : ElementType::float32;
+    Shape shape{0};
+    for (const auto& axis : declared.shape().dim()) shape.push_back(std::max<std::int64_t>(axis.dim_value(), 0));
+    return {zeros(shape, held_as(type)), type};
   }
 
   void read_scan(GraphNode& step, NodeProto& node) {

@@ -6,7 +6,9 @@ namespace pullback::detail {
 
 bool are_same_constant(const Tensor& a, const Tensor& b) {
   if (Access::node(a) == Access::node(b)) return true;
-  return a.shape() == b.shape() && sum((a != b) & (a == a)).item() == 0;
+  if (a.shape() != b.shape()) return false;
+  const Tensor are_both_nan = (a != a) & (b != b);
+  return all((a == b) | are_both_nan).item() != 0;
 }
 
 bool is_same_in_all(const TrialTraces& traces, std::size_t id) {

@@ -74,6 +74,10 @@ TEST_F(OnnxFreeAxes, FindsWhatAFunctionDoesAtSpecialSizesOrInEachCall) {
   const auto if_square = [](const Tensor& at) { return at.shape()[0] == at.shape()[1] ? sin(at) : cos(at); };
   const auto capped = [](const Tensor& at) { return narrow(at, 1, 0, std::min<std::int64_t>(at.shape()[1], 4096)); };
   EXPECT_REFUSED(exported(by_length, x, names), "length = 1 is not in line");
+  const auto nan_when_long = [](const Tensor& at) {
+    return at + full({1}, std::log(100.0 - static_cast<double>(at.shape()[0])));
+  };
+  EXPECT_REFUSED(exported(nan_when_long, x, {"batch"}), "the number nan follows a free axis");
   EXPECT_REFUSED(exported(if_square, x, names), "other ops");
   EXPECT_REFUSED(exported(capped, x, names), "length = 4099");
   EXPECT_REFUSED(exported([&](const Tensor& at) { return at + randn({3}, rng); }, x, {""}),

@@ -53,6 +53,21 @@ TEST_F(OnnxOperatorRules, EinsumStretchesAnExtentOfOne) {
   EXPECT_REFUSED(contracted("ij,jk->ik", ones({2, 3}), matrix), "j is 3 in one place");
 }
 
+TEST_F(OnnxOperatorRules, ALoopOfNoTurnsStacksNoRowsOfTheDeclaredType) {
+  const onnx::Model model = read(R"((int64 turns, int64[3] row) => (int64[n, 3] y) <bool yes = {1}> {
+        y = Loop <body = turn (int64 i, bool before) => (bool after, int64[3] stacked) {
+          after = Identity(before)
+          stacked = Add(row, i)
+        }> (turns, yes)
+      })");
+  const auto after = [&](int turns) {
+    return model({{"turns", full({}, turns, i64)}, {"row", tensor({1, 2, 3})}}).at("y");
+  };
+  EXPECT_TRUE(same_bits(after(2), tensor({1, 2, 3, 2, 3, 4}, {2, 3})));
+  EXPECT_EQ(after(0).shape(), (Shape{0, 3}));
+  EXPECT_EQ(after(0).dtype(), i64);
+}
+
 TEST_F(OnnxOperatorRules, RaisesIntegersExactly) {
   const onnx::Model model = read("(int64[n] a, int64[n] b) => (int64[n] y) { y = Pow(a, b) }");
   const Named inputs{{"a", tensor({2, 3, -3, -1, 1, 2, 0, -1})}, {"b", tensor({60, 39, 3, -3, -5, -1, 0, 1001})}};

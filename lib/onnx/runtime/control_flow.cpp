@@ -96,6 +96,7 @@ class LoopStep {
  public:
   LoopStep(const GraphNode& step, std::span<Value> values)
       : body_(step.branches[0]),
+        empty_stacks_(step.empty_stacks),
         values_(values),
         limit_(values[step.inputs[0]].tensor),
         has_condition_(step.inputs[1] != no_value) {
@@ -116,9 +117,10 @@ class LoopStep {
       take_turn();
     }
     Values results(given_.begin() + 2, given_.end());
-    for (const Values& rows : stacks_)
-      results.push_back(rows.empty() ? Value{zeros({0}, f32), ElementType::float32}
-                                     : Value{stack(tensors_of(rows)), rows[0].type});
+    for (std::size_t i = 0; i < stacks_.size(); ++i) {
+      const Values& rows = stacks_[i];
+      results.push_back(rows.empty() ? empty_stacks_[i] : Value{stack(tensors_of(rows)), rows[0].type});
+    }
     return results;
   }
 
@@ -151,6 +153,7 @@ class LoopStep {
   }
 
   const Body& body_;
+  const Values& empty_stacks_;
   std::span<Value> values_;
   Tensor limit_;
   bool has_condition_;

@@ -31,6 +31,7 @@ struct GraphNode {
   std::vector<Body> branches{};     ///< An If's "then" and "else", or the one body of a Loop or a Scan.
   std::vector<ValueId> expiring{};  ///< Values that no later step reads.
   ScanSettings scan{};
+  std::vector<Value> empty_stacks{};  ///< What a Loop that takes no turn gives for each output that it stacks.
 };
 
 /// How a stored copy of a weight is made from that weight.

@@ -42,7 +42,7 @@ Results quotient(const NodeInputs& x) {
   return is_float(x[0].dtype()) ? x[0] / x[1] : floor_divide(x[0] - truncated_remainder(x[0], x[1]), x[1]);
 }
 
-/// By repeated squaring, since f64 holds integers only up to 2⁵³. It wraps around as a product does.
+/// By repeated squaring, since f64 holds integers only up to 2⁵³. ONNX gives an overflow no meaning.
 Tensor integer_power(const Tensor& base, const Tensor& exponent) {
   // From 64 on, every base but 0, 1 and −1 overflows. For those three only the exponent's parity counts.
   constexpr int exponent_bits = 7;
