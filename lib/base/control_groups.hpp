@@ -12,7 +12,7 @@ namespace pullback::os {
 /// `root` is where /proc and /sys are.
 std::optional<int> cpu_quota(const std::string& root = "");
 
-/// A container's limit in bytes, if it has one.
-std::optional<std::uint64_t> memory_quota();
+/// The bytes of memory that this process's control groups allow, if any sets a limit.
+std::optional<std::uint64_t> memory_quota(const std::string& root = "");
 
 }  // namespace pullback::os

@@ -49,15 +49,32 @@ TEST(MemoryPool, GivesUpTheSizesOfEarlierWorkFirst) {
 }
 #endif
 
+using TextByPath = std::map<std::string, std::string>;
+
+/// What `quota` finds on a system that has just these files.
+auto quota_among(const TextByPath& files, const auto& quota) {
+  const ScratchFolder root;
+  for (const auto& [name, text] : files) {
+    std::filesystem::create_directories(std::filesystem::path(root.path(name)).parent_path());
+    root.write(name, text);
+  }
+  return quota(root.path(""));
+}
+
+TEST(MemoryQuota, IsTheLeastOfAGroupAndItsAncestors) {
+  const auto quota_of = [](const TextByPath& files) { return quota_among(files, os::memory_quota); };
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/memory.max", "max\n"}}), std::nullopt);
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/job/step\n"},
+                      {"sys/fs/cgroup/job/memory.max", "4096\n"},
+                      {"sys/fs/cgroup/job/step/memory.max", "max\n"}}),
+            4096U);
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "5:cpu:/other\n4:memory:/docker/abc\n"},
+                      {"sys/fs/cgroup/memory/memory.limit_in_bytes", "8192\n"}}),
+            8192U);
+}
+
 TEST(CpuQuota, IsTheLeastOfAGroupAndItsAncestors) {
-  const auto quota_of = [](const std::map<std::string, std::string>& files) {
-    const ScratchFolder root;
-    for (const auto& [name, text] : files) {
-      std::filesystem::create_directories(std::filesystem::path(root.path(name)).parent_path());
-      root.write(name, text);
-    }
-    return os::cpu_quota(root.path(""));
-  };
+  const auto quota_of = [](const TextByPath& files) { return quota_among(files, os::cpu_quota); };
   EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "400000 100000\n"}}), 4);
   EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
   EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/pod/job\n"},
