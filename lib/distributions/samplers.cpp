@@ -25,7 +25,10 @@ Tensors while_any_waits(const Tensors& first, const std::function<Tensors(const 
     next.push_back(now.back() + 1);
     return next;
   };
-  return may_adapt_to_values() ? repeat_while(goes_on, counted, state) : while_list(goes_on, counted, state, {});
+  // Tracing the body pays on many elements, since its ops are then fused.
+  constexpr std::int64_t least_to_trace = 4096;
+  const bool runs_eagerly = may_adapt_to_values() && first.front().size() < least_to_trace;
+  return runs_eagerly ? repeat_while(goes_on, counted, state) : while_list(goes_on, counted, state, {});
 }
 
 struct Proposal {

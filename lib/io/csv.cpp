@@ -66,14 +66,18 @@ class TableReader {
       for (const std::string& text : classes) column.classes.emplace(text, column.classes.size());
       if (column.classes.size() < classes.size()) file_.refuse("a class of \"", name, "\" is given twice");
     }
-    for (Column& column : columns_) column = labels.contains(column.position) ? labels[column.position] : column;
+    for (Column& column : columns_) {
+      if (const auto label = labels.find(column.position); label != labels.end()) column = label->second;
+    }
   }
 
   void check_width(const CsvRow& row) const {
     const std::size_t width = layout_.names.size();
     for (std::size_t c = 0; c < std::max(width, row.cells.size()); ++c) {
       const bool expected = c < width && (!layout_.names[c].empty() || (c == 0 && layout_.has_row_index));
-      if (expected ? c < row.cells.size() : c >= row.cells.size() || row.cells[c].empty()) continue;
+      const bool is_there = c < row.cells.size();
+      const bool fits = expected ? is_there : !is_there || row.cells[c].empty();
+      if (fits) continue;
       if (row.cells.size() == width)
         file_.refuse("line ", row.line, ", column ", c + 1, ": a value stands in a column that is empty above");
       file_.refuse("line ", row.line, " has ", row.cells.size(), " cells, but the table has ", width, " columns");
@@ -95,8 +99,9 @@ class TableReader {
         if (options_.missing && !options_.keep_empty_rows) unclear_line = row->line;
         continue;
       }
-      if (row->is_blank() ? !has_empty_cells : row->is_comment() && !(starts_with_text && row->cells.size() == width))
-        continue;
+      if (row->is_blank() && !has_empty_cells) continue;
+      const bool may_be_data = starts_with_text && row->cells.size() == width;
+      if (row->is_comment() && !may_be_data) continue;
       if (unclear_line != 0)
         file_.refuse("line ", unclear_line,
                      " may be a blank row, or one whose values are all missing. Set .keep_empty_rows");
@@ -169,9 +174,10 @@ class TableReader {
   std::vector<std::string> number_classes(std::size_t c, std::vector<double>& values) const {
     const Column& column = columns_[c];
     std::vector<std::string> names = column.given != nullptr ? *column.given : std::vector<std::string>{};
-    for (auto entry = column.classes.begin(); names.size() < column.classes.size();) names.push_back(entry++->first);
-    if (column.given == nullptr)
+    if (column.given == nullptr) {
+      for (const auto& entry : column.classes) names.push_back(entry.first);
       std::ranges::stable_sort(names, {}, [&](auto& name) { return parse_number(name, decimal_).value_or(HUGE_VAL); });
+    }
     std::vector<double> renumbered(names.size());
     for (std::size_t i = 0; i < names.size(); ++i) renumbered[column.classes.at(names[i])] = static_cast<double>(i);
     for (std::size_t i = c; i < values.size(); i += columns_.size())

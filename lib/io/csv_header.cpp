@@ -9,7 +9,8 @@ namespace {
 
 bool is_whole(const std::string& cell) { return !cell.empty() && cell.find_first_not_of("0123456789") == cell.npos; }
 double value_in(const std::string& cell) {
-  return parse_number(cell, '.').value_or(parse_number(cell, ',').value_or(NAN));
+  const double with_point = number_or_nan(cell, '.');
+  return std::isnan(with_point) ? number_or_nan(cell, ',') : with_point;
 }
 
 bool counts_from(std::size_t first, const std::vector<std::string>& cells) {
@@ -23,8 +24,10 @@ class HeaderSearch {
     for (std::size_t c = 0; c < width_; ++c) {
       const std::vector<std::string> cells = column(c, rows_.size() / 2);
       const auto numbers = std::ranges::count_if(cells, is_number);
-      numeric_.push_back(2 * numbers > std::ssize(cells) - numbers - std::ranges::count_if(cells, is_missing));
-      used_.push_back(std::ranges::count(cells, "") < std::ssize(cells));
+      const auto missing = numbers == std::ssize(cells) ? 0 : std::ranges::count_if(cells, is_missing);
+      const auto words = std::ssize(cells) - numbers - missing;
+      numeric_.push_back(2 * numbers > words);
+      used_.push_back(!std::ranges::all_of(cells, &std::string::empty));
     }
   }
 

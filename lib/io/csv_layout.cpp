@@ -23,10 +23,17 @@ CsvSample take_sample(const FileContext& file, std::string_view text, char separ
     if (const std::size_t count = ++rows_of_width[row->cells.size()]; count >= rows_of_width[sample.width])
       sample.width = row->cells.size();
     sample.cells += row->cells.size();
-    sample.numbers += static_cast<std::size_t>(std::ranges::count_if(row->cells, is_number));
     if (rows_of_width[sample.width] >= least_rows && text.size() - rows.bytes_left() > bytes) break;
   }
   return sample;
+}
+
+double share_of_numbers(const CsvSample& sample) {
+  std::ptrdiff_t numbers = 0;
+  for (const CsvRow& row : sample.rows) {
+    if (!row.is_comment()) numbers += std::ranges::count_if(row.cells, is_number);
+  }
+  return static_cast<double>(numbers) / static_cast<double>(sample.cells);
 }
 
 /// The one that leaves the largest share of numbers. Commas come late because they may be decimal marks, and spaces
@@ -44,7 +51,7 @@ char find_separator(const FileContext& file, std::string_view text, const io::Cs
     // Only quotes let a comma be both.
     const auto has_mark = [](const std::string& cell) { return is_number(cell) && cell.find(',') != cell.npos; };
     if (sample.width < 2 || (separator == ',' && options.decimal == ',' && !sample.any_cell(has_mark))) continue;
-    const double share = static_cast<double>(sample.numbers) / static_cast<double>(sample.cells);
+    const double share = share_of_numbers(sample);
     if (separator == ' ' && best != '\t' &&
         (best_share > 0 || (share <= 0.5 && (best_share == 0 || !sample.rows[0].quoted))))
       continue;
@@ -67,7 +74,11 @@ char find_separator(const FileContext& file, std::string_view text, const io::Cs
 void refuse_if_commas_may_be_marks(const FileContext& file, const CsvSample& sample) {
   std::size_t split_line = 0, singles = 0;
   for (const CsvRow& row : sample.rows) {
-    if (row.is_comment() || (row.cells.size() == 1 && ++singles > 0)) continue;
+    if (row.is_comment()) continue;
+    if (row.cells.size() == 1) {
+      ++singles;
+      continue;
+    }
     if (row.cells.size() > 2 || !parse_number(row.cells[0] + ',' + row.cells[1], ',')) return;
     if (split_line == 0) split_line = row.line;
   }

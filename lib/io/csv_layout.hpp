@@ -12,7 +12,7 @@ namespace pullback::detail {
 struct CsvSample {
   std::vector<CsvRow> rows;
   std::size_t width = 0;  ///< The commonest number of cells. Later rows win a tie, since titles come first.
-  std::size_t cells = 0, numbers = 0;
+  std::size_t cells = 0;  ///< Outside comments.
 
   bool any_cell(auto holds) const {
     return std::ranges::any_of(rows, [&](const CsvRow& row) { return std::ranges::any_of(row.cells, holds); });

@@ -5,8 +5,12 @@ namespace {
 
 constexpr std::size_t most_cell_bytes = std::size_t{1} << 20, most_cells = 1'000'000;
 
+bool is_blank_symbol(char symbol) { return symbol == ' ' || symbol == '\t'; }
+
 /// Also drops the no-break spaces that come with text pasted from web pages.
 std::string_view trimmed(std::string_view text) {
+  const auto is_visible_ascii = [](char symbol) { return symbol > ' ' && symbol <= '~'; };
+  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
   for (std::size_t size = SIZE_MAX; size != text.size();) {
     size = text.size();
     for (const std::string_view space : {" ", "\t", "\u00A0"}) {
@@ -21,9 +25,9 @@ std::string_view trimmed(std::string_view text) {
 
 bool CsvRow::is_comment() const {
   const std::string& first = cells.front();
+  if (!first.starts_with('#')) return false;
   const bool is_error = first.find_first_not_of("#ABCDEFGHIJKLMNOPQRSTUVWXYZ/0_!?") == first.npos && first != "#";
-  return first.starts_with("# ") || (first == "#" && spaced) ||
-         (first.starts_with('#') && cells.size() == 1 && !is_error);
+  return first.starts_with("# ") || (first == "#" && spaced) || (cells.size() == 1 && !is_error);
 }
 
 CsvRows::CsvRows(const FileContext& file, std::string_view text, char separator, std::size_t skip_lines)
@@ -40,14 +44,14 @@ std::string_view CsvRows::take_line() {
 }
 
 std::size_t CsvRows::leading_blanks() const {
-  const auto is_blank = [&](char symbol) { return (symbol == ' ' || symbol == '\t') && !is_separator(symbol); };
+  const auto is_blank = [&](char symbol) { return is_blank_symbol(symbol) && !is_separator(symbol); };
   return static_cast<std::size_t>(std::ranges::find_if_not(line_, is_blank) - line_.begin());
 }
 
 // A quote inside a cell is text, as in 32" TV. But one that is never closed must not swallow rows unseen, so a row
 // that spans several lines may have none.
 void CsvRows::check_stray_quote() const {
-  if (lines_taken_ == row_.line) return;
+  if (!spans_lines()) return;
   file_.refuse("line ", row_.line,
                ": a quote is opened and not closed. Quote the whole cell, and double the quotes in it");
 }
@@ -57,11 +61,12 @@ void CsvRows::check_cell_size(std::size_t bytes) const {
 }
 
 std::string_view CsvRows::take_plain_cell() {
-  const std::string_view cell(line_.begin(),
-                              std::ranges::find_if(line_, [&](char symbol) { return is_separator(symbol); }));
+  const auto first_blank = [&] { return std::ranges::find_if(line_, is_blank_symbol) - line_.begin(); };
+  const std::string_view cell =
+      line_.substr(0, row_.spaced ? static_cast<std::size_t>(first_blank()) : line_.find(separator_));
   line_.remove_prefix(cell.size());
   check_cell_size(cell.size());
-  if (cell.find('"') != std::string_view::npos) check_stray_quote();
+  if (spans_lines() && cell.find('"') != std::string_view::npos) check_stray_quote();
   return cell;
 }
 

@@ -32,6 +32,7 @@ class CsvRows {
   std::string_view take_line();
   /// These work on what is left of the current line.
   bool is_separator(char symbol) const { return symbol == separator_ || (separator_ == ' ' && symbol == '\t'); }
+  bool spans_lines() const { return lines_taken_ != row_.line; }
   std::size_t leading_blanks() const;
   std::string_view take_plain_cell();
   std::string_view take_quoted_cell();

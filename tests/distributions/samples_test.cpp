@@ -105,6 +105,12 @@ TEST(Samplers, DrawTheSameJittedAndOtherNumbersForEachSampleOfABatch) {
   Rng first{1}, second{1};
   for (int call = 0; call < 4; ++call) EXPECT_TRUE(same_bits(jitted(a, first), draw(a, second)));
   EXPECT_GT(jitted.statistics().hits, 0);
+  // With so many elements, an eager call traces its loops too.
+  const Tensor many = linspace(0.1, 6, 100);
+  const auto of_many = [](const Tensor& a_each, Rng& rng) {
+    return stack({Gamma(a_each, 1).rsample(rng, {50}), Poisson(5 * a_each).sample(rng, {50})});
+  };
+  EXPECT_TRUE(same_bits(jit(of_many)(many, first), of_many(many, second)));
   const Tensor batch = vmap([&](const Tensor& own) { return draw(own, first); })(stack({a, a}));
   for (int part = 0; part < 3; ++part) EXPECT_FALSE(same_bits(batch[0][part], batch[1][part]));
 }

@@ -53,6 +53,30 @@ TEST(Elementary, IsWithinAFewRoundingsEverywhere) {
   }
 }
 
+TEST(Elementary, PowersOfFloatsHaveTheirSignsLimitsAndDigits) {
+  Rng rng{2};
+  const Tensor special = floats({0, -0.0, 1, -1, 2, -2, 0.5, 5, -5, 6, -2.5, 10, 1e-40, -3e38, 16777215, 3e38, infinity,
+                                 -infinity, not_a_number});
+  const Tensor x = concat({special, exp(4 * randn({80}, rng)), randn({20}, rng)}, 0);
+  const Tensor p = concat({special, 8 * randn({80}, rng)}, 0);
+  const Values bases = x.to_vector<double>(), exponents = p.to_vector<double>();
+  on_every_simd_target([&] {
+    const Values found = pow(unsqueeze(x, 1), p).to_vector<double>();
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const double base = bases[i / exponents.size()], exponent = exponents[i % exponents.size()];
+      const double exact = static_cast<float>(std::pow(base, exponent));
+      if (std::isnan(exact)) {
+        ASSERT_TRUE(std::isnan(found[i])) << base << " to the " << exponent;
+        continue;
+      }
+      const bool is_close = found[i] == exact || std::abs(found[i] - exact) <= 0x1p-23 * std::abs(exact) + 0x1p-149;
+      ASSERT_TRUE(is_close && std::isinf(found[i]) == std::isinf(exact) &&
+                  std::signbit(found[i]) == std::signbit(exact))
+          << base << " to the " << exponent << " gave " << found[i];
+    }
+  });
+}
+
 TEST(Normal, IsBoxAndMullersTransformOfItsBits) {
   const std::uint64_t key = Rng(3)();
   Values expected;

@@ -46,6 +46,14 @@ HWY_INLINE void copy_reversed(const T* last, std::int64_t length, T* to) {
   for (; i < length; ++i) std::memcpy(to + i, last - i, sizeof(T));
 }
 
+/// Each row is less than a vector.
+template <class T>
+void copy_short_rows(const Axis rows, std::int64_t length, const T* from, T* to) {
+  const FirstLanes<hn::ScalableTag<T>> lanes(length);
+  for (std::int64_t row = 0; row < rows.extent; ++row, from += rows.from, to += rows.to)
+    lanes.store(lanes.load_part(from), to);
+}
+
 template <class T>
 void copy_rectangle(const Axis& rows, const Axis& columns, const T* from, T* to) {
   using D = hn::ScalableTag<T>;
@@ -54,6 +62,8 @@ void copy_rectangle(const Axis& rows, const Axis& columns, const T* from, T* to)
     using Float = std::conditional_t<sizeof(T) == 4, float, double>;
     if (to_step == 1 && from_step > 1 && rows.from == 1)
       return transpose(rows, columns, reinterpret_cast<const Float*>(from), reinterpret_cast<Float*>(to));
+    if (to_step == 1 && from_step == 1 && length > 4 && length < lanes_of<D>)
+      return copy_short_rows(rows, length, from, to);
   }
   for (std::int64_t row = 0; row < rows.extent; ++row, from += rows.from, to += rows.to) {
     if (to_step == 1 && from_step == -1) {

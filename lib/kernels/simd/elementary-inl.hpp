@@ -140,6 +140,46 @@ HWY_INLINE V log1p(V x) {
   return hn::CopySign(hn::Add(log(sum), hn::IfThenZeroElse(hn::IsNaN(lack), lack)), x);
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// exp(p log x) in doubles, which have digits to spare for the floats. It holds for a positive, finite x.
+template <class V>
+HWY_INLINE V power_in_doubles(V x, V p) {
+  const hn::DFromV<V> d;
+  const hn::Half<decltype(d)> half;
+  const hn::Repartition<double, decltype(d)> wide;
+  const auto of_half = [&](auto base, auto exponent) __attribute__((always_inline)) {
+    auto logarithm = hn::Mul(hn::PromoteTo(wide, exponent), usual_log(hn::PromoteTo(wide, base)));
+    logarithm = hn::Min(hn::Max(logarithm, hn::Set(wide, -200)), hn::Set(wide, 200));
+    return hn::DemoteTo(half, Exponential<decltype(logarithm)>(logarithm).value());
+  };
+  return hn::Combine(d, of_half(hn::UpperHalf(half, x), hn::UpperHalf(half, p)),
+                     of_half(hn::LowerHalf(half, x), hn::LowerHalf(half, p)));
+}
+#endif
+
+template <class V>
+HWY_INLINE V pow(V x, V p) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (is_single<V>) {
+    const V zero = splat(x, 0);
+    const V largest = splat(x, std::numeric_limits<float>::max());
+    const auto vanishes = hn::And(hn::Eq(x, zero), hn::Gt(p, zero));
+    const V size = hn::IfThenZeroElse(vanishes, power_in_doubles(hn::Abs(x), p));
+
+    const V half_p = hn::Mul(p, splat(p, 0.5));
+    const auto is_whole = hn::Eq(hn::Floor(p), p);
+    const auto is_odd = hn::And(is_whole, hn::Lt(hn::Floor(half_p), half_p));
+    const V usual = hn::IfThenElse(is_odd, hn::CopySignToAbs(size, x), size);
+
+    const auto is_real = hn::Or(hn::Gt(x, zero), hn::And(is_whole, hn::Lt(x, zero)));
+    const auto are_finite = hn::And(hn::Le(hn::Abs(x), largest), hn::Le(hn::Abs(p), largest));
+    const auto is_usual = hn::And(hn::Or(is_real, vanishes), hn::And(are_finite, hn::Lt(size, largest)));
+    return hn::AllTrue(hn::DFromV<V>{}, is_usual) ? usual : hn::IfThenElse(is_usual, usual, sleef::pow(x, p));
+  }
+#endif
+  return sleef::pow(x, p);
+}
+
 /// log(1 + exp(−|x|)): the part of softplus that never overflows.
 template <class V>
 HWY_INLINE V softplus_excess(V x) {

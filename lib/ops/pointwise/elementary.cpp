@@ -76,7 +76,7 @@ struct Pow : Pointwise<Pow, 2> {
       easy = hn::IfThenElse(is_whole, whole,
                             hn::IfThenElse(is(0.5), base, hn::IfThenElse(is(-2), hn::Mul(inverse, inverse), inverse)));
     }
-    return hn::AllTrue(hn::DFromV<V>{}, is_easy) ? easy : hn::IfThenElse(is_easy, easy, sleef::pow(x, p));
+    return hn::AllTrue(hn::DFromV<V>{}, is_easy) ? easy : hn::IfThenElse(is_easy, easy, simd::pow(x, p));
   }
   static constexpr ReadsByInput reads{reads_inputs, reads_inputs};
   static constexpr auto derivative = slopes::of_pow<RuleInputs>;
