@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "resident_memory.hpp"
+#include "thread_count.hpp"
 #include "workloads.hpp"
 
 namespace bench {
@@ -54,7 +55,7 @@ int print_profiles(const std::string& name) {
 
 void time_workload(benchmark::State& state, const Workload& workload, std::string_view mode) {
   const bool compiled = mode == "compiled";
-  pb::set_threads(static_cast<int>(state.range(0)));
+  const ThreadCount threads(state.range(0));
   pb::release_cached_memory();
   const PeakGrowth growth;
   Inputs inputs;

@@ -3,6 +3,8 @@
 
 #include <pullback/pullback.hpp>
 
+#include "thread_count.hpp"
+
 namespace {
 
 namespace pb = pullback;
@@ -11,7 +13,7 @@ enum class Transposed { neither, left, right };
 
 void matmul(benchmark::State& state, Transposed transposed) {
   const std::int64_t rows = state.range(0), depth = state.range(1), columns = state.range(2);
-  pb::set_threads(static_cast<int>(state.range(3)));
+  const bench::ThreadCount threads(state.range(3));
   pb::Rng rng{1};
   const auto matrix = [&](std::int64_t height, std::int64_t width, bool flipped) {
     return flipped ? pb::transpose(pb::randn({width, height}, rng)) : pb::randn({height, width}, rng);

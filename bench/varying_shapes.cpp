@@ -6,6 +6,8 @@
 #include <map>
 #include <pullback/pullback.hpp>
 
+#include "thread_count.hpp"
+
 namespace {
 
 namespace pb = pullback;
@@ -32,7 +34,7 @@ pb::Tensor loss_of(const pb::nn::Mlp& network, const pb::Tensor& x) { return pb:
 
 template <class Model>
 void compare_ways(benchmark::State& state, const Model& model, const Stream& stream) {
-  pb::set_threads(1);
+  const bench::ThreadCount threads(1);
   pb::Rng rng{1};
   std::vector<pb::Tensor> of_each_length;
   for (std::int64_t length = stream.shortest; length <= stream.longest; ++length)

@@ -4,8 +4,6 @@
 namespace survey {
 namespace {
 
-using T = const pb::Tensor&;
-
 /// On the first, the middle and the last axis. In the expression, that is `i`.
 void add_on_each_axis(Cases& cases, const char* family, const char* name, const char* torch,
                       pb::Tensor (*function)(T, int)) {

@@ -12,6 +12,7 @@ namespace survey {
 namespace pb = pullback;
 namespace nn = pb::nn;
 using Tensors = std::vector<pb::Tensor>;
+using T = const pb::Tensor&;
 using X = const Tensors&;
 
 /// Sizes and values, all from a seed.

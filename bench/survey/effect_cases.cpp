@@ -17,8 +17,11 @@ void add_optimizer(Cases& cases, const char* name, const char* torch, const Opti
                      const auto optimizer = std::make_shared<Optimizer>(pb::Parameters{p}, options);
                      pb::Gradients gradients;
                      gradients.set(p, inputs[1]);
-                     return Work{inputs, "stepped(m)", [=](X) { return optimizer->step(gradients), p.value(); },
-                                 text("torch.optim.", torch)};
+                     const auto step = [=](X) {
+                       optimizer->step(gradients);
+                       return p.value();
+                     };
+                     return Work{inputs, "stepped(m)", step, text("torch.optim.", torch)};
                    },
                    Sort::effect});
 }

@@ -4,8 +4,6 @@
 namespace survey {
 namespace {
 
-using T = const pb::Tensor&;
-
 void add_functions(Cases& cases) {
   const auto unary = [&](const char* family, const char* name, const char* torch, pb::Tensor (*function)(T),
                          bool is_positive = false) {

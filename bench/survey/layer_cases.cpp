@@ -4,21 +4,21 @@
 namespace survey {
 namespace {
 
-using T = const pb::Tensor&;
-
 void add_convolution(Cases& cases, const char* name, int kernel, int stride, int dilation,
                      std::array<double, 2> channels, bool is_depthwise = false) {
-  cases.push_back(
-      {"convolution", name, [=](Draw& d) {
-         const pb::Shape s = d.images(channels[0], channels[1], is_depthwise ? 6e5 : channels[1] < 8 ? 6e4 : 2e5);
-         const std::int64_t filters = is_depthwise ? s[1] : d.size(16, 128), groups = is_depthwise ? s[1] : 1,
-                            padding = std::int64_t{dilation} * (kernel / 2);
-         return of_layer(nn::Conv2d(s[1], filters, kernel, d.rng,
+  cases.push_back({"convolution", name, [=](Draw& d) {
+                     const double dense_size = channels[1] < 8 ? 6e4 : 2e5;
+                     const pb::Shape s = d.images(channels[0], channels[1], is_depthwise ? 6e5 : dense_size);
+                     const std::int64_t filters = is_depthwise ? s[1] : d.size(16, 128);
+                     const std::int64_t groups = is_depthwise ? s[1] : 1;
+                     const std::int64_t padding = std::int64_t{dilation} * (kernel / 2);
+                     return of_layer(
+                         nn::Conv2d(s[1], filters, kernel, d.rng,
                                     {.stride = stride, .padding = padding, .dilation = dilation, .groups = groups}),
                          d.normal(s),
                          text("nn.Conv2d(", s[1], ", ", filters, ", ", kernel, ", ", stride, ", ", padding, ", ",
                               dilation, ", ", groups, ")"));
-       }});
+                   }});
 }
 
 void add_convolutions(Cases& cases) {

@@ -14,7 +14,6 @@ struct Layout {
   pb::Tensor (*view)(const pb::Tensor& stored, const pb::Shape& shape);
 };
 
-using T = const pb::Tensor&;
 using S = const pb::Shape&;
 constexpr std::array<Layout, 4> layouts{
     {{"plain", [](T x) { return x; }, [](T x, S) { return x; }},
@@ -25,6 +24,11 @@ constexpr std::array<Layout, 4> layouts{
       },
       [](T x, S shape) { return pb::narrow(x, -1, 1, shape[-1]); }},
      {"broadcast", [](T x) { return pb::slice(x, 0, 0, 1) * 1; }, pb::broadcast_to}}};
+
+const char* name_of(Sort sort) {
+  if (sort == Sort::random) return "random";
+  return sort == Sort::effect ? "effect" : "function";
+}
 
 Job job_of(const Case& row, Draw draw, pb::DType dtype, std::size_t layout_number) {
   const pb::DefaultDType scope(dtype);
@@ -48,16 +52,9 @@ Job job_of(const Case& row, Draw draw, pb::DType dtype, std::size_t layout_numbe
   if (work.module != nullptr) {
     for (const auto& [name, value] : work.module->state()) job.inputs["state." + name] = value;
   }
-  job.description = {{"torch", work.torch},
-                     {"module", work.torch_module},
-                     {"path", work.path},
-                     {"layout", layout.name},
-                     {"shape", pb::to_string(shape)},
-                     {"sizes", sizes},
-                     {"dtype", pb::to_string(dtype)},
-                     {"sort", row.sort == Sort::random   ? "random"
-                              : row.sort == Sort::effect ? "effect"
-                                                         : "function"}};
+  job.description = {{"torch", work.torch},           {"module", work.torch_module},   {"path", work.path},
+                     {"layout", layout.name},         {"shape", pb::to_string(shape)}, {"sizes", sizes},
+                     {"dtype", pb::to_string(dtype)}, {"sort", name_of(row.sort)}};
 
   const auto value = [=] {
     Tensors x = leaves;
