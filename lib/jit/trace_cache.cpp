@@ -13,8 +13,6 @@ constexpr std::size_t most_traces = 1024;
 constexpr std::size_t most_untraced = 4096;
 constexpr std::size_t most_shown_traces = 8;
 
-constexpr const char* after_callback = "may have been changed by a callback of fit";
-
 /// Past so many, a signature is traced only once it has come back.
 constexpr std::int64_t traces_at_first_sight = 16;
 
@@ -173,7 +171,8 @@ bool TraceCache::confirm(Lent& replayer, const JitArguments& arguments, const Tr
     if (trace.single_use_because != nullptr) return call_directly(trace.single_use_because);
     if (gains_little(trace.work)) return audit(replayer, arguments, function);
     // An audit costs more than a call, so it waits for a sign that not every call follows a callback.
-    if (has_missed_callback && trace.audits.is_first_since_callback()) return call_directly(after_callback);
+    if (has_missed_callback && trace.audits.is_first_since_callback())
+      return call_directly("may have been changed by a callback of fit");
   }
   const bool is_unsure = trace.single_use_because != nullptr || has_unseen_input_.load(std::memory_order_relaxed);
   if (is_unsure || has_missed_callback || is_audit_due(*replayer)) return audit(replayer, arguments, function);
@@ -210,7 +209,7 @@ bool TraceCache::audit(Lent& replayer, const JitArguments& arguments, const Trac
   if (follows_callback && !options_.device) {
     const std::lock_guard counting(mutex_);
     if (budget_.is_overdrawn()) {
-      count_direct_call(after_callback);
+      count_direct_call("may have been changed by a callback of fit");
       return false;
     }
   }

@@ -23,13 +23,13 @@ TEST_F(Snapshots, OneThatIsMadeOnceIsRefusedBeforeAWrongUpdate) {
   EXPECT_TRUE(near(w, {1.5}));
 }
 
-TEST_F(Snapshots, SoIsOneFromBeforeALoadedValue) {
+TEST_F(Snapshots, OneFromBeforeALoadedValueIsRefused) {
   const Tensor kept = w;
   w.assign(ones({1, 1}));
   EXPECT_REFUSED(sgd.step(loss_of(kept).backward()), "outdated snapshot");
 }
 
-TEST_F(Snapshots, SoIsWhatWasMadeFromOneOnce) {
+TEST_F(Snapshots, WhatWasMadeFromOneOnceIsRefused) {
   for (const nn::Activation& derive : std::vector<nn::Activation>{[](const Tensor& x) { return transpose(x); },
                                                                   [](const Tensor& x) { return x + 1; }}) {
     const Tensor kept = derive(w), released = derive(w);

@@ -3,15 +3,16 @@
 
 #include "core/op.hpp"
 #include "support/expectations.hpp"
+#include "support/optimizers.hpp"
 
 namespace pullback::test {
 namespace {
 
 /// Counts the elements that ops write.
-class Written final : public detail::Recorder {
+class ElementCounter final : public detail::Recorder {
  public:
   static std::int64_t by(const std::function<void()>& work) {
-    Written count;
+    ElementCounter count;
     const detail::ModeGuard scope(detail::modes.recorder, &count);
     work();
     return count.elements_;
@@ -33,7 +34,7 @@ TEST(Pieces, ASliceOrPickOfEachElementTakesLinearWork) {
     for (std::int64_t i = 0; i < count; ++i)
       loss += sum(square(slice(x, 0, i, i + 1))) + sum(take(inner, tensor({i}), 1)) + sum(slice(inner, 1, i, i + 1));
     Gradients gradients;
-    EXPECT_LT(Written::by([&] { gradients = loss.backward(); }), 100 * count);
+    EXPECT_LT(ElementCounter::by([&] { gradients = loss.backward(); }), 100 * count);
     EXPECT_TRUE(near(gradients[x], 2 * x + 2, 1e-15));
   }
 }
@@ -44,7 +45,7 @@ TEST(Pieces, StayRowsThroughSumsAndScaling) {
   const auto loss_of = [&](std::size_t i) {
     return sum(embedding(tensor({i % 3}), table)) + sum(slice(table, 0, 4, 7, 2));
   };
-  EXPECT_LT(Written::by([&] {
+  EXPECT_LT(ElementCounter::by([&] {
               total = sum_gradients(10, loss_of);
               total *= 2;
               EXPECT_NEAR(optim::clip_grad_norm(total, 100), std::sqrt(2 * (64 + 36 + 36 + 400 + 400)), 1e-4);
@@ -54,13 +55,6 @@ TEST(Pieces, StayRowsThroughSumsAndScaling) {
   EXPECT_EQ(total[table].shape(), table.shape());
   EXPECT_TRUE(near(sum((total + sum(table).backward())[table]), {200'120}));
   EXPECT_TRUE(std::isnan((total * infinity)[table].at({3, 0})));
-}
-
-using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
-
-template <class Kind, class Options>
-MakeOptimizer maker(Options options) {
-  return [=](const Parameters& parameters) { return std::make_unique<Kind>(parameters, options); };
 }
 
 TEST(RowUpdates, HaveTheBitsOfDenseOnes) {

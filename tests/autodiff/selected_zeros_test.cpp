@@ -67,7 +67,7 @@ TEST(ComputedZeros, NeverGiveAWrongFiniteSlope) {
   });
 }
 
-TEST(ComputedZeros, NorAWrongFiniteHessian) {
+TEST(ComputedZeros, GiveNoWrongFiniteHessian) {
   const Tensor v = variable(zeros({2}, f64));
   EXPECT_TRUE(near(grad(square(norm(v)), v), {0, 0}));
   EXPECT_TRUE(is_true_or_nan(hessian(square(norm(v)), v), {2, 0, 0, 2}));

@@ -35,12 +35,6 @@ Tensors with_gradients(const OpCase& row, const Tensors& given, int orders) {
   return results;
 }
 
-Tensors inputs_in(DType dtype, const Arrays& arrays) {
-  Tensors inputs;
-  for (const Array& array : arrays) inputs.push_back(tensor_of(array, dtype));
-  return inputs;
-}
-
 /// A few elements of each input are replaced.
 Arrays with_special_values(const OpCase& row, std::uint64_t seed) {
   Arrays arrays = row.inputs();
@@ -91,7 +85,7 @@ class RowOnDevice {
 TEST(DeviceOps, EveryRowIsWrittenWithItsGradients) {
   const auto of_row = [](std::size_t number, const Tensors& x) { return with_gradients(op_table()[number], x, 1); };
   for (std::size_t number = 0; number < op_table().size(); ++number)
-    EXPECT_THAT(stablehlo(of_row, number, inputs_in(f32, op_table()[number].inputs())), testing::HasSubstr("@main"));
+    EXPECT_THAT(stablehlo(of_row, number, constants_of(op_table()[number].inputs(), f32)), testing::HasSubstr("@main"));
 }
 
 // Loading a plugin takes longer than compiling a row, so each test has a share of the rows.
@@ -102,14 +96,14 @@ TEST_P(DeviceRows, AgreeWithTheCpu) {
   for (std::size_t number = GetParam(); number < op_table().size(); number += shares_of_rows) {
     const OpCase& row = op_table()[number];
     const RowOnDevice first_order(row, 1);
-    EXPECT_TRUE(first_order.agrees(inputs_in(f32, row.inputs()))) << row.name;
+    EXPECT_TRUE(first_order.agrees(constants_of(row.inputs(), f32))) << row.name;
     for (std::uint64_t seed = 0; seed < 14; ++seed) {
-      EXPECT_TRUE(first_order.agrees(inputs_in(f32, with_special_values(row, seed))))
+      EXPECT_TRUE(first_order.agrees(constants_of(with_special_values(row, seed), f32)))
           << row.name << " at special values, seed " << seed;
     }
-    EXPECT_TRUE(RowOnDevice(row, 2).agrees(inputs_in(f64, row.inputs()))) << row.name << " in f64";
+    EXPECT_TRUE(RowOnDevice(row, 2).agrees(constants_of(row.inputs(), f64))) << row.name << " in f64";
     if (row.takes_empty) {
-      EXPECT_TRUE(first_order.agrees(inputs_in(f32, row.inputs(true)))) << row.name << " when empty";
+      EXPECT_TRUE(first_order.agrees(constants_of(row.inputs(true), f32))) << row.name << " when empty";
     }
   }
 }

@@ -5,6 +5,7 @@
 #include "core/backend.hpp"
 #include "core/remote.hpp"
 #include "device/test_device.hpp"
+#include "support/optimizers.hpp"
 #include "support/random_loops.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -36,16 +37,9 @@ Tensor take_step(const nn::Sequential& network, optim::Optimizer& optimizer, con
   return loss;
 }
 
-using OptimizerMaker = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
-
-template <class Optimizer, class Options>
-OptimizerMaker maker(const Options& options) {
-  return [=](const Parameters& parameters) { return std::make_unique<Optimizer>(parameters, options); };
-}
-
 TEST(DeviceJit, EveryOptimizerTakesTheCpusSteps) {
   using namespace optim;
-  for (const OptimizerMaker& make :
+  for (const MakeOptimizer& make :
        {maker<Sgd>(SgdOptions{.lr = 0.1}),
         maker<Sgd>(SgdOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.1, .nesterov = true}),
         maker<Adam>(AdamOptions{.lr = 0.1}), maker<AdamW>(AdamWOptions{.lr = 0.1}),

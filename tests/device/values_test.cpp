@@ -151,7 +151,13 @@ TEST(DeviceValues, StatisticsSurviveTheEndsOfTheRange) {
     const Tensor factors = tensor({large, large, large, 1 / large, 1 / large, 1 / large});
     expect_as_on_the_cpu(
         [](const Tensors& in) {
-          return Tensors{layer_norm(in[0], {4}), batch_norm(transpose(in[0]), {}, {}), norm(in[0], 1), prod(in[1]),
+          const Tensor norms = norm(in[0], 1);  // Each is judged at its own scale.
+          return Tensors{layer_norm(in[0], {4}),
+                         batch_norm(transpose(in[0]), {}, {}),
+                         norms[0],
+                         norms[1],
+                         norms[2],
+                         prod(in[1]),
                          norm(1 / square(sqrt(abs(narrow(in[1], 0, 0, 2)))))};
         },
         {x.to(dtype), factors.to(dtype)}, 1e-5);
@@ -219,7 +225,7 @@ TEST(DeviceTraps, ASelectedZeroStopsAnInfiniteSlope) {
   EXPECT_TRUE(near(slope_on_device(masked_root, floats({-1, 0, 4})), {0, 0, 0.25}, 1e-6));
 }
 
-TEST(DeviceTraps, AComputedZeroDoesNot) {
+TEST(DeviceTraps, AComputedZeroDoesNotStopAnInfiniteSlope) {
   const Tensor x = floats({0, 0});
   const auto through_a_slope = [](const Tensor& v) { return -square(sqrt(v)); };
   EXPECT_TRUE(near(slope_on_device(through_a_slope, x), {not_a_number, not_a_number}));

@@ -165,9 +165,11 @@ TEST(Equations, OfAVastGraphCostWhatIsShown) {
   const Tensor loss = sum(h + late);
   std::string text, dot;
   // Less than the graph's own nodes take. A derivation of all of it would take several times that.
-  EXPECT_LT(
-      peak_bytes_of([&] { text = equations(loss, {.max_lines = 10}).text(), dot = to_dot(loss, {.max_lines = 10}); }),
-      100'000 * 256 / 2);
+  const auto write_both = [&] {
+    text = equations(loss, {.max_lines = 10}).text();
+    dot = to_dot(loss, {.max_lines = 10});
+  };
+  EXPECT_LT(peak_bytes_of(write_both), 100'000 * 256 / 2);
   EXPECT_THAT(text, AllOf(HasSubstr("O₁ = tanh(x W)"), HasSubstr(" more ops left out"), HasSubstr("∂ℓ/∂x = G₁ Wᵀ"),
                           HasSubstr("∂ℓ/∂W = "), HasSubstr("∂ℓ/∂late = "), Not(HasSubstr("left_out"))));
   EXPECT_THAT(dot, HasSubstr(" more ops left out"));

@@ -118,7 +118,7 @@ def compare_events(folder: Path) -> Row:
     columns = {"loss/training": "loss", "accuracy/validation": "validation_accuracy", "lr": "lr"}
     gaps = [difference([each.value for each in events.Scalars(tag)], history[name]) for tag, name in columns.items()]
     gaps.append(difference([each.step for each in events.Scalars("loss/step")], np.arange(1, 9)))
-    return "a resumed run's events in TensorBoard", max(gaps)
+    return "a resumed run's events in TensorBoard", float(np.max(gaps))
 
 
 def main() -> None:
@@ -152,7 +152,8 @@ def main() -> None:
         rows.append(compare_events(folder))
         rows += [compare_step(folder / f"tune{i}", case, stepped[i]) for i, case in enumerate(CASES)]
         read = load_file(folder / "types.read.safetensors")
-        rows.append(("eight dtypes", max(difference(read[name], value.double()) for name, value in types.items())))
+        gaps = [difference(read[name], value.double()) for name, value in types.items()]
+        rows.append(("eight dtypes", float(np.max(gaps))))
     for what, gap in rows:
         print(f"{'pass' if gap <= TOLERANCE else 'FAIL'}  {gap:7.1e}  {what}")
     sys.exit(0 if all(gap <= TOLERANCE for _, gap in rows) else 1)

@@ -48,7 +48,7 @@ def gap_from_runtime(path: Path, inputs: Arrays, folder: Path) -> float:
     said = subprocess.run([sys.argv[1], "--each", folder], input=f"{path}\n", text=True, capture_output=True, check=True)
     assert said.stdout == "ran\n", said.stdout
     found = safetensors.numpy.load_file(folder / "outputs.safetensors")
-    return max(difference(found[name], value) for name, value in expected.items())
+    return float(np.max([difference(found[name], value) for name, value in expected.items()]))
 
 
 def at_opset_23(folder: Path) -> Iterator[Row]:

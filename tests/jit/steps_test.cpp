@@ -3,16 +3,10 @@
 
 #include "support/jit_checks.hpp"
 #include "support/machine.hpp"
+#include "support/optimizers.hpp"
 
 namespace pullback::test {
 namespace {
-
-using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Parameters&)>;
-
-template <class Kind, class Options>
-MakeOptimizer maker(Options options) {
-  return [=](const Parameters& parameters) { return std::make_unique<Kind>(parameters, options); };
-}
 
 /// It reads its rate and its steps as C++ numbers.
 class FadingDescent : public optim::Optimizer {

@@ -10,8 +10,11 @@ namespace {
 /// A random view of the numbers from 0 on, and the values that it must have.
 std::pair<Tensor, Values> numbered_view(Rng& rng, DType dtype) {
   std::vector<std::int64_t> extents(2 + rng() % 3), order(extents.size());
-  for (std::int64_t left = 40'000; std::int64_t & extent : extents)
-    left /= extent = 1 + static_cast<std::int64_t>(rng() % std::min<std::uint64_t>(left, rng() % 3 == 0 ? 6 : 250));
+  for (std::int64_t left = 40'000; std::int64_t & extent : extents) {
+    const std::uint64_t most = std::min<std::uint64_t>(left, rng() % 3 == 0 ? 6 : 250);
+    extent = 1 + static_cast<std::int64_t>(rng() % most);
+    left /= extent;
+  }
   std::iota(order.begin(), order.end(), 0);
   for (std::size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[rng() % i]);
   const std::int64_t size = std::accumulate(extents.begin(), extents.end(), std::int64_t{1}, std::multiplies());

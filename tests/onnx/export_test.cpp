@@ -273,6 +273,12 @@ TEST(Onnx, OrdersAndChoosesBooleansAsNumbers) {
   onnx::write(folder.path("a.onnx"), logic, {ones({2, 3})});
   EXPECT_EQ(checked_model(folder.path("a.onnx")).graph().output(2).type().tensor_type().elem_type(),
             ::onnx::TensorProto::BOOL);
+  // Here a is [[0, 1, 1], [0, 0, 0]] and b is [[1, 1, 0], [1, 1, 1]].
+  const onnx::Model model = onnx::read(folder.path("a.onnx"));
+  const auto found = model({{model.inputs()[0].name, reshape(floats({-1, 0.5, 2, -1, -2, -3}), {2, 3})}});
+  const std::vector<Values> expected{{1, 0}, {0}, {0, 0, 1, 0, 0, 0}, {1, 1, 0, 1, 1, 1}, {1, 0}, {0, 1, 0, 0, 0, 0}};
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    EXPECT_EQ(found.at("output" + std::to_string(i)).to_vector<double>(), expected[i]) << i;
 }
 
 TEST(Onnx, LeavesWhatTheFunctionAssignsAsItWas) {

@@ -47,7 +47,7 @@ TEST_F(OnnxImport, WorksOutShapesInEachCall) {
 TEST_F(OnnxImport, IsTrainedClonedAndWrittenBack) {
   const onnx::Model model = read(affine), before = model.clone();
   EXPECT_TRUE(near(slope_of(model, x), {6, 8, 6, 8, 6, 8}));
-  EXPECT_THAT(equations(sum(model(x))).text(), AllOf(HasSubstr("x"), HasSubstr("w")));
+  EXPECT_THAT(equations(sum(model(x))).text(), HasSubstr("∂ℓ/∂w"));
   optim::Sgd(model.parameters(), {.lr = 0.5}).step(sum(model(x)).backward());
   onnx::write(folder.path("b.onnx"), model);
   ::onnx::checker::check_model(folder.path("b.onnx"));
@@ -114,7 +114,7 @@ TEST_F(OnnxImport, CallsASmallNetworkNearlyAsSoonAsOurOwn) {
   }
 }
 
-TEST_F(OnnxImport, FusesOnlyATrueGelu) {
+TEST_F(OnnxImport, TakesNoLookAlikeForAGelu) {
   const auto at_one = [&](const std::string& root, const std::string& factor) {
     return read("(float x, float other) => (float y) <float root = {" + root +
                 "}, float one = {1}, float half = {0.5}>" +

@@ -279,7 +279,7 @@ TEST_F(OnnxRoles, RefusesToTrainWhatWasWorkedOutFromAParameter) {
               UnorderedElementsAre("val_1"));
 }
 
-// A module with these parameters is what every stored array used to be read as.
+// Saves every stored array as a parameter, as older checkpoints do.
 struct EveryArray : nn::Module {
   explicit EveryArray(const nn::State& state) {
     for (const auto& [name, value] : state) held.push_back(add_parameter(name, value));

@@ -116,7 +116,7 @@ TEST(NoisyStep, DrawsClipsAndUpdatesEagerlyAndJitted) {
     const double unit = -0.1 * call / std::sqrt(5);
     EXPECT_TRUE(near(step.table, {0, 2 * unit, unit}, 1e-6));
   }
-  EXPECT_REFUSED(jitted(step.table, step.sgd, step.rng, tensor({1, 2, 3})), "3");
+  EXPECT_REFUSED(jitted(step.table, step.sgd, step.rng, tensor({1, 2, 3})), "index 3");
 }
 
 TEST(OpTable, CoversEveryOp) {

@@ -23,7 +23,9 @@ class ExpansionCheck final : public detail::Recorder {
     if (!detail::has_expansion(*result.op)) return;
     const detail::ModeScope plain({.tracking = false});
     const Tensor kernel = *detail::Borrowed(&result);
-    const Tensors parts = detail::expansion_of(result, inputs);
+    Tensors parts;
+    const std::string error = error_from([&] { parts = detail::expansion_of(result, inputs); });
+    if (parts.empty() && failures.empty()) failures = detail::sentence(result.op->name, " threw: ", error);
     for (std::size_t i = 0; i < parts.size(); ++i) {
       const Tensor expected = detail::is_tuple(result) ? detail::results_of(kernel, inputs)[i] : kernel;
       auto agrees = near_in_any_order(parts[i], expected, 1e-4);

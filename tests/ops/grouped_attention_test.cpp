@@ -43,10 +43,13 @@ TEST(GroupedAttention, CopiesNoCache) {
     AttentionOptions options;
     options.causal_from_end = true;
     options.grouped = true;
+    int readers = 0;
     for (const Profile::Event& event : profile([&] { attention(q, cache, cache, options); }, 1).events) {
-      const bool reads_cache = event.inputs.find("500, 8]") != std::string::npos;
-      EXPECT_TRUE(!reads_cache || event.op == "attention" || event.bytes == 0) << event.op;
+      if (event.inputs.find("500, 8]") == std::string::npos) continue;
+      ++readers;
+      EXPECT_TRUE(event.op == "attention" || event.bytes == 0) << event.op;
     }
+    EXPECT_GT(readers, 0);
   }
 }
 

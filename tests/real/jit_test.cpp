@@ -2,13 +2,11 @@
 #include <random>
 
 #include "kernels/codegen/machine_code.hpp"
-#include "support/expectations.hpp"
+#include "support/jit_checks.hpp"
 #include "support/machine.hpp"
 
 namespace pullback::test {
 namespace {
-
-bool has_machine_code() { return kernels::matched_vector_bytes() != 0; }
 
 /// A program with branches, which the seed picks. Its values stay near 1, and many are alive at once.
 const auto random_program = []<class T>(std::span<const T> x, unsigned seed) {

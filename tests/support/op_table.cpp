@@ -60,6 +60,12 @@ const OpTable& op_table() {
   return table;
 }
 
+Tensors constants_of(const Arrays& arrays, DType dtype) {
+  Tensors tensors;
+  for (const Array& array : arrays) tensors.push_back(tensor_of(array, dtype));
+  return tensors;
+}
+
 Tensors variables_of(const Arrays& arrays, DType dtype, bool strided) {
   Tensors variables;
   for (const Array& array : arrays) {

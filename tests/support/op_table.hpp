@@ -48,6 +48,8 @@ OpCase by_elements(std::string name, std::vector<Shape> shapes, std::function<Te
 
 const OpTable& op_table();
 
+Tensors constants_of(const Arrays& arrays, DType dtype = f64);
+
 /// Tracked tensors. If `strided`, they have gaps between their elements and their axes lie in reverse.
 Tensors variables_of(const Arrays& arrays, DType dtype, bool strided = false);
 

@@ -286,11 +286,17 @@ TEST(FitLayers, ACriticMayBeUnfrozenBesideAnUnusedHead) {
 TEST(FitLayers, TrainsSomeLayersOfAModelAndLeavesOthersUnused) {
   Rng rng{1};
   const nn::Linear head(2, 1, rng), unused_head(2, 1, rng), body(2, 2, rng);
-  optim::Sgd sgd({head.weight, unused_head.weight});
-  fit([&](const Tensor& x) { return mean(head(body(x))); }, {ones({4, 2})}, sgd, {.progress = false});
-  optim::Sgd of_generator(body.parameters());
   const nn::Linear critic(2, 1, rng);
-  fit([&](const Tensor& x) { return mean(critic(body(x))); }, {ones({4, 2})}, of_generator, {.progress = false});
+  const auto moved_by = [&](const nn::Linear& last, optim::Sgd optimizer) {
+    const Parameters weights{head.weight, unused_head.weight, body.weight, critic.weight};
+    const Tensors before = values_of(weights);
+    fit([&](const Tensor& x) { return mean(last(body(x))); }, {ones({4, 2})}, optimizer, {.progress = false});
+    std::vector<bool> moved;
+    for (std::size_t i = 0; i < weights.size(); ++i) moved.push_back(!same_bits(weights[i].value(), before[i]));
+    return moved;
+  };
+  EXPECT_EQ(moved_by(head, optim::Sgd({head.weight, unused_head.weight})), (std::vector{true, false, false, false}));
+  EXPECT_EQ(moved_by(critic, optim::Sgd(body.parameters())), (std::vector{false, false, true, false}));
 }
 
 }  // namespace

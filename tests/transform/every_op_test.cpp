@@ -4,12 +4,6 @@
 namespace pullback::test {
 namespace {
 
-Tensors constants_of(const Arrays& arrays, DType dtype = f64) {
-  Tensors tensors;
-  for (const Array& array : arrays) tensors.push_back(tensor_of(array, dtype));
-  return tensors;
-}
-
 /// The row as a function of one of its inputs.
 auto with_input(const OpCase& row, Tensors inputs, std::size_t i) {
   return [&row, inputs = std::move(inputs), i](const Tensor& x) {
