@@ -11,6 +11,24 @@ namespace {
 
 Tensor log_beta(const Tensor& a, const Tensor& b) { return lgamma(a) + lgamma(b) - lgamma(a + b); }
 
+/// From this half of the degrees of freedom on, Student's t uses asymptotic series, since its gamma functions cancel.
+constexpr double least_half_for_series = 100;
+
+/// log(√(2h) B(h, ½)), where h is half the degrees of freedom.
+Tensor log_student_area(const Tensor& half) {
+  const Tensor small = where(half < least_half_for_series, half, 1);
+  const Tensor t = 1 / where(half < least_half_for_series, 1, half);
+  const Tensor series = log_root_of_two_pi + t * (1.0 / 8 - square(t) * (1.0 / 192 - square(t) / 640));
+  return where(half < least_half_for_series, log(2 * small) / 2 + log_beta(small, wide(0.5)), series);
+}
+
+/// ψ(h + ½) − ψ(h)
+Tensor digamma_half_step(const Tensor& half) {
+  const Tensor t = 1 / where(half < least_half_for_series, 1, half);
+  const Tensor series = t / 2 + square(t) * (1.0 / 8 - square(t) * (1.0 / 64 - square(t) / 128));
+  return where(half < least_half_for_series, digamma(half + 0.5) - digamma(half), series);
+}
+
 }  // namespace
 
 Normal::Normal(const Operand& loc, const Operand& scale) {
@@ -47,7 +65,7 @@ StudentT::StudentT(const Operand& df, const Operand& loc, const Operand& scale) 
 
 Tensor StudentT::log_prob(const Operand& value) const {
   const Tensor df = wide(df_);
-  const Tensor log_area = log(df) / 2 + log_beta(df / 2, wide(0.5)) + log(wide(scale_));
+  const Tensor log_area = log_student_area(df / 2) + log(wide(scale_));
   const Tensor distance = (wide(value) - loc_) / scale_;
   return narrowed(-(df + 1) / 2 * log1p(square(distance) / df) - log_area, {df_, value});
 }
@@ -61,8 +79,7 @@ Tensor StudentT::rsample(Rng& rng, const Shape& shape) const {
 
 Tensor StudentT::entropy() const {
   const Tensor half = wide(df_) / 2;
-  const Tensor of_standard =
-      (half + 0.5) * (digamma(half + 0.5) - digamma(half)) + log(2 * half) / 2 + log_beta(half, wide(0.5));
+  const Tensor of_standard = (half + 0.5) * digamma_half_step(half) + log_student_area(half);
   return broadcast_to(narrowed(of_standard, {df_}) + log(scale_),
                       joint_shape({df_.shape(), loc_.shape(), scale_.shape()}, "StudentT"));
 }

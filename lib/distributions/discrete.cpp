@@ -17,10 +17,6 @@ Tensor checked_classes(const Tensor& given, const char* name, Range range) {
   return checked_parameters("Categorical", {{name, given, range}})[0];
 }
 
-Tensor log_poisson_chance(const Tensor& count, const Tensor& rate) {
-  return weighted(count, log(rate)) - rate - lgamma(count + 1);
-}
-
 }  // namespace
 
 Bernoulli Bernoulli::from_probs(const Operand& probs) {

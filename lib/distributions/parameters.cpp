@@ -109,6 +109,19 @@ Tensor weighted(const Tensor& weight, const Tensor& logarithm) {
   return weight * where((weight == 0) & (logarithm == -HUGE_VAL), 0, logarithm);
 }
 
+// The plain terms cancel where a large count k is near the rate. There Stirling's series gives
+// k (log(1 + u) − u) − log √(2πk) − 1/(12k) + 1/(360k³), with u = (rate − k) / k.
+Tensor log_poisson_chance(const Tensor& count, const Tensor& rate) {
+  constexpr double least_for_series = 1000;
+  const Tensor plain = weighted(count, log(rate)) - rate - lgamma(count + 1);
+  const Tensor gap = rate - count;
+  const Tensor cancels = (count >= least_for_series) & (abs(gap) < count / 2);
+  const Tensor k = where(cancels, count, least_for_series);
+  const Tensor u = where(cancels, gap, 0) / k;
+  const Tensor remainder = (1.0 / 12 - 1.0 / 360 / square(k)) / k;
+  return where(cancels, k * (log1p(u) - u) - log(k) / 2 - log_root_of_two_pi - remainder, plain);
+}
+
 Tensor divergence_term(const Tensor& p, const Tensor& log_p, const Tensor& log_q) {
   const Tensor never_in_p = log_p == -HUGE_VAL;
   const Tensor never_in_q = log_q == -HUGE_VAL;

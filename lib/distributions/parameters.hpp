@@ -48,6 +48,9 @@ Tensor above_zero(const Tensor& sample, DType dtype);
 /// weight · logarithm, which is 0 where a weight of 0 meets −∞.
 Tensor weighted(const Tensor& weight, const Tensor& logarithm);
 
+/// log(rateᵏ e^(−rate) / k!) for the count k, in f64. It keeps its digits where both are huge.
+Tensor log_poisson_chance(const Tensor& count, const Tensor& rate);
+
 /// A term p (log p − log q) of a divergence, which is 0 where p is and otherwise ∞ where q is 0.
 Tensor divergence_term(const Tensor& p, const Tensor& log_p, const Tensor& log_q);
 

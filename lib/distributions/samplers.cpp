@@ -99,7 +99,7 @@ Proposal poisson_proposal(const Tensor& rate, const Shape& shape, Rng& rng) {
   const Tensor count = floor((2 * a / margin + b) * u + rate + 0.43);
   const Tensor is_under_squeeze = (margin >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2));
   const Tensor log_height = log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / square(margin) + b));
-  const Tensor is_under_mass = log_height <= count * log(rate) - rate - lgamma(count + 1);
+  const Tensor is_under_mass = log_height <= log_poisson_chance(count, rate);
   return {count, is_under_squeeze | ((count >= 0) & ((margin >= 0.013) | (v <= margin)) & is_under_mass)};
 }
 

@@ -34,6 +34,24 @@ TEST(Distributions, OfOneNumberMatchPyTorch) {
   });
 }
 
+TEST(Distributions, KeepTheirDigitsAtHugeParameters) {
+  // Both tend to a normal distribution.
+  const double log_peak = -std::log(2 * std::numbers::pi) / 2;
+  EXPECT_TRUE(near(StudentT(scalar(1e15), 0, 1).log_prob(0), {log_peak}, 1e-14));
+  EXPECT_TRUE(near(StudentT(scalar(1e15), 0, 1).entropy(), {0.5 - log_peak}, 1e-14));
+  EXPECT_TRUE(near(Poisson(scalar(1e16)).log_prob(1e16), {log_peak - std::log(1e8)}, 1e-14));
+  EXPECT_TRUE(near(Poisson(scalar(1e16)).log_prob(1e16 + 2e8), {log_peak - std::log(1e8) - 2}, 1e-8));
+  Rng rng{3};
+  EXPECT_NEAR(mean(square(Poisson(scalar(1e16)).sample(rng, {40'000}) - 1e16)).item() / 1e16, 1, 0.03);
+  // Where the series begin, the plain formulas still hold.
+  const double at_200 = std::lgamma(100.5) - std::lgamma(100) - std::log(200 * std::numbers::pi) / 2;
+  EXPECT_TRUE(near(StudentT(scalar(200.0), 0, 1).log_prob(0), {at_200}, 1e-12));
+  EXPECT_TRUE(near(StudentT(scalar(200.0), 0, 1).entropy(), StudentT(scalar(200 - 1e-10), 0, 1).entropy(), 1e-12));
+  const auto of_count = [](const Tensor& rate) { return Poisson(rate).log_prob(1000); };
+  EXPECT_TRUE(near(of_count(scalar(900.0)), {1000 * std::log(900) - 900 - std::lgamma(1001)}, 1e-12));
+  EXPECT_TRUE(near(slope_of(of_count, scalar(900.0)), {1.0 / 9}, 1e-14));
+}
+
 TEST(Distributions, OfWholeNumbersMatchPyTorch) {
   expect_op("Bernoulli", [](const Tensor& x) {
     const Bernoulli q = Bernoulli::from_probs(sigmoid(x[1]));
