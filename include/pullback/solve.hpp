@@ -17,8 +17,8 @@ using Residual = std::function<Tensor(const Tensor& x)>;
 
 /// Options of `find_root`.
 struct RootOptions {
-  /// It stops after a step that is smaller than this share of x. The error is then about its square. The default is the
-  /// root of the dtype's epsilon.
+  /// It stops after a step that is smaller than this share of x, if the error that is left is about its square. The
+  /// default is the root of the dtype's epsilon.
   std::optional<double> tolerance{};
   /// It throws after so many steps, counting those that were too long and were tried again at half the length.
   std::int64_t most_steps = 2000;
@@ -49,6 +49,11 @@ struct OdeOptions {
 /// The solution at each of `times`, in a row for each. The first is the time of `y0`, and they may rise or fall. Where
 /// a derivative may be wanted, the steps are chosen so that first derivatives meet the tolerance too. Throws if the
 /// steps become too many or too short, with the time that it reached.
+///
+/// A step is at most 1/16 of the span of the times, and a much narrower pulse in `f` can be missed unless one of the
+/// times is inside it. The derivative by the place of a jump in `f`, such as `p` in `where(t < p, 1, 0)`, is 0. `f`
+/// gets `t` in the dtype of `y`. If it uses `t`, the call throws where f32 is too coarse for the span of f64 or i64
+/// times.
 Tensor solve_ode(const Dynamics& f, const Tensor& y0, const Tensor& times, const OdeOptions& options = {});
 
 }  // namespace pullback

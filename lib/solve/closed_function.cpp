@@ -50,4 +50,10 @@ bool ClosedFunction::is_elementwise() const {
   return true;
 }
 
+bool ClosedFunction::uses_first_argument() const {
+  Flags first(program->argument_count());
+  first[0] = true;
+  return values_reached(*program, first, Dependence::any)[program->program().outputs[0]];
+}
+
 }  // namespace pullback::detail

@@ -20,6 +20,9 @@ struct ClosedFunction {
   /// Whether each element of the result depends on no other element of the first argument than its own.
   bool is_elementwise() const;
 
+  /// Whether the result depends on the first argument at all.
+  bool uses_first_argument() const;
+
   SubprogramPtr program;
   Tensors captured;
 };

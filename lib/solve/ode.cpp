@@ -49,7 +49,8 @@ class OdeSolver {
         relative_(std::max(options.tolerance, 100 * epsilon_of(y0.dtype()))),
         absolute_(options.absolute_tolerance.value_or(relative_)),
         most_steps_(options.most_steps),
-        span_((max(times) - min(times)).detach()) {
+        span_((max(times) - min(times)).detach()),
+        few_ulps_(0x1p-46 * max(abs(times.detach()))) {
     for (const Tensor& given : function_.captured)
       directions_.push_back(given.tracked() ? direction_for(given, std::ssize(directions_) + 1) : Tensor());
   }
@@ -61,7 +62,7 @@ class OdeSolver {
     } else if (std::ranges::any_of(directions_, &Tensor::defined)) {
       tangent = zeros(y0.shape(), y0.dtype());
     }
-    return {t0, y0, tangent, span_ * 0x1p-20, zeros({}, i64), zeros({}, boolean)};
+    return {t0, y0, tangent, part_of_span(0x1p-20), zeros({}, i64), zeros({}, boolean)};
   }
 
   /// It takes at least one step, which gives a time its derivative even where that is the same as the last.
@@ -90,6 +91,9 @@ class OdeSolver {
         "at t = ", report[0], " the steps fell to ", report[1],
         " and still missed the tolerance. The solution may blow up there, or the function may not be finite");
   }
+
+  /// A length for a step. Far from t = 0 it is raised to one that the times can resolve.
+  Tensor part_of_span(double share) const { return maximum(span_ * share, few_ulps_); }
 
   Tensor is_healthy(const OdeState& now) const {
     const Tensor can_move = (span_ == 0) | (now.length > 0x1p-50 * abs(now.t.detach()) + 0x1p-200 * span_);
@@ -132,7 +136,9 @@ class OdeSolver {
   OdeState attempted(const OdeState& now, const Tensor& end) const {
     const Tensor left = end - now.t;
     const Tensor is_last = abs(left.detach()) <= now.length;
-    const Tensor h = where(is_last, left, sign(left.detach()) * now.length);
+    // t and y must advance by the same length, so it is the one that is left after t has been rounded.
+    const Tensor reached = now.t.detach() + sign(left.detach()) * now.length;
+    const Tensor h = where(is_last, left, reached - now.t.detach());
     const auto [step, tangent] = now.tangent.defined()
                                      ? step_and_tangent(now, h)
                                      : std::pair(step_with(now.t, now.y, h, function_.captured), OdeStep{});
@@ -158,8 +164,9 @@ class OdeSolver {
                      const Tensor& was_cut_short) const {
     const Tensor wanted = taken * clip(0.9 * pow(worst, -1.0 / method_.order_of_error), 0.2, 10);
     const Tensor length = where(was_cut_short, maximum(planned, wanted), wanted);
-    // An error of exactly 0 says nothing of what lies ahead, or of higher derivatives.
-    return where(worst == 0, minimum(length, span_ / 256), length);
+    // A long step could pass over a pulse unseen. An error of exactly 0 says nothing at all of what lies ahead, or of
+    // higher derivatives.
+    return minimum(length, where(worst == 0, part_of_span(1.0 / 256), part_of_span(1.0 / 16)));
   }
 
   ClosedFunction function_;
@@ -168,6 +175,7 @@ class OdeSolver {
   double absolute_;
   std::int64_t most_steps_;
   Tensor span_;
+  Tensor few_ulps_;     // Of the largest time.
   Tensors directions_;  // For each captured tensor that is tracked.
 };
 
@@ -187,6 +195,18 @@ ClosedFunction closed_dynamics(const Dynamics& f, Tensor& y) {
   return function;
 }
 
+/// The function gets t in the dtype of y. Gives `times`, unless f32 would round them by a visible share of their span.
+Tensor resolved_by_f32(const Tensor& times) {
+  const Tensor largest = max(abs(times.detach()));
+  const Tensor span = (max(times) - min(times)).detach();
+  const Tensor is_resolved = (span == 0) | (epsilon_of(f32) * largest <= span / 64);
+  const auto complaint = [](std::span<const double> report) {
+    return sentence("the function gets t in the dtype of y, and f32 is too coarse for a span of ", report[0],
+                    " near t = ", report[1], ". Make y0 f64, or count the times from the start");
+  };
+  return provided_that(is_resolved, times, "solve_ode", complaint, [&] { return Tensors{span, largest}; });
+}
+
 }  // namespace
 
 Tensor solve_ode(const Dynamics& f, const Tensor& y0, const Tensor& times, const OdeOptions& options) {
@@ -196,13 +216,15 @@ Tensor solve_ode(const Dynamics& f, const Tensor& y0, const Tensor& times, const
   if (node_of(times, "solve_ode").rank() != 1 || times.size() == 0)
     fail("solve_ode", "the times must be a vector that starts with the time of y0, but are ", node_of(times));
   const Tensor given_times = times.to(f64);
-  const Tensor wide_times = provided_that(isfinite(given_times), given_times, "solve_ode",
-                                          [](std::span<const double>) { return std::string("a time is not finite"); });
+  Tensor wide_times = provided_that(isfinite(given_times), given_times, "solve_ode",
+                                    [](std::span<const double>) { return std::string("a time is not finite"); });
 
   Tensor y = promote(y0, Domain::floats, "solve_ode");
   y = y.to(y.dtype());  // It is no longer weak.
   ClosedFunction function = closed_dynamics(f, y);
   if (y.size() == 0 || times.size() == 1) return stack(Tensors(static_cast<std::size_t>(times.size()), y));
+  const bool rounds_times = y.dtype() == f32 && times.dtype() != f32 && function.uses_first_argument();
+  if (rounds_times) wide_times = resolved_by_f32(wide_times);
   const OdeSolver solver(std::move(function), y, wide_times, options);
   const auto to_next_time = [&](const OdeState& now, const Tensor& end) {
     const OdeState next = solver.advanced(now, end);

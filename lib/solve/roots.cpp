@@ -42,10 +42,27 @@ struct RootProblem {
   }
 
   /// The step to the root of the tangent at `x`. An upright tangent gives NaN, since a step of 0 would pass for a root.
-  Tensor newton_step(const Tensor& x, const Tensor& residual, std::span<const Tensor> captured) const {
-    const Tensor matrix = jacobian(x, captured);
+  Tensor newton_step(const Tensor& x, const Tensor& residual, const Tensor& matrix) const {
     const Tensor step = where(in_all(isfinite(matrix)), -divided(residual, matrix, x, false), NAN);
     return where(in_all(residual == 0), 0, step);
+  }
+
+  /// |J| |v|, which bounds what a change of `v` does to each equation.
+  Tensor effect_of(const Tensor& matrix, const Tensor& v) const {
+    return reshape(sum(abs(matrix) * abs(reshape(v, {v.size()})), -1), v.shape());
+  }
+
+  /// Whether two Jacobians have nearly the same slopes along `step`.
+  Tensor slopes_agree(const Tensor& matrix, const Tensor& other, const Tensor& step) const {
+    if (are_apart) return abs(other - matrix) <= abs(matrix) / 8;
+    return all(effect_of(other - matrix, step) <= effect_of(matrix, step) / 8);
+  }
+
+  /// Whether the residual fell. In a system, what a `rounding` of x does to one equation must not hide another's gain.
+  Tensor has_gained(const Tensor& before, const Tensor& after, const Tensor& matrix, const Tensor& rounding) const {
+    if (are_apart) return abs(after) < abs(before);
+    const Tensor noise = effect_of(matrix, rounding);
+    return all(isfinite(after)) & (norm(relu(abs(after) - noise)) < norm(relu(abs(before) - noise)));
   }
 
   static std::string place_in_words(const Tensor& x) {
@@ -117,32 +134,63 @@ std::string where_it_stopped(std::span<const double> report) {
 }
 
 /// A step that does not bring the residual down is tried again at half the length.
+///
+/// A short step alone proves nothing: steps are short beside a pole too, and wherever x is large beside the features of
+/// the function. So the iteration ends only when the steps shrink as they do at a root, or when rounding stops them.
+/// Rounding shows as a trial that gains nothing although the slope has stayed the same, which no smooth function does.
 Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOptions& options) {
-  enum NewtonState : std::size_t { point, residual, step, share, is_done, turns };
+  enum NewtonState : std::size_t { point, residual, slopes, step, share, was_near, is_done, turns };
   const NoGrad no_grad;
   const Tensors captured = detached(problem.function.captured);
-  const double tolerance = options.tolerance.value_or(std::sqrt(epsilon_of(start.dtype())));
-  const double least_noise = 16 * epsilon_of(start.dtype());
-  const double most_noise = problem.are_apart ? least_noise : std::sqrt(epsilon_of(start.dtype()));
+  const double epsilon = epsilon_of(start.dtype());
+  const double least_noise = 16 * epsilon;
+  const double most_noise = problem.are_apart ? least_noise : std::sqrt(epsilon);
+  const double tolerance = std::max(options.tolerance.value_or(std::sqrt(epsilon)), least_noise);
+  const double last_error = std::max(tolerance * tolerance, 4 * epsilon);
+  const Tensor start_or_one = where(start == 0, 1, abs(start));
+  const Tensor least_size = epsilon * abs(start);
+  const Tensor vanishing_step = epsilon * epsilon * problem.size_of(least_size);
+
   const auto turn = [&](const Tensors& now) {
-    const Tensor trial = now[point] + now[share] * now[step];
+    const Tensor size = abs(now[point]);
+    const auto is_within = [&](const Tensor& change, double part) {
+      return problem.in_all(abs(change) <= part * size);
+    };
+    const Tensor move = now[share] * now[step];
+    const Tensor trial = now[point] + move;
     const Tensor at_trial = problem.at(trial, captured);
-    const Tensor gains = problem.size_of(at_trial) < problem.size_of(now[residual]);
-    const Tensor is_small = problem.in_all((abs(now[step]) <= tolerance * abs(now[point])) & isfinite(at_trial));
-    // Near 0 a step is no small share of x. There it ends when rounding hides any gain from one that is small beside
-    // the start.
-    const Tensor scale = problem.size_of(abs(now[point]) + where(start == 0, 1, abs(start)));
-    const Tensor noise = where(now[share] < 0x1p-8, most_noise, least_noise) * scale;
-    const Tensor is_stalled = (!gains) & (problem.size_of(now[step]) <= noise);
-    const Tensor moves = (gains | is_small) & !now[is_done];
+    const Tensor slopes_at_trial = problem.jacobian(trial, captured);
+    const Tensor gains = problem.has_gained(now[residual], at_trial, now[slopes], epsilon * (size + least_size));
+    const Tensor is_straight = problem.slopes_agree(now[slopes], slopes_at_trial, now[step]);
+    const Tensor is_small = is_within(now[step], tolerance);
+    // At a multiple root, noise can make the step long again. It still counts as near until x has moved far.
+    const Tensor is_near = is_small | now[was_near];
+
+    // The ways in which rounding stops it. The step may be a few ulps, or the function may be noisy at that distance.
+    const Tensor is_noisy = is_near & is_straight & !problem.in_all(trial == now[point]);
+    const Tensor is_at_last_digits = is_within(move, 4 * epsilon) & (is_within(now[step], least_noise) | is_noisy);
+    // Near 0 a step is no small share of x, so it is compared with the start.
+    const Tensor length = problem.size_of(now[step]);
+    const Tensor noise = where(now[share] < 0x1p-8, most_noise, least_noise) * problem.size_of(size + start_or_one);
+    const Tensor is_noisy_near_zero = is_straight & (now[share] >= 0x1p-10) & (length <= noise);
+    const Tensor is_stalled = (!gains) & (is_at_last_digits | is_noisy_near_zero | (length <= vanishing_step));
+
+    const Tensor is_last_polish = is_stalled & is_straight & problem.in_all(isfinite(at_trial));
+    const Tensor moves = (gains | is_last_polish) & !now[is_done];
     const Tensor x = where(moves, trial, now[point]);
     const Tensor at_x = where(moves, at_trial, now[residual]);
-    const Tensor next_step = problem.newton_step(x, at_x, captured);
-    // Beside an upright tangent a step is small too, but there the next one is far longer.
-    const Tensor grows = abs(next_step) > maximum(tolerance * abs(x), 16 * abs(now[step]));
-    const Tensor is_last = is_small & problem.in_all(!grows);
-    return Tensors{
-        x, at_x, next_step, where(moves, 1, now[share] / 2), now[is_done] | is_last | is_stalled, now[turns] + 1};
+    const Tensor slopes_at_x = where(moves, slopes_at_trial, now[slopes]);
+    const Tensor next_step = problem.newton_step(x, at_x, slopes_at_x);
+    const Tensor shrinks = problem.size_of(next_step) <= length / 2;
+    const Tensor has_converged = is_small & shrinks & is_within(next_step, last_error);
+    return Tensors{x,
+                   at_x,
+                   slopes_at_x,
+                   next_step,
+                   where(moves, 1, now[share] / 2),
+                   is_near & ((!moves) | is_within(move, tolerance)),
+                   now[is_done] | has_converged | is_stalled | problem.in_all(at_x == 0),
+                   now[turns] + 1};
   };
   const auto goes_on = [&](const Tensors& now) {
     const Tensor has_hope = (now[share] > 0x1p-100) & problem.in_all(isfinite(now[step]));
@@ -151,9 +199,11 @@ Tensor by_newton(const RootProblem& problem, const Tensor& start, const RootOpti
 
   const Tensor first = problem.at(start, captured);
   const Tensor is_root = problem.in_all(first == 0);
-  const Tensor first_step = problem.newton_step(start, first, captured);
-  const Tensors last = repeat_while(
-      goes_on, turn, {start, first, first_step, ones(is_root.shape(), start.dtype()), is_root, zeros({}, i64)});
+  const Tensor first_slopes = problem.jacobian(start, captured);
+  const Tensor first_step = problem.newton_step(start, first, first_slopes);
+  const Tensor whole = ones(is_root.shape(), start.dtype());
+  const Tensors last =
+      repeat_while(goes_on, turn, {start, first, first_slopes, first_step, whole, is_root, is_root, zeros({}, i64)});
   return accepted(last[is_done], last[point], last[residual], "find_root", [](std::span<const double> report) {
     return "it did not converge. Where it stopped, " + where_it_stopped(report) + ". Try another start";
   });
@@ -178,7 +228,7 @@ Tensor at_root(const Residual& f, const Tensor& solution) {
     const NoGrad no_grad;
     const Tensors captured = detached(problem.function.captured);
     const Tensor residual = problem.at(x, captured);
-    const Tensor distance = problem.size_of(problem.newton_step(x, residual, captured));
+    const Tensor distance = problem.size_of(problem.newton_step(x, residual, problem.jacobian(x, captured)));
     const Tensor is_near = distance <= maximum(problem.size_of(x), 1) / 100;
     x = accepted(is_near, x, residual, "at_root", [](std::span<const double> report) {
       return "the solution is not a root of the function: " + where_it_stopped(report);

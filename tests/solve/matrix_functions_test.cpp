@@ -31,6 +31,38 @@ TEST(MatrixFunctions, HaveTheValuesOfClosedForms) {
   EXPECT_TRUE(near(pinv(tensor({1.0, 2.0, 2.0, 4.0, 0.0, 0.0}, {3, 2})), {0.04, 0.08, 0, 0.08, 0.16, 0}, 1e-15));
 }
 
+TEST(MatrixFunctions, KeepModestElementsBesideHugeOnes) {
+  EXPECT_TRUE(near(matrix_sqrt(square_of({1, 0, 0, 0, 1e-14, 0, 0, 0, 1e-28}))[1][1], {1e-7}, 1e-15));
+  EXPECT_NEAR(matrix_log(square_of({1e16, 0, 0, 0, 1, 0, 0, 0, 1e-16}))[1][1].item(), 0, 1e-14);
+  for (const double huge : {1e9, 1e17})
+    EXPECT_TRUE(near(matrix_exp(square_of({-huge, 0, 0, -1})), {0, 0, 0, std::exp(-1)}, 1e-14));
+  EXPECT_TRUE(near(matrix_exp(square_of({-50, 0, 0, -50})), std::exp(-50) * eye(2, f64), 1e-13));
+  const Tensor logarithm = matrix_log(square_of({2, 1e17, 0, 3})) / square_of({1, 1e17, 1, 1});
+  EXPECT_TRUE(near(logarithm, {std::log(2), std::log(1.5), 0, std::log(3)}, 1e-13));
+  EXPECT_TRUE(near(rotation_part(square_of({1, 0, 0, 1e-20})), eye(2, f64), 1e-15));
+}
+
+TEST(MatrixFunctions, PinvHasTheDerivativesOfItsTruncation) {
+  // With s = 1 kept and r = 0.4 dropped, they are r / (s (s² − r²)) and 1 / (s² − r²).
+  const auto corner = [](const Tensor& a) { return pinv(a, 0.5)[0][1]; };
+  const Tensor at = square_of({1, 0, 0, 0.4});
+  const Values expected{0, 0.4 / 0.84, 1 / 0.84, 0};
+  EXPECT_TRUE(near(slope_of(corner, at), expected, 1e-14));
+  const auto fast = jit(grad(corner));
+  for (int call = 0; call < 3; ++call) EXPECT_TRUE(near(fast(at), expected, 1e-14));
+  EXPECT_TRUE(near(vmap(grad(corner))(stack({at, at}))[1], expected, 1e-14));
+  Rng rng{7};
+  const Tensor tall =
+      tensor({3.0, 0.0, 0.0, 0.0, 2.5, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0}, {4, 3}) + randn({2, 4, 3}, rng, f64) / 10;
+  for (const double rtol : {0.6, 1e-6}) {
+    for (const Tensor& matrix : {tall, transpose(tall)}) {
+      const Parameter a = parameter(matrix);
+      const GradientReport report = check_gradients([&] { return pinv(a, rtol); }, {a}, {.second_order = true});
+      EXPECT_TRUE(report.ok()) << report;
+    }
+  }
+}
+
 TEST(MatrixFunctions, HaveSlopesAtEqualEigenvalues) {
   const auto root = [](const Tensor& a) { return matrix_sqrt((a + transpose(a)) / 2)[0][1]; };
   EXPECT_TRUE(near(slope_of(root, 4 * eye(2, f64)), {0, 0.125, 0.125, 0}, 1e-15));
@@ -73,6 +105,8 @@ TEST(MatrixFunctions, RefuseWhatHasNoAnswer) {
                  "matrix_sqrt: a matrix is singular, is not finite, or has a neg");
   EXPECT_REFUSED(matrix_log(square_of({1, 1, 1, 1})), "matrix_log");
   EXPECT_REFUSED(polar_decomposition(square_of({1, 1, 1, 1})), "polar_decomposition");
+  EXPECT_REFUSED(polar_decomposition(tensor({1.0, 2.0, 2.0, 4.0, 3.0, 6.0}, {3, 2})), "lacks full rank");
+  EXPECT_REFUSED(polar_decomposition(square_of({1, 2, 3, 4, 5, 6, 7, 8, 9})), "lacks full rank");
   EXPECT_REFUSED(matrix_exp(ones({2, 3})), "matrix_exp");
 }
 

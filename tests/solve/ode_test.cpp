@@ -56,6 +56,23 @@ TEST(SolveOde, TakesLongStepsThroughAStiffEquation) {
   EXPECT_REFUSED(solve_ode(rate, start, times, {.most_steps = 2000}), "If the equation is stiff");
 }
 
+TEST(SolveOde, DoesNotStepOverAPulse) {
+  const auto pulse = [](const Tensor& t, const Tensor&) { return exp(-square(t - 20)); };
+  for (const bool stiff : {false, true})
+    EXPECT_TRUE(
+        near(solve_ode(pulse, scalar(0.0), tensor({0.0, 40.0}), {.stiff = stiff})[1], {std::tgamma(0.5)}, 1e-6));
+}
+
+TEST(SolveOde, WorksFarFromTimeZero) {
+  const auto decay = [](const Tensor&, const Tensor& y) { return -y; };
+  const Tensor times = tensor({1.7e9, 1.7e9 + 1});
+  EXPECT_TRUE(near(solve_ode(decay, scalar(1.0), times)[1], {std::exp(-1)}, 1e-8));
+  EXPECT_TRUE(near(solve_ode(decay, floats({1}), times)[1], {std::exp(-1)}, 1e-5));
+  const auto wave = [](const Tensor& t, const Tensor&) { return cos(t - 1.7e9); };
+  EXPECT_TRUE(near(solve_ode(wave, scalar(0.0), times)[1], {std::sin(1)}, 1e-6));
+  EXPECT_REFUSED(solve_ode(wave, floats({0}), times), "Make y0 f64");
+}
+
 TEST(SolveOde, SaysWhereItFailed) {
   const auto explosive = [](const Tensor&, const Tensor& y) { return y * y; };
   EXPECT_THAT(

@@ -68,6 +68,38 @@ TEST(FindRoot, TakesNoUprightTangentForARoot) {
   EXPECT_TRUE(near(grad(cube)(scalar(0.0)), {0}));
 }
 
+TEST(FindRoot, TakesNoShortStepForARoot) {
+  const auto single = [](double x) { return full({}, x, f32); };
+  EXPECT_NEAR(find_root([](const Tensor& x) { return exp(x - 3000) - 2; }, single(3010)).item(), 3000 + std::log(2),
+              1e-3);
+  EXPECT_NEAR(find_root([](const Tensor& x) { return 1 / (x - 1) - 2; }, scalar(1 + 1e-9)).item(), 1.5, 1e-15);
+  EXPECT_NEAR(find_root([](const Tensor& x) { return exp(1e7 * x) - 10; }, single(0)).item(), std::log(10) / 1e7,
+              1e-13);
+  const auto unlike = [](const Tensor& x) { return stack({x[0] - 1e7, exp(x[1]) - 10}); };
+  EXPECT_NEAR(find_root(unlike, floats({1e7, 0}))[1].item(), std::log(10), 1e-6);
+  const auto noisy = [](const Tensor& x) { return stack({square(x[0]) - 2e14, exp(x[1]) - 10}); };
+  EXPECT_NEAR(find_root(noisy, floats({1e7, 0}))[1].item(), std::log(10), 1e-6);
+  for (const double start : {1e4, 1e5})
+    EXPECT_REFUSED(find_root([](const Tensor& x) { return cos(x) + 2; }, single(start)), "did not converge");
+  EXPECT_REFUSED(find_root([](const Tensor& x) { return x * x + 1; }, single(1e7)), "did not converge");
+}
+
+TEST(FindRoot, FindsMultipleAndNoisyRoots) {
+  for (const DType dtype : {f32, f64}) {
+    const double epsilon = dtype == f32 ? 0x1p-23 : 0x1p-52;
+    const Tensor p = linspace(0.5, 3, 200).to(dtype);
+    const Tensor start = full({}, 4.0, dtype);
+    EXPECT_TRUE(near(find_root([&](const Tensor& x) { return pow(x - p, 3); }, start), p, 4 * epsilon));
+    EXPECT_TRUE(
+        near(find_root([&](const Tensor& x) { return x * x - 2 * p * x + p * p; }, start), p, 2 * std::sqrt(epsilon)));
+    EXPECT_TRUE(near(find_root([&](const Tensor& x) { return (x + 100) - 100 - p; }, start), p, 100 * epsilon));
+    EXPECT_NEAR(find_root([](const Tensor& x) { return x * x; }, start).item(), 0, epsilon);
+    EXPECT_NEAR(find_root([](const Tensor& x) { return cbrt(x); }, start).item(), 0, epsilon);
+    const auto double_at_zero = [](const Tensor& x) { return stack({square(x[0]) - 2, square(x[1])}); };
+    EXPECT_TRUE(near(find_root(double_at_zero, ones({2}, dtype)), {std::sqrt(2), 0}, 2 * epsilon));
+  }
+}
+
 TEST(AtRoot, GivesAnotherSolversAnswerItsDerivative) {
   // The minimum of (x − p)² + eˣ has dx/dp = 2 / (2 + eˣ), and is at 0 for p = 1/2.
   const auto best = [](const Tensor& p) {
