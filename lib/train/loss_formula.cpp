@@ -108,7 +108,10 @@ std::size_t LossFormula::tracked_terms() const {
 }
 
 double LossFormula::weight(std::size_t term, std::int64_t rows, std::int64_t all_rows) const {
-  if (terms_[term].joining == Joining::by_rows) return static_cast<double>(rows) / static_cast<double>(all_rows);
+  const double share = static_cast<double>(rows) / static_cast<double>(all_rows);
+  if (terms_[term].joining == Joining::by_rows) return share;
+  // K / all_rows is the sum over the parts of (K / rows) · share².
+  if (terms_[term].joining == Joining::reciprocals_added) return share * share;
   return rows > 0 ? 1 : 0;
 }
 

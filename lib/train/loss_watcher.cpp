@@ -98,7 +98,9 @@ void LossWatcher::record(Node& result, Inputs inputs) {
     evaluate(result, inputs);
   }
   if (has_read_) note_after_reading(result, inputs);
-  set_origin(result, origin_of_result(result, inputs));
+  const Origin origin = origin_of_result(result, inputs);
+  if (log_ != nullptr && origin.statistic == no_statistic) note_early_numbers(inputs);
+  set_origin(result, origin);
 }
 
 LossWatcher::Origin LossWatcher::origin_of(const Node& node) const {
@@ -185,6 +187,13 @@ std::uint32_t LossWatcher::logged(Node& result, Inputs inputs, RowLog::Role role
     if (const std::uint32_t entry = origin_of(*input).entry; entry != RowLog::no_entry) sources.push_back(entry);
   }
   return log_->add(result, inputs, role, freedom, std::move(sources));
+}
+
+void LossWatcher::note_early_numbers(Inputs inputs) {
+  for (const Node* input : inputs) {
+    const bool is_number = input->op == nullptr && input->rank() == 0 && !is_parameter(input->identity());
+    if (is_number) mix_elements_into(early_numbers_, *input);
+  }
 }
 
 void LossWatcher::note_after_reading(const Node& result, Inputs inputs) {

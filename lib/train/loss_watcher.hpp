@@ -47,6 +47,10 @@ class LossWatcher final : public Recorder {
   /// the first read, with their settings, numbers and constants. It is 0 if none did.
   std::uint64_t after_reading() const { return after_reading_; }
 
+  /// With a log: a digest of the C++ numbers that ops took before the tail, where one that counts the rows cannot be
+  /// seen for what it is.
+  std::uint64_t early_numbers() const { return early_numbers_; }
+
   /// It applies the ops of a jitted call again, to see them.
   Tail tail_of(const Tensor& loss);
   bool has_met_jitted_call() const { return has_met_jitted_call_; }
@@ -85,6 +89,7 @@ class LossWatcher final : public Recorder {
   Origin origin_of_result(Node& result, Inputs inputs);
   std::uint32_t add_statistic(TailValue::Source source, Node& result, Inputs operands);
   std::uint32_t logged(Node& result, Inputs inputs, RowLog::Role role, RowLog::Freedom freedom);
+  void note_early_numbers(Inputs inputs);
   void note_after_reading(const Node& result, Inputs inputs);
 
   /// The same value, from ops that show its sums.
@@ -101,6 +106,7 @@ class LossWatcher final : public Recorder {
   bool has_read_ = false;
   bool has_met_jitted_call_ = false;
   std::uint64_t after_reading_ = 0;
+  std::uint64_t early_numbers_ = 0;
   Recorder* inner_ = modes.recorder;
   ModeGuard<Recorder*> watching_{modes.recorder, this};
 };

@@ -19,6 +19,7 @@ struct TrialCall {
   Tail tail;
   std::uint32_t entry = RowLog::no_entry;  ///< The loss's.
   std::uint64_t after_reading = 0;
+  std::uint64_t early_numbers = 0;
 
   double loss() const { return tail.back().value.item(); }
 };
@@ -30,6 +31,13 @@ bool is_close(double a, double b, double tolerance) {
 double tolerance_for(const Node& constant) {
   if (constant.dtype == f64 || !is_float(constant.dtype)) return 1e-11;
   return constant.literal ? 1e-6 : 1e-4;
+}
+
+/// A value from no row, such as a penalty, that is 0 for now. It fits any growth. A C++ number is not one, since the
+/// loss has another form once that is not 0.
+bool is_blank_constant(const TailValue& value) {
+  if (value.source != TailValue::Source::constant || node_of(value.value).literal) return false;
+  return std::ranges::all_of(value.value.to_vector<double>(), [](double element) { return element == 0; });
 }
 
 /// What a value for `rows` becomes for `other_rows`.
@@ -148,6 +156,7 @@ class SplitTrial {
       call.entry = watcher.entry_of(loss);
       call.after_reading = watcher.after_reading();
       call.tail = watcher.tail_of(loss);
+      call.early_numbers = watcher.early_numbers();
       return true;
     } catch (const std::exception&) {
       calls_.pop_back();
@@ -176,6 +185,10 @@ class SplitTrial {
     const bool has_unknown = std::ranges::count(first.tail, TailValue::Source::unknown, &TailValue::source) > 0;
     if (has_unknown || !std::ranges::all_of(calls_, ends_alike))
       return "it is not a formula of sums and means over the rows";
+    const auto has_same_numbers = [&](const TrialCall& call) { return call.early_numbers == first.early_numbers; };
+    const bool has_blank = has_blank_sum() || std::ranges::any_of(first.tail, is_blank_constant);
+    if (has_blank && !std::ranges::all_of(calls_, has_same_numbers))
+      return "it uses the number of rows, and has a term that was 0 on the rows that were tried";
     return "";
   }
 

@@ -16,7 +16,7 @@ struct HiddenSum {
   };
 
   const char* name;
-  double expected;  ///< Each loss is linear in p, and the rows are 0 to 7, whose sum is 28.
+  double expected;  ///< Each loss is linear in p but for a hinge, and the rows are 0 to 7, whose sum is 28.
   std::function<Tensor(const Given&)> loss;
 
   /// What p becomes from 0 in two epochs of one step, with a rate of 1.
@@ -54,6 +54,11 @@ inline std::vector<HiddenSum> hidden_sums() {
        [](Given a) { return a.epochs_done > 0 ? sum(a.p * a.x) + sum(a.x * a.p) : sum(a.p * a.x); }},
       {"a weight that starts at 0", -84,
        [](Given a) { return sum(a.p * a.x) + a.epochs_done * static_cast<double>(a.x.size()) * mean(a.p * a.x); }},
+      {"a penalty over the rows", -7.25, [](Given a) { return mean(a.p * a.x) + a.p / a.x.size(); }},
+      {"a penalty that starts at 0", -7 + 8,
+       [](Given a) { return mean(a.p * a.x) + relu(-a.p - 1) * static_cast<double>(a.x.size()); }},
+      {"shares that start at 0", -7 + 3.5,
+       [](Given a) { return mean(a.p * a.x) + sum(relu(-a.p - 1) * a.x / a.x.size()); }},
       {"a mean times the rows", -56, [](Given a) { return mean(a.p * a.x) * a.x.size(); }},
   };
 }

@@ -81,6 +81,8 @@ inline std::vector<SplitCase> mixed_cases() {
       {"product", [](In in) { return exp(by_tokens(in)) * l1_loss(in.out, in.chances); }},
       {"sum over rows", [=](In in) { return by_tokens(in, Reduce::sum) / rows(in); }},
       {"sum times a share", [=](In in) { return by_tokens(in, Reduce::sum) * (1 / rows(in)); }},
+      {"penalty over the rows", [=](In in) { return by_tokens(in) + sum(square(in.weight)) / rows(in); }},
+      {"sum times a learned share", [=](In in) { return sum(square(in.out)) * (exp(mean(in.weight)) / rows(in)); }},
       {"sum over a count", [](In in) { return by_tokens(in, Reduce::sum) / sum(in.padded != padding); }},
       {"masked", [=](In in) { return masked_sum(in) / sum(in.padded != padding); }},
       {"masked with a floor", [=](In in) { return masked_sum(in) / maximum(sum(in.padded != padding), 1); }},
