@@ -37,6 +37,7 @@ struct Slot {
   std::optional<double> weight_decay{};  ///< The weight decay of its group, if that replaces the optimizer's.
   std::optional<double> group_lr{};      ///< Its group's rate, as it was asked for.
   double reference_lr = 0;               ///< The optimizer's rate at which the group's rate is `group_lr`.
+  double earlier_peak_lr = 0;            ///< The optimizer's highest rate before the group was added.
 };
 
 /// What a group of parameters does differently.

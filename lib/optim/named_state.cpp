@@ -53,7 +53,7 @@ bool is_idle(const SlotState& slot) {
 bool is_optional(const State::value_type& entry) {
   const std::string& key = entry.first;
   return key == "peak_lr" || key == "epochs" || key.starts_with("place/") || key.ends_with(".group_lr") ||
-         key.ends_with(".reference_lr") || key.ends_with(".weight_decay");
+         key.ends_with(".reference_lr") || key.ends_with(".earlier_peak_lr") || key.ends_with(".weight_decay");
 }
 
 double rate_in(const State& state, const std::string& key) {
@@ -94,6 +94,9 @@ Slot loaded_slot(Slot slot, const State& state, std::size_t place, std::span<con
   if (state.contains(key("group_lr")) && state.contains(key("reference_lr"))) {
     slot.group_lr = rate_in(state, key("group_lr"));
     slot.reference_lr = rate_in(state, key("reference_lr"));
+    // Release 0.2.0 stored only the optimizer's peak.
+    const std::string peak = state.contains(key("earlier_peak_lr")) ? key("earlier_peak_lr") : "peak_lr";
+    if (state.contains(peak)) slot.earlier_peak_lr = rate_in(state, peak);
   }
   if (state.contains(key("weight_decay"))) slot.weight_decay = rate_in(state, key("weight_decay"));
   slot.steps = count_in(state, key("steps"));
@@ -120,6 +123,7 @@ State Optimizer::state() const {
     if (slot.group_lr) {
       state[sentence(i, ".group_lr")] = scalar(*slot.group_lr);
       state[sentence(i, ".reference_lr")] = scalar(slot.reference_lr);
+      state[sentence(i, ".earlier_peak_lr")] = scalar(slot.earlier_peak_lr);
     }
     if (slot.weight_decay) state[sentence(i, ".weight_decay")] = scalar(*slot.weight_decay);
     state[sentence(i, ".steps")] = full({}, slot.steps, i64);

@@ -65,6 +65,7 @@ void Optimizer::add_group(const Parameters& parameters, const GroupOptions& opti
     if (options.lr) {
       slot.group_lr = options.lr;
       slot.reference_lr = lr();
+      slot.earlier_peak_lr = state.peak_lr.read();
     }
     if (options.weight_decay) slot.weight_decay = options.weight_decay;
   }
@@ -79,7 +80,7 @@ void Optimizer::set_lr(double lr) {
   check_not_negative("optimizer", "lr", lr);
   if (lr > rate) {
     for (const std::shared_ptr<SlotState>& slot : state.slots.change()) {
-      if (slot->group_lr) slot->reference_lr = std::max(slot->reference_lr, std::min(lr, peak));
+      if (slot->group_lr) slot->reference_lr = std::max(slot->reference_lr, std::min(lr, slot->earlier_peak_lr));
     }
   }
   rate = lr;

@@ -173,9 +173,10 @@ Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
 
   const Setup given(state_);
   const double given_lr = optimizer_.lr();
-  std::vector<double> given_reference_rates;
+  std::vector<std::pair<double, double>> given_reference_rates;
   const Slots& slots = OptimizerAccess::state(optimizer_).slots.change();
-  for (const std::shared_ptr<SlotState>& slot : slots) given_reference_rates.push_back(slot->reference_lr);
+  for (const std::shared_ptr<SlotState>& slot : slots)
+    given_reference_rates.emplace_back(slot->reference_lr, slot->earlier_peak_lr);
   const std::size_t given_count = given_reference_rates.size();
   const bool checks_loss = is_own && has_loss_to_check(entries) && has_same_first_rows(entries);
   Setup setup;
@@ -202,7 +203,8 @@ Position SavedRun::load(const CheckpointFile& checkpoint, bool is_own) {
   if (is_own) setup.take_changes(given, start_);
   if (is_own && given_lr != position.starting_lr && given_lr != position.applied_lr) {
     // The groups that the program has set up go by its new rate, as they would in a new run.
-    for (std::size_t i = 0; i < given_count; ++i) slots[i]->reference_lr = given_reference_rates[i];
+    for (std::size_t i = 0; i < given_count; ++i)
+      std::tie(slots[i]->reference_lr, slots[i]->earlier_peak_lr) = given_reference_rates[i];
     position.starting_lr = position.lr = position.applied_lr = given_lr;
   }
   setup.apply_to_model(state_);

@@ -89,7 +89,10 @@ void Setup::apply_to_optimizer(optim::Optimizer& optimizer, double lr) const {
   for (const auto& [cell, settings] : parameters_) {
     optim::Slot* slot = OptimizerAccess::state(optimizer).find(Access::handle<Parameter>(cell));
     if (slot == nullptr) continue;
-    if (slot->group_lr != optional(settings[rate_setting])) slot->reference_lr = lr;
+    if (slot->group_lr != optional(settings[rate_setting])) {
+      slot->reference_lr = lr;
+      slot->earlier_peak_lr = OptimizerAccess::state(optimizer).peak_lr.read();
+    }
     slot->group_lr = optional(settings[rate_setting]);
     slot->weight_decay = optional(settings[decay_setting]);
   }

@@ -123,6 +123,24 @@ TEST(Optimizer, AGroupThatIsAddedInAWarmUpGetsTheRateAskedFor) {
 }
 
 // With a steady gradient, the steps of these three do not depend on its size.
+TEST(Optimizer, AGroupKeepsItsRatioAtEachNewPeakOfTheRate) {
+  const Parameter a = parameter(zeros({}, f64)), b = a.clone();
+  const auto with_group = [&] {
+    auto sgd = std::make_unique<optim::Sgd>(Parameters{a}, optim::SgdOptions{.lr = 1});
+    sgd->add_group({b}, {.lr = 10});
+    return sgd;
+  };
+  auto sgd = with_group();
+  for (const double lr : {1, 2, 4, 8, 1, 8}) {
+    sgd->set_lr(lr);
+    sgd->step((a + b).backward());
+    EXPECT_EQ(b.value().item(), 10 * a.value().item()) << lr;
+    const optim::State saved = sgd->state();
+    sgd = with_group();
+    sgd->load_state(saved);
+  }
+}
+
 TEST(Optimizer, TakesGradientsWhoseSquaresAreOutOfRange) {
   for (const auto& [dtype, size] : {std::pair{f32, 1e-18}, {f32, 1e-24}, {f32, 1e25}, {f64, 1e200}}) {
     const Parameter a = parameter(zeros({2}, dtype)), r = a.clone(), g = a.clone();
