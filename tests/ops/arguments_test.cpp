@@ -22,6 +22,11 @@ TEST(Promotion, AGradientHasItsParametersDtype) {
   EXPECT_TRUE(same_bits(sum(p * tensor({2.0})).backward()[p], floats({2})));
 }
 
+TEST(Promotion, AScatteredMeanOfIntegersIsAFloatThoughItReachesOnlySomeRows) {
+  const Tensor found = scatter_reduce(ones({2, 2}, i64), 1, zeros({1, 2}, i64), tensor({2, 4}, {1, 2}), Combine::mean);
+  EXPECT_TRUE(near(found, {7.0 / 3, 1, 1, 1}, 1e-7));
+}
+
 TEST(Integers, KeepEveryBit) {
   const std::int64_t large = (std::int64_t{1} << 60) + 1;
   EXPECT_EQ(sum(tensor({large}) + 2).to_vector<std::int64_t>()[0], large + 2);

@@ -127,6 +127,12 @@ Tensor scattered_product(const Tensor& values) {
   return scatter_reduce(ones({1}, values.dtype()), 0, zeros(values.shape(), i64), values, Combine::prod);
 }
 
+TEST(VectorNorm, StaysInRangeForASmallPower) {
+  EXPECT_TRUE(near(vector_norm(full({100'000}, 1e-10), 0.125), {1e30}, 1e-5));
+  const Tensor slope = slope_of([](const Tensor& x) { return vector_norm(x, 0.5); }, floats({1e-25, 1e25}));
+  EXPECT_TRUE(near(slope / floats({1e25, 1}), {1, 1}, 1e-6));
+}
+
 TEST(ScatteredProduct, HasSlopesThoughItUnderflowsOrOverflows) {
   EXPECT_TRUE(near(slope_of(scattered_product, floats({1e-30, 1e-30})), {1e-30, 1e-30}, 1e-7));
   EXPECT_TRUE(near(slope_of(scattered_product, tensor({1e200, -3e200})), {-3e200, 1e200}));

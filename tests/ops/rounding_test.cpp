@@ -53,6 +53,18 @@ TEST(Normalising, HoldsAtAnyScale) {
   });
 }
 
+TEST(Normalising, HasTheSameTangentAtALargeScale) {
+  // At (1, 2, 4) the deviations are (−4, −1, 5) / 3, and the slope by the first element is (6, −9, 3) / 7√14.
+  const auto normalised = [](const Tensor& x) { return layer_norm(x, {3}); };
+  const Tensor tangent = jvp(normalised, floats({1e20, 2e20, 4e20}), floats({1e20, 0, 0})).second;
+  EXPECT_TRUE(near(tangent * 7 * std::sqrt(14), {6, -9, 3}, 1e-5));
+}
+
+TEST(Normalising, TakesTheEpsilonOfTheDtypeThatItWorksIn) {
+  const Tensor weak = arange(2) * 1e-4;
+  EXPECT_TRUE(near(rms_norm(weak, {2}, ones({2})), {0, 1e-4 / std::sqrt(5e-9 + 0x1p-23)}, 1e-6));
+}
+
 TEST(Normalising, GroupsHoldAtAnyScale) {
   Rng rng{1};
   const Tensor x = randn({2, 4, 15}, rng), g = randn(x.shape(), rng);

@@ -38,6 +38,13 @@ hlo::Value lowered_standardising(const LoweredOp& op) {
   return op.x.size() == 2 ? rows.y : rows.gradient(op.x[2], rows.sums_of(op.x[2]));
 }
 
+/// √(mean x² + eps). Large rows are scaled down before they are squared, which equations need not show.
+Tensor spread_of_rows(const Tensor& x, const Tensor& eps) {
+  if (is_for_equations()) return sqrt(mean(square(x), -1, true) + eps);
+  const Tensor scale = maximum(mean(abs(x.detach()) * 0x1p-20, -1, true), 1);
+  return scale * sqrt(mean(square(x / scale), -1, true) + eps / scale / scale);
+}
+
 template <bool centres>
 constexpr Op standardise_slope_op{
     .name = centres ? "layer_norm_slope" : "rms_norm_slope",
@@ -46,7 +53,7 @@ constexpr Op standardise_slope_op{
         [](const Node&, std::span<const Tensor> operands) {
           const Tensor& g = operands[2];
           const Tensor x = centres ? centred(operands[0], 1U << (operands[0].rank() - 1)) : operands[0];
-          const Tensor spread = sqrt(mean(square(x), -1, true) + operands[1]);
+          const Tensor spread = spread_of_rows(x, operands[1]);
           const Tensor y = x / spread;
           return ((centres ? g - mean(g, -1, true) : g) - y * mean(g * y, -1, true)) / spread;
         },
@@ -265,8 +272,9 @@ Tensor group_norm(const Tensor& x, Index groups, const Tensor& weight, const Ten
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight, std::optional<double> eps) {
-  return over_last_axes<false>(x, shape, weight, {},
-                               eps.value_or(node_of(x, "rms_norm").dtype == f64 ? 0x1p-52 : 0x1p-23));
+  const bool takes_weights_dtype = node_of(x, "rms_norm").has(trait::weak) && weight.defined();
+  const DType dtype = takes_weights_dtype ? weight.dtype() : x.dtype();
+  return over_last_axes<false>(x, shape, weight, {}, eps.value_or(dtype == f64 ? 0x1p-52 : 0x1p-23));
 }
 
 }  // namespace pullback

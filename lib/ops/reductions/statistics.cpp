@@ -268,7 +268,9 @@ Tensor vector_norm(const Tensor& x, double p, const Axes& axes, Flag keepdims) {
   if (p == 0 || p == 1 || (is_empty && p > 0)) return sum(p == 0 ? sign(sizes) : sizes, axes, keepdims);
   if (std::isinf(p)) return p > 0 ? max(sizes, axes, keepdims) : min(sizes, axes, keepdims);
   const Tensor extreme = vector_norm(x.detach(), p * HUGE_VAL, axes, true);
-  const Tensor is_zero = extreme == 0, scale = where(is_zero | isinf(extreme), 1, extreme);
+  const Tensor is_zero = extreme == 0;
+  // A power of at most a half is in range as it is, and there the root of scaled ones could overflow.
+  const Tensor scale = std::abs(p) <= 0.5 ? ones_like(extreme) : where(is_zero | isinf(extreme), 1, extreme);
   const Tensor powers = pow((p > 0 && p < 1 ? where(sizes == 0, 0, sizes) : sizes) / scale, p);
   const Tensor result = where(is_zero, 0, scale * pow(sum(powers, axes, true), 1 / p));
   return keepdims ? result : squeeze(result, axes);

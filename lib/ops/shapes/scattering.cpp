@@ -204,7 +204,8 @@ Tensor scattered(const Tensor& x, Index axis, const Tensor& indices, const Tenso
   const auto within = [&](const auto& self, const Tensor& part, std::size_t i) -> Tensor {
     if (i == picks.reached.size()) return write(part, static_cast<std::uint32_t>(picks.axis));
     if (picks.reached[i] == part.shape()[i]) return self(self, part, i + 1);
-    return slice_scatter(part, self(self, slice(part, i, 0, picks.reached[i]), i + 1), i, 0);
+    const Tensor corner = self(self, slice(part, i, 0, picks.reached[i]), i + 1);
+    return slice_scatter(convert(part, Promotion(node_of(corner))), corner, i, 0);  // A mean of integers is a float.
   };
   return within(within, whole, 0);
 }
