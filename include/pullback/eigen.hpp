@@ -8,6 +8,7 @@
 #include <pullback/real/eigen/cholesky.hpp>
 #include <pullback/real/eigen/eigenvalues.hpp>
 #include <pullback/real/eigen/geometry.hpp>
+#include <pullback/real/eigen/lu.hpp>
 #include <pullback/real/eigen/matrix_functions.hpp>
 #include <pullback/real/eigen/qr.hpp>
 #include <pullback/real/eigen/sparse_products.hpp>

@@ -9,6 +9,24 @@
 /// @cond
 namespace pullback::real::inner {
 
+template <class T>
+bool is_constant_zero(const std::complex<T>& z) {
+  return is_constant_zero(z.real()) && is_constant_zero(z.imag());
+}
+
+template <class T>
+std::complex<T> complex_quotient(std::complex<T> a, std::complex<T> b) {
+  T divisor = b.real() * b.real() + b.imag() * b.imag();
+  if (divisor < 0x1p-200 || divisor > 0x1p200) {
+    // The products may leave the range. The quotient does not depend on the scale, so that needs no derivative.
+    const T scale = apply<Detached>(maximum(abs(b.real()), abs(b.imag())));
+    a /= scale;
+    b /= scale;
+    divisor = b.real() * b.real() + b.imag() * b.imag();
+  }
+  return {(a.real() * b.real() + a.imag() * b.imag()) / divisor, (a.imag() * b.real() - a.real() * b.imag()) / divisor};
+}
+
 /// It is smooth on the axes, where the standard library's takes short cuts.
 template <class T>
 std::complex<T> complex_sqrt(const std::complex<T>& z) {
@@ -36,6 +54,24 @@ std::complex<T> whole_power(std::complex<T> z, int power) {
   return power < 0 ? std::complex<T>(1) / product : product;
 }
 
+/// A power of a `z` whose value is 0. Its derivatives of an order below the power's real part are 0, and higher ones
+/// exist only for a whole power. A real power of 0 that is not whole has the same zeros, and is infinite past them.
+template <class T>
+std::complex<T> power_of_zero(const std::complex<T>& z, const std::complex<T>& power) {
+  const T zero = z.real() + z.imag();
+  const T exponent = power.real();
+  const bool has_whole_real_part = exponent == trunc(exponent);
+  const bool is_polynomial = has_whole_real_part && power.imag() == 0 && exponent >= 0 && exponent <= 1024;
+  if (is_polynomial && (exponent == 0 || !is_constant_zero(z))) {
+    // The slope by the power is zⁿ log z, so the derivatives end at order n.
+    const int whole = static_cast<int>(exponent);
+    const T rest = pow(T(zero + (exponent - whole) + power.imag()), whole + 0.5);
+    return whole_power(z, whole) + std::complex<T>(rest, rest);
+  }
+  const T size = pow(zero, has_whole_real_part ? T(exponent - 0.5) : exponent);
+  return {size, size};
+}
+
 template <class T>
 std::complex<T> complex_pow(const std::complex<T>& z, const std::complex<T>& power) {
   const double whole = power.real().number;
@@ -43,9 +79,59 @@ std::complex<T> complex_pow(const std::complex<T>& z, const std::complex<T>& pow
       std::abs(whole) <= 1024)
     return whole_power(z, static_cast<int>(whole));
   if (z.real() != 0 || z.imag() != 0) return std::exp(power * complex_log(z));
-  // At 0, both parts have the slopes of this, if they have any.
-  const T size = pow(sqrt(z.real() * z.real() + z.imag() * z.imag()), power.real());
-  return {size, size - size.number};
+  return power_of_zero(z, power);
+}
+
+/// (1 − exp(−2z)) / (1 + exp(−2z)). The real part is odd in x, and is found on the side where this cannot overflow.
+template <class T>
+std::complex<T> complex_tanh(const std::complex<T>& z) {
+  const T side = copysign(1, z.real());
+  const T x = side * z.real(), y = z.imag();
+  const T decay = exp(-2 * x), rise = -expm1(-2 * x), cos_y = cos(y);
+  const T divisor = rise * rise + 4 * decay * cos_y * cos_y;
+  // These are equal. The first keeps the digits of a small value, and the second those of a small slope.
+  const T near_axis = rise * (1 + decay) / divisor;
+  const T in_tail = 1 - 2 * decay * (cos(2 * y) + decay) / divisor;
+  return {side * if_less(x, T(1), near_axis, in_tail), 4 * decay * sin(y) * cos_y / divisor};
+}
+
+// The next three are products of square roots, which do not cancel as the sums in the usual logarithms do.
+
+template <class T>
+std::complex<T> complex_asin(const std::complex<T>& z) {
+  const auto below = complex_sqrt<T>({1 - z.real(), -z.imag()});
+  const auto above = complex_sqrt<T>({1 + z.real(), z.imag()});
+  return {atan2(z.real(), below.real() * above.real() - below.imag() * above.imag()),
+          asinh(below.real() * above.imag() - below.imag() * above.real())};
+}
+
+template <class T>
+std::complex<T> complex_acos(const std::complex<T>& z) {
+  const auto below = complex_sqrt<T>({1 - z.real(), -z.imag()});
+  const auto above = complex_sqrt<T>({1 + z.real(), z.imag()});
+  return {2 * atan2(below.real(), above.real()), asinh(below.imag() * above.real() - below.real() * above.imag())};
+}
+
+template <class T>
+std::complex<T> complex_acosh(const std::complex<T>& z) {
+  const auto below = complex_sqrt<T>({z.real() - 1, z.imag()});
+  const auto above = complex_sqrt<T>({z.real() + 1, z.imag()});
+  return {asinh(below.real() * above.real() + below.imag() * above.imag()), 2 * atan2(below.imag(), above.real())};
+}
+
+/// (log(1 + z) − log(1 − z)) / 2. The real part is odd in x, and is found on the side where it does not cancel.
+template <class T>
+std::complex<T> complex_atanh(const std::complex<T>& z) {
+  const T side = copysign(1, z.real());
+  const T x = side * z.real(), y = z.imag();
+  const T distance = hypot(1 - x, y);
+  return {side * log1p(4 * (x / distance) / distance) / 4, (atan2(y, 1 + x) + atan2(y, 1 - x)) / 2};
+}
+
+/// Exchanging the parts before and after turns tanh into tan, asin into asinh, and atanh into atan.
+template <class T>
+std::complex<T> exchanged(const std::complex<T>& z) {
+  return {z.imag(), z.real()};
 }
 
 template <class Number>
@@ -64,6 +150,20 @@ auto beside(const Number& x) {
 
 // Unlike an overload, a specialisation also serves a call with `std::`, and the templates that were written before it.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+#ifndef _LIBCPP_VERSION
+// This goes first, since the powers divide.
+#define PULLBACK_QUOTIENT(T)                                                 \
+  template <>                                                                \
+  template <>                                                                \
+  inline std::complex<T>& std::complex<T>::operator/=(const complex<T>& z) { \
+    return *this = pullback::real::inner::complex_quotient(*this, z);        \
+  }
+PULLBACK_QUOTIENT(pullback::real::Real)
+PULLBACK_QUOTIENT(pullback::real::Dual)
+PULLBACK_QUOTIENT(pullback::real::Traced)
+#undef PULLBACK_QUOTIENT
+#endif
+
 #define PULLBACK_COMPLEX(T)                                                       \
   template <>                                                                     \
   inline T std::abs(const complex<T>& z) {                                        \
@@ -90,17 +190,52 @@ auto beside(const Number& x) {
   inline std::complex<T> std::pow(const complex<T>& z, const complex<T>& power) { \
     return pullback::real::inner::complex_pow(z, power);                          \
   }                                                                               \
+  template <>                                                                     \
+  inline std::complex<T> std::tanh(const complex<T>& z) {                         \
+    return pullback::real::inner::complex_tanh(z);                                \
+  }                                                                               \
   PULLBACK_MORE_COMPLEX(T)
 
 #ifndef _LIBCPP_VERSION
-#define PULLBACK_MORE_COMPLEX(T)                                         \
-  template <>                                                            \
-  inline std::complex<T> std::pow(const complex<T>& z, const T& power) { \
-    return pullback::real::inner::complex_pow(z, complex<T>(power));     \
-  }                                                                      \
-  template <>                                                            \
-  inline std::complex<T> std::pow(const T& x, const complex<T>& power) { \
-    return pullback::real::inner::complex_pow(complex<T>(x), power);     \
+#define PULLBACK_MORE_COMPLEX(T)                                          \
+  template <>                                                             \
+  inline std::complex<T> std::pow(const complex<T>& z, const T& power) {  \
+    return pullback::real::inner::complex_pow(z, complex<T>(power));      \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::pow(const T& x, const complex<T>& power) {  \
+    return pullback::real::inner::complex_pow(complex<T>(x), power);      \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::asin(const complex<T>& z) {                 \
+    return pullback::real::inner::complex_asin(z);                        \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::acos(const complex<T>& z) {                 \
+    return pullback::real::inner::complex_acos(z);                        \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::acosh(const complex<T>& z) {                \
+    return pullback::real::inner::complex_acosh(z);                       \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::atanh(const complex<T>& z) {                \
+    return pullback::real::inner::complex_atanh(z);                       \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::tan(const complex<T>& z) {                  \
+    using pullback::real::inner::exchanged;                               \
+    return exchanged(pullback::real::inner::complex_tanh(exchanged(z)));  \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::asinh(const complex<T>& z) {                \
+    using pullback::real::inner::exchanged;                               \
+    return exchanged(pullback::real::inner::complex_asin(exchanged(z)));  \
+  }                                                                       \
+  template <>                                                             \
+  inline std::complex<T> std::atan(const complex<T>& z) {                 \
+    using pullback::real::inner::exchanged;                               \
+    return exchanged(pullback::real::inner::complex_atanh(exchanged(z))); \
   }
 #else
 // libc++ has these powers only for the built-in types. Its other functions call those of the parts with `std::`.
@@ -132,10 +267,6 @@ auto beside(const Number& x) {
   template <>                                                                                      \
   inline std::complex<T> std::cosh(const complex<T>& z) {                                          \
     return {cosh(z.real()) * cos(z.imag()), sinh(z.real()) * sin(z.imag())};                       \
-  }                                                                                                \
-  template <>                                                                                      \
-  inline std::complex<T> std::tanh(const complex<T>& z) {                                          \
-    return sinh(z) / cosh(z);                                                                      \
   }
 #endif
 

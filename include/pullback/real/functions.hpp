@@ -375,9 +375,5 @@ requires inner::Operands<A, B> inner::Common<A, B> fdim(const A& a, const B& b) 
   if (a == b) return 0;  // Equal infinities have no difference.
   return relu(a - b);
 }
-/// √(a² + b² + c²), without overflow.
-template <class A, class B, class C>
-requires inner::Operands<A, B, C>
-auto hypot(const A& a, const B& b, const C& c) { return hypot(hypot(inner::Common<A, B, C>(a), b), c); }
 
 }  // namespace pullback::real

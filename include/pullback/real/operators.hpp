@@ -237,6 +237,18 @@ PULLBACK_BINARY inner::Common<A, B> fmin(const A& a, const B& b) {
   return isnan(second) ? first : minimum(first, second);
 }
 
+/// √(a² + b² + c²), without overflow.
+template <class A, class B, class C>
+requires inner::Operands<A, B, C> inner::Common<A, B, C> hypot(const A& a, const B& b, const C& c) {
+  using T = inner::Common<A, B, C>;
+  // The hypot of two zeros has no second derivative, so the larger of b and c goes first.
+  const T second(b), third(c);
+  const T second_size = abs(second), third_size = abs(third);
+  const T larger = inner::if_less(second_size, third_size, third, second);
+  const T smaller = inner::if_less(second_size, third_size, second, third);
+  return hypot(hypot(T(a), larger), smaller);
+}
+
 /// The fractional part of `x`, with slope 1. It writes the whole part, with slope 0, to `whole`.
 template <Scalar T>
 T modf(const T& x, T* whole) {

@@ -10,7 +10,7 @@ namespace Eigen::internal {
 
 // Eigen's own drops a variable that happens to be 0. `prune` keeps it.
 template <class Lhs, class Rhs, int options>
-requires pullback::real::inner::HoldsScalars<Lhs>
+requires pullback::real::inner::HoldsRealOrComplex<Lhs>
 struct unary_evaluator<SparseView<Product<Lhs, Rhs, options>>, IteratorBased>
     : evaluator<typename Product<Lhs, Rhs, DefaultProduct>::PlainObject> {
   using XprType = SparseView<Product<Lhs, Rhs, options>>;

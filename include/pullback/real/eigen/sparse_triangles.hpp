@@ -51,14 +51,14 @@ Result solved_by_columns(Eigen::Index rows, const Right& sides, const auto& solv
 /// @cond
 namespace Eigen::internal {
 
-template <class Lhs, pullback::real::inner::HoldsScalars Rhs, int mode>
+template <class Lhs, pullback::real::inner::HoldsRealOrComplex Rhs, int mode>
 struct sparse_solve_triangular_selector<Lhs, Rhs, mode, Lower, ColMajor>
     : pullback::real::inner::SolveByColumns<Lhs, Rhs, mode, true> {};
-template <class Lhs, pullback::real::inner::HoldsScalars Rhs, int mode>
+template <class Lhs, pullback::real::inner::HoldsRealOrComplex Rhs, int mode>
 struct sparse_solve_triangular_selector<Lhs, Rhs, mode, Upper, ColMajor>
     : pullback::real::inner::SolveByColumns<Lhs, Rhs, mode, false> {};
 
-template <class Lhs, pullback::real::inner::HoldsScalars Rhs, int mode, int side>
+template <class Lhs, pullback::real::inner::HoldsRealOrComplex Rhs, int mode, int side>
 struct sparse_solve_triangular_sparse_selector<Lhs, Rhs, mode, side, ColMajor> {
   static void run(const Lhs& triangle, Rhs& sides) {
     using Column = VectorX<typename Rhs::Scalar>;

@@ -4,7 +4,7 @@
 
 #include <Eigen/Core>
 #include <Eigen/LU>
-#include <pullback/real/operators.hpp>
+#include <pullback/real/complex.hpp>
 
 // These headers replace parts of Eigen that would give wrong derivatives, and another version may have other such
 // parts.
@@ -20,6 +20,14 @@ concept Mixed = (Scalar<A> || std::same_as<A, double>)&&(Scalar<B> || std::same_
 
 template <class Matrix>
 concept HoldsScalars = Scalar<typename Matrix::Scalar>;
+
+/// A scalar, or a complex number of them.
+template <class T>
+concept RealOrComplex = Scalar<T> ||
+    (Scalar<typename T::value_type>&& std::same_as<T, std::complex<typename T::value_type>>);
+
+template <class Matrix>
+concept HoldsRealOrComplex = RealOrComplex<typename Matrix::Scalar>;
 
 }  // namespace pullback::real::inner
 
@@ -45,17 +53,21 @@ struct ScalarBinaryOpTraits<A, B, Operation> {
 
 // Eigen skips work for an entry that these call equal to 0. That must be only a constant.
 #if EIGEN_MAJOR_VERSION == 4
-#define PULLBACK_STRICT(T)                                       \
-  template <>                                                    \
-  inline bool numext::not_equal_strict(const T& a, const T& b) { \
-    return (a.stamp | b.stamp) != 0 || a != b;                   \
+#define PULLBACK_STRICT(T)                                                                   \
+  template <>                                                                                \
+  inline bool numext::not_equal_strict(const T& a, const T& b) {                             \
+    return (a.stamp | b.stamp) != 0 || a != b;                                               \
+  }                                                                                          \
+  template <>                                                                                \
+  inline bool numext::not_equal_strict(const std::complex<T>& a, const std::complex<T>& b) { \
+    return not_equal_strict(a.real(), b.real()) || not_equal_strict(a.imag(), b.imag());     \
   }
 PULLBACK_STRICT(pullback::real::Real)
 PULLBACK_STRICT(pullback::real::Dual)
 PULLBACK_STRICT(pullback::real::Traced)
 #undef PULLBACK_STRICT
 #else
-template <pullback::real::Scalar T>
+template <pullback::real::inner::RealOrComplex T>
 struct internal::is_identically_zero_impl<T> {
   static bool run(const T& x) { return pullback::real::inner::is_constant_zero(x); }
 };
@@ -70,6 +82,37 @@ struct scalar_fuzzy_impl<T> : scalar_fuzzy_default_impl<T, false, false> {
   static bool isMuchSmallerThan(const T& x, const Other& reference, const T& precision) {
     if (x.stamp != 0 && pullback::real::inner::is_constant_zero(reference)) return false;
     return abs(x) <= numext::abs(reference) * precision;
+  }
+};
+
+template <pullback::real::Scalar T>
+struct scalar_fuzzy_impl<std::complex<T>> : scalar_fuzzy_default_impl<std::complex<T>, true, false> {
+  template <class Other>
+  static bool isMuchSmallerThan(const std::complex<T>& z, const Other& reference, const T& precision) {
+    const bool varies = z.real().stamp != 0 || z.imag().stamp != 0;
+    if (varies && pullback::real::inner::is_constant_zero(reference)) return false;
+    return scalar_fuzzy_default_impl<std::complex<T>, true, false>::isMuchSmallerThan(z, reference, precision);
+  }
+};
+
+// The slope of Eigen's own formula is ∞ / ∞ in a tail.
+template <pullback::real::Scalar T>
+struct scalar_logistic_op<T> {
+  T operator()(const T& x) const { return sigmoid(x); }
+};
+
+// `hypotNorm` reduces the absolute values, which have no curvature at 0. These two send it to `stableNorm`.
+template <pullback::real::Scalar T, class Evaluator>
+struct redux_traits<scalar_hypot_op<T, T>, Evaluator> {
+  enum { Traversal = InvalidTraversal, Unrolling = NoUnrolling };
+};
+
+template <pullback::real::Scalar T, class Evaluator>
+struct redux_impl<scalar_hypot_op<T, T>, Evaluator, InvalidTraversal, NoUnrolling> {
+  template <class Element, class Entries>
+  static T run(const Evaluator& /*evaluator*/, const scalar_hypot_op<T, T>& /*op*/,
+               const CwiseUnaryOp<scalar_abs_op<Element>, Entries>& sizes) {
+    return sizes.nestedExpression().stableNorm();
   }
 };
 
