@@ -123,6 +123,8 @@ Tensors other_ops(const Tensors& inputs) {
           pb::gather(x, 1, pb::argmin(x, 1, true)),
           pb::log_softmax(x, 1),
           pb::softmax(pb::where(x > 1, x, -HUGE_VAL), -1),
+          pb::any(pb::isnan(pb::softmax(pb::where(x > 1, NAN, x - HUGE_VAL), -1)), -1),
+          pb::argsort(pb::where(x > 1, NAN, pb::where(x < -1, HUGE_VAL, x)), -1),
           pb::rms_norm(x, {4, 6}),
           pb::slice(x, 0, -1, x.shape()[0]),
           pb::slice(x, 3, 1, 6, 2),

@@ -83,6 +83,26 @@ TEST_F(OnnxRecentOperators, ALongIntegerProductIsExact) {
   EXPECT_TRUE(same_bits(y.at("y"), full({1, 1}, 1001 * 255 * 255, i64)));
 }
 
+TEST_F(OnnxRecentOperators, AWideIntegerConvolutionIsExact) {
+  const Named y = read("(uint8[1,28,32,32] x, uint8[32,28,3,3] w) => (int32[1,32,30,30] y) { y = ConvInteger(x, w) }")(
+      {{"x", ones({1, 28, 32, 32}, i64)}, {"w", ones({32, 28, 3, 3}, i64)}});
+  EXPECT_TRUE(same_bits(y.at("y"), full({1, 32, 30, 30}, 28 * 9, i64)));
+}
+
+TEST_F(OnnxRecentOperators, LargeIntegersKeepTheirDigitsBesideFloats) {
+  const Named y = read(R"((uint8[1,1] a, int32[1,1] large, float base) => (int32[2,1] joined, float[1,1] power) {
+        product = MatMulInteger(a, a)
+        joined = Concat <axis = 0> (product, large)
+        power = Pow(base, large) })")(
+      {{"a", full({1, 1}, 3, i64)}, {"large", full({1, 1}, 16777217, i64)}, {"base", full({}, -1.0)}});
+  EXPECT_TRUE(same_bits(y.at("joined"), tensor({9, 16777217}, {2, 1})));
+  EXPECT_EQ(y.at("power").item(), -1);
+}
+
+TEST_F(OnnxRecentOperators, APeriodicWindowOfOnePointStartsAtItsFoot) {
+  EXPECT_TRUE(near(read("(int64 n) => (float[1] y) { y = HannWindow(n) }")(full({}, 1, i64)), {0}));
+}
+
 TEST_F(OnnxRecentOperators, DrawsHaveTheirDistributionsAndFollowTheSeed) {
   const auto message = parsed(
       R"((float[n] x) => (float[n] normal, float[4000] uniform, float[n] coins, int32[1,4000] picks) <float[1,2] logs = {0, 1.0986123}> {

@@ -66,7 +66,10 @@ Results raised(const NodeInputs& x) {
   const std::optional<double> exponent = x[1].rank() <= x[0].rank() ? fixed_number(x[1]) : std::nullopt;
   if (exponent == 2) return square(x[0]);
   if (exponent == 3) return square(x[0]) * x[0];
-  return pow(x[0], x[1].to(widened(x[0].dtype())));
+  const DType dtype = widened(x[0].dtype());
+  // f32 would round a large integer to an even one, and so lose the sign.
+  const bool may_be_rounded = !is_float(x[1].dtype()) && !(exponent && std::abs(*exponent) <= 0x1p24);
+  return may_be_rounded ? pow(x[0].to(f64), x[1].to(f64)).to(dtype) : pow(x[0], x[1].to(dtype));
 }
 
 Results average(const NodeInputs& x) { return folded < Operand, operator+>(x).first.tensor / x.size(); }

@@ -93,20 +93,24 @@ Tensor product_of_bytes(const Tensor& a, const Tensor& a_zero, const Tensor& b, 
   return matmul(centred(a, a_zero, 1, dtype), centred(b, b_zero, 0, dtype));
 }
 
-Results matmul_integer(const NodeInputs& x) {
-  return Value{product_of_bytes(x[0], x[2], x[1], x[3]), ElementType::int32};
-}
+/// In f64, which holds any other int32 that they may be joined with.
+Value as_int32_sums(const Tensor& sums) { return {sums.to(f64), ElementType::int32}; }
+
+Results matmul_integer(const NodeInputs& x) { return as_int32_sums(product_of_bytes(x[0], x[2], x[1], x[3])); }
 
 Tensor convolution_of_bytes(const Convolver& convolve, const Tensor& x, const Tensor& x_zero, const Tensor& w,
                             const Tensor& w_zero) {
   if (x.rank() < 3 || w.rank() < 3) reject("the weight ", w.shape(), " does not fit the input ", x.shape());
-  const DType dtype = exact_for(size_between(w, 1));
-  return convolve(centred(x, x_zero, 0, dtype), centred(w, w_zero, w.shape().size() - 1, dtype), {});
+  // Winograd's method rounds even whole numbers. In f64 its error is far below a half, and is rounded off.
+  const bool may_round = w.rank() > 3 && w.shape()[-2] == 3 && w.shape()[-1] == 3;
+  const DType dtype = may_round ? f64 : exact_for(size_between(w, 1));
+  const Tensor sums = convolve(centred(x, x_zero, 0, dtype), centred(w, w_zero, w.shape().size() - 1, dtype), {});
+  return may_round ? round(sums.detach()) + (sums - sums.detach()) : sums;
 }
 
 Kernel bind_conv_integer(NodeSettings& a) {
   return [convolve = convolver_for(a)](const NodeInputs& x) {
-    return Value{convolution_of_bytes(convolve, x[0], x[2], x[1], x[3]), ElementType::int32};
+    return as_int32_sums(convolution_of_bytes(convolve, x[0], x[2], x[1], x[3]));
   };
 }
 

@@ -59,7 +59,11 @@ ElementType made_type(NodeSettings& a) { return element_type_numbered(a.integer(
 
 Kernel bind_window(NodeSettings& a, Tensor (*window)(Index, const WindowOptions&)) {
   return [window, type = made_type(a), periodic = a.flag("periodic", true)](const NodeInputs& x) {
-    return Value{cast_to(window(x.integer(0), {periodic, f64}), type), type};
+    // Ours make a lone point 1, as PyTorch's do, where ONNX's formula gives a periodic window's first value.
+    const std::int64_t length = x.integer(0);
+    const Tensor values =
+        periodic && length == 1 ? narrow(window(2, {true, f64}), 0, 0, 1) : window(length, {periodic, f64});
+    return Value{cast_to(values, type), type};
   };
 }
 

@@ -48,7 +48,9 @@ std::string softmax_settings(const Node& node) {
 OnnxWriter::Name export_softmax(OnnxWriter& w, std::string_view type, double when_masked) {
   const OnnxWriter::Integers axes = reduced_axes(w.node());
   if (axes.size() != 1) fail("onnx", "a softmax over several axes cannot be exported");
-  const auto is_masked = w.add("Equal", {w.add("ReduceMax", {w.x()}, {{"axes", axes}}), w.number(-HUGE_VAL)});
+  // Not by the maximum, which may pass over a NaN.
+  const auto are_masked = w.cast(w.add("Equal", {w.x(), w.number(-HUGE_VAL)}), f32);
+  const auto is_masked = w.cast(w.add("ReduceMin", {are_masked}, {{"axes", axes}}), boolean);
   return w.add("Where", {is_masked, w.number(when_masked), w.add(type, {w.x()}, {{"axis", axes[0]}})});
 }
 

@@ -1,5 +1,6 @@
 // Sorting, and searching what is sorted.
 #include <algorithm>
+#include <cfloat>
 #include <pullback/ops/reductions.hpp>
 
 #include "kernels/array/sort.hpp"
@@ -58,6 +59,14 @@ void find_top(const T* row, std::int64_t length, std::int64_t count, std::int64_
   for (std::int64_t i = 0; i < count; ++i) positions[i] = kept[i].position;
 }
 
+/// ONNX gives a NaN no place in the order. It becomes +∞, and +∞ the largest finite number.
+OnnxWriter::Name exported_keys(OnnxWriter& w) {
+  const DType dtype = w.node().inputs()[0]->dtype;
+  if (dtype != f32 && dtype != f64) return w.x();
+  const auto finite = w.add("Min", {w.x(), w.number(dtype == f32 ? FLT_MAX : DBL_MAX)});
+  return w.add("Where", {w.add("IsNaN", {w.x()}), w.number(HUGE_VAL), finite});
+}
+
 // Along the last axis. The attribute says whether the largest are wanted.
 constexpr Op top_positions_op{
     .name = "top_positions",
@@ -84,7 +93,8 @@ constexpr Op top_positions_op{
     .onnx = {.write =
                  [](OnnxWriter& w) {
                    const auto count = w.integers([](const Node& node) { return OnnxWriter::Integers{node.shape[-1]}; });
-                   return w.add("TopK", {w.x(), count}, {{"largest", std::int64_t{w.node().attributes.as<bool>()}}});
+                   return w.add("TopK", {exported_keys(w), count},
+                                {{"largest", std::int64_t{w.node().attributes.as<bool>()}}});
                  },
              .needs_numbers = true},
     .stablehlo = {.write =
