@@ -40,7 +40,7 @@ endif()
 # The tests' own code is not worth the optimiser's time. The library keeps its flags.
 target_compile_options(pullback_tests PRIVATE -O0)
 if(MINGW)  # Together, the names of their templates would overflow the object format's table.
-  foreach(name families families_test matrices_test short_cuts_test)
+  foreach(name complex_test families families_test matrices_test short_cuts_test)
     set_source_files_properties(eigen/${name}.cpp PROPERTIES PULLBACK_UNIT eigen_${name})
   endforeach()
 endif()

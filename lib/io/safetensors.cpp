@@ -215,15 +215,16 @@ FileContents stream_safetensors(const FileContext& file, const Safetensors& cont
   std::ranges::stable_sort(ordered, std::greater(),
                            [&](const auto& entry) { return width_of(node_of(entry.second, file.caller).dtype); });
   const Json metadata = contents.metadata;
-  if (Json::parse(metadata.dump(-1, ' ', false, Json::error_handler_t::replace)) != metadata)
-    file.refuse("the metadata must be valid UTF-8");
+  for (const auto& [key, text] : contents.metadata) {
+    if (!is_utf8(key) || !is_utf8(text)) file.refuse("the metadata must be valid UTF-8");
+  }
   std::string header = contents.metadata.empty() ? "" : sentence(",\"", metadata_key, "\":", metadata.dump());
   std::int64_t offset = 0;
   std::vector<Tensor> tensors;
   for (const auto& [name, tensor] : ordered) {
     const Node& node = node_of(tensor, file.caller);
     const std::string quoted = Json(name).dump(-1, ' ', false, Json::error_handler_t::replace);
-    if (name == metadata_key || Json::parse(quoted) != name)
+    if (name == metadata_key || !is_utf8(name))
       file.refuse("a name must be valid UTF-8, and not ", metadata_key, ", but one is ", quoted);
     const std::int64_t begin = std::exchange(offset, offset + node.size * width_of(node.dtype));
     tensors.push_back(tensor);

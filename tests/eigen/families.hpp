@@ -22,6 +22,12 @@ void expect_right_on_families(const char* name, Smooth smooth, const Function& f
   expect_right_on_families(name, smooth, f, f);
 }
 
+inline Values gradient_at(const std::function<Real(std::span<const Real>)>& f, const Values& x) {
+  Values slope(x.size());
+  real::gradient(f, x, slope);
+  return slope;
+}
+
 /// A sum that gives each element another weight.
 template <class Derived>
 typename Derived::Scalar weighted(const Eigen::MatrixBase<Derived>& given) {

@@ -24,7 +24,7 @@ foreach(page ${pages})
   add_custom_command(OUTPUT ${name}.cpp DEPENDS ${page} extract_code.awk VERBATIM
     COMMAND awk -v out=${name}.cpp -f ${CMAKE_CURRENT_SOURCE_DIR}/extract_code.awk ${page})
   add_executable(docs_${name} ${name}.cpp)
-  target_compile_options(docs_${name} PRIVATE -O0 -Wno-unused -Wno-shadow)
+  target_compile_options(docs_${name} PRIVATE -O0 -Wno-unused -Wno-unused-parameter -Wno-shadow)
   target_link_libraries(docs_${name} PRIVATE ${library_for_docs} GTest::gtest Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:pullback::${name}>)
   if(name STREQUAL "mpi")
     add_test(NAME Docs.mpi COMMAND ${PROJECT_SOURCE_DIR}/tests/mpi/launch 2 $<TARGET_FILE:docs_mpi>)

@@ -8,10 +8,10 @@
 
 namespace pullback::test {
 
-inline const nlohmann::json& pytorch(const std::string& name) {
+inline const nlohmann::json& pytorch(std::string_view name) {
   static const nlohmann::json all =
       nlohmann::json::parse(std::ifstream(PULLBACK_SOURCE_DIR "/tests/data/pytorch.json"));
-  return all.at(name);
+  return all.at(std::string(name));
 }
 
 /// The script's inputs and weights.
