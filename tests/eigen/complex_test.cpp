@@ -54,9 +54,13 @@ TEST(ComplexScalars, AgreeWithDoublesOnBranchCutsAndFarFromOne) {
       const std::complex<Real> y = f(std::complex<Real>(x[0], x[1]));
       return std::array{y.real(), y.imag()};
     };
-    for (const Number z : {Number(-1e9, 1), Number(-1e5, 1), Number(1, 1e9), Number(800, 1), Number(1, -800),
-                           Number(1e-20, 1e-20), Number(1e160, 1e160), Number(1e-170, 1e-170), Number(2, 0),
-                           Number(2, -0.0), Number(-2, 0), Number(0, 2), Number(-0.0, 2), Number(-3, 4)}) {
+    std::vector<Number> points{{2, 0}, {2, -0.0}, {-2, 0}, {0, 2}, {-0.0, 2}, {-3, 4}};
+#ifndef __MINGW32__  // Its functions of doubles overflow or cancel at these, and so give no expected value.
+    points.insert(
+        points.end(),
+        {{-1e9, 1}, {-1e5, 1}, {1, 1e9}, {800, 1}, {1, -800}, {1e-20, 1e-20}, {1e160, 1e160}, {1e-170, 1e-170}});
+#endif
+    for (const Number z : points) {
       const std::complex<Real> y = f(std::complex<Real>(z.real(), z.imag()));
       EXPECT_LE(std::abs(Number(value_of(y.real()), value_of(y.imag())) - f(z)), 1e-14 * std::abs(f(z)))
           << name << " at " << z;
@@ -77,7 +81,7 @@ TEST(ComplexScalars, AgreeWithDoublesOnBranchCutsAndFarFromOne) {
   check("acos", [](auto z) { return acos(z); }, [](Number z) { return -1.0 / std::sqrt(1.0 - z * z); });
   check("atan", [](auto z) { return atan(z); }, [](Number z) { return 1.0 / (1.0 + z * z); });
   check("asinh", [](auto z) { return asinh(z); }, [](Number z) { return 1.0 / std::sqrt(1.0 + z * z); });
-  check("acosh", [](auto z) { return acosh(z); }, [](Number z) { return 1.0 / std::sinh(std::acosh(z)); });
+  check("acosh", [](auto z) { return acosh(z); }, [](Number z) { return 1.0 / std::sqrt(z - 1.0) / std::sqrt(z + 1.0); });
   check("atanh", [](auto z) { return atanh(z); }, [](Number z) { return 1.0 / (1.0 - z * z); });
 #endif
   // clang-format on
