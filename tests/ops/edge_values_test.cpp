@@ -197,5 +197,32 @@ TEST(LongSums, DoNotStall) {
   EXPECT_TRUE(near(matmul(transpose(all_ones), all_ones), {2e7, 2e7, 2e7, 2e7}));
 }
 
+// One running sum of these tenths would be 1% too large.
+TEST(LongSums, KeepTheirDigitsInSparseProducts) {
+  constexpr std::int64_t n = 1'000'000;
+  const SparseTensor row = sparse_from_csr(tensor<std::int64_t>({0, n}), arange(n), full({n}, 0.1), {1, n});
+  const SparseTensor column = sparse_from_csr(arange(n + 1), zeros({n}, i64), full({n}, 0.1), {n, 1});
+  for (const std::int64_t width : {1, 3}) {
+    EXPECT_TRUE(near(matmul(row, ones({n, width})), full({1, width}, n / 10.0), 1e-5));
+    EXPECT_TRUE(near(matmul(ones({width, n}), column), full({width, 1}, n / 10.0), 1e-5));
+  }
+  const auto scaled = [](const Tensor& value) {
+    return matmul(sparse_from_csr(tensor({0, 1}), tensor({0}), value, {1, 1}), full({1, n}, 0.1));
+  };
+  EXPECT_TRUE(near(slope_of(scaled, ones({1})), {n / 10.0}, 1e-5));
+}
+
+TEST(LongSums, KeepTheirDigitsInDistances) {
+  constexpr std::int64_t n = 1'000'000;
+  const auto to_many = [](const Tensor& point) { return cdist(point, broadcast_to(floats({3, 4}), {n, 2})); };
+  const auto to_wide = [](const Tensor& point) { return cdist(point, full({1, n}, 0.1)); };
+  on_every_simd_target([&] {
+    EXPECT_TRUE(near(slope_of(to_many, zeros({1, 2})), {-0.6 * n, -0.8 * n}, 1e-5));
+    const auto [distance, tangent] = jvp(to_wide, zeros({1, n}), ones({1, n}));
+    EXPECT_TRUE(near(distance, {0.1 * std::sqrt(n)}, 1e-5));
+    EXPECT_TRUE(near(tangent, {-std::sqrt(n)}, 1e-5));
+  });
+}
+
 }  // namespace
 }  // namespace pullback::test

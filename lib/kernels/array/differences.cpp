@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/array/long_sums.hpp"
 #include "kernels/simd/simd_target.hpp"
 #include "kernels/simd/vectors-inl.hpp"
 
@@ -28,14 +29,11 @@ HWY_NOINLINE T scaled_distance(const T* point, const T* other, std::int64_t widt
   return static_cast<T>(largest * std::sqrt(sum));
 }
 
-/// The differences themselves are squared, so that near points keep their digits. A distance whose squares may have
-/// left the range of T is found again. `count` is the number of distances.
+/// The differences themselves are squared, so that near points keep their digits.
 template <int vectors, class T, class Lanes>
-HWY_INLINE void distances_from(const T* point, const T* others, std::int64_t width, std::int64_t stride,
-                               const Lanes& lanes, std::int64_t count, T* distances) {
+HWY_INLINE auto sums_of_squares(const T* point, const T* others, std::int64_t width, std::int64_t stride,
+                                const Lanes& lanes) {
   using D = hn::ScalableTag<T>;
-  constexpr auto least = static_cast<T>(std::is_same_v<T, float> ? 0x1p-40 : 0x1p-480);
-  constexpr T most = std::numeric_limits<T>::max();
   std::array<hn::Vec<D>, vectors> sums{};
   PULLBACK_UNROLLED for (auto& sum : sums) sum = hn::Zero(D{});
   for (std::int64_t k = 0; k < width; ++k) {
@@ -43,6 +41,42 @@ HWY_INLINE void distances_from(const T* point, const T* others, std::int64_t wid
       const auto difference = hn::Sub(hn::Set(D{}, point[k]), lanes.load(others + k * stride + v * lanes_of<D>));
       sums[v] = hn::MulAdd(difference, difference, sums[v]);
     }
+  }
+  return sums;
+}
+
+/// By halves, since a long running sum would stall.
+template <int vectors, class T, class Lanes>
+HWY_NOINLINE void long_sums_of_squares(const T* point, const T* others, std::int64_t width, std::int64_t stride,
+                                       const Lanes& lanes, T* sums) {
+  using D = hn::ScalableTag<T>;
+  if (width <= kernels::terms_in_a_chain) {
+    const auto found = sums_of_squares<vectors>(point, others, width, stride, lanes);
+    PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) hn::StoreU(found[v], D{}, sums + v * lanes_of<D>);
+    return;
+  }
+  const std::int64_t half = width / 2;
+  std::array<T, vectors * lanes_of<D>> second;
+  long_sums_of_squares<vectors>(point, others, half, stride, lanes, sums);
+  long_sums_of_squares<vectors>(point + half, others + half * stride, width - half, stride, lanes, second.data());
+  for (std::size_t i = 0; i < second.size(); i += lanes_of<D>)
+    hn::StoreU(hn::Add(hn::LoadU(D{}, sums + i), hn::LoadU(D{}, &second[i])), D{}, sums + i);
+}
+
+/// A distance whose squares may have left the range of T is found again. `count` is the number of distances.
+template <int vectors, class T, class Lanes>
+HWY_INLINE void distances_from(const T* point, const T* others, std::int64_t width, std::int64_t stride,
+                               const Lanes& lanes, std::int64_t count, T* distances) {
+  using D = hn::ScalableTag<T>;
+  constexpr auto least = static_cast<T>(std::is_same_v<T, float> ? 0x1p-40 : 0x1p-480);
+  constexpr T most = std::numeric_limits<T>::max();
+  std::array<hn::Vec<D>, vectors> sums{};
+  if (width <= kernels::terms_in_a_chain) {
+    sums = sums_of_squares<vectors>(point, others, width, stride, lanes);
+  } else {
+    std::array<T, vectors * lanes_of<D>> totals;
+    long_sums_of_squares<vectors>(point, others, width, stride, lanes, totals.data());
+    PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) sums[v] = hn::LoadU(D{}, totals.data() + v * lanes_of<D>);
   }
   auto are_doubtful = hn::FirstN(D{}, 0);
   PULLBACK_UNROLLED for (int v = 0; v < vectors; ++v) {
@@ -78,9 +112,10 @@ void distances_between(const T* points, const T* others, std::int64_t width, con
   }
 }
 
-/// Replaces a few coordinates of one vector of points by their sums.
+/// The sums for a few coordinates of one vector of points.
 template <int coordinates, class T>
-HWY_INLINE void sum_differences_along(const kernels::Dense<T>& weights, const T* others, std::int64_t width, T* own) {
+HWY_INLINE void sum_differences_along(const kernels::Dense<T>& weights, const T* others, std::int64_t width,
+                                      const T* own, T* results) {
   using D = hn::ScalableTag<T>;
   std::array<hn::Vec<D>, coordinates> points{}, sums{};
   PULLBACK_UNROLLED for (int k = 0; k < coordinates; ++k) {
@@ -93,19 +128,20 @@ HWY_INLINE void sum_differences_along(const kernels::Dense<T>& weights, const T*
       sums[k] = hn::MulAdd(weight, hn::Sub(points[k], hn::Set(D{}, others[j * width + k])), sums[k]);
     }
   }
-  PULLBACK_UNROLLED for (int k = 0; k < coordinates; ++k) hn::StoreU(sums[k], D{}, own + k * weights.stride);
+  PULLBACK_UNROLLED for (int k = 0; k < coordinates; ++k) hn::StoreU(sums[k], D{}, results + k * weights.stride);
 }
 
-/// Both matrices have a column for each point, in whole vectors. The sums take the place of the points.
+/// The matrices have a column for each point, in whole vectors.
 template <class T>
-void sum_band_of_differences(const kernels::Dense<T>& weights, const T* others, const kernels::Dense<T>& points) {
+void sum_band_of_differences(const kernels::Dense<T>& weights, const T* others, const kernels::Dense<T>& points,
+                             const kernels::Dense<T>& sums) {
   const std::int64_t width = points.rows;
   for (std::int64_t i = 0; i < points.columns; i += lanes_of<hn::ScalableTag<T>>) {
     const kernels::Dense<T> own = weights.from(0, i);
     std::int64_t k = 0;
-    for (; k + 6 <= width; k += 6) sum_differences_along<6>(own, others + k, width, &points(k, i));
-    for (; k + 2 <= width; k += 2) sum_differences_along<2>(own, others + k, width, &points(k, i));
-    if (k < width) sum_differences_along<1>(own, others + k, width, &points(k, i));
+    for (; k + 6 <= width; k += 6) sum_differences_along<6>(own, others + k, width, &points(k, i), &sums(k, i));
+    for (; k + 2 <= width; k += 2) sum_differences_along<2>(own, others + k, width, &points(k, i), &sums(k, i));
+    if (k < width) sum_differences_along<1>(own, others + k, width, &points(k, i), &sums(k, i));
   }
 }
 
@@ -124,21 +160,29 @@ void find_distances(const T* points, const T* others, std::int64_t width, const 
 
 template <class T>
 void sum_differences(Matrix<T> weights, Matrix<T> points, const T* others, std::int64_t count, const Dense<T>& sums) {
-  static constexpr PerTarget<void(const Dense<T>&, const T*, const Dense<T>&)> targets =
+  static constexpr PerTarget<void(const Dense<T>&, const T*, const Dense<T>&, const Dense<T>&)> targets =
       PULLBACK_PER_TARGET(sum_band_of_differences<T>);
   constexpr std::int64_t band = 64 / sizeof(T);  // Whole vectors of any target.
-  const OwnDense<T> own_weights(count, band);
+  const OwnDense<T> own_weights(std::min(count, terms_in_a_chain), band);
   const OwnDense<T> own_points(sums.columns, band);
+  const OwnDense<T> own_sums(sums.columns, band);
+  LongSums<T> long_sums(sums.columns * band);
   for (std::int64_t first = 0; first < sums.rows; first += band) {
     const std::int64_t rows = std::min(band, sums.rows - first);
     if (rows < band) {
-      std::fill_n(own_weights.data, count * band, T{});
+      std::fill_n(own_weights.data, own_weights.rows * band, T{});
       std::fill_n(own_points.data, sums.columns * band, T{});
     }
-    copy(weights.from(first, 0).transposed(), own_weights.block(0, 0, count, rows));
     copy(points.from(first, 0).transposed(), own_points.block(0, 0, sums.columns, rows));
-    for_this_processor(targets)(own_weights, others, own_points);
-    copy(own_points.transposed(), sums.block(first, 0, rows, sums.columns));
+    for (std::int64_t chain = 0; chain < count; chain += terms_in_a_chain) {
+      if (chain > 0) long_sums.set_aside(own_sums.data);
+      const std::int64_t terms = std::min(terms_in_a_chain, count - chain);
+      copy(weights.from(first, chain).transposed(), own_weights.block(0, 0, terms, rows));
+      for_this_processor(targets)(own_weights.block(0, 0, terms, band), others + chain * sums.columns, own_points,
+                                  own_sums);
+    }
+    long_sums.finish();
+    copy(own_sums.transposed(), sums.block(first, 0, rows, sums.columns));
   }
 }
 

@@ -9,8 +9,9 @@ namespace pullback::kernels {
 template <class T>
 void find_distances(const T* points, const T* others, std::int64_t width, const Dense<T>& distances);
 
-/// sums[i, k] = Σⱼ weights[i, j] · (points[i, k] − others[j, k]), for j below `count`. Each difference is taken before
-/// it is weighted, so that points far from the origin keep their digits. The rows of `others` have no gaps.
+/// sums[i, k] = Σⱼ weights[i, j] · (points[i, k] − others[j, k]), for j below a positive `count`. Each difference is
+/// taken before it is weighted, so that points far from the origin keep their digits. The rows of `others` have no
+/// gaps.
 template <class T>
 void sum_differences(Matrix<T> weights, Matrix<T> points, const T* others, std::int64_t count, const Dense<T>& sums);
 

@@ -4,13 +4,20 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
+#include <vector>
 
+#include "base/memory_pool.hpp"
 #include "base/parallel.hpp"
+#include "kernels/array/long_sums.hpp"
 
 namespace pullback::kernels {
 
 struct CompressedRows {
   std::int64_t entry_count() const { return starts[row_count]; }
+  std::span<const std::int64_t> columns_in(std::int64_t first_row, std::int64_t end_row) const {
+    return {columns + starts[first_row], columns + starts[end_row]};
+  }
 
   std::int64_t row_count;
   std::int64_t column_count;
@@ -27,25 +34,42 @@ struct SparseSums {
     parallel_for(pattern.row_count, nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
       if (width == 1) return multiply_vector(values, x, y, begin, end);
       std::fill(y + begin * width, y + end * width, zero);
+      LongSums<T> long_sums(width);
       for (std::int64_t row = begin; row < end; ++row) {
-        for (std::int64_t entry = pattern.starts[row]; entry < pattern.starts[row + 1]; ++entry)
-          add_multiple(values[entry], x + pattern.columns[entry] * width, y + row * width, width);
+        const std::int64_t first = pattern.starts[row], stop = pattern.starts[row + 1];
+        for (std::int64_t chain = first; chain < stop; chain += terms_in_a_chain) {
+          if (chain > first) long_sums.set_aside(y + row * width);
+          for (std::int64_t entry = chain; entry < std::min(chain + terms_in_a_chain, stop); ++entry)
+            add_multiple(values[entry], x + pattern.columns[entry] * width, y + row * width, width);
+        }
       }
+      long_sums.finish();
     });
   }
 
   /// y = Aᵀ x. Any row may add to any part of y, so threads can share only the columns of x.
   void multiply_transposed(const T* values, const T* x, T* y) const {
-    std::fill_n(y, pattern.column_count * width, zero);
     if (width == 1) return multiply_vector_transposed(values, x, y);
+    std::fill_n(y, pattern.column_count * width, zero);
     constexpr std::int64_t band = 32;
     parallel_for(divide_up(width, band), nanoseconds(), [&](std::int64_t begin, std::int64_t end) {
       const std::int64_t first = begin * band;
       const std::int64_t count = std::min(end * band, width) - first;
-      for (std::int64_t row = 0; row < pattern.row_count; ++row) {
-        for (std::int64_t entry = pattern.starts[row]; entry < pattern.starts[row + 1]; ++entry)
-          add_multiple(values[entry], x + row * width + first, y + pattern.columns[entry] * width + first, count);
+      LongSums<T> long_sums(count);
+      std::vector<std::uint16_t> terms(static_cast<std::size_t>(pattern.column_count));
+      for (std::int64_t top = 0; top < pattern.row_count; top += terms_in_a_chain) {
+        const std::int64_t bottom = std::min(top + terms_in_a_chain, pattern.row_count);
+        add_rows_transposed(values, x + first, y + first, count, top, bottom);
+        // A loop of its own is the faster, though a chain may then grow to twice its length.
+        for (const std::int64_t column : pattern.columns_in(top, bottom)) {
+          std::uint16_t& chain = terms[static_cast<std::size_t>(column)];
+          if (++chain < terms_in_a_chain) [[likely]]
+            continue;
+          long_sums.set_aside(y + column * width + first);
+          chain = 0;
+        }
       }
+      long_sums.finish();
     });
   }
 
@@ -71,18 +95,38 @@ struct SparseSums {
 
   void multiply_vector(const T* values, const T* x, T* y, std::int64_t begin, std::int64_t end) const {
     for (std::int64_t row = begin; row < end; ++row) {
-      T total = zero;
+      double total = zero;
       for (std::int64_t entry = pattern.starts[row]; entry < pattern.starts[row + 1]; ++entry)
         total += times(values[entry], x[pattern.columns[entry]]);
-      y[row] = total;
+      y[row] = static_cast<T>(total);
+    }
+  }
+
+  /// For `count` columns of x and y.
+  [[gnu::noinline]] void add_rows_transposed(const T* values, const T* x, T* y, std::int64_t count, std::int64_t begin,
+                                             std::int64_t end) const {
+    for (std::int64_t row = begin; row < end; ++row) {
+      for (std::int64_t entry = pattern.starts[row]; entry < pattern.starts[row + 1]; ++entry)
+        add_multiple(values[entry], x + row * width, y + pattern.columns[entry] * width, count);
     }
   }
 
   void multiply_vector_transposed(const T* values, const T* x, T* y) const {
+    if constexpr (std::is_same_v<T, double>) {
+      add_up_columns(values, x, y);
+    } else {
+      const Scratch<double> totals(pattern.column_count);
+      add_up_columns(values, x, totals.data());
+      std::copy_n(totals.data(), pattern.column_count, y);
+    }
+  }
+
+  void add_up_columns(const T* values, const T* x, double* totals) const {
+    std::fill_n(totals, pattern.column_count, zero);
     for (std::int64_t row = 0; row < pattern.row_count; ++row) {
       const T factor = x[row];
       for (std::int64_t entry = pattern.starts[row]; entry < pattern.starts[row + 1]; ++entry)
-        y[pattern.columns[entry]] += times(values[entry], factor);
+        totals[pattern.columns[entry]] += times(values[entry], factor);
     }
   }
 
@@ -97,15 +141,23 @@ struct SparseSums {
     for (; j < count; ++j) to[j] += times(factor, from[j]);
   }
 
-  /// In four chains, so that no addition waits for the one before.
   T dot(const T* a, const T* b) const {
     if (width == 1) return zero + times(*a, *b);
+    if (width <= terms_in_a_chain) return short_dot(a, b, width);
+    double total = zero;
+    for (std::int64_t j = 0; j < width; j += terms_in_a_chain)
+      total += short_dot(a + j, b + j, std::min(terms_in_a_chain, width - j));
+    return static_cast<T>(total);
+  }
+
+  /// In four chains, so that no addition waits for the one before.
+  T short_dot(const T* a, const T* b, std::int64_t count) const {
     std::array<T, 4> chains{zero, zero, zero, zero};
     std::int64_t j = 0;
-    for (; j + 4 <= width; j += 4) {
+    for (; j + 4 <= count; j += 4) {
       for (std::size_t lane = 0; lane < 4; ++lane) chains[lane] += times(a[j + lane], b[j + lane]);
     }
-    for (; j < width; ++j) chains[0] += times(a[j], b[j]);
+    for (; j < count; ++j) chains[0] += times(a[j], b[j]);
     return (chains[0] + chains[1]) + (chains[2] + chains[3]);
   }
 };

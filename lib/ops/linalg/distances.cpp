@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/array/differences.hpp"
+#include "kernels/array/long_sums.hpp"
 #include "ops/linalg/matrices.hpp"
 #include "ops/pointwise/pointwise.hpp"
 #include "ops/support/batching.hpp"
@@ -44,11 +45,12 @@ void apply_selected_factors(std::span<T> sums, kernels::Matrix<T> factors, std::
   for (std::int64_t column = 0; column < std::ssize(sums); ++column) {
     T& sum = sums.data()[column];
     if (std::isfinite(sum)) continue;
-    sum = 0;
+    double total = 0;
     for (std::int64_t term = 0; term < count; ++term) {
       const T factor = *factors.from(0, term).data;
-      if (!is_selected_zero(factor)) sum += factor * difference(term, column);
+      if (!is_selected_zero(factor)) total += factor * difference(term, column);
     }
+    sum = static_cast<T>(total);
   }
 }
 
@@ -127,13 +129,16 @@ void project_differences(const Node& result, Inputs inputs) {
     const kernels::Matrix<T> directions = matrix_in<T>(*inputs[0], matrix).from(first, 0);
     const kernels::Matrix<T> points = matrix_in<T>(*inputs[1], matrix).from(first, 0);
     const T* const others = all_others.elements<T>() + matrix * count * width;
+    kernels::LongSums<T> long_sums(count);
     for (std::int64_t i = 0; i < rows; ++i) {
       T* const row = &sums(i, 0);
       for (std::int64_t k = 0; k < width; ++k) {
+        if (k > 0 && k % kernels::terms_in_a_chain == 0) long_sums.set_aside(row);
         const T direction = *directions.from(i, k).data;
         const T point = *points.from(i, k).data;
         for (std::int64_t j = 0; j < count; ++j) row[j] += direction * (point - others[k * count + j]);
       }
+      long_sums.finish();
       const auto difference = [&](std::int64_t k, std::int64_t j) {
         return *points.from(i, k).data - others[k * count + j];
       };
