@@ -190,6 +190,19 @@ TEST(Nan, ReluAndMaxPassItOnFromEveryPlace) {
   });
 }
 
+// The slopes are those of PyTorch's `max`, `min`, `maximum` and `minimum`.
+TEST(Nan, TakesTheGradientOfAnExtreme) {
+  using X = const Tensor&;
+  const Tensor x = floats({1, not_a_number, 3, not_a_number});
+  on_every_simd_target([&] {
+    EXPECT_TRUE(near(slope_of([](X t) { return max(t); }, x), {0, 0.5, 0, 0.5}));
+    EXPECT_TRUE(near(slope_of([](X t) { return min(t); }, x), {0, 0.5, 0, 0.5}));
+    EXPECT_TRUE(near(slope_of([](X t) { return maximum(t, 2); }, x), {0, 1, 1, 1}));
+    EXPECT_TRUE(near(slope_of([](X t) { return minimum(2, t); }, x), {1, 1, 0, 1}));
+    EXPECT_TRUE(near(slope_of([&](X t) { return maximum(x, t); }, full({4}, 2)), {1, 1, 0, 1}));
+  });
+}
+
 TEST(LongSums, DoNotStall) {
   const Tensor all_ones = ones({20'000'000, 2});
   EXPECT_TRUE(near(mean(all_ones, 0), {1, 1}));

@@ -208,7 +208,7 @@ PULLBACK_FUNCTION(Alike, ChainNegate, chain_negate, 1, of_negation, other, negat
 PULLBACK_FUNCTION(Alike, Choice, choice, 3, of_choice, choice, choice, a != 0 ? b : c, where(x[0], x[1], x[2]))
 PULLBACK_FUNCTION(Alike, Detached, detached, 1, of_steps, detached, detached, a, x[0].detach())
 PULLBACK_INNER(ReluChain, relu_chain, 2, of_relu_chain, b <= 0 ? -0.0 : a, detail::relu_chain(x[0], x[1]))
-PULLBACK_INNER(ShareOf, share_of, 3, of_share, b >= c ? chain(x[0], Plain(b > c ? 1 : 0.5)).number : -0.0,
+PULLBACK_INNER(ShareOf, share_of, 3, of_share, b < c ? -0.0 : chain(x[0], Plain(b == c ? 0.5 : 1)).number,
                detail::share_of(x[0], x[1], x[2]))
 PULLBACK_INNER(QuotientOrZero, quotient_or_zero, 2, of_quotient, a == 0 ? 0 : a / b,
                detail::quotient_or_zero(x[0], x[1]))

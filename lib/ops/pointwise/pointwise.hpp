@@ -85,8 +85,8 @@ inline Tensor times_vanishing(const Tensor& x, const Tensor& factor) {
 /// nodes that follow keep the pattern that runtimes fuse.
 inline OnnxWriter::Name bounded_below(OnnxWriter& w) { return w.add("Max", {w.x(), w.number(-1e30)}); }
 
-/// (a == b) as floats.
-Tensor indicator_of_equal(const Tensor& a, const Tensor& b);
+/// 1 where an element is the maximum or minimum that it went into, as a NaN always is, and 0 elsewhere.
+Tensor indicator_of_extreme(const Tensor& x, const Tensor& extreme);
 
 /// (x − centre) · scale + shift
 Tensor rescaled(const Tensor& x, const Tensor& centre, const Tensor& scale, const Operand& shift);

@@ -27,26 +27,26 @@ struct Where : Pointwise<Where, 3> {
 
 // 1 or 0, with no pass over booleans.
 struct Indicator : Pointwise<Indicator, 2> {
-  static constexpr auto name = "indicator_of_equal";
-  static Tensor expansion(const Node& node, Operands x) { return (x[0] == x[1]).to(node.dtype); }
+  static constexpr auto name = "indicator_of_extreme";
+  static Tensor expansion(const Node& node, Operands x) { return ((x[0] == x[1]) | isnan(x[0])).to(node.dtype); }
   template <class V>
   static V vector(V a, V b) {
-    return hn::IfThenElseZero(hn::Eq(a, b), splat(a, 1));
+    return hn::IfThenElseZero(hn::Or(hn::Eq(a, b), hn::IsNaN(a)), splat(a, 1));
   }
 };
 
 /// The part of a maximum's gradient that goes to `winner`: all of it, none, or half at a tie, which keeps the slope of
-/// maximum(x, x) at 1.
+/// maximum(x, x) at 1. Beside a NaN neither operand has lost, so that no zero hides it.
 struct Share : Pointwise<Share, 3> {
   static constexpr auto name = "share_of_maximum";
   static Tensor expansion(const Node& node, Operands x) {
-    return chain_constant(x[0], ((x[1] > x[2]).to(node.dtype) + (x[1] >= x[2]).to(node.dtype)) / 2);
+    return chain_constant(x[0], 1 - ((x[1] < x[2]).to(node.dtype) + (x[1] <= x[2]).to(node.dtype)) / 2);
   }
   static constexpr bool selects = true;
   template <class V>
   static V vector(V g, V winner, V loser) {
-    const V share = hn::IfThenElse(hn::Gt(winner, loser), splat(g, 1), splat(g, 0.5));
-    return hn::IfThenElse(hn::Ge(winner, loser), chained(g, share), splat(g, -0.0));
+    const V share = hn::IfThenElse(hn::Eq(winner, loser), splat(g, 0.5), splat(g, 1));
+    return hn::IfThenElse(hn::Lt(winner, loser), splat(g, -0.0), chained(g, share));
   }
   static constexpr ReadsByInput reads{reads_second | reads_third};
   static constexpr auto derivative = slopes::of_share<RuleInputs>;
@@ -182,7 +182,7 @@ PULLBACK_POINTWISE_OP(within_bounds_op, WithinBounds);
 
 }  // namespace
 
-Tensor detail::indicator_of_equal(const Tensor& a, const Tensor& b) { return apply<indicator_op>(a, b); }
+Tensor detail::indicator_of_extreme(const Tensor& x, const Tensor& extreme) { return apply<indicator_op>(x, extreme); }
 Tensor detail::share_of(const Tensor& g, const Tensor& winner, const Tensor& loser) {
   return apply<share_op>(g, winner, loser);
 }

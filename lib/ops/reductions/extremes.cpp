@@ -66,7 +66,7 @@ constexpr Op extreme_op{
     // Ties share the gradient equally, which does not depend on the order of the elements.
     .derivative =
         [](const RuleInputs& r) {
-          const Tensor winners = indicator_of_equal(r.x(), aligned(r.y(), r.node));
+          const Tensor winners = indicator_of_extreme(r.x(), aligned(r.y(), r.node));
           const AxisSet axes = r.node.attributes.as<Reduction>().axes;
           return chain_constant(chain_divide(aligned(r.g, r.node), sum_over(winners, {axes, axes})), winners);
         },

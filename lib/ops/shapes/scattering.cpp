@@ -129,8 +129,8 @@ Tensor meeting_rule(const RuleInputs& r) {
   }
   if (scattering.meeting != Meeting::prod) {
     if (r.shared.empty()) {
-      const Tensor winners = indicator_of_equal(values, own(r.y()));
-      const Tensor stays = r.node.input_count == 3 ? indicator_of_equal(r.x(2), r.y()) : Tensor();
+      const Tensor winners = indicator_of_extreme(values, own(r.y()));
+      const Tensor stays = r.node.input_count == 3 ? indicator_of_extreme(r.x(2), r.y()) : Tensor();
       r.shared = {winners, chain_divide(r.g, total_on(stays, winners)), stays};
     }
     return chain_constant(r.wanted == 0 ? own(r.shared[1]) : r.shared[1], r.shared[r.wanted]);
