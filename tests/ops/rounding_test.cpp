@@ -91,6 +91,16 @@ TEST(Prod, OverflowsOnlyIfTheWholeDoes) {
   EXPECT_TRUE(near(slope_of([](const Tensor& v) { return prod(v); }, x) * x, {2, 2, 2, 2, 2}, 1e-15));
 }
 
+TEST(Prod, HasHigherDerivativesThoughPartialProductsOverflow) {
+  const Tensor x = floats({0x1p-100, 0x1p70, 0x1p70, 0x1p-100});
+  const auto running = [](const Tensor& t) { return cumprod(t, 0); };
+  // Along x itself, a product of k factors grows at k times its value.
+  const auto [products, tangents] = jvp(running, x, x);
+  EXPECT_TRUE(near(tangents / products, {1, 2, 3, 4}));
+  const Tensor y = variable(floats({0x1p70, 0x1p-70, 0x1p70, 0x1p-70}));
+  EXPECT_TRUE(near(grad(sum(grad(prod(y), y) * y.detach()), y) * y, {3, 3, 3, 3}));
+}
+
 TEST(Solve, RefusesASingularMatrixAndSolvesABadlyScaledOne) {
   EXPECT_REFUSED(solve(tensor({1.0, 2.0, 1.0, -2.0, -3.0, 1.0, 3.0, 5.0, 0.0}, {3, 3}), ones({3}, f64)), "is singular");
   EXPECT_REFUSED(solve(reshape(arange(1, 10, f32), {3, 3}) / 10, ones({3})), "is singular");

@@ -35,6 +35,9 @@ void for_each_last_row(const Node& x, Visit visit) {
                         });
 }
 
+/// A product of some of the factors may leave the range of `f32`, though the result does not.
+Tensor in_widest_range(const Tensor& factors) { return convert(factors, f64); }
+
 /// In plain products of halves, which have the right derivatives at zeros, to any order, with no special case.
 Tensor others_by_halves(const Tensor& x) {
   const std::int64_t length = x.shape()[-1], half = length / 2;
@@ -49,7 +52,10 @@ Tensor others_by_halves(const Tensor& x) {
 constexpr Op product_of_others_op{
     .name = "prod_of_others",
     .batch = batch_leading_axes,
-    .expansion = [](const Node&, std::span<const Tensor> x) { return others_by_halves(x[0]); },
+    .expansion =
+        [](const Node& node, std::span<const Tensor> x) {
+          return convert(others_by_halves(in_widest_range(x[0])), Promotion(node));
+        },
     .kernel =
         [](const Node& result, Inputs inputs) {
           with_float_type(result.dtype, [&]<class T>(T) {
@@ -175,7 +181,10 @@ Tensor running_slopes_by_doubling(const Tensor& x, const Tensor& g) {
 constexpr Op running_slopes_op{
     .name = "cumprod_slope",
     .batch = batch_leading_axes,
-    .expansion = [](const Node&, std::span<const Tensor> x) { return running_slopes_by_doubling(x[0], x[1]); },
+    .expansion =
+        [](const Node& node, std::span<const Tensor> x) {
+          return convert(running_slopes_by_doubling(in_widest_range(x[0]), in_widest_range(x[1])), Promotion(node));
+        },
     .kernel =
         [](const Node& result, Inputs inputs) {
           const RowMajor gradients(*inputs[1]);
