@@ -42,7 +42,8 @@ struct InterpolateOptions {
   bool align_corners = false;  ///< The first and last elements keep their places, and not the outer edges.
 };
 
-/// Resizes [batch, channels, ...], as PyTorch does.
+/// Resizes [batch, channels, ...], as PyTorch does. Places are worked out in `f64`, so at a scale such as 1.1 the
+/// nearest element is the one on paper, where PyTorch may take its neighbour.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 /// What lies outside the input of `grid_sample`.
