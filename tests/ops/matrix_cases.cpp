@@ -9,11 +9,11 @@ namespace {
 using Square = std::array<std::array<double, 2>, 2>;
 
 /// Its rows must be swapped.
-Tensor regular(const Tensor& x) { return x + 5 * (1 - eye(2, x.dtype())); }
+Tensor regular(const Tensor& x) { return x + 5 * (1 - eye(2, i64)); }
 Square regular(const Array& x, N n) { return {{{x(n, 0, 0), x(n, 0, 1) + 5}, {x(n, 1, 0) + 5, x(n, 1, 1)}}}; }
 
 /// Its eigenvalues lie apart, and each vector's largest element is on the diagonal.
-Tensor definite(const Tensor& x) { return x + transpose(x) + tensor({9.0, 0.0, 0.0, 20.0}, {2, 2}).to(f32); }
+Tensor definite(const Tensor& x) { return x + transpose(x) + tensor({9, 0, 0, 20}, {2, 2}); }
 Square definite(const Array& x, N n) {
   const double corner = x(n, 0, 1) + x(n, 1, 0);
   return {{{2 * x(n, 0, 0) + 9, corner}, {corner, 2 * x(n, 1, 1) + 20}}};

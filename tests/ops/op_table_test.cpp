@@ -134,5 +134,12 @@ TEST_P(EveryOp, TakesHalvesAsTheirValuesInF32) {
   }
 }
 
+TEST_P(EveryOp, KeepsWeakFloatsWeak) {
+  Tensors weak;
+  for (const Array& array : GetParam().inputs()) weak.push_back(round(tensor_of(array) * 0x1p40).to(i64) / 0x1p40);
+  const bool names_a_dtype = GetParam().name == "to_f64" || GetParam().name == "one_hot";
+  EXPECT_EQ((GetParam().apply(weak) * ones({})).dtype(), names_a_dtype ? f64 : f32);
+}
+
 }  // namespace
 }  // namespace pullback::test

@@ -200,6 +200,14 @@ TEST(WeakFloats, TakeTheDtypeOfTheTensorThatTheyMeet) {
   EXPECT_EQ((x * kept.value()).dtype(), f32);
 }
 
+TEST(WeakFloats, StayWeakInOpsThatBringConstantsOfTheirOwn) {
+  const auto weak = [](const Shape& shape) { return ones(shape, i64) * 0.5; };
+  const Tensor tokens = weak({1, 3, 4}), volume = weak({1, 1, 2, 2, 2});
+  for (const Tensor& y : {attention(tokens, tokens, tokens), rotary_embedding(tokens), conv_transpose3d(volume, volume),
+                          affine_grid(weak({1, 2, 3}), {1, 1, 2, 2}), istft(stft(weak({32}), 8), 8)})
+    EXPECT_EQ((y * ones({})).dtype(), f32) << y.shape();
+}
+
 TEST(DefaultDType, HoldsForItsScope) {
   Rng rng{1};
   {

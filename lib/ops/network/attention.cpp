@@ -384,7 +384,9 @@ Tensor detail::attention_with_dropout(const Tensor& q, const Tensor& k, const Te
                                       const AttentionOptions& options, double p, Rng* rng) {
   const std::int64_t heads = options.grouped ? shared_heads(q, k, v) : 0;
   const std::array parts{q, k, v};
-  const DType dtype = common_dtype(parts, Domain::floats, "attention");
+  Promotion dtype = common_dtype(parts, Domain::floats, "attention");
+  if (dtype.is_weak && options.mask.defined())
+    dtype = common_dtype(std::array{q, options.mask}, Domain::floats, "attention");
   Shape leading;
   bool fits = true;
   for (const Tensor& part : parts) {
@@ -407,7 +409,9 @@ Tensor detail::attention_with_dropout(const Tensor& q, const Tensor& k, const Te
                      .scale = scale_for(q, options),
                      .p = p,
                      .rng = rng};
-  return options.grouped ? attend_in_groups(std::move(call), scores, heads) : call.result(scores);
+  Tensor result = options.grouped ? attend_in_groups(std::move(call), scores, heads) : call.result(scores);
+  if (dtype.is_weak) node_of(result).add(trait::weak);  // The scale and the mask are not.
+  return result;
 }
 
 }  // namespace pullback

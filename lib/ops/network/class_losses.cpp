@@ -121,7 +121,7 @@ Tensor class_loss(const Tensor& given, const Tensor& targets, const ClassLossOpt
   Tensor losses = are_logits ? apply<cross_entropy_op>(scores, labels)
                              : -squeeze(gather_unchecked(scores, unsqueeze(labels, -1), wanted.rank()), -1);
   if (shares.defined()) losses = weighted(shares, losses);
-  if (smoothing > 0) losses = (1 - smoothing) * losses + against(full({classes}, spread, scores.dtype()));
+  if (smoothing > 0) losses = (1 - smoothing) * losses + against(constant_like(scores, {classes}, spread));
   if (counts.defined()) losses = where(counts, losses, 0);
   if (options.reduction != Reduce::mean || (!counts.defined() && !shares.defined()))
     return reduced_loss(losses, options.reduction);

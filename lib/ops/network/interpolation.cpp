@@ -52,7 +52,9 @@ Tensor resized_along(const Tensor& x, std::size_t axis, std::int64_t size, const
       const double distance = std::abs(centre(place) - index_for(place));
       weights.push_back(is_cubic ? cubic_weight(distance) : 1 - distance);
     }
-    const Tensor term = looked_up(index_for) * convert(tensor(weights, column), Promotion(node_of(x)));
+    const Tensor shares = tensor(weights, column);
+    node_of(shares).add(trait::weak);
+    const Tensor term = looked_up(index_for) * shares;
     total = total.defined() ? total + term : term;
   }
   return total;

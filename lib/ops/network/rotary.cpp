@@ -33,7 +33,10 @@ Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options) {
   if (!(options.base > 0 && options.base < HUGE_VAL)) fail(caller, "the base must be positive, but is ", options.base);
 
   const Tensor angles = rotary_angles(node, width / 2, options);
-  return with_pairs_turned(vectors, cos(angles).to(node.dtype), sin(angles).to(node.dtype), options.interleaved);
+  Tensor turned =
+      with_pairs_turned(vectors, cos(angles).to(node.dtype), sin(angles).to(node.dtype), options.interleaved);
+  if (node.has(trait::weak)) node_of(turned).add(trait::weak);  // The angles are not.
+  return turned;
 }
 
 // Each element meets its own cosine, and its partner's sine with a sign.

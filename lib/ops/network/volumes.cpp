@@ -126,7 +126,7 @@ Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bia
   const Tensor planes = convolved_images(caller, true, images, flatten(weight, 1, 2), {}, call.planar);
   const std::int64_t height = planes.shape()[2], width = planes.shape()[3];
   const Tensor places = flatten(call.planes_reached(in[2], call.outputs, extent));
-  const Tensor sums = index_add(zeros({in[0], call.outputs * extent, height, width}, planes.dtype()), 1, places,
+  const Tensor sums = index_add(constant_like(planes, {in[0], call.outputs * extent, height, width}, 0), 1, places,
                                 reshape(planes, {in[0], places.size(), height, width}));
   const Tensor y = narrow(reshape(sums, {in[0], call.outputs, extent, height, width}), 2, margin, depth);
   return with_rank_of(x, bias.defined() ? y + reshape(bias, {call.outputs, 1, 1, 1}) : y);

@@ -93,13 +93,14 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, Flag align_corners) {
          "n + 1], but got ", size, " and ", node_of(theta));
   }
   std::vector<std::int64_t> shape(size.begin() + 2, size.end());
+  const Promotion dtype(node_of(matrices));
   std::vector<Tensor> coordinates;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     const std::int64_t extent = shape[axis], span = align_corners ? std::max<std::int64_t>(extent - 1, 1) : extent;
-    const Tensor centres = (2 * arange(extent) - (extent - 1)).to(matrices.dtype()) / span;
+    const Tensor centres = convert(2 * arange(extent) - (extent - 1), dtype) / span;
     coordinates.push_back(flatten(broadcast_to(reshape(centres, column_of(extent, shape.size() - axis)), shape)));
   }
-  coordinates.push_back(ones(coordinates[0].shape(), matrices.dtype()));
+  coordinates.push_back(constant_like(matrices, coordinates[0].shape(), 1));
   shape.insert(shape.begin(), size[0]);
   shape.push_back(axes);
   return reshape(matmul(stack(coordinates, 1), transpose(matrices)), shape);

@@ -2,6 +2,7 @@
 #include "ops/signals/frames.hpp"
 
 #include "ops/shapes/indexing.hpp"
+#include "ops/support/promotion.hpp"
 #include "pullback/pullback.hpp"
 
 namespace pullback::detail {
@@ -38,7 +39,7 @@ Tensor overlap_added(const Tensor& frames, std::int64_t hop) {
   const std::int64_t each = kernels::divide_up(size, hop), all = count - 1 + each;
   const Tensor blocks = reshape(with_length(frames, each * hop), {signals, count * each, hop});
   const Tensor sums =
-      index_add(zeros({signals, all, hop}, frames.dtype()), 1, flatten(blocks_of_frames(count, each)), blocks);
+      index_add(constant_like(frames, {signals, all, hop}, 0), 1, flatten(blocks_of_frames(count, each)), blocks);
   return with_length(reshape(sums, {signals, all * hop}), (count - 1) * hop + size);
 }
 

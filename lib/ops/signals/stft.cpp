@@ -77,7 +77,7 @@ Tensor istft(const Complex& spectrum, Index size, const StftOptions& options) {
   };
   const Tensor waves = irfft({transpose(spectrum.re), transpose(spectrum.im)}, framing.transform);
   const Tensor frames = framing.tapered(reshape(waves, {extent_product(node, 0, node.rank() - 2), count, size}));
-  const Tensor squares = square(framing.tapered(ones({size}, frames.dtype())));
+  const Tensor squares = square(framing.tapered(constant_like(frames, {size}, 1)));
   const Tensor weights = joined(broadcast_to(squares, {1, count, size}));
   const Tensor is_covered = !any(weights <= 1e-11 * max(squares));
   check_elements<refuse_if_uncovered, lower_as_input>(node_of(is_covered), {});

@@ -106,8 +106,7 @@ SparsePattern::SparsePattern(const Shape& extents, std::span<const std::int64_t>
 Tensor SparsePattern::assembled(const Tensor& triplet_values) const {
   Tensor values = promote(triplet_values, Domain::floats, "sparse");
   if (!entry_of_triplet_.defined()) return values;
-  const Tensor zero = convert(0, Promotion(node_of(values)));
-  return index_add(broadcast_to(zero, {entry_count()}), 0, entry_of_triplet_, values);
+  return index_add(constant_like(values, {entry_count()}, 0), 0, entry_of_triplet_, values);
 }
 
 const std::shared_ptr<const SparsePattern>& SparsePattern::transposed() const {

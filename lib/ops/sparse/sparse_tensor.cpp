@@ -149,7 +149,7 @@ SparseTensor SparseTensor::with_triplet_values(const Tensor& values) const {
 
 Tensor SparseTensor::to_dense() const {
   const Shape extents = SparseAccess::pattern(*this, "to_dense").shape;
-  const Tensor zeros = broadcast_to(convert(0, Promotion(node_of(values_))), {extents[0] * extents[1]});
+  const Tensor zeros = constant_like(values_, {extents[0] * extents[1]}, 0);
   return reshape(index_add(zeros, 0, rows() * extents[1] + columns(), values_), extents);
 }
 

@@ -1,5 +1,6 @@
 #include "ops/support/promotion.hpp"
 #include "core/failure.hpp"
+#include "pullback/ops/shapes.hpp"
 
 namespace pullback::detail {
 
@@ -32,6 +33,10 @@ Tensor convert(const Operand& operand, Promotion dtype) {
   Tensor converted = tensor != nullptr ? tensor->to(dtype) : from_number();
   if (dtype.is_weak) node_of(converted).add(trait::weak);
   return converted;
+}
+
+Tensor constant_like(const Tensor& like, const Shape& shape, double value) {
+  return broadcast_to(convert(value, Promotion(node_of(like))), shape);
 }
 
 Promotion common_dtype(std::span<const Tensor> tensors, Domain domain, std::string_view caller) {

@@ -39,6 +39,9 @@ Tensor run_converted(const Op& op, std::span<const Tensor> tensors, Promotion dt
 /// A tensor that has the dtype already is returned as it is.
 Tensor convert(const Operand& operand, Promotion dtype);
 
+/// One number, broadcast to `shape`, with the dtype of `like`. It is weak if `like` is, which `full` never is.
+Tensor constant_like(const Tensor& like, const Shape& shape, double value);
+
 inline Tensor promote(const Tensor& x, Domain domain, std::string_view caller) {
   const Operand operand = x;
   return convert(x, common_dtype(std::array{&operand}, domain, caller));
