@@ -24,8 +24,8 @@ Tensor generate(std::int64_t count, std::string_view caller, Element element) {
   return result;
 }
 
-Tensor full_like(const Node& other, int value) {
-  return contiguous(broadcast_to(convert(value, Promotion(other)), other.shape));
+Tensor full_like(const Tensor& other, double value, const char* caller) {
+  return contiguous(constant_like(other, node_of(other, caller).shape, value));
 }
 
 /// How many of start, start + step and so on come before `stop`. Infinite if the step is 0.
@@ -88,8 +88,8 @@ Tensor full(const Shape& shape, Number value, DType dtype) {
 
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
-Tensor zeros_like(const Tensor& other) { return full_like(node_of(other, "zeros_like"), 0); }
-Tensor ones_like(const Tensor& other) { return full_like(node_of(other, "ones_like"), 1); }
+Tensor zeros_like(const Tensor& other) { return full_like(other, 0, "zeros_like"); }
+Tensor ones_like(const Tensor& other) { return full_like(other, 1, "ones_like"); }
 
 Tensor arange(Number start, Number stop, Number step, std::optional<DType> dtype) {
   const bool whole = start.dtype != f64 && stop.dtype != f64 && step.dtype != f64;
